@@ -1,0 +1,31 @@
+// Handing a lookup's faults to the host. One thread does it, with atomics, because lookups on other
+// streams may be adding to them: a fault that this misses is left whole for the next time.
+#include "cuda/kernels/launch.cuh"
+
+namespace embq {
+namespace {
+
+__global__ void take_faults_kernel(embq_fault_record record) {
+  if (threadIdx.x != 0)
+    return;
+  embq_fault_report report = {};
+  volatile uint32_t *published = &record.mailbox->published;
+  if (*published) {
+    __threadfence_system();
+    report.example = record.mailbox->example;
+    *published = 0;
+    __threadfence_system();
+    atomicExch(&record.counters->claimed, 0U);
+    __threadfence();
+  }
+  report.bad_ids = int64_t(atomicExch(&record.counters->bad_ids, embq_atomic64(0)));
+  report.bad_bags = int64_t(atomicExch(&record.counters->bad_bags, embq_atomic64(0)));
+  record.mailbox->taken = report;
+}
+
+} // namespace
+} // namespace embq
+
+cudaError_t embq_launch_take_faults(embq_fault_record faults, cudaStream_t stream) {
+  return embq::launch(embq::take_faults_kernel, dim3(1), stream, faults);
+}

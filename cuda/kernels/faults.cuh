@@ -1,0 +1,34 @@
+// Recording bad ids and bad bags. All are counted, and the first error to arrive is described.
+#pragma once
+
+#include "cuda/kernels/launchers.h"
+
+namespace embq {
+
+__device__ __forceinline__ void publish(const embq_fault_record &record, const embq_fault &fault) {
+  __threadfence(); // whoever frees the claim must already see this fault's count
+  if (atomicCAS(&record.counters->claimed, 0U, 1U) != 0)
+    return;
+  record.mailbox->example = fault;
+  __threadfence_system();
+  *static_cast<volatile uint32_t *>(&record.mailbox->published) = 1;
+}
+
+__device__ __forceinline__ void record_bad_ids(const embq_fault_record &record, int count,
+                                               const embq_fault &example) {
+  atomicAdd(&record.counters->bad_ids, embq_atomic64(count));
+  if (!record.tolerate_bad_ids)
+    publish(record, example);
+}
+
+__device__ __forceinline__ void record_bad_bag(const embq_fault_record &record,
+                                               const embq_fault &fault) {
+  atomicAdd(&record.counters->bad_bags, embq_atomic64(1));
+  publish(record, fault);
+}
+
+__device__ __forceinline__ embq_id_kind classify(const embq_cuda_feature &feature, int64_t id) {
+  return embq_classify_id(id, feature.table.rows, feature.has_padding_id, feature.padding_id);
+}
+
+} // namespace embq

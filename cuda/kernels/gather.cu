@@ -1,0 +1,131 @@
+// The lookup with no pooling: one decoded row for each id.
+//
+// A block serves EMBQ_BLOCK_THREADS consecutive ids and a slice of their lanes. First each thread
+// finds the feature and the row of one id; then all of them decode those rows, a lane to a thread.
+//
+// Which feature an id belongs to depends on all the offsets being in order, which no one block can
+// see. So a small kernel checks them first, and leaves its verdicts in the workspace.
+#include "cuda/kernels/faults.cuh"
+#include "cuda/kernels/lane.cuh"
+#include "cuda/kernels/launch.cuh"
+
+namespace embq {
+namespace {
+
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
+    check_offsets_kernel(const __grid_constant__ embq_lookup_job job,
+                         const __grid_constant__ embq_fault_record faults) {
+  bool met_bad_bag = false;
+  for (int64_t index = blockIdx.x * EMBQ_BLOCK_THREADS + threadIdx.x; index < job.bag_count;
+       index += gridDim.x * EMBQ_BLOCK_THREADS) {
+    const embq_bag bag = embq_bag_at(&job, index);
+    if (!embq_bag_is_valid(&job, bag)) {
+      met_bad_bag = true;
+      record_bad_bag(faults, embq_bag_fault(&job, int(index), bag));
+    }
+  }
+  met_bad_bag = __syncthreads_or(met_bad_bag);
+  if (threadIdx.x == 0)
+    static_cast<uint32_t *>(job.workspace)[blockIdx.x] = met_bad_bag;
+}
+
+// Bad bags can make good ones overlap. An id then belongs to the last good bag that holds it.
+__device__ __forceinline__ int search_all_bags(const embq_lookup_job &job, int64_t first_position) {
+  __shared__ int owners[EMBQ_BLOCK_THREADS];
+  owners[threadIdx.x] = -1;
+  __syncthreads();
+  for (int64_t index = threadIdx.x; index < job.bag_count; index += EMBQ_BLOCK_THREADS) {
+    const embq_bag bag = embq_bag_at(&job, index);
+    if (!embq_bag_is_valid(&job, bag))
+      continue;
+    const int64_t end = min(bag.end - first_position, int64_t(EMBQ_BLOCK_THREADS));
+    for (int64_t slot = max(bag.begin - first_position, int64_t(0)); slot < end; slot++)
+      atomicMax(&owners[slot], int(index) / job.samples);
+  }
+  __syncthreads();
+  return owners[threadIdx.x];
+}
+
+struct FoundRow {
+  const uint8_t *start; // null for a row of zeros
+  embq_format format;
+};
+
+__device__ __forceinline__ FoundRow find_row(const embq_lookup_job &job,
+                                             const embq_cuda_feature &feature, int position,
+                                             const embq_fault_record &faults) {
+  const int64_t id = embq_index_at(job.ids, job.wide_ids, position);
+  const embq_id_kind kind = classify(feature, id);
+  if (kind == EMBQ_ID_BAD && blockIdx.y == 0)
+    record_bad_ids(faults, 1, embq_id_fault(feature.index, -1, position, id));
+  const embq_cuda_table &table = feature.table;
+  return {kind == EMBQ_ID_ROW ? table.row_zero + id * table.stride_bytes : nullptr, table.format};
+}
+
+template <class F>
+__device__ __forceinline__ void decode_lane(const uint8_t *start, int lanes, int lane,
+                                            float (&values)[EMBQ_LANE_ELEMENTS]) {
+  const LaneOffsets<F> offsets(lanes, lane);
+  LaneRow<F> row;
+  row.load(start + offsets.elements, offsets.between_pieces, start + offsets.params);
+  const embq_params params = row.params();
+#pragma unroll
+  for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
+    values[index] = decode<F>(params, row.element(index));
+}
+
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
+    gather_kernel(const __grid_constant__ embq_lookup_job job, const embq_cuda_feature *features,
+                  int feature_count, unsigned check_blocks,
+                  const __grid_constant__ embq_fault_record faults) {
+  __shared__ FoundRow found[EMBQ_BLOCK_THREADS];
+  const int64_t first_position = int64_t(blockIdx.x) * EMBQ_BLOCK_THREADS;
+  const int64_t position = first_position + threadIdx.x;
+  const bool has_bad_bags = __syncthreads_or(
+      threadIdx.x < check_blocks && static_cast<const uint32_t *>(job.workspace)[threadIdx.x]);
+  const int owner = has_bad_bags ? search_all_bags(job, first_position)
+                                 : embq_feature_of_position(&job, feature_count, position);
+  found[threadIdx.x] =
+      owner < 0 ? FoundRow{} : find_row(job, features[owner], int(position), faults);
+  __syncthreads();
+
+  const int dim = features->table.dim;
+  const int lanes = features->table.lanes;
+  const int first_lane = int(blockIdx.y) * EMBQ_MAX_SLICE_LANES;
+  const int slice_lanes = min(lanes - first_lane, int(EMBQ_MAX_SLICE_LANES));
+  const int rows = int(min(job.id_count - first_position, int64_t(EMBQ_BLOCK_THREADS)));
+  for (int item = int(threadIdx.x); item < rows * slice_lanes; item += EMBQ_BLOCK_THREADS) {
+    const int slot = item / slice_lanes;
+    const int lane = first_lane + item % slice_lanes;
+    const FoundRow row = found[slot];
+    float values[EMBQ_LANE_ELEMENTS] = {};
+    if (row.start)
+      EMBQ_WITH_FORMAT(row.format, decode_lane<F>(row.start, lanes, lane, values));
+    store_lane(job.output + (first_position + slot) * job.output_stride_bytes, job.output_dtype,
+               dim, lanes, lane, values);
+  }
+}
+
+} // namespace
+} // namespace embq
+
+cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_feature *features,
+                               int32_t feature_count, int32_t lanes, embq_fault_record faults,
+                               cudaStream_t stream) {
+  const unsigned wanted = embq::blocks_for(job->bag_count);
+  const unsigned check_blocks = wanted < EMBQ_MAX_CHECK_BLOCKS ? wanted : +EMBQ_MAX_CHECK_BLOCKS;
+  cudaError_t error = cudaSuccess;
+  if (check_blocks > 0)
+    error = embq::launch(embq::check_offsets_kernel, dim3(check_blocks), stream, *job, faults);
+  if (error != cudaSuccess || job->id_count == 0)
+    return error;
+  const dim3 grid(embq::blocks_for(job->id_count),
+                  unsigned(lanes + EMBQ_MAX_SLICE_LANES - 1) / EMBQ_MAX_SLICE_LANES);
+  return embq::launch(embq::gather_kernel, grid, stream, *job, features, feature_count,
+                      check_blocks, faults);
+}
+
+cudaError_t embq_load_gather_kernels(void) {
+  const cudaError_t error = embq::load(embq::check_offsets_kernel);
+  return error != cudaSuccess ? error : embq::load(embq::gather_kernel);
+}

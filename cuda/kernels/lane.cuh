@@ -1,0 +1,108 @@
+// One lane's share of one row in the private layout: loading it, decoding it, storing the result.
+#pragma once
+
+#include "cuda/kernels/elements.cuh"
+
+namespace embq {
+
+// Where a lane finds its bytes, from the start of any row.
+template <class F>
+struct LaneOffsets {
+  int elements;
+  int between_pieces;
+  int params;
+
+  __device__ __forceinline__ LaneOffsets(int lanes, int lane)
+      : elements(lane * F::piece_bytes), between_pieces(lanes * F::piece_bytes),
+        params(lanes * F::lane_bytes) {}
+};
+
+template <class F>
+struct LaneRow {
+  uint32_t words[F::lane_words];
+  uint2 stored_params;
+
+  // `elements` and `params` point at the lane's first piece and at the scale.
+  __device__ __forceinline__ void load(const uint8_t *elements, int between_pieces,
+                                       const uint8_t *params) {
+    if constexpr (F::lane_words == 1) {
+      words[0] = __ldg(reinterpret_cast<const uint32_t *>(elements));
+    } else if constexpr (F::lane_words == 2) {
+      const uint2 piece = __ldg(reinterpret_cast<const uint2 *>(elements));
+      words[0] = piece.x;
+      words[1] = piece.y;
+    } else {
+#pragma unroll
+      for (int word = 0; word < F::lane_words; word += 4) {
+        const uint4 piece =
+            __ldg(reinterpret_cast<const uint4 *>(elements + word / 4 * between_pieces));
+        words[word] = piece.x;
+        words[word + 1] = piece.y;
+        words[word + 2] = piece.z;
+        words[word + 3] = piece.w;
+      }
+    }
+    if constexpr (F::param_dtype == EMBQ_DTYPE_F32)
+      stored_params = __ldg(reinterpret_cast<const uint2 *>(params));
+    else if constexpr (F::has_codes)
+      stored_params.x = __ldg(reinterpret_cast<const uint32_t *>(params));
+  }
+
+  __device__ __forceinline__ embq_params params() const {
+    if constexpr (F::param_dtype == EMBQ_DTYPE_F32)
+      return {__uint_as_float(stored_params.x), __uint_as_float(stored_params.y)};
+    else if constexpr (F::has_codes)
+      return {widen(stored_params.x, EMBQ_DTYPE_F16), widen(stored_params.x >> 16, EMBQ_DTYPE_F16)};
+    else
+      return {1, 0};
+  }
+
+  // How far up its half word an element lies.
+  static __device__ __forceinline__ int shift(int element) { return element * F::bits % 16; }
+
+  // The element, shifted left by shift(element). Not shifting it down saves an instruction.
+  __device__ __forceinline__ uint32_t field(int element) const {
+    const uint32_t word = words[element / F::word_elements];
+    return (element * F::bits % 32 < 16 ? word : word >> 16) & (F::element_mask << shift(element));
+  }
+
+  // A code as a float, or a float format's value. A cast would take the slow conversion unit, so
+  // the code is put into the mantissa of a power of two, which is then taken away.
+  __device__ __forceinline__ float element(int index) const {
+    if constexpr (!F::has_codes) {
+      return widen(field(index), F::stored_dtype);
+    } else if constexpr (F::bits == 8) {
+      constexpr uint32_t two_to_23 = 0x4b000000;
+      return __uint_as_float(__byte_perm(words[index / 4], two_to_23, 0x7650 + index % 4)) -
+             __uint_as_float(two_to_23);
+    } else {
+      const uint32_t power = uint32_t(127 + 23 - shift(index)) << 23;
+      return __uint_as_float(field(index) | power) - __uint_as_float(power);
+    }
+  }
+};
+
+template <class F>
+__device__ __forceinline__ float decode(embq_params params, float element) {
+  return F::has_codes ? fmaf(params.scale, element, params.bias) : element;
+}
+
+// For a float format, the weight becomes the scale.
+__device__ __forceinline__ embq_params weigh(embq_params params, float weight) {
+  return {weight * params.scale, weight * params.bias};
+}
+
+template <class F>
+__device__ __forceinline__ float add(embq_params weighed, float element, float sum) {
+  return fmaf(weighed.scale, element, F::has_codes ? sum + weighed.bias : sum);
+}
+
+// `values` is the start of an output row.
+__device__ __forceinline__ void store_lane(uint8_t *values, embq_dtype dtype, int dim, int lanes,
+                                           int lane, const float (&elements)[EMBQ_LANE_ELEMENTS]) {
+#pragma unroll
+  for (int element = 0; element < EMBQ_LANE_ELEMENTS; element += EMBQ_RUN_COLUMNS)
+    store_run(values, embq_lane_column(lanes, lane, element), dim, dtype, &elements[element]);
+}
+
+} // namespace embq

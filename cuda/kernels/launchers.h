@@ -1,0 +1,94 @@
+/* The kernels, as the C side of the backend sees them. Each launcher queues its work on the current
+ * device. A row map or a view has at least one row. */
+#ifndef EMBQ_CUDA_KERNELS_LAUNCHERS_H
+#define EMBQ_CUDA_KERNELS_LAUNCHERS_H
+
+#include "cuda/kernels/layout.h"
+#include "host/format/row_map.h"
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+  EMBQ_BLOCK_THREADS = 128,
+  EMBQ_MAX_SLICE_LANES = 32,
+  /* A lookup with no pooling keeps a word of workspace for each block that checks its offsets. */
+  EMBQ_MAX_CHECK_BLOCKS = EMBQ_BLOCK_THREADS
+};
+
+typedef unsigned long long embq_atomic64; /* the type that CUDA's 64-bit atomics take */
+
+typedef struct embq_cuda_feature {
+  embq_cuda_table table;
+  int64_t padding_id;
+  int32_t index;
+  int32_t first_column;
+  embq_pooling pooling;
+  bool has_padding_id;
+} embq_cuda_feature;
+
+/* What one row of the pooling kernel's grid works on: a slice of a feature's lanes, for a part of
+ * the samples. A block pools `bags_per_block` bags. A grid row has a block for every
+ * EMBQ_BLOCK_THREADS samples, so a slice takes several rows, but their number does not depend on
+ * the batch, and so the units can be made once. */
+typedef struct embq_pool_unit {
+  embq_cuda_feature feature;
+  int32_t first_lane;
+  int32_t slice_lanes;
+  int32_t bags_per_block;
+  int32_t part;
+  uint32_t lanes_reciprocal; /* thread / slice_lanes is thread * lanes_reciprocal >> 16 */
+} embq_pool_unit;
+
+/* In device memory, where atomics are fast. */
+typedef struct embq_fault_counters {
+  embq_atomic64 bad_ids;
+  embq_atomic64 bad_bags;
+  uint32_t claimed; /* by the thread that writes the example */
+} embq_fault_counters;
+
+/* In mapped pinned memory, which the host reads without waiting. */
+typedef struct embq_fault_mailbox {
+  uint32_t published; /* set once `example` is whole */
+  embq_fault example;
+  embq_fault_report taken; /* what embq_launch_take_faults found */
+} embq_fault_mailbox;
+
+typedef struct embq_fault_record {
+  embq_fault_counters *counters;
+  embq_fault_mailbox *mailbox;
+  bool tolerate_bad_ids;
+} embq_fault_record;
+
+/* These two lower *first_bad_row to any row that cannot be held. */
+cudaError_t embq_launch_quantize(const embq_view *values, const embq_row_map *target,
+                                 embq_atomic64 *first_bad_row, cudaStream_t stream);
+cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table table,
+                                int64_t first_row, embq_atomic64 *first_bad_row,
+                                cudaStream_t stream);
+
+cudaError_t embq_launch_dequantize(const embq_row_map *source, const embq_view *values,
+                                   cudaStream_t stream);
+cudaError_t embq_launch_unpack(embq_cuda_table table, int64_t first_row, const embq_row_map *target,
+                               cudaStream_t stream);
+cudaError_t embq_launch_identity_rows(embq_cuda_table table, cudaStream_t stream);
+
+/* `units` and `features` lie on the device. */
+cudaError_t embq_launch_pool(const embq_lookup_job *job, const embq_pool_unit *units,
+                             int32_t unit_count, embq_fault_record faults, cudaStream_t stream);
+cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_feature *features,
+                               int32_t feature_count, int32_t lanes, embq_fault_record faults,
+                               cudaStream_t stream);
+cudaError_t embq_launch_take_faults(embq_fault_record faults, cudaStream_t stream);
+
+/* CUDA loads a kernel at its first use, which allocates and may wait. These do so ahead of time. */
+cudaError_t embq_load_pool_kernels(void);
+cudaError_t embq_load_gather_kernels(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,151 @@
+// Pooling an ordinary bag. Each lane walks the bag alone and keeps its 16 results in registers. It
+// issues the loads of several rows, and then those of the next ids, before it decodes any.
+#pragma once
+
+#include "cuda/kernels/pool_rows.cuh"
+
+namespace embq {
+
+using LaneResult = float[EMBQ_LANE_ELEMENTS];
+
+template <class F>
+struct WeightedSum {
+  static __device__ __forceinline__ float start() { return 0; }
+
+  static __device__ __forceinline__ void add_row(LaneResult &sums, const LaneRow<F> &row,
+                                                 float weight) {
+    const embq_params weighed = weigh(row.params(), weight);
+#pragma unroll
+    for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
+      sums[index] = add<F>(weighed, row.element(index), sums[index]);
+  }
+
+  static __device__ __forceinline__ float finish(float sum, int) { return sum; }
+};
+
+// An unweighted sum that needs no conversion. Masked in place, a code is the subnormal float
+// code * 2^(shift - 149). So the scale is raised by 2^100, and the sum is kept 2^(shift - 49) times
+// its size until the end. With an fp16 scale and bias nothing can then underflow or overflow, and
+// scaling by a power of two changes no rounding.
+template <class F>
+struct SubnormalSum {
+  static __device__ __forceinline__ float two_to(int power) {
+    return __uint_as_float(uint32_t(127 + power) << 23);
+  }
+
+  static __device__ __forceinline__ float start() { return 0; }
+
+  static __device__ __forceinline__ void add_row(LaneResult &sums, const LaneRow<F> &row, float) {
+    const embq_params params = row.params();
+    const float scale = params.scale * two_to(100);
+#pragma unroll
+    for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
+      sums[index] = fmaf(scale, __uint_as_float(row.field(index)),
+                         fmaf(params.bias, two_to(row.shift(index) - 49), sums[index]));
+  }
+
+  static __device__ __forceinline__ float finish(float sum, int index) {
+    return sum * two_to(49 - LaneRow<F>::shift(index));
+  }
+};
+
+template <class F>
+struct Maximum {
+  static __device__ __forceinline__ float start() { return embq_pool_start(EMBQ_POOLING_MAX); }
+
+  static __device__ __forceinline__ void add_row(LaneResult &greatest, const LaneRow<F> &row,
+                                                 float) {
+    const embq_params params = row.params();
+#pragma unroll
+    for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
+      greatest[index] = embq_ordered_max(greatest[index], decode<F>(params, row.element(index)));
+  }
+
+  static __device__ __forceinline__ float finish(float greatest, int) { return greatest; }
+};
+
+template <class F, class Pooler, class Id, bool Weighted>
+__device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const Id *ids,
+                                         const float *weights, int left, LaneResult &result,
+                                         IdTally &tally) {
+  constexpr int STEP = ROWS_IN_FLIGHT<F>;
+  Id next_ids[STEP];
+  LaneRow<F> rows[STEP];
+  float row_weights[STEP];
+  const auto load_ids = [&] {
+#pragma unroll
+    for (int slot = 0; slot < STEP; slot++)
+      if (slot < left)
+        next_ids[slot] = __ldg(ids + slot);
+  };
+  const auto load_row = [&](int slot) {
+    const bool counts = fetcher.fetch(next_ids[slot], rows[slot], tally);
+    row_weights[slot] = Weighted && counts ? __ldg(weights + slot) : 1;
+  };
+
+#pragma unroll
+  for (float &value : result)
+    value = Pooler::start();
+  load_ids();
+#pragma unroll 1
+  while (left >= STEP) {
+#pragma unroll
+    for (int slot = 0; slot < STEP; slot++)
+      load_row(slot);
+    left -= STEP;
+    ids += STEP;
+    weights += Weighted ? STEP : 0;
+    load_ids();
+#pragma unroll
+    for (int slot = 0; slot < STEP; slot++)
+      Pooler::add_row(result, rows[slot], row_weights[slot]);
+  }
+#pragma unroll
+  for (int slot = 0; slot < STEP - 1; slot++)
+    if (slot < left)
+      load_row(slot);
+#pragma unroll
+  for (int slot = 0; slot < STEP - 1; slot++)
+    if (slot < left)
+      Pooler::add_row(result, rows[slot], row_weights[slot]);
+#pragma unroll
+  for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
+    result[index] = Pooler::finish(result[index], index);
+}
+
+template <class F, class Id, bool Weighted>
+__device__ __forceinline__ void pool_lane_as(const embq_lookup_job &job,
+                                             const embq_cuda_feature &feature, int lane, int begin,
+                                             int length, LaneResult &result, IdTally &tally) {
+  using Sum = std::conditional_t<!Weighted && F::param_dtype == EMBQ_DTYPE_F16, SubnormalSum<F>,
+                                 WeightedSum<F>>;
+  const RowFetcher<F, Id> fetcher(feature, lane);
+  const Id *ids = static_cast<const Id *>(job.ids) + begin;
+  if constexpr (Weighted)
+    walk_bag<F, Sum, Id, true>(fetcher, ids, job.weights + begin, length, result, tally);
+  else if (feature.pooling == EMBQ_POOLING_MAX)
+    walk_bag<F, Maximum<F>, Id, false>(fetcher, ids, nullptr, length, result, tally);
+  else
+    walk_bag<F, Sum, Id, false>(fetcher, ids, nullptr, length, result, tally);
+}
+
+template <class Id, bool Weighted>
+__device__ __forceinline__ void
+pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
+          const embq_fault_record &faults, int sample, int lane, int begin, int length) {
+  LaneResult result;
+  IdTally tally;
+  EMBQ_WITH_FORMAT(feature.table.format,
+                   pool_lane_as<F, Id, Weighted>(job, feature, lane, begin, length, result, tally));
+  if (feature.pooling != EMBQ_POOLING_SUM) {
+#pragma unroll
+    for (float &value : result)
+      value = embq_pool_finish(feature.pooling, value, length - tally.skipped);
+  }
+  store_lane(bag_output(job, feature, sample), job.output_dtype, feature.table.dim,
+             feature.table.lanes, lane, result);
+  if (tally.met_bad_id && lane == 0)
+    audit_ids<Id>(job, feature, faults, sample, begin, int64_t(begin) + length, 1);
+}
+
+} // namespace embq

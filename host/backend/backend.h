@@ -1,0 +1,73 @@
+/* The operations that a kind of device implements. The runtime has checked every argument: views
+ * have explicit strides and at least one row, and lie on the device unless a comment says not. */
+#ifndef EMBQ_BACKEND_BACKEND_H
+#define EMBQ_BACKEND_BACKEND_H
+
+#include "host/backend/lookup_job.h"
+#include "host/format/row_map.h"
+
+#define EMBQ_NO_BAD_ROW INT64_MAX
+
+enum { EMBQ_TABLE_ALIGNMENT = 64 };
+
+typedef struct embq_backend {
+  /* Its private layout is portable rows from byte 0, so the runtime need not stage them. */
+  bool stores_portable_rows;
+  /* Its lookups return before they have run, so their faults surface later. */
+  bool defers_faults;
+
+  embq_status (*count_devices)(int32_t *count);
+  embq_status (*check_device)(int32_t index);
+  embq_status (*describe_device)(int32_t index, embq_device_info *info);
+  /* A table takes `fixed_bytes` and `row_stride_bytes` for each row. */
+  void (*table_size)(embq_row_shape shape, int64_t *row_stride_bytes, int64_t *fixed_bytes);
+  int64_t (*workspace_size)(const embq_lookup_plan *plan);
+
+  /* All the operations below run between `enter` and `leave`, on the device entered. */
+  embq_status (*enter)(int32_t index);
+  void (*leave)(void);
+
+  embq_status (*alloc)(int64_t bytes, void **memory);
+  void (*free)(void *memory);
+  embq_status (*stream_create)(void **stream);
+  void (*stream_free)(void *stream);
+  embq_status (*stream_wait)(void *stream);
+
+  /* These queue their work. `copy` also takes views on the CPU. */
+  embq_status (*copy)(const embq_view *source, const embq_view *target, void *stream);
+  embq_status (*table_init)(const embq_storage *table, void *stream);
+  embq_status (*unpack)(const embq_storage *table, int64_t first_row, const embq_row_map *target,
+                        void *stream);
+  embq_status (*dequantize)(const embq_row_map *source, const embq_view *values, void *stream);
+
+  /* These wait for their work, and give the first row that cannot be held or EMBQ_NO_BAD_ROW. */
+  embq_status (*quantize)(const embq_view *values, const embq_row_map *target, int64_t *bad_row,
+                          void *stream);
+  embq_status (*prepack)(const embq_row_map *source, const embq_storage *table, int64_t first_row,
+                         int64_t *bad_row, void *stream);
+
+  /* `plan` outlives the state. */
+  embq_status (*lookup_create)(const embq_lookup_plan *plan, void **state);
+  void (*lookup_free)(void *state);
+  /* Fills the zeroed `seen` with what is known without waiting. */
+  embq_status (*lookup_run)(void *state, const embq_lookup_job *job, embq_fault_report *seen,
+                            void *stream);
+  /* Waits, and takes all that was met since the last time. */
+  embq_status (*lookup_collect)(void *state, embq_fault_report *report, void *stream);
+} embq_backend;
+
+/* Some rows of a table whose backend stores portable rows. */
+static inline embq_row_map embq_map_portable(const embq_storage *table, int64_t first_row,
+                                             int64_t rows) {
+  const int64_t bytes = table->shape.row_bytes;
+  const embq_view view = {
+      table->memory + first_row * bytes, rows, bytes, bytes, EMBQ_DTYPE_U8, embq_cpu()};
+  return embq_map_rows(table->shape, EMBQ_LAYOUT_PACKED, &view);
+}
+
+extern const embq_backend embq_cpu_backend;
+
+/* A build without CUDA links one that has no devices. */
+extern const embq_backend embq_cuda_backend;
+
+#endif

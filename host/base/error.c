@@ -1,0 +1,49 @@
+#include "host/base/error.h"
+
+#include "host/base/text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MESSAGE_BYTES = 2048 };
+
+static _Thread_local char message[MESSAGE_BYTES];
+
+/* An over-long head gives way to the cause, which matters more. */
+static void compose(const char *format, va_list arguments, const char *cause) {
+  char head[MESSAGE_BYTES];
+  char joined[MESSAGE_BYTES];
+  (void)vsnprintf(head, sizeof head, format, arguments);
+  if (cause)
+    (void)snprintf(joined, sizeof joined, "%.*s: %s", MESSAGE_BYTES / 4, head, cause);
+  embq_escape_text(message, sizeof message, cause ? joined : head);
+}
+
+void embq_set_error(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  compose(format, arguments, NULL);
+  va_end(arguments);
+}
+
+void embq_prefix_error(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  compose(format, arguments, message);
+  va_end(arguments);
+}
+
+void embq_set_system_error(const char *format, ...) {
+  char buffer[128];
+  const char *cause = strerror_r(errno, buffer, sizeof buffer);
+  va_list arguments;
+  va_start(arguments, format);
+  compose(format, arguments, cause);
+  va_end(arguments);
+}
+
+const char *embq_last_error(void) {
+  return message;
+}

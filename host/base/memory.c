@@ -1,0 +1,38 @@
+#include "host/base/memory.h"
+
+#include "host/base/error.h"
+#include "host/base/sizes.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { PAYLOAD_ALIGNMENT = 256, HUGE_PAGE_BYTES = 2 << 20 };
+
+void *embq_alloc_array(int64_t count, int64_t element_bytes) {
+  void *memory = calloc((size_t)embq_max(count, 1), (size_t)element_bytes);
+  if (!memory)
+    embq_set_error("out of memory on cpu: %" PRId64 " items of %" PRId64 " bytes needed", count,
+                   element_bytes);
+  return memory;
+}
+
+void *embq_alloc_payload(int64_t bytes) {
+  const bool huge = bytes >= HUGE_PAGE_BYTES;
+  void *memory;
+  if (posix_memalign(&memory, huge ? HUGE_PAGE_BYTES : PAYLOAD_ALIGNMENT,
+                     (size_t)embq_max(bytes, 1)) != 0) {
+    embq_set_error("out of memory on cpu: %" PRId64 " bytes needed", bytes);
+    return NULL;
+  }
+  if (huge)
+    (void)madvise(memory, (size_t)bytes, MADV_HUGEPAGE); /* only advice: small pages work too */
+  return memory;
+}
+
+char *embq_copy_text(const char *text) {
+  const size_t bytes = strlen(text) + 1;
+  char *copy = embq_alloc_array((int64_t)bytes, 1);
+  return copy ? memcpy(copy, text, bytes) : NULL;
+}

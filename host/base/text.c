@@ -1,0 +1,45 @@
+#include "host/base/text.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static bool is_control(const unsigned char *at, const unsigned char *start) {
+  /* Terminals also obey U+0080 to U+009F, which UTF-8 writes as C2 80 to C2 9F. */
+  const bool leads_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] <= 0x9f;
+  const bool ends_c1 = at > start && at[-1] == 0xc2 && at[0] >= 0x80 && at[0] <= 0x9f;
+  return *at < 0x20 || *at == 0x7f || leads_c1 || ends_c1;
+}
+
+void embq_escape_text(char *escaped, size_t capacity, const char *text) {
+  const unsigned char *start = (const unsigned char *)text;
+  size_t used = 0;
+  for (const unsigned char *at = start; *at && used + sizeof "\\xNN" <= capacity; at++) {
+    if (is_control(at, start))
+      used += (size_t)snprintf(escaped + used, capacity - used, "\\x%02x", *at);
+    else
+      escaped[used++] = (char)*at;
+  }
+  escaped[used] = '\0';
+}
+
+embq_size_text embq_size_to_text(int64_t bytes) {
+  static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double amount = (double)bytes;
+  int unit = 0;
+  for (; amount >= 1024; unit++)
+    amount /= 1024;
+  embq_size_text size;
+  (void)snprintf(size.text, sizeof size.text, "%.*f %s", unit ? 1 : 0, amount, units[unit]);
+  return size;
+}
+
+bool embq_parse_int64(const char *text, int64_t *value) {
+  const char *digits = text + (*text == '-');
+  if (*digits < '0' || *digits > '9')
+    return false;
+  char *end;
+  errno = 0;
+  *value = strtoll(text, &end, 10);
+  return errno == 0 && *end == '\0';
+}

@@ -1,0 +1,22 @@
+/* Text that is shown to people, or typed by them. */
+#ifndef EMBQ_BASE_TEXT_H
+#define EMBQ_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Copies `text` with control characters written as \xNN, cut short if it does not fit. */
+void embq_escape_text(char *escaped, size_t capacity, const char *text);
+
+typedef struct embq_size_text {
+  char text[16];
+} embq_size_text;
+
+/* Such as "512 B" or "1.5 GiB". */
+embq_size_text embq_size_to_text(int64_t bytes);
+
+/* Reads a whole string as a decimal number. */
+bool embq_parse_int64(const char *text, int64_t *value);
+
+#endif

@@ -1,0 +1,17 @@
+/* The process's one pool of workers: started on first need, asleep when idle, safe across fork. */
+#ifndef EMBQ_BASE_THREAD_POOL_H
+#define EMBQ_BASE_THREAD_POOL_H
+
+#include <stdint.h>
+
+typedef void embq_range_task(void *context, int64_t begin, int64_t end);
+
+/* Calls `task` on ranges that tile [0, count), and returns when all are done. A range has at least
+ * `grain` items, the last aside. The caller works too, and works alone if the pool is busy or no
+ * thread can be started. */
+void embq_parallel_for(int64_t count, int64_t grain, embq_range_task *task, void *context);
+
+/* How many CPUs the process may run on. */
+int32_t embq_available_cpus(void);
+
+#endif

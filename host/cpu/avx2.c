@@ -1,0 +1,111 @@
+/* The vector kernels on AVX2 with FMA and F16C: eight floats to a vector. */
+#include "host/cpu/kernels.h"
+
+#include <immintrin.h>
+
+#define LANES 8
+#define FOR_EACH_PANEL_WIDTH FOR_WIDTHS_1_TO_8
+enum { MAX_PANEL_VECTORS = 8 };
+
+#include "host/cpu/vector.h"
+
+INLINE __m256i first_lanes(int count) {
+  const ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+  return (__m256i)(lanes < count);
+}
+
+INLINE floats splat(float value) {
+  return _mm256_set1_ps(value);
+}
+
+INLINE floats fused(floats a, floats b, floats addend) {
+  return _mm256_fmadd_ps(a, b, addend);
+}
+
+INLINE floats float_min(floats a, floats b) {
+  return _mm256_min_ps(a, b);
+}
+
+INLINE floats float_max(floats a, floats b) {
+  return _mm256_max_ps(a, b);
+}
+
+INLINE ints int_min(ints a, ints b) {
+  return (ints)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE ints int_max(ints a, ints b) {
+  return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE int32_t least_lane(ints vector) {
+  const __m128i four = _mm_min_epi32(_mm256_castsi256_si128((__m256i)vector),
+                                     _mm256_extracti128_si256((__m256i)vector, 1));
+  const __m128i two = _mm_min_epi32(four, _mm_unpackhi_epi64(four, four));
+  return _mm_cvtsi128_si32(_mm_min_epi32(two, _mm_srli_epi64(two, 32)));
+}
+
+INLINE int32_t greatest_lane(ints vector) {
+  return ~least_lane(~vector);
+}
+
+INLINE floats keep_first(floats vector, int count, floats fill) {
+  return _mm256_blendv_ps(fill, vector, (__m256)first_lanes(count));
+}
+
+INLINE floats load_floats(const uint8_t *at, embq_dtype dtype, int count) {
+  if (dtype == EMBQ_DTYPE_F32)
+    return count == LANES ? _mm256_loadu_ps((const float *)at)
+                          : _mm256_maskload_ps((const float *)at, first_lanes(count));
+  __m128i halves = _mm_setzero_si128();
+  memcpy(&halves, at, 2 * (size_t)count);
+  return dtype == EMBQ_DTYPE_F16 ? _mm256_cvtph_ps(halves)
+                                 : (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
+}
+
+INLINE __m128i narrow_lanes(__m256i vector) {
+  return _mm_packus_epi32(_mm256_castsi256_si128(vector), _mm256_extracti128_si256(vector, 1));
+}
+
+INLINE void store_floats(uint8_t *at, embq_dtype dtype, int count, floats vector) {
+  if (dtype == EMBQ_DTYPE_F32 && count == LANES) {
+    _mm256_storeu_ps((float *)at, vector);
+  } else if (dtype == EMBQ_DTYPE_F32) {
+    _mm256_maskstore_ps((float *)at, first_lanes(count), vector);
+  } else {
+    const __m128i halves = dtype == EMBQ_DTYPE_F16
+                               ? _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT)
+                               : narrow_lanes((__m256i)bf16_bits(vector));
+    memcpy(at, &halves, 2 * (size_t)count);
+  }
+}
+
+INLINE floats round_to_f16(floats vector) {
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE floats load_codes(const uint8_t *at, int bits) {
+  if (bits == 8)
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(at)));
+  const words lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+  const words codes = (words)_mm256_set1_epi32(load_int32(at)) >> (lanes * (uint32_t)bits);
+  if (bits == 4)
+    return _mm256_cvtepi32_ps((__m256i)(codes & 15));
+  /* This permute reads only an index's low two bits, so it masks and converts in one step. */
+  return _mm256_permutevar_ps((floats){0, 1, 2, 3, 0, 1, 2, 3}, (__m256i)codes);
+}
+
+INLINE floats restore_order(floats vector, int bits) {
+  (void)bits;
+  return vector;
+}
+
+INLINE __m128i round_to_bytes(floats vector) {
+  return _mm_packus_epi16(narrow_lanes(_mm256_cvtps_epi32(vector)), _mm_setzero_si128());
+}
+
+#include "host/cpu/vector_decode.h"
+#include "host/cpu/vector_pool.h"
+#include "host/cpu/vector_quantize.h"
+
+const embq_cpu_kernels embq_avx2_kernels = {"avx2", quantize, decode_row, pool};

@@ -1,0 +1,106 @@
+/* The vector kernels on AVX-512 (F, BW, DQ and VL): sixteen floats to a vector. */
+#include "host/cpu/kernels.h"
+
+#include <immintrin.h>
+
+#define LANES 16
+#define FOR_EACH_PANEL_WIDTH(X, ...)                                                               \
+  FOR_WIDTHS_1_TO_8(X, __VA_ARGS__) FOR_WIDTHS_9_TO_16(X, __VA_ARGS__)
+enum { MAX_PANEL_VECTORS = 16 };
+
+#include "host/cpu/vector.h"
+
+INLINE __mmask16 first_lanes(int count) {
+  return (__mmask16)((1U << count) - 1);
+}
+
+INLINE floats splat(float value) {
+  return _mm512_set1_ps(value);
+}
+
+INLINE floats fused(floats a, floats b, floats addend) {
+  return _mm512_fmadd_ps(a, b, addend);
+}
+
+INLINE floats float_min(floats a, floats b) {
+  return _mm512_min_ps(a, b);
+}
+
+INLINE floats float_max(floats a, floats b) {
+  return _mm512_max_ps(a, b);
+}
+
+INLINE ints int_min(ints a, ints b) {
+  return (ints)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
+
+INLINE ints int_max(ints a, ints b) {
+  return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+INLINE int32_t least_lane(ints vector) {
+  return _mm512_reduce_min_epi32((__m512i)vector);
+}
+
+INLINE int32_t greatest_lane(ints vector) {
+  return _mm512_reduce_max_epi32((__m512i)vector);
+}
+
+INLINE floats keep_first(floats vector, int count, floats fill) {
+  return _mm512_mask_mov_ps(fill, first_lanes(count), vector);
+}
+
+INLINE floats load_floats(const uint8_t *at, embq_dtype dtype, int count) {
+  if (dtype == EMBQ_DTYPE_F32)
+    return count == LANES ? _mm512_loadu_ps(at) : _mm512_maskz_loadu_ps(first_lanes(count), at);
+  const __m256i halves = count == LANES ? _mm256_loadu_si256((const __m256i *)at)
+                                        : _mm256_maskz_loadu_epi16(first_lanes(count), at);
+  return dtype == EMBQ_DTYPE_F16 ? _mm512_cvtph_ps(halves)
+                                 : (floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
+}
+
+INLINE void store_floats(uint8_t *at, embq_dtype dtype, int count, floats vector) {
+  if (dtype == EMBQ_DTYPE_F32) {
+    _mm512_mask_storeu_ps(at, first_lanes(count), vector);
+    return;
+  }
+  const __m256i halves = dtype == EMBQ_DTYPE_F16
+                             ? _mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT)
+                             : _mm512_cvtepi32_epi16((__m512i)bf16_bits(vector));
+  _mm256_mask_storeu_epi16(at, first_lanes(count), halves);
+}
+
+INLINE floats round_to_f16(floats vector) {
+  return _mm512_cvtph_ps(_mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
+}
+
+/* A permute reads only an index's low four bits, so it masks and converts in one step. */
+INLINE floats load_codes(const uint8_t *at, int bits) {
+  if (bits == 8)
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)at)));
+  if (bits == 4) {
+    const words shifts = {0, 0, 4, 4, 8, 8, 12, 12, 16, 16, 20, 20, 24, 24, 28, 28};
+    const floats values = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const words codes = (words)_mm512_broadcastq_epi64(_mm_loadu_si64(at)) >> shifts;
+    return _mm512_permutexvar_ps((__m512i)codes, values);
+  }
+  const words shifts = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+  const floats values = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
+  const words codes = (words)_mm512_set1_epi32(load_int32(at)) >> shifts;
+  return _mm512_permutevar_ps(values, (__m512i)codes);
+}
+
+INLINE floats restore_order(floats vector, int bits) {
+  const ints lane_of_column = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
+  return bits == 4 ? _mm512_permutexvar_ps((__m512i)lane_of_column, vector) : vector;
+}
+
+INLINE __m128i round_to_bytes(floats vector) {
+  return _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(vector));
+}
+
+#include "host/cpu/vector_decode.h"
+#include "host/cpu/vector_pool.h"
+#include "host/cpu/vector_quantize.h"
+
+const embq_cpu_kernels embq_avx512_kernels = {"avx512", quantize, decode_row, pool};

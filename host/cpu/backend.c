@@ -1,0 +1,122 @@
+/* The CPU as a device. Its tables are portable rows: padding or splitting them measured slower. */
+#include "host/base/error.h"
+#include "host/base/memory.h"
+#include "host/base/thread_pool.h"
+#include "host/cpu/kernels.h"
+#include "host/cpu/operations.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static embq_status count_devices(int32_t *count) {
+  *count = 1;
+  return EMBQ_OK;
+}
+
+static embq_status check_device(int32_t index) {
+  (void)index;
+  const embq_cpu_kernels *kernels;
+  return embq_cpu_select_kernels(&kernels);
+}
+
+static void read_model(embq_device_info *info) {
+  (void)snprintf(info->model, sizeof info->model, "CPU");
+  FILE *file = fopen("/proc/cpuinfo", "re");
+  if (!file)
+    return;
+  char line[512];
+  while (fgets(line, sizeof line, file) && sscanf(line, "model name : %255[^\n]", info->model) < 1)
+    continue;
+  (void)fclose(file);
+}
+
+static embq_status describe_device(int32_t index, embq_device_info *info) {
+  (void)index;
+  const embq_cpu_kernels *kernels;
+  EMBQ_TRY(embq_cpu_select_kernels(&kernels));
+  read_model(info);
+  (void)snprintf(info->kernels, sizeof info->kernels, "%s", kernels->name);
+  info->memory_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  info->processors = embq_available_cpus();
+  return EMBQ_OK;
+}
+
+static void table_size(embq_row_shape shape, int64_t *row_stride_bytes, int64_t *fixed_bytes) {
+  *row_stride_bytes = shape.row_bytes;
+  *fixed_bytes = EMBQ_CPU_TABLE_SLACK_BYTES;
+}
+
+static int64_t workspace_size(const embq_lookup_plan *plan) {
+  (void)plan;
+  return 0;
+}
+
+static embq_status enter(int32_t index) {
+  (void)index;
+  return EMBQ_OK;
+}
+
+static void leave(void) {}
+
+static embq_status alloc(int64_t bytes, void **memory) {
+  EMBQ_TRY_ALLOC(*memory, embq_alloc_payload(bytes));
+  return EMBQ_OK;
+}
+
+static embq_status stream_create(void **stream) {
+  *stream = NULL;
+  return EMBQ_OK;
+}
+
+static void stream_free(void *stream) {
+  (void)stream;
+}
+
+static embq_status stream_wait(void *stream) {
+  (void)stream;
+  return EMBQ_OK;
+}
+
+static embq_status copy(const embq_view *source, const embq_view *target, void *stream) {
+  (void)stream;
+  const int64_t row_bytes = source->columns * embq_dtype_bytes(source->dtype);
+  if (source->row_stride_bytes == row_bytes && target->row_stride_bytes == row_bytes)
+    memcpy(target->data, source->data, (size_t)(source->rows * row_bytes));
+  else
+    for (int64_t row = 0; row < source->rows; row++)
+      memcpy(embq_view_row(target, row), embq_view_row(source, row), (size_t)row_bytes);
+  return EMBQ_OK;
+}
+
+static embq_status table_init(const embq_storage *table, void *stream) {
+  (void)stream;
+  memset(table->memory + table->rows * table->shape.row_bytes, 0, EMBQ_CPU_TABLE_SLACK_BYTES);
+  return EMBQ_OK;
+}
+
+const embq_backend embq_cpu_backend = {
+    .stores_portable_rows = true,
+    .count_devices = count_devices,
+    .check_device = check_device,
+    .describe_device = describe_device,
+    .table_size = table_size,
+    .workspace_size = workspace_size,
+    .enter = enter,
+    .leave = leave,
+    .alloc = alloc,
+    .free = free,
+    .stream_create = stream_create,
+    .stream_free = stream_free,
+    .stream_wait = stream_wait,
+    .copy = copy,
+    .table_init = table_init,
+    .unpack = embq_cpu_unpack,
+    .dequantize = embq_cpu_dequantize,
+    .quantize = embq_cpu_quantize,
+    .prepack = embq_cpu_prepack,
+    .lookup_create = embq_cpu_lookup_create,
+    .lookup_free = embq_cpu_lookup_free,
+    .lookup_run = embq_cpu_lookup_run,
+    .lookup_collect = embq_cpu_lookup_collect,
+};

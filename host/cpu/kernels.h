@@ -1,0 +1,60 @@
+/* The CPU kernels that an instruction set overrides. Each runs on one thread, in the default
+ * floating-point mode, on portable rows. */
+#ifndef EMBQ_CPU_KERNELS_H
+#define EMBQ_CPU_KERNELS_H
+
+#include "host/backend/backend.h"
+
+/* Readable bytes after a table's last row, so that pooling can load whole vectors. */
+enum { EMBQ_CPU_TABLE_SLACK_BYTES = 64 };
+
+/* Consecutive bags of one feature. */
+typedef struct embq_bag_run {
+  const embq_lookup_job *job;
+  const embq_feature_plan *feature;
+  int32_t first_bag;
+  int32_t first_sample;
+  int32_t count;
+} embq_bag_run;
+
+typedef struct embq_cpu_kernels {
+  const char *name;
+  /* Gives the first row in [begin, end) that cannot be held, or EMBQ_NO_BAD_ROW. */
+  int64_t (*quantize)(const embq_view *values, const embq_row_map *target, int64_t begin,
+                      int64_t end);
+  void (*decode_row)(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
+                     uint8_t *values);
+  /* Returns false only if it met no bad id and no bad bag. The caller finds and describes those. */
+  bool (*pool)(const embq_bag_run *run);
+} embq_cpu_kernels;
+
+extern const embq_cpu_kernels embq_reference_kernels;
+extern const embq_cpu_kernels embq_avx2_kernels;
+extern const embq_cpu_kernels embq_avx512_kernels;
+
+/* The best that this CPU runs, or those that EMBQ_CPU names. The choice is made once. */
+embq_status embq_cpu_select_kernels(const embq_cpu_kernels **kernels);
+
+/* Addition that may leave the object, for an address that is only prefetched. */
+static inline const uint8_t *embq_wrapping_offset(const uint8_t *at, int64_t bytes) {
+  return (const uint8_t *)((uintptr_t)at + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
+}
+
+static inline __attribute__((always_inline)) void embq_prefetch(const uint8_t *at, int64_t bytes) {
+  __builtin_prefetch(embq_wrapping_offset(at, bytes));
+}
+
+static inline const uint8_t *embq_cpu_row(const embq_storage *table, int64_t row) {
+  return table->memory + row * table->shape.row_bytes;
+}
+
+static inline embq_id_kind embq_cpu_classify(const embq_feature_plan *feature, int64_t id) {
+  return embq_classify_id(id, feature->table.rows, feature->has_padding_id, feature->padding_id);
+}
+
+static inline uint8_t *embq_run_output(const embq_bag_run *run, int32_t bag) {
+  return run->job->output + (run->first_sample + bag) * run->job->output_stride_bytes +
+         run->feature->first_column * embq_float_bytes(run->job->output_dtype);
+}
+
+#endif

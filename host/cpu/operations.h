@@ -1,0 +1,24 @@
+/* The CPU backend's operations that have files of their own. backend.h describes them. */
+#ifndef EMBQ_CPU_OPERATIONS_H
+#define EMBQ_CPU_OPERATIONS_H
+
+#include "host/backend/backend.h"
+
+/* Elements of work that repay waking a thread. */
+enum { EMBQ_CPU_GRAIN_ELEMENTS = 1 << 18 };
+
+embq_status embq_cpu_quantize(const embq_view *values, const embq_row_map *target, int64_t *bad_row,
+                              void *stream);
+embq_status embq_cpu_dequantize(const embq_row_map *source, const embq_view *values, void *stream);
+embq_status embq_cpu_prepack(const embq_row_map *source, const embq_storage *table,
+                             int64_t first_row, int64_t *bad_row, void *stream);
+embq_status embq_cpu_unpack(const embq_storage *table, int64_t first_row,
+                            const embq_row_map *target, void *stream);
+
+embq_status embq_cpu_lookup_create(const embq_lookup_plan *plan, void **state);
+void embq_cpu_lookup_free(void *state);
+embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
+                                void *stream);
+embq_status embq_cpu_lookup_collect(void *state, embq_fault_report *report, void *stream);
+
+#endif

@@ -1,0 +1,103 @@
+/* The plain kernels: the arithmetic of docs/formats.md, one element at a time, on any CPU. */
+#include "host/base/sizes.h"
+#include "host/cpu/kernels.h"
+
+enum { PANEL_COLUMNS = 256 };
+
+static embq_params row_params(const embq_row_shape *shape, const uint8_t *row) {
+  if (!embq_has_codes(shape->encoding))
+    return (embq_params){0, 0};
+  const uint8_t *params = row + shape->code_bytes;
+  return (embq_params){embq_load_float(params, 0, shape->encoding.param_dtype),
+                       embq_load_float(params, 1, shape->encoding.param_dtype)};
+}
+
+static uint32_t row_element(const embq_row_shape *shape, const uint8_t *row, int64_t column) {
+  return embq_element_at(row, column * shape->encoding.bits, shape->encoding.bits);
+}
+
+static bool quantize_row(const uint8_t *values, embq_dtype dtype, const embq_row_map *target,
+                         int64_t row) {
+  const embq_row_shape *shape = &target->shape;
+  embq_range range = embq_empty_range();
+  for (int32_t column = 0; column < shape->dim; column++)
+    range = embq_extend_range(range, embq_load_float(values, column, dtype));
+  embq_quantizer quantizer;
+  if (!embq_fit_quantizer(shape->encoding, range, &quantizer))
+    return false;
+  uint8_t *codes = embq_map_codes(target, row);
+  memset(codes, 0, (size_t)shape->code_bytes);
+  for (int32_t column = 0; column < shape->dim; column++) {
+    const float value = embq_load_float(values, column, dtype);
+    embq_put_element(codes, column, shape->encoding.bits,
+                     embq_encode(shape->encoding, quantizer, value));
+  }
+  embq_map_finish_row(target, row, quantizer.params);
+  return true;
+}
+
+static int64_t quantize(const embq_view *values, const embq_row_map *target, int64_t begin,
+                        int64_t end) {
+  for (int64_t row = begin; row < end; row++)
+    if (!quantize_row(embq_view_row(values, row), values->dtype, target, row))
+      return row;
+  return EMBQ_NO_BAD_ROW;
+}
+
+static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
+                       uint8_t *values) {
+  const embq_params params = row_params(shape, row);
+  for (int32_t column = 0; column < shape->dim; column++)
+    embq_store_float(values, column, dtype,
+                     embq_decode(shape->encoding, params, row_element(shape, row, column)));
+}
+
+/* Pools up to PANEL_COLUMNS columns of one bag, and returns whether it met a bad id. */
+static bool pool_panel(const embq_bag_run *run, embq_bag bag, int32_t first_column,
+                       uint8_t *output) {
+  const embq_lookup_job *job = run->job;
+  const embq_feature_plan *feature = run->feature;
+  const embq_row_shape *shape = &feature->table.shape;
+  const int32_t columns = (int32_t)embq_min(PANEL_COLUMNS, shape->dim - first_column);
+  float pooled[PANEL_COLUMNS];
+  for (int32_t column = 0; column < columns; column++)
+    pooled[column] = embq_pool_start(feature->pooling);
+
+  bool met_bad_id = false;
+  int32_t counted = 0;
+  for (int64_t position = bag.begin; position < bag.end; position++) {
+    const int64_t id = embq_index_at(job->ids, job->wide_ids, position);
+    const embq_id_kind kind = embq_cpu_classify(feature, id);
+    met_bad_id |= kind == EMBQ_ID_BAD;
+    if (kind != EMBQ_ID_ROW)
+      continue;
+    counted++;
+    const uint8_t *row = embq_cpu_row(&feature->table, id);
+    const embq_params params = row_params(shape, row);
+    const float weight = job->weights ? job->weights[position] : 1;
+    for (int32_t column = 0; column < columns; column++)
+      pooled[column] =
+          embq_pool_step(feature->pooling, shape->encoding, params,
+                         row_element(shape, row, first_column + column), weight, pooled[column]);
+  }
+  for (int32_t column = 0; column < columns; column++)
+    embq_store_float(output, first_column + column, job->output_dtype,
+                     embq_pool_finish(feature->pooling, pooled[column], counted));
+  return met_bad_id;
+}
+
+static bool pool(const embq_bag_run *run) {
+  bool met_fault = false;
+  for (int32_t index = 0; index < run->count; index++) {
+    embq_bag bag = embq_bag_at(run->job, run->first_bag + index);
+    if (!embq_bag_is_valid(run->job, bag)) {
+      met_fault = true;
+      bag = (embq_bag){0, 0};
+    }
+    for (int32_t column = 0; column < run->feature->table.shape.dim; column += PANEL_COLUMNS)
+      met_fault |= pool_panel(run, bag, column, embq_run_output(run, index));
+  }
+  return met_fault;
+}
+
+const embq_cpu_kernels embq_reference_kernels = {"scalar", quantize, decode_row, pool};

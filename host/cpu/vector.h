@@ -1,0 +1,91 @@
+/* What the vector kernels need from an instruction set. Its file defines LANES, includes this,
+ * defines the functions declared here, and then includes the kernels. */
+#ifndef EMBQ_CPU_VECTOR_H
+#define EMBQ_CPU_VECTOR_H
+
+#include "host/base/sizes.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+#define FOR_WIDTHS_1_TO_8(X, ...)                                                                  \
+  X(1, __VA_ARGS__)                                                                                \
+  X(2, __VA_ARGS__)                                                                                \
+  X(3, __VA_ARGS__)                                                                                \
+  X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__) X(8, __VA_ARGS__)
+#define FOR_WIDTHS_9_TO_16(X, ...)                                                                 \
+  X(9, __VA_ARGS__)                                                                                \
+  X(10, __VA_ARGS__)                                                                               \
+  X(11, __VA_ARGS__)                                                                               \
+  X(12, __VA_ARGS__) X(13, __VA_ARGS__) X(14, __VA_ARGS__) X(15, __VA_ARGS__) X(16, __VA_ARGS__)
+
+typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+
+INLINE floats splat(float value);
+INLINE floats fused(floats a, floats b, floats addend);
+/* These two give `b` where the values compare equal. */
+INLINE floats float_min(floats a, floats b);
+INLINE floats float_max(floats a, floats b);
+INLINE ints int_min(ints a, ints b);
+INLINE ints int_max(ints a, ints b);
+INLINE int32_t least_lane(ints vector);
+INLINE int32_t greatest_lane(ints vector);
+INLINE floats keep_first(floats vector, int count, floats fill);
+/* These two touch only `count` elements. */
+INLINE floats load_floats(const uint8_t *at, embq_dtype dtype, int count);
+INLINE void store_floats(uint8_t *at, embq_dtype dtype, int count, floats vector);
+INLINE floats round_to_f16(floats vector);
+/* A vector of codes, in an order that restore_order undoes. It reads at least four bytes. */
+INLINE floats load_codes(const uint8_t *at, int bits);
+INLINE floats restore_order(floats vector, int bits);
+/* Rounds lanes that lie in [0, 255] to the nearest integer, one to a byte. */
+INLINE __m128i round_to_bytes(floats vector);
+
+INLINE int32_t load_int32(const uint8_t *at) {
+  int32_t value;
+  memcpy(&value, at, sizeof value);
+  return value;
+}
+
+/* embq_f32_to_bf16 in each lane. */
+INLINE words bf16_bits(floats vector) {
+  const words bits = (words)vector;
+  const words is_nan = (words)((bits & ~EMBQ_F32_SIGN) > EMBQ_F32_INFINITY);
+  const words rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  return (rounded & ~is_nan) | (is_nan & 0x7fc0);
+}
+
+/* The bytes that `vectors` vectors of elements take in a row. */
+INLINE int64_t element_bytes(embq_encoding encoding, int64_t vectors) {
+  return vectors * (LANES * encoding.bits / 8);
+}
+
+/* Codes as floats, or a float format's values. */
+INLINE floats load_elements(embq_encoding encoding, const uint8_t *at) {
+  return embq_has_codes(encoding) ? load_codes(at, encoding.bits)
+                                  : load_floats(at, encoding.stored_dtype, LANES);
+}
+
+typedef struct vector_params {
+  floats scale;
+  floats bias;
+} vector_params;
+
+INLINE vector_params load_params(embq_encoding encoding, const uint8_t *at) {
+  if (encoding.param_dtype == EMBQ_DTYPE_F32)
+    return (vector_params){splat(embq_f32_from_bits((uint32_t)load_int32(at))),
+                           splat(embq_f32_from_bits((uint32_t)load_int32(at + 4)))};
+  if (encoding.param_dtype == EMBQ_DTYPE_F16) {
+    const __m128 pair = _mm_cvtph_ps(_mm_cvtsi32_si128(load_int32(at)));
+    return (vector_params){splat(pair[0]), splat(pair[1])};
+  }
+  return (vector_params){splat(0), splat(0)};
+}
+
+INLINE floats decode_elements(embq_encoding encoding, vector_params params, const uint8_t *at) {
+  const floats elements = load_elements(encoding, at);
+  return embq_has_codes(encoding) ? fused(params.scale, elements, params.bias) : elements;
+}
+
+#endif

@@ -1,0 +1,214 @@
+/* Pooling. A panel is as many columns as fit in registers, and has a kernel for each format and
+ * width. A bag's rows are added to those registers in order, while rows further on, in this bag or
+ * the next ones, are prefetched. Wider rows are cut into panels. */
+#ifndef EMBQ_CPU_VECTOR_POOL_H
+#define EMBQ_CPU_VECTOR_POOL_H
+
+#include "host/cpu/vector.h"
+
+#define UNROLLED _Pragma("GCC unroll 32")
+
+enum { PREFETCH_ROWS = 16, CACHE_LINE_BYTES = 64 };
+
+typedef struct panel_span {
+  int32_t first_column;
+  int32_t columns;
+  int64_t prefetch_end; /* the first position that has no id PREFETCH_ROWS further on */
+} panel_span;
+
+typedef bool panel_kernel(const embq_bag_run *run, const panel_span *panel);
+
+/* What the loop over a bag's ids needs, copied to where stores cannot seem to change it. */
+typedef struct row_source {
+  const void *ids;
+  const float *weights;
+  const uint8_t *elements; /* of the panel, in row 0 */
+  int64_t params_offset;   /* from there */
+  uint64_t row_bytes;
+  uint64_t rows;
+  int64_t padding_id; /* -1, which is no row either, if there is none */
+  int64_t prefetch_end;
+} row_source;
+
+/* How a kernel's loop is specialised. Every field is a constant there. */
+typedef struct loop_kind {
+  embq_encoding encoding;
+  int vectors;
+  bool is_max;
+  bool is_plain; /* no weights and no padding id */
+  bool wide_ids;
+} loop_kind;
+
+INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id) {
+  const int64_t row = (int64_t)((uint64_t)id * source->row_bytes); /* any address is harmless */
+  const int64_t params_bytes =
+      embq_has_codes(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
+  const int64_t bytes = element_bytes(kind.encoding, kind.vectors) + params_bytes;
+  const uint8_t *start = embq_wrapping_offset(source->elements, row);
+  UNROLLED for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES) {
+    embq_prefetch(start, offset);
+  }
+  embq_prefetch(start, params_bytes ? source->params_offset + params_bytes - 1 : bytes - 1);
+}
+
+INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row, float weight,
+                    floats *pooled) {
+  const embq_encoding encoding = kind.encoding;
+  vector_params params = load_params(encoding, row + source->params_offset);
+  if (!kind.is_plain && !kind.is_max)
+    params = (vector_params){params.scale * weight, params.bias * weight};
+  UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+    const uint8_t *at = row + element_bytes(encoding, vector);
+    if (kind.is_max) {
+      /* Each maximum keeps one of two equal zeros, so their AND is -0 only if both are. */
+      const floats value = decode_elements(encoding, params, at);
+      pooled[vector] =
+          (floats)((ints)float_max(pooled[vector], value) & (ints)float_max(value, pooled[vector]));
+    } else if (embq_has_codes(encoding)) {
+      pooled[vector] =
+          fused(params.scale, load_elements(encoding, at), pooled[vector] + params.bias);
+    } else {
+      pooled[vector] = fused(splat(weight), load_elements(encoding, at), pooled[vector]);
+    }
+  }
+}
+
+/* Returns how many ids it skipped. */
+INLINE int64_t add_bag(loop_kind kind, const row_source *source, embq_bag bag, floats *pooled) {
+  int64_t skipped = 0;
+  for (int64_t position = bag.begin; position < bag.end; position++) {
+    if (__builtin_expect(position < source->prefetch_end, 1))
+      prefetch_row(kind, source,
+                   embq_index_at(source->ids, kind.wide_ids, position + PREFETCH_ROWS));
+    const int64_t id = embq_index_at(source->ids, kind.wide_ids, position);
+    const bool is_padding = !kind.is_plain && id == source->padding_id;
+    if (__builtin_expect((uint64_t)id >= source->rows || is_padding, 0)) {
+      skipped++;
+      continue;
+    }
+    const float weight = !kind.is_plain && source->weights ? source->weights[position] : 1;
+    add_row(kind, source, source->elements + (uint64_t)id * source->row_bytes, weight, pooled);
+  }
+  return skipped;
+}
+
+/* Everything but a sum into fp32, which the kernels store themselves. */
+static __attribute__((noinline)) void finish_bag(const embq_bag_run *run, const floats *pooled,
+                                                 int32_t columns, int64_t counted,
+                                                 uint8_t *output) {
+  const embq_dtype dtype = run->job->output_dtype;
+  for (; columns > 0; columns -= LANES, output += (int64_t)LANES * embq_float_bytes(dtype)) {
+    floats result = counted ? *pooled++ : splat(0);
+    if (counted && run->feature->pooling == EMBQ_POOLING_MEAN)
+      result /= (float)counted;
+    store_floats(output, dtype, (int)embq_min(columns, LANES), result);
+  }
+}
+
+INLINE void store_bag(loop_kind kind, const embq_bag_run *run, int32_t columns,
+                      const floats *pooled, int64_t counted, uint8_t *output) {
+  const int bits = kind.encoding.bits;
+  if (run->feature->pooling == EMBQ_POOLING_SUM && run->job->output_dtype == EMBQ_DTYPE_F32) {
+    const int last = kind.vectors - 1;
+    UNROLLED for (int vector = 0; vector < last; vector++) {
+      store_floats(output + vector * sizeof(floats), EMBQ_DTYPE_F32, LANES,
+                   restore_order(pooled[vector], bits));
+    }
+    store_floats(output + last * sizeof(floats), EMBQ_DTYPE_F32, columns - last * LANES,
+                 restore_order(pooled[last], bits));
+    return;
+  }
+  floats ordered[MAX_PANEL_VECTORS];
+  UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+    ordered[vector] = restore_order(pooled[vector], bits);
+  }
+  finish_bag(run, ordered, columns, counted, output);
+}
+
+/* Returns whether it skipped an id or a bag. */
+INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const embq_bag_run *run,
+                       const panel_span *panel) {
+  const embq_lookup_job *job = run->job;
+  const embq_feature_plan *feature = run->feature;
+  const int64_t panel_offset = element_bytes(encoding, panel->first_column / LANES);
+  const row_source source = {.ids = job->ids,
+                             .weights = job->weights,
+                             .elements = feature->table.memory + panel_offset,
+                             .params_offset = feature->table.shape.code_bytes - panel_offset,
+                             .row_bytes = (uint64_t)feature->table.shape.row_bytes,
+                             .rows = (uint64_t)feature->table.rows,
+                             .padding_id = feature->has_padding_id ? feature->padding_id : -1,
+                             .prefetch_end = panel->prefetch_end};
+  const bool is_plain = !is_max && !source.weights && source.padding_id < 0;
+  const int64_t output_offset = (int64_t)panel->first_column * embq_float_bytes(job->output_dtype);
+  bool skipped_any = false;
+  for (int32_t index = 0; index < run->count; index++) {
+    embq_bag bag = embq_bag_at(job, run->first_bag + index);
+    if (__builtin_expect(!embq_bag_is_valid(job, bag), 0)) {
+      skipped_any = true;
+      bag = (embq_bag){0, 0};
+    }
+    floats pooled[MAX_PANEL_VECTORS];
+    UNROLLED for (int vector = 0; vector < vectors; vector++) {
+      pooled[vector] = splat(is_max ? -INFINITY : 0);
+    }
+    int64_t skipped;
+    if (!is_plain)
+      skipped = add_bag((loop_kind){encoding, vectors, is_max, false, job->wide_ids}, &source, bag,
+                        pooled);
+    else if (job->wide_ids)
+      skipped = add_bag((loop_kind){encoding, vectors, false, true, true}, &source, bag, pooled);
+    else
+      skipped = add_bag((loop_kind){encoding, vectors, false, true, false}, &source, bag, pooled);
+    skipped_any |= skipped != 0;
+    store_bag((loop_kind){encoding, vectors, is_max, false, false}, run, panel->columns, pooled,
+              bag.end - bag.begin - skipped, embq_run_output(run, index) + output_offset);
+  }
+  return skipped_any;
+}
+
+#define DEFINE_KERNELS(vectors, format, ...)                                                       \
+  static bool sum_##format##_##vectors(const embq_bag_run *run, const panel_span *panel) {              \
+    return pool_panel((embq_encoding){__VA_ARGS__}, vectors, false, run, panel);                   \
+  }                                                                                                \
+  static bool max_##format##_##vectors(const embq_bag_run *run, const panel_span *panel) {              \
+    return pool_panel((embq_encoding){__VA_ARGS__}, vectors, true, run, panel);                    \
+  }
+#define DEFINE_FORMAT(format, name, ...) FOR_EACH_PANEL_WIDTH(DEFINE_KERNELS, format, __VA_ARGS__)
+EMBQ_FOR_EACH_FORMAT(DEFINE_FORMAT)
+
+#define LIST_KERNELS(vectors, format) {sum_##format##_##vectors, max_##format##_##vectors},
+#define LIST_FORMAT(format, ...) [format] = {FOR_EACH_PANEL_WIDTH(LIST_KERNELS, format)},
+static panel_kernel *const panel_kernels[EMBQ_FORMAT_COUNT][MAX_PANEL_VECTORS][2] = {
+    EMBQ_FOR_EACH_FORMAT(LIST_FORMAT)};
+
+static bool run_panel(const embq_bag_run *run, const panel_span *panel) {
+  const embq_feature_plan *feature = run->feature;
+  return panel_kernels[feature->table.shape.format][(panel->columns - 1) / LANES]
+                      [feature->pooling == EMBQ_POOLING_MAX](run, panel);
+}
+
+static bool pool(const embq_bag_run *run) {
+  const embq_lookup_job *job = run->job;
+  const int32_t dim = run->feature->table.shape.dim;
+  const int64_t run_end =
+      embq_index_at(job->offsets, job->wide_offsets, (int64_t)run->first_bag + run->count);
+  const int64_t prefetch_end = embq_max(0, embq_min(run_end, job->id_count)) - PREFETCH_ROWS;
+  const int64_t panels = embq_ceil_div(dim, (int64_t)MAX_PANEL_VECTORS * LANES);
+  if (panels == 1)
+    return run_panel(run, &(panel_span){0, dim, prefetch_end});
+
+  /* A bag at a time, so that later panels find the rest of its rows in the cache. */
+  const int32_t width = (int32_t)embq_round_up(embq_ceil_div(dim, panels), LANES);
+  bool skipped_any = false;
+  for (int32_t index = 0; index < run->count; index++) {
+    const embq_bag_run one = {job, run->feature, run->first_bag + index, run->first_sample + index,
+                              1};
+    for (int32_t column = 0; column < dim; column += width)
+      skipped_any |=
+          run_panel(&one, &(panel_span){column, (int32_t)embq_min(width, dim - column), prefetch_end});
+  }
+  return skipped_any;
+}
+
+#endif

@@ -1,0 +1,60 @@
+/* The one list of formats, and the shape of a portable row. */
+#ifndef EMBQ_FORMAT_FORMATS_H
+#define EMBQ_FORMAT_FORMATS_H
+
+#include "embq/format.h"
+#include "host/format/floats.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* X(enumerator, name, bits an element, dtype of the scale and bias, dtype of the stored tensor).
+ * It is a macro so that kernels can be specialised for each entry. */
+#define EMBQ_FOR_EACH_FORMAT(X)                                                                    \
+  X(EMBQ_FORMAT_INT8, "int8", 8, EMBQ_DTYPE_F32, EMBQ_DTYPE_U8)                                    \
+  X(EMBQ_FORMAT_INT8H, "int8h", 8, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8)                                  \
+  X(EMBQ_FORMAT_INT4, "int4", 4, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8)                                    \
+  X(EMBQ_FORMAT_INT2, "int2", 2, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8)                                    \
+  X(EMBQ_FORMAT_FP16, "fp16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F16)                                 \
+  X(EMBQ_FORMAT_BF16, "bf16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_BF16)                                \
+  X(EMBQ_FORMAT_FP32, "fp32", 32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32)
+
+enum { EMBQ_FORMAT_COUNT = EMBQ_FORMAT_FP32 + 1 };
+
+/* How a format stores an element. */
+typedef struct embq_encoding {
+  int32_t bits;
+  embq_dtype param_dtype;  /* NONE for the float formats */
+  embq_dtype stored_dtype; /* U8 for the integer formats */
+} embq_encoding;
+
+/* A portable row: `code_bytes` of codes or values, then the scale, then the bias. */
+typedef struct embq_row_shape {
+  embq_format format;
+  embq_encoding encoding;
+  int32_t dim;
+  int32_t code_bytes;
+  int32_t param_bytes; /* of the scale alone */
+  int32_t row_bytes;
+} embq_row_shape;
+
+EMBQ_SCALAR bool embq_has_codes(embq_encoding encoding) {
+  return encoding.param_dtype != EMBQ_DTYPE_NONE;
+}
+
+/* The largest code. */
+EMBQ_SCALAR uint32_t embq_top_code(embq_encoding encoding) {
+  return UINT32_MAX >> (32 - encoding.bits);
+}
+
+/* As safetensors spells it. */
+const char *embq_dtype_name(embq_dtype dtype);
+
+/* Fails, naming the cause, unless `format` and `dim` are valid. */
+embq_status embq_make_row_shape(embq_format format, int64_t dim, embq_row_shape *shape);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

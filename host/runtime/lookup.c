@@ -1,0 +1,189 @@
+/* Prepared lookups: checking features, running batches and reporting faults. */
+#include "host/base/error.h"
+#include "host/base/memory.h"
+#include "host/base/sized_struct.h"
+#include "host/runtime/batch.h"
+#include "host/runtime/table.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Keeps a GPU's grid, and the count of output columns, within 32 bits. */
+enum { MAX_FEATURES = 32767 };
+
+struct embq_lookup {
+  embq_lookup_plan plan;
+  embq_batch_rules rules;
+  embq_table **tables; /* one reference for each feature */
+  void *state;         /* the backend's */
+};
+
+static embq_status check_feature(const embq_lookup *lookup, const embq_feature *feature) {
+  if (!feature->table)
+    return EMBQ_FAIL_ARGUMENT("its table is NULL");
+  if ((unsigned)feature->pooling > EMBQ_POOLING_NONE)
+    return EMBQ_FAIL_ARGUMENT("%d is not an embq_pooling", (int)feature->pooling);
+  if (feature->ids_per_bag < 0)
+    return EMBQ_FAIL_ARGUMENT("ids_per_bag is %" PRId64, feature->ids_per_bag);
+  if (feature->padding_id != 0 && !feature->has_padding_id)
+    return EMBQ_FAIL_ARGUMENT("padding_id is set, but has_padding_id is not");
+  if (lookup->plan.feature_count == 0)
+    return EMBQ_OK;
+  if (!embq_same_device(feature->table->device, lookup->rules.device))
+    return EMBQ_FAIL_ARGUMENT("its table is on %s, but that of feature 0 is on %s",
+                              embq_device_to_name(feature->table->device).text,
+                              embq_device_to_name(lookup->rules.device).text);
+  if ((feature->pooling != EMBQ_POOLING_NONE) != lookup->plan.pooled)
+    return EMBQ_FAIL_ARGUMENT("features with and without pooling cannot share a lookup");
+  if (!lookup->plan.pooled && feature->table->storage.shape.dim != lookup->plan.output_columns)
+    return EMBQ_FAIL_ARGUMENT("its dim is %d, but with no pooling all must have dim %" PRId64,
+                              feature->table->storage.shape.dim, lookup->plan.output_columns);
+  return EMBQ_OK;
+}
+
+static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t stride) {
+  embq_feature feature;
+  EMBQ_TRY(embq_struct_read(&feature, sizeof feature, theirs, "embq_feature"));
+  if (feature.struct_size != stride)
+    return EMBQ_FAIL_ARGUMENT("its struct_size is %zu, but that of feature 0 is %zu",
+                              feature.struct_size, stride);
+  EMBQ_TRY(check_feature(lookup, &feature));
+  embq_lookup_plan *plan = &lookup->plan;
+  const int64_t index = plan->feature_count++;
+  plan->pooled = feature.pooling != EMBQ_POOLING_NONE;
+  plan->features[index] =
+      (embq_feature_plan){.table = feature.table->storage,
+                          .pooling = feature.pooling,
+                          .has_padding_id = feature.has_padding_id,
+                          .padding_id = feature.padding_id,
+                          .ids_per_bag = feature.ids_per_bag,
+                          .first_column = plan->pooled ? plan->output_columns : 0};
+  plan->output_columns = plan->features[index].first_column + feature.table->storage.shape.dim;
+  lookup->tables[index] = embq_table_retain(feature.table);
+  lookup->rules.device = feature.table->device;
+  if (lookup->rules.weightless_feature < 0 && (feature.pooling == EMBQ_POOLING_MAX || !plan->pooled))
+    lookup->rules.weightless_feature = index;
+  return EMBQ_OK;
+}
+
+static embq_status prepare(embq_lookup *lookup, const embq_feature *features, int64_t count,
+                           const embq_lookup_options *options) {
+  embq_lookup_options ours;
+  EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
+  if (ours.flags & ~(uint64_t)EMBQ_LOOKUP_TOLERATE_BAD_IDS)
+    return EMBQ_FAIL_ARGUMENT("options.flags is %#" PRIx64 ", which has unknown bits", ours.flags);
+  if (count < 1 || count > MAX_FEATURES)
+    return EMBQ_FAIL_ARGUMENT("a lookup has 1 to %d features, not %" PRId64, MAX_FEATURES, count);
+  EMBQ_REQUIRE(features);
+  lookup->plan.tolerate_bad_ids = ours.flags & EMBQ_LOOKUP_TOLERATE_BAD_IDS;
+  lookup->rules = (embq_batch_rules){.plan = &lookup->plan, .weightless_feature = -1};
+  EMBQ_TRY_ALLOC(lookup->plan.features, embq_alloc_array(count, sizeof(embq_feature_plan)));
+  EMBQ_TRY_ALLOC(lookup->tables, embq_alloc_array(count, sizeof(embq_table *)));
+  /* The caller's embq_feature may be older or newer than ours. */
+  const size_t stride = features->struct_size;
+  for (int64_t index = 0; index < count; index++)
+    EMBQ_TRY_AS(add_feature(lookup, (const char *)features + (size_t)index * stride, stride),
+                "feature %" PRId64, index);
+
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, lookup->rules.device, NULL));
+  lookup->rules.workspace_bytes = scope.backend->workspace_size(&lookup->plan);
+  return embq_leave(&scope, scope.backend->lookup_create(&lookup->plan, &lookup->state));
+}
+
+embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features, int64_t count,
+                               const embq_lookup_options *options) {
+  EMBQ_REQUIRE(lookup);
+  EMBQ_TRY_ALLOC(*lookup, embq_alloc_array(1, sizeof **lookup));
+  const embq_status status = prepare(*lookup, features, count, options);
+  if (status != EMBQ_OK) {
+    embq_lookup_free(*lookup);
+    *lookup = NULL;
+  }
+  return embq_in_operation(status, "create lookup", NULL);
+}
+
+void embq_lookup_free(embq_lookup *lookup) {
+  if (!lookup)
+    return;
+  embq_scope scope;
+  if (lookup->state && embq_enter(&scope, lookup->rules.device, NULL) == EMBQ_OK) {
+    scope.backend->lookup_free(lookup->state);
+    (void)embq_leave(&scope, EMBQ_OK);
+  }
+  for (int64_t index = 0; index < lookup->plan.feature_count; index++)
+    embq_table_free(lookup->tables[index]);
+  free(lookup->tables);
+  free(lookup->plan.features);
+  free(lookup);
+}
+
+embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64_t samples, int64_t ids,
+                                       size_t *bytes) {
+  EMBQ_REQUIRE(lookup);
+  EMBQ_REQUIRE(bytes);
+  EMBQ_TRY_AS(embq_check_batch_size(&lookup->plan, samples, ids), "workspace size");
+  *bytes = (size_t)lookup->rules.workspace_bytes;
+  return EMBQ_OK;
+}
+
+static embq_status report_fault(const embq_lookup *lookup, const embq_fault_report *report) {
+  const embq_fault *fault = &report->example;
+  if (fault->kind == EMBQ_FAULT_NONE)
+    return EMBQ_OK;
+  char totals[96] = "";
+  if (report->bad_ids + report->bad_bags > 1)
+    (void)snprintf(totals, sizeof totals, " (in all: %" PRId64 " bad ids, %" PRId64 " bad bags)",
+                   report->bad_ids, report->bad_bags);
+  const embq_table *table = lookup->tables[fault->feature];
+  if (fault->kind == EMBQ_FAULT_ID)
+    embq_set_error("id %" PRId64 " at indices[%d] is outside the table's %" PRId64 " rows%s",
+                   fault->id, fault->position, table->storage.rows, totals);
+  else
+    embq_set_error("bag %d has offsets %" PRId64 " and %" PRId64
+                   ", which must not decrease or leave the %" PRId64 " ids%s",
+                   fault->sample, fault->begin, fault->end, fault->id_count, totals);
+  if (*table->name)
+    embq_prefix_error("feature %d, table '%s'", fault->feature, table->name);
+  else
+    embq_prefix_error("feature %d", fault->feature);
+  return EMBQ_ERROR_INDEX;
+}
+
+embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *stream) {
+  EMBQ_REQUIRE(lookup);
+  embq_lookup_job job;
+  EMBQ_TRY_AS(embq_check_batch(&lookup->rules, batch, &job), "lookup");
+  embq_scope scope;
+  EMBQ_TRY_AS(embq_enter(&scope, lookup->rules.device, stream), "lookup");
+  embq_fault_report seen = {0};
+  EMBQ_TRY_AS(embq_leave(&scope, scope.backend->lookup_run(lookup->state, &job, &seen, stream)),
+              "lookup");
+  return embq_in_operation(report_fault(lookup, &seen),
+                           scope.backend->defers_faults ? "an earlier lookup" : "lookup", NULL);
+}
+
+embq_status embq_lookup_check(embq_lookup *lookup, embq_faults *faults, void *stream) {
+  EMBQ_REQUIRE(lookup);
+  embq_faults ours = {.feature = -1, .sample = -1};
+  if (faults) /* a wrong struct must fail before the faults are cleared */
+    EMBQ_TRY_AS(embq_struct_write(faults, &ours, sizeof ours, "faults"), "check lookup");
+  embq_scope scope;
+  EMBQ_TRY_AS(embq_enter(&scope, lookup->rules.device, stream), "check lookup");
+  embq_fault_report report = {0};
+  EMBQ_TRY_AS(embq_leave(&scope, scope.backend->lookup_collect(lookup->state, &report, stream)),
+              "check lookup");
+  ours.bad_ids = report.bad_ids;
+  ours.bad_bags = report.bad_bags;
+  if (report.example.kind != EMBQ_FAULT_NONE) {
+    ours.feature = report.example.feature;
+    ours.sample = report.example.sample;
+    ours.id = report.example.id;
+  }
+  if (faults)
+    EMBQ_TRY(embq_struct_write(faults, &ours, sizeof ours, "faults"));
+  if (!scope.backend->defers_faults)
+    return EMBQ_OK;
+  return embq_in_operation(report_fault(lookup, &report), "lookup", NULL);
+}

@@ -1,0 +1,77 @@
+/* Quantizing and dequantizing in the caller's buffers. */
+#include "host/runtime/rows.h"
+
+#include "embq/rows.h"
+#include "host/base/error.h"
+#include "host/base/sized_struct.h"
+#include "host/runtime/bad_rows.h"
+#include "host/runtime/views.h"
+
+#include <inttypes.h>
+
+embq_status embq_check_method(embq_method method, int64_t first_row) {
+  if (method != EMBQ_METHOD_MINMAX)
+    return EMBQ_FAIL_ARGUMENT("%d is not an embq_method", (int)method);
+  if (first_row < 0 || first_row > INT64_MAX / 2)
+    return EMBQ_FAIL_ARGUMENT("first_row %" PRId64 " is no row number", first_row);
+  return EMBQ_OK;
+}
+
+embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values,
+                               const embq_row_map *target, int64_t first_row) {
+  int64_t bad_row = EMBQ_NO_BAD_ROW;
+  if (values->rows > 0)
+    EMBQ_TRY(scope->backend->quantize(values, target, &bad_row, scope->stream));
+  if (bad_row == EMBQ_NO_BAD_ROW)
+    return EMBQ_OK;
+  return embq_explain_bad_values(scope, values, target->shape.format, bad_row, first_row);
+}
+
+static embq_status check_pair(const embq_view *values, const embq_view *rows, embq_format format,
+                              embq_view *checked_values, embq_row_map *map) {
+  embq_view checked_rows;
+  embq_row_shape shape;
+  EMBQ_TRY(embq_check_view(values, "values", EMBQ_ANY_FLOAT, checked_values));
+  EMBQ_TRY(embq_check_view(rows, "rows", EMBQ_ONLY_U8, &checked_rows));
+  EMBQ_TRY(embq_make_row_shape(format, values->columns, &shape));
+  EMBQ_TRY_AS(embq_check_shape(rows, "rows", values->rows, shape.row_bytes), "%s at dim %d",
+              embq_format_name(format), shape.dim);
+  EMBQ_TRY(embq_check_on(rows, "rows", values->device, "values"));
+  EMBQ_TRY(embq_check_apart(&checked_rows, "rows", checked_values, "values"));
+  *map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &checked_rows);
+  return EMBQ_OK;
+}
+
+static embq_status quantize(const embq_view *values, const embq_view *rows,
+                            const embq_quantize_options *options, void *stream) {
+  embq_view checked;
+  embq_row_map target;
+  EMBQ_TRY(embq_check_method(options->method, options->first_row));
+  EMBQ_TRY(check_pair(values, rows, options->format, &checked, &target));
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, checked.device, stream));
+  return embq_leave(&scope, embq_quantize_into(&scope, &checked, &target, options->first_row));
+}
+
+embq_status embq_quantize(const embq_view *values, const embq_view *rows,
+                          const embq_quantize_options *options, void *stream) {
+  embq_quantize_options ours;
+  EMBQ_TRY_AS(embq_struct_read(&ours, sizeof ours, options, "options"), "quantize");
+  return embq_in_operation(quantize(values, rows, &ours, stream), "quantize", ours.name);
+}
+
+static embq_status dequantize(const embq_view *rows, embq_format format, const embq_view *values,
+                              void *stream) {
+  embq_view checked;
+  embq_row_map source;
+  EMBQ_TRY(check_pair(values, rows, format, &checked, &source));
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, checked.device, stream));
+  return embq_leave(&scope,
+                    checked.rows ? scope.backend->dequantize(&source, &checked, stream) : EMBQ_OK);
+}
+
+embq_status embq_dequantize(const embq_view *rows, embq_format format, const embq_view *values,
+                            void *stream) {
+  return embq_in_operation(dequantize(rows, format, values, stream), "dequantize", NULL);
+}

@@ -1,0 +1,14 @@
+/* What embq_quantize shares with the table constructors. */
+#ifndef EMBQ_RUNTIME_ROWS_H
+#define EMBQ_RUNTIME_ROWS_H
+
+#include "host/runtime/scope.h"
+
+/* Checks the options that say how to quantize, and what to call the rows. */
+embq_status embq_check_method(embq_method method, int64_t first_row);
+
+/* Quantizes checked values that lie on the scope's device, and explains a bad row. */
+embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values,
+                               const embq_row_map *target, int64_t first_row);
+
+#endif

@@ -1,0 +1,42 @@
+#include "host/runtime/scope.h"
+
+#include "host/base/error.h"
+
+embq_status embq_find_backend(embq_device device, const embq_backend **backend) {
+  if (device.kind == EMBQ_DEVICE_CPU && device.index == 0)
+    *backend = &embq_cpu_backend;
+  else if (device.kind == EMBQ_DEVICE_CUDA && device.index >= 0)
+    *backend = &embq_cuda_backend;
+  else
+    return EMBQ_FAIL_ARGUMENT("kind %d and index %d are no device; use embq_cpu() or embq_cuda(N)",
+                              (int)device.kind, device.index);
+  return EMBQ_OK;
+}
+
+embq_status embq_enter(embq_scope *scope, embq_device device, void *stream) {
+  *scope = (embq_scope){.device = device, .stream = stream};
+  EMBQ_TRY(embq_find_backend(device, &scope->backend));
+  return scope->backend->enter(device.index);
+}
+
+embq_status embq_leave(embq_scope *scope, embq_status status) {
+  while (scope->scratch_count > 0)
+    scope->backend->free(scope->scratch[--scope->scratch_count]);
+  scope->backend->leave();
+  return status;
+}
+
+embq_status embq_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int64_t columns,
+                         embq_view *view) {
+  const int64_t row_bytes = columns * embq_dtype_bytes(dtype);
+  *view = (embq_view){NULL, rows, columns, row_bytes, dtype, scope->device};
+  EMBQ_TRY(scope->backend->alloc(rows * row_bytes, &view->data));
+  scope->scratch[scope->scratch_count++] = view->data;
+  return EMBQ_OK;
+}
+
+embq_status embq_copy_now(const embq_scope *scope, const embq_view *source,
+                          const embq_view *target) {
+  EMBQ_TRY(scope->backend->copy(source, target, scope->stream));
+  return scope->backend->stream_wait(scope->stream);
+}

@@ -1,0 +1,37 @@
+/* A call's stay on one device: it is current from embq_enter to embq_leave. */
+#ifndef EMBQ_RUNTIME_SCOPE_H
+#define EMBQ_RUNTIME_SCOPE_H
+
+#include "host/backend/backend.h"
+
+enum { EMBQ_MAX_SCRATCH_BLOCKS = 4 };
+
+typedef struct embq_scope {
+  const embq_backend *backend;
+  embq_device device;
+  void *stream;
+  void *scratch[EMBQ_MAX_SCRATCH_BLOCKS];
+  int scratch_count;
+} embq_scope;
+
+/* Fails unless `device` names a kind of device and a possible index. */
+embq_status embq_find_backend(embq_device device, const embq_backend **backend);
+
+embq_status embq_enter(embq_scope *scope, embq_device device, void *stream);
+
+/* Frees the scratch memory, and passes `status` through. */
+embq_status embq_leave(embq_scope *scope, embq_status status);
+
+/* A contiguous matrix on the device, which lives until embq_leave. */
+embq_status embq_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int64_t columns,
+                         embq_view *view);
+
+/* Copies between checked views, each on the scope's device or the CPU, and waits. */
+embq_status embq_copy_now(const embq_scope *scope, const embq_view *source,
+                          const embq_view *target);
+
+static inline bool embq_same_device(embq_device a, embq_device b) {
+  return a.kind == b.kind && a.index == b.index;
+}
+
+#endif

@@ -1,0 +1,86 @@
+/* Devices, and enough memory and stream handling to use a GPU without CUDA's headers. */
+#ifndef EMBQ_DEVICE_H
+#define EMBQ_DEVICE_H
+
+#include "embq/status.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum embq_device_kind {
+  EMBQ_DEVICE_UNSET = 0, /* only in options, where it selects the documented default */
+  EMBQ_DEVICE_CPU = 1,
+  EMBQ_DEVICE_CUDA = 2
+} embq_device_kind;
+
+typedef struct embq_device {
+  embq_device_kind kind;
+  int32_t index; /* the CUDA ordinal; 0 for the CPU */
+} embq_device;
+
+static inline embq_device embq_cpu(void) {
+  embq_device device = {EMBQ_DEVICE_CPU, 0};
+  return device;
+}
+
+static inline embq_device embq_cuda(int32_t index) {
+  embq_device device = {EMBQ_DEVICE_CUDA, index};
+  return device;
+}
+
+typedef struct embq_device_name {
+  char text[24];
+} embq_device_name;
+
+typedef struct embq_device_info {
+  size_t struct_size;
+  char model[256];  /* the maker's name for the chip */
+  char kernels[16]; /* "scalar", "avx2" or "avx512" on the CPU; the chip's "sm_NN" on a GPU */
+  int64_t memory_bytes;
+  int64_t processors; /* CPUs that this process may use, or the GPU's multiprocessors */
+} embq_device_info;
+
+/* Reads "cpu", "cuda" (the same as "cuda:0"), "cuda:N" or "auto", in any letter case. "auto" is the
+ * first usable GPU, else the CPU. A named device need not be present: see embq_device_check. */
+EMBQ_API embq_status embq_device_parse(const char *text, embq_device *device);
+
+/* "cpu" or "cuda:N". */
+EMBQ_API embq_device_name embq_device_to_name(embq_device device);
+
+/* Counts the GPUs. No driver, no GPU and a build without CUDA all give 0 and succeed. A driver that
+ * is too old or broken gives 0 and EMBQ_ERROR_DEVICE. */
+EMBQ_API embq_status embq_cuda_device_count(int32_t *count);
+
+/* Succeeds if embq can run on `device`; otherwise the error says why it cannot. */
+EMBQ_API embq_status embq_device_check(embq_device device);
+
+/* Describes a device that is present. It creates no CUDA context. */
+EMBQ_API embq_status embq_device_get_info(embq_device device, embq_device_info *info);
+
+/* Sets how many threads one CPU call may use, the caller's included. 0 restores the default, which
+ * is every CPU that the process may run on. Results do not depend on it. */
+EMBQ_API embq_status embq_set_num_threads(int32_t threads);
+EMBQ_API int32_t embq_get_num_threads(void);
+
+/* Allocates uninitialised memory aligned to 256 bytes; 0 bytes give NULL. Large CPU blocks ask for
+ * huge pages. The caller frees it with embq_memory_free, which accepts NULL. On a GPU both calls
+ * may wait for the device. */
+EMBQ_API embq_status embq_memory_alloc(void **memory, embq_device device, size_t bytes);
+EMBQ_API void embq_memory_free(void *memory, embq_device device);
+
+/* Creates a stream that does not synchronise with the default one; for the CPU it gives NULL. The
+ * caller frees it with embq_stream_free, which accepts NULL and lets queued work finish. */
+EMBQ_API embq_status embq_stream_create(void **stream, embq_device device);
+EMBQ_API void embq_stream_free(void *stream, embq_device device);
+
+/* Blocks until the stream's work is done. */
+EMBQ_API embq_status embq_stream_wait(embq_device device, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

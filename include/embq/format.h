@@ -1,0 +1,42 @@
+/* The formats that a table's rows can have. docs/formats.md gives their bytes and arithmetic. */
+#ifndef EMBQ_FORMAT_H
+#define EMBQ_FORMAT_H
+
+#include "embq/status.h"
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EMBQ_MAX_DIM 65536
+
+typedef enum embq_format {
+  EMBQ_FORMAT_INT8 = 0,  /* 8-bit codes, fp32 scale and bias */
+  EMBQ_FORMAT_INT8H = 1, /* 8-bit codes, fp16 scale and bias */
+  EMBQ_FORMAT_INT4 = 2,  /* 4-bit codes, fp16 scale and bias */
+  EMBQ_FORMAT_INT2 = 3,  /* 2-bit codes, fp16 scale and bias */
+  EMBQ_FORMAT_FP16 = 4,
+  EMBQ_FORMAT_BF16 = 5,
+  EMBQ_FORMAT_FP32 = 6
+} embq_format;
+
+/* How a row's scale and bias are chosen. */
+typedef enum embq_method {
+  EMBQ_METHOD_MINMAX = 0 /* from the row's least and greatest value, as PyTorch does */
+} embq_method;
+
+/* Reads a name such as "int4", in any letter case. */
+EMBQ_API embq_status embq_format_parse(const char *text, embq_format *format);
+
+/* The static name of a format, or NULL if `format` is not one. */
+EMBQ_API const char *embq_format_name(embq_format format);
+
+/* The size of one portable row, or 0 if `format` or `dim` is invalid. */
+EMBQ_API int64_t embq_row_bytes(embq_format format, int64_t dim);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,98 @@
+/* Lookups: pooled rows for a batch of bags, over many tables in one call. */
+#ifndef EMBQ_LOOKUP_H
+#define EMBQ_LOOKUP_H
+
+#include "embq/table.h"
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The most ids, and the most bags, that one call takes. */
+#define EMBQ_MAX_BATCH_LENGTH INT32_MAX
+
+typedef struct embq_lookup embq_lookup;
+
+typedef enum embq_pooling {
+  EMBQ_POOLING_SUM = 0,
+  EMBQ_POOLING_MEAN = 1,
+  EMBQ_POOLING_MAX = 2, /* refuses weights */
+  EMBQ_POOLING_NONE = 3 /* a row per id; for all features or none, of one dim; refuses weights */
+} embq_pooling;
+
+/* One input of the model. Several features may share a table. */
+typedef struct embq_feature {
+  size_t struct_size;
+  embq_table *table;
+  embq_pooling pooling;
+  bool has_padding_id;
+  int64_t padding_id;  /* adds nothing and is not counted; it need not be a row, so -1 works */
+  int64_t ids_per_bag; /* a hint: a GPU starts on the features with the longest bags */
+} embq_feature;
+
+typedef enum embq_lookup_flag {
+  /* Ids outside their table are counted for embq_lookup_check, but are no error. */
+  EMBQ_LOOKUP_TOLERATE_BAD_IDS = 1
+} embq_lookup_flag;
+
+typedef struct embq_lookup_options {
+  size_t struct_size;
+  uint64_t flags; /* embq_lookup_flag values, ORed together */
+} embq_lookup_options;
+
+/* Bag `i` holds indices[offsets[i]] up to, but not including, indices[offsets[i + 1]]. Bags are
+ * feature-major: that of feature `f` and sample `s` is `f * samples + s`. Everything lies on the
+ * tables' device, and the vectors are contiguous. */
+typedef struct embq_batch {
+  size_t struct_size;
+  embq_view indices; /* I32 or I64 [ids] */
+  embq_view offsets; /* I32 or I64 [features * samples + 1] */
+  embq_view weights; /* F32 [ids], optional */
+  embq_view output;  /* F32, F16 or BF16: [samples, sum of dims], or [ids, dim] with no pooling */
+  void *workspace;   /* aligned to 16 bytes; its contents need not be set or kept */
+  size_t workspace_bytes;
+} embq_batch;
+
+typedef struct embq_faults {
+  size_t struct_size;
+  int64_t bad_ids;  /* outside their table; each added nothing */
+  int64_t bad_bags; /* their offsets decrease or leave the ids; each gave zeros */
+  int64_t feature;  /* where one fault that is an error lies, or -1 if there is none */
+  int64_t sample;   /* that fault's bag within the feature; -1 for a bad id with no pooling */
+  int64_t id;       /* that fault's id; 0 if it is a bad bag */
+} embq_faults;
+
+/* Prepares a lookup over `count` features whose tables share one device. It keeps the tables alive,
+ * and does all the allocating and waiting that lookups need. The caller frees it with
+ * embq_lookup_free. On failure *lookup is NULL. */
+EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
+                                        int64_t count, const embq_lookup_options *options);
+
+/* Waits for the device if it is a GPU. NULL is accepted. */
+EMBQ_API void embq_lookup_free(embq_lookup *lookup);
+
+/* The workspace that a batch of up to `samples` samples and `ids` ids needs. It may be 0. */
+EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64_t samples,
+                                                int64_t ids, size_t *bytes);
+
+/* Fills batch->output. Many threads may run one lookup, each with its own output and workspace.
+ *
+ * On a GPU it only queues the work, so the buffers must live until that ends. It neither allocates
+ * nor waits, and a CUDA graph can capture it.
+ *
+ * EMBQ_ERROR_INDEX never stops the work: the whole output is still written. The CPU returns it for
+ * this batch. A GPU returns it for an earlier batch that has run by now, and goes on doing so until
+ * embq_lookup_check has reported the fault. */
+EMBQ_API embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *stream);
+
+/* Blocks until `stream` is done, then hands over and clears the faults met since the last check.
+ * `faults` may be NULL. On a GPU it returns EMBQ_ERROR_INDEX if any was an error; on the CPU
+ * embq_lookup_run has already done so. */
+EMBQ_API embq_status embq_lookup_check(embq_lookup *lookup, embq_faults *faults, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
