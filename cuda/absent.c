@@ -1,0 +1,27 @@
+/* The CUDA backend of a build without CUDA: no device can be entered, so it needs no operations. */
+#include "cuda/kernels/layout.h"
+#include "host/backend/backend.h"
+#include "host/base/error.h"
+
+static embq_status count_devices(int32_t *count) {
+  *count = 0;
+  return EMBQ_OK;
+}
+
+static embq_status refuse(int32_t index) {
+  return EMBQ_FAIL(EMBQ_ERROR_DEVICE, "there is no cuda:%d: this embq was built without CUDA",
+                   index);
+}
+
+static embq_status describe_device(int32_t index, embq_device_info *info) {
+  (void)info;
+  return refuse(index);
+}
+
+const embq_backend embq_cuda_backend = {
+    .count_devices = count_devices,
+    .check_device = refuse,
+    .describe_device = describe_device,
+    .table_size = embq_cuda_table_size,
+    .enter = refuse,
+};

@@ -1,0 +1,33 @@
+/* A CUDA GPU as a device. Its tables have the layout of kernels/layout.h. */
+#include "cuda/kernels/launchers.h"
+#include "cuda/operations.h"
+
+static int64_t workspace_size(const embq_lookup_plan *plan) {
+  return plan->pooled ? 0 : EMBQ_MAX_CHECK_BLOCKS * (int64_t)sizeof(uint32_t);
+}
+
+const embq_backend embq_cuda_backend = {
+    .defers_faults = true,
+    .count_devices = embq_cuda_count_devices,
+    .check_device = embq_cuda_check_device,
+    .describe_device = embq_cuda_describe_device,
+    .table_size = embq_cuda_table_size,
+    .workspace_size = workspace_size,
+    .enter = embq_cuda_enter,
+    .leave = embq_cuda_leave,
+    .alloc = embq_cuda_alloc,
+    .free = embq_cuda_free,
+    .stream_create = embq_cuda_stream_create,
+    .stream_free = embq_cuda_stream_free,
+    .stream_wait = embq_cuda_stream_wait,
+    .copy = embq_cuda_copy,
+    .table_init = embq_cuda_table_init,
+    .unpack = embq_cuda_unpack,
+    .dequantize = embq_cuda_dequantize,
+    .quantize = embq_cuda_quantize,
+    .prepack = embq_cuda_prepack,
+    .lookup_create = embq_cuda_lookup_create,
+    .lookup_free = embq_cuda_lookup_free,
+    .lookup_run = embq_cuda_lookup_run,
+    .lookup_collect = embq_cuda_lookup_collect,
+};

@@ -1,0 +1,104 @@
+/* A prepared lookup on a GPU: its descriptors, its fault record and its launches. */
+#include "cuda/descriptors.h"
+#include "cuda/errors.h"
+#include "cuda/operations.h"
+#include "host/base/memory.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+typedef struct cuda_lookup {
+  const embq_lookup_plan *plan;
+  void *descriptors; /* on the device */
+  int32_t descriptor_count;
+  embq_fault_record faults;    /* as kernels address it */
+  embq_fault_mailbox *mailbox; /* as the host does */
+  pthread_mutex_t collecting;  /* guards mailbox->taken */
+} cuda_lookup;
+
+static embq_status upload_descriptors(cuda_lookup *lookup, const embq_descriptors *descriptors) {
+  lookup->descriptor_count = descriptors->count;
+  EMBQ_TRY(embq_cuda_alloc(descriptors->bytes, &lookup->descriptors));
+  EMBQ_TRY_CUDA(cudaMemcpyAsync(lookup->descriptors, descriptors->items, (size_t)descriptors->bytes,
+                                cudaMemcpyHostToDevice, NULL),
+                "copy the features");
+  return embq_cuda_stream_wait(NULL);
+}
+
+static embq_status create_fault_record(cuda_lookup *lookup) {
+  void *memory;
+  EMBQ_TRY_CUDA(cudaHostAlloc(&memory, sizeof(embq_fault_mailbox), cudaHostAllocMapped),
+                "allocate pinned memory");
+  lookup->mailbox = memset(memory, 0, sizeof(embq_fault_mailbox));
+  EMBQ_TRY_CUDA(cudaHostGetDevicePointer(&memory, lookup->mailbox, 0), "map pinned memory");
+  lookup->faults.mailbox = memory;
+  EMBQ_TRY(embq_cuda_alloc(sizeof(embq_fault_counters), &memory));
+  lookup->faults.counters = memory;
+  lookup->faults.tolerate_bad_ids = lookup->plan->tolerate_bad_ids;
+  EMBQ_TRY_CUDA(cudaMemsetAsync(memory, 0, sizeof(embq_fault_counters), NULL), "clear memory");
+  return embq_cuda_stream_wait(NULL);
+}
+
+static embq_status set_up(cuda_lookup *lookup) {
+  EMBQ_TRY_CUDA(lookup->plan->pooled ? embq_load_pool_kernels() : embq_load_gather_kernels(),
+                "load the lookup's kernels");
+  EMBQ_TRY(create_fault_record(lookup));
+  embq_descriptors descriptors;
+  EMBQ_TRY(embq_describe_plan(lookup->plan, &descriptors));
+  const embq_status status = upload_descriptors(lookup, &descriptors);
+  free(descriptors.items);
+  return status;
+}
+
+embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state) {
+  cuda_lookup *lookup;
+  EMBQ_TRY_ALLOC(lookup, embq_alloc_array(1, sizeof *lookup));
+  lookup->plan = plan;
+  pthread_mutex_init(&lookup->collecting, NULL);
+  const embq_status status = set_up(lookup);
+  if (status == EMBQ_OK)
+    *state = lookup;
+  else
+    embq_cuda_lookup_free(lookup);
+  return status;
+}
+
+void embq_cuda_lookup_free(void *state) {
+  cuda_lookup *lookup = state;
+  /* These wait for the device, so no kernel is left that could write to the mailbox. */
+  embq_cuda_free(lookup->descriptors);
+  embq_cuda_free(lookup->faults.counters);
+  if (lookup->mailbox && cudaFreeHost(lookup->mailbox) != cudaSuccess)
+    (void)cudaGetLastError();
+  pthread_mutex_destroy(&lookup->collecting);
+  free(lookup);
+}
+
+embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
+                                 void *stream) {
+  const cuda_lookup *lookup = state;
+  if (__atomic_load_n(&lookup->mailbox->published, __ATOMIC_ACQUIRE))
+    seen->example = lookup->mailbox->example;
+  cudaError_t error = cudaSuccess;
+  if (!lookup->plan->pooled)
+    error = embq_launch_gather(job, lookup->descriptors, lookup->descriptor_count,
+                               embq_cuda_lanes(lookup->plan->features->table.shape), lookup->faults,
+                               stream);
+  else if (job->samples > 0)
+    error =
+        embq_launch_pool(job, lookup->descriptors, lookup->descriptor_count, lookup->faults, stream);
+  return embq_cuda_status(error, "launch the lookup");
+}
+
+embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream) {
+  cuda_lookup *lookup = state;
+  pthread_mutex_lock(&lookup->collecting);
+  embq_status status =
+      embq_cuda_status(embq_launch_take_faults(lookup->faults, stream), "collect the faults");
+  if (status == EMBQ_OK)
+    status = embq_cuda_stream_wait(stream);
+  if (status == EMBQ_OK)
+    *report = lookup->mailbox->taken;
+  pthread_mutex_unlock(&lookup->collecting);
+  return status;
+}

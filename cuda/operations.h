@@ -1,0 +1,39 @@
+/* The CUDA backend's operations. host/backend/backend.h says what each does. */
+#ifndef EMBQ_CUDA_OPERATIONS_H
+#define EMBQ_CUDA_OPERATIONS_H
+
+#include "host/backend/backend.h"
+
+/* GPUs past this many are not seen. */
+enum { EMBQ_MAX_CUDA_DEVICES = 256 };
+
+embq_status embq_cuda_count_devices(int32_t *count);
+embq_status embq_cuda_check_device(int32_t index);
+embq_status embq_cuda_describe_device(int32_t index, embq_device_info *info);
+
+embq_status embq_cuda_enter(int32_t index);
+void embq_cuda_leave(void);
+
+embq_status embq_cuda_alloc(int64_t bytes, void **memory);
+void embq_cuda_free(void *memory);
+embq_status embq_cuda_stream_create(void **stream);
+void embq_cuda_stream_free(void *stream);
+embq_status embq_cuda_stream_wait(void *stream);
+embq_status embq_cuda_copy(const embq_view *source, const embq_view *target, void *stream);
+
+embq_status embq_cuda_table_init(const embq_storage *table, void *stream);
+embq_status embq_cuda_unpack(const embq_storage *table, int64_t first_row,
+                             const embq_row_map *target, void *stream);
+embq_status embq_cuda_dequantize(const embq_row_map *source, const embq_view *values, void *stream);
+embq_status embq_cuda_quantize(const embq_view *values, const embq_row_map *target,
+                               int64_t *bad_row, void *stream);
+embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *table,
+                              int64_t first_row, int64_t *bad_row, void *stream);
+
+embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state);
+void embq_cuda_lookup_free(void *state);
+embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
+                                 void *stream);
+embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream);
+
+#endif
