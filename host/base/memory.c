@@ -32,7 +32,12 @@ void *embq_alloc_payload(int64_t bytes) {
 }
 
 char *embq_copy_text(const char *text) {
-  const size_t bytes = strlen(text) + 1;
-  char *copy = embq_alloc_array((int64_t)bytes, 1);
-  return copy ? memcpy(copy, text, bytes) : NULL;
+  return embq_join_text(text, "");
+}
+
+char *embq_join_text(const char *head, const char *tail) {
+  char *joined = embq_alloc_array((int64_t)(strlen(head) + strlen(tail) + 1), 1);
+  if (joined)
+    (void)stpcpy(stpcpy(joined, head), tail);
+  return joined;
 }

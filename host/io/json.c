@@ -1,0 +1,102 @@
+#include "host/io/json.h"
+
+#include "host/base/error.h"
+#include "host/base/memory.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static embq_status parse(const char *text, int64_t bytes, json_t **object) {
+  json_error_t error;
+  *object = json_loadb(text, (size_t)bytes, JSON_REJECT_DUPLICATES, &error);
+  if (!*object)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "bad JSON at line %d, column %d: %s", error.line,
+                     error.column, error.text);
+  if (json_is_object(*object))
+    return EMBQ_OK;
+  json_decref(*object);
+  *object = NULL;
+  return EMBQ_FAIL(EMBQ_ERROR_FILE, "its JSON is not an object");
+}
+
+embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, json_t **object) {
+  *object = NULL;
+  if (bytes > EMBQ_MAX_JSON_BYTES)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it has %" PRId64 " bytes of JSON; the limit is %" PRId64,
+                     bytes, EMBQ_MAX_JSON_BYTES);
+  char *text;
+  EMBQ_TRY_ALLOC(text, embq_alloc_array(bytes, 1));
+  embq_status status = embq_file_read(file, offset, text, bytes);
+  if (status == EMBQ_OK)
+    status = parse(text, bytes, object);
+  free(text);
+  return status;
+}
+
+static embq_status get(const json_t *object, const char *key, json_type type, const char *kind,
+                       const json_t **value) {
+  *value = json_object_get(object, key);
+  if (!*value)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is missing", key);
+  if (json_typeof(*value) != type)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is not %s", key, kind);
+  return EMBQ_OK;
+}
+
+embq_status embq_json_get_integer(const json_t *object, const char *key, int64_t least,
+                                  int64_t most, int64_t *value) {
+  const json_t *found;
+  EMBQ_TRY(get(object, key, JSON_INTEGER, "a whole number", &found));
+  *value = json_integer_value(found);
+  if (*value < least || *value > most)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is %" PRId64 ", outside %" PRId64 " to %" PRId64, key,
+                     *value, least, most);
+  return EMBQ_OK;
+}
+
+embq_status embq_json_get_text(const json_t *object, const char *key, const char **text) {
+  const json_t *found;
+  EMBQ_TRY(get(object, key, JSON_STRING, "a string", &found));
+  *text = json_string_value(found);
+  return EMBQ_OK;
+}
+
+embq_status embq_json_get_array(const json_t *object, const char *key, const json_t **array) {
+  return get(object, key, JSON_ARRAY, "an array", array);
+}
+
+embq_status embq_json_check_keys(const json_t *object, const char *const *known) {
+  if (!json_is_object(object))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not a JSON object");
+  const char *key;
+  json_t *value;
+  json_object_foreach((json_t *)object, key, value) {
+    const char *const *match = known;
+    while (*match && strcmp(*match, key) != 0)
+      match++;
+    if (!*match)
+      return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is not a known key", key);
+  }
+  return EMBQ_OK;
+}
+
+json_t *embq_json_append(json_t *array, json_t *item) {
+  if (json_array_append_new(array, item) == 0)
+    return array;
+  json_decref(array);
+  return NULL;
+}
+
+json_t *embq_json_put(json_t *object, const char *key, json_t *value) {
+  if (json_object_set_new(object, key, value) == 0)
+    return object;
+  json_decref(object);
+  return NULL;
+}
+
+embq_status embq_json_to_text(json_t *document, size_t flags, char **text) {
+  *text = document ? json_dumps(document, flags) : NULL;
+  json_decref(document);
+  return *text ? EMBQ_OK : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
+}

@@ -1,0 +1,24 @@
+/* Finds positions by name in constant time. */
+#ifndef EMBQ_IO_NAME_INDEX_H
+#define EMBQ_IO_NAME_INDEX_H
+
+#include "embq/status.h"
+
+#include <jansson.h>
+#include <stdint.h>
+
+/* A zeroed one is empty. */
+typedef struct embq_name_index {
+  json_t *positions;
+} embq_name_index;
+
+/* Copies the name. One that is already there, or is not UTF-8, fails with `refusal`. */
+embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_t position,
+                                embq_status refusal);
+
+/* -1 if the name is not there. */
+int64_t embq_name_index_find(const embq_name_index *index, const char *name);
+
+void embq_name_index_free(embq_name_index *index);
+
+#endif

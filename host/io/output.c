@@ -1,0 +1,77 @@
+#include "host/io/output.h"
+
+#include "host/base/error.h"
+#include "host/base/memory.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FRESH_PREFIX "embq-"
+enum { FRESH_DIGITS = 16 };
+
+embq_status embq_make_fresh_name(const char *suffix, embq_fresh_name *name) {
+  uint64_t random;
+  if (getrandom(&random, sizeof random, 0) != (ssize_t)sizeof random)
+    return EMBQ_FAIL_ERRNO("cannot draw a random file name");
+  (void)snprintf(name->text, sizeof name->text, FRESH_PREFIX "%0*" PRIx64 "%s", FRESH_DIGITS,
+                 random, suffix);
+  return EMBQ_OK;
+}
+
+bool embq_is_fresh_name(const char *name, const char *suffix) {
+  if (strncmp(name, FRESH_PREFIX, strlen(FRESH_PREFIX)) != 0)
+    return false;
+  const char *digits = name + strlen(FRESH_PREFIX);
+  return strspn(digits, "0123456789abcdef") == FRESH_DIGITS &&
+         strcmp(digits + FRESH_DIGITS, suffix) == 0;
+}
+
+static embq_status create_temporary(embq_output *output) {
+  embq_fresh_name name;
+  EMBQ_TRY(embq_make_fresh_name(EMBQ_PARTIAL_SUFFIX, &name));
+  char *path;
+  EMBQ_TRY_ALLOC(path, embq_path_join(output->folder, name.text));
+  const embq_status status = embq_file_create(&output->file, path);
+  free(path);
+  return status;
+}
+
+embq_status embq_output_open(embq_output *output, const char *path) {
+  *output = (embq_output){0};
+  struct stat old;
+  const bool exists = stat(path, &old) == 0;
+  if (exists && !S_ISREG(old.st_mode))
+    return EMBQ_FAIL(EMBQ_ERROR_IO, "cannot write '%s': it is %s, not a regular file", path,
+                     S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device");
+  EMBQ_TRY_ALLOC(output->target, embq_copy_text(path));
+  EMBQ_TRY_ALLOC(output->folder, embq_path_folder(output->target));
+  if (embq_path_is_missing(output->folder))
+    return EMBQ_FAIL(EMBQ_ERROR_IO, "cannot write '%s': there is no folder '%s'", path,
+                     output->folder);
+  EMBQ_TRY_AS(create_temporary(output), "cannot write '%s'", path);
+  if (exists)
+    (void)fchmod(output->file.descriptor, old.st_mode & 0777); /* some file systems have none */
+  return EMBQ_OK;
+}
+
+embq_status embq_output_commit(embq_output *output) {
+  EMBQ_TRY(embq_file_sync(&output->file));
+  if (rename(output->file.path, output->target) != 0)
+    return EMBQ_FAIL_ERRNO("cannot replace '%s'", output->target);
+  output->replaced = true;
+  return embq_folder_sync(output->folder);
+}
+
+void embq_output_close(embq_output *output) {
+  if (output->file.path && !output->replaced)
+    (void)unlink(output->file.path);
+  embq_file_close(&output->file);
+  free(output->target);
+  free(output->folder);
+  *output = (embq_output){0};
+}
