@@ -2,7 +2,7 @@
 #include "host/io/manifest.h"
 
 #include "host/base/error.h"
-#include "host/format/formats.h"
+#include "host/format/row_map.h"
 
 #include <stdlib.h>
 
@@ -29,6 +29,10 @@ embq_tensor embq_shard_tensor(const embq_stored_table *table, const embq_stored_
                        .rank = 2,
                        .rows = shard->rows,
                        .columns = shape.row_bytes / embq_dtype_bytes(dtype)};
+}
+
+embq_status embq_check_stored_layout(embq_format format, embq_layout layout) {
+  return embq_check_layout(format, layout);
 }
 
 void embq_manifest_free(embq_manifest *manifest) {

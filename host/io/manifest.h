@@ -2,7 +2,7 @@
 #ifndef EMBQ_IO_MANIFEST_H
 #define EMBQ_IO_MANIFEST_H
 
-#include "embq/format.h"
+#include "embq/table.h"
 #include "host/base/sizes.h"
 #include "host/io/safetensors.h"
 
@@ -59,6 +59,9 @@ embq_status embq_index_table_names(embq_name_index *names, const embq_stored_tab
 
 /* The dtype and shape of the tensor that holds a shard. */
 embq_tensor embq_shard_tensor(const embq_stored_table *table, const embq_stored_shard *shard);
+
+/* Fails unless rows of `format` can be read from or written to a file in `layout`. */
+embq_status embq_check_stored_layout(embq_format format, embq_layout layout);
 
 static inline int64_t embq_shard_blocks(const embq_stored_shard *shard) {
   return embq_ceil_div(shard->rows, shard->block_rows);

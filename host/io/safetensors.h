@@ -6,6 +6,8 @@
 #include "host/io/json.h"
 #include "host/io/name_index.h"
 
+#include <string.h>
+
 #define EMBQ_METADATA_KEY "__metadata__"
 
 typedef struct embq_tensor {
@@ -43,6 +45,16 @@ const char *embq_safetensors_metadata(const embq_safetensors *source, const char
 /* Reads `rows` rows of a tensor whose elements are whole bytes. */
 embq_status embq_safetensors_read_rows(const embq_safetensors *source, const embq_tensor *tensor,
                                        int64_t first_row, int64_t rows, void *data);
+
+static inline bool embq_tensor_is_f64(const embq_tensor *tensor) {
+  return strcmp(tensor->dtype_name, "F64") == 0;
+}
+
+/* Whether it is a matrix of F64, F32, F16 or BF16, and so could be quantized. */
+static inline bool embq_tensor_is_float_matrix(const embq_tensor *tensor) {
+  return tensor->rank == 2 && (tensor->dtype == EMBQ_DTYPE_F32 || tensor->dtype == EMBQ_DTYPE_F16 ||
+                               tensor->dtype == EMBQ_DTYPE_BF16 || embq_tensor_is_f64(tensor));
+}
 
 typedef struct embq_tensor_text {
   char text[96];

@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/embq/status.h version_lines REGEX "#define EMBQ_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
+list(JOIN version . version)
+project(embq VERSION ${version} LANGUAGES C)
+
+set(EMBQ_CUDA AUTO CACHE STRING "ON, OFF, AUTO (if nvcc is found), or SIMULATED for tests")
+option(EMBQ_TESTS "Build the tests, which need Criterion" OFF)
+option(EMBQ_WERROR "Make warnings errors" OFF)
+option(EMBQ_SANITIZE "Build host code with ASan and UBSan" OFF)
+option(EMBQ_COVERAGE "Count the lines that simulated kernels run" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(GNUInstallDirs)
+include(scripts/cmake/dependencies.cmake)
+include(scripts/cmake/toolkit.cmake)
+include(scripts/cmake/flags.cmake)
+
+add_subdirectory(host)
+if(EMBQ_BACKEND STREQUAL SIMULATED)
+  add_subdirectory(tests/cudasim)
+endif()
+add_subdirectory(cuda)
+
+foreach(kind SHARED STATIC)
+  string(TOLOWER embq_${kind} library)
+  add_library(${library} ${kind} $<TARGET_OBJECTS:embq_host> $<TARGET_OBJECTS:embq_cuda>)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME embq LINKER_LANGUAGE C)
+  target_include_directories(${library} INTERFACE include)
+  target_link_libraries(${library} PRIVATE embq_flags embq_jansson embq_cuda_runtime Threads::Threads m)
+endforeach()
+set(export_map ${PROJECT_SOURCE_DIR}/scripts/cmake/exports.map)
+set_target_properties(embq_shared PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${export_map})
+# nodelete: the pool's threads sleep inside the library, so it must outlive a dlclose.
+target_link_options(embq_shared PRIVATE
+  LINKER:--version-script=${export_map},--no-undefined,-z,nodelete)
+
+add_subdirectory(host/cli)
+if(EMBQ_BACKEND STREQUAL REAL AND EXISTS ${PROJECT_SOURCE_DIR}/perf)
+  add_subdirectory(perf)
+endif()
+if(EMBQ_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+if(NOT EMBQ_BACKEND STREQUAL SIMULATED)
+  install(TARGETS embq embq_shared embq_static)
+  install(DIRECTORY include/embq TYPE INCLUDE)
+endif()

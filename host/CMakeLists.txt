@@ -1,0 +1,11 @@
+file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c cpu/*.c runtime/*.c io/*.c)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER sources EXCLUDE REGEX "/avx[0-9]+\\.c$")
+endif()
+add_library(embq_host OBJECT ${sources})
+target_link_libraries(embq_host PRIVATE embq_flags embq_jansson embq_xxhash)
+
+# Only these files use these instructions, and cpu/dispatch.c checks for them first.
+set_source_files_properties(cpu/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+set_source_files_properties(cpu/avx512.c PROPERTIES
+  COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")

@@ -1,0 +1,61 @@
+#include "host/cli/buffer.h"
+
+#include "host/base/error.h"
+#include "host/base/sizes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+embq_status cli_buffer_back(cli_buffer *buffer, embq_view *view) {
+  int64_t bytes;
+  if (!embq_checked_mul(view->rows, view->columns * embq_dtype_bytes(view->dtype), &bytes))
+    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "%" PRId64 " rows are more than memory can hold",
+                     view->rows);
+  if (bytes > buffer->bytes) {
+    cli_buffer_free(buffer);
+    EMBQ_TRY(embq_memory_alloc(&buffer->memory, view->device, (size_t)bytes));
+    buffer->bytes = bytes;
+    buffer->device = view->device;
+  }
+  view->data = buffer->memory;
+  view->row_stride_bytes = 0;
+  return EMBQ_OK;
+}
+
+embq_status cli_buffer_place(cli_buffer *buffer, embq_device device, embq_view *view) {
+  if (view->dtype == EMBQ_DTYPE_NONE || view->device.kind == device.kind)
+    return EMBQ_OK;
+  const embq_view original = *view;
+  view->device = device;
+  EMBQ_TRY(cli_buffer_back(buffer, view));
+  return embq_copy(&original, view, NULL);
+}
+
+static void narrow_in_place(uint8_t *values, int64_t count) {
+  for (int64_t index = 0; index < count; index++) {
+    double wide;
+    memcpy(&wide, values + index * (int64_t)sizeof wide, sizeof wide);
+    const float narrow = (float)wide;
+    memcpy(values + index * (int64_t)sizeof narrow, &narrow, sizeof narrow);
+  }
+}
+
+embq_status cli_buffer_read(cli_buffer *buffer, const embq_safetensors *source,
+                            const embq_tensor *tensor, int64_t first_row, int64_t rows,
+                            embq_view *view) {
+  const bool narrows = embq_tensor_is_f64(tensor);
+  *view = embq_matrix(NULL, narrows ? EMBQ_DTYPE_I64 : tensor->dtype, rows, tensor->columns,
+                      embq_cpu());
+  EMBQ_TRY(cli_buffer_back(buffer, view));
+  EMBQ_TRY(embq_safetensors_read_rows(source, tensor, first_row, rows, view->data));
+  if (narrows) {
+    narrow_in_place(view->data, rows * tensor->columns);
+    view->dtype = EMBQ_DTYPE_F32;
+  }
+  return EMBQ_OK;
+}
+
+void cli_buffer_free(cli_buffer *buffer) {
+  embq_memory_free(buffer->memory, buffer->device);
+  *buffer = (cli_buffer){0};
+}

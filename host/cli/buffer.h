@@ -1,0 +1,27 @@
+/* A block of memory on one device, which grows to fit each matrix that is asked of it. */
+#ifndef EMBQ_CLI_BUFFER_H
+#define EMBQ_CLI_BUFFER_H
+
+#include "host/io/safetensors.h"
+
+/* A zeroed one is empty. */
+typedef struct cli_buffer {
+  void *memory;
+  int64_t bytes;
+  embq_device device;
+} cli_buffer;
+
+/* Gives `view`, whose dtype, shape and device are set, the buffer's memory. */
+embq_status cli_buffer_back(cli_buffer *buffer, embq_view *view);
+
+/* Makes `view` lie on `device`, copying it into the buffer if it does not already. */
+embq_status cli_buffer_place(cli_buffer *buffer, embq_device device, embq_view *view);
+
+/* Reads rows of a tensor into the buffer, on the CPU. F64 values are rounded to F32. */
+embq_status cli_buffer_read(cli_buffer *buffer, const embq_safetensors *source,
+                            const embq_tensor *tensor, int64_t first_row, int64_t rows,
+                            embq_view *view);
+
+void cli_buffer_free(cli_buffer *buffer);
+
+#endif

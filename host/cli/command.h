@@ -1,0 +1,80 @@
+/* A subcommand: its help, its options, and one call of it. */
+#ifndef EMBQ_CLI_COMMAND_H
+#define EMBQ_CLI_COMMAND_H
+
+#include "embq/embq.h"
+#include "host/base/error.h"
+
+typedef struct cli_option {
+  const char *name;  /* such as "--output" */
+  const char *value; /* what help calls its value; NULL for a switch */
+  const char *help;
+  const char *short_name;
+  bool required;
+  bool repeats;
+} cli_option;
+
+typedef struct cli_setting {
+  const cli_option *option;
+  const char *value;
+} cli_setting;
+
+typedef struct cli_call {
+  const char *operand;
+  cli_setting *settings; /* in the order given */
+  int setting_count;
+  bool wants_help;
+  bool misused; /* the failure is in how the command was called, not in the data */
+} cli_call;
+
+typedef struct cli_command {
+  const char *name;
+  const char *operand; /* what help calls it; NULL if there is none */
+  const char *summary;
+  const char *details;
+  const cli_option *options; /* ends with a zeroed one */
+  embq_status (*run)(cli_call *call);
+} cli_command;
+
+#define CLI_DEVICE_OPTION                                                                          \
+  { .name = "--device", .value = "DEVICE", .help = "auto (the default: a GPU if there is one), cpu or cuda:N" }
+#define CLI_OUTPUT_OPTION(kind, text)                                                              \
+  { .name = "--output", .short_name = "-o", .value = (kind), .help = (text), .required = true }
+#define CLI_JSON_OPTION                                                                            \
+  { .name = "--json", .help = "print JSON" }
+
+extern const cli_command cli_demo, cli_devices, cli_quantize, cli_prepack, cli_lookup, cli_export,
+    cli_inspect;
+
+/* The caller frees call->settings, also after a failure. */
+embq_status cli_parse(const cli_command *command, int count, char **words, cli_call *call);
+
+void cli_print_help(const cli_command *command);
+
+/* Marks a failure as a wrong call, and passes `status` through. */
+static inline embq_status cli_misuse(cli_call *call, embq_status status) {
+  call->misused |= status != EMBQ_OK;
+  return status;
+}
+
+#define CLI_FAIL_USAGE(call, ...) cli_misuse(call, EMBQ_FAIL_ARGUMENT(__VA_ARGS__))
+
+/* An option's value; "" for a switch; NULL if it was not given. */
+const char *cli_get(const cli_call *call, const char *name);
+
+/* The next three leave the result alone if the option was not given. */
+
+/* `choices` ends with NULL. */
+embq_status cli_get_choice(cli_call *call, const char *name, const char *const *choices,
+                           int *choice);
+embq_status cli_get_integer(cli_call *call, const char *name, int64_t least, int64_t most,
+                            int64_t *value);
+embq_status cli_get_format(cli_call *call, embq_format *format);
+
+/* Reads --row-align, giving 0 if it was not given. It is only for the TBE layout. */
+embq_status cli_get_row_align(cli_call *call, bool tbe, int64_t *alignment);
+
+/* Reads --device and checks that it is usable. */
+embq_status cli_get_device(cli_call *call, embq_device *device);
+
+#endif

@@ -1,0 +1,40 @@
+/* What the user sees while a command runs, and the user's wish to stop it. */
+#ifndef EMBQ_CLI_CONSOLE_H
+#define EMBQ_CLI_CONSOLE_H
+
+#include "host/base/error.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Writes a line to standard error, with control characters escaped. */
+void cli_say(const char *format, ...) EMBQ_PRINTF(1);
+
+/* The same to standard output, for a command's result. */
+void cli_print(const char *format, ...) EMBQ_PRINTF(1);
+
+/* Takes over `document`. */
+embq_status cli_print_json(json_t *document);
+
+static inline const char *cli_plural(int64_t count) {
+  return count == 1 ? "" : "s";
+}
+
+typedef struct cli_progress {
+  const char *activity;
+  int64_t total;
+  int64_t done;
+} cli_progress;
+
+/* Counts work as done, and draws a bar if standard error is a terminal. It fails once a signal has
+ * asked the command to stop, so that the command removes what it was writing. */
+embq_status cli_advance(cli_progress *progress, int64_t amount);
+
+/* From now on an interrupt only takes effect at cli_advance or cli_finish. A second one kills. */
+void cli_catch_interrupts(void);
+
+/* Erases the bar, and dies of the signal if one was caught. */
+void cli_finish(void);
+
+#endif

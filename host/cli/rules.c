@@ -1,0 +1,73 @@
+#include "host/cli/rules.h"
+
+#include "host/base/memory.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+static embq_status read_rule(cli_rule *rule, const char *text, cli_rule_form form,
+                             cli_rule_reader *read_value) {
+  const char *equals = strrchr(text, '=');
+  if (!equals && form == CLI_VALUE_FIRST)
+    return read_value(text, &rule->value);
+  EMBQ_TRY_ALLOC(rule->pattern, embq_copy_text(text));
+  if (!equals)
+    return EMBQ_OK;
+  rule->pattern[equals - text] = '\0';
+  return read_value(equals + 1, &rule->value);
+}
+
+embq_status cli_rules_read(cli_rules *rules, cli_call *call, const char *option, cli_rule_form form,
+                           cli_rule_reader *read_value, int64_t fallback) {
+  *rules = (cli_rules){.option = option};
+  EMBQ_TRY_ALLOC(rules->rules, embq_alloc_array(call->setting_count, sizeof *rules->rules));
+  for (int index = 0; index < call->setting_count; index++) {
+    const cli_setting *setting = &call->settings[index];
+    if (strcmp(setting->option->name, option) != 0)
+      continue;
+    cli_rule *rule = &rules->rules[rules->count++];
+    rule->value = fallback;
+    EMBQ_TRY_AS(cli_misuse(call, read_rule(rule, setting->value, form, read_value)), "%s %s", option,
+                setting->value);
+  }
+  return EMBQ_OK;
+}
+
+/* 0 if the rule does not apply; higher where it is more specific. */
+static int strength(const cli_rule *rule, const char *name) {
+  if (!rule->pattern)
+    return 1;
+  if (strcmp(rule->pattern, name) == 0)
+    return 3;
+  return fnmatch(rule->pattern, name, 0) == 0 ? 2 : 0;
+}
+
+const cli_rule *cli_rules_find(cli_rules *rules, const char *name) {
+  const cli_rule *best = NULL;
+  int best_strength = 1;
+  for (int index = 0; index < rules->count; index++) {
+    const int found = strength(&rules->rules[index], name);
+    rules->rules[index].matched |= found > 0;
+    if (found >= best_strength) {
+      best = &rules->rules[index];
+      best_strength = found;
+    }
+  }
+  return best;
+}
+
+embq_status cli_rules_check_matched(const cli_rules *rules, const char *kind) {
+  for (int index = 0; index < rules->count; index++)
+    if (rules->rules[index].pattern && !rules->rules[index].matched)
+      return EMBQ_FAIL_ARGUMENT("%s '%s' matches no %s; 'embq inspect' lists a file's tensors",
+                                rules->option, rules->rules[index].pattern, kind);
+  return EMBQ_OK;
+}
+
+void cli_rules_free(cli_rules *rules) {
+  for (int index = 0; index < rules->count; index++)
+    free(rules->rules[index].pattern);
+  free(rules->rules);
+  *rules = (cli_rules){0};
+}

@@ -1,0 +1,73 @@
+/* Reading options' values. */
+#include "host/base/text.h"
+#include "host/cli/command.h"
+#include "host/cli/console.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+const char *cli_get(const cli_call *call, const char *name) {
+  for (int index = 0; index < call->setting_count; index++)
+    if (strcmp(call->settings[index].option->name, name) == 0)
+      return call->settings[index].value;
+  return NULL;
+}
+
+embq_status cli_get_choice(cli_call *call, const char *name, const char *const *choices,
+                           int *choice) {
+  const char *text = cli_get(call, name);
+  if (!text)
+    return EMBQ_OK;
+  char listed[128] = "";
+  for (int index = 0; choices[index]; index++) {
+    if (strcasecmp(text, choices[index]) == 0) {
+      *choice = index;
+      return EMBQ_OK;
+    }
+    const size_t used = strlen(listed);
+    (void)snprintf(listed + used, sizeof listed - used, " %s", choices[index]);
+  }
+  return CLI_FAIL_USAGE(call, "%s cannot be '%s'; choose from%s", name, text, listed);
+}
+
+embq_status cli_get_integer(cli_call *call, const char *name, int64_t least, int64_t most,
+                            int64_t *value) {
+  const char *text = cli_get(call, name);
+  if (text && (!embq_parse_int64(text, value) || *value < least || *value > most))
+    return CLI_FAIL_USAGE(call, "%s takes a whole number from %" PRId64 " to %" PRId64 ", not '%s'",
+                          name, least, most, text);
+  return EMBQ_OK;
+}
+
+embq_status cli_get_format(cli_call *call, embq_format *format) {
+  const char *text = cli_get(call, "--format");
+  return text ? cli_misuse(call, embq_format_parse(text, format)) : EMBQ_OK;
+}
+
+embq_status cli_get_row_align(cli_call *call, bool tbe, int64_t *alignment) {
+  static const char *const names[] = {"1", "16", NULL};
+  int choice = -1;
+  EMBQ_TRY(cli_get_choice(call, "--row-align", names, &choice));
+  *alignment = choice < 0 ? 0 : choice == 0 ? 1 : 16;
+  if (*alignment > 1 && !tbe)
+    return CLI_FAIL_USAGE(call, "--row-align 16 is only for the tbe layout");
+  return EMBQ_OK;
+}
+
+/* A GPU that `auto` passes over would otherwise go unnoticed. */
+static void warn_of_unusable_gpus(void) {
+  int32_t count;
+  if (embq_cuda_device_count(&count) != EMBQ_OK ||
+      (count > 0 && embq_device_check(embq_cuda(0)) != EMBQ_OK))
+    cli_say("warning: using the CPU, because %s", embq_last_error());
+}
+
+embq_status cli_get_device(cli_call *call, embq_device *device) {
+  const char *text = cli_get(call, "--device");
+  EMBQ_TRY(cli_misuse(call, embq_device_parse(text ? text : "auto", device)));
+  if (device->kind == EMBQ_DEVICE_CPU && (!text || strcasecmp(text, "auto") == 0))
+    warn_of_unusable_gpus();
+  return embq_device_check(*device);
+}

@@ -1,0 +1,62 @@
+# Finds the CUDA toolkit, and sets EMBQ_BACKEND to REAL, SIMULATED or ABSENT.
+
+if(DEFINED ENV{XDG_CACHE_HOME})
+  set(installed_by_scripts $ENV{XDG_CACHE_HOME}/embq/cuda)
+else()
+  set(installed_by_scripts $ENV{HOME}/.cache/embq/cuda)
+endif()
+
+if(CMAKE_CUDA_COMPILER)
+  set(EMBQ_NVCC ${CMAKE_CUDA_COMPILER})
+elseif(DEFINED ENV{CUDACXX})
+  set(EMBQ_NVCC $ENV{CUDACXX})
+else()
+  find_program(EMBQ_NVCC nvcc PATHS /usr/local/cuda/bin ${installed_by_scripts}/bin)
+endif()
+
+if(NOT EMBQ_CUDA OR (EMBQ_CUDA STREQUAL AUTO AND NOT EMBQ_NVCC))
+  set(EMBQ_BACKEND ABSENT)
+  message(STATUS "Building for the CPU alone: EMBQ_CUDA is OFF, or there is no nvcc")
+  return()
+endif()
+if(NOT EMBQ_NVCC)
+  message(FATAL_ERROR "EMBQ_CUDA is ${EMBQ_CUDA}, but there is no nvcc. scripts/test installs one.")
+endif()
+
+file(REAL_PATH ${EMBQ_NVCC} nvcc)
+cmake_path(GET nvcc PARENT_PATH toolkit)
+cmake_path(GET toolkit PARENT_PATH toolkit)
+find_path(EMBQ_CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${toolkit}/include REQUIRED)
+
+if(EMBQ_CUDA STREQUAL SIMULATED)
+  set(EMBQ_BACKEND SIMULATED)
+  enable_language(CXX)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    message(FATAL_ERROR "The simulator needs g++, whose instrumentation it hooks.")
+  endif()
+  return()
+endif()
+
+set(EMBQ_BACKEND REAL)
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  execute_process(COMMAND ${EMBQ_NVCC} --list-gpu-code
+    OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+  foreach(chip 80 86 89 90 100 120)
+    if(known MATCHES "sm_${chip}(\n|$)")
+      list(APPEND chips ${chip}-real)
+      set(newest ${chip})
+    endif()
+  endforeach()
+  # Later chips compile the newest one's PTX when they load it.
+  set(CMAKE_CUDA_ARCHITECTURES ${chips} ${newest}-virtual CACHE STRING "The GPUs to build for")
+endif()
+set(CMAKE_CUDA_COMPILER ${EMBQ_NVCC})
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "embq needs CUDA 12 or later, and ${EMBQ_NVCC} is "
+    "${CMAKE_CUDA_COMPILER_VERSION}. Set CUDACXX to another nvcc, or EMBQ_CUDA to OFF.")
+endif()
+find_library(EMBQ_CUDART cudart_static HINTS ${toolkit}/lib64 ${toolkit}/lib REQUIRED)
+# nvcc's own link line would bring in the C++ library, which nothing here uses.
+set(CMAKE_CUDA_IMPLICIT_LINK_LIBRARIES "")

@@ -1,0 +1,148 @@
+// Included ahead of every .cu file, so that g++ compiles it unchanged against CUDA's real headers.
+#pragma once
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's
+
+// Blocks run one at a time, so one copy of a shared variable serves them all. Being thread-local
+// puts it in a range of addresses that the simulator can recognise.
+#define __shared__ static thread_local
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include "tests/cudasim/threads.h"
+
+#include <math.h>
+#include <string.h>
+
+#undef __forceinline__
+#define __forceinline__ inline
+
+#define threadIdx (cudasim::running.thread)
+#define blockIdx (cudasim::running.block)
+#define blockDim (cudasim::running.block_size)
+#define gridDim (cudasim::running.grid_size)
+
+#define CUDASIM_UNCHECKED __attribute__((no_sanitize("thread"))) inline
+
+namespace cudasim {
+
+template <class To, class From>
+To reinterpret(From value) {
+  To bits{};
+  memcpy(&bits, &value, sizeof bits < sizeof value ? sizeof bits : sizeof value);
+  return bits;
+}
+
+template <class T, class Update>
+CUDASIM_UNCHECKED T update_atomically(T *address, Update update) {
+  note_atomic(address, sizeof(T));
+  const T old = *address;
+  *address = update(old);
+  return old;
+}
+
+template <class T>
+T shuffle(unsigned mask, T value, int source_lane) {
+  return reinterpret<T>(warp_exchange(mask, reinterpret<uint64_t>(value), source_lane));
+}
+
+inline int own_lane() {
+  const uint3 thread = running.thread;
+  return int((thread.x + running.block_size.x * (thread.y + running.block_size.y * thread.z)) % 32);
+}
+
+// The arguments are converted and copied at the launch, as CUDA does.
+template <class... Parameters>
+struct Launcher {
+  static cudaError_t queue(const cudaLaunchConfig_t &config, void (*kernel)(Parameters...),
+                           Parameters... parameters) {
+    const auto call = [=] { kernel(parameters...); };
+    using Call = decltype(call);
+    const KernelBody body = [](const void *copy) { (*static_cast<Call *>(copy))(); };
+    return launch(config, body, &call, sizeof call);
+  }
+};
+
+template <class... Parameters, class... Arguments>
+cudaError_t launch_kernel(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
+                          Arguments... arguments) {
+  return Launcher<Parameters...>::queue(*config, kernel, arguments...);
+}
+
+} // namespace cudasim
+
+#define cudaLaunchKernelEx cudasim::launch_kernel
+
+// Only the first argument of an atomic decides its type.
+#define CUDASIM_ATOMIC(name, result)                                                               \
+  template <class T>                                                                               \
+  T name(T *address, decltype(T()) value) {                                                        \
+    return cudasim::update_atomically(address, [=]([[maybe_unused]] T old) { return T(result); }); \
+  }
+CUDASIM_ATOMIC(atomicAdd, old + value)
+CUDASIM_ATOMIC(atomicExch, value)
+CUDASIM_ATOMIC(atomicMin, value < old ? value : old)
+CUDASIM_ATOMIC(atomicMax, value > old ? value : old)
+
+template <class T>
+T atomicCAS(T *address, T expected, T value) {
+  return cudasim::update_atomically(address, [=](T old) { return old == expected ? value : old; });
+}
+
+inline void __syncthreads(int line = __builtin_LINE()) {
+  cudasim::block_barrier(false, line);
+}
+
+inline int __syncthreads_count(int vote, int line = __builtin_LINE()) {
+  return cudasim::block_barrier(vote != 0, line);
+}
+
+inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
+  return cudasim::block_barrier(vote != 0, line) != 0;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+  return cudasim::shuffle(mask, value, cudasim::own_lane() ^ lane_mask);
+}
+
+// Memory is sequentially consistent here, so a missing fence goes unseen.
+inline void __threadfence() {}
+inline void __threadfence_system() {}
+
+template <class T>
+T __ldg(const T *address) {
+  return *address;
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  const uint64_t bytes = uint64_t(high) << 32 | low;
+  unsigned result = 0;
+  for (int byte = 0; byte < 4; byte++)
+    result |= unsigned(bytes >> 8 * (selectors >> 4 * byte & 7) & 0xff) << 8 * byte;
+  return result;
+}
+
+inline float __uint_as_float(unsigned bits) {
+  return cudasim::reinterpret<float>(bits);
+}
+
+inline unsigned __float_as_uint(float value) {
+  return cudasim::reinterpret<unsigned>(value);
+}
+
+template <class T>
+T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+// NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,216 @@
+// Devices, contexts and errors.
+#include "tests/cudasim/machine.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <string>
+
+struct CUctx_st {
+  int device;
+};
+
+namespace cudasim {
+namespace {
+
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local std::array<CUcontext, 16> context_stack;
+thread_local size_t context_depth = 0;
+std::array<CUctx_st, MAX_DEVICES> primary_contexts;
+
+long long setting(const char *name, long long usual) {
+  const char *text = getenv(name);
+  return text ? strtoll(text, nullptr, 10) : usual;
+}
+
+cudaError_t check_device(int device) {
+  if (configuration().driver_version < CUDART_VERSION / 1000 * 1000)
+    return remember(cudaErrorInsufficientDriver);
+  if (configuration().devices == 0)
+    return remember(cudaErrorNoDevice);
+  return remember(device >= 0 && device < configuration().devices ? cudaSuccess
+                                                                  : cudaErrorInvalidDevice);
+}
+
+CUcontext open_primary(int device) {
+  counts.contexts |= 1U << device;
+  primary_contexts.at(device).device = device;
+  return &primary_contexts.at(device);
+}
+
+CUresult get_device(CUdevice *device, int ordinal) {
+  *device = ordinal;
+  return ordinal >= 0 && ordinal < configuration().devices ? CUDA_SUCCESS
+                                                           : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult retain_primary(CUcontext *context, CUdevice device) {
+  const auto lock = lock_machine();
+  *context = open_primary(device);
+  return CUDA_SUCCESS;
+}
+
+CUresult push_context(CUcontext context) {
+  if (context_depth == context_stack.size())
+    fatal("contexts are pushed and never popped");
+  context_stack.at(context_depth++) = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult pop_context(CUcontext *context) {
+  if (context_depth == 0)
+    return CUDA_ERROR_INVALID_CONTEXT;
+  *context = context_stack.at(--context_depth);
+  return CUDA_SUCCESS;
+}
+
+cudaError_t find_driver_function(const char *name, void **function) {
+  static const std::map<std::string, void *> functions = {
+      {"cuDeviceGet", reinterpret_cast<void *>(get_device)},
+      {"cuDevicePrimaryCtxRetain", reinterpret_cast<void *>(retain_primary)},
+      {"cuCtxPushCurrent", reinterpret_cast<void *>(push_context)},
+      {"cuCtxPopCurrent", reinterpret_cast<void *>(pop_context)}};
+  const auto found = functions.find(name);
+  *function = found == functions.end() ? nullptr : found->second;
+  return cudaSuccess;
+}
+
+} // namespace
+
+cudasim_counts counts;
+
+const Configuration &configuration() {
+  static const Configuration read = {
+      int(std::clamp<long long>(setting("CUDASIM_DEVICES", MAX_DEVICES), 0, MAX_DEVICES)),
+      int(setting("CUDASIM_DRIVER", CUDART_VERSION)), int(setting("CUDASIM_COMPUTE", 90)),
+      size_t(setting("CUDASIM_MEMORY", 16LL << 30))};
+  return read;
+}
+
+std::unique_lock<std::mutex> lock_machine() {
+  static std::mutex mutex;
+  return std::unique_lock(mutex);
+}
+
+void fatal(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fputs("cudasim: ", stderr);
+  vfprintf(stderr, format, arguments);
+  fputs("\n", stderr);
+  va_end(arguments);
+  abort();
+}
+
+cudaError_t remember(cudaError_t error) {
+  if (error != cudaSuccess)
+    last_error = error;
+  return error;
+}
+
+int use_current_device() {
+  if (context_depth == 0)
+    push_context(open_primary(0));
+  return context_stack.at(context_depth - 1)->device;
+}
+
+} // namespace cudasim
+
+using namespace cudasim;
+
+cudasim_counts cudasim_get_counts() {
+  const auto lock = lock_machine();
+  return counts;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+  const cudaError_t error = check_device(0);
+  if (error == cudaSuccess) // CUDA leaves the count unwritten after a failure
+    *count = configuration().devices;
+  return error;
+}
+
+cudaError_t cudaDriverGetVersion(int *driverVersion) {
+  *driverVersion = configuration().driver_version;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int *device) {
+  *device = context_depth == 0 ? 0 : context_stack.at(context_depth - 1)->device;
+  return check_device(0);
+}
+
+cudaError_t cudaSetDevice(int device) {
+  const auto lock = lock_machine();
+  const cudaError_t error = check_device(device);
+  if (error == cudaSuccess) {
+    context_depth = std::max<size_t>(context_depth, 1);
+    context_stack.at(context_depth - 1) = open_primary(device);
+  }
+  return error;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
+  *prop = {};
+  snprintf(prop->name, sizeof prop->name, "embq CUDA simulator");
+  prop->major = configuration().compute_capability / 10;
+  prop->minor = configuration().compute_capability % 10;
+  prop->totalGlobalMem = configuration().memory_bytes;
+  prop->multiProcessorCount = 1;
+  return check_device(device);
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {
+  if (attr != cudaDevAttrComputeCapabilityMajor && attr != cudaDevAttrComputeCapabilityMinor)
+    fatal("device attribute %d is not simulated", int(attr));
+  const int capability = configuration().compute_capability;
+  *value = attr == cudaDevAttrComputeCapabilityMajor ? capability / 10 : capability % 10;
+  return check_device(device);
+}
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr, unsigned,
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult *) {
+  return find_driver_function(symbol, funcPtr);
+}
+#else
+cudaError_t cudaGetDriverEntryPoint(const char *symbol, void **funcPtr, unsigned long long,
+                                    cudaDriverEntryPointQueryResult *) {
+  return find_driver_function(symbol, funcPtr);
+}
+#endif
+
+cudaError_t cudaGetLastError() {
+  const cudaError_t error = last_error;
+  last_error = cudaSuccess;
+  return error;
+}
+
+const char *cudaGetErrorName(cudaError_t error) {
+#define NAMED(name) {name, #name}
+  static const std::map<cudaError_t, const char *> names = {
+      NAMED(cudaSuccess),
+      NAMED(cudaErrorInvalidValue),
+      NAMED(cudaErrorMemoryAllocation),
+      NAMED(cudaErrorInvalidConfiguration),
+      NAMED(cudaErrorInvalidPitchValue),
+      NAMED(cudaErrorInsufficientDriver),
+      NAMED(cudaErrorNoDevice),
+      NAMED(cudaErrorInvalidDevice),
+      NAMED(cudaErrorInvalidResourceHandle),
+      NAMED(cudaErrorStreamCaptureUnsupported),
+      NAMED(cudaErrorStreamCaptureInvalidated)};
+  const auto found = names.find(error);
+  return found == names.end() ? "unrecognized error code" : found->second;
+}
+
+const char *cudaGetErrorString(cudaError_t error) {
+  return cudaGetErrorName(error);
+}

@@ -1,0 +1,38 @@
+// The simulated machine: its configuration, its one lock, and how it reports a broken rule.
+#pragma once
+
+#include "tests/cudasim/cudasim.h"
+
+#include <cuda_runtime_api.h>
+
+#include <mutex>
+
+namespace cudasim {
+
+constexpr int MAX_DEVICES = 8;
+
+// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE and CUDASIM_MEMORY.
+struct Configuration {
+  int devices;
+  int driver_version; // 0 for no driver
+  int compute_capability;
+  size_t memory_bytes;
+};
+
+const Configuration &configuration();
+
+extern cudasim_counts counts;
+
+// Every CUDA function holds it, also while kernels run.
+[[nodiscard]] std::unique_lock<std::mutex> lock_machine();
+
+// Says what a GPU would have done silently or unpredictably, and aborts.
+[[noreturn]] void fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Keeps an error for cudaGetLastError, and passes it through.
+cudaError_t remember(cudaError_t error);
+
+// The calling thread's device. As in CUDA, needing it creates its context.
+int use_current_device();
+
+} // namespace cudasim

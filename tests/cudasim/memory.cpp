@@ -1,0 +1,222 @@
+// Each device has a range of addresses, none of which is used twice, so a stale pointer stays bad.
+#include "tests/cudasim/memory.h"
+
+#include "tests/cudasim/machine.h"
+#include "tests/cudasim/streams.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <string_view>
+
+namespace cudasim {
+namespace {
+
+constexpr size_t ARENA_BYTES = size_t(1) << 37;
+constexpr size_t GAP_BYTES = 1 << 16;
+constexpr size_t ALIGNMENT = 256; // all that cudaMalloc promises
+constexpr size_t MOST_POISONED_BYTES = 1 << 20;
+constexpr int POISON = 0xff; // a NaN in every float type
+
+struct Arena {
+  size_t reserved = 0;
+  size_t allocated = 0;
+};
+
+struct Allocation {
+  size_t bytes;
+  Shadow shadow;
+};
+
+using Allocations = std::map<const char *, Allocation>;
+
+char *arenas_start;
+std::array<Arena, MAX_DEVICES> arenas;
+Allocations allocations;
+std::array<Allocations::value_type *, 4> recently_used;
+std::map<const char *, std::vector<char>> pinned;
+int64_t successes_before_failure = -1;
+struct sigaction earlier_fault_action;
+
+void explain_fault(int number, siginfo_t *fault, void *) {
+  constexpr std::string_view text = "cudasim: device memory was touched by the host, or by a "
+                                    "kernel of another device\n";
+  if (device_of(fault->si_addr) != NO_DEVICE && write(STDERR_FILENO, text.data(), text.size()) > 0)
+    abort();
+  sigaction(number, &earlier_fault_action, nullptr); // the access repeats, and faults for it
+}
+
+char *arena_start(int device) {
+  if (!arenas_start) {
+    void *reserved = mmap(nullptr, MAX_DEVICES * ARENA_BYTES, PROT_NONE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (reserved == MAP_FAILED)
+      fatal("cannot reserve addresses for device memory");
+    arenas_start = static_cast<char *>(reserved);
+    struct sigaction action = {};
+    action.sa_sigaction = explain_fault;
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGSEGV, &action, &earlier_fault_action);
+  }
+  return arenas_start + device * ARENA_BYTES;
+}
+
+void protect(int device, int protection) {
+  if (device != NO_DEVICE &&
+      mprotect(arena_start(device), arenas.at(device).reserved, protection) != 0)
+    fatal("cannot open the memory of cuda:%d", device);
+}
+
+size_t footprint(size_t bytes) {
+  return (ALIGNMENT + bytes + 2 * GAP_BYTES) / GAP_BYTES * GAP_BYTES;
+}
+
+cudaError_t admit_allocation(bool fits) {
+  if (const cudaError_t error = refuse_during_capture())
+    return error;
+  if (!fits || (successes_before_failure >= 0 && successes_before_failure-- == 0))
+    return remember(cudaErrorMemoryAllocation);
+  counts.allocations++;
+  counts.live_allocations++;
+  return cudaSuccess;
+}
+
+bool holds(const char *start, size_t size, const char *address, size_t bytes) {
+  return address >= start && size_t(address - start) + bytes <= size;
+}
+
+Allocations::value_type *find_allocation(const char *address, size_t bytes) {
+  for (auto *known : recently_used)
+    if (known && holds(known->first, known->second.bytes, address, bytes))
+      return known;
+  auto found = allocations.upper_bound(address);
+  if (found == allocations.begin())
+    return nullptr;
+  --found;
+  if (!holds(found->first, found->second.bytes, address, bytes))
+    return nullptr;
+  std::rotate(recently_used.rbegin(), recently_used.rbegin() + 1, recently_used.rend());
+  return recently_used.front() = &*found;
+}
+
+} // namespace
+
+int device_of(const void *address) {
+  const size_t offset = uintptr_t(address) - uintptr_t(arenas_start);
+  return arenas_start && offset < MAX_DEVICES * ARENA_BYTES ? int(offset / ARENA_BYTES) : NO_DEVICE;
+}
+
+bool is_pinned(const void *address, size_t bytes) {
+  const char *at = static_cast<const char *>(address);
+  auto found = pinned.upper_bound(at);
+  if (found == pinned.begin())
+    return false;
+  --found;
+  return holds(found->first, found->second.size(), at, bytes);
+}
+
+void check_device_access(Access access, const void *address, size_t bytes) {
+  const char *at = static_cast<const char *>(address);
+  auto *found = find_allocation(at, bytes);
+  if (!found)
+    refuse_access(access, address, bytes, "is out of bounds, or in freed memory");
+  found->second.shadow.check(access, address, size_t(at - found->first), bytes);
+}
+
+OpenDevice::OpenDevice(int index) : device(index) {
+  protect(device, PROT_READ | PROT_WRITE);
+}
+
+OpenDevice::~OpenDevice() {
+  protect(device, PROT_NONE);
+}
+
+} // namespace cudasim
+
+using namespace cudasim;
+
+void cudasim_fail_allocation(int64_t successes) {
+  const auto lock = lock_machine();
+  successes_before_failure = successes;
+}
+
+cudaError_t cudaMalloc(void **devPtr, size_t size) {
+  const auto lock = lock_machine();
+  const int device = use_current_device();
+  Arena &arena = arenas.at(device);
+  *devPtr = nullptr;
+  if (size == 0)
+    return cudaSuccess;
+  if (const cudaError_t error =
+          admit_allocation(size <= configuration().memory_bytes - arena.allocated))
+    return error;
+  char *start = arena_start(device) + arena.reserved + ALIGNMENT;
+  arena.reserved += footprint(size);
+  arena.allocated += size;
+  if (arena.reserved > ARENA_BYTES)
+    fatal("cuda:%d has used up its addresses; use smaller cases", device);
+  const OpenDevice open(device);
+  memset(start, POISON, std::min(size, MOST_POISONED_BYTES));
+  allocations.emplace(start, Allocation{size, Shadow(size)});
+  *devPtr = start;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void *devPtr) {
+  const auto lock = lock_machine();
+  use_current_device();
+  if (!devPtr)
+    return cudaSuccess;
+  if (const cudaError_t error = refuse_during_capture())
+    return error;
+  char *start = static_cast<char *>(devPtr);
+  const auto found = allocations.find(start);
+  if (found == allocations.end())
+    fatal("cudaFree of %p, which is not a live allocation", devPtr);
+  wait_for_device(device_of(start));
+  arenas.at(device_of(start)).allocated -= found->second.bytes;
+  madvise(start - ALIGNMENT, footprint(found->second.bytes), MADV_DONTNEED);
+  allocations.erase(found);
+  recently_used = {};
+  counts.live_allocations--;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
+  const auto lock = lock_machine();
+  *total = configuration().memory_bytes;
+  *free = *total - arenas.at(use_current_device()).allocated;
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned) {
+  const auto lock = lock_machine();
+  use_current_device();
+  if (const cudaError_t error = admit_allocation(true))
+    return error;
+  std::vector<char> block(std::max<size_t>(size, 1), char(POISON));
+  char *start = block.data();
+  pinned.emplace(start, std::move(block));
+  *pHost = start;
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned) {
+  const auto lock = lock_machine();
+  *pDevice = pHost;
+  return remember(is_pinned(pHost, 1) ? cudaSuccess : cudaErrorInvalidValue);
+}
+
+cudaError_t cudaFreeHost(void *ptr) {
+  const auto lock = lock_machine();
+  if (const cudaError_t error = refuse_during_capture())
+    return error;
+  wait_for_device(use_current_device());
+  if (pinned.erase(static_cast<char *>(ptr)) == 0)
+    fatal("cudaFreeHost of %p, which is not a live allocation", ptr);
+  counts.live_allocations--;
+  return cudaSuccess;
+}

@@ -1,0 +1,20 @@
+// Streams are lazy: work runs only when it is waited for, so a missing wait gives a wrong result.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+namespace cudasim {
+
+using Work = std::function<void()>;
+
+// Adds work to a stream of the current device, or to the graph that the stream is capturing.
+cudaError_t enqueue(cudaStream_t handle, Work work);
+
+void wait_for_device(int device);
+
+// For calls that a capture forbids. As in CUDA, making one spoils the capture.
+cudaError_t refuse_during_capture();
+
+} // namespace cudasim

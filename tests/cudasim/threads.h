@@ -1,0 +1,34 @@
+// What a simulated thread calls into. Kernels are instrumented and the simulator is not, so the two
+// must share no templates from the standard library, and this header uses none.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace cudasim {
+
+struct Coordinates {
+  uint3 thread;
+  uint3 block;
+  dim3 block_size;
+  dim3 grid_size;
+};
+
+extern Coordinates running;
+
+// Returns how many threads of the block voted. `line` tells one barrier from another.
+int block_barrier(bool vote, int line);
+
+// Returns the `value` of `source_lane`.
+uint64_t warp_exchange(uint32_t mask, uint64_t value, int source_lane);
+
+void note_atomic(const void *address, size_t bytes);
+
+using KernelBody = void (*)(const void *arguments);
+
+cudaError_t launch(const cudaLaunchConfig_t &config, KernelBody body, const void *arguments,
+                   size_t argument_bytes);
+
+} // namespace cudasim
