@@ -91,8 +91,8 @@ private:
     if constexpr (Dtype == EMBQ_DTYPE_F32) {
       words[index] = __ldg(reinterpret_cast<const uint32_t *>(at));
     } else {
-      const uint32_t half = __ldg(reinterpret_cast<const uint16_t *>(at));
-      words[index / 2] = index % 2 ? words[index / 2] | half << 16 : half;
+      const uint32_t bits = __ldg(reinterpret_cast<const uint16_t *>(at));
+      words[index / 2] = index % 2 ? words[index / 2] | bits << 16 : bits;
     }
   }
 

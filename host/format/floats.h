@@ -34,9 +34,9 @@ EMBQ_SCALAR bool embq_is_finite(float value) {
   return (embq_f32_to_bits(value) & ~EMBQ_F32_SIGN) < EMBQ_F32_INFINITY;
 }
 
-EMBQ_SCALAR float embq_f16_to_f32(uint32_t half) {
-  const uint32_t sign = (half & 0x8000U) << 16;
-  const uint32_t magnitude = half & 0x7fffU;
+EMBQ_SCALAR float embq_f16_to_f32(uint32_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t magnitude = bits & 0x7fffU;
   /* A subnormal is its mantissa times 2^-24, which is the last place of 0.5. */
   const uint32_t subnormal = embq_f32_to_bits(embq_f32_from_bits(0x3f000000U | magnitude) - 0.5F);
   const uint32_t rebias = magnitude >= 0x7c00U ? 255U - 31U : 127U - 15U;

@@ -21,10 +21,10 @@
 #undef __forceinline__
 #define __forceinline__ inline
 
-#define threadIdx (cudasim::running.thread)
-#define blockIdx (cudasim::running.block)
-#define blockDim (cudasim::running.block_size)
-#define gridDim (cudasim::running.grid_size)
+static constexpr const uint3 &threadIdx = cudasim::running.thread;
+static constexpr const uint3 &blockIdx = cudasim::running.block;
+static constexpr const dim3 &blockDim = cudasim::running.block_size;
+static constexpr const dim3 &gridDim = cudasim::running.grid_size;
 
 #define CUDASIM_UNCHECKED __attribute__((no_sanitize("thread"))) inline
 
