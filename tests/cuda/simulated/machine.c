@@ -1,0 +1,125 @@
+/* What only the simulator can arrange or count: odd machines, failures, contexts and traffic. */
+#include "tests/cudasim/cudasim.h"
+#include "tests/support/scenario.h"
+
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
+
+static void expect_auto(const char *name) {
+  embq_device device;
+  OK(embq_device_parse("auto", &device));
+  cr_assert(strcmp(embq_device_to_name(device).text, name) == 0);
+}
+
+Test(machine, auto_prefers_a_gpu_and_looking_opens_no_context) {
+  expect_auto("cuda:0");
+  embq_device_info info = {.struct_size = sizeof info};
+  OK(embq_device_get_info(embq_cuda(7), &info));
+  FAILS(embq_device_check(embq_cuda(8)), EMBQ_ERROR_DEVICE, "cuda:8", "cuda:7");
+  cr_assert(cudasim_get_counts().contexts == 0);
+}
+
+Test(machine, no_driver_means_no_gpus_and_no_error) {
+  setenv("CUDASIM_DRIVER", "0", 1);
+  int32_t count = -1;
+  OK(embq_cuda_device_count(&count));
+  cr_assert(count == 0);
+  expect_auto("cpu");
+  void *memory;
+  FAILS(embq_memory_alloc(&memory, embq_cuda(0), 1), EMBQ_ERROR_DEVICE, "no NVIDIA driver");
+}
+
+Test(machine, an_old_driver_is_named_with_both_versions) {
+  setenv("CUDASIM_DRIVER", "11040", 1);
+  int32_t count = -1;
+  FAILS(embq_cuda_device_count(&count), EMBQ_ERROR_DEVICE, "CUDA 11.4",
+        text_of("CUDA %d.", CUDART_VERSION / 1000));
+  cr_assert(count == 0);
+  expect_auto("cpu");
+}
+
+Test(machine, an_old_chip_is_passed_over) {
+  setenv("CUDASIM_COMPUTE", "75", 1);
+  FAILS(embq_device_check(embq_cuda(0)), EMBQ_ERROR_DEVICE, "sm_75", "sm_80");
+  expect_auto("cpu");
+}
+
+Test(machine, only_the_tables_gpu_gets_a_context_and_the_current_one_is_kept) {
+  target = embq_cuda(5);
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  run_bags((test_feature){.table = &table}, NUMBERS(1), NUMBERS(0, 1), NULL);
+  cr_assert(cudasim_get_counts().contexts == 1 << 5);
+  int current;
+  cr_assert(cudaSetDevice(2) == cudaSuccess);
+  run_bags((test_feature){.table = &table}, NUMBERS(1), NUMBERS(0, 1), NULL);
+  cr_assert(cudaGetDevice(&current) == cudaSuccess && current == 2);
+  embq_table_free(table.handle);
+}
+
+Test(machine, a_lookup_is_one_launch_with_no_allocation_and_no_wait) {
+  use_gpu();
+  embq_random random = {1};
+  test_table tables[7];
+  test_feature features[7];
+  EACH_FORMAT(format) {
+    tables[format] = random_table(&random, format, 9, 1 + 100 * (int64_t)format);
+    features[format] = (test_feature){&tables[format], .pooling = (embq_pooling)(format % 3)};
+  }
+  scenario plan = {features, .feature_count = 7};
+  draw_bags(&plan, &random, NUMBERS(1, 2, 3, 600, 5, 6, 7));
+  staged_lookup staged = stage(&plan);
+  const cudasim_counts before = cudasim_get_counts();
+  OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  const cudasim_counts after = cudasim_get_counts();
+  cr_assert(after.launches == before.launches + 1);
+  cr_assert(after.allocations == before.allocations && after.waits == before.waits);
+  expect_values(&plan, unstage(&staged));
+  EACH_FORMAT(format) {
+    embq_table_free(tables[format].handle);
+  }
+}
+
+Test(machine, quantize_reads_rows_of_up_to_1024_columns_once) {
+  use_gpu();
+  const int64_t dims[] = {3, 64, 384, 1024, 1028};
+  for (int index = 0; index < EMBQ_COUNT_OF(dims); index++) {
+    const int64_t dim = dims[index];
+    guarded values = guard_input(temporary(9 * dim * 4), EMBQ_DTYPE_F32, 9, dim, (placement){0});
+    guarded rows = guard_output(EMBQ_DTYPE_U8, 9, dim + 8, (placement){0});
+    const int64_t before = cudasim_get_counts().bytes_loaded;
+    OK(embq_quantize(&values.view, &rows.view, NULL, NULL));
+    cr_assert(cudasim_get_counts().bytes_loaded - before == 9 * dim * 4 * (dim <= 1024 ? 1 : 2));
+    guard_release(&values);
+    guard_release(&rows);
+  }
+}
+
+static embq_status build_and_free_a_lookup(void) {
+  const embq_view values = embq_matrix(SAMPLE, EMBQ_DTYPE_F32, 3, 4, embq_cpu());
+  const embq_view decoded = embq_matrix(temporary(48), EMBQ_DTYPE_F32, 3, 4, embq_cpu());
+  const embq_table_options options = options_for(EMBQ_FORMAT_INT4);
+  embq_feature feature = {.struct_size = sizeof feature};
+  embq_lookup *lookup = NULL;
+  embq_status status = embq_table_quantize(&feature.table, &values, &options, NULL);
+  if (status == EMBQ_OK)
+    status = embq_table_dequantize(feature.table, 0, &decoded, NULL);
+  if (status == EMBQ_OK)
+    status = embq_lookup_create(&lookup, &feature, 1, NULL);
+  embq_lookup_free(lookup);
+  embq_table_free(feature.table);
+  return status;
+}
+
+Test(machine, failing_any_allocation_leaks_nothing) {
+  use_gpu();
+  OK(build_and_free_a_lookup());
+  const cudasim_counts warm = cudasim_get_counts();
+  OK(build_and_free_a_lookup());
+  const int64_t allocations = cudasim_get_counts().allocations - warm.allocations;
+  cr_assert(allocations > 0);
+  for (int64_t successes = 0; successes < allocations; successes++) {
+    cudasim_fail_allocation(successes);
+    cr_assert(build_and_free_a_lookup() == EMBQ_ERROR_MEMORY);
+    cr_assert(cudasim_get_counts().live_allocations == warm.live_allocations);
+  }
+}

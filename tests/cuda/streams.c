@@ -1,0 +1,127 @@
+/* What only a GPU has: streams, graphs, faults that surface later, and a current device. */
+#include "tests/support/scenario.h"
+
+#include <cuda_runtime_api.h>
+
+#define CUDA(call) cr_assert((call) == cudaSuccess)
+
+static void set_ids(const staged_lookup *staged, numbers ids) {
+  const embq_view source = embq_vector(ids.at, EMBQ_DTYPE_I64, ids.count, embq_cpu());
+  OK(embq_copy(&source, &staged->batch.indices, NULL));
+}
+
+static const float *output_of(const staged_lookup *staged) {
+  embq_view copy = staged->batch.output;
+  copy.data = temporary(copy.rows * copy.row_stride_bytes);
+  copy.device = embq_cpu();
+  OK(embq_copy(&staged->batch.output, &copy, NULL));
+  return copy.data;
+}
+
+/* A capture fails on any allocation or wait, and its first launch is the kernel's first. */
+static void replay(const scenario *first, size_t expected_launches) {
+  staged_lookup staged = stage(first);
+  void *stream;
+  OK(embq_stream_create(&stream, target));
+  CUDA(cudaSetDevice(target.index));
+  CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  OK(embq_lookup_run(staged.lookup, &staged.batch, stream));
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  size_t launches;
+  CUDA(cudaStreamEndCapture(stream, &graph));
+  CUDA(cudaGraphGetNodes(graph, NULL, &launches));
+  cr_assert(launches == expected_launches);
+  CUDA(cudaGraphInstantiate(&executable, graph, 0));
+
+  scenario plan = *first;
+  const numbers batches[] = {NUMBERS(2, 2, 0, 1), NUMBERS(0, 1, 77, 1), first->ids};
+  for (int index = 0; index < EMBQ_COUNT_OF(batches); index++) {
+    plan.ids = batches[index];
+    set_ids(&staged, plan.ids);
+    CUDA(cudaGraphLaunch(executable, stream));
+    if (index == 1)
+      FAILS(embq_lookup_check(staged.lookup, NULL, stream), EMBQ_ERROR_INDEX, "id 77 ");
+    else
+      OK(embq_lookup_check(staged.lookup, NULL, stream));
+    expect_values(&plan, output_of(&staged));
+  }
+  CUDA(cudaGraphExecDestroy(executable));
+  CUDA(cudaGraphDestroy(graph));
+  embq_stream_free(stream, target);
+  unstage(&staged);
+}
+
+GPU_CASE(graph_replays_a_lookup_on_new_ids) {
+  const test_table tables[] = {table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4),
+                               table_of_values(EMBQ_FORMAT_INT2, SAMPLE, 3, 4)};
+  test_feature features[] = {{&tables[0], .pooling = EMBQ_POOLING_MEAN},
+                             {&tables[1], .pooling = EMBQ_POOLING_MAX}};
+  const scenario plan = {features, 2, NUMBERS(0, 1, 2, 0), NUMBERS(0, 2, 4), .wide_ids = true};
+  replay(&plan, 1);
+  features[0].pooling = features[1].pooling = EMBQ_POOLING_NONE;
+  replay(&plan, 2);
+  embq_table_free(tables[0].handle);
+  embq_table_free(tables[1].handle);
+}
+
+GPU_CASE(a_later_lookup_reports_a_fault_until_it_is_checked) {
+  const test_table table = table_of_values(EMBQ_FORMAT_INT4, SAMPLE, 3, 4);
+  const test_feature feature = {.table = &table};
+  const scenario plan = {&feature, 1, NUMBERS(1, 2), NUMBERS(0, 2), .wide_ids = true};
+  staged_lookup staged = stage(&plan);
+  set_ids(&staged, NUMBERS(5, 0));
+  OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  set_ids(&staged, plan.ids);
+  for (int call = 0; call < 2; call++)
+    FAILS(embq_lookup_run(staged.lookup, &staged.batch, NULL), EMBQ_ERROR_INDEX, "earlier", "id 5 ");
+  expect_values(&plan, output_of(&staged));
+  embq_faults faults = {.struct_size = sizeof faults};
+  FAILS(embq_lookup_check(staged.lookup, &faults, NULL), EMBQ_ERROR_INDEX, "id 5 ");
+  cr_assert(faults.bad_ids == 1 && faults.sample == 0);
+  OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  OK(embq_lookup_check(staged.lookup, &faults, NULL));
+  cr_assert(faults.bad_ids == 0);
+  unstage(&staged);
+  embq_table_free(table.handle);
+}
+
+GPU_CASE(work_stays_in_the_stream_that_it_is_given) {
+  void *stream;
+  OK(embq_stream_create(&stream, target));
+  const uint8_t *packed = oracle_quantize(EMBQ_FORMAT_INT4, SAMPLE, 3, 4);
+  guarded rows = guard_input(packed, EMBQ_DTYPE_U8, 3, 6, (placement){0});
+  guarded values = guard_output(EMBQ_DTYPE_F32, 3, 4, (placement){0});
+  OK(embq_dequantize(&rows.view, EMBQ_FORMAT_INT4, &values.view, stream));
+  embq_table *table;
+  const embq_table_options options = options_for(EMBQ_FORMAT_FP32);
+  OK(embq_table_quantize(&table, &values.view, &options, stream));
+  SAME_BYTES(exported_rows(table), oracle_decode(EMBQ_FORMAT_INT4, packed, 3, 4), 48);
+  embq_table_free(table);
+  embq_stream_free(stream, target);
+  guard_release(&rows);
+  guard_release(&values);
+}
+
+GPU_CASE(a_buffer_on_another_device_is_refused) {
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  const test_feature feature = {.table = &table, .pooling = EMBQ_POOLING_NONE};
+  staged_lookup staged = stage(&(scenario){&feature, 1, NUMBERS(1), .offsets = NUMBERS(0, 1)});
+  embq_batch batch = staged.batch;
+  batch.indices = embq_vector(&(int32_t){1}, EMBQ_DTYPE_I32, 1, embq_cpu());
+  REFUSED(embq_lookup_run(staged.lookup, &batch, NULL), "indices is on cpu",
+          embq_device_to_name(target).text);
+  batch = staged.batch;
+  batch.workspace_bytes--;
+  REFUSED(embq_lookup_run(staged.lookup, &batch, NULL), "workspace");
+  unstage(&staged);
+  embq_table_free(table.handle);
+}
+
+GPU_CASE(running_out_of_memory_says_how_much_is_free) {
+  void *memory;
+  FAILS(embq_memory_alloc(&memory, target, (size_t)1 << 50), EMBQ_ERROR_MEMORY,
+        embq_device_to_name(target).text, "1125899906842624 bytes needed", "free");
+  CUDA(cudaGetLastError());
+  embq_table_free(table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4).handle);
+}

@@ -1,0 +1,173 @@
+/* Each program runs twice in a child process: with its bug it must die and say why, and without it
+ * it must end cleanly. */
+#include "tests/cudasim/planted_bugs/bugs.h"
+#include "tests/support/files.h"
+
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { BYTES = BUG_WORDS * sizeof(int) };
+
+typedef void program(bool planted);
+
+static kernel_bug chosen_bug;
+
+static void must(cudaError_t error) {
+  if (error != cudaSuccess) {
+    (void)fputs(cudaGetErrorName(error), stderr);
+    _exit(1);
+  }
+}
+
+static int *zeroed_words(void) {
+  void *words;
+  must(cudaMalloc(&words, BYTES));
+  must(cudaMemsetAsync(words, 0, BYTES, NULL));
+  must(cudaDeviceSynchronize());
+  return words;
+}
+
+static cudaStream_t new_stream(void) {
+  cudaStream_t stream;
+  must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
+
+static void add_one(int *words, cudaStream_t stream) {
+  must(launch_bug(BUG_WRITE_PAST_THE_END, false, words, stream));
+}
+
+static bool survives(program *run, bool planted) {
+  const pid_t child = fork();
+  if (child == 0) {
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){0}) != 0 || !freopen("errors", "w", stderr))
+      _exit(2);
+    setbuf(stderr, NULL);
+    run(planted);
+    must(cudaDeviceSynchronize());
+    _exit(0);
+  }
+  int status;
+  cr_assert(waitpid(child, &status, 0) == child);
+  return status == 0;
+}
+
+static void expect_caught(program *run, const char *diagnosis) {
+  enter_scratch_folder();
+  cr_assert(survives(run, false), "a false alarm: %s", read_file("errors", NULL));
+  cr_assert(!survives(run, true), "the bug went unseen");
+  MENTIONS(read_file("errors", NULL), diagnosis);
+}
+
+static void run_chosen_kernel(bool planted) {
+  must(launch_bug(chosen_bug, planted, zeroed_words(), NULL));
+}
+
+#define KERNEL_BUG(name, bug, diagnosis)                                                           \
+  Test(cuda, name) {                                                                               \
+    chosen_bug = bug;                                                                              \
+    expect_caught(run_chosen_kernel, diagnosis);                                                   \
+  }
+
+KERNEL_BUG(write_past_the_end, BUG_WRITE_PAST_THE_END, "out of bounds")
+KERNEL_BUG(read_before_the_start, BUG_READ_BEFORE_THE_START, "out of bounds")
+KERNEL_BUG(misaligned_vector, BUG_MISALIGNED_VECTOR, "misaligned")
+KERNEL_BUG(shared_overrun, BUG_SHARED_OVERRUN, "out of bounds")
+KERNEL_BUG(shared_unwritten, BUG_SHARED_UNWRITTEN, "nothing has written")
+KERNEL_BUG(no_barrier_before_reading, BUG_NO_BARRIER_BEFORE_READING, "a write by another thread")
+KERNEL_BUG(no_barrier_before_reuse, BUG_NO_BARRIER_BEFORE_REUSE, "a read by another thread")
+KERNEL_BUG(blocks_share_a_word, BUG_BLOCKS_SHARE_A_WORD, "another block: a race")
+KERNEL_BUG(plain_read_of_a_counter, BUG_PLAIN_READ_OF_A_COUNTER, "conflicts with an atomic")
+KERNEL_BUG(divergent_barrier, BUG_DIVERGENT_BARRIER, "same barrier")
+KERNEL_BUG(shuffle_from_an_exited_lane, BUG_SHUFFLE_FROM_AN_EXITED_LANE, "takes no part")
+
+#define HOST_BUG(name, diagnosis)                                                                  \
+  static program name;                                                                             \
+  Test(cuda, name) {                                                                               \
+    expect_caught(name, diagnosis);                                                                \
+  }                                                                                                \
+  static void name(bool planted)
+
+HOST_BUG(kernel_reads_unwritten_memory, "nothing has written") {
+  void *fresh;
+  must(cudaMalloc(&fresh, BYTES));
+  add_one(planted ? fresh : zeroed_words(), NULL);
+}
+
+HOST_BUG(kernel_uses_freed_memory, "freed memory") {
+  int *words = zeroed_words();
+  must(cudaFree(planted ? words : zeroed_words()));
+  add_one(words, NULL);
+}
+
+HOST_BUG(kernel_is_given_host_memory, "not pinned") {
+  void *pinned;
+  must(cudaHostAlloc(&pinned, BYTES, cudaHostAllocMapped));
+  add_one(planted ? temporary(BYTES) : pinned, NULL);
+}
+
+HOST_BUG(kernel_runs_on_the_wrong_device, "wrong device") {
+  must(cudaSetDevice(1));
+  int *words = zeroed_words();
+  must(cudaSetDevice(planted ? 2 : 1));
+  add_one(words, NULL);
+}
+
+HOST_BUG(stream_belongs_to_another_device, "cudaErrorInvalidResourceHandle") {
+  must(cudaSetDevice(planted ? 2 : 1));
+  cudaStream_t stream = new_stream();
+  must(cudaSetDevice(1));
+  add_one(zeroed_words(), stream);
+}
+
+HOST_BUG(host_touches_device_memory, "touched by the host") {
+  volatile int *words = zeroed_words();
+  if (planted)
+    words[0] = 1;
+}
+
+HOST_BUG(copy_runs_past_the_end, "out of bounds") {
+  must(cudaMemcpyAsync(zeroed_words(), temporary(BYTES + 1), BYTES + planted, cudaMemcpyHostToDevice,
+                       NULL));
+}
+
+HOST_BUG(copy_has_the_wrong_direction, "kind") {
+  must(cudaMemcpyAsync(zeroed_words(), temporary(BYTES), BYTES,
+                       planted ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice, NULL));
+}
+
+HOST_BUG(stream_does_not_wait_for_another, "a missing wait") {
+  int *words = zeroed_words();
+  cudaStream_t producer = new_stream();
+  cudaStream_t consumer = new_stream();
+  cudaEvent_t produced;
+  must(cudaEventCreateWithFlags(&produced, cudaEventDisableTiming));
+  add_one(words, producer);
+  must(cudaEventRecord(produced, producer));
+  if (!planted)
+    must(cudaStreamWaitEvent(consumer, produced, 0));
+  add_one(words, consumer);
+}
+
+HOST_BUG(host_waits_for_the_wrong_stream, "a missing wait") {
+  int *words = zeroed_words();
+  cudaStream_t producer = new_stream();
+  add_one(words, producer);
+  must(cudaStreamSynchronize(planted ? NULL : producer));
+  must(cudaMemcpyAsync(temporary(BYTES), words, BYTES, cudaMemcpyDeviceToHost, NULL));
+}
+
+HOST_BUG(host_reads_a_result_without_waiting, "a wrong result") {
+  int *words = zeroed_words();
+  int *result = temporary(BYTES);
+  add_one(words, NULL);
+  must(cudaMemcpyAsync(result, words, BYTES, cudaMemcpyDeviceToHost, NULL));
+  if (!planted)
+    must(cudaStreamSynchronize(NULL));
+  if (result[0] != 1) {
+    (void)fputs("a wrong result", stderr);
+    _exit(1);
+  }
+}

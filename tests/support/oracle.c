@@ -1,0 +1,172 @@
+#include "tests/support/oracle.h"
+
+#include "tests/support/expect.h"
+
+#include <math.h>
+
+static bool has_codes(embq_format format) {
+  return format <= EMBQ_FORMAT_INT2;
+}
+
+/* Of the parameters, or of a float format's values. */
+static embq_dtype float_type(embq_format format) {
+  if (format == EMBQ_FORMAT_INT8 || format == EMBQ_FORMAT_FP32)
+    return EMBQ_DTYPE_F32;
+  return format == EMBQ_FORMAT_BF16 ? EMBQ_DTYPE_BF16 : EMBQ_DTYPE_F16;
+}
+
+static int64_t width(embq_dtype dtype) {
+  return dtype == EMBQ_DTYPE_F32 ? 4 : 2;
+}
+
+int oracle_bits(embq_format format) {
+  return (const int[]){8, 8, 4, 2, 16, 16, 32}[format];
+}
+
+int64_t oracle_code_bytes(embq_format format, int64_t dim) {
+  return (dim * oracle_bits(format) + 7) / 8;
+}
+
+int64_t oracle_row_bytes(embq_format format, int64_t dim) {
+  return oracle_code_bytes(format, dim) + (has_codes(format) ? 2 * width(float_type(format)) : 0);
+}
+
+float oracle_round(float value, embq_dtype dtype) {
+  if (dtype == EMBQ_DTYPE_F32 || !isfinite(value) || value == 0)
+    return value;
+  const bool is_f16 = dtype == EMBQ_DTYPE_F16;
+  const int exponent = (int)fmax(ilogbf(value), is_f16 ? -14 : -126);
+  const double last_place = ldexp(1, exponent - (is_f16 ? 10 : 7));
+  const double rounded = nearbyint(value / last_place) * last_place;
+  return fabs(rounded) >= ldexp(1, is_f16 ? 16 : 128) ? copysignf(INFINITY, value) : (float)rounded;
+}
+
+static void put(uint8_t *at, float value, embq_dtype dtype) {
+  value = oracle_round(value, dtype);
+  if (dtype != EMBQ_DTYPE_F16) {
+    memcpy(at, (const char *)&value + 4 - width(dtype), (size_t)width(dtype));
+    return;
+  }
+  int bits = isnan(value) ? 0x7e00 : 0x7c00;
+  if (isfinite(value)) {
+    const int exponent = value == 0 ? -14 : (int)fmax(ilogbf(value), -14);
+    bits = (exponent + 14) * 1024 + (int)ldexpf(fabsf(value), 10 - exponent);
+  }
+  at[0] = (uint8_t)(bits % 256);
+  at[1] = (uint8_t)(bits / 256 + (signbit(value) ? 128 : 0));
+}
+
+static float get(const uint8_t *at, embq_dtype dtype) {
+  float value = 0;
+  if (dtype != EMBQ_DTYPE_F16) {
+    memcpy((char *)&value + 4 - width(dtype), at, (size_t)width(dtype));
+    return value;
+  }
+  const int exponent = at[1] / 4 % 32;
+  const int fraction = at[1] % 4 * 256 + at[0];
+  if (exponent == 31)
+    value = fraction ? NAN : INFINITY;
+  else
+    value = exponent ? ldexpf((float)(1024 + fraction), exponent - 25) : ldexpf((float)fraction, -24);
+  return at[1] >= 128 ? -value : value;
+}
+
+void *oracle_narrow(const float *values, int64_t count, embq_dtype dtype) {
+  uint8_t *elements = temporary(count * width(dtype));
+  for (int64_t index = 0; index < count; index++)
+    put(elements + index * width(dtype), values[index], dtype);
+  return elements;
+}
+
+float *oracle_widen(const void *elements, int64_t count, embq_dtype dtype) {
+  float *values = temporary(count * 4);
+  for (int64_t index = 0; index < count; index++)
+    values[index] = get((const uint8_t *)elements + index * width(dtype), dtype);
+  return values;
+}
+
+float oracle_greater(float a, float b) {
+  return a > b || (a == b && !signbit(a)) ? a : b;
+}
+
+void oracle_pack(embq_format format, const uint8_t *codes, int64_t dim, float scale, float bias,
+                 uint8_t *row) {
+  const int bits = oracle_bits(format);
+  for (int64_t column = 0; column < dim; column++)
+    row[column * bits / 8] |= (uint8_t)(codes[column] << (column * bits % 8));
+  uint8_t *params = row + oracle_code_bytes(format, dim);
+  put(params, scale, float_type(format));
+  put(params + width(float_type(format)), bias, float_type(format));
+}
+
+static void quantize_row(embq_format format, const float *values, int64_t dim, uint8_t *codes,
+                         uint8_t *row) {
+  float least = values[0];
+  float greatest = values[0];
+  for (int64_t column = 0; column < dim; column++) {
+    least = -oracle_greater(-least, -values[column]);
+    greatest = oracle_greater(greatest, values[column]);
+  }
+  const float top = (float)((1 << oracle_bits(format)) - 1);
+  const float bias = oracle_round(least, float_type(format));
+  const float range = greatest - bias;
+  float scale = range / top;
+  float inverse = top / (range + 1e-8F);
+  if (format != EMBQ_FORMAT_INT8) {
+    scale = oracle_round(range == 0 ? 1 : scale, EMBQ_DTYPE_F16);
+    scale = scale == 0 ? 1 : scale;
+    inverse = 1 / scale;
+  }
+  for (int64_t column = 0; column < dim; column++)
+    codes[column] = (uint8_t)fminf(fmaxf(nearbyintf((values[column] - bias) * inverse), 0), top);
+  oracle_pack(format, codes, dim, scale, bias, row);
+}
+
+uint8_t *oracle_quantize(embq_format format, const float *values, int64_t rows, int64_t dim) {
+  if (!has_codes(format))
+    return oracle_narrow(values, rows * dim, float_type(format));
+  const int64_t row_bytes = oracle_row_bytes(format, dim);
+  uint8_t *packed = temporary(rows * row_bytes);
+  uint8_t *codes = temporary(dim);
+  for (int64_t row = 0; row < rows; row++)
+    quantize_row(format, values + row * dim, dim, codes, packed + row * row_bytes);
+  return packed;
+}
+
+static float element(embq_format format, const uint8_t *row, int64_t column) {
+  const int bits = oracle_bits(format);
+  const uint8_t *at = row + column * bits / 8;
+  return has_codes(format) ? (float)((*at >> (column * bits % 8)) % (1 << bits))
+                           : get(at, float_type(format));
+}
+
+/* `which` is 0 for the scale and 1 for the bias. */
+static float parameter(embq_format format, const uint8_t *row, int64_t dim, int which) {
+  const embq_dtype dtype = float_type(format);
+  return has_codes(format) ? get(row + oracle_code_bytes(format, dim) + which * width(dtype), dtype)
+                           : NAN;
+}
+
+float *oracle_decode(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim) {
+  float *values = temporary(rows * dim * 4);
+  for (int64_t index = 0; index < rows; index++) {
+    const uint8_t *row = packed + index * oracle_row_bytes(format, dim);
+    const float scale = parameter(format, row, dim, 0);
+    const float bias = parameter(format, row, dim, 1);
+    for (int64_t column = 0; column < dim; column++) {
+      const float stored = element(format, row, column);
+      values[index * dim + column] = has_codes(format) ? fmaf(scale, stored, bias) : stored;
+    }
+  }
+  return values;
+}
+
+void oracle_add_row(embq_format format, const uint8_t *row, int64_t dim, float weight, float *sums) {
+  const float scale = parameter(format, row, dim, 0);
+  const float bias = parameter(format, row, dim, 1);
+  for (int64_t column = 0; column < dim; column++) {
+    const float stored = element(format, row, column);
+    sums[column] = has_codes(format) ? fmaf(weight * scale, stored, sums[column] + weight * bias)
+                                     : fmaf(weight, stored, sums[column]);
+  }
+}

@@ -1,0 +1,202 @@
+#include "tests/support/scenario.h"
+
+#include <math.h>
+
+static bool is_pooled(const scenario *plan) {
+  return plan->features->pooling != EMBQ_POOLING_NONE;
+}
+
+static int64_t samples_of(const scenario *plan) {
+  return (plan->offsets.count - 1) / plan->feature_count;
+}
+
+static int64_t output_rows(const scenario *plan) {
+  return is_pooled(plan) ? samples_of(plan) : plan->ids.count;
+}
+
+static int64_t output_columns(const scenario *plan) {
+  int64_t columns = 0;
+  for (int64_t index = 0; index < (is_pooled(plan) ? plan->feature_count : 1); index++)
+    columns += plan->features[index].table->dim;
+  return columns;
+}
+
+static embq_dtype output_dtype(const scenario *plan) {
+  return plan->output_dtype ? plan->output_dtype : EMBQ_DTYPE_F32;
+}
+
+static guarded guard_numbers(numbers list, bool wide, placement place) {
+  int32_t *narrow = temporary(list.count * 4);
+  for (int64_t index = 0; index < list.count && !wide; index++) {
+    cr_assert(list.at[index] >= INT32_MIN && list.at[index] <= INT32_MAX);
+    narrow[index] = (int32_t)list.at[index];
+  }
+  return wide ? guard_input(list.at, EMBQ_DTYPE_I64, list.count, 1, place)
+              : guard_input(narrow, EMBQ_DTYPE_I32, list.count, 1, place);
+}
+
+staged_lookup stage(const scenario *plan) {
+  embq_feature *features = temporary(plan->feature_count * (int64_t)sizeof *features);
+  for (int64_t index = 0; index < plan->feature_count; index++) {
+    const test_feature *given = &plan->features[index];
+    features[index] = (embq_feature){sizeof *features,      given->table->handle, given->pooling,
+                                     given->has_padding_id, given->padding_id,    given->ids_per_bag};
+  }
+  const embq_lookup_options options = {sizeof options,
+                                       plan->tolerate_bad_ids ? EMBQ_LOOKUP_TOLERATE_BAD_IDS : 0};
+  staged_lookup staged = {0};
+  OK(embq_lookup_create(&staged.lookup, features, plan->feature_count, &options));
+  size_t workspace_bytes;
+  OK(embq_lookup_workspace_size(staged.lookup, samples_of(plan), plan->ids.count, &workspace_bytes));
+  const placement vector = {.shift = plan->place.shift, .tight = plan->place.tight};
+  staged.ids = guard_numbers(plan->ids, plan->wide_ids, vector);
+  staged.offsets = guard_numbers(plan->offsets, plan->wide_offsets, vector);
+  staged.weights =
+      guard_input(plan->weights, EMBQ_DTYPE_F32, plan->weights ? plan->ids.count : 0, 1, vector);
+  staged.output =
+      guard_output(output_dtype(plan), output_rows(plan), output_columns(plan), plan->place);
+  staged.workspace = guard_output(EMBQ_DTYPE_U8, (int64_t)workspace_bytes, 1, (placement){0});
+  staged.batch = (embq_batch){.struct_size = sizeof staged.batch,
+                              .indices = staged.ids.view,
+                              .offsets = staged.offsets.view,
+                              .weights = plan->weights ? staged.weights.view : (embq_view){0},
+                              .output = staged.output.view,
+                              .workspace = staged.workspace.view.data,
+                              .workspace_bytes = workspace_bytes};
+  return staged;
+}
+
+float *unstage(staged_lookup *staged) {
+  const embq_view output = staged->output.view;
+  const void *elements = guard_release(&staged->output);
+  guard_release(&staged->ids);
+  guard_release(&staged->offsets);
+  guard_release(&staged->weights);
+  guard_release(&staged->workspace);
+  embq_lookup_free(staged->lookup);
+  return oracle_widen(elements, output.rows * output.columns, output.dtype);
+}
+
+/* The row for an id, or NULL if it adds nothing. */
+static const uint8_t *row_for(const test_feature *feature, int64_t id, embq_faults *faults) {
+  const test_table *table = feature->table;
+  if (feature->has_padding_id && id == feature->padding_id)
+    return NULL;
+  if (id >= 0 && id < table->rows)
+    return table->packed + id * oracle_row_bytes(table->format, table->dim);
+  faults->bad_ids++;
+  return NULL;
+}
+
+static void pool_bag(const scenario *plan, const test_feature *feature, const int64_t *ends,
+                     float *pooled, embq_faults *faults) {
+  const test_table *table = feature->table;
+  int64_t counted = 0;
+  for (int64_t position = ends[0]; position < ends[1]; position++) {
+    const uint8_t *row = row_for(feature, plan->ids.at[position], faults);
+    if (!row)
+      continue;
+    if (feature->pooling == EMBQ_POOLING_MAX) {
+      const float *values = oracle_decode(table->format, row, 1, table->dim);
+      for (int64_t column = 0; column < table->dim; column++)
+        pooled[column] = counted ? oracle_greater(pooled[column], values[column]) : values[column];
+    } else {
+      oracle_add_row(table->format, row, table->dim, plan->weights ? plan->weights[position] : 1,
+                     pooled);
+    }
+    counted++;
+  }
+  if (feature->pooling == EMBQ_POOLING_MEAN && counted > 0)
+    for (int64_t column = 0; column < table->dim; column++)
+      pooled[column] /= (float)counted;
+}
+
+static void decode_owned_ids(const scenario *plan, const test_feature *const *owners,
+                             outcome *result) {
+  for (int64_t position = 0; position < plan->ids.count; position++) {
+    const test_feature *owner = owners[position];
+    const uint8_t *row = owner ? row_for(owner, plan->ids.at[position], &result->faults) : NULL;
+    if (row)
+      memcpy(result->values + position * owner->table->dim,
+             oracle_decode(owner->table->format, row, 1, owner->table->dim),
+             (size_t)owner->table->dim * sizeof(float));
+  }
+}
+
+outcome predict(const scenario *plan) {
+  const int64_t columns = output_columns(plan);
+  outcome result = {.values = temporary(output_rows(plan) * columns * 4)};
+  const test_feature **owners = temporary(plan->ids.count * (int64_t)sizeof(test_feature *));
+  const int64_t *ends = plan->offsets.at;
+  for (int64_t index = 0, first_column = 0; index < plan->feature_count; index++) {
+    const test_feature *feature = &plan->features[index];
+    for (int64_t sample = 0; sample < samples_of(plan); sample++, ends++) {
+      if (ends[0] < 0 || ends[0] > ends[1] || ends[1] > plan->ids.count)
+        result.faults.bad_bags++;
+      else if (is_pooled(plan))
+        pool_bag(plan, feature, ends, result.values + sample * columns + first_column,
+                 &result.faults);
+      else
+        for (int64_t position = ends[0]; position < ends[1]; position++)
+          owners[position] = feature;
+    }
+    first_column += feature->table->dim;
+  }
+  decode_owned_ids(plan, owners, &result);
+  for (int64_t at = 0; at < output_rows(plan) * columns; at++)
+    result.values[at] = oracle_round(result.values[at], output_dtype(plan));
+  return result;
+}
+
+void expect_values(const scenario *plan, const float *values) {
+  SAME_BYTES(values, predict(plan).values, output_rows(plan) * output_columns(plan) * 4);
+}
+
+outcome run_scenario(const scenario *plan) {
+  staged_lookup staged = stage(plan);
+  outcome result = {.faults.struct_size = sizeof result.faults, .error = ""};
+  const embq_status run_status = embq_lookup_run(staged.lookup, &staged.batch, NULL);
+  const embq_status check_status = embq_lookup_check(staged.lookup, &result.faults, NULL);
+  const bool on_cpu = target.kind == EMBQ_DEVICE_CPU;
+  OK(on_cpu ? check_status : run_status);
+  const embq_status status = on_cpu ? run_status : check_status;
+  if (status != EMBQ_OK)
+    result.error = text_of("%s", embq_last_error());
+  result.values = unstage(&staged);
+
+  const outcome expected = predict(plan);
+  const bool fails =
+      expected.faults.bad_bags > 0 || (expected.faults.bad_ids > 0 && !plan->tolerate_bad_ids);
+  cr_assert(status == (fails ? EMBQ_ERROR_INDEX : EMBQ_OK), "[%s]: status %d: %s", what_is_tried(),
+            status, result.error);
+  cr_assert(result.faults.bad_ids == expected.faults.bad_ids, "[%s]", what_is_tried());
+  cr_assert(result.faults.bad_bags == expected.faults.bad_bags, "[%s]", what_is_tried());
+  cr_assert((result.faults.feature >= 0) == fails, "[%s]", what_is_tried());
+  SAME_BYTES(result.values, expected.values, output_rows(plan) * output_columns(plan) * 4);
+  return result;
+}
+
+outcome run_bags(test_feature feature, numbers ids, numbers offsets, const float *weights) {
+  return run_scenario(&(scenario){&feature, 1, ids, offsets, weights, .wide_ids = true,
+                                  .wide_offsets = true});
+}
+
+void draw_bags(scenario *plan, embq_random *random, numbers lengths) {
+  int64_t *offsets = temporary((lengths.count + 1) * 8);
+  for (int64_t bag = 0; bag < lengths.count; bag++)
+    offsets[bag + 1] = offsets[bag] + lengths.at[bag];
+  int64_t *ids = temporary(offsets[lengths.count] * 8);
+  for (int64_t bag = 0; bag < lengths.count; bag++)
+    for (int64_t position = offsets[bag]; position < offsets[bag + 1]; position++)
+      ids[position] = embq_random_below(
+          random, plan->features[bag * plan->feature_count / lengths.count].table->rows);
+  plan->ids = (numbers){ids, offsets[lengths.count]};
+  plan->offsets = (numbers){offsets, lengths.count + 1};
+}
+
+const float *random_weights(embq_random *random, int64_t count) {
+  float *weights = temporary(count * 4);
+  for (int64_t index = 0; index < count; index++)
+    weights[index] = embq_random_below(random, 16) ? embq_random_bell(random) : -0.0F;
+  return weights;
+}

@@ -1,0 +1,74 @@
+/* Running a lookup on the target, and holding it to the oracle bit for bit. */
+#ifndef EMBQ_TESTS_SCENARIO_H
+#define EMBQ_TESTS_SCENARIO_H
+
+#include "tests/support/tables.h"
+
+typedef struct numbers {
+  const int64_t *at;
+  int64_t count;
+} numbers;
+
+#define NUMBERS(...)                                                                               \
+  ((numbers){(const int64_t[]){__VA_ARGS__}, EMBQ_COUNT_OF(((const int64_t[]){__VA_ARGS__}))})
+
+typedef struct test_feature {
+  const test_table *table;
+  embq_pooling pooling;
+  bool has_padding_id;
+  int64_t padding_id;
+  int64_t ids_per_bag;
+} test_feature;
+
+typedef struct scenario {
+  const test_feature *features;
+  int64_t feature_count;
+  numbers ids;
+  numbers offsets;
+  const float *weights;
+  bool wide_ids;
+  bool wide_offsets;
+  bool tolerate_bad_ids;
+  embq_dtype output_dtype; /* F32 by default */
+  placement place;
+} scenario;
+
+/* A scenario's lookup and its buffers, on the target. */
+typedef struct staged_lookup {
+  embq_lookup *lookup;
+  embq_batch batch;
+  guarded ids;
+  guarded offsets;
+  guarded weights;
+  guarded output;
+  guarded workspace;
+} staged_lookup;
+
+staged_lookup stage(const scenario *plan);
+
+/* Checks the guards, frees everything, and gives the output as floats. */
+float *unstage(staged_lookup *staged);
+
+typedef struct outcome {
+  float *values;
+  embq_faults faults;
+  const char *error; /* "" if there was none */
+} outcome;
+
+/* What the oracle says: the values, and the counts of faults. */
+outcome predict(const scenario *plan);
+
+void expect_values(const scenario *plan, const float *values);
+
+/* Stages, runs and checks, and asserts that the outcome is the predicted one. */
+outcome run_scenario(const scenario *plan);
+
+/* The same for one feature, with int64 ids and offsets. */
+outcome run_bags(test_feature feature, numbers ids, numbers offsets, const float *weights);
+
+/* Fills in ids and offsets for bags of the given lengths, with each id within its table. */
+void draw_bags(scenario *plan, embq_random *random, numbers lengths);
+
+const float *random_weights(embq_random *random, int64_t count);
+
+#endif

@@ -1,0 +1,98 @@
+#include "tests/support/tables.h"
+
+#include <math.h>
+
+const float SAMPLE[12] = {0, 1, 2, 3, 10, 11, 12, 13, 20, 21, 22, 23};
+
+embq_table_options options_for(embq_format format) {
+  return (embq_table_options){
+      .struct_size = sizeof(embq_table_options), .format = format, .device = target, .name = "users"};
+}
+
+test_table table_of_rows(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim) {
+  test_table table = {format, rows, dim, packed, NULL};
+  const embq_prepack_source source = {
+      .struct_size = sizeof source,
+      .dim = dim,
+      .data = embq_matrix(packed, EMBQ_DTYPE_U8, rows, oracle_row_bytes(format, dim), embq_cpu())};
+  const embq_table_options options = options_for(format);
+  OK(embq_table_prepack(&table.handle, &source, &options, NULL));
+  return table;
+}
+
+test_table table_of_values(embq_format format, const float *values, int64_t rows, int64_t dim) {
+  return table_of_rows(format, oracle_quantize(format, values, rows, dim), rows, dim);
+}
+
+test_table random_table(embq_random *random, embq_format format, int64_t rows, int64_t dim) {
+  return table_of_values(format, random_values(random, rows, dim), rows, dim);
+}
+
+int64_t random_between(embq_random *random, int64_t least, int64_t most) {
+  return least + embq_random_below(random, most - least + 1);
+}
+
+static float random_value(embq_random *random, int64_t kind, float centre) {
+  const float bell = embq_random_bell(random);
+  switch (kind) {
+  case 0:
+    return centre;
+  case 1:
+    return bell * 1e-7F;
+  case 2:
+    return bell * 1e-39F;
+  case 3:
+    return 1000 * centre + bell;
+  case 4:
+    return bell < 0 ? -0.0F : 0.0F;
+  case 5:
+    return (float)random_between(random, 0, 30) / 2;
+  case 6:
+    return -fabsf(bell) * 5000;
+  default:
+    return bell * centre;
+  }
+}
+
+float *random_values(embq_random *random, int64_t rows, int64_t dim) {
+  float *values = temporary(rows * dim * (int64_t)sizeof *values);
+  for (int64_t row = 0; row < rows; row++) {
+    const int64_t kind = embq_random_below(random, 20);
+    const float centre = embq_random_bell(random);
+    for (int64_t column = 0; column < dim; column++)
+      values[row * dim + column] = random_value(random, kind, centre);
+  }
+  return values;
+}
+
+int64_t random_dim(embq_random *random) {
+  switch (embq_random_below(random, 8)) {
+  case 0:
+    return random_between(random, 1, 1300);
+  case 1:
+  case 2:
+    return 16 * random_between(random, 1, 17);
+  case 3:
+  case 4:
+    return 8 * random_between(random, 1, 33) + random_between(random, -1, 1);
+  default:
+    return random_between(random, 1, 70);
+  }
+}
+
+placement random_placement(embq_random *random) {
+  placement place = {0};
+  place.shift = embq_random_below(random, 2) ? 0 : random_between(random, 1, 5);
+  place.gap = embq_random_below(random, 2) ? 0 : random_between(random, 1, 9);
+  place.tight = embq_random_below(random, 2);
+  return place;
+}
+
+uint8_t *exported_rows(const embq_table *table) {
+  embq_table_info info = {.struct_size = sizeof info};
+  OK(embq_table_get_info(table, &info));
+  const embq_view rows = embq_matrix(temporary(info.rows * info.row_bytes), EMBQ_DTYPE_U8, info.rows,
+                                     info.row_bytes, embq_cpu());
+  OK(embq_table_export(table, 0, EMBQ_LAYOUT_PACKED, &rows, NULL));
+  return rows.data;
+}

@@ -1,0 +1,41 @@
+/* Made-up tables, on the target device and as the oracle has them. */
+#ifndef EMBQ_TESTS_TABLES_H
+#define EMBQ_TESTS_TABLES_H
+
+#include "host/base/random.h"
+#include "tests/support/guarded.h"
+#include "tests/support/oracle.h"
+
+/* Three rows of four: 0 to 3, 10 to 13, 20 to 23. Every format holds them exactly. */
+extern const float SAMPLE[12];
+
+typedef struct test_table {
+  embq_format format;
+  int64_t rows;
+  int64_t dim;
+  const uint8_t *packed;
+  embq_table *handle;
+} test_table;
+
+/* The caller frees `handle`. */
+test_table table_of_rows(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim);
+test_table table_of_values(embq_format format, const float *values, int64_t rows, int64_t dim);
+test_table random_table(embq_random *random, embq_format format, int64_t rows, int64_t dim);
+
+/* Rows of many kinds that every format holds: bell-shaped, constant, tiny, far from zero, signed
+ * zeros, and halfway between codes. */
+float *random_values(embq_random *random, int64_t rows, int64_t dim);
+
+int64_t random_between(embq_random *random, int64_t least, int64_t most);
+
+/* Mostly small, and often next to a multiple of a vector's width. */
+int64_t random_dim(embq_random *random);
+
+placement random_placement(embq_random *random);
+
+/* A table's portable rows, as a temporary. */
+uint8_t *exported_rows(const embq_table *table);
+
+embq_table_options options_for(embq_format format);
+
+#endif

@@ -1,0 +1,31 @@
+#include "tests/support/target.h"
+
+#include <stdlib.h>
+
+embq_device target = {EMBQ_DEVICE_CPU, 0};
+
+static embq_device_info describe_target(void) {
+  embq_device_info info = {.struct_size = sizeof info};
+  OK(embq_device_get_info(target, &info));
+  return info;
+}
+
+void use_cpu_kernels(const char *name) {
+  setenv("EMBQ_CPU", name, 1);
+  if (embq_device_check(target) != EMBQ_OK && strstr(embq_last_error(), "this CPU lacks"))
+    cr_skip_test("this CPU lacks %s", name);
+  cr_assert(strcmp(describe_target().kernels, name) == 0);
+}
+
+void use_gpu(void) {
+  int32_t count;
+  const bool found = embq_cuda_device_count(&count) == EMBQ_OK && count > 0;
+  cr_assert(found || !getenv("EMBQ_REQUIRE_GPU"), "there is no GPU, and one is required");
+  if (!found)
+    cr_skip_test("there is no GPU");
+  target = embq_cuda(count - 1);
+}
+
+bool target_is_simulated(void) {
+  return strstr(describe_target().model, "simulator");
+}

@@ -1,0 +1,45 @@
+/* Running one case on every backend. Criterion gives each test a process of its own, so each can
+ * choose the CPU's kernels afresh. */
+#ifndef EMBQ_TESTS_TARGET_H
+#define EMBQ_TESTS_TARGET_H
+
+#include "tests/support/expect.h"
+
+extern embq_device target;
+
+/* These skip the test if the machine lacks what it needs. With EMBQ_REQUIRE_GPU set, the second
+ * fails instead. It takes the last GPU, so that a stray use of the first one shows. */
+void use_cpu_kernels(const char *name);
+void use_gpu(void);
+
+bool target_is_simulated(void);
+
+#define CPU_CASE(kernels, name)                                                                    \
+  Test(kernels, name) {                                                                            \
+    use_cpu_kernels(#kernels);                                                                     \
+    case_##name();                                                                                 \
+  }
+
+#define CONFORMANCE(name)                                                                          \
+  static void case_##name(void);                                                                   \
+  CPU_CASE(scalar, name)                                                                           \
+  CPU_CASE(avx2, name)                                                                             \
+  CPU_CASE(avx512, name)                                                                           \
+  GPU_CASE(name)
+
+#define GPU_CASE(name)                                                                             \
+  static void case_##name(void);                                                                   \
+  Test(cuda, name) {                                                                               \
+    use_gpu();                                                                                     \
+    case_##name();                                                                                 \
+  }                                                                                                \
+  static void case_##name(void)
+
+#define EACH_FORMAT(format)                                                                        \
+  for (embq_format format = EMBQ_FORMAT_INT8; (format) <= EMBQ_FORMAT_FP32; (format)++)
+#define EACH_INTEGER_FORMAT(format)                                                                \
+  for (embq_format format = EMBQ_FORMAT_INT8; (format) <= EMBQ_FORMAT_INT2; (format)++)
+#define EACH_FLOAT_DTYPE(dtype)                                                                    \
+  for (embq_dtype dtype = EMBQ_DTYPE_F32; (dtype) <= EMBQ_DTYPE_BF16; (dtype)++)
+
+#endif
