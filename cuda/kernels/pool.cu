@@ -37,17 +37,16 @@ struct BagSpan {
   }
 };
 
-template <class F, class Id, bool Weighted>
-__device__ __forceinline__ void
-pool_long_bags(const embq_lookup_job &job, const embq_pool_unit &unit,
-               const embq_fault_record &faults, int64_t first_sample, Tile &tile) {
+template <class Id, bool Weighted>
+__device__ __forceinline__ void pool_long_bags(const embq_lookup_job &job,
+                                               const embq_pool_unit &unit,
+                                               const embq_fault_record &faults,
+ const volatile LaneTask *tasks) {
+  __shared__ Tile tile;
 #pragma unroll 1
-  for (int slot = 0; slot < unit.bags_per_block; slot++) {
-    const BagSpan bag(job, unit.feature.index, first_sample + slot);
-    if (bag.length >= LONG_BAG_IDS)
-      pool_block<F, Id, Weighted>(job, unit, faults, int(first_sample + slot), bag.begin,
-                                  bag.length, tile);
-  }
+  for (int thread = 0; thread < unit.bags_per_block * unit.slice_lanes; thread += unit.slice_lanes)
+    if (tasks[thread].length >= LONG_BAG_IDS)
+      pool_block<Id, Weighted>(job, unit, faults, tasks[thread], tasks[threadIdx.x].thread, tile);
 }
 
 // Eight blocks to a multiprocessor allow 64 registers, and six allow 80.
@@ -63,22 +62,30 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, sizeof(Id) == 4 && !Weight
   if (first_sample >= job.samples)
     return;
 
-  const SlicePlace place(unit);
+  const SlicePlace place(unit, int(threadIdx.x));
   const int64_t sample = place.slot < unit.bags_per_block ? first_sample + place.slot : job.samples;
   const BagSpan bag(job, unit.feature.index, sample);
-  const int long_bags = __syncthreads_count(place.lane == 0 && bag.length >= LONG_BAG_IDS);
-  const bool use_block = block_pooling_pays(long_bags, unit.bags_per_block);
   const int lane = unit.first_lane + place.lane;
   if (bag.is_bad && lane == 0) {
     const int index = unit.feature.index * job.samples + int(sample);
     record_bad_bag(faults, embq_bag_fault(&job, index, embq_bag_at(&job, index)));
   }
-  if (sample < job.samples && !(use_block && bag.length >= LONG_BAG_IDS))
-    pool_lane<Id, Weighted>(job, unit.feature, faults, int(sample), lane, bag.begin, bag.length);
-  __shared__ Tile tile;
-  if (use_block)
-    EMBQ_WITH_FORMAT(unit.feature.table.format,
-                     pool_long_bags<F, Id, Weighted>(job, unit, faults, first_sample, tile));
+  __shared__ volatile LaneTask tasks[EMBQ_BLOCK_THREADS];
+  volatile LaneTask &task = tasks[threadIdx.x];
+  task.sample = int(min(sample, int64_t(job.samples)));
+  task.thread = int(threadIdx.x);
+  task.lane = lane;
+  task.begin = bag.begin;
+  task.length = bag.length;
+
+  const int long_bags = __syncthreads_count(place.lane == 0 && bag.length >= LONG_BAG_IDS);
+  if (block_pooling_pays(long_bags, unit.bags_per_block)) {
+    pool_long_bags<Id, Weighted>(job, unit, faults, tasks);
+    if (task.length >= LONG_BAG_IDS)
+      return;
+  }
+  if (task.sample < job.samples)
+    pool_lane<Id, Weighted>(job, unit.feature, faults, task);
 }
 
 auto choose_kernel(bool wide_ids, bool weighted) {

@@ -21,18 +21,18 @@ struct SlicePlace {
   int slot;
   int lane; // within the slice
 
-  __device__ __forceinline__ explicit SlicePlace(const embq_pool_unit &unit)
-      : slot(int(threadIdx.x * unit.lanes_reciprocal >> 16)),
-        lane(int(threadIdx.x) - slot * unit.slice_lanes) {}
+  __device__ __forceinline__ SlicePlace(const embq_pool_unit &unit, int thread)
+      : slot(int(uint32_t(thread) * unit.lanes_reciprocal >> 16)),
+        lane(thread - slot * unit.slice_lanes) {}
 };
 
 template <class F>
-__device__ __forceinline__ void add_tile(const Tile &tile, int rows, int slice_lanes, bool is_max,
+__device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows, int slice_lanes, bool is_max,
                                          float (&pooled)[THREAD_COLUMNS]) {
   const int row_words = slice_lanes * F::lane_words;
 #pragma unroll
   for (int own = 0; own < THREAD_COLUMNS; own++) {
-    const int element = own * EMBQ_BLOCK_THREADS + int(threadIdx.x);
+    const int element = own * EMBQ_BLOCK_THREADS + thread;
     if (element >= slice_lanes * EMBQ_LANE_ELEMENTS)
       break;
 #pragma unroll 4
@@ -49,16 +49,17 @@ __device__ __forceinline__ void add_tile(const Tile &tile, int rows, int slice_l
 
 template <class F, class Id, bool Weighted>
 __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const embq_pool_unit &unit,
-                                           int begin, int length, Tile &tile,
+                                           int begin, int length, const volatile int &thread, Tile &tile,
                                            float (&pooled)[THREAD_COLUMNS], IdTally &tally) {
-  constexpr int STEP = ROWS_IN_FLIGHT<F>;
-  const SlicePlace place(unit);
-  const RowFetcher<F, Id> fetcher(unit.feature, unit.first_lane + place.lane);
-  const int slots = unit.bags_per_block;
-  const bool fetches = place.slot < slots;
-  const bool is_max = !Weighted && unit.feature.pooling == EMBQ_POOLING_MAX;
+  // Adding up a tile takes registers too, so 8-bit lanes fetch a row less.
+  constexpr int STEP = ROWS_IN_FLIGHT<F> - (F::bits == 8);
   // Each turn fetches `incoming` rows and adds up the `staged` ones of the turn before.
   for (int staged = 0; length > 0 || staged > 0;) {
+    const SlicePlace place(unit, thread);
+  const int slots = unit.bags_per_block;
+  const bool is_max = !Weighted && unit.feature.pooling == EMBQ_POOLING_MAX;
+    const RowFetcher<F, Id> fetcher(unit.feature, unit.first_lane + place.lane, is_max);
+    const bool fetches = place.slot < slots;
     const int incoming = min(length, slots * STEP);
     Id ids[STEP] = {};
     LaneRow<F> rows[STEP] = {};
@@ -75,7 +76,7 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
       const bool counts = fetcher.fetch(ids[own], rows[own], tally);
       weights[own] = Weighted && counts ? __ldg(job.weights + begin + row) : 1;
     });
-    add_tile<F>(tile, staged, unit.slice_lanes, is_max, pooled);
+    add_tile<F>(tile, thread, staged, unit.slice_lanes, is_max, pooled);
     __syncthreads();
     for_own_rows([&](int own, int row) {
 #pragma unroll
@@ -93,27 +94,29 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
 }
 
 // Every thread of the block calls this, with the same bag.
-template <class F, class Id, bool Weighted>
+template <class Id, bool Weighted>
 __device__ __forceinline__ void pool_block(const embq_lookup_job &job, const embq_pool_unit &unit,
-                                           const embq_fault_record &faults, int sample, int begin,
-                                           int length, Tile &tile) {
+                                           const embq_fault_record &faults, const volatile LaneTask &bag, const volatile int &thread, Tile &tile) {
   const embq_cuda_feature &feature = unit.feature;
   float pooled[THREAD_COLUMNS];
 #pragma unroll
   for (float &value : pooled)
     value = embq_pool_start(feature.pooling);
   __syncthreads(); // the previous bag's count has been read
-  if (threadIdx.x == 0)
+  if (thread == 0)
     tile.skipped = 0;
   IdTally tally;
-  pool_tiles<F, Id, Weighted>(job, unit, begin, length, tile, pooled, tally);
-  if (SlicePlace(unit).lane == 0 && tally.skipped > 0)
+  EMBQ_WITH_FORMAT(feature.table.format, pool_tiles<F, Id, Weighted>(job, unit, bag.begin, bag.length, thread, tile, pooled, tally));
+  const int sample = bag.sample;
+  const int begin = bag.begin;
+  const int length = bag.length;
+  if (SlicePlace(unit, thread).lane == 0 && tally.skipped > 0)
     atomicAdd(&tile.skipped, tally.skipped);
-  const bool met_bad_id = __syncthreads_or(tally.met_bad_id);
+  const bool met_bad_id = __syncthreads_or(tally.met_bad_id());
 
 #pragma unroll
   for (int own = 0; own < THREAD_COLUMNS; own++) {
-    const int element = own * EMBQ_BLOCK_THREADS + int(threadIdx.x);
+    const int element = own * EMBQ_BLOCK_THREADS + thread;
     const int lane = element / EMBQ_LANE_ELEMENTS;
     const int column =
         embq_lane_column(feature.table.lanes, unit.first_lane + lane, element % EMBQ_LANE_ELEMENTS);
@@ -122,7 +125,7 @@ __device__ __forceinline__ void pool_block(const embq_lookup_job &job, const emb
                   embq_pool_finish(feature.pooling, pooled[own], length - tile.skipped));
   }
   if (met_bad_id && unit.first_lane == 0)
-    audit_ids<Id>(job, feature, faults, sample, int64_t(begin) + threadIdx.x,
+    audit_ids<Id>(job, feature, faults, sample, int64_t(begin) + thread,
                   int64_t(begin) + length, EMBQ_BLOCK_THREADS);
 }
 

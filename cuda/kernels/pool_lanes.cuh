@@ -68,8 +68,9 @@ template <class F, class Pooler, class Id, bool Weighted>
 __device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const Id *ids,
                                          const float *weights, int left, LaneResult &result,
                                          IdTally &tally) {
-  constexpr int STEP = ROWS_IN_FLIGHT<F>;
-  Id next_ids[STEP];
+  // Comparing takes more registers than adding, which leaves fewer for rows.
+  constexpr int STEP = ROWS_IN_FLIGHT<F> - (std::is_same_v<Pooler, Maximum<F>> && ROWS_IN_FLIGHT<F> > 1);
+  Id next_ids[STEP] = {};
   LaneRow<F> rows[STEP];
   float row_weights[STEP];
   const auto load_ids = [&] {
@@ -101,9 +102,13 @@ __device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const
       Pooler::add_row(result, rows[slot], row_weights[slot]);
   }
 #pragma unroll
-  for (int slot = 0; slot < STEP - 1; slot++)
+  for (int slot = 0; slot < STEP - 1; slot++) {
+    // ptxas keeps a value that is only set under a condition alive from the start of the kernel.
+    rows[slot] = {};
+    row_weights[slot] = 0;
     if (slot < left)
       load_row(slot);
+  }
 #pragma unroll
   for (int slot = 0; slot < STEP - 1; slot++)
     if (slot < left)
@@ -119,24 +124,26 @@ __device__ __forceinline__ void pool_lane_as(const embq_lookup_job &job,
                                              int length, LaneResult &result, IdTally &tally) {
   using Sum = std::conditional_t<!Weighted && F::param_dtype == EMBQ_DTYPE_F16, SubnormalSum<F>,
                                  WeightedSum<F>>;
-  const RowFetcher<F, Id> fetcher(feature, lane);
   const Id *ids = static_cast<const Id *>(job.ids) + begin;
   if constexpr (Weighted)
-    walk_bag<F, Sum, Id, true>(fetcher, ids, job.weights + begin, length, result, tally);
+    walk_bag<F, Sum, Id, true>({feature, lane, false}, ids, job.weights + begin, length, result, tally);
   else if (feature.pooling == EMBQ_POOLING_MAX)
-    walk_bag<F, Maximum<F>, Id, false>(fetcher, ids, nullptr, length, result, tally);
+    walk_bag<F, Maximum<F>, Id, false>({feature, lane, true}, ids, nullptr, length, result, tally);
   else
-    walk_bag<F, Sum, Id, false>(fetcher, ids, nullptr, length, result, tally);
+    walk_bag<F, Sum, Id, false>({feature, lane, false}, ids, nullptr, length, result, tally);
 }
 
 template <class Id, bool Weighted>
 __device__ __forceinline__ void
 pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
-          const embq_fault_record &faults, int sample, int lane, int begin, int length) {
+          const embq_fault_record &faults, const volatile LaneTask &task) {
   LaneResult result;
   IdTally tally;
   EMBQ_WITH_FORMAT(feature.table.format,
-                   pool_lane_as<F, Id, Weighted>(job, feature, lane, begin, length, result, tally));
+                   pool_lane_as<F, Id, Weighted>(job, feature, task.lane, task.begin, task.length, result, tally));
+  const int sample = task.sample;
+  const int lane = task.lane;
+  const int length = task.length;
   if (feature.pooling != EMBQ_POOLING_SUM) {
 #pragma unroll
     for (float &value : result)
@@ -144,8 +151,8 @@ pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
   }
   store_lane(bag_output(job, feature, sample), job.output_dtype, feature.table.dim,
              feature.table.lanes, lane, result);
-  if (tally.met_bad_id && lane == 0)
-    audit_ids<Id>(job, feature, faults, sample, begin, int64_t(begin) + length, 1);
+  if (tally.met_bad_id() && lane == 0)
+    audit_ids<Id>(job, feature, faults, sample, task.begin, int64_t(task.begin) + length, 1);
 }
 
 } // namespace embq

@@ -12,9 +12,21 @@ namespace embq {
 template <class F>
 constexpr int ROWS_IN_FLIGHT = F::lane_bytes <= 16 ? 4 : 64 / F::lane_bytes;
 
+// What a thread pools. Tasks lie in shared memory and are read through volatile references, so that
+// they hold no registers while the rows need them all.
+struct LaneTask {
+  int thread; // reading it anew stops the compiler from keeping all that follows from it
+  int sample;
+  int lane;
+  int begin;
+  int length;
+};
+
 struct IdTally {
   int skipped = 0;
-  bool met_bad_id = false;
+  int padded = 0;
+
+  __device__ __forceinline__ bool met_bad_id() const { return skipped > padded; }
 };
 
 // Fetches rows without a branch: a skipped id reads an identity row.
@@ -23,14 +35,14 @@ class RowFetcher {
   using Unsigned = std::make_unsigned_t<Id>;
 
 public:
-  __device__ __forceinline__ RowFetcher(const embq_cuda_feature &feature, int lane)
+  __device__ __forceinline__ RowFetcher(const embq_cuda_feature &feature, int lane, bool is_max)
       : stride(feature.table.stride_bytes), padding_id(Id(feature.padding_id)),
         has_padding_id(feature.has_padding_id && padding_id == feature.padding_id),
-        identity_row(feature.pooling == EMBQ_POOLING_MAX ? EMBQ_MAX_IDENTITY_ROW
+        identity_row(is_max ? EMBQ_MAX_IDENTITY_ROW
                                                          : EMBQ_SUM_IDENTITY_ROW) {
     const LaneOffsets<F> offsets(feature.table.lanes, lane);
     elements = feature.table.row_zero + offsets.elements;
-    params = feature.table.row_zero + offsets.params;
+    to_params = uint32_t(offsets.params - offsets.elements);
     between_pieces = offsets.between_pieces;
     constexpr uint64_t first_negative = uint64_t(1) << (8 * sizeof(Id) - 1);
     const uint64_t table_rows = uint64_t(feature.table.rows);
@@ -43,16 +55,16 @@ public:
     const bool is_outside = Unsigned(id) >= rows;
     const bool skip = is_padding | is_outside;
     tally.skipped += skip;
-    tally.met_bad_id |= is_outside & !is_padding;
-    const int64_t offset = int64_t(skip ? Id(identity_row) : id) * stride;
-    row.load(elements + offset, between_pieces, params + offset);
+    tally.padded += is_padding;
+    const uint8_t *at = elements + int64_t(skip ? Id(identity_row) : id) * stride;
+    row.load(at, between_pieces, at + to_params);
     return !skip;
   }
 
 private:
   const uint8_t *elements;
-  const uint8_t *params;
-  int stride;
+  uint32_t to_params;
+  std::conditional_t<sizeof(Id) == 4, int, uint32_t> stride; // whichever multiplies fastest
   int between_pieces;
   Unsigned rows;
   Id padding_id;
