@@ -7,12 +7,16 @@
 
 static embq_cuda_feature describe_feature(const embq_lookup_plan *plan, int32_t index) {
   const embq_feature_plan *feature = &plan->features[index];
+  const int64_t padding_id = feature->has_padding_id ? feature->padding_id : -1;
+  const bool fits = padding_id >= INT32_MIN && padding_id <= INT32_MAX;
   return (embq_cuda_feature){.table = embq_cuda_table_of(&feature->table),
-                             .padding_id = feature->padding_id,
+                             .padding_id = padding_id,
+.narrow_padding_id = fits ? (int32_t)padding_id : -1,
                              .index = index,
                              .first_column = (int32_t)feature->first_column,
                              .pooling = feature->pooling,
-                             .has_padding_id = feature->has_padding_id};
+                             .has_padding_id = feature->has_padding_id,
+.has_narrow_padding_id = feature->has_padding_id && fits};
 }
 
 /* Returns how many units the feature has, and writes them unless `units` is NULL. */

@@ -87,6 +87,11 @@ __device__ __forceinline__ float decode(embq_params params, float element) {
   return F::has_codes ? fmaf(params.scale, element, params.bias) : element;
 }
 
+// embq_ordered_max in one instruction: unlike C's, the GPU's maximum puts -0 below +0.
+__device__ __forceinline__ float greater(float a, float b) {
+  return fmaxf(a, b);
+}
+
 // For a float format, the weight becomes the scale.
 __device__ __forceinline__ embq_params weigh(embq_params params, float weight) {
   return {weight * params.scale, weight * params.bias};

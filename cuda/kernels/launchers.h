@@ -23,11 +23,15 @@ typedef unsigned long long embq_atomic64; /* the type that CUDA's 64-bit atomics
 
 typedef struct embq_cuda_feature {
   embq_cuda_table table;
+  /* Where there is no padding id these are -1, which is skipped anyway. That spares the main loop
+   * a flag. The narrow one is for int32 ids, and there is none if it does not fit them. */
   int64_t padding_id;
+  int32_t narrow_padding_id;
   int32_t index;
   int32_t first_column;
   embq_pooling pooling;
   bool has_padding_id;
+  bool has_narrow_padding_id;
 } embq_cuda_feature;
 
 /* What one row of the pooling kernel's grid works on: a slice of a feature's lanes, for a part of

@@ -77,15 +77,18 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, sizeof(Id) == 4 && !Weight
   task.lane = lane;
   task.begin = bag.begin;
   task.length = bag.length;
+  __shared__ embq_pool_unit own_unit; // its address takes no registers
+  if (threadIdx.x == 0)
+    own_unit = unit;
 
   const int long_bags = __syncthreads_count(place.lane == 0 && bag.length >= LONG_BAG_IDS);
   if (block_pooling_pays(long_bags, unit.bags_per_block)) {
-    pool_long_bags<Id, Weighted>(job, unit, faults, tasks);
+    pool_long_bags<Id, Weighted>(job, own_unit, faults, tasks);
     if (task.length >= LONG_BAG_IDS)
       return;
   }
   if (task.sample < job.samples)
-    pool_lane<Id, Weighted>(job, unit.feature, faults, task);
+    pool_lane<Id, Weighted>(job, own_unit.feature, faults, task);
 }
 
 auto choose_kernel(bool wide_ids, bool weighted) {

@@ -41,7 +41,7 @@ __device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows,
       const uint32_t field = word >> (element * F::bits % 32) & F::element_mask;
       const float value = F::has_codes ? float(field) : widen(field, F::stored_dtype);
       const embq_params params = tile.weighed[row];
-      pooled[own] = is_max ? embq_ordered_max(pooled[own], decode<F>(params, value))
+      pooled[own] = is_max ? greater(pooled[own], decode<F>(params, value))
                            : add<F>(params, value, pooled[own]);
     }
   }
@@ -112,7 +112,7 @@ __device__ __forceinline__ void pool_block(const embq_lookup_job &job, const emb
   const int length = bag.length;
   if (SlicePlace(unit, thread).lane == 0 && tally.skipped > 0)
     atomicAdd(&tile.skipped, tally.skipped);
-  const bool met_bad_id = __syncthreads_or(tally.met_bad_id());
+  const bool met_bad_id = __syncthreads_or(tally.met_bad_id<Id>(feature));
 
 #pragma unroll
   for (int own = 0; own < THREAD_COLUMNS; own++) {

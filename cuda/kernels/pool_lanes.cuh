@@ -58,7 +58,7 @@ struct Maximum {
     const embq_params params = row.params();
 #pragma unroll
     for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
-      greatest[index] = embq_ordered_max(greatest[index], decode<F>(params, row.element(index)));
+      greatest[index] = greater(greatest[index], decode<F>(params, row.element(index)));
   }
 
   static __device__ __forceinline__ float finish(float greatest, int) { return greatest; }
@@ -68,8 +68,8 @@ template <class F, class Pooler, class Id, bool Weighted>
 __device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const Id *ids,
                                          const float *weights, int left, LaneResult &result,
                                          IdTally &tally) {
-  // Comparing takes more registers than adding, which leaves fewer for rows.
-  constexpr int STEP = ROWS_IN_FLIGHT<F> - (std::is_same_v<Pooler, Maximum<F>> && ROWS_IN_FLIGHT<F> > 1);
+  // With a fourth 8-bit row, ptxas runs out of registers for a maximum.
+  constexpr int STEP = ROWS_IN_FLIGHT<F> - (std::is_same_v<Pooler, Maximum<F>> && F::bits == 8);
   Id next_ids[STEP] = {};
   LaneRow<F> rows[STEP];
   float row_weights[STEP];
@@ -89,7 +89,7 @@ __device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const
     value = Pooler::start();
   load_ids();
 #pragma unroll 1
-  while (left >= STEP) {
+  for (int steps = left / STEP; steps > 0; steps--) {
 #pragma unroll
     for (int slot = 0; slot < STEP; slot++)
       load_row(slot);
@@ -151,7 +151,7 @@ pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
   }
   store_lane(bag_output(job, feature, sample), job.output_dtype, feature.table.dim,
              feature.table.lanes, lane, result);
-  if (tally.met_bad_id() && lane == 0)
+  if (tally.met_bad_id<Id>(feature) && lane == 0)
     audit_ids<Id>(job, feature, faults, sample, task.begin, int64_t(task.begin) + length, 1);
 }
 

@@ -26,23 +26,30 @@ struct IdTally {
   int skipped = 0;
   int padded = 0;
 
-  __device__ __forceinline__ bool met_bad_id() const { return skipped > padded; }
+  template <class Id>
+  __device__ __forceinline__ bool met_bad_id(const embq_cuda_feature &feature) const {
+    const bool has_padding_id =
+        sizeof(Id) == 4 ? feature.has_narrow_padding_id : feature.has_padding_id;
+    return skipped > (has_padding_id ? padded : 0);
+  }
 };
 
-// Fetches rows without a branch: a skipped id reads an identity row.
+// Fetches rows without a branch: a skipped id reads an identity row. Addresses are integers here,
+// and rows are counted from the first identity row, so that one unsigned multiply-add finds each.
+// Given pointers, nvcc keeps the table's address and the lane's offsets apart, in more registers.
 template <class F, class Id>
 class RowFetcher {
   using Unsigned = std::make_unsigned_t<Id>;
 
 public:
   __device__ __forceinline__ RowFetcher(const embq_cuda_feature &feature, int lane, bool is_max)
-      : stride(feature.table.stride_bytes), padding_id(Id(feature.padding_id)),
-        has_padding_id(feature.has_padding_id && padding_id == feature.padding_id),
-        identity_row(is_max ? EMBQ_MAX_IDENTITY_ROW
-                                                         : EMBQ_SUM_IDENTITY_ROW) {
+      : stride(uint32_t(feature.table.stride_bytes)),
+        padding_id(Id(sizeof(Id) == 4 ? feature.narrow_padding_id : feature.padding_id)),
+        identity_row(int(EMBQ_IDENTITY_ROWS) + (is_max ? EMBQ_MAX_IDENTITY_ROW : EMBQ_SUM_IDENTITY_ROW)) {
     const LaneOffsets<F> offsets(feature.table.lanes, lane);
-    elements = feature.table.row_zero + offsets.elements;
-    to_params = uint32_t(offsets.params - offsets.elements);
+    const uintptr_t start = uintptr_t(feature.table.row_zero) - uintptr_t(EMBQ_IDENTITY_ROWS) * stride;
+    elements = start + uint32_t(offsets.elements);
+    params = start + uint32_t(offsets.params);
     between_pieces = offsets.between_pieces;
     constexpr uint64_t first_negative = uint64_t(1) << (8 * sizeof(Id) - 1);
     const uint64_t table_rows = uint64_t(feature.table.rows);
@@ -51,25 +58,27 @@ public:
 
   // Returns whether the id counts.
   __device__ __forceinline__ bool fetch(Id id, LaneRow<F> &row, IdTally &tally) const {
-    const bool is_padding = has_padding_id & (id == padding_id);
-    const bool is_outside = Unsigned(id) >= rows;
-    const bool skip = is_padding | is_outside;
+    const bool is_padding = id == padding_id;
+    const bool skip = is_padding | (Unsigned(id) >= rows);
     tally.skipped += skip;
     tally.padded += is_padding;
-    const uint8_t *at = elements + int64_t(skip ? Id(identity_row) : id) * stride;
-    row.load(at, between_pieces, at + to_params);
+    const uint64_t offset = uint64_t(skip ? identity_row : Unsigned(id) + EMBQ_IDENTITY_ROWS) * stride;
+    row.load(at(elements + offset), between_pieces, at(params + offset));
     return !skip;
   }
 
 private:
-  const uint8_t *elements;
-  uint32_t to_params;
-  std::conditional_t<sizeof(Id) == 4, int, uint32_t> stride; // whichever multiplies fastest
+  static __device__ __forceinline__ const uint8_t *at(uintptr_t address) {
+    return reinterpret_cast<const uint8_t *>(address); // NOLINT(performance-no-int-to-ptr)
+  }
+
+  uintptr_t elements;
+  uintptr_t params;
+  uint32_t stride;
   int between_pieces;
   Unsigned rows;
   Id padding_id;
-  bool has_padding_id;
-  int identity_row;
+  Unsigned identity_row;
 };
 
 // Rereads every `step`th id from `first` to count and describe the bad ones, which are rare.

@@ -4,8 +4,6 @@
 #include <immintrin.h>
 
 #define LANES 8
-#define FOR_EACH_PANEL_WIDTH FOR_WIDTHS_1_TO_8
-enum { MAX_PANEL_VECTORS = 8 };
 
 #include "host/cpu/vector.h"
 

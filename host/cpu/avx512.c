@@ -4,9 +4,6 @@
 #include <immintrin.h>
 
 #define LANES 16
-#define FOR_EACH_PANEL_WIDTH(X, ...)                                                               \
-  FOR_WIDTHS_1_TO_8(X, __VA_ARGS__) FOR_WIDTHS_9_TO_16(X, __VA_ARGS__)
-enum { MAX_PANEL_VECTORS = 16 };
 
 #include "host/cpu/vector.h"
 

@@ -7,17 +7,6 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-#define FOR_WIDTHS_1_TO_8(X, ...)                                                                  \
-  X(1, __VA_ARGS__)                                                                                \
-  X(2, __VA_ARGS__)                                                                                \
-  X(3, __VA_ARGS__)                                                                                \
-  X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__) X(8, __VA_ARGS__)
-#define FOR_WIDTHS_9_TO_16(X, ...)                                                                 \
-  X(9, __VA_ARGS__)                                                                                \
-  X(10, __VA_ARGS__)                                                                               \
-  X(11, __VA_ARGS__)                                                                               \
-  X(12, __VA_ARGS__) X(13, __VA_ARGS__) X(14, __VA_ARGS__) X(15, __VA_ARGS__) X(16, __VA_ARGS__)
-
 typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));

@@ -8,7 +8,16 @@
 
 #define UNROLLED _Pragma("GCC unroll 32")
 
-enum { PREFETCH_ROWS = 16, CACHE_LINE_BYTES = 64 };
+enum { PREFETCH_ROWS = 16, CACHE_LINE_BYTES = 64, CACHED_BYTES = 128 << 10 };
+
+/* AVX2 keeps a few of 16 vectors on the stack, which costs less than a second pass over the ids. */
+enum { MAX_PANEL_VECTORS = 16 };
+#define FOUR_WIDTHS(X, a, b, c, d, ...) X(a, __VA_ARGS__) X(b, __VA_ARGS__) X(c, __VA_ARGS__) X(d, __VA_ARGS__)
+#define FOR_EACH_PANEL_WIDTH(X, ...) \
+  FOUR_WIDTHS(X, 1, 2, 3, 4, __VA_ARGS__) \
+  FOUR_WIDTHS(X, 5, 6, 7, 8, __VA_ARGS__) \
+  FOUR_WIDTHS(X, 9, 10, 11, 12, __VA_ARGS__) \
+  FOUR_WIDTHS(X, 13, 14, 15, 16, __VA_ARGS__)
 
 typedef struct panel_span {
   int32_t first_column;
@@ -65,8 +74,12 @@ INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row
       pooled[vector] =
           (floats)((ints)float_max(pooled[vector], value) & (ints)float_max(value, pooled[vector]));
     } else if (embq_has_codes(encoding)) {
-      pooled[vector] =
-          fused(params.scale, load_elements(encoding, at), pooled[vector] + params.bias);
+      /* Zen's adders also convert the codes, so its multipliers take over every other addition. */
+      if (LANES == 8 && vector % 2 && kind.vectors > 4)
+        pooled[vector] = fused(splat(1), params.bias, pooled[vector]);
+      else
+        pooled[vector] += params.bias;
+      pooled[vector] = fused(params.scale, load_elements(encoding, at), pooled[vector]);
     } else {
       pooled[vector] = fused(splat(weight), load_elements(encoding, at), pooled[vector]);
     }
@@ -105,27 +118,53 @@ static __attribute__((noinline)) void finish_bag(const embq_bag_run *run, const 
   }
 }
 
-INLINE void store_bag(loop_kind kind, const embq_bag_run *run, int32_t columns,
-                      const floats *pooled, int64_t counted, uint8_t *output) {
-  const int bits = kind.encoding.bits;
-  if (run->feature->pooling == EMBQ_POOLING_SUM && run->job->output_dtype == EMBQ_DTYPE_F32) {
-    const int last = kind.vectors - 1;
-    UNROLLED for (int vector = 0; vector < last; vector++) {
-      store_floats(output + vector * sizeof(floats), EMBQ_DTYPE_F32, LANES,
-                   restore_order(pooled[vector], bits));
-    }
-    store_floats(output + last * sizeof(floats), EMBQ_DTYPE_F32, columns - last * LANES,
-                 restore_order(pooled[last], bits));
-    return;
+INLINE void store_sums(loop_kind kind, int32_t columns, const floats *pooled, uint8_t *output) {
+  const int last = kind.vectors - 1;
+  UNROLLED for (int vector = 0; vector < last; vector++) {
+    store_floats(output + vector * sizeof(floats), EMBQ_DTYPE_F32, LANES,
+                 restore_order(pooled[vector], kind.encoding.bits));
   }
-  floats ordered[MAX_PANEL_VECTORS];
-  UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
-    ordered[vector] = restore_order(pooled[vector], bits);
-  }
-  finish_bag(run, ordered, columns, counted, output);
+  store_floats(output + last * sizeof(floats), EMBQ_DTYPE_F32, columns - last * LANES,
+               restore_order(pooled[last], kind.encoding.bits));
 }
 
 /* Returns whether it skipped an id or a bag. */
+INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span *panel,
+                      const row_source *source) {
+  const embq_lookup_job job = *run->job;
+  const int32_t columns = panel->columns;
+  const bool stores_sums =
+      run->feature->pooling == EMBQ_POOLING_SUM && job.output_dtype == EMBQ_DTYPE_F32;
+  uint8_t *first_output =
+      embq_run_output(run, 0) + (int64_t)panel->first_column * embq_float_bytes(job.output_dtype);
+  const int64_t end = (int64_t)run->first_bag + run->count;
+  int64_t skipped_in_all = 0;
+  for (int64_t index = run->first_bag, output_offset = 0; index < end;
+       index++, output_offset += job.output_stride_bytes) {
+    embq_bag bag = embq_bag_at(&job, index);
+    if (__builtin_expect(!embq_bag_is_valid(&job, bag), 0)) {
+      skipped_in_all++;
+      bag = (embq_bag){0, 0};
+    }
+    floats pooled[MAX_PANEL_VECTORS];
+    UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+      pooled[vector] = splat(kind.is_max ? -INFINITY : 0);
+    }
+    const int64_t skipped = add_bag(kind, source, bag, pooled);
+    skipped_in_all += skipped;
+    if (__builtin_expect(!kind.is_max && stores_sums, 1)) {
+      store_sums(kind, columns, pooled, first_output + output_offset);
+      continue;
+    }
+    floats ordered[MAX_PANEL_VECTORS];
+    UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+      ordered[vector] = restore_order(pooled[vector], kind.encoding.bits);
+    }
+    finish_bag(run, ordered, columns, bag.end - bag.begin - skipped, first_output + output_offset);
+  }
+  return skipped_in_all != 0;
+}
+
 INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const embq_bag_run *run,
                        const panel_span *panel) {
   const embq_lookup_job *job = run->job;
@@ -139,32 +178,11 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
                              .rows = (uint64_t)feature->table.rows,
                              .padding_id = feature->has_padding_id ? feature->padding_id : -1,
                              .prefetch_end = panel->prefetch_end};
-  const bool is_plain = !is_max && !source.weights && source.padding_id < 0;
-  const int64_t output_offset = (int64_t)panel->first_column * embq_float_bytes(job->output_dtype);
-  bool skipped_any = false;
-  for (int32_t index = 0; index < run->count; index++) {
-    embq_bag bag = embq_bag_at(job, run->first_bag + index);
-    if (__builtin_expect(!embq_bag_is_valid(job, bag), 0)) {
-      skipped_any = true;
-      bag = (embq_bag){0, 0};
-    }
-    floats pooled[MAX_PANEL_VECTORS];
-    UNROLLED for (int vector = 0; vector < vectors; vector++) {
-      pooled[vector] = splat(is_max ? -INFINITY : 0);
-    }
-    int64_t skipped;
-    if (!is_plain)
-      skipped = add_bag((loop_kind){encoding, vectors, is_max, false, job->wide_ids}, &source, bag,
-                        pooled);
-    else if (job->wide_ids)
-      skipped = add_bag((loop_kind){encoding, vectors, false, true, true}, &source, bag, pooled);
-    else
-      skipped = add_bag((loop_kind){encoding, vectors, false, true, false}, &source, bag, pooled);
-    skipped_any |= skipped != 0;
-    store_bag((loop_kind){encoding, vectors, is_max, false, false}, run, panel->columns, pooled,
-              bag.end - bag.begin - skipped, embq_run_output(run, index) + output_offset);
-  }
-  return skipped_any;
+  if (is_max || source.weights || source.padding_id >= 0)
+    return pool_bags((loop_kind){encoding, vectors, is_max, false, job->wide_ids}, run, panel, &source);
+  if (job->wide_ids)
+    return pool_bags((loop_kind){encoding, vectors, false, true, true}, run, panel, &source);
+  return pool_bags((loop_kind){encoding, vectors, false, true, false}, run, panel, &source);
 }
 
 #define DEFINE_KERNELS(vectors, format, ...)                                                       \
@@ -198,15 +216,19 @@ static bool pool(const embq_bag_run *run) {
   if (panels == 1)
     return run_panel(run, &(panel_span){0, dim, prefetch_end});
 
-  /* A bag at a time, so that later panels find the rest of its rows in the cache. */
+  /* A few bags at a time, so that later panels find the rest of their rows in the cache. */
   const int32_t width = (int32_t)embq_round_up(embq_ceil_div(dim, panels), LANES);
+  const int64_t bag_bytes =
+      (1 + job->id_count / job->bag_count) * (int64_t)run->feature->table.shape.row_bytes;
+  const int32_t step = (int32_t)embq_max(1, CACHED_BYTES / bag_bytes);
   bool skipped_any = false;
-  for (int32_t index = 0; index < run->count; index++) {
-    const embq_bag_run one = {job, run->feature, run->first_bag + index, run->first_sample + index,
-                              1};
+  for (int32_t index = 0, count; index < run->count; index += count) {
+    count = (int32_t)embq_min(step, run->count - index);
+    const embq_bag_run some = {job, run->feature, run->first_bag + index, run->first_sample + index,
+                               count};
     for (int32_t column = 0; column < dim; column += width)
       skipped_any |=
-          run_panel(&one, &(panel_span){column, (int32_t)embq_min(width, dim - column), prefetch_end});
+          run_panel(&some, &(panel_span){column, (int32_t)embq_min(width, dim - column), prefetch_end});
   }
   return skipped_any;
 }

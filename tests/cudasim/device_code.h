@@ -50,6 +50,10 @@ T shuffle(unsigned mask, T value, int source_lane) {
   return reinterpret<T>(warp_exchange(mask, reinterpret<uint64_t>(value), source_lane));
 }
 
+inline float float_max(float a, float b) {
+  return a > b || (a == b && !signbit(a)) || isnan(b) ? a : b;
+}
+
 inline int own_lane() {
   const uint3 thread = running.thread;
   return int((thread.x + running.block_size.x * (thread.y + running.block_size.y * thread.z)) % 32);
@@ -134,6 +138,9 @@ inline float __uint_as_float(unsigned bits) {
 inline unsigned __float_as_uint(float value) {
   return cudasim::reinterpret<unsigned>(value);
 }
+
+// C leaves the order of the zeros open, and the GPU does not.
+#define fmaxf cudasim::float_max
 
 template <class T>
 T min(T a, T b) {
