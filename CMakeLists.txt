@@ -9,6 +9,7 @@ set(EMBQ_CUDA AUTO CACHE STRING "ON, OFF, AUTO (if nvcc is found), or SIMULATED 
 option(EMBQ_TESTS "Build the tests, which need Criterion" OFF)
 option(EMBQ_WERROR "Make warnings errors" OFF)
 option(EMBQ_SANITIZE "Build host code with ASan and UBSan" OFF)
+option(EMBQ_EMULATE_AVX512 "For tests: run the AVX-512 kernels on AVX2" OFF)
 option(EMBQ_COVERAGE "Count the lines that simulated kernels run" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -45,7 +46,7 @@ target_link_options(embq_shared PRIVATE
   LINKER:--version-script=${export_map},--no-undefined,-z,nodelete)
 
 add_subdirectory(host/cli)
-if(EMBQ_BACKEND STREQUAL REAL AND EXISTS ${PROJECT_SOURCE_DIR}/perf)
+if(EMBQ_BACKEND STREQUAL REAL)
   add_subdirectory(perf)
 endif()
 if(EMBQ_TESTS)

@@ -1,0 +1,205 @@
+#include "host/io/checkpoint_read.h"
+#include "tests/support/files.h"
+#include "tests/support/tables.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+TestSuite(checkpoint, .init = enter_scratch_folder);
+
+#define MANIFEST "model/manifest.json"
+
+static embq_status save_rows(const float *values, int64_t rows, int64_t dim) {
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, values, rows, dim);
+  const embq_status status =
+      embq_checkpoint_save("model", &(embq_named_table){"users", table.handle}, 1, NULL);
+  embq_table_free(table.handle);
+  return status;
+}
+
+static embq_status load_rows(int64_t *rows) {
+  embq_checkpoint *checkpoint;
+  embq_table *table = NULL;
+  embq_table_info info = {.struct_size = sizeof info};
+  embq_status status = embq_checkpoint_open(&checkpoint, "model");
+  if (status == EMBQ_OK)
+    status = embq_table_load(&table, checkpoint, "users", NULL);
+  if (status == EMBQ_OK)
+    status = embq_table_get_info(table, &info);
+  *rows = info.rows;
+  embq_table_free(table);
+  embq_checkpoint_free(checkpoint);
+  return status;
+}
+
+static int64_t stored_rows(void) {
+  int64_t rows;
+  OK(load_rows(&rows));
+  return rows;
+}
+
+Test(checkpoint, the_data_file_holds_portable_rows) {
+  OK(save_rows(SAMPLE, 3, 4));
+  SAME_BYTES(read_tensor(data_file_of("model"), "users", "U8 [3, 12]"),
+             oracle_quantize(EMBQ_FORMAT_INT8, SAMPLE, 3, 4), 36);
+}
+
+Test(checkpoint, a_table_under_several_names_is_stored_once) {
+  const test_table first = table_of_values(EMBQ_FORMAT_INT4, SAMPLE, 3, 4);
+  const test_table second = table_of_values(EMBQ_FORMAT_BF16, SAMPLE, 2, 4);
+  embq_named_table named[] = {{"a", first.handle}, {"b", second.handle}, {"c", first.handle},
+                              {"d", second.handle}, {"e", first.handle}};
+  OK(embq_checkpoint_save("model", named, 5, NULL));
+  read_tensor(data_file_of("model"), "b", "BF16 [2, 4]");
+  embq_checkpoint *checkpoint;
+  OK(embq_checkpoint_open(&checkpoint, "model"));
+  embq_checkpoint_entry entry = {.struct_size = sizeof entry};
+  OK(embq_checkpoint_get_entry(checkpoint, 0, &entry));
+  cr_assert(embq_checkpoint_count(checkpoint) == 2 && entry.alias_count == 2);
+  cr_assert(*entry.aliases[0] == 'c' && *entry.aliases[1] == 'e');
+  embq_table *loaded;
+  OK(embq_table_load(&loaded, checkpoint, "d", NULL));
+  SAME_BYTES(exported_rows(loaded), second.packed, 16);
+  embq_table_free(loaded);
+  REFUSED(embq_table_load(&loaded, checkpoint, "f", NULL), "no table 'f'");
+  REFUSED(embq_checkpoint_get_entry(checkpoint, 2, &entry), "no entry 2");
+  embq_checkpoint_free(checkpoint);
+
+  const char *const bad_names[][2] = {{"a", "used twice"}, {"\xff", "UTF-8"}, {"__metadata__", "reserves"}};
+  for (int index = 0; index < EMBQ_COUNT_OF(bad_names); index++) {
+    named[1].name = bad_names[index][0];
+    REFUSED(embq_checkpoint_save("other", named, 2, NULL), bad_names[index][1]);
+    cr_assert(!exists("other"));
+  }
+  embq_table_free(first.handle);
+  embq_table_free(second.handle);
+}
+
+Test(checkpoint, saving_again_removes_only_its_own_files) {
+  OK(save_rows(SAMPLE, 3, 4));
+  embq_checkpoint *old;
+  OK(embq_checkpoint_open(&old, "model"));
+  const char *old_data = data_file_of("model");
+  write_file("model/embq-mine.safetensors", "", 0);
+  write_file("model/embq-0123456789abcdef.partial", "", 0);
+  OK(save_rows(SAMPLE, 2, 4));
+  cr_assert(stored_rows() == 2 && exists("model/embq-mine.safetensors"));
+  cr_assert(!exists(old_data) && !*listing("model/*.partial"));
+
+  embq_table *table; /* a reader keeps what it opened */
+  OK(embq_table_load(&table, old, "users", NULL));
+  SAME_BYTES(exported_rows(table), oracle_quantize(EMBQ_FORMAT_INT8, SAMPLE, 3, 4), 36);
+  embq_table_free(table);
+  embq_checkpoint_free(old);
+}
+
+Test(checkpoint, another_programs_manifest_is_not_replaced) {
+  cr_assert(mkdir("model", 0777) == 0);
+  write_file(MANIFEST, "{\"name\": 1}", 11);
+  FAILS(save_rows(SAMPLE, 3, 4), EMBQ_ERROR_FILE, MANIFEST, "will not be replaced");
+  cr_assert(strcmp(listing("model/*"), MANIFEST " ") == 0);
+  MENTIONS(read_file(MANIFEST, NULL), "\"name\": 1");
+}
+
+Test(checkpoint, a_failed_write_leaves_the_old_checkpoint) {
+  OK(save_rows(SAMPLE, 3, 4));
+  const char *before = listing("model/*");
+  struct rlimit usual;
+  cr_assert(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && getrlimit(RLIMIT_FSIZE, &usual) == 0);
+  /* The first limits stop the data file, and the last the manifest. */
+  for (rlim_t limit = 4; limit < 300; limit += 40) {
+    cr_assert(setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit, usual.rlim_max}) == 0);
+    const embq_status status = save_rows(SAMPLE, 2, 4);
+    cr_assert(setrlimit(RLIMIT_FSIZE, &usual) == 0);
+    FAILS(status, EMBQ_ERROR_IO, "cannot write", "too large");
+    cr_assert(stored_rows() == 3 && strcmp(listing("model/*"), before) == 0);
+  }
+}
+
+Test(checkpoint, a_reader_sees_a_whole_checkpoint_while_two_writers_race) {
+  OK(save_rows(SAMPLE, 1, 4));
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  for (int writer = 0; writer < 2; writer++) {
+    if (fork() != 0)
+      continue;
+    for (int save = 0; save < 30; save++)
+      if (embq_checkpoint_save("model", &(embq_named_table){"users", table.handle}, 1, NULL))
+        _exit(1);
+    _exit(0);
+  }
+  for (int finished = 0, status = 0; finished < 2;) {
+    cr_assert(stored_rows() % 2 == 1);
+    finished += waitpid(-1, &status, WNOHANG) > 0;
+    cr_assert(status == 0);
+  }
+  cr_assert(stored_rows() == 3 && exists(data_file_of("model")));
+  embq_table_free(table.handle);
+}
+
+Test(checkpoint, damaged_data_is_named) {
+  int64_t rows;
+  int64_t bytes;
+  OK(save_rows(SAMPLE, 3, 4));
+  const char *path = data_file_of("model");
+  char *data = read_file(path, &bytes);
+  data[bytes - 10] ^= 1;
+  write_file(path, data, bytes);
+  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, "'users'", path, "rows 0 to 2", "checksum");
+  write_file(path, data, bytes - 1);
+  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, path, "cut short");
+  cr_assert(unlink(path) == 0);
+  FAILS(load_rows(&rows), EMBQ_ERROR_IO, "'users'", "rows 0 to 2", path);
+  cr_assert(unlink(MANIFEST) == 0);
+  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, "no manifest.json");
+}
+
+Test(checkpoint, a_damaged_manifest_is_explained) {
+  const char *const edits[][3] = {
+      {"\"version\": 1", "\"version\": 2", "version 2"},
+      {"embq-checkpoint", "other", "not the manifest"},
+      {"\"aliases\"", "\"extra\": 1, \"aliases\"", "\"extra\" is not a known key"},
+      {"\"aliases\": [", "\"aliases\": [\"users\"", "used twice"},
+      {"\"rows\": 3", "\"rows\": 5", "no shard holds rows 3 to 4"},
+      {"\"int8\"", "\"int9\"", "int9"},
+      {"\"int8\"", "\"int4\"", "holds U8 [3, 12], but the manifest calls for U8 [3, 6]"},
+      {"\"dim\": 4", "\"dim\": 0", "\"dim\" is 0"},
+      {"\"file\": \"", "\"file\": \"../model/", "not the name of a file"},
+      {"\"tensor\": \"", "\"tensor\": \"x", "no tensor 'xusers'"},
+      {"\"xxh3\": [", "\"xxh3\": [\"0\",", "2 checksums for 1 blocks"},
+      {"}", "", "bad JSON at line"}};
+  OK(save_rows(SAMPLE, 3, 4));
+  int64_t bytes;
+  int64_t rows;
+  const char *sound = read_file(MANIFEST, &bytes);
+  for (int index = 0; index < EMBQ_COUNT_OF(edits); index++) {
+    write_file(MANIFEST, sound, bytes);
+    edit_file(MANIFEST, edits[index][0], edits[index][1]);
+    FAILS(load_rows(&rows), EMBQ_ERROR_FILE, edits[index][2]);
+  }
+}
+
+/* The checksums are from Python's xxhash.xxh3_64_hexdigest. */
+Test(checkpoint, a_table_is_read_across_shards_and_blocks) {
+  cr_assert(mkdir("model", 0777) == 0);
+  WRITE_TENSORS("model/a", TENSOR("head", "F32", "3,1", (float[]){1, 2, 3}));
+  WRITE_TENSORS("model/b", TENSOR("tail", "F32", "2,1", (float[]){4, 5}));
+  const char *manifest =
+      "{\"format\": \"embq-checkpoint\", \"version\": 1, \"tables\": [{\"name\": \"users\","
+      "\"rows\": 5, \"dim\": 1, \"format\": \"fp32\", \"aliases\": [], \"shards\": ["
+      "{\"first_row\": 3, \"rows\": 2, \"first_column\": 0, \"columns\": 1, \"file\": \"b\","
+      "\"tensor\": \"tail\", \"block_rows\": 2, \"xxh3\": [\"0cb36c43c9171e3b\"]},"
+      "{\"first_row\": 0, \"rows\": 3, \"first_column\": 0, \"columns\": 1, \"file\": \"a\","
+      "\"tensor\": \"head\", \"block_rows\": 2, \"xxh3\": [\"4de8d78f7134f4b7\", \"2ef56caac44c4ef2\"]}]}]}";
+  write_file(MANIFEST, manifest, (int64_t)strlen(manifest));
+  embq_checkpoint *checkpoint;
+  OK(embq_checkpoint_open(&checkpoint, "model"));
+  float rows[3];
+  OK(embq_checkpoint_read_rows(checkpoint, checkpoint->manifest.tables, 1, 3, rows));
+  cr_assert(rows[0] == 2 && rows[1] == 3 && rows[2] == 4 && stored_rows() == 5);
+  embq_checkpoint_free(checkpoint);
+  edit_file(MANIFEST, "\"first_row\": 3", "\"first_row\": 2");
+  FAILS(embq_checkpoint_open(&checkpoint, "model"), EMBQ_ERROR_FILE, "overlap at row 2");
+}
