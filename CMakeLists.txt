@@ -46,7 +46,7 @@ target_link_options(embq_shared PRIVATE
   LINKER:--version-script=${export_map},--no-undefined,-z,nodelete)
 
 add_subdirectory(host/cli)
-if(EMBQ_BACKEND STREQUAL REAL)
+if(NOT EMBQ_BACKEND STREQUAL ABSENT)
   add_subdirectory(perf)
 endif()
 if(EMBQ_TESTS)

@@ -42,6 +42,8 @@ if(EMBQ_BACKEND STREQUAL SIMULATED AND NOT EMBQ_COVERAGE)
   embq_run_cuda_tests(planted-bugs planted-bugs "")
   embq_test_program(simulated cuda/simulated/*.c)
   embq_run_tests(simulated-machine simulated "*" simulated FAIL)
+  add_test(NAME gpu-timings-check COMMAND embq-gpu-timings --check)
+  set_tests_properties(gpu-timings-check PROPERTIES LABELS simulated)
 endif()
 
 embq_test_program(conformance conformance/*.c)

@@ -7,7 +7,7 @@
 enum { DEMO_TABLES = 26, DEMO_DIM = 128 };
 
 typedef struct demo_table {
-  char name[16];
+  char name[24];
   embq_view values;
   int64_t ids_per_bag;
 } demo_table;

@@ -1,0 +1,65 @@
+#!/usr/bin/env python3
+"""Fails if a folder includes from one that is not below it. docs/design.md draws the layers."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+LEVELS = {
+    "include/embq": 0,
+    "host/base": 1,
+    "host/format": 2,
+    "host/backend": 3,
+    "host/cpu": 4,
+    "cuda": 4,
+    "host/runtime": 5,
+    "host/io": 6,
+    "host/cli": 7,
+    "perf": 7,
+}
+TOP_LEVEL = 7
+OPEN_TO_PROGRAMS = ("include/embq", "host/base", "host/io")
+MAY_USE_CUDA = ("cuda", "perf")
+STANDARD_HEADERS = ("stdbool.h", "stddef.h", "stdint.h")
+
+
+def layer_of(path: str) -> str | None:
+    return next((layer for layer in LEVELS if path.startswith(f"{layer}/")), None)
+
+
+def may_include(layer: str, header: str, is_ours: bool) -> bool:
+    if not is_ours:
+        if layer == "include/embq":
+            return header in STANDARD_HEADERS
+        return layer in MAY_USE_CUDA or not re.match("cuda|cublas|nccl|nvtx", header)
+    other = layer_of(f"include/{header}" if header.startswith("embq/") else header)
+    if other is None or other == layer:
+        return other == layer
+    return other in OPEN_TO_PROGRAMS if LEVELS[layer] == TOP_LEVEL else LEVELS[other] < LEVELS[layer]
+
+
+def find_problems(root: Path) -> Iterator[str]:
+    for folder in ("include", "host", "cuda", "perf"):
+        for file in sorted((root / folder).rglob("*")):
+            if file.suffix not in (".c", ".h", ".cu", ".cuh"):
+                continue
+            path = file.relative_to(root).as_posix()
+            layer = layer_of(path)
+            if layer is None:
+                yield f"{path} is in no layer"
+                continue
+            for quote, header in re.findall(r'#\s*include\s*([<"])([^>"]+)', file.read_text()):
+                if not may_include(layer, header, is_ours=quote == '"'):
+                    yield f"{path} may not include {header}"
+
+
+def main() -> int:
+    problems = list(find_problems(Path(sys.argv[1] if sys.argv[1:] else Path(__file__).parents[1])))
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,103 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs what is missing, and says so on standard error.
+# System packages come from apt. Everything else goes under ~/.cache/embq.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/embq
+
+say() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+}
+
+die() {
+  say "$@"
+  exit 1
+}
+
+has() {
+  command -v "$1" >/dev/null
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || {
+    printf '%s\n' "$output" >&2
+    die "failed: $*"
+  }
+}
+
+has_package() {
+  case $1 in
+  cmake | gcc | g++ | python3) has "$1" ;;
+  ninja-build) has ninja ;;
+  *) [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/dev/null) == installed ]] ;;
+  esac
+}
+
+install_packages() {
+  if ! has apt-get; then
+    say "this is not Debian or Ubuntu, so these are assumed to be installed: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    has_package "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    has sudo || die "ask an administrator to run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "installing with apt: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq >&2 || say "apt-get update failed; trying the lists at hand"
+  quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+install_build_tools() {
+  install_packages gcc g++ libc6-dev cmake ninja-build libjansson-dev libxxhash-dev "$@"
+}
+
+# Installs scripts/requirements/NAME.txt into the virtual environment $cache/NAME.
+install_wheels() {
+  local wanted=$root/scripts/requirements/$1.txt home=$cache/$1
+  cmp -s "$wanted" "$home/installed.txt" && return
+  install_packages python3 python3-venv ca-certificates
+  say "installing into $home: $(grep -v '^#' "$wanted" | xargs)"
+  quietly python3 -m venv --clear "$home"
+  quietly "$home/bin/pip" install --requirement "$wanted"
+  cp "$wanted" "$home/installed.txt"
+}
+
+nvidia_folder_of() {
+  echo "$cache/$1"/lib/python*/site-packages/nvidia/cu13
+}
+
+# Sets CUDACXX to an nvcc of CUDA 12 or later, if there is one.
+find_nvcc() {
+  local nvcc
+  for nvcc in "${CUDACXX:-}" "$(command -v nvcc)" /usr/local/cuda/bin/nvcc "$cache/cuda/bin/nvcc"; do
+    if [[ -x $nvcc && $("$nvcc" --version) =~ release\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 12)); then
+      export CUDACXX=$nvcc
+      return
+    fi
+  done
+  return 1
+}
+
+install_toolkit() {
+  find_nvcc && return
+  install_wheels toolkit
+  local toolkit
+  toolkit=$(nvidia_folder_of toolkit)
+  # nvcc and CMake expect these names, which the wheels leave out.
+  ln -sfn lib "$toolkit/lib64"
+  ln -sfn libcudart.so.13 "$toolkit/lib/libcudart.so"
+  ln -sfn "$toolkit" "$cache/cuda"
+  find_nvcc || die "the toolkit in $cache/cuda does not run"
+}
+
+has_nvidia_driver() {
+  [[ -e /proc/driver/nvidia/version || -e /dev/nvidiactl || -e /dev/dxg ]]
+}

@@ -1,0 +1,65 @@
+"""What is built and installed, as a program that links it sees it."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    build, installed = ROOT / "build" / "cpu-only", tmp_path_factory.mktemp("prefix")
+    run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", "-DEMBQ_CUDA=OFF")
+    run("cmake", "--build", build)
+    run("cmake", "--install", build, "--prefix", installed)
+    return installed
+
+
+def test_a_build_without_cuda_runs_and_says_so(prefix):
+    assert "Device: cpu" in run(prefix / "bin" / "embq", "demo")
+    refused = subprocess.run([prefix / "bin/embq", "demo", "--device", "cuda"], capture_output=True)
+    assert refused.returncode == 1
+    assert b"built without CUDA" in refused.stderr
+
+
+@pytest.mark.parametrize("link", ["shared", "static", "static with CUDA"])
+def test_the_manuals_c_program(prefix, tmp_path, link):
+    (program,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "c-api.md").read_text(), re.DOTALL)
+    (tmp_path / "main.c").write_text(program)
+    cache = (ROOT / "build/release/CMakeCache.txt").read_text()
+    cudart = re.search("EMBQ_CUDART:FILEPATH=(.*)", cache)[1]
+    libraries = {
+        "shared": [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lembq"],
+        "static": [prefix / "lib/libembq.a", "-ljansson", "-lm"],
+        "static with CUDA": [ROOT / "build/release/lib/libembq.a", cudart, "-ljansson", "-lm"],
+    }[link]
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{prefix}/include"]
+    run("gcc", *flags, "main.c", *libraries, cwd=tmp_path)
+    assert run(tmp_path / "a.out") == "20 10\n"
+
+
+def test_the_headers_compile_as_cpp(prefix):
+    flags = ["-fsyntax-only", "-Wall", "-Wpedantic", "-Werror", f"-I{prefix}/include"]
+    assert run("g++", *flags, "-xc++", "-", input="#include <embq/embq.h>") == ""
+
+
+def test_the_library_exports_its_headers_functions_and_no_others():
+    headers = "".join(path.read_text() for path in (ROOT / "include" / "embq").glob("*.h"))
+    declared = set(re.findall(r"^EMBQ_API [^(]*?(embq_\w+)\(", headers, re.MULTILINE))
+    symbols = run("nm", "-D", "--defined-only", ROOT / "build/release/lib/libembq.so")
+    assert set(re.findall(r" [^A] (\w+)", symbols)) == declared
+
+
+def test_the_layer_check_finds_a_wrong_include(tmp_path):
+    (tmp_path / "host" / "cpu").mkdir(parents=True)
+    (tmp_path / "host/cpu/a.c").write_text('#include "host/io/file.h"\n#include <cuda.h>\n')
+    checked = subprocess.run([ROOT / "scripts/check_layers.py", tmp_path], capture_output=True)
+    assert checked.returncode == 1
+    assert checked.stderr.count(b"may not include") == 2
