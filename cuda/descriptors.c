@@ -11,12 +11,12 @@ static embq_cuda_feature describe_feature(const embq_lookup_plan *plan, int32_t 
   const bool fits = padding_id >= INT32_MIN && padding_id <= INT32_MAX;
   return (embq_cuda_feature){.table = embq_cuda_table_of(&feature->table),
                              .padding_id = padding_id,
-.narrow_padding_id = fits ? (int32_t)padding_id : -1,
+                             .narrow_padding_id = fits ? (int32_t)padding_id : -1,
                              .index = index,
                              .first_column = (int32_t)feature->first_column,
                              .pooling = feature->pooling,
                              .has_padding_id = feature->has_padding_id,
-.has_narrow_padding_id = feature->has_padding_id && fits};
+                             .has_narrow_padding_id = feature->has_padding_id && fits};
 }
 
 /* Returns how many units the feature has, and writes them unless `units` is NULL. */
@@ -30,12 +30,13 @@ static int32_t cut_into_units(embq_cuda_feature feature, embq_pool_unit *units) 
     const int32_t bags_per_block = EMBQ_BLOCK_THREADS / slice_lanes;
     const int32_t parts = (int32_t)embq_ceil_div(EMBQ_BLOCK_THREADS, bags_per_block);
     for (int32_t part = 0; units && part < parts; part++)
-      units[count + part] = (embq_pool_unit){.feature = feature,
-                                             .first_lane = first_lane,
-                                             .slice_lanes = slice_lanes,
-                                             .bags_per_block = bags_per_block,
-                                             .part = part,
-                                             .lanes_reciprocal = 65536U / (uint32_t)slice_lanes + 1};
+      units[count + part] =
+          (embq_pool_unit){.feature = feature,
+                           .first_lane = first_lane,
+                           .slice_lanes = slice_lanes,
+                           .bags_per_block = bags_per_block,
+                           .part = part,
+                           .lanes_reciprocal = 65536U / (uint32_t)slice_lanes + 1};
     count += parts;
   }
   return count;

@@ -85,8 +85,8 @@ embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_f
                                embq_cuda_lanes(lookup->plan->features->table.shape), lookup->faults,
                                stream);
   else if (job->samples > 0)
-    error =
-        embq_launch_pool(job, lookup->descriptors, lookup->descriptor_count, lookup->faults, stream);
+    error = embq_launch_pool(job, lookup->descriptors, lookup->descriptor_count, lookup->faults,
+                             stream);
   return embq_cuda_status(error, "launch the lookup");
 }
 

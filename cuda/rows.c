@@ -43,7 +43,8 @@ static cudaError_t clear_verdict(const verdict *borrowed, void *stream) {
   return cudaMemsetAsync(borrowed->first_bad_row, 0xff, sizeof(embq_atomic64), stream);
 }
 
-/* `error` is that of queueing the kernel. It waits even so, as the word must be idle when reused. */
+/* `error` is that of queueing the kernel. It waits even so, as the word must be idle when reused.
+ */
 static embq_status return_verdict(verdict *borrowed, cudaError_t error, const char *action,
                                   int64_t *bad_row, void *stream) {
   embq_atomic64 row = 0;

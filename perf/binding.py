@@ -2,7 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import CDLL, Structure, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p, sizeof
+from ctypes import (
+    CDLL,
+    Structure,
+    byref,
+    c_char_p,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_void_p,
+    sizeof,
+)
 from pathlib import Path
 
 import torch

@@ -1,5 +1,6 @@
 /* Times lookups on cuda:0 beside a pure gather of the same rows, and quantizing. Each result is
- * first compared with the CPU's. With --check it does only that, at sizes that suit the simulator. */
+ * first compared with the CPU's. With --check it does only that, at sizes that suit the simulator.
+ */
 #include "embq/embq.h"
 #include "host/base/clock.h"
 #include "host/base/random.h"
@@ -98,7 +99,8 @@ static embq_view make_table(bench *run, int64_t bytes) {
   const int64_t rows = embq_max(SEED_ROWS, bytes / stride);
   options.memory_bytes = fixed + (size_t)(rows * stride);
   options.memory =
-      allocate(run, embq_vector(NULL, EMBQ_DTYPE_U8, (int64_t)options.memory_bytes, options.device)).data;
+      allocate(run, embq_vector(NULL, EMBQ_DTYPE_U8, (int64_t)options.memory_bytes, options.device))
+          .data;
   embq_table *table;
   must(embq_table_quantize(&table, &run->seed, &options, NULL));
   embq_table_free(table);
@@ -213,7 +215,8 @@ static void time_quantize(bench *run, int64_t bytes) {
   const embq_view expected = run->rows;
   run->values = allocate(run, embq_matrix(NULL, EMBQ_DTYPE_F32, rows, run->dim, embq_cuda(0)));
   run->rows = allocate(run, embq_matrix(NULL, EMBQ_DTYPE_U8, rows, row_bytes, embq_cuda(0)));
-  const embq_view head = embq_matrix(run->values.data, EMBQ_DTYPE_F32, SEED_ROWS, run->dim, embq_cuda(0));
+  const embq_view head =
+      embq_matrix(run->values.data, EMBQ_DTYPE_F32, SEED_ROWS, run->dim, embq_cuda(0));
   must(embq_copy(&run->seed, &head, NULL));
   repeat_rows(run->values);
   quantize(run);
@@ -223,8 +226,9 @@ static void time_quantize(bench *run, int64_t bytes) {
           "the GPU's rows differ from the CPU's");
   if (!run->only_checks) {
     const double seconds = median_seconds(run, quantize);
-    printf("quantize  %-5s dim %3d  %9s  %7.1f us  %5.0f GB/s read\n", embq_format_name(run->format),
-           (int)run->dim, embq_size_to_text(bytes).text, seconds * 1e6, (double)bytes / seconds / 1e9);
+    printf("quantize  %-5s dim %3d  %9s  %7.1f us  %5.0f GB/s read\n",
+           embq_format_name(run->format), (int)run->dim, embq_size_to_text(bytes).text,
+           seconds * 1e6, (double)bytes / seconds / 1e9);
   }
   free_buffers(run);
 }
@@ -238,8 +242,8 @@ int main(int argc, char **argv) {
   require(run.only_checks || !strstr(info.model, "simulator"), "a simulated device is not timed");
   const int32_t bags = run.only_checks ? 9 : 131072;
   const int64_t large = run.only_checks ? 128 << 10 : 2048 * EMBQ_MIB;
-  printf("%s, %s; %d bags of %d ids; a ratio of 1 is the gather's speed\n", info.model, info.kernels,
-         bags, GATHER_IDS_PER_BAG);
+  printf("%s, %s; %d bags of %d ids; a ratio of 1 is the gather's speed\n", info.model,
+         info.kernels, bags, GATHER_IDS_PER_BAG);
   for (int index = 0; index < EMBQ_COUNT_OF(formats); index++) {
     run.format = formats[index];
     for (run.dim = 32; run.dim <= 256; run.dim *= 2) {

@@ -36,7 +36,9 @@ def may_include(layer: str, header: str, is_ours: bool) -> bool:
     other = layer_of(f"include/{header}" if header.startswith("embq/") else header)
     if other is None or other == layer:
         return other == layer
-    return other in OPEN_TO_PROGRAMS if LEVELS[layer] == TOP_LEVEL else LEVELS[other] < LEVELS[layer]
+    return (
+        other in OPEN_TO_PROGRAMS if LEVELS[layer] == TOP_LEVEL else LEVELS[other] < LEVELS[layer]
+    )
 
 
 def find_problems(root: Path) -> Iterator[str]:

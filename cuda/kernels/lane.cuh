@@ -58,7 +58,9 @@ struct LaneRow {
   }
 
   // How far up its half word an element lies.
-  static __device__ __forceinline__ int shift(int element) { return element * F::bits % 16; }
+  static __device__ __forceinline__ int shift(int element) {
+    return element * F::bits % 16;
+  }
 
   // The element, shifted left by shift(element). Not shifting it down saves an instruction.
   __device__ __forceinline__ uint32_t field(int element) const {

@@ -38,10 +38,9 @@ struct BagSpan {
 };
 
 template <class Id, bool Weighted>
-__device__ __forceinline__ void pool_long_bags(const embq_lookup_job &job,
-                                               const embq_pool_unit &unit,
-                                               const embq_fault_record &faults,
- const volatile LaneTask *tasks) {
+__device__ __forceinline__ void
+pool_long_bags(const embq_lookup_job &job, const embq_pool_unit &unit,
+               const embq_fault_record &faults, const volatile LaneTask *tasks) {
   __shared__ Tile tile;
 #pragma unroll 1
   for (int thread = 0; thread < unit.bags_per_block * unit.slice_lanes; thread += unit.slice_lanes)

@@ -11,7 +11,7 @@ namespace embq {
 constexpr int THREAD_COLUMNS = EMBQ_MAX_SLICE_LANES * EMBQ_LANE_ELEMENTS / EMBQ_BLOCK_THREADS;
 
 struct Tile {
-  uint32_t words[EMBQ_BLOCK_THREADS * 16];    // row by row, and within a row lane by lane
+  uint32_t words[EMBQ_BLOCK_THREADS * 16];     // row by row, and within a row lane by lane
   embq_params weighed[EMBQ_BLOCK_THREADS * 4]; // for each row
   int skipped;
 };
@@ -27,8 +27,8 @@ struct SlicePlace {
 };
 
 template <class F>
-__device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows, int slice_lanes, bool is_max,
-                                         float (&pooled)[THREAD_COLUMNS]) {
+__device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows, int slice_lanes,
+                                         bool is_max, float (&pooled)[THREAD_COLUMNS]) {
   const int row_words = slice_lanes * F::lane_words;
 #pragma unroll
   for (int own = 0; own < THREAD_COLUMNS; own++) {
@@ -49,15 +49,16 @@ __device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows,
 
 template <class F, class Id, bool Weighted>
 __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const embq_pool_unit &unit,
-                                           int begin, int length, const volatile int &thread, Tile &tile,
-                                           float (&pooled)[THREAD_COLUMNS], IdTally &tally) {
+                                           int begin, int length, const volatile int &thread,
+                                           Tile &tile, float (&pooled)[THREAD_COLUMNS],
+                                           IdTally &tally) {
   // Adding up a tile takes registers too, so 8-bit lanes fetch a row less.
   constexpr int STEP = ROWS_IN_FLIGHT<F> - (F::bits == 8);
   // Each turn fetches `incoming` rows and adds up the `staged` ones of the turn before.
   for (int staged = 0; length > 0 || staged > 0;) {
     const SlicePlace place(unit, thread);
-  const int slots = unit.bags_per_block;
-  const bool is_max = !Weighted && unit.feature.pooling == EMBQ_POOLING_MAX;
+    const int slots = unit.bags_per_block;
+    const bool is_max = !Weighted && unit.feature.pooling == EMBQ_POOLING_MAX;
     const RowFetcher<F, Id> fetcher(unit.feature, unit.first_lane + place.lane, is_max);
     const bool fetches = place.slot < slots;
     const int incoming = min(length, slots * STEP);
@@ -70,8 +71,9 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
         if (const int row = own * slots + place.slot; fetches && row < incoming)
           action(own, row);
     };
-    for_own_rows(
-        [&](int own, int row) { ids[own] = __ldg(static_cast<const Id *>(job.ids) + begin + row); });
+    for_own_rows([&](int own, int row) {
+      ids[own] = __ldg(static_cast<const Id *>(job.ids) + begin + row);
+    });
     for_own_rows([&](int own, int row) {
       const bool counts = fetcher.fetch(ids[own], rows[own], tally);
       weights[own] = Weighted && counts ? __ldg(job.weights + begin + row) : 1;
@@ -95,8 +97,9 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
 
 // Every thread of the block calls this, with the same bag.
 template <class Id, bool Weighted>
-__device__ __forceinline__ void pool_block(const embq_lookup_job &job, const embq_pool_unit &unit,
-                                           const embq_fault_record &faults, const volatile LaneTask &bag, const volatile int &thread, Tile &tile) {
+__device__ __forceinline__ void
+pool_block(const embq_lookup_job &job, const embq_pool_unit &unit, const embq_fault_record &faults,
+           const volatile LaneTask &bag, const volatile int &thread, Tile &tile) {
   const embq_cuda_feature &feature = unit.feature;
   float pooled[THREAD_COLUMNS];
 #pragma unroll
@@ -106,7 +109,9 @@ __device__ __forceinline__ void pool_block(const embq_lookup_job &job, const emb
   if (thread == 0)
     tile.skipped = 0;
   IdTally tally;
-  EMBQ_WITH_FORMAT(feature.table.format, pool_tiles<F, Id, Weighted>(job, unit, bag.begin, bag.length, thread, tile, pooled, tally));
+  EMBQ_WITH_FORMAT(
+      feature.table.format,
+      pool_tiles<F, Id, Weighted>(job, unit, bag.begin, bag.length, thread, tile, pooled, tally));
   const int sample = bag.sample;
   const int begin = bag.begin;
   const int length = bag.length;
@@ -125,8 +130,8 @@ __device__ __forceinline__ void pool_block(const embq_lookup_job &job, const emb
                   embq_pool_finish(feature.pooling, pooled[own], length - tile.skipped));
   }
   if (met_bad_id && unit.first_lane == 0)
-    audit_ids<Id>(job, feature, faults, sample, int64_t(begin) + thread,
-                  int64_t(begin) + length, EMBQ_BLOCK_THREADS);
+    audit_ids<Id>(job, feature, faults, sample, int64_t(begin) + thread, int64_t(begin) + length,
+                  EMBQ_BLOCK_THREADS);
 }
 
 } // namespace embq

@@ -20,7 +20,9 @@ struct WeightedSum {
       sums[index] = add<F>(weighed, row.element(index), sums[index]);
   }
 
-  static __device__ __forceinline__ float finish(float sum, int) { return sum; }
+  static __device__ __forceinline__ float finish(float sum, int) {
+    return sum;
+  }
 };
 
 // An unweighted sum that needs no conversion. Masked in place, a code is the subnormal float
@@ -61,7 +63,9 @@ struct Maximum {
       greatest[index] = greater(greatest[index], decode<F>(params, row.element(index)));
   }
 
-  static __device__ __forceinline__ float finish(float greatest, int) { return greatest; }
+  static __device__ __forceinline__ float finish(float greatest, int) {
+    return greatest;
+  }
 };
 
 template <class F, class Pooler, class Id, bool Weighted>
@@ -126,7 +130,8 @@ __device__ __forceinline__ void pool_lane_as(const embq_lookup_job &job,
                                  WeightedSum<F>>;
   const Id *ids = static_cast<const Id *>(job.ids) + begin;
   if constexpr (Weighted)
-    walk_bag<F, Sum, Id, true>({feature, lane, false}, ids, job.weights + begin, length, result, tally);
+    walk_bag<F, Sum, Id, true>({feature, lane, false}, ids, job.weights + begin, length, result,
+                               tally);
   else if (feature.pooling == EMBQ_POOLING_MAX)
     walk_bag<F, Maximum<F>, Id, false>({feature, lane, true}, ids, nullptr, length, result, tally);
   else
@@ -140,7 +145,8 @@ pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
   LaneResult result;
   IdTally tally;
   EMBQ_WITH_FORMAT(feature.table.format,
-                   pool_lane_as<F, Id, Weighted>(job, feature, task.lane, task.begin, task.length, result, tally));
+                   pool_lane_as<F, Id, Weighted>(job, feature, task.lane, task.begin, task.length,
+                                                 result, tally));
   const int sample = task.sample;
   const int lane = task.lane;
   const int length = task.length;

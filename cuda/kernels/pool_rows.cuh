@@ -45,9 +45,11 @@ public:
   __device__ __forceinline__ RowFetcher(const embq_cuda_feature &feature, int lane, bool is_max)
       : stride(uint32_t(feature.table.stride_bytes)),
         padding_id(Id(sizeof(Id) == 4 ? feature.narrow_padding_id : feature.padding_id)),
-        identity_row(int(EMBQ_IDENTITY_ROWS) + (is_max ? EMBQ_MAX_IDENTITY_ROW : EMBQ_SUM_IDENTITY_ROW)) {
+        identity_row(int(EMBQ_IDENTITY_ROWS) +
+                     (is_max ? EMBQ_MAX_IDENTITY_ROW : EMBQ_SUM_IDENTITY_ROW)) {
     const LaneOffsets<F> offsets(feature.table.lanes, lane);
-    const uintptr_t start = uintptr_t(feature.table.row_zero) - uintptr_t(EMBQ_IDENTITY_ROWS) * stride;
+    const uintptr_t start =
+        uintptr_t(feature.table.row_zero) - uintptr_t(EMBQ_IDENTITY_ROWS) * stride;
     elements = start + uint32_t(offsets.elements);
     params = start + uint32_t(offsets.params);
     between_pieces = offsets.between_pieces;
@@ -62,7 +64,8 @@ public:
     const bool skip = is_padding | (Unsigned(id) >= rows);
     tally.skipped += skip;
     tally.padded += is_padding;
-    const uint64_t offset = uint64_t(skip ? identity_row : Unsigned(id) + EMBQ_IDENTITY_ROWS) * stride;
+    const uint64_t offset =
+        uint64_t(skip ? identity_row : Unsigned(id) + EMBQ_IDENTITY_ROWS) * stride;
     row.load(at(elements + offset), between_pieces, at(params + offset));
     return !skip;
   }
@@ -83,10 +86,9 @@ private:
 
 // Rereads every `step`th id from `first` to count and describe the bad ones, which are rare.
 template <class Id>
-__device__ __forceinline__ void audit_ids(const embq_lookup_job &job,
-                                          const embq_cuda_feature &feature,
-                                          const embq_fault_record &faults, int sample,
-                                          int64_t first, int64_t end, int step) {
+__device__ __forceinline__ void
+audit_ids(const embq_lookup_job &job, const embq_cuda_feature &feature,
+          const embq_fault_record &faults, int sample, int64_t first, int64_t end, int step) {
   const Id *ids = static_cast<const Id *>(job.ids);
   int count = 0;
   int64_t example = 0;

@@ -46,7 +46,8 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     return;
   const embq_params params = embq_map_params(&source, row);
   bool is_valid = embq_map_frame_is_valid(&source, row, params);
-  auto *words = reinterpret_cast<uint32_t *>(table.row_zero + (first_row + row) * table.stride_bytes);
+  auto *words =
+      reinterpret_cast<uint32_t *>(table.row_zero + (first_row + row) * table.stride_bytes);
   const int element_words = table.lanes * F::lane_words;
   for (int index = groups.member(); index < table.stride_bytes / 4; index += groups.size())
     words[index] = index < element_words

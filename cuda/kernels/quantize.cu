@@ -14,8 +14,8 @@ constexpr int THREAD_VALUES = 32;
 
 template <class F, embq_dtype Dtype>
 class HeldValues {
-  static constexpr int SPAN =
-      F::word_elements > EMBQ_RUN_COLUMNS ? F::word_elements : int(EMBQ_RUN_COLUMNS);
+  static constexpr int SPAN = F::word_elements > EMBQ_RUN_COLUMNS ? F::word_elements
+                                                                  : int(EMBQ_RUN_COLUMNS);
   static constexpr int VALUE_BYTES = Dtype == EMBQ_DTYPE_F32 ? 4 : 2;
 
 public:
@@ -71,7 +71,9 @@ private:
     return first_column + index / SPAN * between_spans + index % SPAN;
   }
 
-  __device__ __forceinline__ bool holds(int index) const { return column(index) < dim; }
+  __device__ __forceinline__ bool holds(int index) const {
+    return column(index) < dim;
+  }
 
   __device__ __forceinline__ void load_run(const uint8_t *at, int index) {
     if constexpr (Dtype == EMBQ_DTYPE_F32) {
@@ -178,7 +180,7 @@ cudaError_t embq_launch_quantize(const embq_view *values, const embq_row_map *ta
   const embq::RowGroups groups(target->rows, target->shape.dim, embq::THREAD_VALUES);
   cudaError_t error = cudaErrorInvalidValue;
   EMBQ_WITH_FORMAT(target->shape.format,
-                   error = embq::launch(embq::choose_kernel<F>(values->dtype), groups.grid(), stream,
-                                        *values, *target, groups, first_bad_row));
+                   error = embq::launch(embq::choose_kernel<F>(values->dtype), groups.grid(),
+                                        stream, *values, *target, groups, first_bad_row));
   return error;
 }

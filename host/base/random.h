@@ -23,7 +23,8 @@ static inline int64_t embq_random_below(embq_random *random, int64_t limit) {
 /* Close to a standard normal: the sum of four uniform numbers. */
 static inline float embq_random_bell(embq_random *random) {
   const uint64_t bits = embq_random_bits(random);
-  const uint64_t sum = (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
+  const uint64_t sum =
+      (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
   return ((float)sum - 131070.0F) / 37837.2F;
 }
 

@@ -37,7 +37,10 @@ typedef struct cli_command {
 } cli_command;
 
 #define CLI_DEVICE_OPTION                                                                          \
-  { .name = "--device", .value = "DEVICE", .help = "auto (the default: a GPU if there is one), cpu or cuda:N" }
+  {                                                                                                \
+    .name = "--device", .value = "DEVICE",                                                         \
+    .help = "auto (the default: a GPU if there is one), cpu or cuda:N"                             \
+  }
 #define CLI_OUTPUT_OPTION(kind, text)                                                              \
   { .name = "--output", .short_name = "-o", .value = (kind), .help = (text), .required = true }
 #define CLI_JSON_OPTION                                                                            \

@@ -48,8 +48,10 @@ static embq_status quantize_and_save(demo_run *run, embq_format format) {
   embq_named_table named[DEMO_TABLES];
   for (int index = 0; index < DEMO_TABLES; index++) {
     const demo_table *table = &run->model.tables[index];
-    const embq_table_options options = {
-        .struct_size = sizeof options, .format = format, .device = run->device, .name = table->name};
+    const embq_table_options options = {.struct_size = sizeof options,
+                                        .format = format,
+                                        .device = run->device,
+                                        .name = table->name};
     EMBQ_TRY(embq_table_quantize(&run->tables[index], &table->values, &options, NULL));
     named[index] = (embq_named_table){table->name, run->tables[index]};
   }
@@ -82,7 +84,8 @@ static embq_status look_up(demo_run *run, cli_buffer *result, double *median_sec
   }
   *median_seconds = embq_median(seconds, runs);
   EMBQ_TRY(embq_lookup_check(run->lookup, NULL, NULL));
-  embq_view copy = embq_matrix(NULL, EMBQ_DTYPE_F32, run->model.samples, OUTPUT_COLUMNS, embq_cpu());
+  embq_view copy =
+      embq_matrix(NULL, EMBQ_DTYPE_F32, run->model.samples, OUTPUT_COLUMNS, embq_cpu());
   EMBQ_TRY(cli_buffer_back(result, &copy));
   return embq_copy(&run->batch.output, &copy, NULL);
 }
@@ -167,8 +170,9 @@ static embq_status demonstrate(demo_run *run, cli_call *call) {
     EMBQ_TRY(try_format(run, formats[index]));
   cli_print("%s", "");
   cli_print("Each format was quantized, saved, loaded and looked up. The error is the relative L2");
-  cli_print("distance from fp32's result. %s", run->simulated ? "A simulated device is not timed."
-                                                              : "The time is a median, with the wait.");
+  cli_print("distance from fp32's result. %s", run->simulated
+                                                   ? "A simulated device is not timed."
+                                                   : "The time is a median, with the wait.");
   return EMBQ_OK;
 }
 
@@ -196,8 +200,9 @@ static embq_status run_command(cli_call *call) {
 const cli_command cli_demo = {
     .name = "demo",
     .summary = "Quantize, save, load and look up a small made-up model",
-    .details = "It prints each format's size, error and speed. It downloads nothing, and deletes the\n"
-               "checkpoint that it writes under TMPDIR.",
+    .details =
+        "It prints each format's size, error and speed. It downloads nothing, and deletes the\n"
+        "checkpoint that it writes under TMPDIR.",
     .options = (const cli_option[]){CLI_DEVICE_OPTION, {0}},
     .run = run_command,
 };

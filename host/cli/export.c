@@ -37,7 +37,8 @@ static embq_status plan_table(export_run *run, const embq_stored_table *table) {
 
 static embq_status convert_to_tbe(const embq_stored_table *stored, int64_t first_row,
                                   const embq_view *rows, const embq_view *converted) {
-  const embq_prepack_source source = {.struct_size = sizeof source, .dim = stored->dim, .data = *rows};
+  const embq_prepack_source source = {
+      .struct_size = sizeof source, .dim = stored->dim, .data = *rows};
   const embq_table_options options = {
       .struct_size = sizeof options, .format = stored->format, .first_row = first_row};
   embq_table *table;
@@ -49,7 +50,8 @@ static embq_status convert_to_tbe(const embq_stored_table *stored, int64_t first
 
 static embq_status export_piece(export_run *run, int64_t index, int64_t first_row, int64_t count) {
   const embq_stored_table *table = &run->checkpoint->manifest.tables[index];
-  embq_view rows = embq_matrix(NULL, EMBQ_DTYPE_U8, count, embq_stored_row_bytes(table), embq_cpu());
+  embq_view rows =
+      embq_matrix(NULL, EMBQ_DTYPE_U8, count, embq_stored_row_bytes(table), embq_cpu());
   EMBQ_TRY(cli_buffer_back(&run->stored, &rows));
   EMBQ_TRY(embq_checkpoint_read_rows(run->checkpoint, table, first_row, count, rows.data));
   embq_view converted = rows;
@@ -82,8 +84,8 @@ static embq_status export_all(export_run *run, cli_call *call) {
     const embq_stored_table *table = &manifest->tables[index];
     const int64_t step = embq_piece_rows(table);
     for (int64_t first = 0; first < table->rows; first += step)
-      EMBQ_TRY_AS(export_piece(run, index, first, embq_min(step, table->rows - first)), "table '%s'",
-                  table->name);
+      EMBQ_TRY_AS(export_piece(run, index, first, embq_min(step, table->rows - first)),
+                  "table '%s'", table->name);
   }
   return cli_tensor_file_finish(&run->file);
 }
@@ -103,12 +105,13 @@ const cli_command cli_export = {
     .name = "export",
     .operand = "CKPT",
     .summary = "Write a checkpoint's tables to one safetensors file, for other tools",
-    .details = "Each table becomes one tensor, in one of these forms:\n"
-               "  packed  U8 [rows, row_bytes], which PyTorch's quantized embedding operators take\n"
-               "  float   F32 [rows, dim], the decoded values\n"
-               "  tbe     U8 rows for FBGEMM and TorchRec; at 8 bits this needs int8h, not int8\n\n"
-               "Example:\n"
-               "  embq export model.embq -o weights.safetensors --as tbe --row-align 16",
+    .details =
+        "Each table becomes one tensor, in one of these forms:\n"
+        "  packed  U8 [rows, row_bytes], which PyTorch's quantized embedding operators take\n"
+        "  float   F32 [rows, dim], the decoded values\n"
+        "  tbe     U8 rows for FBGEMM and TorchRec; at 8 bits this needs int8h, not int8\n\n"
+        "Example:\n"
+        "  embq export model.embq -o weights.safetensors --as tbe --row-align 16",
     .options =
         (const cli_option[]){
             CLI_OUTPUT_OPTION("FILE", "the safetensors file to write or replace"),

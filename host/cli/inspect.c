@@ -47,8 +47,8 @@ static embq_status inspect_checkpoint(const char *path, bool as_json) {
   for (int64_t index = 0; index < checkpoint->manifest.count; index++) {
     const embq_stored_table *table = &checkpoint->manifest.tables[index];
     const int64_t bytes = table->rows * embq_stored_row_bytes(table);
-    tables = embq_json_append(
-        tables, embq_json_put(embq_stored_table_to_json(table, false), "bytes", json_integer(bytes)));
+    tables = embq_json_append(tables, embq_json_put(embq_stored_table_to_json(table, false),
+                                                    "bytes", json_integer(bytes)));
   }
   embq_checkpoint_free(checkpoint);
   return show(json_pack("{s:o}", "tables", tables), as_json);

@@ -35,9 +35,9 @@ typedef struct lookup_run {
 static embq_status check_part(const request *asked, int part) {
   const embq_tensor *tensor = asked->parts[part];
   if (!tensor)
-    return part == WEIGHTS ? EMBQ_OK
-                           : EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s%s' is missing", asked->name,
-                                       part_suffixes[part]);
+    return part == WEIGHTS
+               ? EMBQ_OK
+               : EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s%s' is missing", asked->name, part_suffixes[part]);
   const bool right_dtype = part == WEIGHTS
                                ? tensor->dtype == EMBQ_DTYPE_F32
                                : tensor->dtype == EMBQ_DTYPE_I32 || tensor->dtype == EMBQ_DTYPE_I64;
@@ -85,9 +85,10 @@ static embq_status list_requests(lookup_run *run) {
   }
   for (int64_t index = 0; index < tensors; index++)
     if (!run->tensor_used[index])
-      return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                       "'%s' is not NAME.indices, NAME.offsets or NAME.weights for any table of '%s'",
-                       run->batch.tensors[index].name, run->checkpoint->path);
+      return EMBQ_FAIL(
+          EMBQ_ERROR_FILE,
+          "'%s' is not NAME.indices, NAME.offsets or NAME.weights for any table of '%s'",
+          run->batch.tensors[index].name, run->checkpoint->path);
   return EMBQ_OK;
 }
 
@@ -110,7 +111,8 @@ static embq_status prepare_batch(lookup_run *run, int64_t index, embq_batch *bat
   for (int part = 0; part < PART_COUNT; part++) {
     const embq_tensor *tensor = run->requests[index].parts[part];
     if (tensor)
-      EMBQ_TRY(cli_buffer_read(&run->inputs[part], &run->batch, tensor, 0, tensor->rows, views[part]));
+      EMBQ_TRY(
+          cli_buffer_read(&run->inputs[part], &run->batch, tensor, 0, tensor->rows, views[part]));
     EMBQ_TRY(cli_buffer_place(&run->device_inputs[part], run->device, views[part]));
   }
   EMBQ_TRY(embq_lookup_workspace_size(run->lookup, batch->offsets.rows - 1, batch->indices.rows,
@@ -189,24 +191,26 @@ const cli_command cli_lookup = {
     .details =
         "For each table or alias NAME to look up, the batch holds these 1-D tensors:\n"
         "  NAME.indices  I32 or I64 ids\n"
-        "  NAME.offsets  I32 or I64, one more than bags; bag i is indices[offsets[i]:offsets[i+1]]\n"
+        "  NAME.offsets  I32 or I64, one more than bags; bag i is "
+        "indices[offsets[i]:offsets[i+1]]\n"
         "  NAME.weights  F32, one for each id; optional, and only for sum and mean\n"
         "The output holds NAME, F32 [bags, dim], or [ids, dim] with --pooling none.\n"
         "An id outside its table is an error.\n\n"
         "Example:\n"
         "  embq lookup model.embq --batch batch.safetensors -o pooled.safetensors --pooling mean",
     .options =
-        (const cli_option[]){
-            {.name = "--batch",
-             .value = "FILE",
-             .help = "the safetensors file of ids",
-             .required = true},
-            CLI_OUTPUT_OPTION("FILE", "the safetensors file to write or replace"),
-            {.name = "--pooling", .value = "POOLING", .help = "sum (the default), mean, max or none"},
-            {.name = "--padding-id",
-             .value = "N",
-             .help = "an id that adds nothing and is not counted; it may be -1"},
-            CLI_DEVICE_OPTION,
-            {0}},
+        (const cli_option[]){{.name = "--batch",
+                              .value = "FILE",
+                              .help = "the safetensors file of ids",
+                              .required = true},
+                             CLI_OUTPUT_OPTION("FILE", "the safetensors file to write or replace"),
+                             {.name = "--pooling",
+                              .value = "POOLING",
+                              .help = "sum (the default), mean, max or none"},
+                             {.name = "--padding-id",
+                              .value = "N",
+                              .help = "an id that adds nothing and is not counted; it may be -1"},
+                             CLI_DEVICE_OPTION,
+                             {0}},
     .run = run_command,
 };

@@ -9,8 +9,9 @@
 
 enum { EXIT_WRONG_CALL = 2 };
 
-static const cli_command *const commands[] = {&cli_demo,   &cli_devices, &cli_quantize, &cli_prepack,
-                                              &cli_lookup, &cli_export,  &cli_inspect,  NULL};
+static const cli_command *const commands[] = {&cli_demo,    &cli_devices, &cli_quantize,
+                                              &cli_prepack, &cli_lookup,  &cli_export,
+                                              &cli_inspect, NULL};
 
 static void print_overview(FILE *stream) {
   (void)fputs("Usage: embq COMMAND [ARGUMENT]...\n\n"

@@ -127,7 +127,8 @@ static embq_status prepack_piece(void *context, int64_t index, int64_t first_row
                                  const embq_view *rows) {
   prepack_run *run = context;
   const embq_stored_table *stored = &run->conversion.tables[index];
-  embq_prepack_source piece = {.struct_size = sizeof piece, .layout = run->layout, .dim = stored->dim};
+  embq_prepack_source piece = {
+      .struct_size = sizeof piece, .layout = run->layout, .dim = stored->dim};
   EMBQ_TRY(read_piece(run, run->conversion.inputs[index], first_row, rows->rows, &piece));
   const embq_table_options options = {.struct_size = sizeof options,
                                       .format = stored->format,

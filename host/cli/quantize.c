@@ -66,7 +66,8 @@ static embq_status quantize(quantize_run *run, cli_call *call) {
   EMBQ_TRY(cli_get_format(call, &format));
   EMBQ_TRY(cli_get_choice(call, "--method", methods, &method));
   run->method = (embq_method)method;
-  EMBQ_TRY(cli_rules_read(&run->selection, call, "--table", CLI_PATTERN_FIRST, read_format, format));
+  EMBQ_TRY(
+      cli_rules_read(&run->selection, call, "--table", CLI_PATTERN_FIRST, read_format, format));
   EMBQ_TRY(cli_conversion_open(&run->conversion, call));
   EMBQ_TRY(choose_tables(run, format));
   return cli_conversion_write(&run->conversion, call, "quantizing", quantize_piece, run);

@@ -43,7 +43,7 @@ embq_status cli_read_row_note(const embq_safetensors *source, const char *name, 
   const note_head head = describe(layout, format);
   const size_t length = strlen(head.text);
   if (note && (strncmp(note, head.text, length) != 0 || !embq_parse_int64(note + length, dim)))
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it was exported as '%s', which --from or --format contradicts",
-                     note);
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "it was exported as '%s', which --from or --format contradicts", note);
   return EMBQ_OK;
 }

@@ -28,8 +28,8 @@ embq_status cli_rules_read(cli_rules *rules, cli_call *call, const char *option,
       continue;
     cli_rule *rule = &rules->rules[rules->count++];
     rule->value = fallback;
-    EMBQ_TRY_AS(cli_misuse(call, read_rule(rule, setting->value, form, read_value)), "%s %s", option,
-                setting->value);
+    EMBQ_TRY_AS(cli_misuse(call, read_rule(rule, setting->value, form, read_value)), "%s %s",
+                option, setting->value);
   }
   return EMBQ_OK;
 }

@@ -12,11 +12,12 @@ enum { PREFETCH_ROWS = 16, CACHE_LINE_BYTES = 64, CACHED_BYTES = 128 << 10 };
 
 /* AVX2 keeps a few of 16 vectors on the stack, which costs less than a second pass over the ids. */
 enum { MAX_PANEL_VECTORS = 16 };
-#define FOUR_WIDTHS(X, a, b, c, d, ...) X(a, __VA_ARGS__) X(b, __VA_ARGS__) X(c, __VA_ARGS__) X(d, __VA_ARGS__)
-#define FOR_EACH_PANEL_WIDTH(X, ...) \
-  FOUR_WIDTHS(X, 1, 2, 3, 4, __VA_ARGS__) \
-  FOUR_WIDTHS(X, 5, 6, 7, 8, __VA_ARGS__) \
-  FOUR_WIDTHS(X, 9, 10, 11, 12, __VA_ARGS__) \
+#define FOUR_WIDTHS(X, a, b, c, d, ...)                                                            \
+  X(a, __VA_ARGS__) X(b, __VA_ARGS__) X(c, __VA_ARGS__) X(d, __VA_ARGS__)
+#define FOR_EACH_PANEL_WIDTH(X, ...)                                                               \
+  FOUR_WIDTHS(X, 1, 2, 3, 4, __VA_ARGS__)                                                          \
+  FOUR_WIDTHS(X, 5, 6, 7, 8, __VA_ARGS__)                                                          \
+  FOUR_WIDTHS(X, 9, 10, 11, 12, __VA_ARGS__)                                                       \
   FOUR_WIDTHS(X, 13, 14, 15, 16, __VA_ARGS__)
 
 typedef struct panel_span {
@@ -179,17 +180,18 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
                              .padding_id = feature->has_padding_id ? feature->padding_id : -1,
                              .prefetch_end = panel->prefetch_end};
   if (is_max || source.weights || source.padding_id >= 0)
-    return pool_bags((loop_kind){encoding, vectors, is_max, false, job->wide_ids}, run, panel, &source);
+    return pool_bags((loop_kind){encoding, vectors, is_max, false, job->wide_ids}, run, panel,
+                     &source);
   if (job->wide_ids)
     return pool_bags((loop_kind){encoding, vectors, false, true, true}, run, panel, &source);
   return pool_bags((loop_kind){encoding, vectors, false, true, false}, run, panel, &source);
 }
 
 #define DEFINE_KERNELS(vectors, format, ...)                                                       \
-  static bool sum_##format##_##vectors(const embq_bag_run *run, const panel_span *panel) {              \
+  static bool sum_##format##_##vectors(const embq_bag_run *run, const panel_span *panel) {         \
     return pool_panel((embq_encoding){__VA_ARGS__}, vectors, false, run, panel);                   \
   }                                                                                                \
-  static bool max_##format##_##vectors(const embq_bag_run *run, const panel_span *panel) {              \
+  static bool max_##format##_##vectors(const embq_bag_run *run, const panel_span *panel) {         \
     return pool_panel((embq_encoding){__VA_ARGS__}, vectors, true, run, panel);                    \
   }
 #define DEFINE_FORMAT(format, name, ...) FOR_EACH_PANEL_WIDTH(DEFINE_KERNELS, format, __VA_ARGS__)
@@ -227,8 +229,8 @@ static bool pool(const embq_bag_run *run) {
     const embq_bag_run some = {job, run->feature, run->first_bag + index, run->first_sample + index,
                                count};
     for (int32_t column = 0; column < dim; column += width)
-      skipped_any |=
-          run_panel(&some, &(panel_span){column, (int32_t)embq_min(width, dim - column), prefetch_end});
+      skipped_any |= run_panel(
+          &some, &(panel_span){column, (int32_t)embq_min(width, dim - column), prefetch_end});
   }
   return skipped_any;
 }

@@ -29,7 +29,8 @@ static embq_status lock(embq_checkpoint_folder *folder) {
   while (!folder->locked && errno == EINTR);
   const bool unsupported =
       errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP || errno == EBADF;
-  return folder->locked || unsupported ? EMBQ_OK : EMBQ_FAIL_ERRNO("cannot lock '%s'", folder->path);
+  return folder->locked || unsupported ? EMBQ_OK
+                                       : EMBQ_FAIL_ERRNO("cannot lock '%s'", folder->path);
 }
 
 static embq_status read_old_manifest(embq_checkpoint_folder *folder) {

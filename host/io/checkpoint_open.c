@@ -48,9 +48,8 @@ static embq_status open_files(embq_checkpoint *checkpoint) {
     const embq_stored_table *table = &manifest->tables[index];
     for (const embq_stored_shard *shard = table->shards; shard < table->shards + table->shard_count;
          shard++)
-      EMBQ_TRY_AS(open_shard(checkpoint, table, shard),
-                  "table '%s', rows %" PRId64 " to %" PRId64, table->name, shard->first_row,
-                  shard->first_row + shard->rows - 1);
+      EMBQ_TRY_AS(open_shard(checkpoint, table, shard), "table '%s', rows %" PRId64 " to %" PRId64,
+                  table->name, shard->first_row, shard->first_row + shard->rows - 1);
   }
   return EMBQ_OK;
 }

@@ -26,16 +26,16 @@ static embq_status read_block(const shard_reader *reader, int64_t block, void *d
   EMBQ_TRY(embq_safetensors_read_rows(reader->file, reader->tensor, first, rows, data));
   if (embq_hash_block(data, rows * reader->row_bytes) == shard->hashes[block])
     return EMBQ_OK;
-  return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                   "'%s' is damaged: rows %" PRId64 " to %" PRId64 " fail their checksum",
-                   reader->file->file.path, shard->first_row + first,
-                   shard->first_row + first + rows - 1);
+  return EMBQ_FAIL(
+      EMBQ_ERROR_FILE, "'%s' is damaged: rows %" PRId64 " to %" PRId64 " fail their checksum",
+      reader->file->file.path, shard->first_row + first, shard->first_row + first + rows - 1);
 }
 
 static embq_status read_part_of_block(const shard_reader *reader, int64_t block, int64_t skipped,
                                       int64_t rows, void *data) {
   uint8_t *whole;
-  EMBQ_TRY_ALLOC(whole, embq_alloc_payload(rows_in_block(reader->shard, block) * reader->row_bytes));
+  EMBQ_TRY_ALLOC(whole,
+                 embq_alloc_payload(rows_in_block(reader->shard, block) * reader->row_bytes));
   const embq_status status = read_block(reader, block, whole);
   if (status == EMBQ_OK)
     memcpy(data, whole + skipped * reader->row_bytes, (size_t)(rows * reader->row_bytes));

@@ -65,8 +65,8 @@ static embq_status write_table(checkpoint_writer *writer, int64_t index) {
     for (int64_t row = 0; row < rows; row += shard->block_rows)
       shard->hashes[(first + row) / shard->block_rows] = embq_hash_block(
           piece + row * row_bytes, embq_min(shard->block_rows, rows - row) * row_bytes);
-    EMBQ_TRY(embq_file_write(&writer->data, writer->tensors[index].offset + first * row_bytes, piece,
-                             rows * row_bytes));
+    EMBQ_TRY(embq_file_write(&writer->data, writer->tensors[index].offset + first * row_bytes,
+                             piece, rows * row_bytes));
   }
   return EMBQ_OK;
 }

@@ -1,4 +1,5 @@
-/* A checkpoint's manifest: what its tables are and where their rows lie. See docs/checkpoints.md. */
+/* A checkpoint's manifest: what its tables are and where their rows lie. See docs/checkpoints.md.
+ */
 #ifndef EMBQ_IO_MANIFEST_H
 #define EMBQ_IO_MANIFEST_H
 

@@ -43,9 +43,8 @@ static embq_status read_shard(const json_t *entry, const embq_stored_table *tabl
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is not the name of a file in the checkpoint's folder",
                      shard->file);
   EMBQ_TRY(embq_json_get_text(entry, "tensor", &shard->tensor));
-  EMBQ_TRY(embq_json_get_integer(entry, "block_rows", 1,
-                                 MAX_BLOCK_BYTES / embq_stored_row_bytes(table),
-                                 &shard->block_rows));
+  EMBQ_TRY(embq_json_get_integer(
+      entry, "block_rows", 1, MAX_BLOCK_BYTES / embq_stored_row_bytes(table), &shard->block_rows));
   return read_hashes(entry, shard);
 }
 

@@ -7,17 +7,17 @@
 #include <string.h>
 
 static json_t *shard_to_json(const embq_stored_shard *shard, bool with_hashes) {
-  json_t *entry = json_pack("{s:I, s:I, s:I, s:I, s:s, s:s, s:I}", "first_row",
-                            (json_int_t)shard->first_row, "rows", (json_int_t)shard->rows,
-                            "first_column", (json_int_t)shard->first_column, "columns",
-                            (json_int_t)shard->columns, "file", shard->file, "tensor",
-                            shard->tensor, "block_rows", (json_int_t)shard->block_rows);
+  json_t *entry =
+      json_pack("{s:I, s:I, s:I, s:I, s:s, s:s, s:I}", "first_row", (json_int_t)shard->first_row,
+                "rows", (json_int_t)shard->rows, "first_column", (json_int_t)shard->first_column,
+                "columns", (json_int_t)shard->columns, "file", shard->file, "tensor", shard->tensor,
+                "block_rows", (json_int_t)shard->block_rows);
   if (!with_hashes)
     return entry;
   json_t *hashes = json_array();
   for (int64_t block = 0; block < embq_shard_blocks(shard); block++)
-    hashes =
-        embq_json_append(hashes, json_sprintf("%0*" PRIx64, EMBQ_HASH_DIGITS, shard->hashes[block]));
+    hashes = embq_json_append(hashes,
+                              json_sprintf("%0*" PRIx64, EMBQ_HASH_DIGITS, shard->hashes[block]));
   return embq_json_put(entry, "xxh3", hashes);
 }
 

@@ -202,8 +202,9 @@ embq_tensor_text embq_tensor_to_text(const embq_tensor *tensor) {
   used += (size_t)snprintf(shown.text + used, sizeof shown.text - used, " [");
   int64_t axis = 0;
   for (; axis < tensor->rank && used + ROOM_FOR_AN_EXTENT < sizeof shown.text; axis++)
-    used += (size_t)snprintf(shown.text + used, sizeof shown.text - used, "%s%lld", axis ? ", " : "",
-                             json_integer_value(embq_json_at(tensor->shape, axis)));
+    used +=
+        (size_t)snprintf(shown.text + used, sizeof shown.text - used, "%s%lld", axis ? ", " : "",
+                         json_integer_value(embq_json_at(tensor->shape, axis)));
   (void)snprintf(shown.text + used, sizeof shown.text - used, axis < tensor->rank ? ", ...]" : "]");
   return shown;
 }

@@ -9,14 +9,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define FAIL_ROW(row, format, ...) EMBQ_FAIL(EMBQ_ERROR_VALUE, "row %" PRId64 format, row, __VA_ARGS__)
+#define FAIL_ROW(row, format, ...)                                                                 \
+  EMBQ_FAIL(EMBQ_ERROR_VALUE, "row %" PRId64 format, row, __VA_ARGS__)
 
 /* Copies one row to `bytes`, and gives a view of that. */
 static embq_status fetch_row(const embq_scope *scope, const embq_view *view, int64_t row,
                              void *bytes, embq_view *fetched) {
   const embq_view source = embq_slice_rows(view, row, 1);
-  *fetched = (embq_view){bytes,       1,         view->columns, view->columns * embq_dtype_bytes(view->dtype),
-                         view->dtype, embq_cpu()};
+  *fetched = (embq_view){bytes,         1,
+                         view->columns, view->columns * embq_dtype_bytes(view->dtype),
+                         view->dtype,   embq_cpu()};
   return embq_copy_now(scope, &source, fetched);
 }
 

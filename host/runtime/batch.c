@@ -42,10 +42,9 @@ static embq_status check_workspace(const embq_batch_rules *rules, const embq_bat
   if (rules->workspace_bytes == 0)
     return EMBQ_OK;
   if (!batch->workspace || batch->workspace_bytes < (uint64_t)rules->workspace_bytes)
-    return EMBQ_FAIL_ARGUMENT("the workspace has %zu bytes and needs %" PRId64
-                              "; see embq_lookup_workspace_size",
-                              batch->workspace ? batch->workspace_bytes : 0,
-                              rules->workspace_bytes);
+    return EMBQ_FAIL_ARGUMENT(
+        "the workspace has %zu bytes and needs %" PRId64 "; see embq_lookup_workspace_size",
+        batch->workspace ? batch->workspace_bytes : 0, rules->workspace_bytes);
   if ((uintptr_t)batch->workspace % WORKSPACE_ALIGNMENT != 0)
     return EMBQ_FAIL_ARGUMENT("the workspace must be aligned to %d bytes", WORKSPACE_ALIGNMENT);
   return EMBQ_OK;

@@ -119,7 +119,8 @@ static embq_status copy(const embq_view *source, const embq_view *target, void *
     EMBQ_TRY(embq_check_on(&to, "target", device, "source"));
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, stream));
-  return embq_leave(&scope, from.rows && from.columns ? embq_copy_now(&scope, &from, &to) : EMBQ_OK);
+  return embq_leave(&scope,
+                    from.rows && from.columns ? embq_copy_now(&scope, &from, &to) : EMBQ_OK);
 }
 
 embq_status embq_copy(const embq_view *source, const embq_view *target, void *stream) {

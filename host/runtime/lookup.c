@@ -62,7 +62,8 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
   plan->output_columns = plan->features[index].first_column + feature.table->storage.shape.dim;
   lookup->tables[index] = embq_table_retain(feature.table);
   lookup->rules.device = feature.table->device;
-  if (lookup->rules.weightless_feature < 0 && (feature.pooling == EMBQ_POOLING_MAX || !plan->pooled))
+  if (lookup->rules.weightless_feature < 0 &&
+      (feature.pooling == EMBQ_POOLING_MAX || !plan->pooled))
     lookup->rules.weightless_feature = index;
   return EMBQ_OK;
 }

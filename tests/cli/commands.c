@@ -20,10 +20,12 @@ TestSuite(commands, .init = set_up);
 
 Test(commands, every_command_has_help) {
   const char *overview = embq(0, "--help").output;
-  for (const char *const *name = WORDS("demo", "devices", "quantize", "prepack", "lookup", "export", "inspect");
+  for (const char *const *name =
+           WORDS("demo", "devices", "quantize", "prepack", "lookup", "export", "inspect");
        *name; name++) {
     MENTIONS(overview, *name);
-    MENTIONS(embq(0, text_of("%s --help", *name)).output, text_of("Usage: embq %s", *name), "Options:");
+    MENTIONS(embq(0, text_of("%s --help", *name)).output, text_of("Usage: embq %s", *name),
+             "Options:");
   }
   MENTIONS(embq(0, "help lookup").output, "NAME.offsets");
   MENTIONS(embq(0, "--version").output, embq_version());
@@ -56,7 +58,8 @@ Test(commands, a_wrong_call_exits_with_2) {
 Test(commands, a_failed_run_exits_with_1) {
   embq(0, "quantize source -o model");
   WRITE_TENSORS("vector", TENSOR("v", "F32", "12", SAMPLE));
-  WRITE_TENSORS("signed", TENSOR("w", "I8", "1,1", (int8_t[]){1}), TENSOR("w.scale", "F32", "1", (float[]){1}));
+  WRITE_TENSORS("signed", TENSOR("w", "I8", "1,1", (int8_t[]){1}),
+                TENSOR("w.scale", "F32", "1", (float[]){1}));
   WRITE_TENSORS("unscaled", TENSOR("w", "U8", "1,1", (uint8_t[]){1}));
   WRITE_TENSORS("half", TENSOR("users.indices", "I32", "1", (int32_t[]){1}));
   WRITE_TENSORS("floats", TENSOR("users.indices", "F32", "1", (float[]){1}));
@@ -93,8 +96,8 @@ static void expect_table(const json_t *report, size_t index, const char *expecte
   int dim;
   int bytes;
   cr_assert(json_unpack(json_array_get(json_object_get(report, "tables"), index),
-                        "{s:s, s:i, s:i, s:s, s:i, s:[], s:[]}", "name", &name, "rows", &rows, "dim",
-                        &dim, "format", &format, "bytes", &bytes, "aliases", "shards") == 0);
+                        "{s:s, s:i, s:i, s:s, s:i, s:[], s:[]}", "name", &name, "rows", &rows,
+                        "dim", &dim, "format", &format, "bytes", &bytes, "aliases", "shards") == 0);
   MENTIONS(text_of("%s %d %d %s %d.", name, rows, dim, format, bytes), expected);
 }
 
@@ -123,7 +126,8 @@ Test(commands, f64_is_rounded_and_names_stay_text) {
 
 Test(commands, an_alias_can_be_looked_up) {
   const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
-  OK(embq_checkpoint_save("model", (embq_named_table[]){{"a", table.handle}, {"b", table.handle}}, 2, NULL));
+  OK(embq_checkpoint_save("model", (embq_named_table[]){{"a", table.handle}, {"b", table.handle}},
+                          2, NULL));
   embq_table_free(table.handle);
   WRITE_TENSORS("batch", TENSOR("b.indices", "I32", "1", (int32_t[]){1}),
                 TENSOR("b.offsets", "I32", "2", (int32_t[]){0, 1}));

@@ -16,8 +16,8 @@ CONFORMANCE(quantize_and_export_give_the_oracles_bytes) {
   enter_scratch_folder();
   write_model("source");
   EACH_FORMAT(format) {
-    const ran result =
-        embq_on_target(0, text_of("quantize source -o model --format %s", embq_format_name(format)));
+    const ran result = embq_on_target(
+        0, text_of("quantize source -o model --format %s", embq_format_name(format)));
     MENTIONS(result.errors, "left out: bias, F32 [12]", "left out: steps", "2 tables",
              embq_device_to_name(target).text);
     cr_assert(!*result.output && !strchr(result.errors, '\r'));
@@ -32,7 +32,8 @@ CONFORMANCE(quantize_and_export_give_the_oracles_bytes) {
 CONFORMANCE(a_bad_row_leaves_the_output_as_it_was) {
   enter_scratch_folder();
   write_model("source");
-  WRITE_TENSORS("bad", TENSOR("fine", "F32", "3,4", SAMPLE), TENSOR("w", "F32", "2,1", (float[]){1, NAN}));
+  WRITE_TENSORS("bad", TENSOR("fine", "F32", "3,4", SAMPLE),
+                TENSOR("w", "F32", "2,1", (float[]){1, NAN}));
   MENTIONS(embq_on_target(1, "quantize bad -o model").errors, "'w'", "row 1 ", "NaN");
   cr_assert(!exists("model"));
   embq_on_target(0, "quantize source -o model");
@@ -54,8 +55,10 @@ CONFORMANCE(exported_rows_prepack_to_the_same_table) {
     expect_export("odd", EMBQ_FORMAT_INT4, SAMPLE, 4, 3);
     MENTIONS(embq(0, "inspect model --json").output, "\"dim\": 3");
   }
-  MENTIONS(embq(1, "prepack exported -o model --format int2 --from tbe").errors, "'tbe int4 dim 3'");
-  MENTIONS(embq(1, "prepack exported -o model --format int4 --from tbe --dim 4").errors, "dim is 3");
+  MENTIONS(embq(1, "prepack exported -o model --format int2 --from tbe").errors,
+           "'tbe int4 dim 3'");
+  MENTIONS(embq(1, "prepack exported -o model --format int4 --from tbe --dim 4").errors,
+           "dim is 3");
 }
 
 CONFORMANCE(prepack_takes_other_libraries_rows) {
@@ -65,8 +68,8 @@ CONFORMANCE(prepack_takes_other_libraries_rows) {
   WRITE_TENSORS("codes", TENSOR("w", "U8", "1,4", (uint8_t[]){0, 5, 10, 15}),
                 TENSOR("w.scale", "F32", "1", (float[]){0.2F}),
                 TENSOR("w.zero_point", "F32", "1", (float[]){-50}));
-  for (const char *const *source = WORDS("packed --from packed", "tbe --from tbe --dim w=4 --dim 9",
-                                         "codes --from codes");
+  for (const char *const *source =
+           WORDS("packed --from packed", "tbe --from tbe --dim w=4 --dim 9", "codes --from codes");
        *source; source++) {
     embq_on_target(0, text_of("prepack %s --format int4 -o model", *source));
     expect_export("w", EMBQ_FORMAT_INT4, SAMPLE + 4, 1, 4);
@@ -91,8 +94,11 @@ CONFORMANCE(lookup_pools_each_table_of_the_batch) {
   const struct {
     const char *options;
     float first;
-  } cases[] = {{"", 30}, {"--pooling mean", 10}, {"--pooling max", 20},
-               {"--pooling=MEAN --padding-id 0", 15}, {"--padding-id -1", 30}};
+  } cases[] = {{"", 30},
+               {"--pooling mean", 10},
+               {"--pooling max", 20},
+               {"--pooling=MEAN --padding-id 0", 15},
+               {"--padding-id -1", 30}};
   for (int index = 0; index < EMBQ_COUNT_OF(cases); index++) {
     embq_on_target(0, text_of("lookup model --batch batch -o pooled %s", cases[index].options));
     const float *users = read_tensor("pooled", "users", "F32 [2, 4]");

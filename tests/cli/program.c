@@ -35,7 +35,8 @@ ran wait_for_embq(pid_t process) {
   int status;
   struct rusage usage;
   cr_assert(wait4(process, &status, 0, &usage) == process);
-  return (ran){status, read_file(".output", NULL), read_file(".errors", NULL), usage.ru_maxrss * 1024};
+  return (ran){status, read_file(".output", NULL), read_file(".errors", NULL),
+               usage.ru_maxrss * 1024};
 }
 
 ran embq(int code, const char *arguments) {
@@ -52,7 +53,8 @@ ran embq_on_target(int code, const char *arguments) {
 }
 
 void write_model(const char *path) {
-  WRITE_TENSORS(path, TENSOR("steps", "U8", "1", (uint8_t[]){7}), TENSOR("users", "F32", "3,4", SAMPLE),
+  WRITE_TENSORS(path, TENSOR("steps", "U8", "1", (uint8_t[]){7}),
+                TENSOR("users", "F32", "3,4", SAMPLE),
                 {"items", "BF16", "3,4", oracle_narrow(SAMPLE, 12, EMBQ_DTYPE_BF16), 24},
                 TENSOR("bias", "F32", "12", SAMPLE));
 }

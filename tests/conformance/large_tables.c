@@ -36,7 +36,8 @@ static embq_table *spread_rows(embq_format format, const float *values, const in
   options.memory = *memory;
   copy_bytes(small, *memory, start);
   for (int mark = 0; mark < MARKS; mark++)
-    copy_bytes(small + start + mark * stride, (char *)*memory + start + marks[mark] * stride, stride);
+    copy_bytes(small + start + mark * stride, (char *)*memory + start + marks[mark] * stride,
+               stride);
   embq_memory_free(small, target);
   OK(embq_table_open(&table, rows, DIM, &options));
   return table;
@@ -45,7 +46,8 @@ static embq_table *spread_rows(embq_format format, const float *values, const in
 static void expect_marked_rows(const test_table *marked, embq_table *table, const int64_t *marks) {
   const int64_t row_bytes = oracle_row_bytes(marked->format, DIM);
   for (int mark = 0; mark < MARKS; mark++) {
-    const embq_view row = embq_matrix(temporary(row_bytes), EMBQ_DTYPE_U8, 1, row_bytes, embq_cpu());
+    const embq_view row =
+        embq_matrix(temporary(row_bytes), EMBQ_DTYPE_U8, 1, row_bytes, embq_cpu());
     OK(embq_table_export(table, marks[mark], EMBQ_LAYOUT_PACKED, &row, NULL));
     SAME_BYTES(row.data, marked->packed + mark * row_bytes, row_bytes);
   }
@@ -59,8 +61,10 @@ static void expect_marked_rows(const test_table *marked, embq_table *table, cons
   test_table large = *marked;
   large.handle = table;
   for (int kind = 0; kind < 4; kind++) {
-    const test_feature feature = {&large, .pooling = kind < 2 ? EMBQ_POOLING_SUM : EMBQ_POOLING_NONE};
-    scenario plan = {&feature, 1, {far_ids, IDS}, NUMBERS(0, 1, 2, 3, 4, 5, 6, IDS), .wide_ids = kind % 2};
+    const test_feature feature = {&large,
+                                  .pooling = kind < 2 ? EMBQ_POOLING_SUM : EMBQ_POOLING_NONE};
+    scenario plan = {
+        &feature, 1, {far_ids, IDS}, NUMBERS(0, 1, 2, 3, 4, 5, 6, IDS), .wide_ids = kind % 2};
     staged_lookup staged = stage(&plan);
     OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
     OK(embq_lookup_check(staged.lookup, NULL, NULL));
@@ -78,7 +82,8 @@ CONFORMANCE(rows_past_4_gib_are_looked_up_and_exported) {
     const int64_t marks[MARKS] = {0,        at_2_gib,     at_2_gib + 1,
                                   at_4_gib, at_4_gib + 1, embq_max(at_4_gib + 2, 1 << 26)};
     const float *values = random_values(&(embq_random){format}, MARKS, DIM);
-    const test_table marked = {format, MARKS, DIM, oracle_quantize(format, values, MARKS, DIM), NULL};
+    const test_table marked = {format, MARKS, DIM, oracle_quantize(format, values, MARKS, DIM),
+                               NULL};
     void *memory;
     embq_table *table = spread_rows(format, values, marks, &memory);
     expect_marked_rows(&marked, table, marks);
@@ -95,8 +100,8 @@ static embq_view far_apart(embq_dtype dtype, int64_t columns) {
 }
 
 static void *fetch(const embq_view *view) {
-  const embq_view copy =
-      embq_matrix(temporary(view->rows * view->columns * 4), view->dtype, view->rows, view->columns, embq_cpu());
+  const embq_view copy = embq_matrix(temporary(view->rows * view->columns * 4), view->dtype,
+                                     view->rows, view->columns, embq_cpu());
   OK(embq_copy(view, &copy, NULL));
   return copy.data;
 }

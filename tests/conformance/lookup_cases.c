@@ -54,7 +54,8 @@ CONFORMANCE(padding_does_not_raise_a_negative_maximum) {
     negated[at] = -SAMPLE[at];
   EACH_FORMAT(format) {
     const test_table table = table_of_values(format, negated, 3, 4);
-    const float result = first_of(padded(&table, EMBQ_POOLING_MAX, 0), NUMBERS(1, 0), NUMBERS(0, 2));
+    const float result =
+        first_of(padded(&table, EMBQ_POOLING_MAX, 0), NUMBERS(1, 0), NUMBERS(0, 2));
     cr_assert(fabsf(result + 10) < 0.002F);
     embq_table_free(table.handle);
   }
@@ -129,10 +130,10 @@ CONFORMANCE(a_bad_id_is_reported_and_adds_no_row) {
       const int64_t id = bad_ids[index / 4];
       const embq_pooling pooling = (embq_pooling)(index % 4);
       const test_feature features[] = {plain(&tables[1], pooling), plain(&tables[0], pooling)};
-      const outcome result =
-          run_scenario(&(scenario){features, 2, NUMBERS(1, id, 2), NUMBERS(0, 1, 3),
-                                   .weights = pooling == EMBQ_POOLING_SUM ? (float[]){1, NAN, 1} : NULL,
-                                   .wide_ids = id != (int32_t)id || format % 2});
+      const outcome result = run_scenario(
+          &(scenario){features, 2, NUMBERS(1, id, 2), NUMBERS(0, 1, 3),
+                      .weights = pooling == EMBQ_POOLING_SUM ? (float[]){1, NAN, 1} : NULL,
+                      .wide_ids = id != (int32_t)id || format % 2});
       MENTIONS(result.error, "feature 1", text_of("id %lld ", (long long)id), "3 rows");
       cr_assert(result.faults.feature == 1 && result.faults.id == id && result.faults.bad_ids == 1);
       cr_assert(result.values[4] == (pooling == EMBQ_POOLING_NONE ? 0 : 20));
@@ -158,7 +159,8 @@ CONFORMANCE(empty_inputs_give_zeros_or_nothing) {
   const test_table table = table_of_values(EMBQ_FORMAT_INT4, SAMPLE, 3, 4);
   const test_table empty = table_of_values(EMBQ_FORMAT_INT4, SAMPLE, 0, 4);
   for (embq_pooling pooling = EMBQ_POOLING_SUM; pooling <= EMBQ_POOLING_NONE; pooling++) {
-    const float *values = run_bags(plain(&table, pooling), (numbers){0}, NUMBERS(0, 0), NULL).values;
+    const float *values =
+        run_bags(plain(&table, pooling), (numbers){0}, NUMBERS(0, 0), NULL).values;
     if (pooling != EMBQ_POOLING_NONE)
       SAME_BYTES(values, (const float[4]){0}, 16);
     run_bags(plain(&table, pooling), (numbers){0}, NUMBERS(0), NULL);
@@ -187,7 +189,8 @@ CONFORMANCE(no_nan_survives_from_the_output_or_the_workspace) {
   for (embq_pooling pooling = EMBQ_POOLING_SUM; pooling <= EMBQ_POOLING_NONE; pooling++) {
     /* Both start as NaNs. The bags are empty, all padding, all bad, and sound. */
     const float *values =
-        run_bags(padded(&table, pooling, 0), NUMBERS(1, 0, 9, 2), NUMBERS(1, 1, 2, 3, 4), NULL).values;
+        run_bags(padded(&table, pooling, 0), NUMBERS(1, 0, 9, 2), NUMBERS(1, 1, 2, 3, 4), NULL)
+            .values;
     for (int at = 0; at < 16; at++)
       cr_assert(at < 12 ? values[at] == 0 : values[at] >= 20);
   }
@@ -195,7 +198,8 @@ CONFORMANCE(no_nan_survives_from_the_output_or_the_workspace) {
 }
 
 CONFORMANCE(columns_follow_the_declared_order) {
-  const float *const constants[] = {(const float[]){1, 1, 1, 1}, (const float[]){2, 2, 2, 2, 2, 2, 2, 2},
+  const float *const constants[] = {(const float[]){1, 1, 1, 1},
+                                    (const float[]){2, 2, 2, 2, 2, 2, 2, 2},
                                     (const float[]){3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3}};
   const test_table tables[] = {table_of_values(EMBQ_FORMAT_INT8, constants[0], 1, 4),
                                table_of_values(EMBQ_FORMAT_INT4, constants[1], 1, 8),
@@ -204,7 +208,8 @@ CONFORMANCE(columns_follow_the_declared_order) {
                                    {&tables[1], .ids_per_bag = 50},
                                    {&tables[2], .ids_per_bag = 9}};
   const float *values =
-      run_scenario(&(scenario){features, 3, NUMBERS(0, 0, 0), .offsets = NUMBERS(0, 1, 2, 3)}).values;
+      run_scenario(&(scenario){features, 3, NUMBERS(0, 0, 0), .offsets = NUMBERS(0, 1, 2, 3)})
+          .values;
   for (int column = 0; column < 24; column++)
     cr_assert(values[column] == (column < 4 ? 1 : column < 12 ? 2 : 3));
   for (int index = 0; index < 3; index++)
@@ -215,7 +220,8 @@ CONFORMANCE(an_fp16_output_is_rounded_once_at_the_end) {
   EACH_FORMAT(format) {
     const test_table table = table_of_values(format, (const float[]){60000}, 1, 1);
     const test_feature feature = plain(&table, EMBQ_POOLING_MEAN);
-    const scenario plan = {&feature, 1, NUMBERS(0, 0), NUMBERS(0, 2), .output_dtype = EMBQ_DTYPE_F16};
+    const scenario plan = {&feature, 1, NUMBERS(0, 0), NUMBERS(0, 2),
+                           .output_dtype = EMBQ_DTYPE_F16};
     cr_assert(run_scenario(&plan).values[0] == (format == EMBQ_FORMAT_BF16 ? 59904 : 60000));
     embq_table_free(table.handle);
   }

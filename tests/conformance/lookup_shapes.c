@@ -132,7 +132,8 @@ CONFORMANCE(the_widest_rows_pool) {
   EACH_FORMAT(format) {
     const test_table table = random_table(&random, format, 2, EMBQ_MAX_DIM - format % 2);
     run_kind(&table, (int)format, &random, NUMBERS(2), 0);
-    run_bags((test_feature){&table, .pooling = EMBQ_POOLING_NONE}, NUMBERS(1, 5), NUMBERS(0, 2), NULL);
+    run_bags((test_feature){&table, .pooling = EMBQ_POOLING_NONE}, NUMBERS(1, 5), NUMBERS(0, 2),
+             NULL);
     embq_table_free(table.handle);
     forget_temporaries();
   }
@@ -149,7 +150,8 @@ CONFORMANCE(extreme_parameters_sum_exactly) {
       uint8_t codes[DIM];
       for (int column = 0; column < DIM; column++)
         codes[column] = (uint8_t)embq_random_below(&random, 1 << oracle_bits(format));
-      oracle_pack(format, codes, DIM, extremes[row / 8], extremes[row % 8], packed + row * row_bytes);
+      oracle_pack(format, codes, DIM, extremes[row / 8], extremes[row % 8],
+                  packed + row * row_bytes);
     }
     const test_table table = table_of_rows(format, packed, ROWS, DIM);
     for (int kind = 0; kind < 8; kind++)
@@ -178,7 +180,8 @@ CONFORMANCE(results_do_not_depend_on_the_thread_count) {
   embq_random random = {7};
   const test_table table = random_table(&random, EMBQ_FORMAT_INT4, 100, 24);
   for (embq_pooling pooling = EMBQ_POOLING_MAX; pooling <= EMBQ_POOLING_NONE; pooling++) {
-    const test_feature features[] = {{&table, .pooling = pooling}, {&table, pooling, .has_padding_id = true}};
+    const test_feature features[] = {{&table, .pooling = pooling},
+                                     {&table, pooling, .has_padding_id = true}};
     scenario plan = {features, .feature_count = 2};
     draw_bags(&plan, &random, random_lengths(&random, 18000, 3));
     spoil(plan.ids, &random, 20);

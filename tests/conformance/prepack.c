@@ -103,8 +103,9 @@ CONFORMANCE(tables_round_trip_on_random_shapes) {
       OK(embq_table_export(table.handle, first, EMBQ_LAYOUT_TBE, &tbe.view, NULL));
       SAME_BYTES(guard_release(&tbe), to_tbe(&table, columns, 0) + first * columns,
                  (rows - first) * columns);
-      expect_prepack(rows_source(EMBQ_LAYOUT_TBE, to_tbe(&table, columns, 0xee), rows, columns, dim),
-                     format, table.packed, rows, place);
+      expect_prepack(
+          rows_source(EMBQ_LAYOUT_TBE, to_tbe(&table, columns, 0xee), rows, columns, dim), format,
+          table.packed, rows, place);
     }
     embq_table_free(table.handle);
     forget_temporaries();
@@ -166,9 +167,11 @@ CONFORMANCE(prepack_names_what_is_wrong_with_codes) {
   bad.dim = 3;
   REFUSED(try_prepack(bad, EMBQ_FORMAT_INT8, NULL), "data has shape [2, 4]");
 
-  FAILS(try_prepack(codes_source(codes, (const float[]){1, NAN}, ones, 2, 4), EMBQ_FORMAT_INT8, NULL),
-        EMBQ_ERROR_VALUE, "row 1 ", "finite");
-  FAILS(try_prepack(codes_source(codes, ones, (const float[]){INFINITY}, 1, 4), EMBQ_FORMAT_INT8, NULL),
+  FAILS(
+      try_prepack(codes_source(codes, (const float[]){1, NAN}, ones, 2, 4), EMBQ_FORMAT_INT8, NULL),
+      EMBQ_ERROR_VALUE, "row 1 ", "finite");
+  FAILS(try_prepack(codes_source(codes, ones, (const float[]){INFINITY}, 1, 4), EMBQ_FORMAT_INT8,
+                    NULL),
         EMBQ_ERROR_VALUE, "row 0 ", "finite");
   FAILS(try_prepack(codes_source(codes, ones, (const float[]){1e5F}, 1, 4), EMBQ_FORMAT_INT4, NULL),
         EMBQ_ERROR_VALUE, "row 0 ", "int8 would hold it");
@@ -185,15 +188,17 @@ CONFORMANCE(prepack_names_what_is_wrong_with_rows) {
         "row 0 ", "check the dim");
   REFUSED(try_prepack(rows_source(packed, int4, 1, 6, 5), EMBQ_FORMAT_INT4, NULL), "6 bytes",
           "takes 7");
-  REFUSED(try_prepack(rows_source(EMBQ_LAYOUT_TBE, int4, 1, 12, 4), EMBQ_FORMAT_INT8, NULL), "int8h");
-  FAILS(try_prepack(rows_source(packed, (const float[]){1, 2, 3, NAN}, 2, 8, 2), EMBQ_FORMAT_FP32, NULL),
+  REFUSED(try_prepack(rows_source(EMBQ_LAYOUT_TBE, int4, 1, 12, 4), EMBQ_FORMAT_INT8, NULL),
+          "int8h");
+  FAILS(try_prepack(rows_source(packed, (const float[]){1, 2, 3, NAN}, 2, 8, 2), EMBQ_FORMAT_FP32,
+                    NULL),
         EMBQ_ERROR_VALUE, "row 1 ", "NaN");
 }
 
 CONFORMANCE(the_spare_bits_of_a_tbe_row_are_dropped) {
   uint8_t *packed = NULL;
-  OK(try_prepack(rows_source(EMBQ_LAYOUT_TBE, "\x66\x32\x00\x49\x50\xfa", 1, 6, 3), EMBQ_FORMAT_INT4,
-                 &packed));
+  OK(try_prepack(rows_source(EMBQ_LAYOUT_TBE, "\x66\x32\x00\x49\x50\xfa", 1, 6, 3),
+                 EMBQ_FORMAT_INT4, &packed));
   SAME_BYTES(packed, "\x50\x0a\x66\x32\x00\x49", 6);
 }
 

@@ -125,7 +125,9 @@ CONFORMANCE(a_strided_view_gives_the_bytes_of_a_copy) {
     left.columns = 2;
     const int64_t row_bytes = oracle_row_bytes(format, 2);
     guarded rows = guard_output(EMBQ_DTYPE_U8, 3, row_bytes, (placement){0});
-    OK(embq_quantize(&left, &rows.view, &(embq_quantize_options){sizeof(embq_quantize_options), .format = format}, NULL));
+    OK(embq_quantize(&left, &rows.view,
+                     &(embq_quantize_options){sizeof(embq_quantize_options), .format = format},
+                     NULL));
     const matrix copy = {.values = (const float[]){0, 1, 10, 11, 20, 21}, 3, 2};
     SAME_BYTES(guard_release(&rows), round_trip(copy, format), 3 * row_bytes);
     guard_release(&whole);
@@ -140,8 +142,9 @@ CONFORMANCE(narrow_inputs_give_the_bytes_of_fp32) {
 }
 
 CONFORMANCE(quantize_accepts_degenerate_rows) {
-  const float values[][4] = {{0.3F, 0.3F, 0.3F, 0.3F}, {1, 1, 1, 1.000001F},  {0, -0.0F, 0, -0.0F},
-                             {-0.0F, -0.0F, -0.0F, -0.0F}, {0, 1e-8F, 0, 5e-9F}, {1e-45F, 0, 0, 0},
+  const float values[][4] = {{0.3F, 0.3F, 0.3F, 0.3F}, {1, 1, 1, 1.000001F},
+                             {0, -0.0F, 0, -0.0F},     {-0.0F, -0.0F, -0.0F, -0.0F},
+                             {0, 1e-8F, 0, 5e-9F},     {1e-45F, 0, 0, 0},
                              {-65504, 65504, 0, 1},    {2049, 2049, 2049, 2049}};
   EACH_FORMAT(format) {
     round_trip((matrix){.values = (const float *)values, EMBQ_COUNT_OF(values), 4}, format);

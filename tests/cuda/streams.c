@@ -74,7 +74,8 @@ GPU_CASE(a_later_lookup_reports_a_fault_until_it_is_checked) {
   OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
   set_ids(&staged, plan.ids);
   for (int call = 0; call < 2; call++)
-    FAILS(embq_lookup_run(staged.lookup, &staged.batch, NULL), EMBQ_ERROR_INDEX, "earlier", "id 5 ");
+    FAILS(embq_lookup_run(staged.lookup, &staged.batch, NULL), EMBQ_ERROR_INDEX, "earlier",
+          "id 5 ");
   expect_values(&plan, output_of(&staged));
   embq_faults faults = {.struct_size = sizeof faults};
   FAILS(embq_lookup_check(staged.lookup, &faults, NULL), EMBQ_ERROR_INDEX, "id 5 ");

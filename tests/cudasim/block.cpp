@@ -60,8 +60,9 @@ void fiber_main() {
 [[noreturn]] __attribute__((noinline)) void start_fiber(int index) {
   static ucontext_t context;
   if (!stacks)
-    stacks = static_cast<char *>(mmap(nullptr, MAX_BLOCK_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
-                                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    stacks =
+        static_cast<char *>(mmap(nullptr, MAX_BLOCK_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   if (stacks == MAP_FAILED || getcontext(&context) != 0)
     fatal("cannot make a fiber");
   context.uc_stack.ss_sp = stacks + index * STACK_BYTES;

@@ -47,9 +47,9 @@ cudaError_t queue_copy(Copy copy, cudaMemcpyKind kind, cudaStream_t stream) {
     return cudaSuccess;
   const bool from_device = device_of(copy.source) != NO_DEVICE;
   const bool to_device = device_of(copy.target) != NO_DEVICE;
-  const cudaMemcpyKind actual = from_device
-                                    ? (to_device ? cudaMemcpyDeviceToDevice : cudaMemcpyDeviceToHost)
-                                    : (to_device ? cudaMemcpyHostToDevice : cudaMemcpyHostToHost);
+  const cudaMemcpyKind actual =
+      from_device ? (to_device ? cudaMemcpyDeviceToDevice : cudaMemcpyDeviceToHost)
+                  : (to_device ? cudaMemcpyHostToDevice : cudaMemcpyHostToHost);
   if (kind != cudaMemcpyDefault && kind != actual)
     fatal("a copy of kind %d has pointers of kind %d", int(kind), int(actual));
   if (!from_device && !is_pinned(copy.source, 1))
@@ -69,12 +69,14 @@ using namespace cudasim;
 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  return queue_copy({static_cast<char *>(dst), count, static_cast<const char *>(src), count, count, 1, {}},
-                    kind, stream);
+  return queue_copy(
+      {static_cast<char *>(dst), count, static_cast<const char *>(src), count, count, 1, {}}, kind,
+      stream);
 }
 
-cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch, size_t width,
-                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch,
+                              size_t width, size_t height, cudaMemcpyKind kind,
+                              cudaStream_t stream) {
   if (width > dpitch || width > spitch || dpitch > INT32_MAX || spitch > INT32_MAX)
     return remember(cudaErrorInvalidPitchValue);
   return queue_copy(

@@ -194,7 +194,8 @@ cudaError_t cudaGetLastError() {
 }
 
 const char *cudaGetErrorName(cudaError_t error) {
-#define NAMED(name) {name, #name}
+#define NAMED(name)                                                                                \
+  { name, #name }
   static const std::map<cudaError_t, const char *> names = {
       NAMED(cudaSuccess),
       NAMED(cudaErrorInvalidValue),

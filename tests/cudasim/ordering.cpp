@@ -60,8 +60,8 @@ void begin_phase(int threads) {
 bool operation_is_over(Stamp earlier) {
   if (earlier < all_over_before)
     return true;
-  const auto after = std::partition_point(
-      history.begin(), history.end(), [=](const auto &past) { return past.first <= earlier; });
+  const auto after = std::partition_point(history.begin(), history.end(),
+                                          [=](const auto &past) { return past.first <= earlier; });
   return is_known_over(after[-1]);
 }
 

@@ -10,12 +10,14 @@ namespace cudasim {
 
 void refuse_access(Access access, const void *address, size_t bytes, const char *reason,
                    const char *detail) {
-  const char *verb = access == Access::write ? "write" : access == Access::atomic ? "atomic" : "read";
+  const char *verb = access == Access::write    ? "write"
+                     : access == Access::atomic ? "atomic"
+                                                : "read";
   if (!is_in_kernel)
     fatal("a copy's %s of %zu bytes at %p %s%s", verb, bytes, address, reason, detail);
   fatal("block (%u,%u,%u), thread (%u,%u,%u): a %s of %zu bytes at %p %s%s", running.block.x,
-        running.block.y, running.block.z, running.thread.x, running.thread.y, running.thread.z, verb,
-        bytes, address, reason, detail);
+        running.block.y, running.block.z, running.thread.x, running.thread.y, running.thread.z,
+        verb, bytes, address, reason, detail);
 }
 
 void Shadow::check_cell(Cell &cell, Access access, const void *address, size_t bytes,
@@ -46,7 +48,8 @@ void Shadow::check_cell(Cell &cell, Access access, const void *address, size_t b
   }
 }
 
-void Shadow::check(Access access, const void *address, size_t offset, size_t bytes, Stamp lifetime) {
+void Shadow::check(Access access, const void *address, size_t offset, size_t bytes,
+                   Stamp lifetime) {
   Cell before{};
   Cell after{};
   for (size_t at = offset; at < offset + bytes; at++) {

@@ -23,7 +23,9 @@ def assert_same_bits(ours, theirs):
 @pytest.fixture(scope="session")
 def minilm():
     return hf_hub_download(
-        "sentence-transformers/all-MiniLM-L6-v2", "model.safetensors", revision="1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "model.safetensors",
+        revision="1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     )
 
 

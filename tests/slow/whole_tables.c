@@ -50,7 +50,8 @@ CONFORMANCE(a_huge_table_is_quantized_to_its_last_row) {
 CONFORMANCE(a_table_of_several_pieces_is_prepacked_and_read_back) {
   enum { ROWS = 140, WIDE = EMBQ_MAX_DIM - 1 };
   const test_table table = random_table(&(embq_random){2}, EMBQ_FORMAT_INT2, ROWS, WIDE);
-  SAME_BYTES(exported_rows(table.handle), table.packed, ROWS * oracle_row_bytes(table.format, WIDE));
+  SAME_BYTES(exported_rows(table.handle), table.packed,
+             ROWS * oracle_row_bytes(table.format, WIDE));
   const int64_t bytes = (int64_t)ROWS * WIDE * 4;
   const embq_view values = embq_matrix(temporary(bytes), EMBQ_DTYPE_F32, ROWS, WIDE, embq_cpu());
   OK(embq_table_dequantize(table.handle, 0, &values, NULL));

@@ -34,7 +34,8 @@ typedef struct file_tensor {
   int64_t bytes;
 } file_tensor;
 
-#define TENSOR(name, dtype, shape, ...) {name, dtype, shape, __VA_ARGS__, sizeof(__VA_ARGS__)}
+#define TENSOR(name, dtype, shape, ...)                                                            \
+  { name, dtype, shape, __VA_ARGS__, sizeof(__VA_ARGS__) }
 #define WRITE_TENSORS(path, ...) write_tensors(path, (const file_tensor[]){__VA_ARGS__, {0}})
 
 /* `tensors` ends with a zeroed one. */

@@ -67,7 +67,8 @@ static float get(const uint8_t *at, embq_dtype dtype) {
   if (exponent == 31)
     value = fraction ? NAN : INFINITY;
   else
-    value = exponent ? ldexpf((float)(1024 + fraction), exponent - 25) : ldexpf((float)fraction, -24);
+    value =
+        exponent ? ldexpf((float)(1024 + fraction), exponent - 25) : ldexpf((float)fraction, -24);
   return at[1] >= 128 ? -value : value;
 }
 
@@ -161,7 +162,8 @@ float *oracle_decode(embq_format format, const uint8_t *packed, int64_t rows, in
   return values;
 }
 
-void oracle_add_row(embq_format format, const uint8_t *row, int64_t dim, float weight, float *sums) {
+void oracle_add_row(embq_format format, const uint8_t *row, int64_t dim, float weight,
+                    float *sums) {
   const float scale = parameter(format, row, dim, 0);
   const float bias = parameter(format, row, dim, 1);
   for (int64_t column = 0; column < dim; column++) {

@@ -39,15 +39,17 @@ staged_lookup stage(const scenario *plan) {
   embq_feature *features = temporary(plan->feature_count * (int64_t)sizeof *features);
   for (int64_t index = 0; index < plan->feature_count; index++) {
     const test_feature *given = &plan->features[index];
-    features[index] = (embq_feature){sizeof *features,      given->table->handle, given->pooling,
-                                     given->has_padding_id, given->padding_id,    given->ids_per_bag};
+    features[index] =
+        (embq_feature){sizeof *features,      given->table->handle, given->pooling,
+                       given->has_padding_id, given->padding_id,    given->ids_per_bag};
   }
   const embq_lookup_options options = {sizeof options,
                                        plan->tolerate_bad_ids ? EMBQ_LOOKUP_TOLERATE_BAD_IDS : 0};
   staged_lookup staged = {0};
   OK(embq_lookup_create(&staged.lookup, features, plan->feature_count, &options));
   size_t workspace_bytes;
-  OK(embq_lookup_workspace_size(staged.lookup, samples_of(plan), plan->ids.count, &workspace_bytes));
+  OK(embq_lookup_workspace_size(staged.lookup, samples_of(plan), plan->ids.count,
+                                &workspace_bytes));
   const placement vector = {.shift = plan->place.shift, .tight = plan->place.tight};
   staged.ids = guard_numbers(plan->ids, plan->wide_ids, vector);
   staged.offsets = guard_numbers(plan->offsets, plan->wide_offsets, vector);
@@ -177,8 +179,8 @@ outcome run_scenario(const scenario *plan) {
 }
 
 outcome run_bags(test_feature feature, numbers ids, numbers offsets, const float *weights) {
-  return run_scenario(&(scenario){&feature, 1, ids, offsets, weights, .wide_ids = true,
-                                  .wide_offsets = true});
+  return run_scenario(
+      &(scenario){&feature, 1, ids, offsets, weights, .wide_ids = true, .wide_offsets = true});
 }
 
 void draw_bags(scenario *plan, embq_random *random, numbers lengths) {

@@ -5,8 +5,10 @@
 const float SAMPLE[12] = {0, 1, 2, 3, 10, 11, 12, 13, 20, 21, 22, 23};
 
 embq_table_options options_for(embq_format format) {
-  return (embq_table_options){
-      .struct_size = sizeof(embq_table_options), .format = format, .device = target, .name = "users"};
+  return (embq_table_options){.struct_size = sizeof(embq_table_options),
+                              .format = format,
+                              .device = target,
+                              .name = "users"};
 }
 
 test_table table_of_rows(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim) {
@@ -91,8 +93,8 @@ placement random_placement(embq_random *random) {
 uint8_t *exported_rows(const embq_table *table) {
   embq_table_info info = {.struct_size = sizeof info};
   OK(embq_table_get_info(table, &info));
-  const embq_view rows = embq_matrix(temporary(info.rows * info.row_bytes), EMBQ_DTYPE_U8, info.rows,
-                                     info.row_bytes, embq_cpu());
+  const embq_view rows = embq_matrix(temporary(info.rows * info.row_bytes), EMBQ_DTYPE_U8,
+                                     info.rows, info.row_bytes, embq_cpu());
   OK(embq_table_export(table, 0, EMBQ_LAYOUT_PACKED, &rows, NULL));
   return rows.data;
 }

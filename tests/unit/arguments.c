@@ -66,7 +66,8 @@ Test(arguments, a_shorter_struct_is_extended_and_a_longer_one_must_end_in_zeros)
   struct {
     embq_table_options known;
     int64_t later;
-  } options = {{offsetof(embq_table_options, device), EMBQ_FORMAT_INT4, .device = embq_cuda(99)}, 1};
+  } options = {{offsetof(embq_table_options, device), EMBQ_FORMAT_INT4, .device = embq_cuda(99)},
+               1};
   embq_table *table;
   OK(embq_table_quantize(&table, &values, &options.known, NULL));
   embq_table_info info = {offsetof(embq_table_info, dim), .dim = -7};
@@ -102,7 +103,8 @@ Test(arguments, features_that_cannot_share_a_lookup_are_refused) {
 Test(arguments, a_batch_of_the_wrong_shape_is_refused) {
   const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
   const test_feature features[] = {{.table = &table}, {.table = &table}};
-  staged_lookup staged = stage(&(scenario){features, 2, NUMBERS(0, 1), .offsets = NUMBERS(0, 1, 2)});
+  staged_lookup staged =
+      stage(&(scenario){features, 2, NUMBERS(0, 1), .offsets = NUMBERS(0, 1, 2)});
   embq_batch batch = staged.batch;
   batch.offsets.rows = 2;
   REFUSED(embq_lookup_run(staged.lookup, &batch, NULL), "2 offsets", "one more");
@@ -126,7 +128,8 @@ Test(arguments, names_are_read_in_any_case_and_wrong_ones_list_the_choices) {
   OK(embq_device_parse("CUDA:3", &device));
   cr_assert(format == EMBQ_FORMAT_INT8H && device.kind == EMBQ_DEVICE_CUDA && device.index == 3);
   REFUSED(embq_format_parse("int3", &format), "'int3'", "int2");
-  for (const char *const *text = WORDS("gpu", "cuda:", "cuda:-1", "cuda:1x", "cuda:4294967296"); *text; text++)
+  for (const char *const *text = WORDS("gpu", "cuda:", "cuda:-1", "cuda:1x", "cuda:4294967296");
+       *text; text++)
     REFUSED(embq_device_parse(*text, &device), *text, "cuda:N");
   REFUSED(embq_format_parse("\033[2J\n", &format), "'\\x1b[2J\\x0a'");
 }

@@ -50,8 +50,11 @@ Test(checkpoint, the_data_file_holds_portable_rows) {
 Test(checkpoint, a_table_under_several_names_is_stored_once) {
   const test_table first = table_of_values(EMBQ_FORMAT_INT4, SAMPLE, 3, 4);
   const test_table second = table_of_values(EMBQ_FORMAT_BF16, SAMPLE, 2, 4);
-  embq_named_table named[] = {{"a", first.handle}, {"b", second.handle}, {"c", first.handle},
-                              {"d", second.handle}, {"e", first.handle}};
+  embq_named_table named[] = {{"a", first.handle},
+                              {"b", second.handle},
+                              {"c", first.handle},
+                              {"d", second.handle},
+                              {"e", first.handle}};
   OK(embq_checkpoint_save("model", named, 5, NULL));
   read_tensor(data_file_of("model"), "b", "BF16 [2, 4]");
   embq_checkpoint *checkpoint;
@@ -68,7 +71,8 @@ Test(checkpoint, a_table_under_several_names_is_stored_once) {
   REFUSED(embq_checkpoint_get_entry(checkpoint, 2, &entry), "no entry 2");
   embq_checkpoint_free(checkpoint);
 
-  const char *const bad_names[][2] = {{"a", "used twice"}, {"\xff", "UTF-8"}, {"__metadata__", "reserves"}};
+  const char *const bad_names[][2] = {
+      {"a", "used twice"}, {"\xff", "UTF-8"}, {"__metadata__", "reserves"}};
   for (int index = 0; index < EMBQ_COUNT_OF(bad_names); index++) {
     named[1].name = bad_names[index][0];
     REFUSED(embq_checkpoint_save("other", named, 2, NULL), bad_names[index][1]);
@@ -192,7 +196,8 @@ Test(checkpoint, a_table_is_read_across_shards_and_blocks) {
       "{\"first_row\": 3, \"rows\": 2, \"first_column\": 0, \"columns\": 1, \"file\": \"b\","
       "\"tensor\": \"tail\", \"block_rows\": 2, \"xxh3\": [\"0cb36c43c9171e3b\"]},"
       "{\"first_row\": 0, \"rows\": 3, \"first_column\": 0, \"columns\": 1, \"file\": \"a\","
-      "\"tensor\": \"head\", \"block_rows\": 2, \"xxh3\": [\"4de8d78f7134f4b7\", \"2ef56caac44c4ef2\"]}]}]}";
+      "\"tensor\": \"head\", \"block_rows\": 2, \"xxh3\": [\"4de8d78f7134f4b7\", "
+      "\"2ef56caac44c4ef2\"]}]}]}";
   write_file(MANIFEST, manifest, (int64_t)strlen(manifest));
   embq_checkpoint *checkpoint;
   OK(embq_checkpoint_open(&checkpoint, "model"));

@@ -21,7 +21,9 @@ static embq_status try_header(const char *header) {
 
 Test(safetensors, headers_are_read_as_they_are_found) {
   const char *const headers[] = {
-      "{" W "} ", "{" W ",'__metadata__':null}", "{'__metadata__':{'a':'b'}," W "}",
+      "{" W "} ",
+      "{" W ",'__metadata__':null}",
+      "{'__metadata__':{'a':'b'}," W "}",
       "{'w':{'note':[1],'data_offsets':[0,8],'shape':[1,2],'dtype':'F32'}}",
       "{" W ",'\\u00e9':{'dtype':'F32','shape':[0,3],'data_offsets':[0,0]}}",
       "{'q':{'dtype':'F4','shape':[8],'data_offsets':[8,12]}," W "}"};
@@ -37,7 +39,8 @@ Test(safetensors, a_damaged_header_is_explained) {
       {"{" W "," W "}", "duplicate"},
       {"{'w':7}", "\"shape\" is missing"},
       {"{'w':{'dtype':'F32','shape':[-1],'data_offsets':[0,8]}}", "possible sizes"},
-      {"{'w':{'dtype':'U8','shape':[1,4294967296,4294967296],'data_offsets':[0,0]}}", "possible sizes"},
+      {"{'w':{'dtype':'U8','shape':[1,4294967296,4294967296],'data_offsets':[0,0]}}",
+       "possible sizes"},
       {"{'w':{'dtype':'F32','shape':[4611686018427387906],'data_offsets':[0,8]}}", "not the size"},
       {"{'w':{'dtype':'F32','shape':[3],'data_offsets':[0,8]}}", "not the size of F32 [3]"},
       {"{'w':{'dtype':'F32','shape':[2],'data_offsets':[8,0]}}", "a start and an end"},

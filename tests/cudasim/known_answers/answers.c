@@ -57,8 +57,10 @@ GPU_CASE(byte_perm_picks_by_nibble) {
 
 GPU_CASE(floats_round_as_ieee_says) {
   /* Two ties, the least fp16, 1 + 2^-12 twice, a subnormal, 3, and the two zeros. */
-  const uint32_t given[] = {0x3f803000, 0x3f808000, 1, 0x3f800800, 0x3f800800, 3, 0x40400000, 0x80000000, 0};
-  const uint32_t expected[] = {0x3c02, 0x3f80, 0x33800000, 0x3a000000, 0x3a000400, 6, 0x3eaaaaab, 0};
+  const uint32_t given[] = {0x3f803000, 0x3f808000, 1,          0x3f800800, 0x3f800800,
+                            3,          0x40400000, 0x80000000, 0};
+  const uint32_t expected[] = {0x3c02,     0x3f80, 0x33800000, 0x3a000000,
+                               0x3a000400, 6,      0x3eaaaaab, 0};
   SAME_BYTES(run(PROBE_FLOATS, one, one, given, 9), expected, sizeof expected);
 }
 

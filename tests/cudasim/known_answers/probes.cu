@@ -54,7 +54,8 @@ __global__ void floats(uint32_t *words) {
   words[4] = __float_as_uint(fmaf(value(4), value(4), -1));
   words[5] = __float_as_uint(value(5) * 2); // must not be flushed
   words[6] = __float_as_uint(1 / value(6));
-  words[7] = __float_as_uint(fmaxf(value(7), value(8))) | __float_as_uint(fmaxf(value(8), value(7)));
+  words[7] =
+      __float_as_uint(fmaxf(value(7), value(8))) | __float_as_uint(fmaxf(value(8), value(7)));
 }
 
 } // namespace

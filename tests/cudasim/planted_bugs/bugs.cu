@@ -82,9 +82,9 @@ __global__ void shuffle_from_an_exited_lane(bool bug, int *words) {
 
 cudaError_t launch_bug(kernel_bug which, bool planted, int *words, cudaStream_t stream) {
   void (*const kernels[])(bool, int *) = {
-      write_past_the_end,      read_before_the_start, misaligned_vector,
-      shared_overrun,          shared_unwritten,      no_barrier_before_reading,
-      no_barrier_before_reuse, blocks_share_a_word,   plain_read_of_a_counter,
+      write_past_the_end,      read_before_the_start,      misaligned_vector,
+      shared_overrun,          shared_unwritten,           no_barrier_before_reading,
+      no_barrier_before_reuse, blocks_share_a_word,        plain_read_of_a_counter,
       divergent_barrier,       shuffle_from_an_exited_lane};
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(BUG_BLOCKS);

@@ -129,8 +129,8 @@ HOST_BUG(host_touches_device_memory, "touched by the host") {
 }
 
 HOST_BUG(copy_runs_past_the_end, "out of bounds") {
-  must(cudaMemcpyAsync(zeroed_words(), temporary(BYTES + 1), BYTES + planted, cudaMemcpyHostToDevice,
-                       NULL));
+  must(cudaMemcpyAsync(zeroed_words(), temporary(BYTES + 1), BYTES + planted,
+                       cudaMemcpyHostToDevice, NULL));
 }
 
 HOST_BUG(copy_has_the_wrong_direction, "kind") {
