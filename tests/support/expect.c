@@ -46,11 +46,17 @@ void expect_bytes(const void *actual, const void *expected, int64_t bytes, const
 }
 
 void *temporary(int64_t bytes) {
-  void **grown = realloc(temporaries, (temporary_count + 1) * sizeof *grown);
+  static size_t capacity;
+  if (temporary_count == capacity) {
+    capacity = 2 * capacity + 64;
+    void **grown = realloc(temporaries, capacity * sizeof *grown);
+    if (!grown)
+      abort();
+    temporaries = grown;
+  }
   void *memory = calloc((size_t)embq_max(bytes, 1), 1);
-  if (!grown || !memory)
+  if (!memory)
     abort();
-  temporaries = grown;
   return temporaries[temporary_count++] = memory;
 }
 
