@@ -13,7 +13,7 @@ typedef struct cuda_lookup {
   int32_t descriptor_count;
   embq_fault_record faults;    /* as kernels address it */
   embq_fault_mailbox *mailbox; /* as the host does */
-  pthread_mutex_t collecting;  /* guards mailbox->taken */
+  pthread_rwlock_t collecting; /* held for writing while the mailbox is emptied */
 } cuda_lookup;
 
 static embq_status upload_descriptors(cuda_lookup *lookup, const embq_descriptors *descriptors) {
@@ -42,6 +42,7 @@ static embq_status create_fault_record(cuda_lookup *lookup) {
 static embq_status set_up(cuda_lookup *lookup) {
   EMBQ_TRY_CUDA(lookup->plan->pooled ? embq_load_pool_kernels() : embq_load_gather_kernels(),
                 "load the lookup's kernels");
+  EMBQ_TRY_CUDA(embq_load_fault_kernel(), "load the lookup's kernels");
   EMBQ_TRY(create_fault_record(lookup));
   embq_descriptors descriptors;
   EMBQ_TRY(embq_describe_plan(lookup->plan, &descriptors));
@@ -54,7 +55,7 @@ embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state) 
   cuda_lookup *lookup;
   EMBQ_TRY_ALLOC(lookup, embq_alloc_array(1, sizeof *lookup));
   lookup->plan = plan;
-  pthread_mutex_init(&lookup->collecting, NULL);
+  pthread_rwlock_init(&lookup->collecting, NULL);
   const embq_status status = set_up(lookup);
   if (status == EMBQ_OK)
     *state = lookup;
@@ -70,15 +71,27 @@ void embq_cuda_lookup_free(void *state) {
   embq_cuda_free(lookup->faults.counters);
   if (lookup->mailbox && cudaFreeHost(lookup->mailbox) != cudaSuccess)
     (void)cudaGetLastError();
-  pthread_mutex_destroy(&lookup->collecting);
+  pthread_rwlock_destroy(&lookup->collecting);
   free(lookup);
+}
+
+static bool has_published(const cuda_lookup *lookup) {
+  return __atomic_load_n(&lookup->mailbox->published, __ATOMIC_ACQUIRE);
+}
+
+/* During a check the example may be rewritten, and that check is reporting it anyway. */
+static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
+  if (!has_published(lookup) || pthread_rwlock_tryrdlock(&lookup->collecting) != 0)
+    return;
+  if (has_published(lookup))
+    *fault = lookup->mailbox->example;
+  pthread_rwlock_unlock(&lookup->collecting);
 }
 
 embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                  void *stream) {
-  const cuda_lookup *lookup = state;
-  if (__atomic_load_n(&lookup->mailbox->published, __ATOMIC_ACQUIRE))
-    seen->example = lookup->mailbox->example;
+  cuda_lookup *lookup = state;
+  peek_at_fault(lookup, &seen->example);
   cudaError_t error = cudaSuccess;
   if (!lookup->plan->pooled)
     error = embq_launch_gather(job, lookup->descriptors, lookup->descriptor_count,
@@ -92,13 +105,13 @@ embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_f
 
 embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream) {
   cuda_lookup *lookup = state;
-  pthread_mutex_lock(&lookup->collecting);
+  pthread_rwlock_wrlock(&lookup->collecting);
   embq_status status =
       embq_cuda_status(embq_launch_take_faults(lookup->faults, stream), "collect the faults");
   if (status == EMBQ_OK)
     status = embq_cuda_stream_wait(stream);
   if (status == EMBQ_OK)
     *report = lookup->mailbox->taken;
-  pthread_mutex_unlock(&lookup->collecting);
+  pthread_rwlock_unlock(&lookup->collecting);
   return status;
 }

@@ -1,5 +1,5 @@
 // Handing a lookup's faults to the host. One thread does it, with atomics, because lookups on other
-// streams may be adding to them: a fault that this misses is left whole for the next time.
+// streams may be adding to them: what this misses is left for the next time.
 #include "cuda/kernels/launch.cuh"
 
 namespace embq {
@@ -10,7 +10,10 @@ __global__ void take_faults_kernel(embq_fault_record record) {
     return;
   embq_fault_report report = {};
   volatile uint32_t *published = &record.mailbox->published;
-  if (*published) {
+  if (atomicAdd(&record.counters->claimed, 0U) != 0) {
+    // The claimant may be in another stream and still writing, but it is running, so this ends.
+    while (!*published)
+      ;
     __threadfence_system();
     report.example = record.mailbox->example;
     *published = 0;
@@ -28,4 +31,8 @@ __global__ void take_faults_kernel(embq_fault_record record) {
 
 cudaError_t embq_launch_take_faults(embq_fault_record faults, cudaStream_t stream) {
   return embq::launch(embq::take_faults_kernel, dim3(1), stream, faults);
+}
+
+cudaError_t embq_load_fault_kernel(void) {
+  return embq::load(embq::take_faults_kernel);
 }

@@ -91,6 +91,7 @@ cudaError_t embq_launch_take_faults(embq_fault_record faults, cudaStream_t strea
 /* CUDA loads a kernel at its first use, which allocates and may wait. These do so ahead of time. */
 cudaError_t embq_load_pool_kernels(void);
 cudaError_t embq_load_gather_kernels(void);
+cudaError_t embq_load_fault_kernel(void);
 
 #ifdef __cplusplus
 }

@@ -32,12 +32,7 @@ typedef struct lookup_run {
   cli_buffer output;
 } lookup_run;
 
-static embq_status check_part(const request *asked, int part) {
-  const embq_tensor *tensor = asked->parts[part];
-  if (!tensor)
-    return part == WEIGHTS
-               ? EMBQ_OK
-               : EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s%s' is missing", asked->name, part_suffixes[part]);
+static embq_status check_part(const embq_tensor *tensor, int part) {
   const bool right_dtype = part == WEIGHTS
                                ? tensor->dtype == EMBQ_DTYPE_F32
                                : tensor->dtype == EMBQ_DTYPE_I32 || tensor->dtype == EMBQ_DTYPE_I64;
@@ -57,10 +52,14 @@ static embq_status add_request(lookup_run *run, const embq_stored_table *table, 
   if (!asked.parts[INDICES] && !asked.parts[OFFSETS] && !asked.parts[WEIGHTS])
     return EMBQ_OK;
   for (int part = 0; part < PART_COUNT; part++) {
-    EMBQ_TRY(check_part(&asked, part));
-    if (asked.parts[part])
-      run->tensor_used[asked.parts[part] - run->batch.tensors] = true;
+    if (!asked.parts[part])
+      continue;
+    EMBQ_TRY(check_part(asked.parts[part], part));
+    run->tensor_used[asked.parts[part] - run->batch.tensors] = true;
   }
+  if (!asked.parts[INDICES] || !asked.parts[OFFSETS])
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s%s' is missing", name,
+                     part_suffixes[asked.parts[INDICES] ? OFFSETS : INDICES]);
   run->requests[run->file.count] = asked;
   const int64_t rows = run->feature.pooling == EMBQ_POOLING_NONE ? asked.parts[INDICES]->rows
                                                                  : asked.parts[OFFSETS]->rows - 1;

@@ -11,6 +11,8 @@
  *   on the CPU ignores it and is finished when the call returns.
  * - It may be called from any thread, and leaves that thread's current CUDA device and
  *   floating-point mode as it found them.
+ * - embq keeps hold of each GPU's primary context from its first use, so a program must not call
+ *   cudaDeviceReset and then use embq on that GPU again.
  */
 #ifndef EMBQ_EMBQ_H
 #define EMBQ_EMBQ_H

@@ -103,7 +103,7 @@ CONFORMANCE(quantize_suggests_int8_where_fp16_parameters_overflow) {
 CONFORMANCE(quantize_names_the_first_of_several_bad_rows) {
   enum { ROWS = 3000, DIM = 70 };
   float *values = random_values(&(embq_random){1}, ROWS, DIM);
-  values[2999 * DIM] = values[1501 * DIM + 3] = values[1234 * DIM + 69] = NAN;
+  values[2999 * DIM + 1] = values[1501 * DIM + 3] = values[1234 * DIM + 69] = NAN;
   uint8_t *packed;
   FAILS(try_quantize((matrix){.values = values, ROWS, DIM}, EMBQ_FORMAT_INT4, &packed),
         EMBQ_ERROR_VALUE, "row 1234 ", "column 69");

@@ -39,7 +39,9 @@ To reinterpret(From value) {
 
 template <class T, class Update>
 CUDASIM_UNCHECKED T update_atomically(T *address, Update update) {
+#ifdef __SANITIZE_THREAD__ // otherwise the plain accesses around it go unrecorded
   note_atomic(address, sizeof(T));
+#endif
   const T old = *address;
   *address = update(old);
   return old;

@@ -11,7 +11,7 @@ namespace cudasim {
 void refuse_access(Access access, const void *address, size_t bytes, const char *reason,
                    const char *detail) {
   const char *verb = access == Access::write    ? "write"
-                     : access == Access::atomic ? "atomic"
+                     : access == Access::atomic ? "read and write"
                                                 : "read";
   if (!is_in_kernel)
     fatal("a copy's %s of %zu bytes at %p %s%s", verb, bytes, address, reason, detail);
