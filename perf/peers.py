@@ -81,10 +81,10 @@ def time_quantize(library: Library, name: str, dim: int) -> tuple[float, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", type=Path, help="the path of libembq.so")
+    parser.add_argument("path", type=Path, help="the path of libembq.so")
     parser.add_argument("--case", choices=[*TABLE_BYTES, "quantize"], action="append")
     arguments = parser.parse_args()
-    library = Library(arguments.library)
+    library = Library(arguments.path)
     library.set_num_threads(1)
     torch.set_num_threads(1)
     torch.manual_seed(0)

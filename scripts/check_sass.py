@@ -87,8 +87,8 @@ def check_loops(library: str) -> Iterator[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", help="libembq.so, or a cubin; cuobjdump must be on PATH")
-    library = parser.parse_args().library
+    parser.add_argument("path", help="libembq.so, or a cubin; cuobjdump must be on PATH")
+    library = parser.parse_args().path
     problems = [*check_resources(library), *check_loops(library)]
     for problem in problems:
         print(problem, file=sys.stderr)

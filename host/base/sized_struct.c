@@ -9,7 +9,8 @@ enum { MAX_STRUCT_BYTES = 4096 };
 
 static embq_status read_size(const void *theirs, const char *what, size_t *size) {
   memcpy(size, theirs, sizeof *size);
-  if (*size < sizeof *size || *size > MAX_STRUCT_BYTES)
+  if (*size <= sizeof *size /* also what sizeof a pointer to it gives */ ||
+      *size > MAX_STRUCT_BYTES)
     return EMBQ_FAIL_ARGUMENT("%s.struct_size is %zu; set it to the size of the struct", what,
                               *size);
   return EMBQ_OK;

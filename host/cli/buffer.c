@@ -4,6 +4,7 @@
 #include "host/base/sizes.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 embq_status cli_buffer_back(cli_buffer *buffer, embq_view *view) {
@@ -31,13 +32,17 @@ embq_status cli_buffer_place(cli_buffer *buffer, embq_device device, embq_view *
   return embq_copy(&original, view, NULL);
 }
 
-static void narrow_in_place(uint8_t *values, int64_t count) {
+/* Gives the first element that is too large, or -1. */
+static int64_t narrow_in_place(uint8_t *values, int64_t count) {
   for (int64_t index = 0; index < count; index++) {
     double wide;
     memcpy(&wide, values + index * (int64_t)sizeof wide, sizeof wide);
     const float narrow = (float)wide;
+    if (isinf(narrow) && !isinf(wide))
+      return index;
     memcpy(values + index * (int64_t)sizeof narrow, &narrow, sizeof narrow);
   }
+  return -1;
 }
 
 embq_status cli_buffer_read(cli_buffer *buffer, const embq_safetensors *source,
@@ -49,7 +54,12 @@ embq_status cli_buffer_read(cli_buffer *buffer, const embq_safetensors *source,
   EMBQ_TRY(cli_buffer_back(buffer, view));
   EMBQ_TRY(embq_safetensors_read_rows(source, tensor, first_row, rows, view->data));
   if (narrows) {
-    narrow_in_place(view->data, rows * tensor->columns);
+    const int64_t too_large = narrow_in_place(view->data, rows * tensor->columns);
+    if (too_large >= 0)
+      return EMBQ_FAIL(EMBQ_ERROR_VALUE,
+                       "'%s': row %" PRId64
+                       " has a value too large for fp32, which no format holds",
+                       tensor->name, first_row + too_large / tensor->columns);
     view->dtype = EMBQ_DTYPE_F32;
   }
   return EMBQ_OK;

@@ -6,7 +6,17 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+static embq_status read_format(const char *text, int64_t *value) {
+  embq_format format;
+  EMBQ_TRY(embq_format_parse(text, &format));
+  *value = format;
+  return EMBQ_OK;
+}
+
 embq_status cli_conversion_open(cli_conversion *conversion, cli_call *call) {
+  EMBQ_TRY(cli_get_format(call, &conversion->usual_format));
+  EMBQ_TRY(cli_rules_read(&conversion->selection, call, "--table", CLI_PATTERN_FIRST, read_format,
+                          conversion->usual_format));
   EMBQ_TRY(cli_get_device(call, &conversion->device));
   EMBQ_TRY(embq_safetensors_open(&conversion->source, call->operand));
   const int64_t tensors = conversion->source.count;
@@ -15,7 +25,23 @@ embq_status cli_conversion_open(cli_conversion *conversion, cli_call *call) {
   EMBQ_TRY_ALLOC(conversion->tables, embq_alloc_array(tensors, sizeof *conversion->tables));
   EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(tensors, sizeof(embq_tensor *)));
   EMBQ_TRY_ALLOC(conversion->used, embq_alloc_array(tensors, sizeof *conversion->used));
-  return EMBQ_OK;
+  if (embq_safetensors_metadata(&conversion->source, "DCP_SHARDING_INFO"))
+    cli_say(
+        "warning: '%s' is from a distributed checkpoint, so it may hold only part of each table",
+        call->operand);
+  return cli_ties_read(&conversion->ties, &conversion->source);
+}
+
+bool cli_conversion_selects(cli_conversion *conversion, const embq_tensor *tensor,
+                            embq_format *format) {
+  const cli_rule *rule = cli_rules_find(&conversion->selection, tensor->name);
+  const cli_aliases aliases = conversion->ties.of_tensor[tensor - conversion->source.tensors];
+  for (int64_t alias = 0; alias < aliases.count; alias++) {
+    const cli_rule *other = cli_rules_find(&conversion->selection, aliases.names[alias]);
+    rule = rule ? rule : other;
+  }
+  *format = rule ? (embq_format)rule->value : conversion->usual_format;
+  return rule || conversion->selection.count == 0;
 }
 
 void cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor) {
@@ -28,13 +54,19 @@ embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *te
     return EMBQ_ERROR_FILE;
   cli_conversion_use(conversion, tensor);
   conversion->inputs[conversion->count] = tensor;
-  conversion->tables[conversion->count++] =
-      (embq_stored_table){.name = tensor->name, .rows = tensor->rows, .dim = dim, .format = format};
+  const cli_aliases aliases = conversion->ties.of_tensor[tensor - conversion->source.tensors];
+  conversion->tables[conversion->count++] = (embq_stored_table){.name = tensor->name,
+                                                                .aliases = aliases.names,
+                                                                .alias_count = aliases.count,
+                                                                .rows = tensor->rows,
+                                                                .dim = dim,
+                                                                .format = format};
   conversion->progress.total += tensor->bytes;
   return EMBQ_OK;
 }
 
 embq_status cli_conversion_check(const cli_conversion *conversion, const char *wanted) {
+  EMBQ_TRY(cli_rules_check_matched(&conversion->selection, wanted));
   const embq_safetensors *source = &conversion->source;
   for (int64_t index = 0; index < source->count; index++)
     if (!conversion->used[index])
@@ -77,6 +109,8 @@ embq_status cli_conversion_write(cli_conversion *conversion, const cli_call *cal
 }
 
 void cli_conversion_close(cli_conversion *conversion) {
+  cli_rules_free(&conversion->selection);
+  cli_ties_free(&conversion->ties);
   embq_safetensors_close(&conversion->source);
   free(conversion->tables);
   free(conversion->inputs);

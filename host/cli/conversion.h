@@ -4,12 +4,23 @@
 
 #include "host/cli/command.h"
 #include "host/cli/console.h"
+#include "host/cli/rules.h"
+#include "host/cli/ties.h"
 #include "host/io/checkpoint_write.h"
+
+#define CLI_TABLE_OPTION                                                                           \
+  {                                                                                                \
+    .name = "--table", .value = "GLOB[=FORMAT]",                                                   \
+    .help = "take the tensors that match, perhaps in another format; may repeat", .repeats = true  \
+  }
 
 /* A zeroed one is closed. */
 typedef struct cli_conversion {
   embq_device device;
+  embq_format usual_format;
+  cli_rules selection;
   embq_safetensors source;
+  cli_ties ties;
   embq_stored_table *tables;
   int64_t count;
   const embq_tensor **inputs; /* the main tensor of each table */
@@ -19,10 +30,14 @@ typedef struct cli_conversion {
   void *context;
 } cli_conversion;
 
-/* Reads --device and opens the operand. */
+/* Reads --format, --table and --device, and opens the operand. */
 embq_status cli_conversion_open(cli_conversion *conversion, cli_call *call);
 
-/* Plans a table with the tensor's name and rows. */
+/* Whether --table, if it was given, takes the tensor under any of its names; and in what format. */
+bool cli_conversion_selects(cli_conversion *conversion, const embq_tensor *tensor,
+                            embq_format *format);
+
+/* Plans a table with the tensor's names and rows. */
 embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *tensor, int64_t dim,
                                embq_format format);
 

@@ -3,6 +3,7 @@
 #include "host/cli/console.h"
 #include "host/cli/tensor_file.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum { INDICES, OFFSETS, WEIGHTS, PART_COUNT };
@@ -105,6 +106,22 @@ static embq_status load_table(lookup_run *run, const char *name) {
   return embq_lookup_create(&run->lookup, &run->feature, 1, NULL);
 }
 
+static int64_t offset_at(const embq_view *offsets, int64_t index) {
+  return offsets->dtype == EMBQ_DTYPE_I64 ? ((const int64_t *)offsets->data)[index]
+                                          : ((const int32_t *)offsets->data)[index];
+}
+
+/* It is allowed, but it is also what PyTorch's usual offsets, or lengths, look like. */
+static void warn_of_unused_ids(const request *asked, const embq_view *offsets) {
+  const int64_t first = offset_at(offsets, 0);
+  const int64_t last = offset_at(offsets, offsets->rows - 1);
+  const int64_t ids = asked->parts[INDICES]->rows;
+  if (first > 0 || last < ids)
+    cli_say("warning: '%s.offsets' run from %" PRId64 " to %" PRId64 ", so some of the %" PRId64
+            " ids are in no bag; the last offset must be the end of the last bag",
+            asked->name, first, last, ids);
+}
+
 static embq_status prepare_batch(lookup_run *run, int64_t index, embq_batch *batch) {
   embq_view *views[PART_COUNT] = {&batch->indices, &batch->offsets, &batch->weights};
   for (int part = 0; part < PART_COUNT; part++) {
@@ -112,6 +129,8 @@ static embq_status prepare_batch(lookup_run *run, int64_t index, embq_batch *bat
     if (tensor)
       EMBQ_TRY(
           cli_buffer_read(&run->inputs[part], &run->batch, tensor, 0, tensor->rows, views[part]));
+    if (part == OFFSETS)
+      warn_of_unused_ids(&run->requests[index], &batch->offsets);
     EMBQ_TRY(cli_buffer_place(&run->device_inputs[part], run->device, views[part]));
   }
   EMBQ_TRY(embq_lookup_workspace_size(run->lookup, batch->offsets.rows - 1, batch->indices.rows,

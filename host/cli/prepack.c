@@ -2,7 +2,6 @@
 #include "host/cli/buffer.h"
 #include "host/cli/conversion.h"
 #include "host/cli/row_note.h"
-#include "host/cli/rules.h"
 
 #include <inttypes.h>
 
@@ -12,7 +11,6 @@ typedef struct prepack_run {
   cli_conversion conversion;
   cli_rules dims;
   embq_layout layout;
-  embq_format format;
   int64_t row_alignment; /* 0 if the user did not say */
   cli_buffer data;
   cli_buffer scale;
@@ -34,8 +32,9 @@ static int64_t fullest_dim(embq_format format, int64_t row_bytes) {
   return dim;
 }
 
-static embq_status check_row_bytes(const prepack_run *run, const embq_tensor *tensor, int64_t dim) {
-  const int64_t bare = embq_row_bytes(run->format, dim);
+static embq_status check_row_bytes(const prepack_run *run, const embq_tensor *tensor,
+                                   embq_format format, int64_t dim) {
+  const int64_t bare = embq_row_bytes(format, dim);
   const bool may_be_padded = run->layout == EMBQ_LAYOUT_TBE && run->row_alignment != 1;
   const int64_t padded = embq_round_up(bare, may_be_padded ? GPU_ROW_ALIGNMENT : 1);
   const int64_t usual = run->row_alignment > 1 ? padded : bare;
@@ -43,12 +42,13 @@ static embq_status check_row_bytes(const prepack_run *run, const embq_tensor *te
     return EMBQ_OK;
   return EMBQ_FAIL(EMBQ_ERROR_FILE,
                    "its rows have %" PRId64 " bytes, but %s at dim %" PRId64 " takes %" PRId64,
-                   tensor->columns, embq_format_name(run->format), dim, usual);
+                   tensor->columns, embq_format_name(format), dim, usual);
 }
 
-static embq_status settle_dim(prepack_run *run, const embq_tensor *tensor, int64_t *dim) {
+static embq_status settle_dim(prepack_run *run, const embq_tensor *tensor, embq_format format,
+                              int64_t *dim) {
   const cli_rule *rule = cli_rules_find(&run->dims, tensor->name);
-  EMBQ_TRY(cli_read_row_note(&run->conversion.source, tensor->name, run->layout, run->format, dim));
+  EMBQ_TRY(cli_read_row_note(&run->conversion.source, tensor->name, run->layout, format, dim));
   if (run->layout == EMBQ_LAYOUT_CODES)
     *dim = tensor->columns;
   if (rule && *dim && rule->value != *dim)
@@ -64,9 +64,12 @@ static embq_status settle_dim(prepack_run *run, const embq_tensor *tensor, int64
                      "its rows of %" PRId64 " bytes may end in padding, so their dim is unknown; "
                      "give --dim, or --row-align 1 if they have no padding",
                      tensor->columns);
-  if (!*dim)
-    *dim = embq_max(1, fullest_dim(run->format, tensor->columns));
-  return check_row_bytes(run, tensor, *dim);
+  if (!*dim) {
+    *dim = embq_max(1, fullest_dim(format, tensor->columns));
+    cli_say("%s: no --dim, so taking rows of %" PRId64 " bytes for %s at dim %" PRId64,
+            tensor->name, tensor->columns, embq_format_name(format), *dim);
+  }
+  return check_row_bytes(run, tensor, format, *dim);
 }
 
 static embq_status find_parameter(const prepack_run *run, const embq_tensor *codes,
@@ -80,7 +83,8 @@ static embq_status find_parameter(const prepack_run *run, const embq_tensor *cod
   return EMBQ_OK;
 }
 
-static embq_status add_table(prepack_run *run, const embq_tensor *tensor) {
+static embq_status add_table(prepack_run *run, const embq_tensor *tensor, embq_format format) {
+  EMBQ_TRY(embq_check_stored_layout(format, run->layout));
   if (tensor->dtype != EMBQ_DTYPE_U8 || tensor->rank != 2)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is %s, but codes must be U8 [rows, dim]",
                      embq_tensor_to_text(tensor).text);
@@ -92,8 +96,8 @@ static embq_status add_table(prepack_run *run, const embq_tensor *tensor) {
     cli_conversion_use(&run->conversion, parameter);
   }
   int64_t dim;
-  EMBQ_TRY(settle_dim(run, tensor, &dim));
-  return cli_conversion_add(&run->conversion, tensor, dim, run->format);
+  EMBQ_TRY(settle_dim(run, tensor, format, &dim));
+  return cli_conversion_add(&run->conversion, tensor, dim, format);
 }
 
 static embq_status choose_tables(prepack_run *run) {
@@ -103,8 +107,10 @@ static embq_status choose_tables(prepack_run *run) {
     const embq_tensor *scale = NULL; /* it marks codes even if their dtype is wrong */
     if (run->layout == EMBQ_LAYOUT_CODES)
       EMBQ_TRY(embq_safetensors_find(source, tensor->name, ".scale", &scale));
-    if (scale || (tensor->dtype == EMBQ_DTYPE_U8 && tensor->rank == 2))
-      EMBQ_TRY_AS(add_table(run, tensor), "tensor '%s'", tensor->name);
+    embq_format format;
+    if ((scale || (tensor->dtype == EMBQ_DTYPE_U8 && tensor->rank == 2)) &&
+        cli_conversion_selects(&run->conversion, tensor, &format))
+      EMBQ_TRY_AS(add_table(run, tensor, format), "tensor '%s'", tensor->name);
   }
   EMBQ_TRY(cli_conversion_check(&run->conversion, "2-D U8 tensor"));
   return cli_rules_check_matched(&run->dims, "2-D U8 tensor");
@@ -150,8 +156,9 @@ static embq_status prepack(prepack_run *run, cli_call *call) {
   int layout = EMBQ_LAYOUT_PACKED;
   EMBQ_TRY(cli_get_choice(call, "--from", layouts, &layout));
   run->layout = (embq_layout)layout;
-  EMBQ_TRY(cli_get_format(call, &run->format));
-  EMBQ_TRY(cli_misuse(call, embq_check_stored_layout(run->format, run->layout)));
+  embq_format format = EMBQ_FORMAT_INT8;
+  EMBQ_TRY(cli_get_format(call, &format));
+  EMBQ_TRY(cli_misuse(call, embq_check_stored_layout(format, run->layout)));
   EMBQ_TRY(cli_get_row_align(call, run->layout == EMBQ_LAYOUT_TBE, &run->row_alignment));
   EMBQ_TRY(cli_rules_read(&run->dims, call, "--dim", CLI_VALUE_FIRST, read_dim, 0));
   EMBQ_TRY(cli_conversion_open(&run->conversion, call));
@@ -198,6 +205,7 @@ const cli_command cli_prepack = {
             {.name = "--row-align",
              .value = "1|16",
              .help = "what tbe rows are padded to: 1 on a CPU, 16 on a GPU"},
+            CLI_TABLE_OPTION,
             CLI_DEVICE_OPTION,
             {0}},
     .run = run_command,

@@ -1,40 +1,24 @@
 #include "host/cli/buffer.h"
 #include "host/cli/conversion.h"
-#include "host/cli/rules.h"
-
-#define WANTED "2-D float tensor"
 
 typedef struct quantize_run {
   cli_conversion conversion;
-  cli_rules selection;
   embq_method method;
   cli_buffer values;
   cli_buffer device_values;
   cli_buffer device_rows;
 } quantize_run;
 
-static embq_status read_format(const char *text, int64_t *value) {
-  embq_format format;
-  EMBQ_TRY(embq_format_parse(text, &format));
-  *value = format;
-  return EMBQ_OK;
-}
-
-static embq_status choose_tables(quantize_run *run, embq_format usual_format) {
-  cli_conversion *conversion = &run->conversion;
+static embq_status choose_tables(cli_conversion *conversion) {
   for (int64_t index = 0; index < conversion->source.count; index++) {
     const embq_tensor *tensor = &conversion->source.tensors[index];
-    if (!embq_tensor_is_float_matrix(tensor))
-      continue;
-    const cli_rule *rule = cli_rules_find(&run->selection, tensor->name);
-    if (run->selection.count > 0 ? !rule : tensor->columns == 0)
-      continue;
-    EMBQ_TRY_AS(cli_conversion_add(conversion, tensor, tensor->columns,
-                                   rule ? (embq_format)rule->value : usual_format),
-                "tensor '%s'", tensor->name);
+    embq_format format;
+    if (embq_tensor_is_float_matrix(tensor) && tensor->columns > 0 &&
+        cli_conversion_selects(conversion, tensor, &format))
+      EMBQ_TRY_AS(cli_conversion_add(conversion, tensor, tensor->columns, format), "tensor '%s'",
+                  tensor->name);
   }
-  EMBQ_TRY(cli_rules_check_matched(&run->selection, WANTED));
-  return cli_conversion_check(conversion, WANTED);
+  return cli_conversion_check(conversion, "2-D float tensor");
 }
 
 static embq_status quantize_piece(void *context, int64_t index, int64_t first_row,
@@ -61,15 +45,11 @@ static embq_status quantize_piece(void *context, int64_t index, int64_t first_ro
 
 static embq_status quantize(quantize_run *run, cli_call *call) {
   static const char *const methods[] = {[EMBQ_METHOD_MINMAX] = "minmax", NULL};
-  embq_format format = EMBQ_FORMAT_INT8;
   int method = EMBQ_METHOD_MINMAX;
-  EMBQ_TRY(cli_get_format(call, &format));
   EMBQ_TRY(cli_get_choice(call, "--method", methods, &method));
   run->method = (embq_method)method;
-  EMBQ_TRY(
-      cli_rules_read(&run->selection, call, "--table", CLI_PATTERN_FIRST, read_format, format));
   EMBQ_TRY(cli_conversion_open(&run->conversion, call));
-  EMBQ_TRY(choose_tables(run, format));
+  EMBQ_TRY(choose_tables(&run->conversion));
   return cli_conversion_write(&run->conversion, call, "quantizing", quantize_piece, run);
 }
 
@@ -77,7 +57,6 @@ static embq_status run_command(cli_call *call) {
   quantize_run run = {0};
   const embq_status status = quantize(&run, call);
   cli_conversion_close(&run.conversion);
-  cli_rules_free(&run.selection);
   cli_buffer_free(&run.values);
   cli_buffer_free(&run.device_values);
   cli_buffer_free(&run.device_rows);
@@ -89,26 +68,23 @@ const cli_command cli_quantize = {
     .operand = "SRC",
     .summary = "Quantize the float tables of a safetensors file into a checkpoint",
     .details =
-        "It takes every 2-D float tensor, or those that a --table matches, and lists the rest.\n"
+        "It takes every 2-D tensor of F64, F32, F16 or BF16, or those that a --table matches,\n"
+        "and lists the rest. For a name with '=' in it, give the format too.\n"
         "Where several --table match, an exact name wins, and otherwise the last one.\n"
         "The source is streamed, so it may be larger than memory.\n\n"
         "Example:\n"
         "  embq quantize model.safetensors -o model.embq --format int4 \\\n"
         "      --table '*embeddings*' --table '*position*=fp16'",
     .options =
-        (const cli_option[]){
-            CLI_OUTPUT_OPTION("CKPT", "the checkpoint folder to write or replace"),
-            {.name = "--format",
-             .value = "FORMAT",
-             .help = "int8 (the default), int8h, int4, int2, fp16, bf16 or fp32"},
-            {.name = "--method",
-             .value = "METHOD",
-             .help = "minmax (the default): each row's own range, as in PyTorch"},
-            {.name = "--table",
-             .value = "GLOB[=FORMAT]",
-             .help = "take the tensors that match, perhaps in another format; may repeat",
-             .repeats = true},
-            CLI_DEVICE_OPTION,
-            {0}},
+        (const cli_option[]){CLI_OUTPUT_OPTION("CKPT", "the checkpoint folder to write or replace"),
+                             {.name = "--format",
+                              .value = "FORMAT",
+                              .help = "int8 (the default), int8h, int4, int2, fp16, bf16 or fp32"},
+                             {.name = "--method",
+                              .value = "METHOD",
+                              .help = "minmax (the default): each row's own range, as in PyTorch"},
+                             CLI_TABLE_OPTION,
+                             CLI_DEVICE_OPTION,
+                             {0}},
     .run = run_command,
 };

@@ -44,6 +44,7 @@ embq_status cli_read_row_note(const embq_safetensors *source, const char *name, 
   const size_t length = strlen(head.text);
   if (note && (strncmp(note, head.text, length) != 0 || !embq_parse_int64(note + length, dim)))
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                     "it was exported as '%s', which --from or --format contradicts", note);
+                     "it was exported as '%s', which --from, --format or --table contradicts",
+                     note);
   return EMBQ_OK;
 }

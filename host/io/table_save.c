@@ -64,6 +64,8 @@ static embq_status save(table_list *list, const char *path, const embq_named_tab
                         int64_t count, const embq_save_options *options) {
   embq_save_options ours;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
+  if (ours.flags)
+    return EMBQ_FAIL_ARGUMENT("options.flags is %#" PRIx64 ", which has unknown bits", ours.flags);
   EMBQ_REQUIRE(path);
   if (count < 0 || (count > 0 && !named))
     return EMBQ_FAIL_ARGUMENT("count is %" PRId64 "%s", count, named ? "" : " and tables is NULL");

@@ -17,6 +17,7 @@ typedef struct embq_named_table {
 
 typedef struct embq_save_options {
   size_t struct_size;
+  uint64_t flags; /* none is defined, so it must be 0 */
 } embq_save_options;
 
 typedef struct embq_load_options {

@@ -65,8 +65,9 @@ typedef struct embq_faults {
 } embq_faults;
 
 /* Prepares a lookup over `count` features whose tables share one device. It keeps the tables alive,
- * and does all the allocating and waiting that lookups need. The caller frees it with
- * embq_lookup_free. On failure *lookup is NULL. */
+ * and does all the allocating and waiting that lookups need. The array is stepped through by its
+ * first struct_size, which all must share. The caller frees it with embq_lookup_free. On failure
+ * *lookup is NULL. */
 EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
                                         int64_t count, const embq_lookup_options *options);
 

@@ -122,6 +122,8 @@ Test(commands, f64_is_rounded_and_names_stay_text) {
   embq(0, "export model -o values --as float");
   const float *values = read_tensor("values", "../%s\033[2J", "F32 [1, 2]");
   cr_assert(values[0] == 0.1F && values[1] == 0);
+  WRITE_TENSORS("source", TENSOR("w", "F64", "2,1", (double[]){1, 1e300}));
+  MENTIONS(embq(1, "quantize source -o model").errors, "'w'", "row 1 ", "too large");
 }
 
 Test(commands, an_alias_can_be_looked_up) {
@@ -133,6 +135,34 @@ Test(commands, an_alias_can_be_looked_up) {
                 TENSOR("b.offsets", "I32", "2", (int32_t[]){0, 1}));
   embq(0, "lookup model --batch batch -o pooled");
   cr_assert(*(float *)read_tensor("pooled", "b", "F32 [1, 4]") == 10);
+}
+
+Test(commands, tied_names_and_mixed_formats_survive_a_round_trip) {
+  write_raw_tensors("source",
+                    "{'__metadata__':{'format':'pt','input':'head','note':'nothing'},"
+                    "'head':{'dtype':'F32','shape':[2,3],'data_offsets':[0,24]},"
+                    "'pt':{'dtype':'F32','shape':[2,3],'data_offsets':[24,48]}}",
+                    SAMPLE, 48);
+  embq(0, "quantize source -o first --table input=int4 --table pt=fp16");
+  embq(0, "export first -o rows");
+  embq(0, "prepack rows -o model --from packed --format int4 --table * --table pt=fp16");
+  const char *report = embq(0, "inspect model").output;
+  MENTIONS(report, "alias  input", "int4", "fp16", "2 tables");
+  cr_assert(strcmp(report, embq(0, "inspect first").output) == 0 &&
+            !strstr(report, "alias  format"));
+}
+
+Test(commands, likely_mistakes_get_a_warning) {
+  embq(0, "quantize source -o model");
+  WRITE_TENSORS("batch", TENSOR("users.indices", "I32", "3", (int32_t[]){0, 1, 2}),
+                TENSOR("users.offsets", "I32", "2", (int32_t[]){0, 2}));
+  MENTIONS(embq(0, "lookup model --batch batch -o pooled").errors, "warning", "0 to 2", "3 ids");
+  cr_assert(*(float *)read_tensor("pooled", "users", "F32 [1, 4]") == 10);
+  write_raw_tensors("shard",
+                    "{'__metadata__':{'DCP_SHARDING_INFO':'{}'},"
+                    "'w':{'dtype':'F32','shape':[3,4],'data_offsets':[0,48]}}",
+                    SAMPLE, 48);
+  MENTIONS(embq(0, "quantize shard -o model").errors, "warning", "part of each table");
 }
 
 Test(commands, demo_and_devices_work_without_a_gpu) {

@@ -82,6 +82,8 @@ Test(arguments, a_shorter_struct_is_extended_and_a_longer_one_must_end_in_zeros)
   embq_table_free(table);
   options.known.struct_size = 0;
   REFUSED(embq_table_quantize(&table, &values, &options.known, NULL), "struct_size is 0");
+  options.known.struct_size = sizeof(void *);
+  REFUSED(embq_table_quantize(&table, &values, &options.known, NULL), "struct_size is 8");
 }
 
 Test(arguments, features_that_cannot_share_a_lookup_are_refused) {
