@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { PAYLOAD_ALIGNMENT = 256, HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -29,6 +30,15 @@ void *embq_alloc_payload(int64_t bytes) {
   if (huge)
     (void)madvise(memory, (size_t)bytes, MADV_HUGEPAGE); /* only advice: small pages work too */
   return memory;
+}
+
+void embq_prepare_to_write(void *memory, int64_t bytes) {
+  enum { LEAST_BYTES = 128 << 10 };
+  if (bytes < LEAST_BYTES)
+    return;
+  const size_t into_page = (uintptr_t)memory % (uintptr_t)getpagesize();
+  /* Kernels before 5.14 refuse it, and then the writes fault as usual. */
+  (void)madvise((char *)memory - into_page, into_page + (size_t)bytes, MADV_POPULATE_WRITE);
 }
 
 char *embq_copy_text(const char *text) {

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-/* The functions return NULL when memory runs out, having set the thread's message. */
+/* The allocators return NULL when memory runs out, having set the thread's message. */
 
 /* A zeroed array; `count` may be 0. */
 void *embq_alloc_array(int64_t count, int64_t element_bytes);
@@ -17,6 +17,10 @@ void *embq_alloc_payload(int64_t bytes);
 
 char *embq_copy_text(const char *text);
 char *embq_join_text(const char *head, const char *tail);
+
+/* A hint for a range that is about to be written whole. Mapping its pages in one call is much
+ * faster than a fault for each. */
+void embq_prepare_to_write(void *memory, int64_t bytes);
 
 /* Stores what one of those returned, and returns from the caller if it is NULL. */
 #define EMBQ_TRY_ALLOC(target, allocation)                                                         \

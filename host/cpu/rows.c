@@ -1,6 +1,8 @@
 /* The CPU's operations on runs of rows, spread over threads. */
 #include "host/base/error.h"
 #include "host/base/float_mode.h"
+#include "host/base/memory.h"
+#include "host/base/sizes.h"
 #include "host/base/thread_pool.h"
 #include "host/cpu/kernels.h"
 #include "host/cpu/operations.h"
@@ -41,7 +43,18 @@ static embq_status run_job(row_job *job, const embq_row_map *extent, int64_t *ba
 }
 
 static int64_t quantize_step(const row_job *job, int64_t begin, int64_t end) {
-  return job->kernels->quantize(job->values, job->target, begin, end);
+  enum { STRETCH_BYTES = 256 << 10 }; /* its fresh pages are still in the cache when written */
+  const int64_t row_bytes = job->target->shape.row_bytes;
+  const bool has_gaps = job->target->row_stride_bits != 8 * row_bytes;
+  const int64_t step = embq_ceil_div(STRETCH_BYTES, row_bytes);
+  int64_t bad_row = EMBQ_NO_BAD_ROW;
+  for (; begin < end && bad_row == EMBQ_NO_BAD_ROW; begin += step) {
+    const int64_t rows = embq_min(step, end - begin);
+    if (!has_gaps)
+      embq_prepare_to_write(embq_map_codes(job->target, begin), rows * row_bytes);
+    bad_row = job->kernels->quantize(job->values, job->target, begin, begin + rows);
+  }
+  return bad_row;
 }
 
 static int64_t dequantize_step(const row_job *job, int64_t begin, int64_t end) {

@@ -8,7 +8,7 @@
 
 #define UNROLLED _Pragma("GCC unroll 32")
 
-enum { PREFETCH_ROWS = 16, CACHE_LINE_BYTES = 64, CACHED_BYTES = 128 << 10 };
+enum { PREFETCH_ROWS = 16, CACHE_LINE_BYTES = 64, CACHED_BYTES = 256 << 10 };
 
 /* AVX2 keeps a few of 16 vectors on the stack, which costs less than a second pass over the ids. */
 enum { MAX_PANEL_VECTORS = 16 };

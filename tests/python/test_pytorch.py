@@ -69,8 +69,8 @@ def test_rows_of_any_magnitude_and_every_pooling(embq, name):
     sums = operator(name, "rowwise_offsets")(packed, ids, offsets, include_last_offset=True)
     embq("export", "model", "-o", "values", "--as", "float")
     values = load_file("values")["w"]
-    # Version 2.13 unpacks with a fused multiply-add on some CPUs only.
-    torch.testing.assert_close(values, operator(name, "unpack")(packed))
+    singles = operator(name, "rowwise_offsets")(packed, torch.arange(600), torch.arange(600))
+    assert torch.equal(values, singles)
     expected = {
         "mean": sums / 7,
         "max": torch.nn.functional.embedding_bag(
