@@ -23,8 +23,13 @@ if(NOT EMBQ_NVCC)
   message(FATAL_ERROR "EMBQ_CUDA is ${EMBQ_CUDA}, but there is no nvcc. scripts/test installs one.")
 endif()
 
-file(REAL_PATH ${EMBQ_NVCC} nvcc)
-cmake_path(GET nvcc PARENT_PATH toolkit)
+# The nvcc on PATH may be a wrapper script, so it is asked where it really lies.
+execute_process(COMMAND ${EMBQ_NVCC} --dryrun -E -x cu /dev/null ERROR_VARIABLE settings)
+if(NOT settings MATCHES "_HERE_=([^\n]*)")
+  message(FATAL_ERROR "${EMBQ_NVCC} does not run. Set CUDACXX to another nvcc, or EMBQ_CUDA to OFF. "
+    "It said: ${settings}")
+endif()
+file(REAL_PATH ${CMAKE_MATCH_1} toolkit)
 cmake_path(GET toolkit PARENT_PATH toolkit)
 find_path(EMBQ_CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${toolkit}/include REQUIRED)
 
