@@ -31,7 +31,10 @@ if(NOT settings MATCHES "_HERE_=([^\n]*)")
 endif()
 file(REAL_PATH ${CMAKE_MATCH_1} toolkit)
 cmake_path(GET toolkit PARENT_PATH toolkit)
-find_path(EMBQ_CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${toolkit}/include REQUIRED)
+# Headers of another toolkit must not win, so these come before the system's folders.
+file(GLOB targets ${toolkit}/targets/*)
+find_path(EMBQ_CUDA_INCLUDE_DIR cuda_runtime_api.h
+  HINTS ${toolkit} ${targets} PATH_SUFFIXES include REQUIRED)
 
 if(EMBQ_CUDA STREQUAL SIMULATED)
   set(EMBQ_BACKEND SIMULATED)
@@ -62,6 +65,6 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
   message(FATAL_ERROR "embq needs CUDA 12 or later, and ${EMBQ_NVCC} is "
     "${CMAKE_CUDA_COMPILER_VERSION}. Set CUDACXX to another nvcc, or EMBQ_CUDA to OFF.")
 endif()
-find_library(EMBQ_CUDART cudart_static HINTS ${toolkit}/lib64 ${toolkit}/lib REQUIRED)
+find_library(EMBQ_CUDART cudart_static HINTS ${toolkit} ${targets} PATH_SUFFIXES lib64 lib REQUIRED)
 # nvcc's own link line would bring in the C++ library, which nothing here uses.
 set(CMAKE_CUDA_IMPLICIT_LINK_LIBRARIES "")

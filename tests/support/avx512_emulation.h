@@ -1,5 +1,5 @@
 /* Included ahead of the CPU kernels so that the AVX-512 ones run on any machine with AVX2. Each
- * intrinsic is written lane by lane from Intel's description. SIMDe 0.7 lacks most of these. */
+ * intrinsic is written lane by lane from Intel's description. SIMDe 0.7 lacks half of these. */
 #include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
