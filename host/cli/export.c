@@ -1,5 +1,6 @@
 #include "host/cli/buffer.h"
 #include "host/cli/console.h"
+#include "host/cli/relayout.h"
 #include "host/cli/row_note.h"
 #include "host/cli/tensor_file.h"
 #include "host/io/blocks.h"
@@ -41,11 +42,7 @@ static embq_status convert_to_tbe(const embq_stored_table *stored, int64_t first
       .struct_size = sizeof source, .dim = stored->dim, .data = *rows};
   const embq_table_options options = {
       .struct_size = sizeof options, .format = stored->format, .first_row = first_row};
-  embq_table *table;
-  EMBQ_TRY(embq_table_prepack(&table, &source, &options, NULL));
-  const embq_status status = embq_table_export(table, 0, EMBQ_LAYOUT_TBE, converted, NULL);
-  embq_table_free(table);
-  return status;
+  return cli_relayout(&source, &options, EMBQ_LAYOUT_TBE, converted);
 }
 
 static embq_status export_piece(export_run *run, int64_t index, int64_t first_row, int64_t count) {

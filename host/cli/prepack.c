@@ -1,6 +1,7 @@
 #include "host/base/text.h"
 #include "host/cli/buffer.h"
 #include "host/cli/conversion.h"
+#include "host/cli/relayout.h"
 #include "host/cli/row_note.h"
 
 #include <inttypes.h>
@@ -141,11 +142,7 @@ static embq_status prepack_piece(void *context, int64_t index, int64_t first_row
                                       .device = run->conversion.device,
                                       .name = stored->name,
                                       .first_row = first_row};
-  embq_table *table;
-  EMBQ_TRY(embq_table_prepack(&table, &piece, &options, NULL));
-  const embq_status status = embq_table_export(table, 0, EMBQ_LAYOUT_PACKED, rows, NULL);
-  embq_table_free(table);
-  return status;
+  return cli_relayout(&piece, &options, EMBQ_LAYOUT_PACKED, rows);
 }
 
 static embq_status prepack(prepack_run *run, cli_call *call) {

@@ -72,11 +72,7 @@ static embq_status write_table(checkpoint_writer *writer, int64_t index) {
 }
 
 static embq_status write_data(checkpoint_writer *writer) {
-  char *path;
-  EMBQ_TRY_ALLOC(path, embq_path_join(writer->folder.path, writer->data_name.text));
-  const embq_status status = embq_file_create(&writer->data, path);
-  free(path);
-  EMBQ_TRY(status);
+  EMBQ_TRY(embq_file_create(&writer->data, writer->folder.path, writer->data_name.text));
   EMBQ_TRY(embq_safetensors_write_header(&writer->data, writer->tensors, writer->count, NULL));
   for (int64_t index = 0; index < writer->count; index++)
     EMBQ_TRY(write_table(writer, index));

@@ -47,8 +47,12 @@ embq_status embq_file_open(embq_file *file, const char *path) {
   return status;
 }
 
-embq_status embq_file_create(embq_file *file, const char *path) {
-  return open_with(file, path, O_WRONLY | O_CREAT | O_EXCL, "create");
+embq_status embq_file_create(embq_file *file, const char *folder, const char *name) {
+  char *path;
+  EMBQ_TRY_ALLOC(path, embq_path_join(folder, name));
+  const embq_status status = open_with(file, path, O_WRONLY | O_CREAT | O_EXCL, "create");
+  free(path);
+  return status;
 }
 
 void embq_file_close(embq_file *file) {

@@ -18,7 +18,7 @@ typedef struct embq_file {
 embq_status embq_file_open(embq_file *file, const char *path);
 
 /* Creates a file that does not exist yet, for writing. */
-embq_status embq_file_create(embq_file *file, const char *path);
+embq_status embq_file_create(embq_file *file, const char *folder, const char *name);
 
 void embq_file_close(embq_file *file);
 

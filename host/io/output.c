@@ -34,11 +34,7 @@ bool embq_is_fresh_name(const char *name, const char *suffix) {
 static embq_status create_temporary(embq_output *output) {
   embq_fresh_name name;
   EMBQ_TRY(embq_make_fresh_name(EMBQ_PARTIAL_SUFFIX, &name));
-  char *path;
-  EMBQ_TRY_ALLOC(path, embq_path_join(output->folder, name.text));
-  const embq_status status = embq_file_create(&output->file, path);
-  free(path);
-  return status;
+  return embq_file_create(&output->file, output->folder, name.text);
 }
 
 embq_status embq_output_open(embq_output *output, const char *path) {
