@@ -18,10 +18,16 @@ static embq_status describe_device(int32_t index, embq_device_info *info) {
   return refuse(index);
 }
 
+static embq_device locate(const void *address, embq_device stated) {
+  (void)address;
+  return stated;
+}
+
 const embq_backend embq_cuda_backend = {
     .count_devices = count_devices,
     .check_device = refuse,
     .describe_device = describe_device,
-    .table_size = embq_cuda_table_size,
+    .table_layout = embq_cuda_table_layout,
+    .locate = locate,
     .enter = refuse,
 };

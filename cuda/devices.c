@@ -2,6 +2,7 @@
 #include "cuda/errors.h"
 #include "cuda/operations.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 enum { LEAST_COMPUTE_MAJOR = 8 };
@@ -68,5 +69,16 @@ embq_status embq_cuda_describe_device(int32_t index, embq_device_info *info) {
                  properties.major * 10 + properties.minor);
   info->memory_bytes = (int64_t)properties.totalGlobalMem;
   info->processors = properties.multiProcessorCount;
+  EMBQ_TRY_CUDA(cudaDeviceGetPCIBusId(info->bus_id, sizeof info->bus_id, index),
+                "describe the GPU");
+  for (char *digit = info->bus_id; *digit; digit++) /* as Linux spells it */
+    *digit = (char)tolower((unsigned char)*digit);
+  return EMBQ_OK;
+}
+
+embq_status embq_cuda_can_access_peer(int32_t index, int32_t peer, bool *can) {
+  int answer;
+  EMBQ_TRY_CUDA(cudaDeviceCanAccessPeer(&answer, index, peer), "describe the GPUs' links");
+  *can = answer;
   return EMBQ_OK;
 }

@@ -27,8 +27,7 @@ static embq_status upload_descriptors(cuda_lookup *lookup, const embq_descriptor
 
 static embq_status create_fault_record(cuda_lookup *lookup) {
   void *memory;
-  EMBQ_TRY_CUDA(cudaHostAlloc(&memory, sizeof(embq_fault_mailbox), cudaHostAllocMapped),
-                "allocate pinned memory");
+  EMBQ_TRY(embq_cuda_alloc_pinned(sizeof(embq_fault_mailbox), &memory));
   lookup->mailbox = memset(memory, 0, sizeof(embq_fault_mailbox));
   EMBQ_TRY_CUDA(cudaHostGetDevicePointer(&memory, lookup->mailbox, 0), "map pinned memory");
   lookup->faults.mailbox = memory;
@@ -69,8 +68,7 @@ void embq_cuda_lookup_free(void *state) {
   /* These wait for the device, so no kernel is left that could write to the mailbox. */
   embq_cuda_free(lookup->descriptors);
   embq_cuda_free(lookup->faults.counters);
-  if (lookup->mailbox && cudaFreeHost(lookup->mailbox) != cudaSuccess)
-    (void)cudaGetLastError();
+  embq_cuda_free_pinned(lookup->mailbox);
   pthread_rwlock_destroy(&lookup->collecting);
   free(lookup);
 }

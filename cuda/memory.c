@@ -1,12 +1,16 @@
-/* Device memory, streams and copies. */
+/* Device memory, pinned memory and streams. */
+#include "host/base/memory.h"
 #include "cuda/errors.h"
 #include "cuda/operations.h"
+#include "host/base/counters.h"
 
 #include <inttypes.h>
 
 embq_status embq_cuda_alloc(int64_t bytes, void **memory) {
   const cudaError_t error = cudaMalloc(memory, (size_t)bytes);
-  if (error != cudaSuccess)
+  if (error == cudaSuccess)
+    embq_count(EMBQ_BYTES_ALLOCATED, bytes);
+  else
     *memory = NULL;
   if (error != cudaErrorMemoryAllocation)
     return embq_cuda_status(error, "allocate memory");
@@ -27,6 +31,25 @@ void embq_cuda_free(void *memory) {
     (void)cudaGetLastError();
 }
 
+embq_status embq_cuda_alloc_pinned(int64_t bytes, void **memory) {
+  const cudaError_t error = cudaHostAlloc(memory, (size_t)bytes, cudaHostAllocMapped);
+  if (error == cudaSuccess)
+    embq_count(EMBQ_BYTES_ALLOCATED, bytes);
+  else
+    *memory = NULL;
+  if (error != cudaErrorMemoryAllocation)
+    return embq_cuda_status(error, "allocate pinned memory");
+  (void)cudaGetLastError();
+  return EMBQ_FAIL(EMBQ_ERROR_MEMORY,
+                   "out of pinned memory on cpu: %" PRId64 " bytes needed, %" PRId64 " free", bytes,
+                   embq_free_memory());
+}
+
+void embq_cuda_free_pinned(void *memory) {
+  if (memory && cudaFreeHost(memory) != cudaSuccess)
+    (void)cudaGetLastError();
+}
+
 embq_status embq_cuda_stream_create(void **stream) {
   cudaStream_t created;
   EMBQ_TRY_CUDA(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "create a stream");
@@ -43,28 +66,6 @@ embq_status embq_cuda_stream_wait(void *stream) {
   return embq_cuda_status(cudaStreamSynchronize(stream), "finish the stream's work");
 }
 
-static enum cudaMemcpyKind direction(const embq_view *source, const embq_view *target) {
-  if (source->device.kind == EMBQ_DEVICE_CPU)
-    return cudaMemcpyHostToDevice;
-  return target->device.kind == EMBQ_DEVICE_CPU ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
-}
-
-embq_status embq_cuda_copy(const embq_view *source, const embq_view *target, void *stream) {
-  const enum cudaMemcpyKind kind = direction(source, target);
-  const size_t row_bytes = (size_t)(source->columns * embq_dtype_bytes(source->dtype));
-  const size_t rows = (size_t)source->rows;
-  const size_t source_pitch = (size_t)source->row_stride_bytes;
-  const size_t target_pitch = (size_t)target->row_stride_bytes;
-  cudaError_t error = cudaSuccess;
-  if (source_pitch == row_bytes && target_pitch == row_bytes) {
-    error = cudaMemcpyAsync(target->data, source->data, rows * row_bytes, kind, stream);
-  } else if (source_pitch <= INT32_MAX && target_pitch <= INT32_MAX) { /* CUDA's widest pitch */
-    error = cudaMemcpy2DAsync(target->data, target_pitch, source->data, source_pitch, row_bytes,
-                              rows, kind, stream);
-  } else {
-    for (int64_t row = 0; row < source->rows && error == cudaSuccess; row++)
-      error = cudaMemcpyAsync(embq_view_row(target, row), embq_view_row(source, row), row_bytes,
-                              kind, stream);
-  }
-  return embq_cuda_status(error, "copy");
+embq_status embq_cuda_device_wait(void) {
+  return embq_cuda_status(cudaDeviceSynchronize(), "finish the GPU's work");
 }

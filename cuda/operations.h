@@ -10,15 +10,20 @@ enum { EMBQ_MAX_CUDA_DEVICES = 256 };
 embq_status embq_cuda_count_devices(int32_t *count);
 embq_status embq_cuda_check_device(int32_t index);
 embq_status embq_cuda_describe_device(int32_t index, embq_device_info *info);
+embq_status embq_cuda_can_access_peer(int32_t index, int32_t peer, bool *can);
+embq_device embq_cuda_locate(const void *address, embq_device stated);
 
 embq_status embq_cuda_enter(int32_t index);
 void embq_cuda_leave(void);
 
 embq_status embq_cuda_alloc(int64_t bytes, void **memory);
 void embq_cuda_free(void *memory);
+embq_status embq_cuda_alloc_pinned(int64_t bytes, void **memory);
+void embq_cuda_free_pinned(void *memory);
 embq_status embq_cuda_stream_create(void **stream);
 void embq_cuda_stream_free(void *stream);
 embq_status embq_cuda_stream_wait(void *stream);
+embq_status embq_cuda_device_wait(void);
 embq_status embq_cuda_copy(const embq_view *source, const embq_view *target, void *stream);
 
 embq_status embq_cuda_table_init(const embq_storage *table, void *stream);
@@ -29,6 +34,8 @@ embq_status embq_cuda_quantize(const embq_view *values, const embq_row_map *targ
                                int64_t *bad_row, void *stream);
 embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *table,
                               int64_t first_row, int64_t *bad_row, void *stream);
+embq_status embq_cuda_prepack_checked(const embq_row_map *source, const embq_storage *table,
+                                      int64_t first_row, void *stream);
 
 embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state);
 void embq_cuda_lookup_free(void *state);

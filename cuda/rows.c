@@ -81,6 +81,12 @@ embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *ta
   return return_verdict(borrowed, error, "prepack", bad_row, stream);
 }
 
+embq_status embq_cuda_prepack_checked(const embq_row_map *source, const embq_storage *table,
+                                      int64_t first_row, void *stream) {
+  return embq_cuda_status(
+      embq_launch_prepack(source, embq_cuda_table_of(table), first_row, NULL, stream), "prepack");
+}
+
 embq_status embq_cuda_table_init(const embq_storage *table, void *stream) {
   return embq_cuda_status(embq_launch_identity_rows(embq_cuda_table_of(table), stream),
                           "set up the table");

@@ -1,9 +1,12 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c cpu/*.c runtime/*.c io/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c plan/*.c cpu/*.c meta/*.c runtime/*.c io/*.c)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER sources EXCLUDE REGEX "/avx[0-9]+\\.c$")
 endif()
 add_library(embq_host OBJECT ${sources})
 target_link_libraries(embq_host PRIVATE embq_flags embq_jansson embq_xxhash)
+
+# Its loops check every value that is loaded, and -O2 would leave them scalar.
+set_source_files_properties(format/portable.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # Only these files use these instructions, and cpu/dispatch.c checks for them first.
 set_source_files_properties(cpu/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")

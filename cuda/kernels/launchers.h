@@ -67,7 +67,7 @@ typedef struct embq_fault_record {
   bool tolerate_bad_ids;
 } embq_fault_record;
 
-/* These two lower *first_bad_row to any row that cannot be held. */
+/* These two lower *first_bad_row to any row that cannot be held. The second also takes NULL. */
 cudaError_t embq_launch_quantize(const embq_view *values, const embq_row_map *target,
                                  embq_atomic64 *first_bad_row, cudaStream_t stream);
 cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table table,

@@ -40,10 +40,10 @@ static inline int32_t embq_cuda_stride(embq_row_shape shape) {
   return stride == 48 ? 64 : stride; /* half of such rows would straddle two 64-byte fetches */
 }
 
-static inline void embq_cuda_table_size(embq_row_shape shape, int64_t *row_stride_bytes,
-                                        int64_t *fixed_bytes) {
-  *row_stride_bytes = embq_cuda_stride(shape);
-  *fixed_bytes = EMBQ_IDENTITY_ROWS * *row_stride_bytes;
+static inline embq_table_layout embq_cuda_table_layout(embq_row_shape shape) {
+  const int64_t stride = embq_cuda_stride(shape);
+  const embq_table_layout layout = {EMBQ_IDENTITY_ROWS * stride, stride, 0};
+  return layout;
 }
 
 static inline embq_cuda_table embq_cuda_table_of(const embq_storage *storage) {

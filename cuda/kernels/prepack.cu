@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     words[index] = index < element_words
                        ? element_word<F>(source, row, table.lanes, index, is_valid)
                        : tail_word<F>(params, index - element_words);
-  if (!is_valid)
+  if (!is_valid && first_bad_row)
     atomicMin(first_bad_row, embq_atomic64(row));
 }
 

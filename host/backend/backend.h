@@ -19,9 +19,13 @@ typedef struct embq_backend {
   embq_status (*count_devices)(int32_t *count);
   embq_status (*check_device)(int32_t index);
   embq_status (*describe_device)(int32_t index, embq_device_info *info);
-  /* A table takes `fixed_bytes` and `row_stride_bytes` for each row. */
-  void (*table_size)(embq_row_shape shape, int64_t *row_stride_bytes, int64_t *fixed_bytes);
+  embq_table_layout (*table_layout)(embq_row_shape shape);
   int64_t (*workspace_size)(const embq_lookup_plan *plan);
+
+  /* Only GPUs have these two. `locate` gives the device that holds an address which is said to be
+   * on `stated`, or `stated` itself if it cannot tell or if any device will do. */
+  embq_status (*can_access_peer)(int32_t index, int32_t peer, bool *can);
+  embq_device (*locate)(const void *address, embq_device stated);
 
   /* All the operations below run between `enter` and `leave`, on the device entered. */
   embq_status (*enter)(int32_t index);
@@ -32,8 +36,16 @@ typedef struct embq_backend {
   embq_status (*stream_create)(void **stream);
   void (*stream_free)(void *stream);
   embq_status (*stream_wait)(void *stream);
+  embq_status (*device_wait)(void);
 
-  /* These queue their work. `copy` also takes views on the CPU. */
+  /* Only a backend that does not store portable rows has these three. `prepack_checked` queues the
+   * prepacking of rows that are known to be valid. */
+  embq_status (*alloc_pinned)(int64_t bytes, void **memory);
+  void (*free_pinned)(void *memory);
+  embq_status (*prepack_checked)(const embq_row_map *source, const embq_storage *table,
+                                 int64_t first_row, void *stream);
+
+  /* These queue their work. `copy` also takes a view on the CPU, or a source on another GPU. */
   embq_status (*copy)(const embq_view *source, const embq_view *target, void *stream);
   embq_status (*table_init)(const embq_storage *table, void *stream);
   embq_status (*unpack)(const embq_storage *table, int64_t first_row, const embq_row_map *target,
@@ -66,6 +78,9 @@ static inline embq_row_map embq_map_portable(const embq_storage *table, int64_t 
 }
 
 extern const embq_backend embq_cpu_backend;
+
+/* The runtime skips or refuses all work on meta, so this one only hands out nothing. */
+extern const embq_backend embq_meta_backend;
 
 /* A build without CUDA links one that has no devices. */
 extern const embq_backend embq_cuda_backend;

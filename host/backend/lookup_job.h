@@ -12,6 +12,13 @@ typedef struct embq_storage {
   embq_row_shape shape;
 } embq_storage;
 
+/* Rows keep their private bytes when they are copied between devices of one kind. */
+typedef struct embq_table_layout {
+  int64_t leading_bytes;
+  int64_t row_stride_bytes;
+  int64_t trailing_bytes;
+} embq_table_layout;
+
 typedef struct embq_feature_plan {
   embq_storage table;
   embq_pooling pooling;

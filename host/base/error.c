@@ -7,17 +7,15 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MESSAGE_BYTES = 2048 };
-
-static _Thread_local char message[MESSAGE_BYTES];
+static _Thread_local char message[EMBQ_MESSAGE_BYTES];
 
 /* An over-long head gives way to the cause, which matters more. */
 static void compose(const char *format, va_list arguments, const char *cause) {
-  char head[MESSAGE_BYTES];
-  char joined[MESSAGE_BYTES];
+  char head[EMBQ_MESSAGE_BYTES];
+  char joined[EMBQ_MESSAGE_BYTES];
   (void)vsnprintf(head, sizeof head, format, arguments);
   if (cause)
-    (void)snprintf(joined, sizeof joined, "%.*s: %s", MESSAGE_BYTES / 4, head, cause);
+    (void)snprintf(joined, sizeof joined, "%.*s: %s", EMBQ_MESSAGE_BYTES / 4, head, cause);
   embq_escape_text(message, sizeof message, cause ? joined : head);
 }
 
@@ -42,6 +40,16 @@ void embq_set_system_error(const char *format, ...) {
   va_start(arguments, format);
   compose(format, arguments, cause);
   va_end(arguments);
+}
+
+embq_saved_error embq_save_error(void) {
+  embq_saved_error saved;
+  memcpy(saved.text, message, sizeof message);
+  return saved;
+}
+
+void embq_restore_error(const embq_saved_error *saved) {
+  memcpy(message, saved->text, sizeof message);
 }
 
 const char *embq_last_error(void) {

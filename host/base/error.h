@@ -4,6 +4,10 @@
 
 #include "embq/status.h"
 
+#include <stdint.h>
+
+enum { EMBQ_MESSAGE_BYTES = 2048 };
+
 #define EMBQ_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 /* Sets the thread's message. Control characters are escaped, since names come from files. */
@@ -14,6 +18,14 @@ void embq_prefix_error(const char *format, ...) EMBQ_PRINTF(1);
 
 /* Sets the message to "TEXT: " and the description of errno. */
 void embq_set_system_error(const char *format, ...) EMBQ_PRINTF(1);
+
+/* Carries a message past clean-up that may fail too, or from one thread to another. */
+typedef struct embq_saved_error {
+  char text[EMBQ_MESSAGE_BYTES];
+} embq_saved_error;
+
+embq_saved_error embq_save_error(void);
+void embq_restore_error(const embq_saved_error *saved);
 
 /* Macros rather than functions, so that static analysis sees the status come back. */
 #define EMBQ_FAIL(status, ...) (embq_set_error(__VA_ARGS__), (status))
@@ -39,6 +51,13 @@ void embq_set_system_error(const char *format, ...) EMBQ_PRINTF(1);
   do {                                                                                             \
     if (!(pointer))                                                                                \
       return EMBQ_FAIL_ARGUMENT("%s is NULL", #pointer);                                           \
+  } while (0)
+
+#define EMBQ_TRY_FLAGS(flags, known)                                                               \
+  do {                                                                                             \
+    if ((flags) & ~(uint64_t)(known))                                                              \
+      return EMBQ_FAIL_ARGUMENT("options.flags is %#llx, which has unknown bits",                  \
+                                (unsigned long long)(flags));                                      \
   } while (0)
 
 /* Names the operation, and the table if `table` has a name, in a failure's message. */

@@ -17,6 +17,11 @@ static inline bool embq_checked_add(int64_t a, int64_t b, int64_t *sum) {
   return !__builtin_add_overflow(a, b, sum);
 }
 
+/* For totals of sizes that are only shown, which meta tables can make absurd. */
+static inline int64_t embq_capped_add(int64_t a, int64_t b) {
+  return embq_checked_add(a, b, &a) ? a : INT64_MAX;
+}
+
 static inline int64_t embq_min(int64_t a, int64_t b) {
   return a < b ? a : b;
 }

@@ -4,7 +4,6 @@
 #include "host/base/error.h"
 #include "host/base/sizes.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -76,19 +75,25 @@ static void watch_forks(void) {
   pthread_atfork(NULL, NULL, forget_workers);
 }
 
-static void start_workers(int wanted) {
-  /* Workers inherit a full mask, so that the program's signals reach its own threads. */
+bool embq_start_thread(pthread_t *thread, void *(*body)(void *), void *argument) {
   sigset_t all;
   sigset_t previous;
   sigfillset(&all);
+  /* A fault is its own thread's, and blocking it would bypass the program's handler. */
+  sigdelset(&all, SIGSEGV);
+  sigdelset(&all, SIGBUS);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
-  for (pthread_t thread; pool.workers < wanted; pool.workers++) {
-    if (pthread_create(&thread, NULL, work, NULL) != 0)
-      break;
-    pthread_setname_np(thread, "embq");
-    pthread_detach(thread);
-  }
+  const bool started = pthread_create(thread, NULL, body, argument) == 0;
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  if (started)
+    pthread_setname_np(*thread, "embq");
+  return started;
+}
+
+static void start_workers(int wanted) {
+  for (pthread_t thread; pool.workers < wanted && embq_start_thread(&thread, work, NULL);
+       pool.workers++)
+    pthread_detach(thread);
 }
 
 static bool post(pool_job *job, int helpers) {

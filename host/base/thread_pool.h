@@ -2,6 +2,8 @@
 #ifndef EMBQ_BASE_THREAD_POOL_H
 #define EMBQ_BASE_THREAD_POOL_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef void embq_range_task(void *context, int64_t begin, int64_t end);
@@ -10,6 +12,9 @@ typedef void embq_range_task(void *context, int64_t begin, int64_t end);
  * `grain` items, the last aside. The caller works too, and works alone if the pool is busy or no
  * thread can be started. */
 void embq_parallel_for(int64_t count, int64_t grain, embq_range_task *task, void *context);
+
+/* Starts a thread that blocks signals, so that the program's reach its own threads. */
+bool embq_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
 
 /* How many CPUs the process may run on. */
 int32_t embq_available_cpus(void);

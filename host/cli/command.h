@@ -39,15 +39,28 @@ typedef struct cli_command {
 #define CLI_DEVICE_OPTION                                                                          \
   {                                                                                                \
     .name = "--device", .value = "DEVICE",                                                         \
-    .help = "auto (the default: a GPU if there is one), cpu or cuda:N"                             \
+    .help = "auto (the default: a GPU if there is one), cpu, cuda:N or meta"                       \
   }
+#define CLI_BIND_OPTION                                                                            \
+  { .name = "--bind", .help = "keep threads and buffers on the CPUs and memory nearest the GPU" }
+#define CLI_DISCARD_OPTION                                                                         \
+  { .name = "--discard-stored-rows", .help = "let meta tables replace rows that the output holds" }
+#define CLI_SHARD_OPTION                                                                           \
+  {                                                                                                \
+    .name = "--shard", .value = "KIND",                                                            \
+    .help = "auto (the default: by row), row, column, table or replicate"                          \
+  }
+#define CLI_MAP_OPTION                                                                             \
+  { .name = "--map", .help = "serve tables from the mapped files, on the CPU" }
+#define CLI_CHECKPOINT_OUTPUT_OPTION                                                               \
+  CLI_OUTPUT_OPTION("CKPT", "the checkpoint folder to write or replace")
 #define CLI_OUTPUT_OPTION(kind, text)                                                              \
   { .name = "--output", .short_name = "-o", .value = (kind), .help = (text), .required = true }
 #define CLI_JSON_OPTION                                                                            \
   { .name = "--json", .help = "print JSON" }
 
 extern const cli_command cli_demo, cli_devices, cli_quantize, cli_prepack, cli_lookup, cli_export,
-    cli_inspect;
+    cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load;
 
 /* The caller frees call->settings, also after a failure. */
 embq_status cli_parse(const cli_command *command, int count, char **words, cli_call *call);
@@ -65,7 +78,7 @@ static inline embq_status cli_misuse(cli_call *call, embq_status status) {
 /* An option's value; "" for a switch; NULL if it was not given. */
 const char *cli_get(const cli_call *call, const char *name);
 
-/* The next three leave the result alone if the option was not given. */
+/* The next four leave the result alone if the option was not given. */
 
 /* `choices` ends with NULL. */
 embq_status cli_get_choice(cli_call *call, const char *name, const char *const *choices,
@@ -73,11 +86,21 @@ embq_status cli_get_choice(cli_call *call, const char *name, const char *const *
 embq_status cli_get_integer(cli_call *call, const char *name, int64_t least, int64_t most,
                             int64_t *value);
 embq_status cli_get_format(cli_call *call, embq_format *format);
+embq_status cli_get_fill(cli_call *call, const char *name, embq_fill *fill);
 
 /* Reads --row-align, giving 0 if it was not given. It is only for the TBE layout. */
 embq_status cli_get_row_align(cli_call *call, bool tbe, int64_t *alignment);
 
-/* Reads --device and checks that it is usable. */
+/* Reads --shard. Stored rows are never replicated, so that keeps tables whole. */
+embq_status cli_get_shard_kind(cli_call *call, embq_shard_kind *kind);
+
+/* What --discard-stored-rows asks for. */
+uint64_t cli_get_save_flags(const cli_call *call);
+
+/* Reads --device and checks that it is usable. With --map, `auto` is the CPU. */
 embq_status cli_get_device(cli_call *call, embq_device *device);
+
+/* The same for a command that works on that device alone, and so heeds --bind by binding itself. */
+embq_status cli_use_device(cli_call *call, embq_device *device);
 
 #endif

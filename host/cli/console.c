@@ -81,9 +81,9 @@ static void note_signal(int number) {
   caught_signal = number;
 }
 
-void cli_catch_interrupts(void) {
+static void handle_interrupts(void (*handler)(int)) {
   static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-  const struct sigaction action = {.sa_handler = note_signal,
+  const struct sigaction action = {.sa_handler = handler,
                                    .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
   for (int index = 0; index < EMBQ_COUNT_OF(numbers); index++) {
     struct sigaction before;
@@ -91,6 +91,15 @@ void cli_catch_interrupts(void) {
     if (sigaction(numbers[index], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
       (void)sigaction(numbers[index], &action, NULL);
   }
+}
+
+void cli_release_interrupts(void) {
+  handle_interrupts(SIG_DFL);
+  cli_finish();
+}
+
+void cli_catch_interrupts(void) {
+  handle_interrupts(note_signal);
   (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit becomes a write error */
 }
 

@@ -34,6 +34,9 @@ embq_status cli_advance(cli_progress *progress, int64_t amount);
 /* From now on an interrupt only takes effect at cli_advance or cli_finish. A second one kills. */
 void cli_catch_interrupts(void);
 
+/* Undoes that, for a command that writes nothing and has no progress to count. */
+void cli_release_interrupts(void);
+
 /* Erases the bar, and dies of the signal if one was caught. */
 void cli_finish(void);
 

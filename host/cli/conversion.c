@@ -2,6 +2,8 @@
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
+#include "host/io/blocks.h"
+#include "host/io/draft.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,35 +15,65 @@ static embq_status read_format(const char *text, int64_t *value) {
   return EMBQ_OK;
 }
 
-embq_status cli_conversion_open(cli_conversion *conversion, cli_call *call) {
+embq_status cli_conversion_read_options(cli_conversion *conversion, cli_call *call) {
   EMBQ_TRY(cli_get_format(call, &conversion->usual_format));
   EMBQ_TRY(cli_rules_read(&conversion->selection, call, "--table", CLI_PATTERN_FIRST, read_format,
                           conversion->usual_format));
-  EMBQ_TRY(cli_get_device(call, &conversion->device));
-  EMBQ_TRY(embq_safetensors_open(&conversion->source, call->operand));
+  EMBQ_TRY(cli_rules_read(&conversion->meta, call, "--meta", CLI_PATTERN_FIRST, NULL, 0));
+  return cli_use_device(call, &conversion->device);
+}
+
+embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *path) {
+  EMBQ_TRY(embq_safetensors_open(&conversion->source, path));
   const int64_t tensors = conversion->source.count;
   if (tensors == 0)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' holds no tensors", call->operand);
-  EMBQ_TRY_ALLOC(conversion->tables, embq_alloc_array(tensors, sizeof *conversion->tables));
-  EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(tensors, sizeof(embq_tensor *)));
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' holds no tensors", path);
+  EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(tensors, sizeof *conversion->inputs));
   EMBQ_TRY_ALLOC(conversion->used, embq_alloc_array(tensors, sizeof *conversion->used));
   if (embq_safetensors_metadata(&conversion->source, "DCP_SHARDING_INFO"))
     cli_say(
         "warning: '%s' is from a distributed checkpoint, so it may hold only part of each table",
-        call->operand);
+        path);
   return cli_ties_read(&conversion->ties, &conversion->source);
 }
 
-bool cli_conversion_selects(cli_conversion *conversion, const embq_tensor *tensor,
-                            embq_format *format) {
-  const cli_rule *rule = cli_rules_find(&conversion->selection, tensor->name);
-  const cli_aliases aliases = conversion->ties.of_tensor[tensor - conversion->source.tensors];
-  for (int64_t alias = 0; alias < aliases.count; alias++) {
-    const cli_rule *other = cli_rules_find(&conversion->selection, aliases.names[alias]);
-    rule = rule ? rule : other;
-  }
-  *format = rule ? (embq_format)rule->value : conversion->usual_format;
-  return rule || conversion->selection.count == 0;
+embq_status cli_conversion_open_checkpoint(cli_conversion *conversion, const char *path) {
+  EMBQ_TRY(embq_checkpoint_open(&conversion->checkpoint, path));
+  const embq_manifest *manifest = &conversion->checkpoint->manifest;
+  EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(manifest->total, sizeof *conversion->inputs));
+  for (int64_t index = 0; index < manifest->total; index++)
+    conversion->inputs[index].row_bytes = embq_stored_row_bytes(&manifest->tables[index]);
+  return embq_draft_copy(&conversion->draft, manifest);
+}
+
+embq_status cli_conversion_choose(cli_conversion *conversion, const embq_stored_table *table,
+                                  cli_choice *choice) {
+  const cli_rule *rule;
+  const cli_rule *meta;
+  EMBQ_TRY(cli_rules_find_tied(&conversion->selection, table, &rule));
+  EMBQ_TRY(cli_rules_find_tied(&conversion->meta, table, &meta));
+  *choice = (cli_choice){rule || meta || conversion->selection.count == 0,
+                         meta || conversion->device.kind == EMBQ_DEVICE_META,
+                         rule ? (embq_format)rule->value : conversion->usual_format};
+  return EMBQ_OK;
+}
+
+static const cli_tie *tie_of(const cli_conversion *conversion, const embq_tensor *tensor) {
+  return &conversion->ties.of_tensor[tensor - conversion->source.tensors];
+}
+
+static embq_stored_table named_after(const cli_conversion *conversion, const embq_tensor *tensor) {
+  const cli_tie *tie = tie_of(conversion, tensor);
+  return (embq_stored_table){
+      .name = tensor->name, .aliases = tie->aliases, .alias_count = tie->alias_count};
+}
+
+embq_status cli_conversion_choose_tensor(cli_conversion *conversion, const embq_tensor *tensor,
+                                         cli_choice *choice) {
+  const embq_stored_table names = named_after(conversion, tensor);
+  *choice = (cli_choice){0};
+  return tie_of(conversion, tensor)->is_alias ? EMBQ_OK
+                                              : cli_conversion_choose(conversion, &names, choice);
 }
 
 void cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor) {
@@ -49,70 +81,95 @@ void cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor) {
 }
 
 embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *tensor, int64_t dim,
-                               embq_format format) {
-  if (embq_row_bytes(format, dim) == 0)
+                               cli_choice choice) {
+  if (embq_row_bytes(choice.format, dim) == 0)
     return EMBQ_ERROR_FILE;
+  embq_stored_table table = named_after(conversion, tensor);
+  table.rows = tensor->rows;
+  table.dim = dim;
+  table.format = choice.format;
+  table.is_meta = choice.is_meta;
   cli_conversion_use(conversion, tensor);
-  conversion->inputs[conversion->count] = tensor;
-  const cli_aliases aliases = conversion->ties.of_tensor[tensor - conversion->source.tensors];
-  conversion->tables[conversion->count++] = (embq_stored_table){.name = tensor->name,
-                                                                .aliases = aliases.names,
-                                                                .alias_count = aliases.count,
-                                                                .rows = tensor->rows,
-                                                                .dim = dim,
-                                                                .format = format};
-  conversion->progress.total += tensor->bytes;
-  return EMBQ_OK;
+  for (int64_t alias = 0; alias < table.alias_count; alias++) {
+    EMBQ_TRY(cli_check_tie(&conversion->source, table.name, table.aliases[alias], !table.is_meta));
+    const int64_t copy = embq_name_index_find(&conversion->source.names, table.aliases[alias]);
+    if (copy >= 0)
+      conversion->used[copy] = true;
+  }
+  conversion->inputs[conversion->draft.count] =
+      (cli_input){tensor, tensor->bytes / embq_max(tensor->rows, 1)};
+  return embq_draft_add(&conversion->draft, &table);
 }
 
 embq_status cli_conversion_check(const cli_conversion *conversion, const char *wanted) {
   EMBQ_TRY(cli_rules_check_matched(&conversion->selection, wanted));
+  EMBQ_TRY(cli_rules_check_matched(&conversion->meta, wanted));
   const embq_safetensors *source = &conversion->source;
   for (int64_t index = 0; index < source->count; index++)
     if (!conversion->used[index])
       cli_say("left out: %s, %s", source->tensors[index].name,
               embq_tensor_to_text(&source->tensors[index]).text);
-  if (conversion->count == 0)
+  if (conversion->draft.count == 0 && !conversion->checkpoint)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' has no %s", source->file.path, wanted);
   return EMBQ_OK;
 }
 
-static embq_status produce_and_count(void *context, int64_t index, int64_t first_row,
+static embq_status produce_in_pieces(void *context, int64_t index, int64_t first_row,
                                      const embq_view *rows) {
   cli_conversion *conversion = context;
-  const embq_tensor *input = conversion->inputs[index];
-  EMBQ_TRY(conversion->produce(conversion->context, index, first_row, rows));
-  return cli_advance(&conversion->progress, input->bytes / input->rows * rows->rows);
+  const int64_t step = embq_piece_rows(&conversion->draft.tables[index]);
+  for (int64_t done = 0; done < rows->rows; done += step) {
+    const embq_view piece =
+        embq_matrix((uint8_t *)rows->data + done * rows->columns, rows->dtype,
+                    embq_min(step, rows->rows - done), rows->columns, rows->device);
+    EMBQ_TRY(conversion->produce(conversion->context, index, first_row + done, &piece));
+    EMBQ_TRY(cli_advance(&conversion->progress, piece.rows * conversion->inputs[index].row_bytes));
+  }
+  return EMBQ_OK;
+}
+
+static void report(const cli_conversion *conversion, const char *path) {
+  const embq_manifest *draft = &conversion->draft;
+  int64_t bytes = 0;
+  int64_t input_bytes = 0;
+  for (int64_t index = 0; index < draft->count; index++) {
+    const embq_stored_table *table = &draft->tables[index];
+    bytes = embq_capped_add(bytes, embq_stored_bytes(table));
+    input_bytes = embq_capped_add(input_bytes, table->rows * conversion->inputs[index].row_bytes);
+    cli_say("%s: %" PRId64 " x %" PRId64 ", %s, %s%s", table->name, table->rows, table->dim,
+            embq_format_name(table->format), embq_size_to_text(embq_stored_bytes(table)).text,
+            table->is_meta ? ", meta: no rows are stored" : "");
+  }
+  cli_say("wrote %s on %s: %" PRId64 " table%s, %s from %s", path,
+          embq_device_to_name(conversion->device).text, draft->count, cli_plural(draft->count),
+          embq_size_to_text(bytes).text, embq_size_to_text(input_bytes).text);
 }
 
 embq_status cli_conversion_write(cli_conversion *conversion, const cli_call *call,
                                  const char *activity, embq_row_producer *produce, void *context) {
-  const char *path = cli_get(call, "--output");
   conversion->progress.activity = activity;
   conversion->produce = produce;
   conversion->context = context;
-  EMBQ_TRY(embq_checkpoint_write(path, conversion->tables, conversion->count, produce_and_count,
-                                 conversion));
-  int64_t total = 0;
-  for (int64_t index = 0; index < conversion->count; index++) {
-    const embq_stored_table *table = &conversion->tables[index];
-    const int64_t bytes = table->rows * embq_stored_row_bytes(table);
-    total += bytes;
-    cli_say("%s: %" PRId64 " x %" PRId64 ", %s, %s", table->name, table->rows, table->dim,
-            embq_format_name(table->format), embq_size_to_text(bytes).text);
+  for (int64_t index = 0; index < conversion->draft.total; index++) {
+    const embq_stored_table *table = &conversion->draft.tables[index];
+    conversion->progress.total +=
+        table->is_meta ? 0 : table->rows * conversion->inputs[index].row_bytes;
   }
-  cli_say("wrote %s on %s: %" PRId64 " table%s, %s from %s", path,
-          embq_device_to_name(conversion->device).text, conversion->count,
-          cli_plural(conversion->count), embq_size_to_text(total).text,
-          embq_size_to_text(conversion->progress.total).text);
+  const embq_write_job job = {cli_get(call, "--output"), &conversion->draft,
+                              produce_in_pieces,         conversion,
+                              cli_get_save_flags(call),  conversion->checkpoint};
+  EMBQ_TRY(embq_checkpoint_write(&job));
+  report(conversion, job.path);
   return EMBQ_OK;
 }
 
 void cli_conversion_close(cli_conversion *conversion) {
   cli_rules_free(&conversion->selection);
+  cli_rules_free(&conversion->meta);
   cli_ties_free(&conversion->ties);
+  embq_manifest_free(&conversion->draft);
   embq_safetensors_close(&conversion->source);
-  free(conversion->tables);
+  embq_checkpoint_free(conversion->checkpoint);
   free(conversion->inputs);
   free(conversion->used);
   *conversion = (cli_conversion){0};

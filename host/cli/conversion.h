@@ -1,4 +1,4 @@
-/* What `quantize` and `prepack` share: streaming a file's tensors into a checkpoint. */
+/* What `quantize` and `prepack` share: streaming a source's tables into a checkpoint. */
 #ifndef EMBQ_CLI_CONVERSION_H
 #define EMBQ_CLI_CONVERSION_H
 
@@ -13,33 +13,59 @@
     .name = "--table", .value = "GLOB[=FORMAT]",                                                   \
     .help = "take the tensors that match, perhaps in another format; may repeat", .repeats = true  \
   }
+#define CLI_META_OPTION                                                                            \
+  {                                                                                                \
+    .name = "--meta", .value = "GLOB",                                                             \
+    .help = "keep only the shape of the tables that match; may repeat", .repeats = true            \
+  }
+#define CLI_CONVERSION_OPTIONS                                                                     \
+  CLI_TABLE_OPTION, CLI_META_OPTION, CLI_DEVICE_OPTION, CLI_BIND_OPTION, CLI_DISCARD_OPTION
+
+typedef struct cli_input {
+  const embq_tensor *tensor; /* the main one; NULL in a checkpoint */
+  int64_t row_bytes;
+} cli_input;
 
 /* A zeroed one is closed. */
 typedef struct cli_conversion {
   embq_device device;
   embq_format usual_format;
   cli_rules selection;
+  cli_rules meta;
+  embq_checkpoint *checkpoint; /* the source, if it is one; otherwise the next three are set */
   embq_safetensors source;
   cli_ties ties;
-  embq_stored_table *tables;
-  int64_t count;
-  const embq_tensor **inputs; /* the main tensor of each table */
-  bool *used;                 /* for each tensor of the source */
+  bool *used; /* for each tensor */
+  embq_manifest draft;
+  cli_input *inputs; /* for each entry of the draft */
   cli_progress progress;
   embq_row_producer *produce;
   void *context;
 } cli_conversion;
 
-/* Reads --format, --table and --device, and opens the operand. */
-embq_status cli_conversion_open(cli_conversion *conversion, cli_call *call);
+/* Reads --format and CLI_CONVERSION_OPTIONS. */
+embq_status cli_conversion_read_options(cli_conversion *conversion, cli_call *call);
 
-/* Whether --table, if it was given, takes the tensor under any of its names; and in what format. */
-bool cli_conversion_selects(cli_conversion *conversion, const embq_tensor *tensor,
-                            embq_format *format);
+embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *path);
+
+/* The draft starts as a copy of it. */
+embq_status cli_conversion_open_checkpoint(cli_conversion *conversion, const char *path);
+
+/* What the options say of a table, under any of its names. */
+typedef struct cli_choice {
+  bool is_selected;
+  bool is_meta;
+  embq_format format;
+} cli_choice;
+
+embq_status cli_conversion_choose(cli_conversion *conversion, const embq_stored_table *table,
+                                  cli_choice *choice);
+embq_status cli_conversion_choose_tensor(cli_conversion *conversion, const embq_tensor *tensor,
+                                         cli_choice *choice);
 
 /* Plans a table with the tensor's names and rows. */
 embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *tensor, int64_t dim,
-                               embq_format format);
+                               cli_choice choice);
 
 /* Keeps a tensor off the list of those left out. */
 void cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor);
@@ -47,7 +73,8 @@ void cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor);
 /* Lists the tensors that are not used, and fails if there is no table. `wanted` describes one. */
 embq_status cli_conversion_check(const cli_conversion *conversion, const char *wanted);
 
-/* Writes the checkpoint that --output names, and says what it holds. */
+/* Writes the checkpoint that --output names, and says what it holds. `produce` is asked for at most
+ * embq_piece_rows at a time. */
 embq_status cli_conversion_write(cli_conversion *conversion, const cli_call *call,
                                  const char *activity, embq_row_producer *produce, void *context);
 

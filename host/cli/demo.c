@@ -55,7 +55,11 @@ static embq_status quantize_and_save(demo_run *run, embq_format format) {
     EMBQ_TRY(embq_table_quantize(&run->tables[index], &table->values, &options, NULL));
     named[index] = (embq_named_table){table->name, run->tables[index]};
   }
-  return embq_checkpoint_save(run->folder, named, DEMO_TABLES, NULL);
+  embq_model *model;
+  EMBQ_TRY(embq_model_create(&model, named, DEMO_TABLES));
+  const embq_status status = embq_checkpoint_save(run->folder, model, NULL);
+  embq_model_free(model);
+  return status;
 }
 
 static embq_status load(demo_run *run) {

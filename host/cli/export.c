@@ -2,6 +2,7 @@
 #include "host/cli/console.h"
 #include "host/cli/relayout.h"
 #include "host/cli/row_note.h"
+#include "host/cli/rules.h"
 #include "host/cli/tensor_file.h"
 #include "host/io/blocks.h"
 
@@ -11,6 +12,7 @@ typedef struct export_run {
   export_form form;
   int64_t row_alignment;
   embq_checkpoint *checkpoint;
+  cli_rules selection;
   json_t *metadata;
   cli_tensor_file file;
   cli_progress progress;
@@ -19,6 +21,13 @@ typedef struct export_run {
 } export_run;
 
 static embq_status plan_table(export_run *run, const embq_stored_table *table) {
+  const cli_rule *rule;
+  EMBQ_TRY(cli_rules_find_tied(&run->selection, table, &rule));
+  if (!rule && run->selection.count > 0)
+    return EMBQ_OK;
+  if (table->is_meta)
+    return EMBQ_FAIL_ARGUMENT(
+        "it was saved as meta, which holds no values; choose others with --table");
   const int64_t row_bytes = embq_stored_row_bytes(table);
   run->progress.total += table->rows * row_bytes;
   /* This is how safetensors records tied tensors. */
@@ -45,8 +54,8 @@ static embq_status convert_to_tbe(const embq_stored_table *stored, int64_t first
   return cli_relayout(&source, &options, EMBQ_LAYOUT_TBE, converted);
 }
 
-static embq_status export_piece(export_run *run, int64_t index, int64_t first_row, int64_t count) {
-  const embq_stored_table *table = &run->checkpoint->manifest.tables[index];
+static embq_status export_piece(export_run *run, const embq_stored_table *table, int64_t index,
+                                int64_t first_row, int64_t count) {
   embq_view rows =
       embq_matrix(NULL, EMBQ_DTYPE_U8, count, embq_stored_row_bytes(table), embq_cpu());
   EMBQ_TRY(cli_buffer_back(&run->stored, &rows));
@@ -63,6 +72,16 @@ static embq_status export_piece(export_run *run, int64_t index, int64_t first_ro
   return cli_advance(&run->progress, count * rows.columns);
 }
 
+static embq_status export_table(export_run *run, int64_t index) {
+  const embq_stored_table *table;
+  EMBQ_TRY(embq_checkpoint_find(run->checkpoint, run->file.tensors[index].name, &table));
+  for (int64_t first = 0, end; first < table->rows; first = end) {
+    end = embq_min(embq_piece_end(table, first, embq_piece_rows(table)), table->rows);
+    EMBQ_TRY(export_piece(run, table, index, first, end - first));
+  }
+  return EMBQ_OK;
+}
+
 static embq_status export_all(export_run *run, cli_call *call) {
   static const char *const forms[] = {
       [AS_PACKED] = "packed", [AS_FLOAT] = "float", [AS_TBE] = "tbe", NULL};
@@ -70,20 +89,17 @@ static embq_status export_all(export_run *run, cli_call *call) {
   EMBQ_TRY(cli_get_choice(call, "--as", forms, &form));
   run->form = (export_form)form;
   EMBQ_TRY(cli_get_row_align(call, run->form == AS_TBE, &run->row_alignment));
+  EMBQ_TRY(cli_rules_read(&run->selection, call, "--table", CLI_PATTERN_FIRST, NULL, 0));
   EMBQ_TRY(embq_checkpoint_open(&run->checkpoint, call->operand));
   const embq_manifest *manifest = &run->checkpoint->manifest;
   EMBQ_TRY(cli_tensor_file_plan(&run->file, manifest->count));
   for (int64_t index = 0; index < manifest->count; index++)
     EMBQ_TRY_AS(plan_table(run, &manifest->tables[index]), "table '%s'",
                 manifest->tables[index].name);
+  EMBQ_TRY(cli_rules_check_matched(&run->selection, "table"));
   EMBQ_TRY(cli_tensor_file_begin(&run->file, call, run->checkpoint, run->metadata));
-  for (int64_t index = 0; index < manifest->count; index++) {
-    const embq_stored_table *table = &manifest->tables[index];
-    const int64_t step = embq_piece_rows(table);
-    for (int64_t first = 0; first < table->rows; first += step)
-      EMBQ_TRY_AS(export_piece(run, index, first, embq_min(step, table->rows - first)),
-                  "table '%s'", table->name);
-  }
+  for (int64_t index = 0; index < run->file.count; index++)
+    EMBQ_TRY(export_table(run, index));
   return cli_tensor_file_finish(&run->file);
 }
 
@@ -91,6 +107,7 @@ static embq_status run_command(cli_call *call) {
   export_run run = {.metadata = json_object(), .progress.activity = "exporting"};
   const embq_status status = export_all(&run, call);
   cli_tensor_file_close(&run.file);
+  cli_rules_free(&run.selection);
   json_decref(run.metadata);
   embq_checkpoint_free(run.checkpoint);
   cli_buffer_free(&run.stored);
@@ -116,6 +133,10 @@ const cli_command cli_export = {
             {.name = "--row-align",
              .value = "1|16",
              .help = "what to pad tbe rows to: 1 (the default) for a CPU, 16 for a GPU"},
+            {.name = "--table",
+             .value = "GLOB",
+             .help = "take only the tables that match; may repeat",
+             .repeats = true},
             {0}},
     .run = run_command,
 };

@@ -1,33 +1,39 @@
 #include "host/base/text.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
+#include "host/cli/ties.h"
 #include "host/io/checkpoint_read.h"
 
 #include <inttypes.h>
 
-#define TABLE_ROW "%12s  %6s  %-6s  %10s  %s"
+#define TABLE_ROW "%12s  %6s  %-6s  %10s  %6s  %s"
 
 static void print_table(const json_t *table) {
   char rows[24];
   char dim[24];
+  char shards[24] = "meta";
+  if (!json_is_true(json_object_get(table, "meta")))
+    (void)snprintf(shards, sizeof shards, "%" PRId64,
+                   embq_max(1, embq_json_length(json_object_get(table, "shards"))));
   (void)snprintf(rows, sizeof rows, "%lld", json_integer_value(json_object_get(table, "rows")));
   (void)snprintf(dim, sizeof dim, "%lld", json_integer_value(json_object_get(table, "dim")));
   cli_print(TABLE_ROW, rows, dim, json_string_value(json_object_get(table, "format")),
-            embq_size_to_text(json_integer_value(json_object_get(table, "bytes"))).text,
+            embq_size_to_text(json_integer_value(json_object_get(table, "bytes"))).text, shards,
             json_string_value(json_object_get(table, "name")));
   const json_t *aliases = json_object_get(table, "aliases");
   for (int64_t alias = 0; alias < embq_json_length(aliases); alias++)
-    cli_print(TABLE_ROW, "", "", "", "alias", json_string_value(embq_json_at(aliases, alias)));
+    cli_print(TABLE_ROW, "", "", "", "", "alias", json_string_value(embq_json_at(aliases, alias)));
 }
 
 static void print_report(const json_t *report) {
   const json_t *tables = json_object_get(report, "tables");
   const int64_t count = embq_json_length(tables);
   int64_t bytes = 0;
-  cli_print(TABLE_ROW, "rows", "dim", "format", "size", "name");
+  cli_print(TABLE_ROW, "rows", "dim", "format", "size", "shards", "name");
   for (int64_t index = 0; index < count; index++) {
     print_table(embq_json_at(tables, index));
-    bytes += json_integer_value(json_object_get(embq_json_at(tables, index), "bytes"));
+    bytes = embq_capped_add(
+        bytes, json_integer_value(json_object_get(embq_json_at(tables, index), "bytes")));
   }
   cli_print("%" PRId64 " table%s, %s", count, cli_plural(count), embq_size_to_text(bytes).text);
 }
@@ -45,41 +51,55 @@ static embq_status inspect_checkpoint(const char *path, bool as_json) {
   EMBQ_TRY(embq_checkpoint_open(&checkpoint, path));
   json_t *tables = json_array();
   for (int64_t index = 0; index < checkpoint->manifest.count; index++) {
-    const embq_stored_table *table = &checkpoint->manifest.tables[index];
-    const int64_t bytes = table->rows * embq_stored_row_bytes(table);
-    tables = embq_json_append(tables, embq_json_put(embq_stored_table_to_json(table, false),
-                                                    "bytes", json_integer(bytes)));
+    const int64_t bytes = embq_stored_bytes(&checkpoint->manifest.tables[index]);
+    tables = embq_json_append(
+        tables, embq_json_put(embq_stored_table_to_json(&checkpoint->manifest, index, false),
+                              "bytes", json_integer(bytes)));
   }
   embq_checkpoint_free(checkpoint);
   return show(json_pack("{s:o}", "tables", tables), as_json);
 }
 
-static json_t *describe_float_matrix(const embq_tensor *tensor) {
+static json_t *describe_float_matrix(const embq_tensor *tensor, const cli_tie *tie) {
+  json_t *aliases = json_array();
+  for (int64_t alias = 0; alias < tie->alias_count; alias++)
+    aliases = embq_json_append(aliases, json_string(tie->aliases[alias]));
   const char *format = tensor->dtype == EMBQ_DTYPE_F32    ? "fp32"
                        : tensor->dtype == EMBQ_DTYPE_F16  ? "fp16"
                        : tensor->dtype == EMBQ_DTYPE_BF16 ? "bf16"
                                                           : "fp64";
-  return json_pack("{s:s, s:I, s:I, s:s, s:I, s:[], s:[]}", "name", tensor->name, "rows",
+  return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:[]}", "name", tensor->name, "rows",
                    (json_int_t)tensor->rows, "dim", (json_int_t)tensor->columns, "format", format,
-                   "bytes", (json_int_t)tensor->bytes, "aliases", "shards");
+                   "bytes", (json_int_t)tensor->bytes, "aliases", aliases, "shards");
+}
+
+static embq_status show_source(const embq_safetensors *source, const cli_ties *ties, bool as_json) {
+  json_t *tables = json_array();
+  json_t *others = json_array();
+  for (int64_t index = 0; index < source->count; index++) {
+    const embq_tensor *tensor = &source->tensors[index];
+    if (!embq_tensor_is_float_matrix(tensor))
+      others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
+                                                  tensor->dtype_name, "shape", tensor->shape));
+    else if (!ties->of_tensor[index].is_alias)
+      tables = embq_json_append(tables, describe_float_matrix(tensor, &ties->of_tensor[index]));
+  }
+  EMBQ_TRY(show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json));
+  for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
+       tensor++)
+    if (!as_json && !embq_tensor_is_float_matrix(tensor))
+      cli_print("not a float table: %s, %s", tensor->name, embq_tensor_to_text(tensor).text);
+  return EMBQ_OK;
 }
 
 static embq_status inspect_source(const char *path, bool as_json) {
   embq_safetensors source;
   EMBQ_TRY(embq_safetensors_open(&source, path));
-  json_t *tables = json_array();
-  json_t *others = json_array();
-  for (const embq_tensor *tensor = source.tensors; tensor < source.tensors + source.count; tensor++)
-    if (embq_tensor_is_float_matrix(tensor))
-      tables = embq_json_append(tables, describe_float_matrix(tensor));
-    else
-      others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
-                                                  tensor->dtype_name, "shape", tensor->shape));
-  const embq_status status =
-      show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json);
-  for (const embq_tensor *tensor = source.tensors; tensor < source.tensors + source.count; tensor++)
-    if (!as_json && !embq_tensor_is_float_matrix(tensor))
-      cli_print("not a float table: %s, %s", tensor->name, embq_tensor_to_text(tensor).text);
+  cli_ties ties = {0};
+  embq_status status = cli_ties_read(&ties, &source);
+  if (status == EMBQ_OK)
+    status = show_source(&source, &ties, as_json);
+  cli_ties_free(&ties);
   embq_safetensors_close(&source);
   return status;
 }
@@ -94,9 +114,10 @@ const cli_command cli_inspect = {
     .name = "inspect",
     .operand = "PATH",
     .summary = "List the tables of a checkpoint or a safetensors file",
-    .details = "It reads headers only, so it is quick and does not verify checksums.\n\n"
-               "Example:\n"
-               "  embq inspect model.embq --json",
+    .details =
+        "It reads headers only, so it is quick and does not verify rows: 'embq verify' does.\n\n"
+        "Example:\n"
+        "  embq inspect model.embq --json",
     .options = (const cli_option[]){CLI_JSON_OPTION, {0}},
     .run = run_command,
 };

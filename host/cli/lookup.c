@@ -18,6 +18,7 @@ typedef struct request {
 
 typedef struct lookup_run {
   embq_device device;
+  uint64_t load_flags;
   embq_feature feature;
   embq_checkpoint *checkpoint;
   embq_safetensors batch;
@@ -65,7 +66,7 @@ static embq_status add_request(lookup_run *run, const embq_stored_table *table, 
   const int64_t rows = run->feature.pooling == EMBQ_POOLING_NONE ? asked.parts[INDICES]->rows
                                                                  : asked.parts[OFFSETS]->rows - 1;
   cli_tensor_file_add(&run->file, name, EMBQ_DTYPE_F32, rows, table->dim);
-  run->progress.total += table->rows * embq_stored_row_bytes(table);
+  run->progress.total += embq_stored_bytes(table);
   return EMBQ_OK;
 }
 
@@ -99,10 +100,12 @@ static void release_table(lookup_run *run) {
   run->feature.table = NULL;
 }
 
-static embq_status load_table(lookup_run *run, const char *name) {
+static embq_status load_table(lookup_run *run, const embq_stored_table *table) {
   release_table(run);
-  const embq_load_options options = {.struct_size = sizeof options, .device = run->device};
-  EMBQ_TRY(embq_table_load(&run->feature.table, run->checkpoint, name, &options));
+  EMBQ_TRY(embq_in_stored_table(embq_check_stored_rows(table), table));
+  const embq_load_options options = {
+      .struct_size = sizeof options, .device = run->device, .flags = run->load_flags};
+  EMBQ_TRY(embq_table_load(&run->feature.table, run->checkpoint, table->name, &options));
   return embq_lookup_create(&run->lookup, &run->feature, 1, NULL);
 }
 
@@ -164,7 +167,11 @@ static embq_status read_settings(lookup_run *run, cli_call *call) {
   run->feature.pooling = (embq_pooling)pooling;
   run->feature.has_padding_id = cli_get(call, "--padding-id");
   EMBQ_TRY(cli_get_integer(call, "--padding-id", INT64_MIN, INT64_MAX, &run->feature.padding_id));
-  return cli_get_device(call, &run->device);
+  run->load_flags = cli_get(call, "--map") ? EMBQ_LOAD_MAP : 0;
+  EMBQ_TRY(cli_use_device(call, &run->device));
+  if (run->device.kind == EMBQ_DEVICE_META)
+    return EMBQ_FAIL_ARGUMENT("meta holds no values to look up; choose cpu or a GPU");
+  return EMBQ_OK;
 }
 
 static embq_status look_up(lookup_run *run, cli_call *call) {
@@ -176,9 +183,9 @@ static embq_status look_up(lookup_run *run, cli_call *call) {
   for (int64_t index = 0; index < run->file.count; index++) {
     const request *asked = &run->requests[index];
     if (index == 0 || asked->table != asked[-1].table)
-      EMBQ_TRY(load_table(run, asked->table->name));
+      EMBQ_TRY(load_table(run, asked->table));
     EMBQ_TRY_AS(serve(run, index), "the batch for '%s'", asked->name);
-    EMBQ_TRY(cli_advance(&run->progress, asked->table->rows * embq_stored_row_bytes(asked->table)));
+    EMBQ_TRY(cli_advance(&run->progress, embq_stored_bytes(asked->table)));
   }
   return cli_tensor_file_finish(&run->file);
 }
@@ -229,6 +236,8 @@ const cli_command cli_lookup = {
                               .value = "N",
                               .help = "an id that adds nothing and is not counted; it may be -1"},
                              CLI_DEVICE_OPTION,
+                             CLI_BIND_OPTION,
+                             CLI_MAP_OPTION,
                              {0}},
     .run = run_command,
 };

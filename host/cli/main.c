@@ -6,12 +6,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 enum { EXIT_WRONG_CALL = 2 };
 
-static const cli_command *const commands[] = {&cli_demo,    &cli_devices, &cli_quantize,
-                                              &cli_prepack, &cli_lookup,  &cli_export,
-                                              &cli_inspect, NULL};
+static const cli_command *const commands[] = {
+    &cli_demo,    &cli_devices, &cli_quantize, &cli_prepack, &cli_lookup, &cli_export,
+    &cli_inspect, &cli_verify,  &cli_reshard,  &cli_resize,  &cli_load,   NULL};
+
+/* A checkpoint keeps a file open for each shard, and the usual limit is 1,024. */
+static void allow_many_files(void) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+    return;
+  limit.rlim_cur = limit.rlim_max;
+  (void)setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 static void print_overview(FILE *stream) {
   (void)fputs("Usage: embq COMMAND [ARGUMENT]...\n\n"
@@ -31,6 +41,7 @@ static int run(const cli_command *command, int count, char **words) {
   if (status == EMBQ_OK && call.wants_help) {
     cli_print_help(command);
   } else if (status == EMBQ_OK) {
+    allow_many_files();
     cli_catch_interrupts();
     status = command->run(&call);
   }

@@ -84,8 +84,8 @@ static embq_status find_parameter(const prepack_run *run, const embq_tensor *cod
   return EMBQ_OK;
 }
 
-static embq_status add_table(prepack_run *run, const embq_tensor *tensor, embq_format format) {
-  EMBQ_TRY(embq_check_stored_layout(format, run->layout));
+static embq_status add_table(prepack_run *run, const embq_tensor *tensor, cli_choice choice) {
+  EMBQ_TRY(embq_check_stored_layout(choice.format, run->layout));
   if (tensor->dtype != EMBQ_DTYPE_U8 || tensor->rank != 2)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is %s, but codes must be U8 [rows, dim]",
                      embq_tensor_to_text(tensor).text);
@@ -97,8 +97,8 @@ static embq_status add_table(prepack_run *run, const embq_tensor *tensor, embq_f
     cli_conversion_use(&run->conversion, parameter);
   }
   int64_t dim;
-  EMBQ_TRY(settle_dim(run, tensor, format, &dim));
-  return cli_conversion_add(&run->conversion, tensor, dim, format);
+  EMBQ_TRY(settle_dim(run, tensor, choice.format, &dim));
+  return cli_conversion_add(&run->conversion, tensor, dim, choice);
 }
 
 static embq_status choose_tables(prepack_run *run) {
@@ -108,10 +108,11 @@ static embq_status choose_tables(prepack_run *run) {
     const embq_tensor *scale = NULL; /* it marks codes even if their dtype is wrong */
     if (run->layout == EMBQ_LAYOUT_CODES)
       EMBQ_TRY(embq_safetensors_find(source, tensor->name, ".scale", &scale));
-    embq_format format;
-    if ((scale || (tensor->dtype == EMBQ_DTYPE_U8 && tensor->rank == 2)) &&
-        cli_conversion_selects(&run->conversion, tensor, &format))
-      EMBQ_TRY_AS(add_table(run, tensor, format), "tensor '%s'", tensor->name);
+    cli_choice choice = {0};
+    if (scale || (tensor->dtype == EMBQ_DTYPE_U8 && tensor->rank == 2))
+      EMBQ_TRY(cli_conversion_choose_tensor(&run->conversion, tensor, &choice));
+    if (choice.is_selected)
+      EMBQ_TRY_AS(add_table(run, tensor, choice), "tensor '%s'", tensor->name);
   }
   EMBQ_TRY(cli_conversion_check(&run->conversion, "2-D U8 tensor"));
   return cli_rules_check_matched(&run->dims, "2-D U8 tensor");
@@ -133,10 +134,10 @@ static embq_status read_piece(prepack_run *run, const embq_tensor *tensor, int64
 static embq_status prepack_piece(void *context, int64_t index, int64_t first_row,
                                  const embq_view *rows) {
   prepack_run *run = context;
-  const embq_stored_table *stored = &run->conversion.tables[index];
+  const embq_stored_table *stored = &run->conversion.draft.tables[index];
   embq_prepack_source piece = {
       .struct_size = sizeof piece, .layout = run->layout, .dim = stored->dim};
-  EMBQ_TRY(read_piece(run, run->conversion.inputs[index], first_row, rows->rows, &piece));
+  EMBQ_TRY(read_piece(run, run->conversion.inputs[index].tensor, first_row, rows->rows, &piece));
   const embq_table_options options = {.struct_size = sizeof options,
                                       .format = stored->format,
                                       .device = run->conversion.device,
@@ -158,7 +159,8 @@ static embq_status prepack(prepack_run *run, cli_call *call) {
   EMBQ_TRY(cli_misuse(call, embq_check_stored_layout(format, run->layout)));
   EMBQ_TRY(cli_get_row_align(call, run->layout == EMBQ_LAYOUT_TBE, &run->row_alignment));
   EMBQ_TRY(cli_rules_read(&run->dims, call, "--dim", CLI_VALUE_FIRST, read_dim, 0));
-  EMBQ_TRY(cli_conversion_open(&run->conversion, call));
+  EMBQ_TRY(cli_conversion_read_options(&run->conversion, call));
+  EMBQ_TRY(cli_conversion_open_tensors(&run->conversion, call->operand));
   EMBQ_TRY(choose_tables(run));
   return cli_conversion_write(&run->conversion, call, "prepacking", prepack_piece, run);
 }
@@ -189,7 +191,7 @@ const cli_command cli_prepack = {
         "  embq prepack weights.safetensors -o model.embq --from tbe --format int4 --dim 128",
     .options =
         (const cli_option[]){
-            CLI_OUTPUT_OPTION("CKPT", "the checkpoint folder to write or replace"),
+            CLI_CHECKPOINT_OUTPUT_OPTION,
             {.name = "--from", .value = "LAYOUT", .help = "packed, tbe or codes", .required = true},
             {.name = "--format",
              .value = "FORMAT",
@@ -202,8 +204,7 @@ const cli_command cli_prepack = {
             {.name = "--row-align",
              .value = "1|16",
              .help = "what tbe rows are padded to: 1 on a CPU, 16 on a GPU"},
-            CLI_TABLE_OPTION,
-            CLI_DEVICE_OPTION,
+            CLI_CONVERSION_OPTIONS,
             {0}},
     .run = run_command,
 };

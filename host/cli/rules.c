@@ -8,8 +8,8 @@
 
 static embq_status read_rule(cli_rule *rule, const char *text, cli_rule_form form,
                              cli_rule_reader *read_value) {
-  const char *equals = strrchr(text, '=');
-  if (!equals && form == CLI_VALUE_FIRST)
+  const char *equals = read_value ? strrchr(text, '=') : NULL;
+  if (!equals && read_value && form == CLI_VALUE_FIRST)
     return read_value(text, &rule->value);
   EMBQ_TRY_ALLOC(rule->pattern, embq_copy_text(text));
   if (!equals)
@@ -34,27 +34,46 @@ embq_status cli_rules_read(cli_rules *rules, cli_call *call, const char *option,
   return EMBQ_OK;
 }
 
-/* 0 if the rule does not apply; higher where it is more specific. */
+enum { NO_MATCH, FOR_ALL, BY_PATTERN, EXACT };
+
 static int strength(const cli_rule *rule, const char *name) {
   if (!rule->pattern)
-    return 1;
+    return FOR_ALL;
   if (strcmp(rule->pattern, name) == 0)
-    return 3;
-  return fnmatch(rule->pattern, name, 0) == 0 ? 2 : 0;
+    return EXACT;
+  return fnmatch(rule->pattern, name, 0) == 0 ? BY_PATTERN : NO_MATCH;
 }
 
 const cli_rule *cli_rules_find(cli_rules *rules, const char *name) {
   const cli_rule *best = NULL;
-  int best_strength = 1;
+  int best_strength = FOR_ALL;
   for (int index = 0; index < rules->count; index++) {
     const int found = strength(&rules->rules[index], name);
-    rules->rules[index].matched |= found > 0;
+    rules->rules[index].matched |= found != NO_MATCH;
     if (found >= best_strength) {
       best = &rules->rules[index];
       best_strength = found;
     }
   }
   return best;
+}
+
+embq_status cli_rules_find_tied(cli_rules *rules, const embq_stored_table *table,
+                                const cli_rule **rule) {
+  *rule = cli_rules_find(rules, table->name);
+  int best = *rule ? strength(*rule, table->name) : NO_MATCH;
+  for (int64_t alias = 0; alias < table->alias_count; alias++) {
+    const cli_rule *other = cli_rules_find(rules, table->aliases[alias]);
+    const int found = other ? strength(other, table->aliases[alias]) : NO_MATCH;
+    if (*rule && other && found == EXACT && best == EXACT && other->value != (*rule)->value)
+      return EMBQ_FAIL_ARGUMENT("'%s' and '%s' are one table, but %s sets them apart",
+                                (*rule)->pattern, other->pattern, rules->option);
+    if (found > best || (found == best && other && other > *rule)) {
+      *rule = other;
+      best = found;
+    }
+  }
+  return EMBQ_OK;
 }
 
 embq_status cli_rules_check_matched(const cli_rules *rules, const char *kind) {

@@ -3,6 +3,7 @@
 #define EMBQ_CLI_RULES_H
 
 #include "host/cli/command.h"
+#include "host/io/manifest.h"
 
 typedef struct cli_rule {
   char *pattern;
@@ -25,12 +26,17 @@ typedef enum cli_rule_form {
   CLI_VALUE_FIRST    /* [PATTERN=]VALUE; a value alone is for every table that has no other */
 } cli_rule_form;
 
-/* Reads every setting of `option`. A rule without a value gets `fallback`. */
+/* Reads every setting of `option`. A rule without a value gets `fallback`. With no `read_value`, a
+ * rule is all pattern. */
 embq_status cli_rules_read(cli_rules *rules, cli_call *call, const char *option, cli_rule_form form,
                            cli_rule_reader *read_value, int64_t fallback);
 
 /* The rule that spells `name` exactly, else the last that matches it, else NULL. */
 const cli_rule *cli_rules_find(cli_rules *rules, const char *name);
+
+/* The same over all of a table's names. It fails if two are spelt out with different values. */
+embq_status cli_rules_find_tied(cli_rules *rules, const embq_stored_table *table,
+                                const cli_rule **rule);
 
 /* Fails if a pattern has matched nothing, which is likely a typing mistake. `kind` says what the
  * names were. */

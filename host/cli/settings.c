@@ -46,6 +46,28 @@ embq_status cli_get_format(cli_call *call, embq_format *format) {
   return text ? cli_misuse(call, embq_format_parse(text, format)) : EMBQ_OK;
 }
 
+embq_status cli_get_fill(cli_call *call, const char *name, embq_fill *fill) {
+  static const char *const fills[] = {[EMBQ_FILL_ZERO] = "zero", [EMBQ_FILL_MEAN] = "mean", NULL};
+  int choice = (int)*fill;
+  EMBQ_TRY(cli_get_choice(call, name, fills, &choice));
+  *fill = (embq_fill)choice;
+  return EMBQ_OK;
+}
+
+embq_status cli_get_shard_kind(cli_call *call, embq_shard_kind *kind) {
+  static const char *const names[] = {"auto", "row", "column", "table", "replicate", NULL};
+  static const embq_shard_kind kinds[] = {EMBQ_SHARD_ROWS, EMBQ_SHARD_ROWS, EMBQ_SHARD_COLUMNS,
+                                          EMBQ_SHARD_TABLES, EMBQ_SHARD_TABLES};
+  int choice = 0;
+  EMBQ_TRY(cli_get_choice(call, "--shard", names, &choice));
+  *kind = kinds[choice];
+  return EMBQ_OK;
+}
+
+uint64_t cli_get_save_flags(const cli_call *call) {
+  return cli_get(call, "--discard-stored-rows") ? EMBQ_SAVE_DISCARD_STORED_ROWS : 0;
+}
+
 embq_status cli_get_row_align(cli_call *call, bool tbe, int64_t *alignment) {
   static const char *const names[] = {"1", "16", NULL};
   int choice = -1;
@@ -66,8 +88,17 @@ static void warn_of_unusable_gpus(void) {
 
 embq_status cli_get_device(cli_call *call, embq_device *device) {
   const char *text = cli_get(call, "--device");
-  EMBQ_TRY(cli_misuse(call, embq_device_parse(text ? text : "auto", device)));
-  if (device->kind == EMBQ_DEVICE_CPU && (!text || strcasecmp(text, "auto") == 0))
+  const bool is_auto = !text || strcasecmp(text, "auto") == 0;
+  const bool maps = cli_get(call, "--map");
+  EMBQ_TRY(cli_misuse(call, embq_device_parse(!is_auto ? text : maps ? "cpu" : "auto", device)));
+  if (device->kind == EMBQ_DEVICE_CPU && is_auto && !maps)
     warn_of_unusable_gpus();
+  if (maps && device->kind != EMBQ_DEVICE_CPU)
+    return CLI_FAIL_USAGE(call, "--map is only for the cpu");
   return embq_device_check(*device);
+}
+
+embq_status cli_use_device(cli_call *call, embq_device *device) {
+  EMBQ_TRY(cli_get_device(call, device));
+  return cli_get(call, "--bind") ? embq_bind_thread(*device) : EMBQ_OK;
 }

@@ -24,7 +24,7 @@ embq_status cli_tensor_file_begin(cli_tensor_file *file, cli_call *call,
   const char *batch = cli_get(call, "--batch");
   if (embq_checkpoint_owns(checkpoint, path) || (batch && embq_paths_are_one_file(batch, path)))
     return CLI_FAIL_USAGE(call, "the output '%s' would replace one of the inputs", path);
-  EMBQ_TRY(embq_output_open(&file->output, path));
+  EMBQ_TRY(embq_output_open(&file->output, path, NULL));
   return embq_safetensors_write_header(&file->output.file, file->tensors, file->count, metadata);
 }
 

@@ -1,25 +1,43 @@
 #include "host/cli/ties.h"
 
+#include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/base/sizes.h"
 
 #include <stdlib.h>
+
+enum { LONGEST_CHAIN = 16 };
+
+/* The tensor that the metadata leads to from `name`, or -1. */
+static int64_t follow(const embq_safetensors *source, const char *name) {
+  int64_t stored = -1;
+  for (int step = 0; step < LONGEST_CHAIN; step++) {
+    /* PyTorch's files all say "format": "pt", which ties nothing to a tensor called pt. */
+    name = strcmp(name, "format") == 0 ? NULL : embq_safetensors_metadata(source, name);
+    if (!name)
+      return stored;
+    stored = embq_name_index_find(&source->names, name) < 0
+                 ? stored
+                 : embq_name_index_find(&source->names, name);
+  }
+  return -1; /* a loop */
+}
 
 /* Counts each tensor's aliases, and also lists them once there is room. */
 static void gather(const cli_ties *ties, const embq_safetensors *source, json_t *metadata) {
   const char *name;
   json_t *value;
   json_object_foreach(metadata, name, value) {
-    /* PyTorch's files all say "format": "pt", which ties nothing to a tensor called pt. */
-    if (!json_is_string(value) || strcmp(name, "format") == 0 ||
-        embq_name_index_find(&source->names, name) >= 0)
-      continue;
-    const int64_t stored = embq_name_index_find(&source->names, json_string_value(value));
+    const int64_t stored = follow(source, name);
     if (stored < 0)
       continue;
-    cli_aliases *aliases = &ties->of_tensor[stored];
-    if (aliases->names)
-      aliases->names[aliases->count] = name;
-    aliases->count++;
+    cli_tie *tie = &ties->of_tensor[stored];
+    if (tie->aliases)
+      tie->aliases[tie->alias_count] = name;
+    tie->alias_count++;
+    const int64_t own = embq_name_index_find(&source->names, name);
+    if (own >= 0)
+      ties->of_tensor[own].is_alias = true;
   }
 }
 
@@ -30,8 +48,8 @@ embq_status cli_ties_read(cli_ties *ties, const embq_safetensors *source) {
                  embq_alloc_array((int64_t)json_object_size(metadata), sizeof(const char *)));
   gather(ties, source, metadata);
   for (int64_t index = 0, used = 0; index < source->count; index++) {
-    const int64_t count = ties->of_tensor[index].count;
-    ties->of_tensor[index] = (cli_aliases){ties->names + used, 0};
+    const int64_t count = ties->of_tensor[index].alias_count;
+    ties->of_tensor[index] = (cli_tie){.aliases = ties->names + used};
     used += count;
   }
   gather(ties, source, metadata);
@@ -42,4 +60,46 @@ void cli_ties_free(cli_ties *ties) {
   free(ties->of_tensor);
   free(ties->names);
   *ties = (cli_ties){0};
+}
+
+static embq_status compare_bytes(const embq_file *file, const embq_tensor *a, const embq_tensor *b,
+                                 uint8_t *buffer) {
+  for (int64_t done = 0; done < a->bytes; done += EMBQ_MIB) {
+    const int64_t bytes = embq_min(EMBQ_MIB, a->bytes - done);
+    EMBQ_TRY(embq_file_read(file, a->offset + done, buffer, bytes));
+    EMBQ_TRY(embq_file_read(file, b->offset + done, buffer + bytes, bytes));
+    if (memcmp(buffer, buffer + bytes, (size_t)bytes) != 0)
+      return EMBQ_FAIL(EMBQ_ERROR_VALUE, "'%s' and '%s' are tied, but hold different values",
+                       a->name, b->name);
+  }
+  return EMBQ_OK;
+}
+
+static embq_status compare(const embq_file *file, const embq_tensor *a, const embq_tensor *b,
+                           bool reads_values) {
+  if (strcmp(a->dtype_name, b->dtype_name) != 0 || !json_equal(a->shape, b->shape) ||
+      a->bytes != b->bytes)
+    return EMBQ_FAIL(EMBQ_ERROR_VALUE, "'%s' and '%s' are tied, but are %s and %s", a->name,
+                     b->name, embq_tensor_to_text(a).text, embq_tensor_to_text(b).text);
+  if (!reads_values)
+    return EMBQ_OK;
+  uint8_t *buffer;
+  EMBQ_TRY_ALLOC(buffer, embq_alloc_payload(2 * EMBQ_MIB));
+  const embq_status status = compare_bytes(file, a, b, buffer);
+  free(buffer);
+  return status;
+}
+
+embq_status cli_check_tie(const embq_safetensors *source, const char *name, const char *alias,
+                          bool reads_values) {
+  static const char *const suffixes[] = {"", ".scale", ".zero_point"};
+  for (int index = 0; index < EMBQ_COUNT_OF(suffixes); index++) {
+    const embq_tensor *a;
+    const embq_tensor *b;
+    EMBQ_TRY(embq_safetensors_find(source, name, suffixes[index], &a));
+    EMBQ_TRY(embq_safetensors_find(source, alias, suffixes[index], &b));
+    if (a && b)
+      EMBQ_TRY_AS(compare(&source->file, a, b, reads_values), "'%s'", source->file.path);
+  }
+  return EMBQ_OK;
 }

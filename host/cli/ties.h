@@ -5,18 +5,25 @@
 
 #include "host/io/safetensors.h"
 
-typedef struct cli_aliases {
-  const char **names;
-  int64_t count;
-} cli_aliases;
+typedef struct cli_tie {
+  const char **aliases;
+  int64_t alias_count;
+  bool is_alias; /* the metadata ties it to another tensor, though it is stored too */
+} cli_tie;
 
 /* A zeroed one is empty. Its names live as long as the source is open. */
 typedef struct cli_ties {
-  cli_aliases *of_tensor;
+  cli_tie *of_tensor;
   const char **names;
 } cli_ties;
 
 embq_status cli_ties_read(cli_ties *ties, const embq_safetensors *source);
 void cli_ties_free(cli_ties *ties);
+
+/* Fails if a tensor that is stored under `alias` is not a copy of that under `name`, with the
+ * scales and zero points that they may have. Without `reads_values` it compares their headers
+ * alone. */
+embq_status cli_check_tie(const embq_safetensors *source, const char *name, const char *alias,
+                          bool reads_values);
 
 #endif

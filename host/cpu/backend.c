@@ -1,4 +1,5 @@
 /* The CPU as a device. Its tables are portable rows: padding or splitting them measured slower. */
+#include "host/base/counters.h"
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/thread_pool.h"
@@ -42,9 +43,8 @@ static embq_status describe_device(int32_t index, embq_device_info *info) {
   return EMBQ_OK;
 }
 
-static void table_size(embq_row_shape shape, int64_t *row_stride_bytes, int64_t *fixed_bytes) {
-  *row_stride_bytes = shape.row_bytes;
-  *fixed_bytes = EMBQ_CPU_TABLE_SLACK_BYTES;
+static embq_table_layout table_layout(embq_row_shape shape) {
+  return (embq_table_layout){0, shape.row_bytes, EMBQ_CPU_TABLE_SLACK_BYTES};
 }
 
 static int64_t workspace_size(const embq_lookup_plan *plan) {
@@ -78,9 +78,14 @@ static embq_status stream_wait(void *stream) {
   return EMBQ_OK;
 }
 
+static embq_status device_wait(void) {
+  return EMBQ_OK;
+}
+
 static embq_status copy(const embq_view *source, const embq_view *target, void *stream) {
   (void)stream;
   const int64_t row_bytes = source->columns * embq_dtype_bytes(source->dtype);
+  embq_count(EMBQ_BYTES_COPIED, source->rows * row_bytes);
   if (source->row_stride_bytes == row_bytes && target->row_stride_bytes == row_bytes)
     memcpy(target->data, source->data, (size_t)(source->rows * row_bytes));
   else
@@ -100,7 +105,7 @@ const embq_backend embq_cpu_backend = {
     .count_devices = count_devices,
     .check_device = check_device,
     .describe_device = describe_device,
-    .table_size = table_size,
+    .table_layout = table_layout,
     .workspace_size = workspace_size,
     .enter = enter,
     .leave = leave,
@@ -109,6 +114,7 @@ const embq_backend embq_cpu_backend = {
     .stream_create = stream_create,
     .stream_free = stream_free,
     .stream_wait = stream_wait,
+    .device_wait = device_wait,
     .copy = copy,
     .table_init = table_init,
     .unpack = embq_cpu_unpack,

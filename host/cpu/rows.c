@@ -1,4 +1,5 @@
 /* The CPU's operations on runs of rows, spread over threads. */
+#include "host/base/counters.h"
 #include "host/base/error.h"
 #include "host/base/float_mode.h"
 #include "host/base/memory.h"
@@ -6,6 +7,7 @@
 #include "host/base/thread_pool.h"
 #include "host/cpu/kernels.h"
 #include "host/cpu/operations.h"
+#include "host/format/portable.h"
 
 #include <stdatomic.h>
 
@@ -64,27 +66,6 @@ static int64_t dequantize_step(const row_job *job, int64_t begin, int64_t end) {
   return EMBQ_NO_BAD_ROW;
 }
 
-/* Looks at exponents alone and has no early exit, so that the compiler vectorises it. */
-static bool values_are_finite(const uint8_t *values, const embq_row_shape *shape) {
-  const embq_dtype dtype = shape->encoding.stored_dtype;
-  unsigned overflowed = 0;
-  if (dtype == EMBQ_DTYPE_F32) {
-    for (int64_t column = 0; column < shape->dim; column++) {
-      uint32_t bits;
-      memcpy(&bits, values + column * sizeof bits, sizeof bits);
-      overflowed |= (bits & EMBQ_F32_INFINITY) == EMBQ_F32_INFINITY;
-    }
-    return !overflowed;
-  }
-  const uint16_t infinity = (uint16_t)embq_narrow(INFINITY, dtype);
-  for (int64_t column = 0; column < shape->dim; column++) {
-    uint16_t bits;
-    memcpy(&bits, values + column * sizeof bits, sizeof bits);
-    overflowed |= (bits & infinity) == infinity;
-  }
-  return !overflowed;
-}
-
 /* Returns false if a code does not fit its width. */
 static bool copy_elements(const embq_row_map *source, int64_t row, uint8_t *target) {
   const embq_row_shape *shape = &source->shape;
@@ -113,7 +94,7 @@ static int64_t prepack_step(const row_job *job, int64_t begin, int64_t end) {
     uint8_t *elements = embq_map_codes(job->target, row);
     if (!embq_map_frame_is_valid(job->source, row, params) ||
         !copy_elements(job->source, row, elements) ||
-        (!embq_has_codes(shape->encoding) && !values_are_finite(elements, shape)))
+        (!embq_has_codes(shape->encoding) && !embq_values_are_finite(elements, shape)))
       return row;
     embq_map_finish_row(job->target, row, params);
   }
@@ -146,6 +127,7 @@ embq_status embq_cpu_prepack(const embq_row_map *source, const embq_storage *tab
   (void)stream;
   const embq_row_map target = embq_map_portable(table, first_row, source->rows);
   row_job job = {.step = prepack_step, .source = source, .target = &target};
+  embq_count(EMBQ_BYTES_COPIED, source->rows * source->shape.row_bytes);
   return run_job(&job, source, bad_row);
 }
 
@@ -154,5 +136,6 @@ embq_status embq_cpu_unpack(const embq_storage *table, int64_t first_row,
   (void)stream;
   const embq_row_map source = embq_map_portable(table, first_row, target->rows);
   row_job job = {.step = unpack_step, .source = &source, .target = target};
+  embq_count(EMBQ_BYTES_COPIED, target->rows * target->shape.row_bytes);
   return run_job(&job, target, NULL);
 }

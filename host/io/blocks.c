@@ -3,6 +3,19 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-uint64_t embq_hash_block(const void *data, int64_t bytes) {
-  return XXH3_64bits(data, (size_t)bytes);
+uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(data, (size_t)bytes, seed);
+}
+
+int64_t embq_piece_end(const embq_stored_table *table, int64_t first_row, int64_t rows) {
+  const int64_t end = first_row + rows;
+  for (int64_t index = 0; index < table->shard_count; index++) {
+    const embq_stored_shard *shard = &table->shards[index];
+    if (end < shard->region.first_row || end >= embq_end_row(&shard->region))
+      continue;
+    const int64_t border = end - (end - shard->region.first_row) % shard->block_rows;
+    return border > first_row ? border
+                              : embq_min(border + shard->block_rows, embq_end_row(&shard->region));
+  }
+  return end;
 }

@@ -4,19 +4,25 @@
 
 #include "host/io/manifest.h"
 
-uint64_t embq_hash_block(const void *data, int64_t bytes);
+uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed);
 
-/* The block size that new checkpoints get: about 1 MiB. */
+static inline uint64_t embq_hash_block(const void *data, int64_t bytes) {
+  return embq_hash_bytes(data, bytes, 0);
+}
+
+/* The block size that new checkpoints get: about 1 MiB of whole rows. A table's column shards all
+ * have it, so that their blocks line up. */
 static inline int64_t embq_default_block_rows(const embq_stored_table *table) {
   return embq_max(1, EMBQ_MIB / embq_stored_row_bytes(table));
 }
 
-/* Whole blocks that come to about 16 MiB as fp32 values, so that streaming needs little memory. */
+/* How many rows come to about 16 MiB as fp32 values, so that converting needs little memory. */
 static inline int64_t embq_piece_rows(const embq_stored_table *table) {
-  const int64_t block_rows =
-      table->shard_count ? table->shards->block_rows : embq_default_block_rows(table);
-  const int64_t widest_row = embq_max(table->dim * 4, embq_stored_row_bytes(table));
-  return embq_min(table->rows, embq_round_up(16 * EMBQ_MIB / widest_row, block_rows));
+  return 16 * EMBQ_MIB / embq_max(table->dim * 4, embq_stored_row_bytes(table));
 }
+
+/* Where to end a piece of about `rows` rows from `first_row`, so that no block is read twice. It
+ * passes that size by less than a block, and may lie past the table's end. */
+int64_t embq_piece_end(const embq_stored_table *table, int64_t first_row, int64_t rows);
 
 #endif

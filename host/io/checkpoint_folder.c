@@ -1,15 +1,19 @@
+/* A file is deleted only if a journal lists it, so one that merely looks like ours is safe. The
+ * journal outlives a writer that is killed, and the next writer finishes its sweep. */
 #include "host/io/checkpoint_folder.h"
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
-#include "host/io/output.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define JOURNAL_SUFFIX ".journal"
 
 static embq_status create_if_missing(embq_checkpoint_folder *folder) {
   folder->created = mkdir(folder->path, 0777) == 0;
@@ -33,62 +37,128 @@ static embq_status lock(embq_checkpoint_folder *folder) {
                                        : EMBQ_FAIL_ERRNO("cannot lock '%s'", folder->path);
 }
 
-static embq_status read_old_manifest(embq_checkpoint_folder *folder) {
+/* Gives NULL only if it is certain that there is none. */
+static embq_status read_manifest(const embq_checkpoint_folder *folder, json_t **document) {
+  *document = NULL;
   if (embq_path_is_missing(folder->manifest_path))
     return EMBQ_OK;
-  embq_file file;
-  EMBQ_TRY(embq_file_open(&file, folder->manifest_path));
-  json_t *document;
-  const embq_status status = embq_json_read(&file, 0, file.bytes, &document);
-  embq_file_close(&file);
-  const bool ours = embq_is_manifest(document);
-  folder->old_tables = json_incref(json_object_get(document, "tables"));
-  json_decref(document);
-  if (ours || (status != EMBQ_OK && status != EMBQ_ERROR_FILE))
+  const embq_status status = embq_json_read_file(folder->manifest_path, document);
+  if (embq_is_manifest(*document) || (status != EMBQ_OK && status != EMBQ_ERROR_FILE))
     return status;
+  json_decref(*document);
+  *document = NULL;
   return EMBQ_FAIL(EMBQ_ERROR_FILE,
                    "'%s' is not an embq checkpoint's manifest, or is damaged, and will not be "
                    "replaced; remove it or choose another folder",
                    folder->manifest_path);
 }
 
+/* Adds every "file" under `value` to the keys of `names`, as embq_json_put would.
+ * NOLINTNEXTLINE(misc-no-recursion): jansson limits the depth */
+static json_t *add_named_files(json_t *names, json_t *value) {
+  const char *file = json_string_value(json_object_get(value, "file"));
+  if (file)
+    names = embq_json_put(names, file, json_true());
+  for (int64_t index = 0; index < embq_json_length(value); index++)
+    names = add_named_files(names, embq_json_at(value, index));
+  const char *key;
+  json_t *member;
+  json_object_foreach(value, key, member) {
+    if (strcmp(key, "attributes") != 0)
+      names = add_named_files(names, member);
+  }
+  return names;
+}
+
+static bool delete_file(const embq_checkpoint_folder *folder, const char *name) {
+  return unlinkat(dirfd(folder->listing), name, 0) == 0 || errno == ENOENT;
+}
+
+/* A journal stays until all its files have gone. One that is cut short has led to none. */
+static void settle_journal(const embq_checkpoint_folder *folder, const char *name,
+                           const json_t *live) {
+  char *path = embq_path_join(folder->path, name);
+  json_t *files = NULL;
+  const embq_status status = path ? embq_json_read_file(path, &files) : EMBQ_ERROR_MEMORY;
+  bool settled = status == EMBQ_OK || status == EMBQ_ERROR_FILE;
+  const char *file;
+  json_t *unused;
+  json_object_foreach(files, file, unused) {
+    if (embq_after_fresh_name(file) && !strchr(file, '/') && !json_object_get(live, file))
+      settled &= delete_file(folder, file);
+  }
+  if (settled)
+    (void)delete_file(folder, name);
+  json_decref(files);
+  free(path);
+}
+
+/* Without the lock, another journal may be a living writer's. */
+static embq_status settle_dead_writers(const embq_checkpoint_folder *folder) {
+  json_t *live = add_named_files(json_object(), folder->old_manifest);
+  embq_status status = EMBQ_OK;
+  for (const struct dirent *entry;
+       live && folder->locked && status == EMBQ_OK && (entry = readdir(folder->listing));) {
+    const char *suffix = embq_after_fresh_name(entry->d_name);
+    if (!suffix || strcmp(suffix, JOURNAL_SUFFIX) != 0)
+      continue;
+    status = embq_folder_sync(folder->path); /* it may have died before it synced its rename */
+    if (status == EMBQ_OK)
+      settle_journal(folder, entry->d_name, live);
+  }
+  json_decref(live);
+  return status;
+}
+
 embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path) {
   *folder = (embq_checkpoint_folder){.path = path};
+  EMBQ_TRY(embq_make_fresh_name(&folder->stem));
   EMBQ_TRY_ALLOC(folder->manifest_path, embq_path_join(path, EMBQ_MANIFEST_NAME));
   EMBQ_TRY(create_if_missing(folder));
   folder->listing = opendir(path);
   if (!folder->listing)
     return EMBQ_FAIL_ERRNO("cannot use '%s' as a checkpoint's folder", path);
   EMBQ_TRY(lock(folder));
-  return read_old_manifest(folder);
+  EMBQ_TRY(read_manifest(folder, &folder->old_manifest));
+  return settle_dead_writers(folder);
 }
 
-/* A file that cannot be deleted only takes room, and the next save tries again. */
-static void delete_if_ours(const embq_checkpoint_folder *folder, const char *name) {
-  if (embq_is_fresh_name(name, EMBQ_DATA_SUFFIX) || embq_is_fresh_name(name, EMBQ_PARTIAL_SUFFIX))
-    (void)unlinkat(dirfd(folder->listing), name, 0);
+embq_fresh_name embq_folder_data_name(const embq_checkpoint_folder *folder, int64_t index) {
+  char suffix[32];
+  (void)snprintf(suffix, sizeof suffix, "-%05d.safetensors", (int)index);
+  return embq_extend_name(&folder->stem, suffix);
 }
 
-static void delete_replaced_files(const embq_checkpoint_folder *folder) {
-  for (int64_t table = 0; table < embq_json_length(folder->old_tables); table++) {
-    const json_t *shards = json_object_get(embq_json_at(folder->old_tables, table), "shards");
-    for (int64_t shard = 0; shard < embq_json_length(shards); shard++) {
-      const char *name = json_string_value(json_object_get(embq_json_at(shards, shard), "file"));
-      if (name)
-        delete_if_ours(folder, name);
-    }
-  }
+static json_t *list_journal(const embq_checkpoint_folder *folder, int64_t data_files) {
+  json_t *names = add_named_files(json_object(), folder->old_manifest);
+  for (int64_t index = 0; index < data_files; index++)
+    names = embq_json_put(names, embq_folder_data_name(folder, index).text, json_true());
+  return embq_json_put(names, embq_extend_name(&folder->stem, EMBQ_PARTIAL_SUFFIX).text,
+                       json_true());
 }
 
-void embq_folder_sweep(const embq_checkpoint_folder *folder, const char *data_name) {
-  /* Without the lock, a file that no manifest names may be another writer's, not a dead one's. */
-  if (!folder->locked) {
-    delete_replaced_files(folder);
+embq_status embq_folder_write_journal(embq_checkpoint_folder *folder, int64_t data_files) {
+  embq_file journal;
+  EMBQ_TRY(embq_file_create(&journal, folder->path,
+                            embq_extend_name(&folder->stem, JOURNAL_SUFFIX).text));
+  folder->has_journal = true;
+  embq_status status = embq_json_write(&journal, list_journal(folder, data_files));
+  if (status == EMBQ_OK)
+    status = embq_file_sync(&journal);
+  embq_file_close(&journal);
+  return status;
+}
+
+/* The manifest is read again, since a network file system may fail a rename that took effect. */
+void embq_folder_sweep(const embq_checkpoint_folder *folder) {
+  json_t *manifest;
+  if (!folder->has_journal || read_manifest(folder, &manifest) != EMBQ_OK)
     return;
-  }
-  for (const struct dirent *entry; (entry = readdir(folder->listing));)
-    if (strcmp(entry->d_name, data_name) != 0)
-      delete_if_ours(folder, entry->d_name);
+  json_t *live = add_named_files(json_object(), manifest);
+  if (live)
+    settle_journal(folder, embq_extend_name(&folder->stem, JOURNAL_SUFFIX).text, live);
+  json_decref(live);
+  json_decref(manifest);
 }
 
 void embq_folder_release(embq_checkpoint_folder *folder) {
@@ -98,7 +168,7 @@ void embq_folder_release(embq_checkpoint_folder *folder) {
     (void)flock(dirfd(folder->listing), LOCK_UN);
   if (folder->listing)
     (void)closedir(folder->listing);
-  json_decref(folder->old_tables);
+  json_decref(folder->old_manifest);
   free(folder->manifest_path);
   *folder = (embq_checkpoint_folder){0};
 }

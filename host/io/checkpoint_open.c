@@ -14,16 +14,21 @@ static embq_status open_file(embq_checkpoint *checkpoint, const char *name) {
       embq_safetensors_open(&checkpoint->files[checkpoint->file_count], path);
   free(path);
   EMBQ_TRY(status);
-  return embq_name_index_add(&checkpoint->file_names, name, checkpoint->file_count++,
+  const embq_safetensors *file = &checkpoint->files[checkpoint->file_count++];
+  const embq_tensor *last = &file->tensors[embq_max(file->count - 1, 0)];
+  if (file->count > 0 && last->offset + last->bytes != file->file.bytes)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is damaged: %" PRId64 " bytes follow its last tensor",
+                     file->file.path, file->file.bytes - last->offset - last->bytes);
+  return embq_name_index_add(&checkpoint->file_names, name, checkpoint->file_count - 1,
                              EMBQ_ERROR_FILE);
 }
 
 static embq_status open_shard(embq_checkpoint *checkpoint, const embq_stored_table *table,
-                              const embq_stored_shard *shard) {
+                              embq_stored_shard *shard) {
   if (embq_name_index_find(&checkpoint->file_names, shard->file) < 0)
     EMBQ_TRY(open_file(checkpoint, shard->file));
-  const embq_safetensors *file =
-      &checkpoint->files[embq_name_index_find(&checkpoint->file_names, shard->file)];
+  shard->file_index = embq_name_index_find(&checkpoint->file_names, shard->file);
+  const embq_safetensors *file = &checkpoint->files[shard->file_index];
   const embq_tensor *found;
   EMBQ_TRY(embq_safetensors_find(file, shard->tensor, "", &found));
   if (!found)
@@ -35,21 +40,28 @@ static embq_status open_shard(embq_checkpoint *checkpoint, const embq_stored_tab
                      "'%s' holds %s, but the manifest calls for %s [%" PRId64 ", %" PRId64 "]",
                      file->file.path, embq_tensor_to_text(found).text, wanted.dtype_name,
                      wanted.rows, wanted.columns);
+  shard->offset = found->offset;
+  return EMBQ_OK;
+}
+
+static embq_status open_shards(embq_checkpoint *checkpoint, const embq_stored_table *table) {
+  for (embq_stored_shard *shard = table->shards; shard < table->shards + table->shard_count;
+       shard++)
+    EMBQ_TRY_AS(open_shard(checkpoint, table, shard), "%s",
+                embq_region_to_text(&shard->region, table->dim).text);
   return EMBQ_OK;
 }
 
 static embq_status open_files(embq_checkpoint *checkpoint) {
   const embq_manifest *manifest = &checkpoint->manifest;
   int64_t shards = 0;
-  for (int64_t index = 0; index < manifest->count; index++)
+  for (int64_t index = 0; index < manifest->total; index++)
     shards += manifest->tables[index].shard_count;
   EMBQ_TRY_ALLOC(checkpoint->files, embq_alloc_array(shards, sizeof *checkpoint->files));
-  for (int64_t index = 0; index < manifest->count; index++) {
+  for (int64_t index = 0; index < manifest->total; index++) {
     const embq_stored_table *table = &manifest->tables[index];
-    for (const embq_stored_shard *shard = table->shards; shard < table->shards + table->shard_count;
-         shard++)
-      EMBQ_TRY_AS(open_shard(checkpoint, table, shard), "table '%s', rows %" PRId64 " to %" PRId64,
-                  table->name, shard->first_row, shard->first_row + shard->rows - 1);
+    if (table->shard_count > 0)
+      EMBQ_TRY(embq_in_stored_table(open_shards(checkpoint, table), table));
   }
   return EMBQ_OK;
 }
@@ -138,12 +150,15 @@ embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t
                                       .rows = table->rows,
                                       .dim = table->dim,
                                       .row_bytes = embq_stored_row_bytes(table),
-                                      .format = table->format};
+                                      .shard_count = table->shard_count,
+                                      .format = table->format,
+                                      .is_meta = table->is_meta};
   return embq_struct_write(entry, &ours, sizeof ours, "entry");
 }
 
 embq_status embq_checkpoint_find(const embq_checkpoint *checkpoint, const char *name,
                                  const embq_stored_table **table) {
+  EMBQ_REQUIRE(name);
   const int64_t index = embq_name_index_find(&checkpoint->manifest.names, name);
   if (index < 0)
     return EMBQ_FAIL_ARGUMENT("'%s' has no table '%s'", checkpoint->path, name);

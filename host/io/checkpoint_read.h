@@ -18,10 +18,23 @@ struct embq_checkpoint {
 embq_status embq_checkpoint_find(const embq_checkpoint *checkpoint, const char *name,
                                  const embq_stored_table **table);
 
-/* Reads portable rows that lie within the table into `data`, verifying each block touched. */
+/* Reads a region that lies within the table into `data`, as portable rows. It verifies each block
+ * that it touches, and that their rows are valid. */
+embq_status embq_checkpoint_read(const embq_checkpoint *checkpoint, const embq_stored_table *table,
+                                 const embq_region *region, uint8_t *data);
+
+/* The same for whole rows. */
 embq_status embq_checkpoint_read_rows(const embq_checkpoint *checkpoint,
                                       const embq_stored_table *table, int64_t first_row,
                                       int64_t rows, void *data);
+
+/* Reads such a region on several threads, and keeps nothing. */
+embq_status embq_checkpoint_verify_region(const embq_checkpoint *checkpoint,
+                                          const embq_stored_table *table,
+                                          const embq_region *region);
+
+/* Fails if the table was saved as meta. */
+embq_status embq_check_stored_rows(const embq_stored_table *table);
 
 /* Whether `path` is the checkpoint's manifest or one of its data files. */
 bool embq_checkpoint_owns(const embq_checkpoint *checkpoint, const char *path);

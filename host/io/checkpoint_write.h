@@ -2,15 +2,23 @@
 #ifndef EMBQ_IO_CHECKPOINT_WRITE_H
 #define EMBQ_IO_CHECKPOINT_WRITE_H
 
-#include "host/io/manifest.h"
+#include "host/io/checkpoint_read.h"
 
-/* Fills `rows`, which are portable rows on the CPU, from `first_row` of table `index`. Pieces are
- * asked for in order, and none is larger than embq_piece_rows. */
+/* Fills `rows`, which are whole portable rows on the CPU, from `first_row` of the draft's entry
+ * `index`. Pieces are asked for in order, have up to 16 MiB, and never come from a meta table. */
 typedef embq_status embq_row_producer(void *context, int64_t index, int64_t first_row,
                                       const embq_view *rows);
 
-/* Saves as embq_checkpoint_save does. The tables have a valid format and dim, and no shards. */
-embq_status embq_checkpoint_write(const char *path, const embq_stored_table *tables, int64_t count,
-                                  embq_row_producer *produce, void *context);
+typedef struct embq_write_job {
+  const char *path;
+  embq_manifest *draft; /* see draft.h; writing leaves it fit only to be counted and freed */
+  embq_row_producer *produce;
+  void *context;
+  bool discard_stored_rows;
+  const embq_checkpoint *source; /* what the rows come from, or NULL */
+} embq_write_job;
+
+/* Saves as embq_checkpoint_save does. */
+embq_status embq_checkpoint_write(const embq_write_job *job);
 
 #endif

@@ -7,7 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static embq_status parse(const char *text, int64_t bytes, json_t **object) {
+embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object) {
+  if (bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
+    text += 3;
+    bytes -= 3;
+  }
   json_error_t error;
   *object = json_loadb(text, (size_t)bytes, JSON_REJECT_DUPLICATES, &error);
   if (!*object)
@@ -20,18 +24,33 @@ static embq_status parse(const char *text, int64_t bytes, json_t **object) {
   return EMBQ_FAIL(EMBQ_ERROR_FILE, "its JSON is not an object");
 }
 
-embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, json_t **object) {
-  *object = NULL;
+embq_status embq_json_check_size(int64_t bytes) {
   if (bytes > EMBQ_MAX_JSON_BYTES)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "it has %" PRId64 " bytes of JSON; the limit is %" PRId64,
                      bytes, EMBQ_MAX_JSON_BYTES);
+  return EMBQ_OK;
+}
+
+embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, json_t **object) {
+  *object = NULL;
+  EMBQ_TRY(embq_json_check_size(bytes));
   char *text;
   EMBQ_TRY_ALLOC(text, embq_alloc_array(bytes, 1));
   embq_status status = embq_file_read(file, offset, text, bytes);
   if (status == EMBQ_OK)
-    status = parse(text, bytes, object);
+    status = embq_json_parse(text, bytes, object);
   free(text);
   return status;
+}
+
+embq_status embq_json_read_file(const char *path, json_t **object) {
+  *object = NULL;
+  embq_file file;
+  EMBQ_TRY(embq_file_open(&file, path));
+  const embq_status status = embq_json_read(&file, 0, file.bytes, object);
+  embq_file_close(&file);
+  EMBQ_TRY_AS(status, "'%s'", path);
+  return EMBQ_OK;
 }
 
 static embq_status get(const json_t *object, const char *key, json_type type, const char *kind,
@@ -64,6 +83,22 @@ embq_status embq_json_get_text(const json_t *object, const char *key, const char
 
 embq_status embq_json_get_array(const json_t *object, const char *key, const json_t **array) {
   return get(object, key, JSON_ARRAY, "an array", array);
+}
+
+embq_status embq_json_get_format(const json_t *object, embq_format *format) {
+  const char *name;
+  EMBQ_TRY(embq_json_get_text(object, "format", &name));
+  return embq_format_parse(name, format) == EMBQ_OK ? EMBQ_OK : EMBQ_ERROR_FILE;
+}
+
+embq_status embq_json_check_version(const json_t *document, int latest) {
+  int64_t version;
+  EMBQ_TRY(embq_json_get_integer(document, "version", 1, INT64_MAX, &version));
+  if (version > latest)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "it has format version %" PRId64 ", and embq %s reads up to %d; update embq",
+                     version, embq_version(), latest);
+  return EMBQ_OK;
 }
 
 embq_status embq_json_check_keys(const json_t *object, const char *const *known) {
@@ -99,4 +134,21 @@ embq_status embq_json_to_text(json_t *document, size_t flags, char **text) {
   *text = document ? json_dumps(document, flags) : NULL;
   json_decref(document);
   return *text ? EMBQ_OK : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
+}
+
+static embq_status write_line(const embq_file *file, char *text) {
+  const int64_t bytes = (int64_t)strlen(text) + 1;
+  if (bytes > EMBQ_MAX_JSON_BYTES)
+    return EMBQ_FAIL_ARGUMENT("it would have %" PRId64 " bytes of JSON; the limit is %" PRId64,
+                              bytes, EMBQ_MAX_JSON_BYTES);
+  text[bytes - 1] = '\n';
+  return embq_file_write(file, 0, text, bytes);
+}
+
+embq_status embq_json_write(const embq_file *file, json_t *document) {
+  char *text;
+  EMBQ_TRY(embq_json_to_text(document, JSON_INDENT(1), &text));
+  const embq_status status = write_line(file, text);
+  free(text);
+  return status;
 }

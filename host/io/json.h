@@ -2,6 +2,7 @@
 #ifndef EMBQ_IO_JSON_H
 #define EMBQ_IO_JSON_H
 
+#include "embq/format.h"
 #include "host/io/file.h"
 
 #include <jansson.h>
@@ -9,13 +10,23 @@
 /* safetensors' own limit on a header. */
 #define EMBQ_MAX_JSON_BYTES INT64_C(100000000)
 
+embq_status embq_json_check_size(int64_t bytes);
+
 /* Parses a range of a file that holds one object. The caller releases it with json_decref. */
 embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, json_t **object);
+
+/* The same for a whole file, and for a text. They pass over a byte-order mark. */
+embq_status embq_json_read_file(const char *path, json_t **object);
+embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object);
 
 embq_status embq_json_get_integer(const json_t *object, const char *key, int64_t least,
                                   int64_t most, int64_t *value);
 embq_status embq_json_get_text(const json_t *object, const char *key, const char **text);
 embq_status embq_json_get_array(const json_t *object, const char *key, const json_t **array);
+embq_status embq_json_get_format(const json_t *object, embq_format *format);
+
+/* Fails unless its "version" is from 1 to `latest`. */
+embq_status embq_json_check_version(const json_t *document, int latest);
 
 /* Fails unless `object` is one, and has no key outside `known`, which ends with NULL. */
 embq_status embq_json_check_keys(const json_t *object, const char *const *known);
@@ -34,6 +45,9 @@ json_t *embq_json_append(json_t *array, json_t *item);
 
 /* The same for a member of an object. */
 json_t *embq_json_put(json_t *object, const char *key, json_t *value);
+
+/* Takes over `document` as the next function does, and writes it as a whole file. */
+embq_status embq_json_write(const embq_file *file, json_t *document);
 
 /* Takes over `document`, which may be NULL as above. The caller frees the text. */
 embq_status embq_json_to_text(json_t *document, size_t flags, char **text);

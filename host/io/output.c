@@ -14,30 +14,37 @@
 #define FRESH_PREFIX "embq-"
 enum { FRESH_DIGITS = 16 };
 
-embq_status embq_make_fresh_name(const char *suffix, embq_fresh_name *name) {
+embq_status embq_make_fresh_name(embq_fresh_name *stem) {
   uint64_t random;
   if (getrandom(&random, sizeof random, 0) != (ssize_t)sizeof random)
     return EMBQ_FAIL_ERRNO("cannot draw a random file name");
-  (void)snprintf(name->text, sizeof name->text, FRESH_PREFIX "%0*" PRIx64 "%s", FRESH_DIGITS,
-                 random, suffix);
+  (void)snprintf(stem->text, sizeof stem->text, FRESH_PREFIX "%0*" PRIx64, FRESH_DIGITS, random);
   return EMBQ_OK;
 }
 
-bool embq_is_fresh_name(const char *name, const char *suffix) {
+embq_fresh_name embq_extend_name(const embq_fresh_name *stem, const char *suffix) {
+  embq_fresh_name name = *stem;
+  const size_t used = strlen(name.text);
+  (void)snprintf(name.text + used, sizeof name.text - used, "%s", suffix);
+  return name;
+}
+
+const char *embq_after_fresh_name(const char *name) {
   if (strncmp(name, FRESH_PREFIX, strlen(FRESH_PREFIX)) != 0)
-    return false;
+    return NULL;
   const char *digits = name + strlen(FRESH_PREFIX);
-  return strspn(digits, "0123456789abcdef") == FRESH_DIGITS &&
-         strcmp(digits + FRESH_DIGITS, suffix) == 0;
+  return strspn(digits, "0123456789abcdef") == FRESH_DIGITS ? digits + FRESH_DIGITS : NULL;
 }
 
-static embq_status create_temporary(embq_output *output) {
-  embq_fresh_name name;
-  EMBQ_TRY(embq_make_fresh_name(EMBQ_PARTIAL_SUFFIX, &name));
-  return embq_file_create(&output->file, output->folder, name.text);
+static embq_status create_temporary(embq_output *output, const embq_fresh_name *stem) {
+  embq_fresh_name fresh;
+  if (!stem)
+    EMBQ_TRY(embq_make_fresh_name(&fresh));
+  return embq_file_create(&output->file, output->folder,
+                          embq_extend_name(stem ? stem : &fresh, EMBQ_PARTIAL_SUFFIX).text);
 }
 
-embq_status embq_output_open(embq_output *output, const char *path) {
+embq_status embq_output_open(embq_output *output, const char *path, const embq_fresh_name *stem) {
   *output = (embq_output){0};
   struct stat old;
   const bool exists = stat(path, &old) == 0;
@@ -49,7 +56,7 @@ embq_status embq_output_open(embq_output *output, const char *path) {
   if (embq_path_is_missing(output->folder))
     return EMBQ_FAIL(EMBQ_ERROR_IO, "cannot write '%s': there is no folder '%s'", path,
                      output->folder);
-  EMBQ_TRY_AS(create_temporary(output), "cannot write '%s'", path);
+  EMBQ_TRY_AS(create_temporary(output, stem), "cannot write '%s'", path);
   if (exists)
     (void)fchmod(output->file.descriptor, old.st_mode & 0777); /* some file systems have none */
   return EMBQ_OK;
@@ -60,7 +67,9 @@ embq_status embq_output_commit(embq_output *output) {
   if (rename(output->file.path, output->target) != 0)
     return EMBQ_FAIL_ERRNO("cannot replace '%s'", output->target);
   output->replaced = true;
-  return embq_folder_sync(output->folder);
+  EMBQ_TRY_AS(embq_folder_sync(output->folder),
+              "'%s' was replaced, but a power cut could undo that", output->target);
+  return EMBQ_OK;
 }
 
 void embq_output_close(embq_output *output) {

@@ -5,12 +5,17 @@
 #include "host/io/file.h"
 
 typedef struct embq_fresh_name {
-  char text[40];
+  char text[48];
 } embq_fresh_name;
 
-/* "embq-", 16 random hex digits, and a suffix such as ".partial". */
-embq_status embq_make_fresh_name(const char *suffix, embq_fresh_name *name);
-bool embq_is_fresh_name(const char *name, const char *suffix);
+/* "embq-" and 16 random hex digits. */
+embq_status embq_make_fresh_name(embq_fresh_name *stem);
+
+/* With a suffix such as ".partial". */
+embq_fresh_name embq_extend_name(const embq_fresh_name *stem, const char *suffix);
+
+/* What follows such a stem in `name`, or NULL if it begins with none. */
+const char *embq_after_fresh_name(const char *name);
 
 #define EMBQ_PARTIAL_SUFFIX ".partial"
 
@@ -23,8 +28,9 @@ typedef struct embq_output {
 } embq_output;
 
 /* A file at `path` lends its permissions. A link there is replaced, not written through: it may
- * lead into a cache that others share. */
-embq_status embq_output_open(embq_output *output, const char *path);
+ * lead into a cache that others share. The temporary file is named after `stem`, which may be NULL.
+ */
+embq_status embq_output_open(embq_output *output, const char *path, const embq_fresh_name *stem);
 
 /* Syncs the file and moves it to its path. */
 embq_status embq_output_commit(embq_output *output);

@@ -3,8 +3,8 @@
 #define EMBQ_IO_SAFETENSORS_H
 
 #include "embq/view.h"
+#include "host/base/name_index.h"
 #include "host/io/json.h"
-#include "host/io/name_index.h"
 
 #include <string.h>
 

@@ -1,5 +1,6 @@
 #include "host/io/safetensors.h"
 
+#include "host/base/counters.h"
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
@@ -190,6 +191,7 @@ const char *embq_safetensors_metadata(const embq_safetensors *source, const char
 embq_status embq_safetensors_read_rows(const embq_safetensors *source, const embq_tensor *tensor,
                                        int64_t first_row, int64_t rows, void *data) {
   const int64_t row_bytes = tensor->bytes / embq_max(tensor->rows, 1);
+  embq_count(EMBQ_BYTES_READ, rows * row_bytes);
   return embq_file_read(&source->file, tensor->offset + first_row * row_bytes, data,
                         rows * row_bytes);
 }

@@ -47,7 +47,7 @@ static embq_status check_workspace(const embq_batch_rules *rules, const embq_bat
         batch->workspace ? batch->workspace_bytes : 0, rules->workspace_bytes);
   if ((uintptr_t)batch->workspace % WORKSPACE_ALIGNMENT != 0)
     return EMBQ_FAIL_ARGUMENT("the workspace must be aligned to %d bytes", WORKSPACE_ALIGNMENT);
-  return EMBQ_OK;
+  return embq_check_address(batch->workspace, "the workspace", rules->device);
 }
 
 embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,

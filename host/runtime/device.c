@@ -1,5 +1,6 @@
 /* The public functions on devices, their memory and their streams. */
 #include "host/base/error.h"
+#include "host/base/numa.h"
 #include "host/base/sized_struct.h"
 #include "host/base/text.h"
 #include "host/runtime/scope.h"
@@ -25,13 +26,15 @@ embq_status embq_device_parse(const char *text, embq_device *device) {
     *device = best_device();
   else if (strcasecmp(text, "cpu") == 0)
     *device = embq_cpu();
+  else if (strcasecmp(text, "meta") == 0)
+    *device = embq_meta();
   else if (strcasecmp(text, "cuda") == 0)
     *device = embq_cuda(0);
   else if (strncasecmp(text, "cuda:", 5) == 0 && embq_parse_int64(text + 5, &index) && index >= 0 &&
            index <= INT32_MAX)
     *device = embq_cuda((int32_t)index);
   else
-    return EMBQ_FAIL_ARGUMENT("unknown device '%s'; choose auto, cpu or cuda:N", text);
+    return EMBQ_FAIL_ARGUMENT("unknown device '%s'; choose auto, cpu, cuda:N or meta", text);
   return EMBQ_OK;
 }
 
@@ -40,7 +43,10 @@ embq_device_name embq_device_to_name(embq_device device) {
   if (device.kind == EMBQ_DEVICE_CUDA)
     (void)snprintf(name.text, sizeof name.text, "cuda:%d", device.index);
   else
-    (void)snprintf(name.text, sizeof name.text, device.kind == EMBQ_DEVICE_CPU ? "cpu" : "unset");
+    (void)snprintf(name.text, sizeof name.text, "%s",
+                   device.kind == EMBQ_DEVICE_CPU ? "cpu"
+                   : embq_is_meta(device)         ? "meta"
+                                                  : "unset");
   return name;
 }
 
@@ -60,7 +66,27 @@ embq_status embq_device_get_info(embq_device device, embq_device_info *info) {
   EMBQ_TRY(embq_find_backend(device, &backend));
   embq_device_info ours = {0};
   EMBQ_TRY(backend->describe_device(device.index, &ours));
+  embq_numa_describe(&ours);
   return embq_struct_write(info, &ours, sizeof ours, "info");
+}
+
+embq_status embq_device_can_access_peer(embq_device device, embq_device peer, bool *can) {
+  EMBQ_REQUIRE(can);
+  *can = false;
+  EMBQ_TRY(embq_device_check(device));
+  EMBQ_TRY(embq_device_check(peer));
+  if (device.kind != EMBQ_DEVICE_CUDA || peer.kind != EMBQ_DEVICE_CUDA ||
+      device.index == peer.index)
+    return EMBQ_OK;
+  return embq_cuda_backend.can_access_peer(device.index, peer.index, can);
+}
+
+embq_status embq_bind_thread(embq_device device) {
+  embq_device_info info = {.struct_size = sizeof info};
+  EMBQ_TRY(embq_device_get_info(device, &info));
+  if (device.kind == EMBQ_DEVICE_CUDA)
+    EMBQ_TRY_AS(embq_numa_bind(&info), "bind to %s", embq_device_to_name(device).text);
+  return EMBQ_OK;
 }
 
 embq_status embq_memory_alloc(void **memory, embq_device device, size_t bytes) {
@@ -114,9 +140,13 @@ static embq_status copy(const embq_view *source, const embq_view *target, void *
                               embq_dtype_name(to.dtype));
   EMBQ_TRY(embq_check_shape(&to, "target", from.rows, from.columns));
   EMBQ_TRY(embq_check_apart(&to, "target", &from, "source"));
-  const embq_device device = from.device.kind == EMBQ_DEVICE_CPU ? to.device : from.device;
-  if (to.device.kind != EMBQ_DEVICE_CPU)
-    EMBQ_TRY(embq_check_on(&to, "target", device, "source"));
+  if (embq_is_meta(to.device))
+    return embq_skip_output(&to);
+  if (embq_is_meta(from.device))
+    return embq_refuse_meta_input("source", to.device);
+  const embq_device device = to.device.kind == EMBQ_DEVICE_CPU ? from.device : to.device;
+  if (from.device.kind == EMBQ_DEVICE_CUDA && !embq_same_device(from.device, device))
+    EMBQ_TRY(embq_device_check(from.device));
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, stream));
   return embq_leave(&scope,

@@ -3,7 +3,7 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/runtime/batch.h"
-#include "host/runtime/table.h"
+#include "host/runtime/hold.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,12 +16,23 @@ struct embq_lookup {
   embq_lookup_plan plan;
   embq_batch_rules rules;
   embq_table **tables; /* one reference for each feature */
-  void *state;         /* the backend's */
+  embq_hold hold;
+  void *state; /* the backend's */
 };
+
+static embq_status check_table(const embq_table *table) {
+  if (table->kind != EMBQ_TABLE_DENSE)
+    return EMBQ_FAIL_ARGUMENT("it is %s, and a lookup takes a dense table; embq_table_to makes one",
+                              table->kind == EMBQ_TABLE_VIEW ? "a view" : "sharded");
+  if (embq_is_meta(table->device))
+    return EMBQ_FAIL_ARGUMENT("it is on meta, which holds no values to look up");
+  return embq_check_has_size(table);
+}
 
 static embq_status check_feature(const embq_lookup *lookup, const embq_feature *feature) {
   if (!feature->table)
     return EMBQ_FAIL_ARGUMENT("its table is NULL");
+  EMBQ_TRY(embq_in_operation(check_table(feature->table), "table", feature->table->name));
   if ((unsigned)feature->pooling > EMBQ_POOLING_NONE)
     return EMBQ_FAIL_ARGUMENT("%d is not an embq_pooling", (int)feature->pooling);
   if (feature->ids_per_bag < 0)
@@ -65,15 +76,14 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
   if (lookup->rules.weightless_feature < 0 &&
       (feature.pooling == EMBQ_POOLING_MAX || !plan->pooled))
     lookup->rules.weightless_feature = index;
-  return EMBQ_OK;
+  return embq_hold_add(&lookup->hold, feature.table, EMBQ_TO_READ);
 }
 
 static embq_status prepare(embq_lookup *lookup, const embq_feature *features, int64_t count,
                            const embq_lookup_options *options) {
   embq_lookup_options ours;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
-  if (ours.flags & ~(uint64_t)EMBQ_LOOKUP_TOLERATE_BAD_IDS)
-    return EMBQ_FAIL_ARGUMENT("options.flags is %#" PRIx64 ", which has unknown bits", ours.flags);
+  EMBQ_TRY_FLAGS(ours.flags, EMBQ_LOOKUP_TOLERATE_BAD_IDS);
   if (count < 1 || count > MAX_FEATURES)
     return EMBQ_FAIL_ARGUMENT("a lookup has 1 to %d features, not %" PRId64, MAX_FEATURES, count);
   EMBQ_REQUIRE(features);
@@ -86,6 +96,7 @@ static embq_status prepare(embq_lookup *lookup, const embq_feature *features, in
   for (int64_t index = 0; index < count; index++)
     EMBQ_TRY_AS(add_feature(lookup, (const char *)features + (size_t)index * stride, stride),
                 "feature %" PRId64, index);
+  embq_hold_settle(&lookup->hold);
 
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, lookup->rules.device, NULL));
@@ -115,6 +126,7 @@ void embq_lookup_free(embq_lookup *lookup) {
   }
   for (int64_t index = 0; index < lookup->plan.feature_count; index++)
     embq_table_free(lookup->tables[index]);
+  embq_hold_free(&lookup->hold);
   free(lookup->tables);
   free(lookup->plan.features);
   free(lookup);
@@ -152,6 +164,16 @@ static embq_status report_fault(const embq_lookup *lookup, const embq_fault_repo
   return EMBQ_ERROR_INDEX;
 }
 
+static embq_status run_held(const embq_scope *scope, const embq_lookup *lookup,
+                            const embq_lookup_job *job, embq_fault_report *seen) {
+  for (int64_t index = 0; index < lookup->plan.feature_count; index++)
+    if (!lookup->tables[index]->has_values)
+      return EMBQ_FAIL_ARGUMENT("feature %" PRId64 ", table '%s': it has no values yet; load or "
+                                "copy some into it",
+                                index, lookup->tables[index]->name);
+  return scope->backend->lookup_run(lookup->state, job, seen, scope->stream);
+}
+
 embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *stream) {
   EMBQ_REQUIRE(lookup);
   embq_lookup_job job;
@@ -159,8 +181,10 @@ embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *
   embq_scope scope;
   EMBQ_TRY_AS(embq_enter(&scope, lookup->rules.device, stream), "lookup");
   embq_fault_report seen = {0};
-  EMBQ_TRY_AS(embq_leave(&scope, scope.backend->lookup_run(lookup->state, &job, &seen, stream)),
-              "lookup");
+  embq_hold_acquire(&lookup->hold);
+  const embq_status status = run_held(&scope, lookup, &job, &seen);
+  embq_hold_release(&lookup->hold);
+  EMBQ_TRY_AS(embq_leave(&scope, status), "lookup");
   return embq_in_operation(report_fault(lookup, &seen),
                            scope.backend->defers_faults ? "an earlier lookup" : "lookup", NULL);
 }

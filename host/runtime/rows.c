@@ -36,6 +36,8 @@ static embq_status check_pair(const embq_view *values, const embq_view *rows, em
   EMBQ_TRY(embq_make_row_shape(format, values->columns, &shape));
   EMBQ_TRY_AS(embq_check_shape(rows, "rows", values->rows, shape.row_bytes), "%s at dim %d",
               embq_format_name(format), shape.dim);
+  if (embq_is_meta(rows->device) || embq_is_meta(values->device))
+    return EMBQ_OK;
   EMBQ_TRY(embq_check_on(rows, "rows", values->device, "values"));
   EMBQ_TRY(embq_check_apart(&checked_rows, "rows", checked_values, "values"));
   *map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &checked_rows);
@@ -48,6 +50,10 @@ static embq_status quantize(const embq_view *values, const embq_view *rows,
   embq_row_map target;
   EMBQ_TRY(embq_check_method(options->method, options->first_row));
   EMBQ_TRY(check_pair(values, rows, options->format, &checked, &target));
+  if (embq_is_meta(rows->device))
+    return embq_skip_output(rows);
+  if (embq_is_meta(values->device))
+    return embq_refuse_meta_input("values", rows->device);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, checked.device, stream));
   return embq_leave(&scope, embq_quantize_into(&scope, &checked, &target, options->first_row));
@@ -65,6 +71,10 @@ static embq_status dequantize(const embq_view *rows, embq_format format, const e
   embq_view checked;
   embq_row_map source;
   EMBQ_TRY(check_pair(values, rows, format, &checked, &source));
+  if (embq_is_meta(values->device))
+    return embq_skip_output(values);
+  if (embq_is_meta(rows->device))
+    return embq_refuse_meta_input("rows", values->device);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, checked.device, stream));
   return embq_leave(&scope,

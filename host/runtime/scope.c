@@ -7,9 +7,12 @@ embq_status embq_find_backend(embq_device device, const embq_backend **backend) 
     *backend = &embq_cpu_backend;
   else if (device.kind == EMBQ_DEVICE_CUDA && device.index >= 0)
     *backend = &embq_cuda_backend;
+  else if (device.kind == EMBQ_DEVICE_META && device.index == 0)
+    *backend = &embq_meta_backend;
   else
-    return EMBQ_FAIL_ARGUMENT("kind %d and index %d are no device; use embq_cpu() or embq_cuda(N)",
-                              (int)device.kind, device.index);
+    return EMBQ_FAIL_ARGUMENT(
+        "kind %d and index %d are no device; use embq_cpu(), embq_cuda(N) or embq_meta()",
+        (int)device.kind, device.index);
   return EMBQ_OK;
 }
 

@@ -26,9 +26,17 @@ embq_status embq_leave(embq_scope *scope, embq_status status);
 embq_status embq_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int64_t columns,
                          embq_view *view);
 
-/* Copies between checked views, each on the scope's device or the CPU, and waits. */
+/* Copies between checked views, as the backend's `copy` takes them, and waits. */
 embq_status embq_copy_now(const embq_scope *scope, const embq_view *source,
                           const embq_view *target);
+
+static inline bool embq_is_meta(embq_device device) {
+  return device.kind == EMBQ_DEVICE_META;
+}
+
+static inline embq_device embq_device_or(embq_device device, embq_device fallback) {
+  return device.kind == EMBQ_DEVICE_UNSET ? fallback : device;
+}
 
 static inline bool embq_same_device(embq_device a, embq_device b) {
   return a.kind == b.kind && a.index == b.index;

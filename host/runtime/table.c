@@ -1,60 +1,96 @@
 /* A table's memory and lifetime. */
 #include "host/runtime/table.h"
 
-#include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/runtime/parts.h"
 #include "host/runtime/views.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *options,
                            embq_row_shape *shape, int64_t *bytes) {
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(options->device, &backend));
   EMBQ_TRY(embq_make_row_shape(options->format, dim, shape));
-  int64_t stride;
-  int64_t fixed;
-  backend->table_size(*shape, &stride, &fixed);
-  if (rows < 0 || !embq_checked_mul(rows, stride, bytes) || !embq_checked_add(*bytes, fixed, bytes))
+  const embq_table_layout layout = backend->table_layout(*shape);
+  if (rows < 0 || !embq_checked_mul(rows, shape->row_bytes, bytes) ||
+      !embq_checked_mul(rows, layout.row_stride_bytes, bytes) ||
+      !embq_checked_add(*bytes, layout.leading_bytes + layout.trailing_bytes, bytes))
     return EMBQ_FAIL_ARGUMENT("a table cannot have %" PRId64 " rows", rows);
   return EMBQ_OK;
 }
 
 static embq_status check_lent_memory(const embq_table_options *options, int64_t bytes) {
+  if (embq_is_meta(options->device))
+    return EMBQ_FAIL_ARGUMENT("options.memory is set, but a table on meta takes none");
   if (options->memory_bytes < (uint64_t)bytes)
     return EMBQ_FAIL_ARGUMENT("memory_bytes is %zu, but the table needs %" PRId64,
                               options->memory_bytes, bytes);
   if ((uintptr_t)options->memory % EMBQ_TABLE_ALIGNMENT != 0)
     return EMBQ_FAIL_ARGUMENT("memory must be aligned to %d bytes", EMBQ_TABLE_ALIGNMENT);
+  return embq_check_address(options->memory, "memory", options->device);
+}
+
+/* A home need not be present, since a model may be planned on a host that lacks its GPUs. */
+static embq_status check_home(const embq_table_options *options) {
+  if (options->home.kind == EMBQ_DEVICE_UNSET)
+    return EMBQ_OK;
+  if (!embq_is_meta(options->device) || embq_is_meta(options->home))
+    return EMBQ_FAIL_ARGUMENT("a home is a real device for a table on meta, not %s for one on %s",
+                              embq_device_to_name(options->home).text,
+                              embq_device_to_name(options->device).text);
+  const embq_backend *backend;
+  EMBQ_TRY_AS(embq_find_backend(options->home, &backend), "home");
   return EMBQ_OK;
 }
 
-/* A handle over the lent memory, or over none yet. */
-static embq_status new_handle(embq_table **table, int64_t rows, int64_t dim,
-                              const embq_table_options *options) {
-  embq_row_shape shape;
-  int64_t bytes;
-  EMBQ_TRY(measure(rows, dim, options, &shape, &bytes));
-  EMBQ_TRY(embq_device_check(options->device));
-  if (options->memory)
-    EMBQ_TRY(check_lent_memory(options, bytes));
+embq_status embq_new_table(embq_table **table, embq_table_kind kind, int64_t rows,
+                           embq_row_shape shape, const char *name) {
   embq_table *handle;
   EMBQ_TRY_ALLOC(handle, embq_alloc_array(1, sizeof *handle));
   *handle = (embq_table){.references = 1,
-                         .name = embq_copy_text(options->name ? options->name : ""),
-                         .device = options->device,
-                         .storage = {options->memory, rows, shape},
-                         .memory_bytes = bytes,
-                         .owns_memory = !options->memory};
+                         .name = embq_copy_text(name ? name : ""),
+                         .kind = kind,
+                         .storage = {NULL, rows, shape},
+                         /* A steady flow of lookups must not keep a load waiting. */
+                         .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
   if (!handle->name) {
     free(handle);
     return EMBQ_ERROR_MEMORY;
   }
   *table = handle;
   return EMBQ_OK;
+}
+
+/* A dense table over the lent memory, or over none yet. */
+static embq_status new_handle(embq_table **table, int64_t rows, embq_row_shape shape, int64_t bytes,
+                              const embq_table_options *options) {
+  EMBQ_TRY(embq_device_check(options->device));
+  EMBQ_TRY(check_home(options));
+  if (options->memory)
+    EMBQ_TRY(check_lent_memory(options, bytes));
+  EMBQ_TRY(embq_new_table(table, EMBQ_TABLE_DENSE, rows, shape, options->name));
+  embq_table *dense = *table;
+  dense->only_part = (embq_part){.place = embq_table_extent(dense), .dense = dense};
+  dense->parts = &dense->only_part;
+  dense->part_count = 1;
+  dense->storage.memory = options->memory;
+  dense->device = options->device;
+  dense->home = options->home;
+  dense->memory_bytes = bytes;
+  dense->owns_memory = !options->memory;
+  return EMBQ_OK;
+}
+
+static embq_status new_sized_handle(embq_table **table, int64_t rows, int64_t dim,
+                                    const embq_table_options *options) {
+  embq_row_shape shape;
+  int64_t bytes;
+  EMBQ_TRY(measure(rows, dim, options, &shape, &bytes));
+  return new_handle(table, rows, shape, bytes, options);
 }
 
 static embq_status set_up_memory(const embq_scope *scope, embq_table *table) {
@@ -67,27 +103,74 @@ static embq_status set_up_memory(const embq_scope *scope, embq_table *table) {
   return scope->backend->stream_wait(scope->stream);
 }
 
-embq_status embq_table_create(embq_table **table, int64_t rows, int64_t dim,
-                              const embq_table_options *options, void *stream) {
-  embq_table *created;
-  EMBQ_TRY(new_handle(&created, rows, dim, options));
+embq_status embq_new_dense(embq_table **table, int64_t rows, int64_t dim,
+                           const embq_table_options *options, void *stream) {
+  EMBQ_TRY(new_sized_handle(table, rows, dim, options));
+  if (embq_is_meta(options->device))
+    return EMBQ_OK;
+  (*table)->has_values = rows == 0;
   embq_scope scope;
   embq_status status = embq_enter(&scope, options->device, stream);
   if (status == EMBQ_OK)
-    status = embq_leave(&scope, set_up_memory(&scope, created));
-  if (status == EMBQ_OK)
-    *table = created;
-  else
-    embq_table_free(created);
-  return status;
+    status = embq_leave(&scope, set_up_memory(&scope, *table));
+  return embq_table_keep_if_ok(table, status);
 }
 
-static embq_status read_placed_options(const embq_table_options *options,
-                                       embq_table_options *ours) {
+void embq_table_adopt(embq_table *table, embq_table *donor) {
+  table->storage = donor->storage;
+  table->only_part.place = donor->only_part.place;
+  table->device = donor->device;
+  if (!embq_is_meta(table->device))
+    table->home = (embq_device){0};
+  table->memory_bytes = donor->memory_bytes;
+  table->owns_memory = donor->owns_memory;
+  table->has_values = donor->has_values;
+  donor->storage.memory = NULL;
+}
+
+void embq_table_adopt_mapping(embq_table *table, embq_mapping mapping, uint8_t *rows) {
+  table->storage.memory = rows;
+  table->device = embq_cpu();
+  table->home = (embq_device){0};
+  table->memory_bytes = (int64_t)mapping.bytes;
+  table->owns_memory = false;
+  table->mapping = mapping;
+  table->has_values = true;
+}
+
+embq_status embq_table_go_home(embq_table *table) {
+  const embq_table_options options = {.format = table->storage.shape.format, .device = table->home};
+  embq_table *donor;
+  EMBQ_TRY(embq_new_dense(&donor, table->storage.rows, table->storage.shape.dim, &options, NULL));
+  embq_table_adopt(table, donor);
+  embq_table_free(donor);
+  return EMBQ_OK;
+}
+
+embq_status embq_read_placed_options(const embq_table_options *options, embq_table_options *ours) {
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
   if (ours->device.kind == EMBQ_DEVICE_UNSET)
-    return EMBQ_FAIL_ARGUMENT("options.device must be set, as there is no source to take it from");
+    return EMBQ_FAIL_ARGUMENT("options.device must be set");
   return EMBQ_OK;
+}
+
+static embq_status new_unsized(embq_table **table, const embq_table_options *options) {
+  if (options->memory)
+    return EMBQ_FAIL_ARGUMENT("options.memory is set, but a table with no size takes none");
+  embq_row_shape shape;
+  EMBQ_TRY(embq_make_row_shape(options->format, 1, &shape));
+  return new_handle(table, 0, (embq_row_shape){.format = shape.format}, 0, options);
+}
+
+embq_status embq_table_create(embq_table **table, int64_t rows, int64_t dim,
+                              const embq_table_options *options, void *stream) {
+  EMBQ_REQUIRE(table);
+  *table = NULL;
+  embq_table_options ours;
+  EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "create");
+  return embq_in_operation(rows == 0 && dim == 0 ? new_unsized(table, &ours)
+                                                 : embq_new_dense(table, rows, dim, &ours, stream),
+                           "create", ours.name);
 }
 
 embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,
@@ -95,9 +178,11 @@ embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,
   EMBQ_REQUIRE(table);
   *table = NULL;
   embq_table_options ours;
-  EMBQ_TRY_AS(read_placed_options(options, &ours), "open");
-  const embq_status status = ours.memory ? new_handle(table, rows, dim, &ours)
+  EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "open");
+  const embq_status status = ours.memory ? new_sized_handle(table, rows, dim, &ours)
                                          : EMBQ_FAIL_ARGUMENT("options.memory is NULL");
+  if (status == EMBQ_OK)
+    (*table)->has_values = true;
   return embq_in_operation(status, "open", ours.name);
 }
 
@@ -107,7 +192,7 @@ embq_status embq_table_memory_size(int64_t rows, int64_t dim, const embq_table_o
   embq_table_options ours;
   embq_row_shape shape;
   int64_t needed;
-  EMBQ_TRY_AS(read_placed_options(options, &ours), "memory size");
+  EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "memory size");
   EMBQ_TRY_AS(measure(rows, dim, &ours, &shape, &needed), "memory size");
   *bytes = (size_t)needed;
   if (alignment)
@@ -116,28 +201,57 @@ embq_status embq_table_memory_size(int64_t rows, int64_t dim, const embq_table_o
 }
 
 embq_table *embq_table_retain(embq_table *table) {
-  atomic_fetch_add(&table->references, 1);
+  if (table)
+    atomic_fetch_add(&table->references, 1);
   return table;
 }
 
-void embq_table_free(embq_table *table) {
+void embq_table_free(embq_table *table) { // NOLINT(misc-no-recursion): view, sharded, dense
   if (!table || atomic_fetch_sub(&table->references, 1) > 1)
     return;
+  for (int64_t index = 0; table->kind == EMBQ_TABLE_SHARDED && index < table->part_count; index++)
+    embq_table_free(table->parts[index].dense);
+  embq_table_free(table->base);
+  if (table->kind != EMBQ_TABLE_DENSE)
+    free(table->parts);
   if (table->owns_memory)
     embq_memory_free(table->storage.memory, table->device);
+  if (table->mapping.start)
+    (void)munmap(table->mapping.start, table->mapping.bytes);
+  pthread_rwlock_destroy(&table->lock);
   free(table->name);
   free(table);
 }
 
+embq_status embq_table_keep_if_ok(embq_table **table, embq_status status) {
+  if (status != EMBQ_OK) {
+    embq_table_free(*table);
+    *table = NULL;
+  }
+  return status;
+}
+
 embq_status embq_table_get_info(const embq_table *table, embq_table_info *info) {
   EMBQ_REQUIRE(table);
-  const embq_table_info ours = {.name = table->name,
-                                .rows = table->storage.rows,
-                                .dim = table->storage.shape.dim,
-                                .row_bytes = table->storage.shape.row_bytes,
-                                .memory_bytes = table->memory_bytes,
-                                .device = table->device,
-                                .format = table->storage.shape.format};
+  const embq_storage *storage = &table->storage;
+  embq_table_info ours = {.name = table->name,
+                          .rows = storage->rows,
+                          .dim = storage->shape.dim,
+                          .row_bytes = storage->shape.row_bytes,
+                          .bytes = storage->rows * storage->shape.row_bytes,
+                          .device = embq_table_device(table),
+                          .home = table->home,
+                          .format = storage->shape.format,
+                          .kind = table->kind,
+                          .shard_count = table->kind == EMBQ_TABLE_SHARDED ? table->part_count : 0,
+                          .base = table->base,
+                          .region = table->region};
+  ours.has_values = embq_table_has_size(table) && !embq_is_meta(ours.device);
+  for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
+    ours.memory_bytes += table->base ? 0 : part->dense->memory_bytes;
+    ours.has_values &= part->dense->has_values || part->place.rows == 0;
+    ours.is_mapped |= part->dense->mapping.start != NULL;
+  }
   return embq_struct_write(info, &ours, sizeof ours, "info");
 }
 

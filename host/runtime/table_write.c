@@ -1,4 +1,5 @@
 /* Filling tables. A source on the CPU reaches a GPU in pieces, through staging buffers. */
+#include "host/base/counters.h"
 #include "host/base/error.h"
 #include "host/base/sized_struct.h"
 #include "host/runtime/bad_rows.h"
@@ -119,34 +120,40 @@ static embq_status check_source(const embq_prepack_source *source, embq_format f
   return embq_check_rows(&source->data, "data", shape, source->layout, &checked->data);
 }
 
+static embq_status fill(embq_table *table, const embq_view *values,
+                        const embq_prepack_source *source, int64_t row_label, void *stream) {
+  if (embq_is_meta(table->device)) {
+    embq_count(EMBQ_BYTES_SKIPPED, table->storage.rows * table->storage.shape.row_bytes);
+    return EMBQ_OK;
+  }
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, table->device, stream));
+  EMBQ_TRY(embq_leave(&scope, values ? write_values(&scope, table, values, row_label)
+                                     : write_source(&scope, table, 0, source, row_label)));
+  table->has_values = true;
+  return EMBQ_OK;
+}
+
 /* One of `values` and `source` is given, and has been checked. */
 static embq_status create_and_fill(embq_table **table, const embq_view *values,
                                    const embq_prepack_source *source, embq_table_options *options,
                                    void *stream) {
   const embq_view *input = values ? values : &source->data;
-  if (options->device.kind == EMBQ_DEVICE_UNSET)
-    options->device = input->device;
+  const char *input_name = values ? "values" : "data";
+  options->device = embq_device_or(options->device, input->device);
   EMBQ_TRY(embq_check_method(options->method, options->first_row));
-  EMBQ_TRY(embq_check_reachable(input, values ? "values" : "data", options->device));
+  if (!embq_is_meta(options->device))
+    EMBQ_TRY(embq_is_meta(input->device)
+                 ? embq_refuse_meta_input(input_name, options->device)
+                 : embq_check_reachable(input, input_name, options->device));
   if (options->memory) {
     const embq_view memory = embq_matrix(options->memory, EMBQ_DTYPE_U8, 1,
                                          (int64_t)options->memory_bytes, options->device);
     EMBQ_TRY(embq_check_apart(&memory, "memory", input, "the source"));
   }
-  embq_table *created;
-  EMBQ_TRY(embq_table_create(&created, values ? values->rows : source_rows(source),
-                             values ? values->columns : source->dim, options, stream));
-  embq_scope scope;
-  embq_status status = embq_enter(&scope, options->device, stream);
-  if (status == EMBQ_OK)
-    status =
-        embq_leave(&scope, values ? write_values(&scope, created, values, options->first_row)
-                                  : write_source(&scope, created, 0, source, options->first_row));
-  if (status == EMBQ_OK)
-    *table = created;
-  else
-    embq_table_free(created);
-  return status;
+  EMBQ_TRY(embq_new_dense(table, values ? values->rows : source_rows(source),
+                          values ? values->columns : source->dim, options, stream));
+  return embq_table_keep_if_ok(table, fill(*table, values, source, options->first_row, stream));
 }
 
 embq_status embq_table_quantize(embq_table **table, const embq_view *values,
@@ -179,8 +186,7 @@ embq_status embq_table_prepack(embq_table **table, const embq_prepack_source *so
 }
 
 embq_status embq_table_write_rows(embq_table *table, int64_t first_row, const embq_view *rows) {
-  embq_prepack_source source = {.layout = EMBQ_LAYOUT_PACKED};
-  EMBQ_TRY(embq_check_rows(rows, "rows", table->storage.shape, source.layout, &source.data));
+  const embq_prepack_source source = {.layout = EMBQ_LAYOUT_PACKED, .data = *rows};
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, table->device, NULL));
   return embq_leave(&scope, write_source(&scope, table, first_row, &source, first_row));

@@ -1,5 +1,6 @@
 #include "host/runtime/views.h"
 
+#include "host/base/counters.h"
 #include "host/base/error.h"
 #include "host/base/sizes.h"
 #include "host/runtime/scope.h"
@@ -49,11 +50,14 @@ embq_status embq_check_view(const embq_view *view, const char *what, embq_dtype_
   if (!embq_checked_mul(embq_max(view->rows, 1), stride, &span) || span > MAX_VIEW_BYTES)
     return EMBQ_FAIL_ARGUMENT("%s is too large: %" PRId64 " rows, %" PRId64 " bytes apart", what,
                               view->rows, stride);
-  if (!view->data && view->rows > 0 && view->columns > 0)
+  const bool has_storage = view->rows > 0 && view->columns > 0 && !embq_is_meta(view->device);
+  if (!view->data && has_storage)
     return EMBQ_FAIL_ARGUMENT("%s has elements but no data", what);
   if (((uintptr_t)view->data | (uintptr_t)stride) & (uintptr_t)(element_bytes - 1))
     return EMBQ_FAIL_ARGUMENT("%s must have its address and stride aligned to %" PRId64 " bytes",
                               what, element_bytes);
+  if (has_storage)
+    EMBQ_TRY(embq_check_address(view->data, what, view->device));
   *checked = *view;
   checked->row_stride_bytes = stride;
   return EMBQ_OK;
@@ -91,6 +95,24 @@ embq_status embq_check_on(const embq_view *view, const char *what, embq_device d
   return EMBQ_OK;
 }
 
+embq_status embq_check_address(const void *address, const char *what, embq_device device) {
+  const embq_device actual = embq_cuda_backend.locate(address, device);
+  if (!embq_same_device(actual, device))
+    return EMBQ_FAIL_ARGUMENT("%s is said to be on %s, but lies on %s", what,
+                              embq_device_to_name(device).text, embq_device_to_name(actual).text);
+  return EMBQ_OK;
+}
+
+embq_status embq_skip_output(const embq_view *output) {
+  embq_count(EMBQ_BYTES_SKIPPED, output->rows * output->columns * embq_dtype_bytes(output->dtype));
+  return EMBQ_OK;
+}
+
+embq_status embq_refuse_meta_input(const char *what, embq_device output_device) {
+  return EMBQ_FAIL_ARGUMENT("%s is on meta, which holds no values to give to %s", what,
+                            embq_device_to_name(output_device).text);
+}
+
 static uintptr_t end_of(const embq_view *view) {
   return (uintptr_t)view->data +
          (uintptr_t)(view->rows * view->columns * embq_dtype_bytes(view->dtype));
@@ -98,6 +120,8 @@ static uintptr_t end_of(const embq_view *view) {
 
 embq_status embq_check_apart(const embq_view *output, const char *output_name,
                              const embq_view *input, const char *input_name) {
+  if (embq_is_meta(output->device) || embq_is_meta(input->device))
+    return EMBQ_OK;
   const uintptr_t start = (uintptr_t)embq_max((intptr_t)output->data, (intptr_t)input->data);
   if (start < end_of(output) && start < end_of(input) && has_no_gaps(output) && has_no_gaps(input))
     return EMBQ_FAIL_ARGUMENT("%s overlaps %s", output_name, input_name);

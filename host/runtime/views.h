@@ -28,6 +28,15 @@ embq_status embq_check_shape(const embq_view *view, const char *what, int64_t ro
 embq_status embq_check_on(const embq_view *view, const char *what, embq_device device,
                           const char *owner);
 
+/* Fails if memory that is said to be on `device` is known to lie on another. */
+embq_status embq_check_address(const void *address, const char *what, embq_device device);
+
+/* Counts the elements of an output on meta as skipped, and succeeds. */
+embq_status embq_skip_output(const embq_view *output);
+
+/* For an input on meta whose output is not. */
+embq_status embq_refuse_meta_input(const char *what, embq_device output_device);
+
 /* Strided views may interleave, so only those without gaps are compared. */
 embq_status embq_check_apart(const embq_view *output, const char *output_name,
                              const embq_view *input, const char *input_name);

@@ -1,29 +1,17 @@
-/* Checkpoints: named tables in a folder. docs/checkpoints.md describes the files. */
+/* Checkpoints: models in a folder. docs/checkpoints.md describes the files. Every function here
+ * blocks until it is done. */
 #ifndef EMBQ_CHECKPOINT_H
 #define EMBQ_CHECKPOINT_H
 
-#include "embq/table.h"
+#include "embq/model.h"
+
+#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 typedef struct embq_checkpoint embq_checkpoint;
-
-typedef struct embq_named_table {
-  const char *name; /* UTF-8 */
-  const embq_table *table;
-} embq_named_table;
-
-typedef struct embq_save_options {
-  size_t struct_size;
-  uint64_t flags; /* none is defined, so it must be 0 */
-} embq_save_options;
-
-typedef struct embq_load_options {
-  size_t struct_size;
-  embq_device device; /* by default, the CPU */
-} embq_load_options;
 
 /* Its strings live as long as the open checkpoint. */
 typedef struct embq_checkpoint_entry {
@@ -34,14 +22,10 @@ typedef struct embq_checkpoint_entry {
   int64_t rows;
   int64_t dim;
   int64_t row_bytes;
+  int64_t shard_count;
   embq_format format;
+  bool is_meta; /* it has a shape and no stored rows */
 } embq_checkpoint_entry;
-
-/* Saves tables to the folder `path`, replacing the checkpoint that it may hold. A table listed
- * under several names is stored once. It blocks until the files are on the disk. If it fails or the
- * process dies, the folder opens as it did before, or as the complete new checkpoint. */
-EMBQ_API embq_status embq_checkpoint_save(const char *path, const embq_named_table *tables,
-                                          int64_t count, const embq_save_options *options);
 
 /* Opens a checkpoint, reading no rows. It keeps its contents even if `path` is saved over, and many
  * threads may use it. The caller frees it with embq_checkpoint_free, which accepts NULL. On failure
@@ -55,10 +39,106 @@ EMBQ_API int64_t embq_checkpoint_count(const embq_checkpoint *checkpoint);
 EMBQ_API embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t index,
                                                embq_checkpoint_entry *entry);
 
-/* Reads the table with this name or alias, verifying its checksums. It blocks until the table is
- * complete. The caller frees it with embq_table_free. On failure *table is NULL. */
+/* Reads and checks every row of the table called `name`, or with NULL of every table. */
+EMBQ_API embq_status embq_checkpoint_verify(const embq_checkpoint *checkpoint, const char *name);
+
+/* What the new rows of a grown table hold, quantized in its format. */
+typedef enum embq_fill {
+  EMBQ_FILL_ZERO = 0,
+  EMBQ_FILL_MEAN = 1 /* the old rows' mean, summed in f64; finding it reads the whole table */
+} embq_fill;
+
+typedef enum embq_save_flag {
+  /* A meta table may replace stored rows: those of the same name, or all if nothing real is saved.
+   */
+  EMBQ_SAVE_DISCARD_STORED_ROWS = 1,
+  /* A table with only some shards on meta is saved as a meta table, without the rows that it has.
+   */
+  EMBQ_SAVE_PARTLY_META_AS_META = 2
+} embq_save_flag;
+
+typedef struct embq_save_options {
+  size_t struct_size;
+  uint64_t flags;                /* embq_save_flag values, ORed together */
+  const embq_sharding *sharding; /* a file for each shard; by default tables keep their shards */
+} embq_save_options;
+
+typedef struct embq_resize_options {
+  size_t struct_size;
+  uint64_t flags; /* embq_save_flag values, ORed together */
+  embq_fill fill;
+  bool truncate; /* without it, fewer rows are an error */
+} embq_resize_options;
+
+/* The next three functions write the folder `path`, replacing the checkpoint that it may hold. If
+ * one fails or the process dies, the folder opens as it did before, or as the complete new
+ * checkpoint. */
+
+/* A table with several names is stored once. A view is stored as a table of its own. */
+EMBQ_API embq_status embq_checkpoint_save(const char *path, const embq_model *model,
+                                          const embq_save_options *options);
+
+/* These two stream `source` in little memory, and `path` may be its own. */
+EMBQ_API embq_status embq_checkpoint_reshard(const char *path, const embq_checkpoint *source,
+                                             const embq_save_options *options);
+EMBQ_API embq_status embq_checkpoint_resize(const char *path, const embq_checkpoint *source,
+                                            const char *name, int64_t rows,
+                                            const embq_resize_options *options);
+
+typedef enum embq_load_flag {
+  /* The target may have more rows than are stored. options.fill says what they hold. */
+  EMBQ_LOAD_GROW = 1,
+  /* The target may have fewer rows than are stored. */
+  EMBQ_LOAD_TRUNCATE = 2,
+  /* The target's meta tables get memory and values, unless they were saved as meta. Each goes to
+   * its home, or else to options.device. Without this they are skipped. No other thread may use
+   * them meanwhile. */
+  EMBQ_LOAD_MATERIALIZE = 4,
+  /* A target that has values is overwritten with no spare copy. Its rows are read twice, first to
+   * verify them, and its lookups wait for the second pass. If that fails it has no values. */
+  EMBQ_LOAD_IN_PLACE = 8,
+  /* Each GPU's staging threads call embq_bind_thread before they allocate their buffers. */
+  EMBQ_LOAD_BIND = 16,
+  /* New tables on the CPU are served from the mapped file, and cannot be written. Each must lie
+   * within one stored shard, and be as wide. The file may be saved over, but not edited. */
+  EMBQ_LOAD_MAP = 32,
+  /* With EMBQ_LOAD_MAP: no row is read until a lookup needs it, so damage goes unnoticed. */
+  EMBQ_LOAD_UNVERIFIED = 64
+} embq_load_flag;
+
+typedef struct embq_load_options {
+  size_t struct_size;
+  embq_device device; /* for tables that have none yet; by default, the CPU */
+  uint64_t flags;     /* embq_load_flag values, ORed together */
+  embq_fill fill;
+  /* For one table: the part to load, by default all. With EMBQ_LOAD_GROW it may pass the last row.
+   */
+  const embq_region *region;
+  /* For new tables: how to spread them, however they were saved. It takes the place of `device`. */
+  const embq_sharding *sharding;
+} embq_load_options;
+
+/* A load reads only the blocks that it needs, and verifies each. `name` may be an alias. */
+
+/* These two make new tables. One that was saved as meta is meta, and its home is where it would
+ * have gone. The caller frees the result, which on failure is NULL. */
 EMBQ_API embq_status embq_table_load(embq_table **table, const embq_checkpoint *checkpoint,
                                      const char *name, const embq_load_options *options);
+EMBQ_API embq_status embq_model_load(embq_model **model, const embq_checkpoint *checkpoint,
+                                     const embq_load_options *options);
+
+/* These two give values to tables that exist, which keep their devices, shards and memory. The
+ * checkpoint must have each of the model's tables under at least one of its names, with the same
+ * shape and format, and the same values under names that share memory. A table with no size yet
+ * takes the stored shape and format.
+ *
+ * If they fail, the target is as it was. For that, a table that has values is loaded into a spare
+ * copy on its device first. Lookups may run meanwhile, and see all the old rows or all the new; two
+ * loads into one table must take turns. */
+EMBQ_API embq_status embq_table_load_into(embq_table *table, const embq_checkpoint *checkpoint,
+                                          const char *name, const embq_load_options *options);
+EMBQ_API embq_status embq_model_load_into(embq_model *model, const embq_checkpoint *checkpoint,
+                                          const embq_load_options *options);
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,7 @@
 
 #include "embq/status.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,12 +15,13 @@ extern "C" {
 typedef enum embq_device_kind {
   EMBQ_DEVICE_UNSET = 0, /* only in options, where it selects the documented default */
   EMBQ_DEVICE_CPU = 1,
-  EMBQ_DEVICE_CUDA = 2
+  EMBQ_DEVICE_CUDA = 2,
+  EMBQ_DEVICE_META = 3 /* shapes with no storage */
 } embq_device_kind;
 
 typedef struct embq_device {
   embq_device_kind kind;
-  int32_t index; /* the CUDA ordinal; 0 for the CPU */
+  int32_t index; /* the CUDA ordinal; otherwise 0 */
 } embq_device;
 
 static inline embq_device embq_cpu(void) {
@@ -29,6 +31,11 @@ static inline embq_device embq_cpu(void) {
 
 static inline embq_device embq_cuda(int32_t index) {
   embq_device device = {EMBQ_DEVICE_CUDA, index};
+  return device;
+}
+
+static inline embq_device embq_meta(void) {
+  embq_device device = {EMBQ_DEVICE_META, 0};
   return device;
 }
 
@@ -42,13 +49,17 @@ typedef struct embq_device_info {
   char kernels[16]; /* "scalar", "avx2" or "avx512" on the CPU; the chip's "sm_NN" on a GPU */
   int64_t memory_bytes;
   int64_t processors; /* CPUs that this process may use, or the GPU's multiprocessors */
+  int64_t numa_node;  /* the one nearest to a GPU, or -1 if the system does not say */
+  char cpus[1024];    /* those nearest to a GPU, such as "0-15,32-47", or "" */
+  char bus_id[32];    /* a GPU's PCI address */
 } embq_device_info;
 
-/* Reads "cpu", "cuda" (the same as "cuda:0"), "cuda:N" or "auto", in any letter case. "auto" is the
- * first usable GPU, else the CPU. A named device need not be present: see embq_device_check. */
+/* Reads "cpu", "cuda" (the same as "cuda:0"), "cuda:N", "meta" or "auto", in any letter case.
+ * "auto" is the first usable GPU, else the CPU. A named device need not be present: see
+ * embq_device_check. */
 EMBQ_API embq_status embq_device_parse(const char *text, embq_device *device);
 
-/* "cpu" or "cuda:N". */
+/* "cpu", "cuda:N" or "meta". */
 EMBQ_API embq_device_name embq_device_to_name(embq_device device);
 
 /* Counts the GPUs. No driver, no GPU and a build without CUDA all give 0 and succeed. A driver that
@@ -61,14 +72,22 @@ EMBQ_API embq_status embq_device_check(embq_device device);
 /* Describes a device that is present. It creates no CUDA context. */
 EMBQ_API embq_status embq_device_get_info(embq_device device, embq_device_info *info);
 
-/* Sets how many threads one CPU call may use, the caller's included. 0 restores the default, which
- * is every CPU that the process may run on. Results do not depend on it. */
+/* Whether two GPUs can copy between them without going through the host. It creates no context. */
+EMBQ_API embq_status embq_device_can_access_peer(embq_device device, embq_device peer, bool *can);
+
+/* Keeps the calling thread, and those that it starts, on the CPUs nearest to a GPU, and has their
+ * new memory come from its NUMA node where the system allows. It fails if those CPUs are unknown or
+ * none may be used. For the CPU and for meta it does nothing. */
+EMBQ_API embq_status embq_bind_thread(embq_device device);
+
+/* Sets how many threads one CPU call or load may use, the caller's included. 0 restores the
+ * default, which is every CPU that the process may run on. Results do not depend on it. */
 EMBQ_API embq_status embq_set_num_threads(int32_t threads);
 EMBQ_API int32_t embq_get_num_threads(void);
 
-/* Allocates uninitialised memory aligned to 256 bytes; 0 bytes give NULL. Large CPU blocks ask for
- * huge pages. The caller frees it with embq_memory_free, which accepts NULL. On a GPU both calls
- * may wait for the device. */
+/* Allocates uninitialised memory aligned to 256 bytes; 0 bytes and meta give NULL. Large CPU blocks
+ * ask for huge pages. The caller frees it with embq_memory_free, which accepts NULL. On a GPU both
+ * calls may wait for the device. */
 EMBQ_API embq_status embq_memory_alloc(void **memory, embq_device device, size_t bytes);
 EMBQ_API void embq_memory_free(void *memory, embq_device device);
 

@@ -11,6 +11,8 @@
  *   on the CPU ignores it and is finished when the call returns.
  * - It may be called from any thread, and leaves that thread's current CUDA device and
  *   floating-point mode as it found them.
+ * - A buffer or a table on the meta device has a shape and no storage. Writing to one is skipped
+ *   without reading the source, and reading one into anything real is an error.
  * - embq keeps hold of each GPU's primary context from its first use, so a program must not call
  *   cudaDeviceReset and then use embq on that GPU again.
  */
@@ -18,10 +20,14 @@
 #define EMBQ_EMBQ_H
 
 #include "embq/checkpoint.h"
+#include "embq/counters.h"
+#include "embq/descriptor.h"
 #include "embq/device.h"
 #include "embq/format.h"
 #include "embq/lookup.h"
+#include "embq/model.h"
 #include "embq/rows.h"
+#include "embq/shard.h"
 #include "embq/status.h"
 #include "embq/table.h"
 #include "embq/view.h"

@@ -64,10 +64,10 @@ typedef struct embq_faults {
   int64_t id;       /* that fault's id; 0 if it is a bad bag */
 } embq_faults;
 
-/* Prepares a lookup over `count` features whose tables share one device. It keeps the tables alive,
- * and does all the allocating and waiting that lookups need. The array is stepped through by its
- * first struct_size, which all must share. The caller frees it with embq_lookup_free. On failure
- * *lookup is NULL. */
+/* Prepares a lookup over `count` features whose tables are dense and share one device. It keeps the
+ * tables alive, and does all the allocating and waiting that lookups need. The array is stepped
+ * through by its first struct_size, which all must share. The caller frees it with
+ * embq_lookup_free. On failure *lookup is NULL. */
 EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
                                         int64_t count, const embq_lookup_options *options);
 
@@ -81,7 +81,8 @@ EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64
 /* Fills batch->output. Many threads may run one lookup, each with its own output and workspace.
  *
  * On a GPU it only queues the work, so the buffers must live until that ends. It neither allocates
- * nor waits, and a CUDA graph can capture it.
+ * nor waits, except while a load or a copy replaces a table's rows, and a CUDA graph can capture
+ * it.
  *
  * EMBQ_ERROR_INDEX never stops the work: the whole output is still written. The CPU returns it for
  * this batch. A GPU returns it for an earlier batch that has run by now, and goes on doing so until

@@ -1,16 +1,32 @@
-/* Tables: quantized rows on one device, prepacked into the layout that its lookups read fastest.
- * Any number of threads may read one table at once. */
+/* Tables: quantized rows, prepacked into the layout that their device's lookups read fastest. Any
+ * number of threads may read one table at once, and a load or a copy into it waits its turn. */
 #ifndef EMBQ_TABLE_H
 #define EMBQ_TABLE_H
 
 #include "embq/format.h"
 #include "embq/view.h"
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 typedef struct embq_table embq_table;
+
+typedef enum embq_table_kind {
+  EMBQ_TABLE_DENSE = 0,   /* all on one device; the kind that a lookup takes */
+  EMBQ_TABLE_SHARDED = 1, /* made of dense tables: see shard.h */
+  EMBQ_TABLE_VIEW = 2,    /* a range of another table's rows and columns */
+  EMBQ_TABLE_ALIAS = 3    /* only in descriptors: another name for a table */
+} embq_table_kind;
+
+typedef struct embq_region {
+  int64_t first_row;
+  int64_t rows;
+  int64_t first_column;
+  int64_t columns;
+} embq_region;
 
 typedef struct embq_table_options {
   size_t struct_size;
@@ -23,6 +39,7 @@ typedef struct embq_table_options {
    * keeps it alive as long as the table and its lookups. By default the table allocates its own. */
   void *memory;
   size_t memory_bytes;
+  embq_device home; /* for a table on meta: where EMBQ_LOAD_MATERIALIZE puts it */
 } embq_table_options;
 
 /* How rows that are already quantized are laid out. */
@@ -54,12 +71,20 @@ typedef struct embq_table_info {
   int64_t rows;
   int64_t dim;
   int64_t row_bytes;    /* of a portable row */
-  int64_t memory_bytes; /* what the table takes on its device */
-  embq_device device;
+  int64_t bytes;        /* of all its portable rows, also on meta */
+  int64_t memory_bytes; /* what it takes on its devices; 0 on meta, and for a view */
+  embq_device device;   /* unset if it lies on several */
+  embq_device home;     /* of a dense table on meta */
   embq_format format;
+  embq_table_kind kind;
+  bool has_values; /* not if any of it is on meta, or has yet to be given values */
+  bool is_mapped;
+  int64_t shard_count; /* of a sharded table */
+  embq_table *base;    /* of a view, which keeps it alive */
+  embq_region region;  /* of a view, within its base */
 } embq_table_info;
 
-/* The next three functions each make a table, which the caller frees with embq_table_free. On
+/* The next five functions each make a dense table, which the caller frees with embq_table_free. On
  * failure *table is NULL. The first two take a source on the CPU or on the table's device, block
  * until the table is complete, and give EMBQ_ERROR_VALUE for the first row that cannot be held. */
 
@@ -71,6 +96,17 @@ EMBQ_API embq_status embq_table_quantize(embq_table **table, const embq_view *va
 EMBQ_API embq_status embq_table_prepack(embq_table **table, const embq_prepack_source *source,
                                         const embq_table_options *options, void *stream);
 
+/* Makes a table with memory and no values: reading it is an error until a load or a copy gives it
+ * some. With `rows` and `dim` both 0 it has no size yet, and takes that of its first load. */
+EMBQ_API embq_status embq_table_create(embq_table **table, int64_t rows, int64_t dim,
+                                       const embq_table_options *options, void *stream);
+
+/* Copies a table of any kind to options->device, with or without peer access, and blocks until
+ * done. It keeps the source's format, and by default its name. Freeing the source completes a move.
+ */
+EMBQ_API embq_status embq_table_to(embq_table **table, const embq_table *source,
+                                   const embq_table_options *options, void *stream);
+
 /* Opens a table over options->memory, without reading it. That memory holds, or is a copy of, a
  * table of the same shape and format that this version of embq made on the same kind of device. */
 EMBQ_API embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,
@@ -81,11 +117,18 @@ EMBQ_API embq_status embq_table_memory_size(int64_t rows, int64_t dim,
                                             const embq_table_options *options, size_t *bytes,
                                             size_t *alignment);
 
-/* Gives up the caller's handle; NULL is accepted. The table lives on while a lookup uses it.
+/* Gives the caller one more hold on a table, for embq_table_free to give up. It returns `table`. */
+EMBQ_API embq_table *embq_table_retain(embq_table *table);
+
+/* Gives up the caller's hold; NULL is accepted. The table lives on while anything else uses it.
  * Releasing its GPU memory waits for the device. */
 EMBQ_API void embq_table_free(embq_table *table);
 
 EMBQ_API embq_status embq_table_get_info(const embq_table *table, embq_table_info *info);
+
+/* Gives `target` the values of `source`, which has the same shape and format, and blocks until
+ * done. The target keeps its devices and shards, and is as it was if this fails. */
+EMBQ_API embq_status embq_table_copy(const embq_table *source, embq_table *target);
 
 /* The next two functions fill an output on the CPU or on the table's device with as many rows as it
  * has, starting at `first_row`. They block until done. */

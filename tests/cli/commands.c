@@ -20,8 +20,8 @@ TestSuite(commands, .init = set_up);
 
 Test(commands, every_command_has_help) {
   const char *overview = embq(0, "--help").output;
-  for (const char *const *name =
-           WORDS("demo", "devices", "quantize", "prepack", "lookup", "export", "inspect");
+  for (const char *const *name = WORDS("demo", "devices", "quantize", "prepack", "lookup", "export",
+                                       "inspect", "verify", "reshard", "resize", "load");
        *name; name++) {
     MENTIONS(overview, *name);
     MENTIONS(embq(0, text_of("%s --help", *name)).output, text_of("Usage: embq %s", *name),
@@ -66,7 +66,8 @@ Test(commands, a_failed_run_exits_with_1) {
   write_raw_tensors("empty", "{}", "", 0);
   const char *const cases[][2] = {
       {"quantize absent -o out", "'absent'"},
-      {"quantize model -o out", "a folder"},
+      {"quantize . -o out", "no manifest.json"},
+      {"prepack model -o out --from packed --format int8", "a folder"},
       {"quantize empty -o out", "no tensors"},
       {"quantize vector -o out", "no 2-D float tensor"},
       {"quantize source -o out --table user", "'user' matches no"},
@@ -128,8 +129,7 @@ Test(commands, f64_is_rounded_and_names_stay_text) {
 
 Test(commands, an_alias_can_be_looked_up) {
   const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
-  OK(embq_checkpoint_save("model", (embq_named_table[]){{"a", table.handle}, {"b", table.handle}},
-                          2, NULL));
+  OK(save_tables("model", TABLES({"a", table.handle}, {"b", table.handle}), NULL));
   embq_table_free(table.handle);
   WRITE_TENSORS("batch", TENSOR("b.indices", "I32", "1", (int32_t[]){1}),
                 TENSOR("b.offsets", "I32", "2", (int32_t[]){0, 1}));

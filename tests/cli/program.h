@@ -3,7 +3,7 @@
 #define EMBQ_TESTS_PROGRAM_H
 
 #include "tests/support/files.h"
-#include "tests/support/tables.h"
+#include "tests/support/models.h"
 
 #include <sys/types.h>
 

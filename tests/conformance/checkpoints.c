@@ -1,27 +1,28 @@
 /* Tables saved from a device, and loaded onto it. */
 #include "tests/support/files.h"
+#include "tests/support/models.h"
 #include "tests/support/scenario.h"
 
 CONFORMANCE(saved_tables_load_with_the_same_bytes) {
   enter_scratch_folder();
-  enum { TABLES = 9 };
+  enum { COUNT = 9 };
   embq_random random = {1};
-  test_table tables[TABLES];
+  test_table tables[COUNT];
   EACH_FORMAT(format) {
     tables[format] = random_table(&random, format, 5, 33);
   }
   tables[7] = random_table(&random, EMBQ_FORMAT_INT4, 0, 3);
   tables[8] = random_table(&random, EMBQ_FORMAT_FP32, 70, 4000); /* more than one block */
-  embq_named_table named[TABLES];
-  for (int index = 0; index < TABLES; index++)
+  embq_named_table named[COUNT];
+  for (int index = 0; index < COUNT; index++)
     named[index] = (embq_named_table){text_of("../t\"%d/é", index), tables[index].handle};
-  OK(embq_checkpoint_save("model", named, TABLES, NULL));
+  OK(save_tables("model", (table_list){named, COUNT}, NULL));
 
   embq_checkpoint *checkpoint;
   OK(embq_checkpoint_open(&checkpoint, "model"));
-  cr_assert(embq_checkpoint_count(checkpoint) == TABLES);
-  const embq_load_options options = {sizeof options, target};
-  for (int index = 0; index < TABLES; index++) {
+  cr_assert(embq_checkpoint_count(checkpoint) == COUNT);
+  const embq_load_options options = {sizeof options, .device = target};
+  for (int index = 0; index < COUNT; index++) {
     test_table *table = &tables[index];
     embq_checkpoint_entry entry = {.struct_size = sizeof entry};
     OK(embq_checkpoint_get_entry(checkpoint, index, &entry));

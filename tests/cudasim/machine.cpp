@@ -1,6 +1,8 @@
 // Devices, contexts and errors.
 #include "tests/cudasim/machine.h"
 
+#include "tests/cudasim/memory.h"
+
 #include <cuda.h>
 
 #include <algorithm>
@@ -27,15 +29,6 @@ std::array<CUctx_st, MAX_DEVICES> primary_contexts;
 long long setting(const char *name, long long usual) {
   const char *text = getenv(name);
   return text ? strtoll(text, nullptr, 10) : usual;
-}
-
-cudaError_t check_device(int device) {
-  if (configuration().driver_version < CUDART_VERSION / 1000 * 1000)
-    return remember(cudaErrorInsufficientDriver);
-  if (configuration().devices == 0)
-    return remember(cudaErrorNoDevice);
-  return remember(device >= 0 && device < configuration().devices ? cudaSuccess
-                                                                  : cudaErrorInvalidDevice);
 }
 
 CUcontext open_primary(int device) {
@@ -70,12 +63,32 @@ CUresult pop_context(CUcontext *context) {
   return CUDA_SUCCESS;
 }
 
+// As in CUDA, an unknown address is no error, and needs no context.
+CUresult describe_pointer(unsigned count, const CUpointer_attribute *attributes, void **values,
+                          CUdeviceptr pointer) {
+  const auto lock = lock_machine();
+  const void *address = reinterpret_cast<void *>(pointer); // NOLINT(performance-no-int-to-ptr)
+  const bool on_device = is_allocated(address);
+  for (unsigned index = 0; index < count; index++) {
+    int value = 0;
+    if (attributes[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+      value = on_device ? CU_MEMORYTYPE_DEVICE : is_pinned(address, 1) ? CU_MEMORYTYPE_HOST : 0;
+    else if (attributes[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+      value = on_device ? device_of(address) : CU_DEVICE_INVALID;
+    else if (attributes[index] != CU_POINTER_ATTRIBUTE_IS_MANAGED)
+      fatal("pointer attribute %d is not simulated", int(attributes[index]));
+    memcpy(values[index], &value, sizeof value);
+  }
+  return CUDA_SUCCESS;
+}
+
 cudaError_t find_driver_function(const char *name, void **function) {
   static const std::map<std::string, void *> functions = {
       {"cuDeviceGet", reinterpret_cast<void *>(get_device)},
       {"cuDevicePrimaryCtxRetain", reinterpret_cast<void *>(retain_primary)},
       {"cuCtxPushCurrent", reinterpret_cast<void *>(push_context)},
-      {"cuCtxPopCurrent", reinterpret_cast<void *>(pop_context)}};
+      {"cuCtxPopCurrent", reinterpret_cast<void *>(pop_context)},
+      {"cuPointerGetAttributes", reinterpret_cast<void *>(describe_pointer)}};
   const auto found = functions.find(name);
   *function = found == functions.end() ? nullptr : found->second;
   return cudaSuccess;
@@ -89,7 +102,8 @@ const Configuration &configuration() {
   static const Configuration read = {
       int(std::clamp<long long>(setting("CUDASIM_DEVICES", MAX_DEVICES), 0, MAX_DEVICES)),
       int(setting("CUDASIM_DRIVER", CUDART_VERSION)), int(setting("CUDASIM_COMPUTE", 90)),
-      size_t(setting("CUDASIM_MEMORY", 16LL << 30))};
+      size_t(setting("CUDASIM_MEMORY", 16LL << 30)),
+      int(std::max(1LL, setting("CUDASIM_PEERS", 4)))};
   return read;
 }
 
@@ -112,6 +126,19 @@ cudaError_t remember(cudaError_t error) {
   if (error != cudaSuccess)
     last_error = error;
   return error;
+}
+
+cudaError_t check_device(int device) {
+  if (configuration().driver_version < CUDART_VERSION / 1000 * 1000)
+    return remember(cudaErrorInsufficientDriver);
+  if (configuration().devices == 0)
+    return remember(cudaErrorNoDevice);
+  return remember(device >= 0 && device < configuration().devices ? cudaSuccess
+                                                                  : cudaErrorInvalidDevice);
+}
+
+void use_device(int device) {
+  open_primary(device);
 }
 
 int use_current_device() {
@@ -166,6 +193,12 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
   return check_device(device);
 }
 
+// No real device has this domain, so the host's own /sys says nothing about it.
+cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device) {
+  snprintf(pciBusId, len, "C0DA:%02X:00.0", device);
+  return check_device(device);
+}
+
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {
   if (attr != cudaDevAttrComputeCapabilityMajor && attr != cudaDevAttrComputeCapabilityMinor)
     fatal("device attribute %d is not simulated", int(attr));
@@ -205,6 +238,8 @@ const char *cudaGetErrorName(cudaError_t error) {
       NAMED(cudaErrorInsufficientDriver),
       NAMED(cudaErrorNoDevice),
       NAMED(cudaErrorInvalidDevice),
+      NAMED(cudaErrorPeerAccessAlreadyEnabled),
+      NAMED(cudaErrorPeerAccessUnsupported),
       NAMED(cudaErrorInvalidResourceHandle),
       NAMED(cudaErrorStreamCaptureUnsupported),
       NAMED(cudaErrorStreamCaptureInvalidated)};

@@ -11,12 +11,14 @@ namespace cudasim {
 
 constexpr int MAX_DEVICES = 8;
 
-// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE and CUDASIM_MEMORY.
+// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY and
+// CUDASIM_PEERS.
 struct Configuration {
   int devices;
   int driver_version; // 0 for no driver
   int compute_capability;
   size_t memory_bytes;
+  int peer_group; // each run of this many devices can have peer access
 };
 
 const Configuration &configuration();
@@ -31,6 +33,12 @@ extern cudasim_counts counts;
 
 // Keeps an error for cudaGetLastError, and passes it through.
 cudaError_t remember(cudaError_t error);
+
+// Fails unless the machine has a driver and that device.
+cudaError_t check_device(int device);
+
+// As in CUDA, naming another device in a call creates its context.
+void use_device(int device);
 
 // The calling thread's device. As in CUDA, needing it creates its context.
 int use_current_device();

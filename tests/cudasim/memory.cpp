@@ -4,6 +4,7 @@
 #include "tests/cudasim/machine.h"
 #include "tests/cudasim/streams.h"
 
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -109,6 +110,10 @@ int device_of(const void *address) {
   return arenas_start && offset < MAX_DEVICES * ARENA_BYTES ? int(offset / ARENA_BYTES) : NO_DEVICE;
 }
 
+bool is_allocated(const void *address) {
+  return find_allocation(static_cast<const char *>(address), 1);
+}
+
 bool is_pinned(const void *address, size_t bytes) {
   const char *at = static_cast<const char *>(address);
   auto found = pinned.upper_bound(at);
@@ -197,6 +202,9 @@ cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned) {
   use_current_device();
   if (const cudaError_t error = admit_allocation(true))
     return error;
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+    memcpy(&counts.cpus_at_pinning, &cpus, sizeof counts.cpus_at_pinning);
   std::vector<char> block(std::max<size_t>(size, 1), char(POISON));
   char *start = block.data();
   pinned.emplace(start, std::move(block));

@@ -10,6 +10,7 @@ constexpr int NO_DEVICE = -1;
 // The device whose memory `address` lies in, whether or not it is allocated.
 int device_of(const void *address);
 
+bool is_allocated(const void *address);
 bool is_pinned(const void *address, size_t bytes);
 
 // Checks that a range lies within one live allocation, and that nothing conflicts with the access.

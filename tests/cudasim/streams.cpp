@@ -3,6 +3,7 @@
 #include "tests/cudasim/machine.h"
 #include "tests/cudasim/ordering.h"
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -90,6 +91,9 @@ cudaError_t enqueue(cudaStream_t handle, Work work) {
   merge(stream.clock, host_clock);
   stream.clock[stream.id]++;
   stream.queue.push_back({stream.clock, std::move(work)});
+  const int64_t busy = std::count_if(streams.begin(), streams.end(),
+                                     [](const CUstream_st &any) { return !any.queue.empty(); });
+  counts.most_busy_streams = std::max(counts.most_busy_streams, busy);
   return cudaSuccess;
 }
 

@@ -2,6 +2,7 @@
 
 #include "host/io/safetensors.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
 #include <limits.h>
@@ -54,6 +55,22 @@ void edit_file(const char *path, const char *old, const char *replacement) {
   cr_assert(at, "%s lacks %s", path, old);
   const char *edited = text_of("%.*s%s%s", (int)(at - text), text, replacement, at + strlen(old));
   write_file(path, edited, (int64_t)strlen(edited));
+}
+
+void flip_bit(const char *path, int64_t bit) {
+  const int file = open(path, O_RDWR);
+  bit += bit < 0 ? 8 * lseek(file, 0, SEEK_END) : 0;
+  uint8_t byte = 0;
+  cr_assert(pread(file, &byte, 1, bit / 8) == 1, "cannot read %s", path);
+  byte ^= (uint8_t)(1 << bit % 8);
+  cr_assert(pwrite(file, &byte, 1, bit / 8) == 1 && close(file) == 0);
+}
+
+void drop_manifest_checksum(const char *checkpoint) {
+  const char *path = text_of("%s/manifest.json", checkpoint);
+  const char *line = strstr(read_file(path, NULL), "\"checksum\"");
+  cr_assert(line);
+  edit_file(path, text_of("%.*s", (int)strcspn(line, "\n"), line), "");
 }
 
 bool exists(const char *path) {

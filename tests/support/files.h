@@ -15,6 +15,12 @@ char *read_file(const char *path, int64_t *bytes);
 /* Replaces the first occurrence of `old`, which must be there. */
 void edit_file(const char *path, const char *old, const char *replacement);
 
+/* A negative `bit` counts from the end. The file is changed where it lies. */
+void flip_bit(const char *path, int64_t bit);
+
+/* As one does who edits a checkpoint's manifest on purpose. */
+void drop_manifest_checksum(const char *checkpoint);
+
 bool exists(const char *path);
 
 /* The paths that match, in order, each followed by a space. */

@@ -91,10 +91,65 @@ placement random_placement(embq_random *random) {
 }
 
 uint8_t *exported_rows(const embq_table *table) {
-  embq_table_info info = {.struct_size = sizeof info};
-  OK(embq_table_get_info(table, &info));
+  const embq_table_info info = info_of(table);
   const embq_view rows = embq_matrix(temporary(info.rows * info.row_bytes), EMBQ_DTYPE_U8,
                                      info.rows, info.row_bytes, embq_cpu());
   OK(embq_table_export(table, 0, EMBQ_LAYOUT_PACKED, &rows, NULL));
   return rows.data;
+}
+
+embq_table_info info_of(const embq_table *table) {
+  embq_table_info info = {.struct_size = sizeof info};
+  OK(embq_table_get_info(table, &info));
+  return info;
+}
+
+void expect_rows(const embq_table *table, const test_table *expected) {
+  const embq_table_info info = info_of(table);
+  cr_assert(info.format == expected->format && info.rows == expected->rows &&
+                info.dim == expected->dim,
+            "wrong shape: %s", what_is_tried());
+  SAME_BYTES(exported_rows(table), expected->packed, info.bytes);
+}
+
+static const char *place_of(const embq_table *dense) {
+  const embq_table_info info = info_of(dense);
+  const char *device = text_of("%s", embq_device_to_name(info.device).text);
+  return info.home.kind ? text_of("%s>%s", device, embq_device_to_name(info.home).text) : device;
+}
+
+void expect_devices(const embq_table *table, const char *expected) {
+  const char *actual = place_of(table);
+  for (int64_t index = 0; index < info_of(table).shard_count; index++) {
+    embq_shard shard;
+    OK(embq_table_get_shard(table, index, &shard));
+    actual = index ? text_of("%s %s", actual, place_of(shard.table)) : place_of(shard.table);
+  }
+  cr_assert(strcmp(actual, expected) == 0, "it is on %s, not %s", actual, expected);
+}
+
+test_table region_of(const test_table *table, embq_region region) {
+  const embq_format format = table->format;
+  const int64_t bits = oracle_bits(format);
+  const int64_t row_bytes = oracle_row_bytes(format, region.columns);
+  const int64_t code_bytes = oracle_code_bytes(format, region.columns);
+  uint8_t *packed = temporary(region.rows * row_bytes);
+  for (int64_t row = 0; row < region.rows; row++) {
+    const uint8_t *from =
+        table->packed + (region.first_row + row) * oracle_row_bytes(format, table->dim);
+    uint8_t *to = packed + row * row_bytes;
+    for (int64_t bit = 0, at = region.first_column * bits; bit < region.columns * bits; bit++, at++)
+      to[bit / 8] |= (uint8_t)((from[at / 8] >> at % 8 & 1) << bit % 8);
+    memcpy(to + code_bytes, from + oracle_code_bytes(format, table->dim),
+           (size_t)(row_bytes - code_bytes));
+  }
+  return (test_table){format, region.rows, region.columns, packed, NULL};
+}
+
+embq_table *blank_table(embq_format format, int64_t rows, int64_t dim, embq_device device) {
+  embq_table_options options = options_for(format);
+  options.device = device;
+  embq_table *table;
+  OK(embq_table_create(&table, rows, dim, &options, NULL));
+  return table;
 }

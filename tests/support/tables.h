@@ -36,6 +36,21 @@ placement random_placement(embq_random *random);
 /* A table's portable rows, as a temporary. */
 uint8_t *exported_rows(const embq_table *table);
 
+embq_table_info info_of(const embq_table *table);
+
+/* Asserts that the table's portable rows are those of `expected`. */
+void expect_rows(const embq_table *table, const test_table *expected);
+
+/* Asserts where a table lies, such as "cuda:1". A sharded one lists its shards' devices, and a home
+ * follows its device: "cpu meta>cuda:1". */
+void expect_devices(const embq_table *table, const char *expected);
+
+/* The oracle's rows of a region, with no handle. */
+test_table region_of(const test_table *table, embq_region region);
+
+/* A table with no values. */
+embq_table *blank_table(embq_format format, int64_t rows, int64_t dim, embq_device device);
+
 embq_table_options options_for(embq_format format);
 
 #endif

@@ -53,7 +53,7 @@ Test(arguments, null_is_refused_or_ignored) {
   REFUSED(embq_quantize(&values, NULL, NULL, NULL), "rows is NULL");
   REFUSED(embq_lookup_create(&lookup, NULL, 1, NULL), "features is NULL");
   REFUSED(embq_lookup_run(NULL, NULL, NULL), "lookup is NULL");
-  REFUSED(embq_checkpoint_save(NULL, NULL, 0, NULL), "path is NULL");
+  REFUSED(embq_checkpoint_save(NULL, NULL, NULL), "path is NULL");
   REFUSED(embq_table_load(&table, NULL, "a", NULL), "checkpoint is NULL");
   cr_assert(!table && !lookup);
   embq_table_free(NULL);

@@ -1,6 +1,6 @@
 #include "host/io/checkpoint_read.h"
 #include "tests/support/files.h"
-#include "tests/support/tables.h"
+#include "tests/support/models.h"
 
 #include <signal.h>
 #include <sys/resource.h>
@@ -14,8 +14,7 @@ TestSuite(checkpoint, .init = enter_scratch_folder);
 
 static embq_status save_rows(const float *values, int64_t rows, int64_t dim) {
   const test_table table = table_of_values(EMBQ_FORMAT_INT8, values, rows, dim);
-  const embq_status status =
-      embq_checkpoint_save("model", &(embq_named_table){"users", table.handle}, 1, NULL);
+  const embq_status status = save_tables("model", TABLES({"users", table.handle}), NULL);
   embq_table_free(table.handle);
   return status;
 }
@@ -55,7 +54,7 @@ Test(checkpoint, a_table_under_several_names_is_stored_once) {
                               {"c", first.handle},
                               {"d", second.handle},
                               {"e", first.handle}};
-  OK(embq_checkpoint_save("model", named, 5, NULL));
+  OK(save_tables("model", (table_list){named, 5}, NULL));
   read_tensor(data_file_of("model"), "b", "BF16 [2, 4]");
   embq_checkpoint *checkpoint;
   OK(embq_checkpoint_open(&checkpoint, "model"));
@@ -75,7 +74,7 @@ Test(checkpoint, a_table_under_several_names_is_stored_once) {
       {"a", "used twice"}, {"\xff", "UTF-8"}, {"__metadata__", "reserves"}};
   for (int index = 0; index < EMBQ_COUNT_OF(bad_names); index++) {
     named[1].name = bad_names[index][0];
-    REFUSED(embq_checkpoint_save("other", named, 2, NULL), bad_names[index][1]);
+    REFUSED(save_tables("other", (table_list){named, 2}, NULL), bad_names[index][1]);
     cr_assert(!exists("other"));
   }
   embq_table_free(first.handle);
@@ -87,11 +86,15 @@ Test(checkpoint, saving_again_removes_only_its_own_files) {
   embq_checkpoint *old;
   OK(embq_checkpoint_open(&old, "model"));
   const char *old_data = data_file_of("model");
-  write_file("model/embq-mine.safetensors", "", 0);
-  write_file("model/embq-0123456789abcdef.partial", "", 0);
+  const char *const *others =
+      WORDS("model/weights.safetensors", "model/embq-0123456789abcdef.partial",
+            "model/embq-0123456789abcdef-00000.safetensors", "model/a.journal");
+  for (const char *const *name = others; *name; name++)
+    write_file(*name, "", 0);
   OK(save_rows(SAMPLE, 2, 4));
-  cr_assert(stored_rows() == 2 && exists("model/embq-mine.safetensors"));
-  cr_assert(!exists(old_data) && !*listing("model/*.partial"));
+  cr_assert(stored_rows() == 2 && !exists(old_data));
+  for (const char *const *name = others; *name; name++)
+    cr_assert(exists(*name), "%s was deleted", *name);
 
   embq_table *table; /* a reader keeps what it opened */
   OK(embq_table_load(&table, old, "users", NULL));
@@ -113,8 +116,8 @@ Test(checkpoint, a_failed_write_leaves_the_old_checkpoint) {
   const char *before = listing("model/*");
   struct rlimit usual;
   cr_assert(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && getrlimit(RLIMIT_FSIZE, &usual) == 0);
-  /* The first limits stop the data file, and the last the manifest. */
-  for (rlim_t limit = 4; limit < 300; limit += 40) {
+  /* The first limits stop the journal, and the last the manifest. */
+  for (rlim_t limit = 4; limit < 400; limit += 40) {
     cr_assert(setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit, usual.rlim_max}) == 0);
     const embq_status status = save_rows(SAMPLE, 2, 4);
     cr_assert(setrlimit(RLIMIT_FSIZE, &usual) == 0);
@@ -130,7 +133,7 @@ Test(checkpoint, a_reader_sees_a_whole_checkpoint_while_two_writers_race) {
     if (fork() != 0)
       continue;
     for (int save = 0; save < 30; save++)
-      if (embq_checkpoint_save("model", &(embq_named_table){"users", table.handle}, 1, NULL))
+      if (save_tables("model", TABLES({"users", table.handle}), NULL))
         _exit(1);
     _exit(0);
   }
@@ -173,10 +176,16 @@ Test(checkpoint, a_damaged_manifest_is_explained) {
       {"\"file\": \"", "\"file\": \"../model/", "not the name of a file"},
       {"\"tensor\": \"", "\"tensor\": \"x", "no tensor 'xusers'"},
       {"\"xxh3\": [", "\"xxh3\": [\"0\",", "2 checksums for 1 blocks"},
+      {"\"meta\": false", "\"meta\": true", "meta, but has shards"},
+      {"\"columns\": 4", "\"columns\": 3", "no shard holds rows 0 to 2, columns 3 to 3"},
       {"}", "", "bad JSON at line"}};
   OK(save_rows(SAMPLE, 3, 4));
   int64_t bytes;
   int64_t rows;
+  edit_file(MANIFEST, "\"name\": \"users", "\"name\": \"usert");
+  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, MANIFEST, "fails its own checksum");
+  edit_file(MANIFEST, "usert", "users");
+  drop_manifest_checksum("model");
   const char *sound = read_file(MANIFEST, &bytes);
   for (int index = 0; index < EMBQ_COUNT_OF(edits); index++) {
     write_file(MANIFEST, sound, bytes);

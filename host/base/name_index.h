@@ -1,6 +1,6 @@
-/* Finds positions by name in constant time. */
-#ifndef EMBQ_IO_NAME_INDEX_H
-#define EMBQ_IO_NAME_INDEX_H
+/* Finds positions by name or by address in constant time. */
+#ifndef EMBQ_BASE_NAME_INDEX_H
+#define EMBQ_BASE_NAME_INDEX_H
 
 #include "embq/status.h"
 
@@ -18,6 +18,11 @@ embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_
 
 /* -1 if the name is not there. */
 int64_t embq_name_index_find(const embq_name_index *index, const char *name);
+
+/* The same with addresses for names. */
+embq_status embq_name_index_add_address(embq_name_index *index, const void *address,
+                                        int64_t position);
+int64_t embq_name_index_find_address(const embq_name_index *index, const void *address);
 
 void embq_name_index_free(embq_name_index *index);
 

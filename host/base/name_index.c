@@ -1,6 +1,8 @@
-#include "host/io/name_index.h"
+#include "host/base/name_index.h"
 
 #include "host/base/error.h"
+
+#include <stdio.h>
 
 embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_t position,
                                 embq_status refusal) {
@@ -19,6 +21,25 @@ embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_
 int64_t embq_name_index_find(const embq_name_index *index, const char *name) {
   const json_t *value = json_object_get(index->positions, name);
   return value ? json_integer_value(value) : -1;
+}
+
+typedef struct address_name {
+  char text[24];
+} address_name;
+
+static address_name name_of(const void *address) {
+  address_name name;
+  (void)snprintf(name.text, sizeof name.text, "%p", address);
+  return name;
+}
+
+embq_status embq_name_index_add_address(embq_name_index *index, const void *address,
+                                        int64_t position) {
+  return embq_name_index_add(index, name_of(address).text, position, EMBQ_ERROR_MEMORY);
+}
+
+int64_t embq_name_index_find_address(const embq_name_index *index, const void *address) {
+  return embq_name_index_find(index, name_of(address).text);
 }
 
 void embq_name_index_free(embq_name_index *index) {

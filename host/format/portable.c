@@ -1,0 +1,127 @@
+#include "host/format/portable.h"
+
+#include "host/base/float_mode.h"
+#include "host/format/row_map.h"
+
+/* Looks at exponents alone and has no early exit, so that the compiler vectorises it. */
+static bool all_are_finite(const uint8_t *values, embq_dtype dtype, int64_t count) {
+  if (dtype == EMBQ_DTYPE_F32) {
+    uint32_t carries = 0; /* the sign bit is reached only from an exponent of all ones */
+    for (int64_t index = 0; index < count; index++) {
+      uint32_t bits;
+      memcpy(&bits, values + index * sizeof bits, sizeof bits);
+      carries |= (bits & EMBQ_F32_INFINITY) + (1U << 23);
+    }
+    return carries >> 31 == 0;
+  }
+  const uint16_t infinity = (uint16_t)embq_narrow(INFINITY, dtype);
+  const uint16_t step = (uint16_t)(0x8000 - infinity);
+  uint16_t carries = 0;
+  for (int64_t index = 0; index < count; index++) {
+    uint16_t bits;
+    memcpy(&bits, values + index * sizeof bits, sizeof bits);
+    carries |= (uint16_t)((bits & infinity) + step);
+  }
+  return carries >> 15 == 0;
+}
+
+bool embq_values_are_finite(const uint8_t *row, const embq_row_shape *shape) {
+  return all_are_finite(row, shape->encoding.stored_dtype, shape->dim);
+}
+
+/* True only of valid rows, and of nearly all. It runs on every row that is loaded. */
+static bool are_plainly_valid(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {
+  if (!embq_has_codes(shape->encoding))
+    return all_are_finite(data, shape->encoding.stored_dtype, rows * shape->dim);
+  const uint8_t *params = data + shape->code_bytes;
+  const int64_t stride = shape->row_bytes;
+  if (shape->encoding.param_dtype == EMBQ_DTYPE_F32) {
+    uint64_t carries = 0; /* below 2^113, neither parameter can overflow a value */
+    for (int64_t row = 0; row < rows; row++) {
+      uint64_t bits;
+      memcpy(&bits, params + row * stride, sizeof bits);
+      carries |= (bits & UINT64_C(0x7800000078000000)) + UINT64_C(0x0800000008000000);
+    }
+    return (carries & UINT64_C(0x8000000080000000)) == 0;
+  }
+  uint32_t carries = 0;
+  uint8_t last_codes = 0;
+  for (int64_t row = 0; row < rows; row++) {
+    uint32_t bits;
+    memcpy(&bits, params + row * stride, sizeof bits);
+    carries |= (bits & 0x7c007c00U) + 0x04000400U;
+    last_codes |= params[row * stride - 1];
+  }
+  const int32_t used_bits = shape->dim * shape->encoding.bits % 8;
+  return (carries & 0x80008000U) == 0 && (used_bits == 0 || last_codes >> used_bits == 0);
+}
+
+static bool row_is_valid(const embq_row_map *map, int64_t row) {
+  return embq_has_codes(map->shape.encoding)
+             ? embq_map_frame_is_valid(map, row, embq_map_params(map, row))
+             : embq_values_are_finite(embq_map_codes(map, row), &map->shape);
+}
+
+int64_t embq_find_invalid_row(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {
+  if (are_plainly_valid(data, shape, rows))
+    return -1;
+  const embq_view view = {(void *)data,     rows,          shape->row_bytes,
+                          shape->row_bytes, EMBQ_DTYPE_U8, embq_cpu()};
+  const embq_row_map map = embq_map_rows(*shape, EMBQ_LAYOUT_PACKED, &view);
+  const embq_float_mode mode = embq_float_mode_enter();
+  int64_t row = 0;
+  while (row < rows && row_is_valid(&map, row))
+    row++;
+  embq_float_mode_leave(mode);
+  return row < rows ? row : -1;
+}
+
+/* Keeps the bits before the copy, and clears those after it in its last byte. */
+static void copy_bits(const uint8_t *source, int64_t from, uint8_t *target, int64_t to,
+                      int64_t count) {
+  if (from % 8 == 0 && to % 8 == 0) {
+    memcpy(target + to / 8, source + from / 8, (size_t)(count / 8));
+    from += count / 8 * 8;
+    to += count / 8 * 8;
+    count %= 8;
+  }
+  while (count > 0) {
+    const int64_t room = 8 - to % 8;
+    const int64_t taken = count < room ? count : room;
+    uint32_t bits = (uint32_t)source[from / 8] >> from % 8;
+    if (from % 8 + taken > 8)
+      bits |= (uint32_t)source[from / 8 + 1] << (8 - from % 8);
+    bits &= (1U << taken) - 1;
+    target[to / 8] = (uint8_t)((to % 8 ? target[to / 8] : 0) | bits << to % 8);
+    from += taken;
+    to += taken;
+    count -= taken;
+  }
+}
+
+int64_t embq_splice_columns(const embq_column_cursor *source, const embq_column_cursor *target,
+                            int64_t rows, int64_t columns) {
+  if (columns == source->shape.dim && columns == target->shape.dim) {
+    memcpy(target->data, source->data, (size_t)(rows * source->shape.row_bytes));
+    return -1;
+  }
+  const int64_t bits = source->shape.encoding.bits;
+  const size_t param_bytes = 2 * (size_t)source->shape.param_bytes;
+  for (int64_t row = 0; row < rows; row++) {
+    const uint8_t *from = source->data + row * source->shape.row_bytes;
+    uint8_t *to = target->data + row * target->shape.row_bytes;
+    copy_bits(from, source->column * bits, to, target->column * bits, columns * bits);
+    from += source->shape.code_bytes;
+    to += target->shape.code_bytes;
+    if (target->column == 0)
+      memcpy(to, from, param_bytes);
+    else if (memcmp(to, from, param_bytes) != 0)
+      return row;
+  }
+  return -1;
+}
+
+embq_row_shape embq_narrow_shape(embq_row_shape shape, int64_t columns) {
+  (void)embq_make_row_shape(shape.format, columns, &shape);
+  return shape;
+}

@@ -1,0 +1,54 @@
+/* Meta as a device: it is always there, and everything on it takes no memory. */
+#include "host/backend/backend.h"
+
+#include <stdio.h>
+
+static embq_status accept_device(int32_t index) {
+  (void)index;
+  return EMBQ_OK;
+}
+
+static embq_status describe_device(int32_t index, embq_device_info *info) {
+  (void)index;
+  (void)snprintf(info->model, sizeof info->model, "shapes with no storage");
+  return EMBQ_OK;
+}
+
+static embq_table_layout table_layout(embq_row_shape shape) {
+  (void)shape;
+  return (embq_table_layout){0};
+}
+
+static void leave(void) {}
+
+static embq_status give_null(void **handle) {
+  *handle = NULL;
+  return EMBQ_OK;
+}
+
+static embq_status alloc(int64_t bytes, void **memory) {
+  (void)bytes;
+  return give_null(memory);
+}
+
+static void release(void *handle) {
+  (void)handle;
+}
+
+static embq_status stream_wait(void *stream) {
+  (void)stream;
+  return EMBQ_OK;
+}
+
+const embq_backend embq_meta_backend = {
+    .check_device = accept_device,
+    .describe_device = describe_device,
+    .table_layout = table_layout,
+    .enter = accept_device,
+    .leave = leave,
+    .alloc = alloc,
+    .free = release,
+    .stream_create = give_null,
+    .stream_free = release,
+    .stream_wait = stream_wait,
+};

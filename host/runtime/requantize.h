@@ -1,0 +1,10 @@
+/* Quantizing a table of a float format into a new one with the same shards and devices. */
+#ifndef EMBQ_RUNTIME_REQUANTIZE_H
+#define EMBQ_RUNTIME_REQUANTIZE_H
+
+#include "host/runtime/table.h"
+
+/* `source` is dense or sharded. On failure *table is NULL. */
+embq_status embq_requantize(embq_table **table, const embq_table *source, embq_format format);
+
+#endif
