@@ -1,5 +1,8 @@
 /* A file is deleted only if a journal lists it, so one that merely looks like ours is safe. The
- * journal outlives a writer that is killed, and the next writer finishes its sweep. */
+ * journal outlives a writer that is killed, and the next writer finishes its sweep.
+ *
+ * A network file system's lock may hold for one host only, so a writer that seems dead may be
+ * alive. Its unfinished manifest is therefore deleted first: after that it cannot publish. */
 #include "host/io/checkpoint_folder.h"
 
 #include "host/base/error.h"
@@ -74,40 +77,48 @@ static bool delete_file(const embq_checkpoint_folder *folder, const char *name) 
   return unlinkat(dirfd(folder->listing), name, 0) == 0 || errno == ENOENT;
 }
 
-/* A journal stays until all its files have gone. One that is cut short has led to none. */
-static void settle_journal(const embq_checkpoint_folder *folder, const char *name,
-                           const json_t *live) {
-  char *path = embq_path_join(folder->path, name);
-  json_t *files = NULL;
-  const embq_status status = path ? embq_json_read_file(path, &files) : EMBQ_ERROR_MEMORY;
-  bool settled = status == EMBQ_OK || status == EMBQ_ERROR_FILE;
+/* The manifest is read afresh: the journal's writer may have just renamed its own into place, and a
+ * network file system may fail a rename that took effect. */
+static bool delete_unnamed(const embq_checkpoint_folder *folder, json_t *files) {
+  json_t *manifest;
+  if (read_manifest(folder, &manifest) != EMBQ_OK)
+    return false;
+  json_t *live = add_named_files(json_object(), manifest);
+  bool all_gone = live;
   const char *file;
   json_t *unused;
   json_object_foreach(files, file, unused) {
-    if (embq_after_fresh_name(file) && !strchr(file, '/') && !json_object_get(live, file))
-      settled &= delete_file(folder, file);
+    if (live && embq_after_fresh_name(file) && !strchr(file, '/') && !json_object_get(live, file))
+      all_gone &= delete_file(folder, file);
   }
-  if (settled)
+  json_decref(live);
+  json_decref(manifest);
+  return all_gone;
+}
+
+/* A journal stays until all its files have gone. One that is cut short has led to no data files. */
+static void settle_journal(const embq_checkpoint_folder *folder, const char *name,
+                           int stem_length) {
+  char *path = embq_path_join(folder->path, name);
+  json_t *files = NULL;
+  const embq_status status = path ? embq_json_read_file(path, &files) : EMBQ_ERROR_MEMORY;
+  embq_fresh_name partial;
+  (void)snprintf(partial.text, sizeof partial.text, "%.*s" EMBQ_PARTIAL_SUFFIX, stem_length, name);
+  /* Its writer may have died before it synced its rename. */
+  if ((status == EMBQ_OK || status == EMBQ_ERROR_FILE) && delete_file(folder, partial.text) &&
+      embq_folder_sync(folder->path) == EMBQ_OK && delete_unnamed(folder, files))
     (void)delete_file(folder, name);
   json_decref(files);
   free(path);
 }
 
-/* Without the lock, another journal may be a living writer's. */
-static embq_status settle_dead_writers(const embq_checkpoint_folder *folder) {
-  json_t *live = add_named_files(json_object(), folder->old_manifest);
-  embq_status status = EMBQ_OK;
-  for (const struct dirent *entry;
-       live && folder->locked && status == EMBQ_OK && (entry = readdir(folder->listing));) {
+/* With no lock at all, a living writer is left to finish. */
+static void settle_dead_writers(const embq_checkpoint_folder *folder) {
+  for (const struct dirent *entry; folder->locked && (entry = readdir(folder->listing));) {
     const char *suffix = embq_after_fresh_name(entry->d_name);
-    if (!suffix || strcmp(suffix, JOURNAL_SUFFIX) != 0)
-      continue;
-    status = embq_folder_sync(folder->path); /* it may have died before it synced its rename */
-    if (status == EMBQ_OK)
-      settle_journal(folder, entry->d_name, live);
+    if (suffix && strcmp(suffix, JOURNAL_SUFFIX) == 0)
+      settle_journal(folder, entry->d_name, (int)(suffix - entry->d_name));
   }
-  json_decref(live);
-  return status;
 }
 
 embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path) {
@@ -119,8 +130,8 @@ embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path) 
   if (!folder->listing)
     return EMBQ_FAIL_ERRNO("cannot use '%s' as a checkpoint's folder", path);
   EMBQ_TRY(lock(folder));
-  EMBQ_TRY(read_manifest(folder, &folder->old_manifest));
-  return settle_dead_writers(folder);
+  settle_dead_writers(folder);
+  return read_manifest(folder, &folder->old_manifest);
 }
 
 embq_fresh_name embq_folder_data_name(const embq_checkpoint_folder *folder, int64_t index) {
@@ -129,39 +140,47 @@ embq_fresh_name embq_folder_data_name(const embq_checkpoint_folder *folder, int6
   return embq_extend_name(&folder->stem, suffix);
 }
 
-static json_t *list_journal(const embq_checkpoint_folder *folder, int64_t data_files) {
+static embq_fresh_name journal_name(const embq_checkpoint_folder *folder) {
+  return embq_extend_name(&folder->stem, JOURNAL_SUFFIX);
+}
+
+/* The manifest's file comes first, so that whoever reads the list can stop this save. */
+static embq_status fill_journal(embq_checkpoint_folder *folder, const embq_file *journal) {
+  EMBQ_TRY(embq_output_open(&folder->new_manifest, folder->manifest_path, &folder->stem));
+  EMBQ_TRY(embq_json_write(journal, json_incref(folder->journal)));
+  return embq_file_sync(journal);
+}
+
+embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, int64_t data_files) {
   json_t *names = add_named_files(json_object(), folder->old_manifest);
   for (int64_t index = 0; index < data_files; index++)
     names = embq_json_put(names, embq_folder_data_name(folder, index).text, json_true());
-  return embq_json_put(names, embq_extend_name(&folder->stem, EMBQ_PARTIAL_SUFFIX).text,
-                       json_true());
-}
-
-embq_status embq_folder_write_journal(embq_checkpoint_folder *folder, int64_t data_files) {
+  if (!names)
+    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory for the list of files");
+  folder->journal = names;
   embq_file journal;
-  EMBQ_TRY(embq_file_create(&journal, folder->path,
-                            embq_extend_name(&folder->stem, JOURNAL_SUFFIX).text));
-  folder->has_journal = true;
-  embq_status status = embq_json_write(&journal, list_journal(folder, data_files));
-  if (status == EMBQ_OK)
-    status = embq_file_sync(&journal);
+  EMBQ_TRY(embq_file_create(&journal, folder->path, journal_name(folder).text));
+  const embq_status status = fill_journal(folder, &journal);
   embq_file_close(&journal);
   return status;
 }
 
-/* The manifest is read again, since a network file system may fail a rename that took effect. */
-void embq_folder_sweep(const embq_checkpoint_folder *folder) {
-  json_t *manifest;
-  if (!folder->has_journal || read_manifest(folder, &manifest) != EMBQ_OK)
-    return;
-  json_t *live = add_named_files(json_object(), manifest);
-  if (live)
-    settle_journal(folder, embq_extend_name(&folder->stem, JOURNAL_SUFFIX).text, live);
-  json_decref(live);
-  json_decref(manifest);
+embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_manifest *manifest) {
+  embq_output *output = &folder->new_manifest;
+  embq_status status = embq_manifest_write(&output->file, manifest);
+  if (status == EMBQ_OK)
+    status = embq_output_commit(output);
+  folder->is_in_doubt = status != EMBQ_OK && output->replaced;
+  if (status != EMBQ_OK && !output->replaced && embq_path_is_missing(output->file.path))
+    embq_prefix_error("another writer, whose lock does not reach this host, has taken over '%s'",
+                      folder->path);
+  return status;
 }
 
 void embq_folder_release(embq_checkpoint_folder *folder) {
+  embq_output_close(&folder->new_manifest);
+  if (folder->journal && !folder->is_in_doubt && delete_unnamed(folder, folder->journal))
+    (void)delete_file(folder, journal_name(folder).text);
   if (folder->created)
     (void)rmdir(folder->path);
   if (folder->locked) /* closing would leave the lock with a child forked meanwhile */
@@ -169,6 +188,7 @@ void embq_folder_release(embq_checkpoint_folder *folder) {
   if (folder->listing)
     (void)closedir(folder->listing);
   json_decref(folder->old_manifest);
+  json_decref(folder->journal);
   free(folder->manifest_path);
   *folder = (embq_checkpoint_folder){0};
 }

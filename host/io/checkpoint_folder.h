@@ -16,7 +16,9 @@ typedef struct embq_checkpoint_folder {
   bool locked;          /* some cluster file systems have no locks */
   json_t *old_manifest; /* of any version, and unchecked; NULL if there is none */
   embq_fresh_name stem; /* begins the name of each file of this save */
-  bool has_journal;
+  json_t *journal;      /* its keys are the files that this save may create or replace */
+  embq_output new_manifest;
+  bool is_in_doubt; /* after a rename that may not be on the disk, all files may yet be needed */
 } embq_checkpoint_folder;
 
 /* Creates the folder if need be, waits for other writers, and clears up after dead ones. It refuses
@@ -25,13 +27,14 @@ embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path);
 
 embq_fresh_name embq_folder_data_name(const embq_checkpoint_folder *folder, int64_t index);
 
-/* Records on the disk which files this save may create or replace, before it creates any. */
-embq_status embq_folder_write_journal(embq_checkpoint_folder *folder, int64_t data_files);
+/* Puts the journal on the disk. Call it before creating any data file. */
+embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, int64_t data_files);
 
-/* Deletes those of them that the folder's manifest does not name. */
-void embq_folder_sweep(const embq_checkpoint_folder *folder);
+/* Renames the manifest into place. Its data files, and the folder, have been synced. */
+embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_manifest *manifest);
 
-/* A folder that claiming created is removed if it is empty. Call it even if claiming failed. */
+/* Deletes the journal's files that the folder's manifest does not name, and a folder that claiming
+ * created if it is empty. Call it even if claiming failed. */
 void embq_folder_release(embq_checkpoint_folder *folder);
 
 #endif

@@ -33,7 +33,6 @@ typedef struct checkpoint_writer {
   uint8_t *piece;
   uint8_t *slice; /* one column shard's share of the piece */
   embq_checkpoint_folder folder;
-  embq_output manifest;
 } checkpoint_writer;
 
 static embq_status place_shard(checkpoint_writer *writer, int64_t index, embq_stored_shard *shard) {
@@ -158,27 +157,20 @@ static embq_status save(checkpoint_writer *writer) {
   EMBQ_TRY(lay_out(writer));
   EMBQ_TRY(embq_folder_claim(&writer->folder, writer->job->path));
   EMBQ_TRY(embq_check_overwrite(writer->job, writer->folder.old_manifest));
-  EMBQ_TRY(embq_folder_write_journal(&writer->folder, writer->file_count));
+  EMBQ_TRY(embq_folder_begin_save(&writer->folder, writer->file_count));
   EMBQ_TRY(write_data(writer));
-  EMBQ_TRY(embq_output_open(&writer->manifest, writer->folder.manifest_path, &writer->folder.stem));
-  EMBQ_TRY(embq_manifest_write(&writer->manifest.file, writer->draft));
-  return embq_output_commit(&writer->manifest);
+  return embq_folder_publish(&writer->folder, writer->draft);
 }
 
 embq_status embq_checkpoint_write(const embq_write_job *job) {
   checkpoint_writer writer = {.job = job, .draft = job->draft};
   const embq_status status = save(&writer);
   const embq_saved_error error = embq_save_error();
-  /* After a rename that may not be on the disk, either set of files may yet be needed. */
-  const bool is_settled = status == EMBQ_OK || !writer.manifest.replaced;
   for (int64_t index = 0; index < writer.file_count; index++) {
     embq_file_close(&writer.files[index].file);
     embq_name_index_free(&writer.files[index].names);
     free(writer.files[index].tensors);
   }
-  embq_output_close(&writer.manifest);
-  if (is_settled)
-    embq_folder_sweep(&writer.folder);
   embq_folder_release(&writer.folder);
   for (int64_t index = 0; writer.tensor_names && index < job->draft->total; index++)
     free(writer.tensor_names[index]);

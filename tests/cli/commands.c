@@ -11,8 +11,7 @@
 
 static void set_up(void) {
   enter_scratch_folder();
-  setenv("CUDASIM_DEVICES", "0", 1);
-  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  hide_gpus();
   write_model("source");
 }
 

@@ -127,3 +127,26 @@ GPU_CASE(a_gpu_is_the_default_device) {
   setenv("CUDASIM_DRIVER", "11040", 1);
   MENTIONS(embq(0, "quantize source -o model").errors, "warning: using the CPU", "11.4", "on cpu");
 }
+
+CONFORMANCE(another_process_rebuilds_the_described_layout_and_loads_into_it) {
+  enter_scratch_folder();
+  write_model("source");
+  embq(0, "quantize source -o model --device cpu");
+  const char *layout =
+      embq(0, text_of("load model --devices %s,cpu --shard column --json", target_name())).output;
+  write_file("layout", layout, (int64_t)strlen(layout));
+  cr_assert(strcmp(embq(0, "load model --like layout --json").output, layout) == 0);
+  const ran planned = embq(0, "load model --like layout --device meta");
+  MENTIONS(planned.output, text_of("column 0: 3 x 2, int8, 30 B, on meta for %s", target_name()));
+  MENTIONS(planned.errors, "0 B read, 0 B allocated, 0 B copied");
+}
+
+GPU_CASE(devices_shows_memory_peers_and_what_is_near) {
+  enter_scratch_folder();
+  place_simulated_gpu(7, "1", "16-31,48-63");
+  const char *listed = embq(0, "devices").output;
+  MENTIONS(listed, target_name(), "GiB", "NUMA node", "peer access:");
+  if (target_is_simulated())
+    MENTIONS(listed, "NUMA node 1, CPUs 16-31,48-63\n        peer access: cuda:4 cuda:5 cuda:6\n");
+  MENTIONS(embq(0, "devices --json").output, "memory_bytes", "numa_node", "cpus", "peers");
+}

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -13,22 +14,36 @@ static void redirect(int stream, const char *path) {
     _exit(126);
 }
 
-pid_t start_embq(const char *arguments, const char *errors_path) {
-  char *words[32] = {EMBQ_PROGRAM};
-  char *rest = text_of("%s", arguments);
-  for (int count = 1; (words[count] = strtok_r(rest, " ", &rest));)
-    count++;
+static char **split(const char *text, char **words) {
+  for (char *rest = text_of("%s", text); (*words = strtok_r(rest, " ", &rest));)
+    words++;
+  return words;
+}
+
+static pid_t start(const char *wrapper, const char *arguments, const char *errors_path) {
+  char *words[48];
+  char **program = split(wrapper, words);
+  *program = EMBQ_PROGRAM;
+  split(arguments, program + 1);
   write_file(".errors", "", 0);
   const pid_t process = fork();
   if (process == 0) {
     redirect(STDOUT_FILENO, ".output");
     redirect(STDERR_FILENO, errors_path);
     (void)signal(SIGINT, SIG_DFL);
-    execv(words[0], words);
+    execvp(words[0], words);
     _exit(127);
   }
   cr_assert(process > 0);
   return process;
+}
+
+pid_t start_embq(const char *arguments, const char *errors_path) {
+  return start("", arguments, errors_path);
+}
+
+pid_t start_embq_under(const char *wrapper, const char *arguments) {
+  return start(wrapper, arguments, ".errors");
 }
 
 ran wait_for_embq(pid_t process) {
@@ -50,6 +65,11 @@ ran embq(int code, const char *arguments) {
 
 ran embq_on_target(int code, const char *arguments) {
   return embq(code, text_of("%s --device %s", arguments, embq_device_to_name(target).text));
+}
+
+void hide_gpus(void) {
+  setenv("CUDASIM_DEVICES", "0", 1);
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
 }
 
 void write_model(const char *path) {

@@ -16,6 +16,7 @@ typedef struct ran {
 
 /* `arguments` are split at spaces. Standard error goes to `errors_path`. */
 pid_t start_embq(const char *arguments, const char *errors_path);
+pid_t start_embq_under(const char *wrapper, const char *arguments);
 ran wait_for_embq(pid_t process);
 
 /* Runs it to its end, and asserts its exit code. */
@@ -23,6 +24,8 @@ ran embq(int code, const char *arguments);
 
 /* The same with --device naming the target. */
 ran embq_on_target(int code, const char *arguments);
+
+void hide_gpus(void);
 
 /* A source with `users` and `items`, both SAMPLE, and two tensors that are no tables. */
 void write_model(const char *path);

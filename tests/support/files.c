@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static char scratch_folder[PATH_MAX];
@@ -71,6 +72,16 @@ void drop_manifest_checksum(const char *checkpoint) {
   const char *line = strstr(read_file(path, NULL), "\"checksum\"");
   cr_assert(line);
   edit_file(path, text_of("%.*s", (int)strcspn(line, "\n"), line), "");
+}
+
+void place_simulated_gpu(int gpu, const char *numa_node, const char *cpus) {
+  const char *folder = text_of("sys/bus/pci/devices/c0da:%02x:00.0/", gpu);
+  for (const char *end = folder; (end = strchr(end, '/')); end++)
+    (void)mkdir(text_of("%.*s", (int)(end - folder), folder), 0777);
+  write_file(text_of("%snuma_node", folder), text_of("%s\n", numa_node),
+             (int64_t)strlen(numa_node) + 1);
+  write_file(text_of("%slocal_cpulist", folder), text_of("%s\n", cpus), (int64_t)strlen(cpus) + 1);
+  setenv("EMBQ_SYSFS", "sys", 1);
 }
 
 bool exists(const char *path) {

@@ -21,6 +21,9 @@ void flip_bit(const char *path, int64_t bit);
 /* As one does who edits a checkpoint's manifest on purpose. */
 void drop_manifest_checksum(const char *checkpoint);
 
+/* Has the system seem to say which NUMA node and CPUs a simulated GPU is near. */
+void place_simulated_gpu(int gpu, const char *numa_node, const char *cpus);
+
 bool exists(const char *path);
 
 /* The paths that match, in order, each followed by a space. */

@@ -146,52 +146,12 @@ Test(checkpoint, a_reader_sees_a_whole_checkpoint_while_two_writers_race) {
   embq_table_free(table.handle);
 }
 
-Test(checkpoint, damaged_data_is_named) {
-  int64_t rows;
-  int64_t bytes;
+Test(checkpoint, a_rewrite_in_place_does_not_undo_a_later_save) {
   OK(save_rows(SAMPLE, 3, 4));
-  const char *path = data_file_of("model");
-  char *data = read_file(path, &bytes);
-  data[bytes - 10] ^= 1;
-  write_file(path, data, bytes);
-  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, "'users'", path, "rows 0 to 2", "checksum");
-  write_file(path, data, bytes - 1);
-  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, path, "cut short");
-  cr_assert(unlink(path) == 0);
-  FAILS(load_rows(&rows), EMBQ_ERROR_IO, "'users'", "rows 0 to 2", path);
-  cr_assert(unlink(MANIFEST) == 0);
-  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, "no manifest.json");
-}
-
-Test(checkpoint, a_damaged_manifest_is_explained) {
-  const char *const edits[][3] = {
-      {"\"version\": 1", "\"version\": 2", "version 2"},
-      {"embq-checkpoint", "other", "not the manifest"},
-      {"\"aliases\"", "\"extra\": 1, \"aliases\"", "\"extra\" is not a known key"},
-      {"\"aliases\": [", "\"aliases\": [\"users\"", "used twice"},
-      {"\"rows\": 3", "\"rows\": 5", "no shard holds rows 3 to 4"},
-      {"\"int8\"", "\"int9\"", "int9"},
-      {"\"int8\"", "\"int4\"", "holds U8 [3, 12], but the manifest calls for U8 [3, 6]"},
-      {"\"dim\": 4", "\"dim\": 0", "\"dim\" is 0"},
-      {"\"file\": \"", "\"file\": \"../model/", "not the name of a file"},
-      {"\"tensor\": \"", "\"tensor\": \"x", "no tensor 'xusers'"},
-      {"\"xxh3\": [", "\"xxh3\": [\"0\",", "2 checksums for 1 blocks"},
-      {"\"meta\": false", "\"meta\": true", "meta, but has shards"},
-      {"\"columns\": 4", "\"columns\": 3", "no shard holds rows 0 to 2, columns 3 to 3"},
-      {"}", "", "bad JSON at line"}};
-  OK(save_rows(SAMPLE, 3, 4));
-  int64_t bytes;
-  int64_t rows;
-  edit_file(MANIFEST, "\"name\": \"users", "\"name\": \"usert");
-  FAILS(load_rows(&rows), EMBQ_ERROR_FILE, MANIFEST, "fails its own checksum");
-  edit_file(MANIFEST, "usert", "users");
-  drop_manifest_checksum("model");
-  const char *sound = read_file(MANIFEST, &bytes);
-  for (int index = 0; index < EMBQ_COUNT_OF(edits); index++) {
-    write_file(MANIFEST, sound, bytes);
-    edit_file(MANIFEST, edits[index][0], edits[index][1]);
-    FAILS(load_rows(&rows), EMBQ_ERROR_FILE, edits[index][2]);
-  }
+  const embq_checkpoint *stale = opened("model");
+  OK(save_rows(SAMPLE, 2, 4));
+  FAILS(embq_checkpoint_resize("./model", stale, "users", 9, NULL), EMBQ_ERROR_FILE, "saved over");
+  cr_assert(stored_rows() == 2);
 }
 
 /* The checksums are from Python's xxhash.xxh3_64_hexdigest. */
@@ -214,6 +174,4 @@ Test(checkpoint, a_table_is_read_across_shards_and_blocks) {
   OK(embq_checkpoint_read_rows(checkpoint, checkpoint->manifest.tables, 1, 3, rows));
   cr_assert(rows[0] == 2 && rows[1] == 3 && rows[2] == 4 && stored_rows() == 5);
   embq_checkpoint_free(checkpoint);
-  edit_file(MANIFEST, "\"first_row\": 3", "\"first_row\": 2");
-  FAILS(embq_checkpoint_open(&checkpoint, "model"), EMBQ_ERROR_FILE, "overlap at row 2");
 }

@@ -1,0 +1,197 @@
+/* strace kills a save at each of its system calls in turn, and fails each that touches a file. */
+#include "tests/cli/program.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#define SAVE "reshard new -o model --shards 2"
+
+enum { MOST_CALLS = 1000 };
+
+typedef struct system_call {
+  const char *name;
+  int nth; /* among the calls of that name */
+  const char *line;
+} system_call;
+
+static test_table old_rows;
+static test_table new_rows;
+
+static void set_up(void) {
+  enter_scratch_folder();
+  setenv("ASAN_OPTIONS", "detect_leaks=0", 1); /* it cannot look for them under a tracer */
+  embq_random random = {1};
+  old_rows = owned_rows(random_table(&random, EMBQ_FORMAT_INT8, 7, 4));
+  new_rows = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, 9, 5));
+  OK(save_tables("new", TABLES({"users", new_rows.handle}), NULL));
+}
+
+TestSuite(crashes, .init = set_up);
+
+static int64_t count_files(const char *pattern) {
+  int64_t count = 0;
+  for (const char *at = listing(pattern); *at; at++)
+    count += *at == ' ';
+  return count;
+}
+
+/* It also shows that a save clears up after the last one, whatever became of that. */
+static void restore_old(void) {
+  OK(save_tables("model", TABLES({"users", old_rows.handle}),
+                 SAVING(.sharding = FILES(EMBQ_SHARD_ROWS, 3))));
+  cr_assert(count_files("model/embq-*") == 3, "%s: %s", what_is_tried(), listing("model/*"));
+}
+
+static bool opens_as_new(void) {
+  embq_checkpoint *checkpoint;
+  embq_table *table;
+  OK(embq_checkpoint_open(&checkpoint, "model"));
+  OK(embq_table_load(&table, checkpoint, "users", NULL));
+  const bool is_new = info_of(table).rows == new_rows.rows;
+  expect_rows(table, is_new ? &new_rows : &old_rows);
+  embq_table_free(table);
+  embq_checkpoint_free(checkpoint);
+  cr_assert(exists("model/notes.safetensors"), "%s", what_is_tried());
+  return is_new;
+}
+
+static ran traced(const char *options, const char *arguments) {
+  trying("strace %s", options);
+  return wait_for_embq(start_embq_under(text_of("strace -o trace %s", options), arguments));
+}
+
+/* Those of a save over the old checkpoint, from its first touch of the folder. */
+static int list_calls(system_call calls[MOST_CALLS], const system_call **first) {
+  restore_old();
+  write_file("model/notes.safetensors", "", 0);
+  const ran result = traced("-y", SAVE);
+  cr_assert(result.status == 0, "strace gave %#x: %s", result.status, result.errors);
+  int count = 0;
+  char *rest = read_file("trace", NULL);
+  for (const char *line; (line = strtok_r(rest, "\n", &rest)) && *line != '+'; count++) {
+    cr_assert(count < MOST_CALLS);
+    calls[count] = (system_call){text_of("%.*s", (int)strcspn(line, "("), line), 1, line};
+    for (int earlier = 0; earlier < count; earlier++)
+      calls[count].nth += strcmp(calls[earlier].name, calls[count].name) == 0;
+    if (!*first && strncmp(line, "mkdir", 5) == 0)
+      *first = &calls[count];
+  }
+  cr_assert(*first && opens_as_new());
+  return count;
+}
+
+static ran inject(const system_call *call, const char *fault) {
+  restore_old();
+  return traced(text_of("-e inject=%s:%s:when=%d", call->name, fault, call->nth), SAVE);
+}
+
+static bool is_rename(const system_call *call) {
+  return strncmp(call->name, "rename", 6) == 0;
+}
+
+Test(crashes, a_writer_killed_at_any_system_call_leaves_the_old_checkpoint_or_the_new) {
+  system_call calls[MOST_CALLS];
+  const system_call *call = NULL;
+  const int count = list_calls(calls, &call);
+  int kills[2] = {0, 0};
+  for (bool renamed = false; call < calls + count; renamed |= is_rename(call++)) {
+    if (!strstr(call->line, "model")) /* an allocator's calls vary from run to run */
+      (void)inject(call, "signal=KILL");
+    else
+      cr_assert(WTERMSIG(inject(call, "signal=KILL").status) == SIGKILL, "%s", call->line);
+    const bool is_new = opens_as_new();
+    cr_assert(is_new == renamed || !strstr(call->line, "model"), "%s", call->line);
+    kills[is_new]++;
+  }
+  restore_old();
+  cr_assert(kills[0] > 30 && kills[1] > 10);
+}
+
+static bool changes_the_disk(const system_call *call) {
+  return is_rename(call) || strstr(call->name, "write") || strstr(call->name, "sync") ||
+         strstr(call->line, "O_CREAT");
+}
+
+Test(crashes, a_failed_call_is_reported_and_leaves_the_old_checkpoint_or_the_new) {
+  system_call calls[MOST_CALLS];
+  const system_call *call = NULL;
+  const int count = list_calls(calls, &call);
+  int writes = 0;
+  for (bool renamed = false; call < calls + count; renamed |= is_rename(call++)) {
+    if (!strstr(call->line, "model") || strstr(call->line, ".errors"))
+      continue;
+    const bool writes_to_disk = changes_the_disk(call);
+    const ran result = inject(call, writes_to_disk ? "error=ENOSPC" : "error=EIO");
+    cr_assert(WIFEXITED(result.status) && WEXITSTATUS(result.status) <= 1, "%s", call->line);
+    const bool failed = WEXITSTATUS(result.status) == 1;
+    cr_assert(opens_as_new() == (renamed || !failed), "%s", call->line);
+    cr_assert(!failed || renamed || count_files("model/embq-*") == 3, "%s", call->line);
+    if (writes_to_disk)
+      MENTIONS(result.errors, "No space left on device", "model", renamed ? "was replaced" : "");
+    cr_assert(failed || !writes_to_disk, "%s", call->line);
+    writes += writes_to_disk;
+  }
+  restore_old();
+  cr_assert(writes > 15);
+}
+
+/* After a power cut the disk holds what was synced, and perhaps any of the rest. */
+Test(crashes, all_that_the_manifest_names_is_synced_before_it_and_it_before_any_deletion) {
+  system_call calls[MOST_CALLS];
+  const system_call *call = NULL;
+  const int count = list_calls(calls, &call);
+  char *steps = "";
+  for (; call < calls + count; call++) {
+    const char *step = is_rename(call)                     ? "rename"
+                       : strstr(call->name, "unlink")      ? "delete"
+                       : strstr(call->name, "pwrite")      ? "write"
+                       : !strstr(call->name, "sync")       ? NULL
+                       : strstr(call->line, "/model>")     ? "sync-folder"
+                       : strstr(call->line, "-00000.safe") ? "sync-0"
+                       : strstr(call->line, "-00001.safe") ? "sync-1"
+                                                           : "sync";
+    const char *last = strrchr(steps, ' ');
+    if (step && (!last || strcmp(last + 1, step) != 0))
+      steps = text_of("%s %s", steps, step);
+  }
+  cr_assert(strcmp(steps, " write sync write sync-0 sync-1 sync-folder write sync rename "
+                          "sync-folder delete") == 0,
+            "%s", steps);
+}
+
+/* Holds a first writer just before the nth call of a kind, while a second one saves. */
+static ran overlap_two_writers(const char *calls, int nth, const char *options) {
+  restore_old();
+  write_file("model/notes.safetensors", "", 0);
+  const pid_t first = start_embq_under(
+      text_of("strace -o trace -e inject=%s:delay_enter=500ms:when=%d %s", calls, nth, options),
+      SAVE);
+  while (count_files("model/*.safetensors") < 6 && !opens_as_new())
+    continue;
+  OK(save_tables("model", TABLES({"users", old_rows.handle}), NULL));
+  return wait_for_embq(first);
+}
+
+Test(crashes, two_writers_take_turns) {
+  cr_assert(overlap_two_writers("/^rename", 1, "").status == 0);
+  cr_assert(!opens_as_new() && count_files("model/embq-*") == 1);
+}
+
+/* The first writer's lock succeeds and locks nothing, as if it were on another host. */
+Test(crashes, a_writer_that_is_taken_for_dead_cannot_publish) {
+  for (int late = 0; late <= 1; late++) {
+    const ran first =
+        overlap_two_writers(late ? "/^rename" : "fsync", late ? 1 : 2, "-e inject=flock:retval=0");
+    cr_assert(!opens_as_new());
+    if (first.status != 0) /* on a slow machine it may finish before the second starts */
+      MENTIONS(first.errors, "another writer");
+  }
+}
+
+Test(crashes, a_save_needs_no_locks) {
+  restore_old();
+  write_file("model/notes.safetensors", "", 0);
+  cr_assert(traced("-e inject=flock:error=ENOSYS", SAVE).status == 0);
+  cr_assert(opens_as_new() && count_files("model/embq-*") == 2);
+}

@@ -1,0 +1,74 @@
+/* What embq takes for granted about addresses, peers and PCI names. */
+#include "tests/support/guarded.h"
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <regex.h>
+
+#define CUDA(call) cr_assert((call) == cudaSuccess)
+
+typedef struct whereabouts {
+  unsigned type;
+  int ordinal;
+} whereabouts;
+
+static whereabouts locate(const void *address) {
+  void *found = NULL;
+#if CUDART_VERSION >= 12050
+  CUDA(cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &found, 12000, cudaEnableDefault,
+                                        NULL));
+#else
+  CUDA(cudaGetDriverEntryPoint("cuPointerGetAttributes", &found, cudaEnableDefault, NULL));
+#endif
+  CUresult (*describe)(unsigned, CUpointer_attribute *, void **, CUdeviceptr);
+  memcpy(&describe, &found, sizeof found);
+  whereabouts answer = {0};
+  CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  cr_assert(describe(2, asked, (void *[]){&answer.type, &answer.ordinal}, (uintptr_t)address) ==
+            CUDA_SUCCESS);
+  return answer;
+}
+
+GPU_CASE(an_address_is_located_with_no_current_context) {
+  cr_assert(locate(temporary(8)).type == 0);
+  guarded memory = guard_output(EMBQ_DTYPE_F32, 3, 4, (placement){.shift = 1});
+  const whereabouts inside = locate(memory.view.data);
+  cr_assert(inside.type == CU_MEMORYTYPE_DEVICE && inside.ordinal == target.index);
+  guard_release(&memory);
+  void *pinned;
+  CUDA(cudaHostAlloc(&pinned, 8, cudaHostAllocMapped));
+  cr_assert(locate(pinned).type == CU_MEMORYTYPE_HOST);
+  CUDA(cudaFreeHost(pinned));
+}
+
+/* With one GPU, it is both ends. */
+GPU_CASE(a_peer_copy_needs_no_peer_access_and_takes_its_width_in_bytes) {
+  const embq_device last = target;
+  guarded source = guard_input("abcdefgh", EMBQ_DTYPE_U8, 2, 4, (placement){.gap = 3});
+  target = embq_cuda(0);
+  guarded copy = guard_output(EMBQ_DTYPE_U8, 2, 4, (placement){.gap = 1});
+  const struct cudaMemcpy3DPeerParms rows = {.srcPtr = {source.view.data, 7, 4, 2},
+                                             .srcDevice = last.index,
+                                             .dstPtr = {copy.view.data, 5, 4, 2},
+                                             .extent = {4, 2, 1}};
+  CUDA(cudaMemcpy3DPeerAsync(&rows, NULL));
+  CUDA(cudaMemcpyPeerAsync(copy.view.data, 0, (char *)source.view.data + 7, last.index, 2, NULL));
+  CUDA(cudaDeviceSynchronize());
+  SAME_BYTES(guard_release(&copy), "efcdefgh", 8);
+  target = last;
+  guard_release(&source);
+}
+
+GPU_CASE(a_gpu_is_not_its_own_peer_and_has_a_pci_name_like_those_in_sys) {
+  int can = 1;
+  CUDA(cudaDeviceCanAccessPeer(&can, target.index, target.index));
+  cr_assert(can == 0);
+  char name[32];
+  CUDA(cudaDeviceGetPCIBusId(name, sizeof name, target.index));
+  regex_t pattern;
+  cr_assert(regcomp(&pattern, "^[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}[.][0-7]$",
+                    REG_EXTENDED | REG_ICASE | REG_NOSUB) == 0);
+  cr_assert(regexec(&pattern, name, 0, NULL, 0) == 0, "it is %s", name);
+  regfree(&pattern);
+}
