@@ -46,9 +46,7 @@ target_link_options(embq_shared PRIVATE
   LINKER:--version-script=${export_map},--no-undefined,-z,nodelete)
 
 add_subdirectory(host/cli)
-if(NOT EMBQ_BACKEND STREQUAL ABSENT)
-  add_subdirectory(perf)
-endif()
+add_subdirectory(perf)
 if(EMBQ_TESTS)
   enable_testing()
   add_subdirectory(tests)

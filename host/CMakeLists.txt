@@ -5,7 +5,7 @@ endif()
 add_library(embq_host OBJECT ${sources})
 target_link_libraries(embq_host PRIVATE embq_flags embq_jansson embq_xxhash)
 
-# Its loops check every value that is loaded, and -O2 would leave them scalar.
+# -O2 would neither vectorise its loops over rows nor hoist their branches.
 set_source_files_properties(format/portable.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # Only these files use these instructions, and cpu/dispatch.c checks for them first.

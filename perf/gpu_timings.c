@@ -7,6 +7,7 @@
 #include "host/base/sizes.h"
 #include "host/base/text.h"
 #include "perf/pure_gather.h"
+#include "perf/require.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,17 +29,6 @@ typedef struct bench {
   embq_view buffers[MOST_BUFFERS];
   int buffer_count;
 } bench;
-
-static void require(bool condition, const char *failure) {
-  if (condition)
-    return;
-  (void)fprintf(stderr, "embq-gpu-timings: %s\n", failure);
-  exit(EXIT_FAILURE);
-}
-
-static void must(embq_status status) {
-  require(status == EMBQ_OK, embq_last_error());
-}
 
 static int64_t size_of(embq_view view) {
   return view.rows * view.columns * embq_dtype_bytes(view.dtype);

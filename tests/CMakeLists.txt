@@ -60,6 +60,7 @@ embq_run_cuda_tests(conformance-cuda conformance "")
 embq_run_cuda_tests(slow-cuda slow slow)
 
 embq_test_program(unit unit/*.c)
+target_compile_definitions(test-unit PRIVATE EMBQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 embq_run_tests(unit unit "*" cpu FAIL)
 
 embq_test_program(cli cli/*.c)

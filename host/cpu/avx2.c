@@ -102,8 +102,10 @@ INLINE __m128i round_to_bytes(floats vector) {
   return _mm_packus_epi16(narrow_lanes(_mm256_cvtps_epi32(vector)), _mm_setzero_si128());
 }
 
+#include "host/cpu/block_scan.h"
 #include "host/cpu/vector_decode.h"
 #include "host/cpu/vector_pool.h"
 #include "host/cpu/vector_quantize.h"
 
-const embq_cpu_kernels embq_avx2_kernels = {"avx2", quantize, decode_row, pool};
+const embq_cpu_kernels embq_avx2_kernels = {"avx2", quantize,   decode_row,
+                                            pool,   hash_bytes, are_plainly_valid};

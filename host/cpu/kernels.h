@@ -26,6 +26,9 @@ typedef struct embq_cpu_kernels {
                      uint8_t *values);
   /* Returns false only if it met no bad id and no bad bag. The caller finds and describes those. */
   bool (*pool)(const embq_bag_run *run);
+  uint64_t (*hash)(const void *data, int64_t bytes, uint64_t seed); /* XXH3-64 */
+  /* True only if embq_find_invalid_row would find none, and of nearly all such rows. */
+  bool (*are_plainly_valid)(const uint8_t *data, const embq_row_shape *shape, int64_t rows);
 } embq_cpu_kernels;
 
 extern const embq_cpu_kernels embq_reference_kernels;

@@ -1,5 +1,6 @@
 /* The plain kernels: the arithmetic of docs/formats.md, one element at a time, on any CPU. */
 #include "host/base/sizes.h"
+#include "host/cpu/block_scan.h"
 #include "host/cpu/kernels.h"
 
 enum { PANEL_COLUMNS = 256 };
@@ -100,4 +101,5 @@ static bool pool(const embq_bag_run *run) {
   return met_fault;
 }
 
-const embq_cpu_kernels embq_reference_kernels = {"scalar", quantize, decode_row, pool};
+const embq_cpu_kernels embq_reference_kernels = {"scalar", quantize,   decode_row,
+                                                 pool,     hash_bytes, are_plainly_valid};

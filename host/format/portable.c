@@ -29,33 +29,6 @@ bool embq_values_are_finite(const uint8_t *row, const embq_row_shape *shape) {
   return all_are_finite(row, shape->encoding.stored_dtype, shape->dim);
 }
 
-/* True only of valid rows, and of nearly all. It runs on every row that is loaded. */
-static bool are_plainly_valid(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {
-  if (!embq_has_codes(shape->encoding))
-    return all_are_finite(data, shape->encoding.stored_dtype, rows * shape->dim);
-  const uint8_t *params = data + shape->code_bytes;
-  const int64_t stride = shape->row_bytes;
-  if (shape->encoding.param_dtype == EMBQ_DTYPE_F32) {
-    uint64_t carries = 0; /* below 2^113, neither parameter can overflow a value */
-    for (int64_t row = 0; row < rows; row++) {
-      uint64_t bits;
-      memcpy(&bits, params + row * stride, sizeof bits);
-      carries |= (bits & UINT64_C(0x7800000078000000)) + UINT64_C(0x0800000008000000);
-    }
-    return (carries & UINT64_C(0x8000000080000000)) == 0;
-  }
-  uint32_t carries = 0;
-  uint8_t last_codes = 0;
-  for (int64_t row = 0; row < rows; row++) {
-    uint32_t bits;
-    memcpy(&bits, params + row * stride, sizeof bits);
-    carries |= (bits & 0x7c007c00U) + 0x04000400U;
-    last_codes |= params[row * stride - 1];
-  }
-  const int32_t used_bits = shape->dim * shape->encoding.bits % 8;
-  return (carries & 0x80008000U) == 0 && (used_bits == 0 || last_codes >> used_bits == 0);
-}
-
 static bool row_is_valid(const embq_row_map *map, int64_t row) {
   return embq_has_codes(map->shape.encoding)
              ? embq_map_frame_is_valid(map, row, embq_map_params(map, row))
@@ -63,8 +36,6 @@ static bool row_is_valid(const embq_row_map *map, int64_t row) {
 }
 
 int64_t embq_find_invalid_row(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {
-  if (are_plainly_valid(data, shape, rows))
-    return -1;
   const embq_view view = {(void *)data,     rows,          shape->row_bytes,
                           shape->row_bytes, EMBQ_DTYPE_U8, embq_cpu()};
   const embq_row_map map = embq_map_rows(*shape, EMBQ_LAYOUT_PACKED, &view);
@@ -99,26 +70,65 @@ static void copy_bits(const uint8_t *source, int64_t from, uint8_t *target, int6
   }
 }
 
+/* Shards' rows are short, so a call to memcpy would cost more than the copy. */
+static inline void copy_short(uint8_t *to, const uint8_t *from, int64_t bytes) {
+  if (bytes >= 16) {
+    for (int64_t done = 0; done < bytes - 16; done += 16) {
+      memcpy(to + done, from + done, 16);
+      __asm__ volatile(""); /* or the compiler would turn the loop into that call */
+    }
+    memcpy(to + bytes - 16, from + bytes - 16, 16);
+  } else if (bytes >= 8) {
+    memcpy(to, from, 8);
+    memcpy(to + bytes - 8, from + bytes - 8, 8);
+  } else if (bytes >= 4) {
+    memcpy(to, from, 4);
+    memcpy(to + bytes - 4, from + bytes - 4, 4);
+  } else {
+    to[0] = from[0];
+    to[bytes / 2] = from[bytes / 2];
+    to[bytes - 1] = from[bytes - 1];
+  }
+}
+
+/* The cursors are copies, so that writing bytes cannot change them. */
+static inline __attribute__((always_inline)) int64_t splice(embq_column_cursor source,
+                                                            embq_column_cursor target, int64_t rows,
+                                                            int64_t columns, size_t param_bytes,
+                                                            bool whole_bytes) {
+  const int64_t bits = source.shape.encoding.bits;
+  const int64_t from_byte = source.column * bits / 8;
+  const int64_t to_byte = target.column * bits / 8;
+  const int64_t bytes = columns * bits / 8;
+  for (int64_t row = 0; row < rows; row++) {
+    const uint8_t *from = source.data + row * source.shape.row_bytes;
+    uint8_t *to = target.data + row * target.shape.row_bytes;
+    if (whole_bytes)
+      copy_short(to + to_byte, from + from_byte, bytes);
+    else
+      copy_bits(from, source.column * bits, to, target.column * bits, columns * bits);
+    from += source.shape.code_bytes;
+    to += target.shape.code_bytes;
+    if (target.column == 0)
+      memcpy(to, from, param_bytes);
+    else if (memcmp(to, from, param_bytes) != 0)
+      return row;
+  }
+  return -1;
+}
+
 int64_t embq_splice_columns(const embq_column_cursor *source, const embq_column_cursor *target,
                             int64_t rows, int64_t columns) {
   if (columns == source->shape.dim && columns == target->shape.dim) {
     memcpy(target->data, source->data, (size_t)(rows * source->shape.row_bytes));
     return -1;
   }
-  const int64_t bits = source->shape.encoding.bits;
   const size_t param_bytes = 2 * (size_t)source->shape.param_bytes;
-  for (int64_t row = 0; row < rows; row++) {
-    const uint8_t *from = source->data + row * source->shape.row_bytes;
-    uint8_t *to = target->data + row * target->shape.row_bytes;
-    copy_bits(from, source->column * bits, to, target->column * bits, columns * bits);
-    from += source->shape.code_bytes;
-    to += target->shape.code_bytes;
-    if (target->column == 0)
-      memcpy(to, from, param_bytes);
-    else if (memcmp(to, from, param_bytes) != 0)
-      return row;
-  }
-  return -1;
+  if ((source->column | target->column | columns) * source->shape.encoding.bits % 8 != 0)
+    return splice(*source, *target, rows, columns, param_bytes, false);
+  return param_bytes == 8   ? splice(*source, *target, rows, columns, 8, true)
+         : param_bytes == 4 ? splice(*source, *target, rows, columns, 4, true)
+                            : splice(*source, *target, rows, columns, 0, true);
 }
 
 embq_row_shape embq_narrow_shape(embq_row_shape shape, int64_t columns) {

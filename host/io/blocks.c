@@ -1,10 +1,21 @@
 #include "host/io/blocks.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "host/cpu/kernels.h"
+#include "host/format/portable.h"
+
+/* A bad EMBQ_CPU is reported where the CPU is used as a device. */
+static const embq_cpu_kernels *kernels(void) {
+  const embq_cpu_kernels *selected;
+  return embq_cpu_select_kernels(&selected) == EMBQ_OK ? selected : &embq_reference_kernels;
+}
 
 uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed) {
-  return XXH3_64bits_withSeed(data, (size_t)bytes, seed);
+  return kernels()->hash(data, bytes, seed);
+}
+
+int64_t embq_screen_block(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {
+  return kernels()->are_plainly_valid(data, shape, rows) ? -1
+                                                         : embq_find_invalid_row(data, shape, rows);
 }
 
 int64_t embq_piece_end(const embq_stored_table *table, int64_t first_row, int64_t rows) {

@@ -2,6 +2,7 @@
 #ifndef EMBQ_IO_BLOCKS_H
 #define EMBQ_IO_BLOCKS_H
 
+#include "host/format/formats.h"
 #include "host/io/manifest.h"
 
 uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed);
@@ -9,6 +10,9 @@ uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed);
 static inline uint64_t embq_hash_block(const void *data, int64_t bytes) {
   return embq_hash_bytes(data, bytes, 0);
 }
+
+/* As embq_find_invalid_row, at the speed of the cache. */
+int64_t embq_screen_block(const uint8_t *data, const embq_row_shape *shape, int64_t rows);
 
 /* The block size that new checkpoints get: about 1 MiB of whole rows. A table's column shards all
  * have it, so that their blocks line up. */

@@ -41,7 +41,7 @@ static embq_status read_block(const region_reader *reader, const embq_stored_sha
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is damaged: %s fail their checksum", file->path,
                      embq_region_to_text(&held, reader->table->dim).text);
   const int64_t bad_row =
-      reader->table->owner ? -1 : embq_find_invalid_row(rows->data, &rows->shape, held.rows);
+      reader->table->owner ? -1 : embq_screen_block(rows->data, &rows->shape, held.rows);
   if (bad_row >= 0)
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
                      "'%s': row %" PRId64 " holds a NaN, an infinity or codes past its last column",

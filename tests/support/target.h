@@ -20,11 +20,15 @@ bool target_is_simulated(void);
     case_##name();                                                                                 \
   }
 
-#define CONFORMANCE(name)                                                                          \
+#define CPU_CASES(name)                                                                            \
   static void case_##name(void);                                                                   \
   CPU_CASE(scalar, name)                                                                           \
   CPU_CASE(avx2, name)                                                                             \
   CPU_CASE(avx512, name)                                                                           \
+  static void case_##name(void)
+
+#define CONFORMANCE(name)                                                                          \
+  CPU_CASES(name);                                                                                 \
   GPU_CASE(name)
 
 #define GPU_CASE(name)                                                                             \
