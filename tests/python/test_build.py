@@ -1,5 +1,6 @@
 """What is built and installed, as a program that links it sees it."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -29,10 +30,16 @@ def test_a_build_without_cuda_runs_and_says_so(prefix):
     assert b"built without CUDA" in refused.stderr
 
 
+def build_program_of(page, prefix, folder, libraries):
+    (program,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    (folder / "main.c").write_text(program)
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{prefix}/include"]
+    run("gcc", *flags, "main.c", *libraries, cwd=folder)
+    return folder / "a.out"
+
+
 @pytest.mark.parametrize("link", ["shared", "static", "static with CUDA"])
 def test_the_manuals_c_program(prefix, tmp_path, link):
-    (program,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "c-api.md").read_text(), re.DOTALL)
-    (tmp_path / "main.c").write_text(program)
     cache = (ROOT / "build/release/CMakeCache.txt").read_text()
     cudart = re.search("EMBQ_CUDART:FILEPATH=(.*)", cache)[1]
     libraries = {
@@ -40,9 +47,15 @@ def test_the_manuals_c_program(prefix, tmp_path, link):
         "static": [prefix / "lib/libembq.a", "-ljansson", "-lm"],
         "static with CUDA": [ROOT / "build/release/lib/libembq.a", cudart, "-ljansson", "-lm"],
     }[link]
-    flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{prefix}/include"]
-    run("gcc", *flags, "main.c", *libraries, cwd=tmp_path)
-    assert run(tmp_path / "a.out") == "20 10\n"
+    assert run(build_program_of("c-api.md", prefix, tmp_path, libraries)) == "20 10\n"
+
+
+def test_the_manuals_sharding_program(prefix, tmp_path):
+    libraries = [prefix / "lib/libembq.a", "-ljansson", "-lm"]
+    program = build_program_of("models.md", prefix, tmp_path, libraries)
+    run(program, ROOT / "tests/fixtures/checkpoint-v1", tmp_path / "model")
+    tables = json.loads(run(prefix / "bin/embq", "inspect", tmp_path / "model", "--json"))["tables"]
+    assert [shard["rows"] for shard in tables[2]["shards"]] == [3, 2]
 
 
 def test_the_headers_compile_as_cpp(prefix):
