@@ -12,7 +12,7 @@ enum { SEED_ROWS = 1024, SAMPLES = 9, SHARDS = 4 };
 
 typedef struct load_case {
   embq_format format;
-  int64_t dim;
+  int32_t dim;
   embq_shard_kind kind;
 } load_case;
 
@@ -28,9 +28,9 @@ static void make_rows(bench *run, load_case timed) {
   run->rows = embq_matrix(NULL, EMBQ_DTYPE_U8, run->table_bytes / row_bytes, row_bytes, embq_cpu());
   must(embq_memory_alloc(&run->rows.data, embq_cpu(), (size_t)run->table_bytes));
   float *values;
-  must(embq_memory_alloc((void **)&values, embq_cpu(), SEED_ROWS * timed.dim * sizeof *values));
+  must(embq_memory_alloc((void **)&values, embq_cpu(), sizeof *values * SEED_ROWS * timed.dim));
   embq_random random = {1};
-  for (int64_t index = 0; index < SEED_ROWS * timed.dim; index++)
+  for (int64_t index = 0; index < (int64_t)SEED_ROWS * timed.dim; index++)
     values[index] = embq_random_bell(&random);
   const embq_quantize_options options = {.struct_size = sizeof options, .format = timed.format};
   for (int64_t first = 0; first < run->rows.rows; first += SEED_ROWS) {

@@ -139,6 +139,8 @@ static void report(const cli_conversion *conversion, const char *path) {
     cli_say("%s: %" PRId64 " x %" PRId64 ", %s, %s%s", table->name, table->rows, table->dim,
             embq_format_name(table->format), embq_size_to_text(embq_stored_bytes(table)).text,
             table->is_meta ? ", meta: no rows are stored" : "");
+    for (int64_t alias = 0; alias < table->alias_count; alias++)
+      cli_say("%s: tied to %s", table->aliases[alias], table->name);
   }
   cli_say("wrote %s on %s: %" PRId64 " table%s, %s from %s", path,
           embq_device_to_name(conversion->device).text, draft->count, cli_plural(draft->count),

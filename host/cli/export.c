@@ -90,7 +90,7 @@ static embq_status export_all(export_run *run, cli_call *call) {
   run->form = (export_form)form;
   EMBQ_TRY(cli_get_row_align(call, run->form == AS_TBE, &run->row_alignment));
   EMBQ_TRY(cli_rules_read(&run->selection, call, "--table", CLI_PATTERN_FIRST, NULL, 0));
-  EMBQ_TRY(embq_checkpoint_open(&run->checkpoint, call->operand));
+  EMBQ_TRY(embq_checkpoint_salvage(&run->checkpoint, call->operand));
   const embq_manifest *manifest = &run->checkpoint->manifest;
   EMBQ_TRY(cli_tensor_file_plan(&run->file, manifest->count));
   for (int64_t index = 0; index < manifest->count; index++)

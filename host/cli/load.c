@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct load_run {
   embq_load_options options;
@@ -22,6 +23,8 @@ typedef struct load_run {
 
 static embq_status read_devices(load_run *run, cli_call *call, bool must_be_present) {
   EMBQ_TRY(cli_get_shard_kind(call, &run->sharding.kind));
+  if (cli_get(call, "--shard") && strcasecmp(cli_get(call, "--shard"), "replicate") == 0)
+    return CLI_FAIL_USAGE(call, "load keeps one copy of each row; choose row, column or table");
   EMBQ_TRY_ALLOC(run->text, embq_copy_text(cli_get(call, "--devices")));
   EMBQ_TRY_ALLOC(run->devices, embq_alloc_array((int64_t)strlen(run->text), sizeof *run->devices));
   run->sharding.devices = run->devices;
@@ -87,6 +90,8 @@ static embq_status load_like(load_run *run, const char *path) {
   EMBQ_TRY_AS(embq_model_rebuild(&run->model, run->descriptors, count,
                                  device.kind == EMBQ_DEVICE_UNSET ? NULL : &device),
               "'%s'", path);
+  if (embq_model_count(run->model) == 0)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' names no table", path);
   run->options.flags |= device.kind == EMBQ_DEVICE_META ? 0 : EMBQ_LOAD_MATERIALIZE;
   run->options.device = embq_meta();
   return embq_model_load_into(run->model, run->checkpoint, &run->options);

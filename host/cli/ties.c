@@ -13,9 +13,10 @@ static int64_t follow(const embq_safetensors *source, const char *name) {
   int64_t stored = -1;
   for (int step = 0; step < LONGEST_CHAIN; step++) {
     /* PyTorch's files all say "format": "pt", which ties nothing to a tensor called pt. */
-    name = strcmp(name, "format") == 0 ? NULL : embq_safetensors_metadata(source, name);
-    if (!name)
+    const char *next = strcmp(name, "format") == 0 ? NULL : embq_safetensors_metadata(source, name);
+    if (!next || strcmp(next, name) == 0)
       return stored;
+    name = next;
     stored = embq_name_index_find(&source->names, name) < 0
                  ? stored
                  : embq_name_index_find(&source->names, name);

@@ -17,6 +17,8 @@ typedef struct verify_run {
 
 static embq_status verify_rows(verify_run *run, const embq_stored_table *table) {
   const int64_t row_bytes = embq_stored_row_bytes(table);
+  if (!table->is_meta)
+    EMBQ_TRY(embq_in_stored_table(embq_check_stored_rows(table), table));
   for (int64_t first = 0, end; first < table->rows && !table->is_meta; first = end) {
     end = embq_min(embq_piece_end(table, first, STRETCH_BYTES / row_bytes), table->rows);
     const embq_region stretch = {first, end - first, 0, table->dim};
@@ -37,7 +39,7 @@ static embq_status verify_table(verify_run *run, const embq_stored_table *table)
 }
 
 static embq_status verify(verify_run *run, const char *path) {
-  EMBQ_TRY(embq_checkpoint_open(&run->checkpoint, path));
+  EMBQ_TRY(embq_checkpoint_salvage(&run->checkpoint, path));
   const embq_manifest *manifest = &run->checkpoint->manifest;
   for (int64_t index = 0; index < manifest->total; index++)
     run->progress.total +=

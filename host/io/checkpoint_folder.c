@@ -7,6 +7,7 @@
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/io/overwrite.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -121,23 +122,58 @@ static void settle_dead_writers(const embq_checkpoint_folder *folder) {
   }
 }
 
+static void let_go(embq_checkpoint_folder *folder) {
+  if (folder->locked) /* closing would leave the lock with a child forked meanwhile */
+    (void)flock(dirfd(folder->listing), LOCK_UN);
+  if (folder->listing)
+    (void)closedir(folder->listing);
+  folder->locked = false;
+  folder->listing = NULL;
+}
+
+/* A writer that fails removes the folder that it created, perhaps while we wait for it. */
+static bool was_removed(const embq_checkpoint_folder *folder) {
+  struct stat held;
+  struct stat named;
+  if (fstat(dirfd(folder->listing), &held) != 0)
+    return false;
+  return stat(folder->path, &named) == 0 ? held.st_ino != named.st_ino : errno == ENOENT;
+}
+
 embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path) {
+  enum { MOST_TRIES = 100 };
   *folder = (embq_checkpoint_folder){.path = path};
   EMBQ_TRY(embq_make_fresh_name(&folder->stem));
   EMBQ_TRY_ALLOC(folder->manifest_path, embq_path_join(path, EMBQ_MANIFEST_NAME));
-  EMBQ_TRY(create_if_missing(folder));
-  folder->listing = opendir(path);
-  if (!folder->listing)
-    return EMBQ_FAIL_ERRNO("cannot use '%s' as a checkpoint's folder", path);
-  EMBQ_TRY(lock(folder));
+  for (int tries = 0; tries == 0 || (tries < MOST_TRIES && was_removed(folder)); tries++) {
+    let_go(folder);
+    EMBQ_TRY(create_if_missing(folder));
+    folder->listing = opendir(path);
+    if (!folder->listing)
+      return EMBQ_FAIL_ERRNO("cannot use '%s' as a checkpoint's folder", path);
+    EMBQ_TRY(lock(folder));
+  }
   settle_dead_writers(folder);
-  return read_manifest(folder, &folder->old_manifest);
+  return EMBQ_OK;
 }
 
-embq_fresh_name embq_folder_data_name(const embq_checkpoint_folder *folder, int64_t index) {
+/* Has the present manifest approved, and lists its files for deletion. */
+static embq_status review(embq_checkpoint_folder *folder, const embq_write_job *job) {
+  json_t *manifest;
+  EMBQ_TRY(read_manifest(folder, &manifest));
+  embq_status status = embq_check_overwrite(job, manifest);
+  if (status == EMBQ_OK)
+    folder->journal = add_named_files(folder->journal ? folder->journal : json_object(), manifest);
+  if (status == EMBQ_OK && !folder->journal)
+    status = EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory for the list of files");
+  json_decref(manifest);
+  return status;
+}
+
+embq_fresh_name embq_data_file_name(const embq_fresh_name *stem, int64_t index) {
   char suffix[32];
   (void)snprintf(suffix, sizeof suffix, "-%05d.safetensors", (int)index);
-  return embq_extend_name(&folder->stem, suffix);
+  return embq_extend_name(stem, suffix);
 }
 
 static embq_fresh_name journal_name(const embq_checkpoint_folder *folder) {
@@ -151,13 +187,13 @@ static embq_status fill_journal(embq_checkpoint_folder *folder, const embq_file 
   return embq_file_sync(journal);
 }
 
-embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, int64_t data_files) {
-  json_t *names = add_named_files(json_object(), folder->old_manifest);
+embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, const embq_write_job *job,
+                                   int64_t data_files) {
+  EMBQ_TRY(review(folder, job));
   for (int64_t index = 0; index < data_files; index++)
-    names = embq_json_put(names, embq_folder_data_name(folder, index).text, json_true());
-  if (!names)
-    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory for the list of files");
-  folder->journal = names;
+    EMBQ_TRY_ALLOC(folder->journal,
+                   embq_json_put(folder->journal, embq_data_file_name(&folder->stem, index).text,
+                                 json_true()));
   embq_file journal;
   EMBQ_TRY(embq_file_create(&journal, folder->path, journal_name(folder).text));
   const embq_status status = fill_journal(folder, &journal);
@@ -165,9 +201,10 @@ embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, int64_t data_
   return status;
 }
 
-embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_manifest *manifest) {
+embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_write_job *job) {
   embq_output *output = &folder->new_manifest;
-  embq_status status = embq_manifest_write(&output->file, manifest);
+  EMBQ_TRY_AS(embq_manifest_write(&output->file, job->draft), "the manifest");
+  embq_status status = review(folder, job); /* where locks do not work, it may have changed */
   if (status == EMBQ_OK)
     status = embq_output_commit(output);
   folder->is_in_doubt = status != EMBQ_OK && output->replaced;
@@ -183,11 +220,7 @@ void embq_folder_release(embq_checkpoint_folder *folder) {
     (void)delete_file(folder, journal_name(folder).text);
   if (folder->created)
     (void)rmdir(folder->path);
-  if (folder->locked) /* closing would leave the lock with a child forked meanwhile */
-    (void)flock(dirfd(folder->listing), LOCK_UN);
-  if (folder->listing)
-    (void)closedir(folder->listing);
-  json_decref(folder->old_manifest);
+  let_go(folder);
   json_decref(folder->journal);
   free(folder->manifest_path);
   *folder = (embq_checkpoint_folder){0};

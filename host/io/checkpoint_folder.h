@@ -3,7 +3,7 @@
 #ifndef EMBQ_IO_CHECKPOINT_FOLDER_H
 #define EMBQ_IO_CHECKPOINT_FOLDER_H
 
-#include "host/io/manifest.h"
+#include "host/io/checkpoint_write.h"
 #include "host/io/output.h"
 
 #include <dirent.h>
@@ -14,24 +14,25 @@ typedef struct embq_checkpoint_folder {
   DIR *listing;
   bool created;
   bool locked;          /* some cluster file systems have no locks */
-  json_t *old_manifest; /* of any version, and unchecked; NULL if there is none */
   embq_fresh_name stem; /* begins the name of each file of this save */
   json_t *journal;      /* its keys are the files that this save may create or replace */
   embq_output new_manifest;
   bool is_in_doubt; /* after a rename that may not be on the disk, all files may yet be needed */
 } embq_checkpoint_folder;
 
-/* Creates the folder if need be, waits for other writers, and clears up after dead ones. It refuses
- * a folder whose manifest belongs to something else. `path` outlives it. */
+/* Creates the folder if need be, waits for other writers, and clears up after dead ones. `path`
+ * outlives it. */
 embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path);
 
-embq_fresh_name embq_folder_data_name(const embq_checkpoint_folder *folder, int64_t index);
+embq_fresh_name embq_data_file_name(const embq_fresh_name *stem, int64_t index);
 
-/* Puts the journal on the disk. Call it before creating any data file. */
-embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, int64_t data_files);
+/* Checks that the job may replace what is there, and puts the journal on the disk. Call it before
+ * creating any data file. */
+embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, const embq_write_job *job,
+                                   int64_t data_files);
 
 /* Renames the manifest into place. Its data files, and the folder, have been synced. */
-embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_manifest *manifest);
+embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_write_job *job);
 
 /* Deletes the journal's files that the folder's manifest does not name, and a folder that claiming
  * created if it is empty. Call it even if claiming failed. */

@@ -59,9 +59,12 @@ static embq_status open_files(embq_checkpoint *checkpoint) {
     shards += manifest->tables[index].shard_count;
   EMBQ_TRY_ALLOC(checkpoint->files, embq_alloc_array(shards, sizeof *checkpoint->files));
   for (int64_t index = 0; index < manifest->total; index++) {
-    const embq_stored_table *table = &manifest->tables[index];
-    if (table->shard_count > 0)
-      EMBQ_TRY(embq_in_stored_table(open_shards(checkpoint, table), table));
+    embq_stored_table *table = &manifest->tables[index];
+    const embq_status status = open_shards(checkpoint, table);
+    if (status != EMBQ_OK && checkpoint->salvages)
+      EMBQ_TRY_ALLOC(table->damage, embq_copy_text(embq_last_error()));
+    else
+      EMBQ_TRY(embq_in_stored_table(status, table));
   }
   return EMBQ_OK;
 }
@@ -110,18 +113,28 @@ static embq_status open_folder(embq_checkpoint *checkpoint, const char *path) {
   return status;
 }
 
-embq_status embq_checkpoint_open(embq_checkpoint **checkpoint, const char *path) {
+static embq_status open_as(embq_checkpoint **checkpoint, const char *path, bool salvages) {
   EMBQ_REQUIRE(checkpoint);
   *checkpoint = NULL;
   EMBQ_REQUIRE(path);
   embq_checkpoint *opened;
   EMBQ_TRY_ALLOC(opened, embq_alloc_array(1, sizeof *opened));
+  opened->salvages = salvages;
   const embq_status status = open_folder(opened, path);
   if (status == EMBQ_OK)
     *checkpoint = opened;
   else
     embq_checkpoint_free(opened);
   return status;
+}
+
+embq_status embq_checkpoint_open(embq_checkpoint **checkpoint, const char *path) {
+  return open_as(checkpoint, path, false);
+}
+
+/* The first try is the one that sees past a save in progress. */
+embq_status embq_checkpoint_salvage(embq_checkpoint **checkpoint, const char *path) {
+  return open_as(checkpoint, path, false) == EMBQ_OK ? EMBQ_OK : open_as(checkpoint, path, true);
 }
 
 void embq_checkpoint_free(embq_checkpoint *checkpoint) {

@@ -99,6 +99,8 @@ static embq_status read_shards(region_reader *reader) {
 }
 
 embq_status embq_check_stored_rows(const embq_stored_table *table) {
+  if (table->damage)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "%s", table->damage);
   return table->is_meta ? EMBQ_FAIL_ARGUMENT("it was saved as meta, which holds no values")
                         : EMBQ_OK;
 }

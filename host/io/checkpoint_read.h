@@ -12,7 +12,11 @@ struct embq_checkpoint {
   embq_safetensors *files;
   int64_t file_count;
   embq_name_index file_names;
+  bool salvages;
 };
+
+/* As embq_checkpoint_open, but a missing or damaged file fails only the reads of its tables. */
+embq_status embq_checkpoint_salvage(embq_checkpoint **checkpoint, const char *path);
 
 /* Finds a table by name or alias. */
 embq_status embq_checkpoint_find(const embq_checkpoint *checkpoint, const char *name,
@@ -33,7 +37,7 @@ embq_status embq_checkpoint_verify_region(const embq_checkpoint *checkpoint,
                                           const embq_stored_table *table,
                                           const embq_region *region);
 
-/* Fails if the table was saved as meta. */
+/* Fails if the table was saved as meta, or its files could not be opened. */
 embq_status embq_check_stored_rows(const embq_stored_table *table);
 
 /* Whether `path` is the checkpoint's manifest or one of its data files. */

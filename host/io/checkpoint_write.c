@@ -8,7 +8,6 @@
 #include "host/format/portable.h"
 #include "host/io/blocks.h"
 #include "host/io/checkpoint_folder.h"
-#include "host/io/overwrite.h"
 
 #include <stdlib.h>
 
@@ -137,12 +136,14 @@ static embq_status write_table(const checkpoint_writer *writer, int64_t index) {
 }
 
 static embq_status write_data(checkpoint_writer *writer) {
+  const char *manifest_path = writer->folder.manifest_path;
   for (int64_t index = 0; index < writer->file_count; index++) {
     data_file *file = &writer->files[index];
     if (file->count == 0)
       continue;
-    file->name = embq_folder_data_name(&writer->folder, index);
+    file->name = embq_data_file_name(&writer->folder.stem, index);
     EMBQ_TRY(embq_file_create(&file->file, writer->folder.path, file->name.text));
+    embq_file_take_permissions(&file->file, manifest_path);
     EMBQ_TRY(embq_safetensors_write_header(&file->file, file->tensors, file->count, NULL));
   }
   for (int64_t index = 0; index < writer->draft->total; index++)
@@ -156,10 +157,9 @@ static embq_status write_data(checkpoint_writer *writer) {
 static embq_status save(checkpoint_writer *writer) {
   EMBQ_TRY(lay_out(writer));
   EMBQ_TRY(embq_folder_claim(&writer->folder, writer->job->path));
-  EMBQ_TRY(embq_check_overwrite(writer->job, writer->folder.old_manifest));
-  EMBQ_TRY(embq_folder_begin_save(&writer->folder, writer->file_count));
+  EMBQ_TRY(embq_folder_begin_save(&writer->folder, writer->job, writer->file_count));
   EMBQ_TRY(write_data(writer));
-  return embq_folder_publish(&writer->folder, writer->draft);
+  return embq_folder_publish(&writer->folder, writer->job);
 }
 
 embq_status embq_checkpoint_write(const embq_write_job *job) {

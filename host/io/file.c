@@ -55,6 +55,12 @@ embq_status embq_file_create(embq_file *file, const char *folder, const char *na
   return status;
 }
 
+void embq_file_take_permissions(const embq_file *file, const char *path) {
+  struct stat facts;
+  if (stat(path, &facts) == 0)
+    (void)fchmod(file->descriptor, facts.st_mode & 0777); /* some file systems have none */
+}
+
 void embq_file_close(embq_file *file) {
   if (file->path)
     (void)close(file->descriptor); /* writers have synced, which reports what this could */

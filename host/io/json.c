@@ -139,7 +139,8 @@ embq_status embq_json_to_text(json_t *document, size_t flags, char **text) {
 static embq_status write_line(const embq_file *file, char *text) {
   const int64_t bytes = (int64_t)strlen(text) + 1;
   if (bytes > EMBQ_MAX_JSON_BYTES)
-    return EMBQ_FAIL_ARGUMENT("it would have %" PRId64 " bytes of JSON; the limit is %" PRId64,
+    return EMBQ_FAIL_ARGUMENT("it would have %" PRId64 " bytes of JSON, and the limit is %" PRId64
+                              "; use fewer tables or shards",
                               bytes, EMBQ_MAX_JSON_BYTES);
   text[bytes - 1] = '\n';
   return embq_file_write(file, 0, text, bytes);

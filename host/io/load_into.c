@@ -64,9 +64,10 @@ static embq_status fit_region(const embq_table *table, embq_format format, uint6
     return EMBQ_FAIL_ARGUMENT("the checkpoint has %s, but the table is %s%s",
                               embq_shape_to_text(format, region->rows, region->columns).text,
                               embq_table_to_text(table).text,
-                              !only_rows_differ          ? ""
-                              : needed == EMBQ_LOAD_GROW ? "; EMBQ_LOAD_GROW would add rows"
-                                                         : "; EMBQ_LOAD_TRUNCATE would drop rows");
+                              !only_rows_differ ? ""
+                              : needed == EMBQ_LOAD_GROW
+                                  ? "; --grow or EMBQ_LOAD_GROW would add rows"
+                                  : "; --truncate or EMBQ_LOAD_TRUNCATE would drop rows");
   region->rows = rows;
   return EMBQ_OK;
 }
@@ -90,9 +91,10 @@ static embq_status add_claim(loading *load, embq_table *dense, const claim *want
   EMBQ_TRY(embq_name_index_add_address(&load->claimed, dense, load->claim_count++));
   const embq_stored_table *stored = wanted->source->table;
   if (!embq_is_meta(dense->device))
-    EMBQ_TRY_AS(embq_check_stored_rows(stored), "it is on %s",
+    EMBQ_TRY_AS(embq_check_stored_rows(stored), "it cannot be loaded onto %s",
                 embq_device_to_name(dense->device).text);
   const embq_device device = stored->is_meta ? embq_meta() : destination(load, dense);
+  EMBQ_TRY(embq_device_check(device));
   if (!embq_is_meta(device) && load->options->flags & EMBQ_LOAD_MAP && wanted->region.rows > 0)
     return embq_map_table(dense, device, load->checkpoint, stored, &wanted->region,
                           !(load->options->flags & EMBQ_LOAD_UNVERIFIED));
@@ -142,6 +144,10 @@ static embq_status load_entry(loading *load, const embq_model_entry *entry,
   source->table = stored;
   embq_region region;
   EMBQ_TRY(embq_wanted_region(stored, load->options, &region));
+  if (embq_end_row(&region) < stored->rows && table->storage.rows > region.rows)
+    return EMBQ_FAIL_ARGUMENT("options.region has %" PRId64 " rows, but the table is %s, and only "
+                              "a region that reaches the last stored row can grow",
+                              region.rows, embq_table_to_text(table).text);
   EMBQ_TRY(fit_region(table, stored->format, load->options->flags, &region));
   for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
     const claim wanted = {entry->name, source,

@@ -18,7 +18,13 @@ static embq_status read_options(new_load *load, const embq_checkpoint *checkpoin
   load->device = load->options.device;
   load->sharding = (embq_sharding){.kind = EMBQ_SHARD_TABLES, .count = 1, .devices = &load->device};
   load->options.flags |= EMBQ_LOAD_MATERIALIZE;
-  load->options.device = embq_meta(); /* a shard with no home was asked for on meta */
+  /* The default device is no home, so that a later load may choose one. */
+  if (!load->options.sharding &&
+      (!options || options->struct_size < offsetof(embq_load_options, flags) ||
+       options->device.kind == EMBQ_DEVICE_UNSET))
+    load->device = embq_meta();
+  else
+    load->options.device = embq_meta(); /* a shard with no home was asked for on meta */
   return load->options.sharding ? embq_read_placed_sharding(load->options.sharding, &load->sharding)
                                 : EMBQ_OK;
 }

@@ -79,6 +79,7 @@ void embq_manifest_free(embq_manifest *manifest) {
       free(table->shards[shard].hashes);
     free(table->shards);
     free(table->aliases);
+    free(table->damage);
   }
   free(manifest->tables);
   embq_name_index_free(&manifest->names);

@@ -36,6 +36,7 @@ typedef struct embq_stored_table {
   int64_t row_tensor_count;
   const char *owner;  /* a row tensor's table; NULL for a table */
   uint32_t fill_bits; /* what a row tensor's new rows hold */
+  char *damage;       /* why a salvaged checkpoint could not open its files, or NULL */
 } embq_stored_table;
 
 /* It owns its arrays. Its strings and attributes are the document's, or in a draft are borrowed. A

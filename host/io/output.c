@@ -47,8 +47,7 @@ static embq_status create_temporary(embq_output *output, const embq_fresh_name *
 embq_status embq_output_open(embq_output *output, const char *path, const embq_fresh_name *stem) {
   *output = (embq_output){0};
   struct stat old;
-  const bool exists = stat(path, &old) == 0;
-  if (exists && !S_ISREG(old.st_mode))
+  if (stat(path, &old) == 0 && !S_ISREG(old.st_mode))
     return EMBQ_FAIL(EMBQ_ERROR_IO, "cannot write '%s': it is %s, not a regular file", path,
                      S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device");
   EMBQ_TRY_ALLOC(output->target, embq_copy_text(path));
@@ -57,8 +56,7 @@ embq_status embq_output_open(embq_output *output, const char *path, const embq_f
     return EMBQ_FAIL(EMBQ_ERROR_IO, "cannot write '%s': there is no folder '%s'", path,
                      output->folder);
   EMBQ_TRY_AS(create_temporary(output, stem), "cannot write '%s'", path);
-  if (exists)
-    (void)fchmod(output->file.descriptor, old.st_mode & 0777); /* some file systems have none */
+  embq_file_take_permissions(&output->file, path);
   return EMBQ_OK;
 }
 

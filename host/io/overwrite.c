@@ -2,34 +2,53 @@
 
 #include "host/base/error.h"
 
-static bool becomes_meta(const embq_manifest *draft, const json_t *name) {
+#include <string.h>
+
+static const embq_stored_table *find(const embq_manifest *draft, const json_t *name) {
   const int64_t index =
       json_is_string(name) ? embq_name_index_find(&draft->names, json_string_value(name)) : -1;
-  return index >= 0 && draft->tables[index].is_meta;
+  return index >= 0 ? &draft->tables[index] : NULL;
 }
 
 static bool is_all_meta(const embq_manifest *draft) {
   for (int64_t index = 0; index < draft->count; index++)
     if (!draft->tables[index].is_meta)
       return false;
-  return draft->count > 0;
+  return true;
 }
 
-static embq_status check_meta(const embq_write_job *job, const json_t *old_tables) {
+/* What of an old entry `successor` leaves no place for, or NULL. */
+static const char *loss(const json_t *old, const embq_stored_table *successor) {
+  const bool has_rows = !json_is_true(json_object_get(old, "meta"));
+  if (!successor)
+    return NULL;
+  if (has_rows && successor->is_meta)
+    return "rows";
+  if (has_rows && embq_json_length(json_object_get(old, "row_tensors")) > 0 &&
+      successor->row_tensor_count == 0)
+    return "row tensors";
+  return json_object_size(json_object_get(old, "attributes")) > 0 && !successor->attributes
+             ? "attributes"
+             : NULL;
+}
+
+static embq_status check_losses(const embq_write_job *job, const json_t *old_tables) {
+  static const embq_stored_table nothing = {.is_meta = true};
   const bool all_meta = is_all_meta(job->draft);
   for (int64_t index = 0; index < embq_json_length(old_tables); index++) {
     const json_t *old = embq_json_at(old_tables, index);
     const json_t *name = json_object_get(old, "name");
     const json_t *aliases = json_object_get(old, "aliases");
-    bool is_lost = all_meta || becomes_meta(job->draft, name);
-    for (int64_t alias = 0; alias < embq_json_length(aliases); alias++)
-      is_lost |= becomes_meta(job->draft, embq_json_at(aliases, alias));
-    if (is_lost && !json_is_true(json_object_get(old, "meta")))
+    const embq_stored_table *successor = find(job->draft, name);
+    const char *lost = loss(old, !successor && all_meta ? &nothing : successor);
+    for (int64_t alias = 0; alias < embq_json_length(aliases) && !lost; alias++)
+      lost = loss(old, find(job->draft, embq_json_at(aliases, alias)));
+    if (lost)
       return EMBQ_FAIL_ARGUMENT(
-          "'%s' holds the rows of table '%s', and a meta table would replace "
-          "them; save elsewhere, or ask for that with --discard-stored-rows or "
-          "EMBQ_SAVE_DISCARD_STORED_ROWS",
-          job->path, json_is_string(name) ? json_string_value(name) : "");
+          "'%s' holds %s of table '%s', and this save has none to put in their place%s; save "
+          "elsewhere, or discard them with --discard-stored-rows or EMBQ_SAVE_DISCARD_STORED_ROWS",
+          job->path, lost, json_is_string(name) ? json_string_value(name) : "",
+          strcmp(lost, "rows") == 0 ? ", only a meta table or nothing" : "");
   }
   return EMBQ_OK;
 }
@@ -37,6 +56,12 @@ static embq_status check_meta(const embq_write_job *job, const json_t *old_table
 embq_status embq_check_overwrite(const embq_write_job *job, const json_t *old_manifest) {
   if (!old_manifest)
     return EMBQ_OK;
+  const json_int_t version = json_integer_value(json_object_get(old_manifest, "version"));
+  if (version > EMBQ_MANIFEST_VERSION)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "'%s' holds a checkpoint of version %lld, which is newer than this embq, and "
+                     "will not be replaced; remove it or choose another folder",
+                     job->path, version);
   if (job->source && embq_paths_are_one_file(job->source->path, job->path) &&
       !json_equal(job->source->manifest.document, old_manifest))
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
@@ -44,5 +69,5 @@ embq_status embq_check_overwrite(const embq_write_job *job, const json_t *old_ma
                      "that save; try again",
                      job->path);
   return job->discard_stored_rows ? EMBQ_OK
-                                  : check_meta(job, json_object_get(old_manifest, "tables"));
+                                  : check_losses(job, json_object_get(old_manifest, "tables"));
 }

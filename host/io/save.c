@@ -78,7 +78,9 @@ static embq_status lock_and_save(saving *save, const char *path, const embq_mode
   for (int64_t index = 0; index < model->count; index++)
     EMBQ_TRY(embq_hold_add(&save->hold, model->entries[index].table, EMBQ_TO_READ));
   embq_hold_acquire(&save->hold);
+  embq_keep_scratch();
   const embq_status status = save_held(save, path, model);
+  embq_drop_scratch();
   embq_hold_release(&save->hold);
   return status;
 }

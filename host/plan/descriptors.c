@@ -76,6 +76,13 @@ static embq_status check_descriptor(const embq_descriptor *descriptor, int64_t i
     return EMBQ_FAIL_ARGUMENT("%d is not an embq_table_kind", (int)descriptor->kind);
   if (!embq_format_name(descriptor->format))
     return EMBQ_FAIL_ARGUMENT("%d is not an embq_format", (int)descriptor->format);
+  for (int word = 0; word < (int)(sizeof descriptor->reserved / sizeof(int64_t)); word++)
+    if (descriptor->reserved[word] != 0)
+      return EMBQ_FAIL_ARGUMENT("its reserved fields are not zero");
+  if (descriptor->kind == EMBQ_TABLE_ALIAS && !descriptor->name)
+    return EMBQ_FAIL_ARGUMENT("it is an alias, but has no name");
+  if (descriptor->home.kind != EMBQ_DEVICE_UNSET && descriptor->device.kind != EMBQ_DEVICE_META)
+    return EMBQ_FAIL_ARGUMENT("it has a home, but is not on meta");
   if (descriptor->kind == EMBQ_TABLE_DENSE)
     return descriptor->device.kind == EMBQ_DEVICE_UNSET ? EMBQ_FAIL_ARGUMENT("it has no device")
                                                         : EMBQ_OK;

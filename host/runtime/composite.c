@@ -108,5 +108,5 @@ embq_status embq_table_view(embq_table **table, embq_table *base, const embq_reg
   EMBQ_REQUIRE(table);
   *table = NULL;
   EMBQ_REQUIRE(base);
-  return embq_in_operation(make_view(table, base, region), "view", base->name);
+  return embq_in_operation(make_view(table, base, region), "view of", base->name);
 }

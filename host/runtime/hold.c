@@ -36,15 +36,37 @@ void embq_hold_acquire(embq_hold *hold) {
   embq_hold_settle(hold);
   for (int64_t index = 0; index < hold->count; index++) {
     if (hold->items[index].purpose == EMBQ_TO_WRITE)
-      pthread_rwlock_wrlock(&hold->items[index].dense->lock);
+      pthread_rwlock_wrlock(&hold->items[index].dense->turn);
     else
-      pthread_rwlock_rdlock(&hold->items[index].dense->lock);
+      pthread_rwlock_rdlock(&hold->items[index].dense->turn);
   }
 }
 
 void embq_hold_release(const embq_hold *hold) {
   for (int64_t index = hold->count; index-- > 0;)
-    pthread_rwlock_unlock(&hold->items[index].dense->lock);
+    pthread_rwlock_unlock(&hold->items[index].dense->turn);
+}
+
+void embq_hold_begin_lookup(const embq_hold *hold) {
+  for (int64_t index = 0; index < hold->count; index++)
+    pthread_rwlock_rdlock(&hold->items[index].dense->serving);
+}
+
+void embq_hold_end_lookup(const embq_hold *hold) {
+  for (int64_t index = hold->count; index-- > 0;)
+    pthread_rwlock_unlock(&hold->items[index].dense->serving);
+}
+
+void embq_hold_stop_lookups(const embq_hold *hold) {
+  for (int64_t index = 0; index < hold->count; index++)
+    if (hold->items[index].purpose == EMBQ_TO_WRITE)
+      pthread_rwlock_wrlock(&hold->items[index].dense->serving);
+}
+
+void embq_hold_resume_lookups(const embq_hold *hold) {
+  for (int64_t index = hold->count; index-- > 0;)
+    if (hold->items[index].purpose == EMBQ_TO_WRITE)
+      pthread_rwlock_unlock(&hold->items[index].dense->serving);
 }
 
 void embq_hold_free(embq_hold *hold) {

@@ -1,5 +1,9 @@
 /* Locking the dense tables that a call reads and writes. Every call takes its locks in the order of
- * the tables' addresses, so none can wait for another that waits for it. */
+ * the tables' addresses, so none can wait for another that waits for it.
+ *
+ * A table has two. Calls that may be long, such as saves and loads, take turns through the first.
+ * Lookups take only the second, which a writer adds once it is ready to replace the rows. So a load
+ * that is waiting for a save holds up no lookup. */
 #ifndef EMBQ_RUNTIME_HOLD_H
 #define EMBQ_RUNTIME_HOLD_H
 
@@ -28,6 +32,15 @@ void embq_hold_settle(embq_hold *hold);
 
 void embq_hold_acquire(embq_hold *hold);
 void embq_hold_release(const embq_hold *hold);
+
+/* For a lookup, whose hold is settled. */
+void embq_hold_begin_lookup(const embq_hold *hold);
+void embq_hold_end_lookup(const embq_hold *hold);
+
+/* For the tables that an acquired hold writes. */
+void embq_hold_stop_lookups(const embq_hold *hold);
+void embq_hold_resume_lookups(const embq_hold *hold);
+
 void embq_hold_free(embq_hold *hold);
 
 #endif

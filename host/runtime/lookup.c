@@ -181,9 +181,9 @@ embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *
   embq_scope scope;
   EMBQ_TRY_AS(embq_enter(&scope, lookup->rules.device, stream), "lookup");
   embq_fault_report seen = {0};
-  embq_hold_acquire(&lookup->hold);
+  embq_hold_begin_lookup(&lookup->hold);
   const embq_status status = run_held(&scope, lookup, &job, &seen);
-  embq_hold_release(&lookup->hold);
+  embq_hold_end_lookup(&lookup->hold);
   EMBQ_TRY_AS(embq_leave(&scope, status), "lookup");
   return embq_in_operation(report_fault(lookup, &seen),
                            scope.backend->defers_faults ? "an earlier lookup" : "lookup", NULL);

@@ -20,12 +20,13 @@ typedef struct conversion {
   replacement *items;
   int64_t count;
   embq_name_index addresses;
+  embq_name_index first_users; /* of each dense table, among the entries */
   embq_dealt_table *dealt;
 } conversion;
 
 static replacement *find(const conversion *plan, const embq_table *old) {
   const int64_t index = embq_name_index_find_address(&plan->addresses, old);
-  return index < 0 ? NULL : &plan->items[index];
+  return index < 0 || !plan->items ? NULL : &plan->items[index];
 }
 
 static embq_status add(conversion *plan, embq_table *old, const char *name) {
@@ -49,8 +50,33 @@ static embq_status begin(conversion *plan, embq_model *model, const char *name) 
   return EMBQ_OK;
 }
 
+static bool is_replaced(const conversion *plan, const embq_table *root) {
+  const replacement *found = find(plan, root);
+  return found && found->new != root;
+}
+
+/* Tables that have only some shards in common would be converted apart. */
+static embq_status check_ties_survive(conversion *plan) {
+  const embq_model_entry *entries = plan->model->entries;
+  for (int64_t index = 0; index < plan->model->count; index++) {
+    const embq_table *root = embq_table_root(entries[index].table);
+    for (const embq_part *part = root->parts; part < root->parts + root->part_count; part++) {
+      const int64_t first = embq_name_index_find_address(&plan->first_users, part->dense);
+      const embq_table *other = first < 0 ? root : embq_table_root(entries[first].table);
+      if (first < 0)
+        EMBQ_TRY(embq_name_index_add_address(&plan->first_users, part->dense, index));
+      if (other != root && (is_replaced(plan, root) || is_replaced(plan, other)))
+        return EMBQ_FAIL_ARGUMENT("'%s' and '%s' have a shard in common, and would no longer "
+                                  "share it; make one a view of the other",
+                                  entries[first].name, entries[index].name);
+    }
+  }
+  return EMBQ_OK;
+}
+
 static embq_status commit(conversion *plan) {
   const embq_model *model = plan->model;
+  EMBQ_TRY(check_ties_survive(plan));
   for (int64_t index = 0; index < model->count; index++) {
     embq_table *view = model->entries[index].table;
     const replacement *base = view->base ? find(plan, view->base) : NULL;
@@ -76,6 +102,7 @@ static embq_status end(conversion *plan, embq_status status, const char *operati
   free(plan->items);
   free(plan->dealt);
   embq_name_index_free(&plan->addresses);
+  embq_name_index_free(&plan->first_users);
   return embq_in_operation(status, operation, NULL);
 }
 

@@ -1,5 +1,5 @@
 /* Everything that bad data or a lack of memory can stop happens first, on memory that no one reads.
- * Only then are the targets locked and changed. */
+ * Only then are the targets' lookups stopped and their rows changed. */
 #include "host/runtime/refill.h"
 
 #include "host/base/counters.h"
@@ -112,9 +112,13 @@ static embq_status commit(const embq_refill *refill, embq_transfer *transfers) {
 static embq_status run(embq_refill *refill, embq_transfer *transfers, embq_hold *hold) {
   for (int64_t index = 0; index < refill->count && !refill->is_held; index++)
     EMBQ_TRY(embq_hold_add(hold, refill->items[index].transfer.target, EMBQ_TO_WRITE));
-  EMBQ_TRY(prepare(refill, transfers));
   embq_hold_acquire(hold);
-  const embq_status status = commit(refill, transfers);
+  embq_status status = prepare(refill, transfers);
+  if (status == EMBQ_OK) {
+    embq_hold_stop_lookups(hold);
+    status = commit(refill, transfers);
+    embq_hold_resume_lookups(hold);
+  }
   embq_hold_release(hold);
   return status;
 }

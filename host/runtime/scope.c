@@ -29,6 +29,51 @@ embq_status embq_leave(embq_scope *scope, embq_status status) {
   return status;
 }
 
+enum { KEPT_BLOCKS = 8 };
+
+typedef struct kept_block {
+  void *memory;
+  int64_t bytes;
+  embq_device device;
+} kept_block;
+
+static _Thread_local bool keeps_scratch;
+static _Thread_local kept_block kept[KEPT_BLOCKS];
+
+static void drop(kept_block *block) {
+  embq_scope scope;
+  if (block->memory && embq_enter(&scope, block->device, NULL) == EMBQ_OK) {
+    scope.backend->free(block->memory);
+    (void)embq_leave(&scope, EMBQ_OK);
+  }
+  *block = (kept_block){0};
+}
+
+void embq_keep_scratch(void) {
+  keeps_scratch = true;
+}
+
+void embq_drop_scratch(void) {
+  keeps_scratch = false;
+  for (int index = 0; index < KEPT_BLOCKS; index++)
+    drop(&kept[index]);
+}
+
+embq_status embq_kept_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int64_t columns,
+                              embq_view *view) {
+  if (!keeps_scratch)
+    return embq_scratch(scope, dtype, rows, columns, view);
+  const int64_t row_bytes = columns * embq_dtype_bytes(dtype);
+  kept_block *block = &kept[scope->device.index % KEPT_BLOCKS];
+  if (block->bytes < rows * row_bytes || !embq_same_device(block->device, scope->device)) {
+    drop(block);
+    EMBQ_TRY(scope->backend->alloc(rows * row_bytes, &block->memory));
+    *block = (kept_block){block->memory, rows * row_bytes, scope->device};
+  }
+  *view = (embq_view){block->memory, rows, columns, row_bytes, dtype, scope->device};
+  return EMBQ_OK;
+}
+
 embq_status embq_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int64_t columns,
                          embq_view *view) {
   const int64_t row_bytes = columns * embq_dtype_bytes(dtype);

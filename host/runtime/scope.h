@@ -26,6 +26,13 @@ embq_status embq_leave(embq_scope *scope, embq_status status);
 embq_status embq_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int64_t columns,
                          embq_view *view);
 
+/* The same, at most once in a scope. Freeing GPU memory waits for the device, so a loop over pieces
+ * calls the next two functions around itself, and its scopes then reuse the block. */
+embq_status embq_kept_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int64_t columns,
+                              embq_view *view);
+void embq_keep_scratch(void);
+void embq_drop_scratch(void);
+
 /* Copies between checked views, as the backend's `copy` takes them, and waits. */
 embq_status embq_copy_now(const embq_scope *scope, const embq_view *source,
                           const embq_view *target);

@@ -188,8 +188,10 @@ static void *work(void *argument) {
   embq_status status = self->staging->bind ? embq_bind_thread(self->queue->device) : EMBQ_OK;
   if (status == EMBQ_OK)
     status = embq_enter(&scope, self->queue->device, NULL);
+  embq_keep_scratch();
   if (status == EMBQ_OK)
     status = embq_leave(&scope, serve(self, scope.backend));
+  embq_drop_scratch();
   if (status != EMBQ_OK)
     record_failure(self->staging, self->piece, status);
   return NULL;

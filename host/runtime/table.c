@@ -56,7 +56,8 @@ embq_status embq_new_table(embq_table **table, embq_table_kind kind, int64_t row
                          .kind = kind,
                          .storage = {NULL, rows, shape},
                          /* A steady flow of lookups must not keep a load waiting. */
-                         .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+                         .turn = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+                         .serving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
   if (!handle->name) {
     free(handle);
     return EMBQ_ERROR_MEMORY;
@@ -218,7 +219,8 @@ void embq_table_free(embq_table *table) { // NOLINT(misc-no-recursion): view, sh
     embq_memory_free(table->storage.memory, table->device);
   if (table->mapping.start)
     (void)munmap(table->mapping.start, table->mapping.bytes);
-  pthread_rwlock_destroy(&table->lock);
+  pthread_rwlock_destroy(&table->turn);
+  pthread_rwlock_destroy(&table->serving);
   free(table->name);
   free(table);
 }

@@ -43,7 +43,8 @@ struct embq_table {
   bool owns_memory;
   embq_mapping mapping; /* unmapped with the table */
   atomic_bool has_values;
-  pthread_rwlock_t lock; /* see hold.h */
+  pthread_rwlock_t turn; /* see hold.h for both */
+  pthread_rwlock_t serving;
 };
 
 static inline embq_region embq_table_extent(const embq_table *table) {

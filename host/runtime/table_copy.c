@@ -66,7 +66,9 @@ static embq_status lock_and_copy(const embq_table *source, embq_table *target, e
     return EMBQ_FAIL_ARGUMENT("the source and the target share memory");
   embq_refill refill = {.is_held = true};
   embq_hold_acquire(hold);
+  embq_hold_stop_lookups(hold);
   const embq_status status = copy_held(source, target, &refill);
+  embq_hold_resume_lookups(hold);
   embq_hold_release(hold);
   embq_refill_free(&refill);
   return status;

@@ -41,7 +41,7 @@ static embq_status read_pieces(embq_scope *scope, table_read *read, int64_t firs
   const int64_t step = embq_staging_rows(output->rows, read->table->shape.dim);
   embq_view buffer = {0};
   if (step > 0 && !embq_same_device(output->device, scope->device))
-    EMBQ_TRY(embq_scratch(scope, output->dtype, step, output->columns, &buffer));
+    EMBQ_TRY(embq_kept_scratch(scope, output->dtype, step, output->columns, &buffer));
   for (int64_t first = 0; first < output->rows; first += step) {
     const embq_view piece = embq_slice_rows(output, first, embq_min(step, output->rows - first));
     buffer.rows = piece.rows;

@@ -50,7 +50,7 @@ typedef enum embq_fill {
 
 typedef enum embq_save_flag {
   /* A meta table may replace stored rows: those of the same name, or all if nothing real is saved.
-   */
+   * Likewise a table may replace one that has attributes or row tensors, which it lacks. */
   EMBQ_SAVE_DISCARD_STORED_ROWS = 1,
   /* A table with only some shards on meta is saved as a meta table, without the rows that it has.
    */
@@ -92,7 +92,7 @@ typedef enum embq_load_flag {
   EMBQ_LOAD_TRUNCATE = 2,
   /* The target's meta tables get memory and values, unless they were saved as meta. Each goes to
    * its home, or else to options.device. Without this they are skipped. No other thread may use
-   * them meanwhile. */
+   * them meanwhile, nor a table that has no size yet. */
   EMBQ_LOAD_MATERIALIZE = 4,
   /* A target that has values is overwritten with no spare copy. Its rows are read twice, first to
    * verify them, and its lookups wait for the second pass. If that fails it has no values. */
@@ -120,8 +120,8 @@ typedef struct embq_load_options {
 
 /* A load reads only the blocks that it needs, and verifies each. `name` may be an alias. */
 
-/* These two make new tables. One that was saved as meta is meta, and its home is where it would
- * have gone. The caller frees the result, which on failure is NULL. */
+/* These two make new tables. One that was saved as meta is meta, and its home is the device that
+ * the options gave it, if any. The caller frees the result, which on failure is NULL. */
 EMBQ_API embq_status embq_table_load(embq_table **table, const embq_checkpoint *checkpoint,
                                      const char *name, const embq_load_options *options);
 EMBQ_API embq_status embq_model_load(embq_model **model, const embq_checkpoint *checkpoint,
@@ -133,8 +133,10 @@ EMBQ_API embq_status embq_model_load(embq_model **model, const embq_checkpoint *
  * takes the stored shape and format.
  *
  * If they fail, the target is as it was. For that, a table that has values is loaded into a spare
- * copy on its device first. Lookups may run meanwhile, and see all the old rows or all the new; two
- * loads into one table must take turns. */
+ * copy on its device first. Lookups may run meanwhile, and see all the old rows or all the new.
+ *
+ * Replacing rows on a GPU waits for that whole device, here and in embq_table_copy. Meanwhile no
+ * thread may capture a graph there, or replay one that reads the table. */
 EMBQ_API embq_status embq_table_load_into(embq_table *table, const embq_checkpoint *checkpoint,
                                           const char *name, const embq_load_options *options);
 EMBQ_API embq_status embq_model_load_into(embq_model *model, const embq_checkpoint *checkpoint,

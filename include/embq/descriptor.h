@@ -29,6 +29,7 @@ typedef struct embq_descriptor {
   int64_t first_column;                /* VIEW */
   const embq_shard_descriptor *shards; /* SHARDED */
   int64_t shard_count;
+  int64_t reserved[6]; /* zero; later fields go here, so that arrays keep their stride */
 } embq_descriptor;
 
 /* These two give an array that the caller may edit, and frees with embq_descriptors_free. On

@@ -21,7 +21,8 @@ typedef enum embq_dtype {
 /* A matrix whose rows are each contiguous. A vector has one column. `data` and the stride are
  * multiples of the element's size. A call writes only through the views that it calls outputs, and
  * an output must not overlap an input. Memory that lies on another device than `device` says is
- * refused; CUDA's managed memory may be given as any. */
+ * refused, though a GPU's memory passes for the CPU's until embq has first been given a GPU. CUDA's
+ * managed memory may be given as any. */
 typedef struct embq_view {
   void *data; /* may be NULL where there are no elements, and on meta */
   int64_t rows;

@@ -62,6 +62,17 @@ Test(checkpoints, verify_lists_every_table_and_a_damaged_source_is_not_rewritten
   cr_assert(strcmp(listing("model/*"), before) == 0 && !exists("other"));
 }
 
+Test(checkpoints, the_tables_of_the_other_files_survive_a_missing_one) {
+  embq(0, "reshard model -o model --shards 2 --shard table");
+  const char *lost = strtok(listing("model/*-00001.safetensors"), " ");
+  cr_assert(unlink(lost) == 0);
+  const ran result = embq(1, "verify model");
+  MENTIONS(result.output, "ok       users", "damaged  items");
+  MENTIONS(result.errors, "'items'", "rows 0 to 2", lost);
+  embq(0, "export model -o rows --table users");
+  MENTIONS(embq(1, "export model -o rows").errors, "'items'", lost);
+}
+
 Test(checkpoints, a_meta_table_is_carried_along_and_cannot_be_read) {
   MENTIONS(embq(1, "quantize source -o model --meta items").errors, "'items'",
            "--discard-stored-rows");
@@ -103,11 +114,11 @@ Test(checkpoints, quantizing_a_second_time_changes_nothing) {
 }
 
 Test(checkpoints, tied_tensors_that_are_both_stored_must_agree) {
-  const char *header = "{'__metadata__':{'head':'input'},"
+  const char *header = "{'__metadata__':{'head':'input','input':'input'},"
                        "'head':{'dtype':'F32','shape':[1,2],'data_offsets':[0,8]},"
                        "'input':{'dtype':'F32','shape':[1,2],'data_offsets':[8,16]}}";
   write_raw_tensors("tied", header, (float[]){1, 2, 1, 2}, 16);
-  MENTIONS(embq(0, "quantize tied -o model").errors, "1 table,");
+  MENTIONS(embq(0, "quantize tied -o model").errors, "1 table,", "head: tied to input");
   MENTIONS(embq(0, "load model").output, "head: the same table as input");
   write_raw_tensors("tied", header, (float[]){1, 2, 1, 3}, 16);
   MENTIONS(embq(1, "quantize tied -o model").errors, "'input' and 'head'", "different values");

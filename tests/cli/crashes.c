@@ -189,6 +189,22 @@ Test(crashes, a_writer_that_is_taken_for_dead_cannot_publish) {
   }
 }
 
+/* It has no lock, and is held while it syncs its data. */
+Test(crashes, a_rewrite_in_place_notices_a_save_that_overtook_it) {
+  restore_old();
+  const pid_t first = start_embq_under(
+      "strace -o trace -e inject=flock:error=ENOSYS -e inject=fsync:delay_enter=500ms:when=2",
+      "reshard model -o model --shards 2");
+  while (count_files("model/*.safetensors") == 3)
+    continue;
+  write_file("model/notes.safetensors", "", 0);
+  OK(save_tables("model", TABLES({"users", new_rows.handle}), NULL));
+  const ran result = wait_for_embq(first);
+  cr_assert(opens_as_new());
+  if (result.status != 0)
+    MENTIONS(result.errors, "saved over");
+}
+
 Test(crashes, a_save_needs_no_locks) {
   restore_old();
   write_file("model/notes.safetensors", "", 0);

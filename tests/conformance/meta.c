@@ -147,7 +147,7 @@ CONFORMANCE(meta_replaces_stored_rows_only_when_asked_to) {
 
   OK(save_tables("model", TABLES({"users", real.handle}, {"new", meta}), NULL));
   OK(save_tables("model", losses[0], SAVING(.flags = EMBQ_SAVE_DISCARD_STORED_ROWS)));
-  expect_devices(loaded("model", "users", NULL), "meta>cpu");
+  expect_devices(loaded("model", "users", NULL), "meta");
 }
 
 CONFORMANCE(a_partly_meta_table_holds_and_loads_only_its_real_shards) {
@@ -176,7 +176,7 @@ CONFORMANCE(a_partly_meta_table_holds_and_loads_only_its_real_shards) {
   const embq_save_options *as_meta = SAVING(.flags = EMBQ_SAVE_PARTLY_META_AS_META);
   REFUSED(embq_checkpoint_save("model", model, as_meta), "rows of table 'users'");
   OK(embq_checkpoint_save("other", model, as_meta));
-  expect_devices(loaded("other", "users", NULL), "meta>cpu");
+  expect_devices(loaded("other", "users", NULL), "meta");
 }
 
 CONFORMANCE(a_meta_model_is_materialized_onto_its_devices) {

@@ -117,3 +117,13 @@ CONFORMANCE(tied_names_must_be_loaded_with_the_same_values) {
   OK(embq_model_load_into(model, opened("model"), NULL));
   SAME_BYTES(exported_rows(held.handle), exported_rows(different), 36);
 }
+
+CONFORMANCE(tables_that_share_only_a_shard_are_not_converted_apart) {
+  const test_table table = owned_rows(table_of_values(EMBQ_FORMAT_FP32, SAMPLE, 3, 4));
+  embq_table *all = sharded(table.handle, SHARDS(EMBQ_SHARD_ROWS, target, target));
+  embq_shard head;
+  OK(embq_table_get_shard(all, 0, &head));
+  embq_model *model = model_of(TABLES({"all", all}, {"head", head.table}));
+  REFUSED(embq_model_quantize(model, "head", NULL), "'all' and 'head'", "a view");
+  cr_assert(embq_model_table(model, "head") == head.table);
+}

@@ -154,6 +154,23 @@ Test(checkpoint, a_rewrite_in_place_does_not_undo_a_later_save) {
   cr_assert(stored_rows() == 2);
 }
 
+Test(checkpoint, a_save_does_not_replace_a_newer_version_or_empty_a_checkpoint) {
+  OK(save_rows(SAMPLE, 3, 4));
+  REFUSED(save_tables("model", (table_list){0}, NULL), "'users'", "DISCARD_STORED_ROWS");
+  edit_file(MANIFEST, "\"version\": 1", "\"version\": 2");
+  FAILS(save_rows(SAMPLE, 2, 4), EMBQ_ERROR_FILE, "version 2", "will not be replaced");
+  edit_file(MANIFEST, "\"version\": 2", "\"version\": 1");
+  cr_assert(stored_rows() == 3);
+}
+
+Test(checkpoint, new_data_files_have_the_old_manifests_permissions) {
+  OK(save_rows(SAMPLE, 3, 4));
+  cr_assert(chmod(MANIFEST, 0600) == 0);
+  OK(save_rows(SAMPLE, 2, 4));
+  struct stat facts;
+  cr_assert(stat(data_file_of("model"), &facts) == 0 && (facts.st_mode & 0777) == 0600);
+}
+
 /* The checksums are from Python's xxhash.xxh3_64_hexdigest. */
 Test(checkpoint, a_table_is_read_across_shards_and_blocks) {
   cr_assert(mkdir("model", 0777) == 0);

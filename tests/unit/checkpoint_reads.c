@@ -2,8 +2,12 @@
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 TestSuite(reads, .init = enter_scratch_folder);
 
@@ -29,8 +33,8 @@ Test(reads, a_row_shard_costs_its_bytes_and_a_block_at_each_end) {
       const embq_table *shard = loaded("model", "users", LOADING(.region = region));
       const int64_t read = counted().bytes_read;
       const int64_t bytes = region->rows * ROW_BYTES;
-      cr_assert(read >= bytes && read <= (bytes + 2 * BLOCK_BYTES) * 11 / 10 &&
-                    (layout == 2 || read <= bytes + 2 * BLOCK_BYTES),
+      cr_assert(read >= bytes && read <= (bytes + INT64_C(2) * BLOCK_BYTES) * 11 / 10 &&
+                    (layout == 2 || read <= bytes + INT64_C(2) * BLOCK_BYTES),
                 "layout %d: %lld read for %lld", layout, (long long)read, (long long)bytes);
       SAME_BYTES(exported_rows(shard), table.packed + region->first_row * ROW_BYTES, bytes);
     }
@@ -58,6 +62,16 @@ Test(reads, only_a_mean_makes_a_shard_of_new_rows_read_the_table) {
   cr_assert(counted().bytes_read == (int64_t)ROWS * ROW_BYTES);
 }
 
+Test(reads, a_region_does_not_grow_into_the_stored_rows_after_it) {
+  OK(save_tables("model",
+                 TABLES({"users", owned(table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4).handle)}),
+                 NULL));
+  embq_table *table = owned(blank_table(EMBQ_FORMAT_INT8, 2, 4, embq_cpu()));
+  REFUSED(embq_table_load_into(table, opened("model"), "users",
+                               LOADING(.flags = EMBQ_LOAD_GROW, .region = REGION(0, 1, 0, 4))),
+          "1 rows", "[2, 4]");
+}
+
 enum { SERVED_ROWS = 4000 };
 
 typedef struct server {
@@ -73,7 +87,7 @@ static void *serve(void *argument) {
   static int32_t ids[SERVED_ROWS];
   for (int32_t id = 0; id < SERVED_ROWS; id++)
     ids[id] = id * 7 % SERVED_ROWS;
-  float sum;
+  float sum = 0;
   const embq_batch batch = {
       .struct_size = sizeof batch,
       .indices = embq_vector(ids, EMBQ_DTYPE_I32, SERVED_ROWS, embq_cpu()),
@@ -105,5 +119,38 @@ Test(reads, a_lookup_beside_a_load_sees_all_the_old_rows_or_all_the_new) {
                             LOADING(.flags = turn % 3 ? 0 : EMBQ_LOAD_IN_PLACE)));
   running.stop = true;
   cr_assert(pthread_join(thread, NULL) == 0 && running.mixed == 0);
+  embq_lookup_free(running.lookup);
+}
+
+static void *save_table(void *table) {
+  OK(save_tables("held", TABLES({"users", table}), NULL));
+  return NULL;
+}
+
+static void *copy_twos_into(void *tables) {
+  OK(embq_table_copy(((embq_table **)tables)[0], ((embq_table **)tables)[1]));
+  return NULL;
+}
+
+/* If the lookups were held up, nothing would unlock the folder. */
+Test(reads, a_writer_that_waits_for_a_save_holds_up_no_lookup, .timeout = 60) {
+  embq_table *tables[] = {constant_table(2), constant_table(1)};
+  const embq_feature feature = {sizeof feature, .table = tables[1]};
+  server running = {0};
+  OK(embq_lookup_create(&running.lookup, &feature, 1, NULL));
+  cr_assert(mkdir("held", 0777) == 0);
+  const int folder = open("held", O_RDONLY);
+  cr_assert(flock(folder, LOCK_EX) == 0);
+  pthread_t threads[3];
+  cr_assert(pthread_create(&threads[0], NULL, save_table, tables[1]) == 0 && usleep(50000) == 0);
+  cr_assert(pthread_create(&threads[1], NULL, copy_twos_into, tables) == 0 && usleep(50000) == 0);
+  cr_assert(pthread_create(&threads[2], NULL, serve, &running) == 0);
+  while (running.batches < 10)
+    (void)usleep(1000);
+  running.stop = true;
+  cr_assert(close(folder) == 0);
+  for (int index = 0; index < EMBQ_COUNT_OF(threads); index++)
+    cr_assert(pthread_join(threads[index], NULL) == 0);
+  cr_assert(running.mixed == 0);
   embq_lookup_free(running.lookup);
 }

@@ -55,6 +55,8 @@ Test(descriptors, each_mistake_is_named) {
       {"\"table\": 1", "\"table\": 0", "descriptor 2"},
       {"\"base\": 2", "\"base\": 3", "descriptor 3, which is not an earlier one"},
       {"\"first_row\": 4", "\"first_row\": 5", "do not lie within [5, 4]"},
+      {"\"meta\"", "\"cpu\"", "has a home, but is not on meta"},
+      {"\"name\": \"tied\",", "", "an alias, but has no name"},
       {"\"tied\"", "\"hot\"", "used twice"},
       {"3}]}", "3},]}", "line 6"}};
   for (int index = 0; index < EMBQ_COUNT_OF(edits); index++) {

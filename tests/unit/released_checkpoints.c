@@ -62,3 +62,12 @@ Test(released, row_tensors_and_attributes_follow_a_reshard_and_a_resize) {
     expect_extras("model", 2);
   }
 }
+
+Test(released, a_model_in_memory_is_saved_over_row_tensors_only_when_asked) {
+  OK(embq_checkpoint_reshard("model", opened(VERSION_1), NULL));
+  const embq_model *model = loaded_model("model", NULL);
+  REFUSED(embq_checkpoint_save("model", model, NULL), "row tensors of table 'int8'");
+  expect_extras("model", ROWS);
+  OK(embq_checkpoint_save("model", model, SAVING(.flags = EMBQ_SAVE_DISCARD_STORED_ROWS)));
+  expect_tables("model");
+}

@@ -26,9 +26,20 @@ Test(staging, a_piece_is_read_while_the_last_is_copied_from_pinned_memory) {
   OK(embq_set_num_threads(1));
   const embq_table *on_gpu = loaded("model", "users", LOADING(.device = embq_cuda(3)));
   const cudasim_counts counts = cudasim_get_counts();
-  cr_assert(counts.pinned_copy_bytes == 600 * 4096 && counts.pageable_copy_bytes == 0);
+  cr_assert(counts.pinned_copy_bytes == INT64_C(600) * 4096 && counts.pageable_copy_bytes == 0);
   cr_assert(counts.most_busy_streams == 2 && counts.live_allocations == 1);
   expect_rows(on_gpu, &table);
+}
+
+Test(staging, the_pieces_of_a_move_to_the_cpu_share_one_block_of_the_gpu) {
+  target = embq_cuda(2);
+  const test_table table = owned_rows(random_table(&(embq_random){1}, EMBQ_FORMAT_FP32, 600, 1024));
+  const cudasim_counts before = cudasim_get_counts();
+  const embq_table *copy = moved(table.handle, embq_cpu());
+  const cudasim_counts after = cudasim_get_counts();
+  cr_assert(after.launches == before.launches + 3 && after.allocations == before.allocations + 1);
+  cr_assert(after.live_allocations == before.live_allocations);
+  expect_rows(copy, &table);
 }
 
 static cpu_set_t allowed_cpus(void) {
