@@ -6,6 +6,7 @@ list(JOIN version . version)
 project(embq VERSION ${version} LANGUAGES C)
 
 set(EMBQ_CUDA AUTO CACHE STRING "ON, OFF, AUTO (if nvcc is found), or SIMULATED for tests")
+set(EMBQ_MPI AUTO CACHE STRING "ON, OFF, or AUTO (if MPI is found): the MPI transport")
 option(EMBQ_TESTS "Build the tests, which need Criterion" OFF)
 option(EMBQ_WERROR "Make warnings errors" OFF)
 option(EMBQ_SANITIZE "Build host code with ASan and UBSan" OFF)
@@ -46,6 +47,7 @@ target_link_options(embq_shared PRIVATE
   LINKER:--version-script=${export_map},--no-undefined,-z,nodelete)
 
 add_subdirectory(host/cli)
+add_subdirectory(host/mpi)
 add_subdirectory(perf)
 if(EMBQ_TESTS)
   enable_testing()

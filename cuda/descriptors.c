@@ -12,7 +12,7 @@ static embq_cuda_feature describe_feature(const embq_lookup_plan *plan, int32_t 
   return (embq_cuda_feature){.table = embq_cuda_table_of(&feature->table),
                              .padding_id = padding_id,
                              .narrow_padding_id = fits ? (int32_t)padding_id : -1,
-                             .index = index,
+                             .index = feature->index,
                              .first_column = (int32_t)feature->first_column,
                              .pooling = feature->pooling,
                              .has_padding_id = feature->has_padding_id,

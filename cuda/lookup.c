@@ -34,7 +34,7 @@ static embq_status create_fault_record(cuda_lookup *lookup) {
   EMBQ_TRY(embq_cuda_alloc(sizeof(embq_fault_counters), &memory));
   lookup->faults.counters = memory;
   lookup->faults.tolerate_bad_ids = lookup->plan->tolerate_bad_ids;
-  EMBQ_TRY_CUDA(cudaMemsetAsync(memory, 0, sizeof(embq_fault_counters), NULL), "clear memory");
+  EMBQ_TRY(embq_cuda_fill(memory, 0, sizeof(embq_fault_counters), NULL));
   return embq_cuda_stream_wait(NULL);
 }
 
@@ -43,6 +43,8 @@ static embq_status set_up(cuda_lookup *lookup) {
                 "load the lookup's kernels");
   EMBQ_TRY_CUDA(embq_load_fault_kernel(), "load the lookup's kernels");
   EMBQ_TRY(create_fault_record(lookup));
+  if (lookup->plan->feature_count == 0)
+    return EMBQ_OK;
   embq_descriptors descriptors;
   EMBQ_TRY(embq_describe_plan(lookup->plan, &descriptors));
   const embq_status status = upload_descriptors(lookup, &descriptors);
@@ -95,7 +97,7 @@ embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_f
     error = embq_launch_gather(job, lookup->descriptors, lookup->descriptor_count,
                                embq_cuda_lanes(lookup->plan->features->table.shape), lookup->faults,
                                stream);
-  else if (job->samples > 0)
+  else if (job->samples > 0 && lookup->descriptor_count > 0)
     error = embq_launch_pool(job, lookup->descriptors, lookup->descriptor_count, lookup->faults,
                              stream);
   return embq_cuda_status(error, "launch the lookup");
@@ -112,4 +114,33 @@ embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, voi
     *report = lookup->mailbox->taken;
   pthread_rwlock_unlock(&lookup->collecting);
   return status;
+}
+
+embq_status embq_cuda_load_exchange_kernels(void) {
+  EMBQ_TRY_CUDA(embq_load_pack_kernel(), "load the lookup's kernels");
+  EMBQ_TRY_CUDA(embq_load_encode_kernel(), "load the lookup's kernels");
+  return embq_cuda_status(embq_load_assemble_kernels(), "load the lookup's kernels");
+}
+
+embq_status embq_cuda_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                           embq_fault_report *seen, void *stream) {
+  cuda_lookup *lookup = state;
+  peek_at_fault(lookup, &seen->example);
+  if (!job->pooled)
+    EMBQ_TRY(embq_cuda_fill(job->met_bad_bag, 0, sizeof *job->met_bad_bag, stream));
+  return embq_cuda_status(embq_launch_pack(job, batch, lookup->faults, stream), "pack the ids");
+}
+
+embq_status embq_cuda_encode(void *state, const embq_exchange_job *job, void *stream) {
+  (void)state;
+  return embq_cuda_status(embq_launch_encode(job, stream), "encode the results");
+}
+
+embq_status embq_cuda_assemble(void *state, const embq_exchange_job *job,
+                               const embq_lookup_job *batch, embq_fault_report *seen,
+                               void *stream) {
+  (void)seen;
+  const cuda_lookup *lookup = state;
+  return embq_cuda_status(embq_launch_assemble(job, batch, lookup->faults, stream),
+                          "assemble the output");
 }

@@ -50,6 +50,10 @@ void embq_cuda_free_pinned(void *memory) {
     (void)cudaGetLastError();
 }
 
+embq_status embq_cuda_fill(void *memory, int byte, int64_t bytes, void *stream) {
+  return embq_cuda_status(cudaMemsetAsync(memory, byte, (size_t)bytes, stream), "clear memory");
+}
+
 embq_status embq_cuda_stream_create(void **stream) {
   cudaStream_t created;
   EMBQ_TRY_CUDA(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "create a stream");

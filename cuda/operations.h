@@ -24,6 +24,7 @@ embq_status embq_cuda_stream_create(void **stream);
 void embq_cuda_stream_free(void *stream);
 embq_status embq_cuda_stream_wait(void *stream);
 embq_status embq_cuda_device_wait(void);
+embq_status embq_cuda_fill(void *memory, int byte, int64_t bytes, void *stream);
 embq_status embq_cuda_copy(const embq_view *source, const embq_view *target, void *stream);
 
 embq_status embq_cuda_table_init(const embq_storage *table, void *stream);
@@ -42,5 +43,29 @@ void embq_cuda_lookup_free(void *state);
 embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                  void *stream);
 embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream);
+
+embq_status embq_cuda_load_exchange_kernels(void);
+embq_status embq_cuda_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                           embq_fault_report *seen, void *stream);
+embq_status embq_cuda_encode(void *state, const embq_exchange_job *job, void *stream);
+embq_status embq_cuda_assemble(void *state, const embq_exchange_job *job,
+                               const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
+
+embq_status embq_cuda_interaction_create(void **state);
+void embq_cuda_interaction_free(void *state);
+int64_t embq_cuda_interaction_workspace_size(int32_t vectors, int64_t vector_bytes,
+                                             int64_t samples);
+embq_status embq_cuda_interaction_run(void *state, const embq_interaction_job *job, void *stream);
+
+embq_status embq_cuda_is_capturing(void *stream, bool *is_capturing);
+embq_status embq_cuda_event_create(void **event);
+void embq_cuda_event_free(void *event);
+embq_status embq_cuda_event_record(void *event, void *stream);
+embq_status embq_cuda_event_follow(void *event, void *stream);
+embq_status embq_cuda_event_query(void *event, bool *reached);
+
+embq_status embq_cuda_nccl_make_id(embq_nccl_id *id);
+embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *id);
+embq_status embq_cuda_nccl_adopt(embq_transport *transport, void *comm);
 
 #endif

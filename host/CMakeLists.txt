@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c plan/*.c cpu/*.c meta/*.c runtime/*.c io/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c plan/*.c cpu/*.c meta/*.c runtime/*.c
+  runtime/ranks/*.c io/*.c)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER sources EXCLUDE REGEX "/avx[0-9]+\\.c$")
 endif()

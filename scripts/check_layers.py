@@ -18,6 +18,7 @@ LEVELS = {
     "host/runtime": 5,
     "host/io": 6,
     "host/cli": 7,
+    "host/mpi": 7,
     "perf": 7,
 }
 TOP_LEVEL = 7

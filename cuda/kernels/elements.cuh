@@ -67,6 +67,27 @@ __device__ __forceinline__ void store_value(uint8_t *values, int64_t column, emb
     reinterpret_cast<uint16_t *>(values)[column] = uint16_t(narrow(value, dtype));
 }
 
+// Loads the run that starts at `column` of a row that is padded to whole runs, and aligned to 4
+// bytes.
+__device__ __forceinline__ void load_padded_run(const uint8_t *values, int column, embq_dtype dtype,
+                                                float *run) {
+  const uint8_t *at = values + column * embq_float_bytes(dtype);
+  const auto *words = reinterpret_cast<const uint32_t *>(at);
+  if (dtype == EMBQ_DTYPE_F32) {
+    const uint4 whole = is_aligned(at, sizeof(uint4))
+                            ? *reinterpret_cast<const uint4 *>(at)
+                            : make_uint4(words[0], words[1], words[2], words[3]);
+    run[0] = __uint_as_float(whole.x);
+    run[1] = __uint_as_float(whole.y);
+    run[2] = __uint_as_float(whole.z);
+    run[3] = __uint_as_float(whole.w);
+  } else {
+#pragma unroll
+    for (int index = 0; index < EMBQ_RUN_COLUMNS; index++)
+      run[index] = widen(words[index / 2] >> 16 * (index % 2), dtype);
+  }
+}
+
 // Stores the run that starts at `column`, as far as it lies within `dim`.
 __device__ __forceinline__ void store_run(uint8_t *values, int column, int dim, embq_dtype dtype,
                                           const float *run) {

@@ -21,8 +21,13 @@ __global__ void take_faults_kernel(embq_fault_record record) {
     atomicExch(&record.counters->claimed, 0U);
     __threadfence();
   }
-  report.bad_ids = int64_t(atomicExch(&record.counters->bad_ids, embq_atomic64(0)));
-  report.bad_bags = int64_t(atomicExch(&record.counters->bad_bags, embq_atomic64(0)));
+  const auto take = [](embq_atomic64 &count) {
+    return int64_t(atomicExch(&count, embq_atomic64(0)));
+  };
+  report.bad_ids = take(record.counters->bad_ids);
+  report.bad_bags = take(record.counters->bad_bags);
+  report.dropped_bags = take(record.counters->dropped_bags);
+  report.wire_overflows = take(record.counters->wire_overflows);
   record.mailbox->taken = report;
 }
 

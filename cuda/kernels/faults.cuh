@@ -1,4 +1,4 @@
-// Recording bad ids and bad bags. All are counted, and the first error to arrive is described.
+// Recording a lookup's faults. All are counted, and the first error to arrive is described.
 #pragma once
 
 #include "cuda/kernels/launchers.h"
@@ -21,10 +21,16 @@ __device__ __forceinline__ void record_bad_ids(const embq_fault_record &record, 
     publish(record, example);
 }
 
+__device__ __forceinline__ void record_fault(const embq_fault_record &record,
+                                             embq_atomic64 *counter, int count,
+                                             const embq_fault &example) {
+  atomicAdd(counter, embq_atomic64(count));
+  publish(record, example);
+}
+
 __device__ __forceinline__ void record_bad_bag(const embq_fault_record &record,
                                                const embq_fault &fault) {
-  atomicAdd(&record.counters->bad_bags, embq_atomic64(1));
-  publish(record, fault);
+  record_fault(record, &record.counters->bad_bags, 1, fault);
 }
 
 __device__ __forceinline__ embq_id_kind classify(const embq_cuda_feature &feature, int64_t id) {

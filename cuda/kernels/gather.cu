@@ -8,6 +8,7 @@
 #include "cuda/kernels/faults.cuh"
 #include "cuda/kernels/lane.cuh"
 #include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/owners.cuh"
 
 namespace embq {
 namespace {
@@ -27,23 +28,6 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   met_bad_bag = __syncthreads_or(met_bad_bag);
   if (threadIdx.x == 0)
     static_cast<uint32_t *>(job.workspace)[blockIdx.x] = met_bad_bag;
-}
-
-// Bad bags can make good ones overlap. An id then belongs to the last good bag that holds it.
-__device__ __forceinline__ int search_all_bags(const embq_lookup_job &job, int64_t first_position) {
-  __shared__ int owners[EMBQ_BLOCK_THREADS];
-  owners[threadIdx.x] = -1;
-  __syncthreads();
-  for (int64_t index = threadIdx.x; index < job.bag_count; index += EMBQ_BLOCK_THREADS) {
-    const embq_bag bag = embq_bag_at(&job, index);
-    if (!embq_bag_is_valid(&job, bag))
-      continue;
-    const int64_t end = min(bag.end - first_position, int64_t(EMBQ_BLOCK_THREADS));
-    for (int64_t slot = max(bag.begin - first_position, int64_t(0)); slot < end; slot++)
-      atomicMax(&owners[slot], int(index) / job.samples);
-  }
-  __syncthreads();
-  return owners[threadIdx.x];
 }
 
 struct FoundRow {
@@ -83,10 +67,9 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   const int64_t position = first_position + threadIdx.x;
   const bool has_bad_bags = __syncthreads_or(
       threadIdx.x < check_blocks && static_cast<const uint32_t *>(job.workspace)[threadIdx.x]);
-  const int owner = has_bad_bags ? search_all_bags(job, first_position)
-                                 : embq_feature_of_position(&job, feature_count, position);
+  const int bag = find_owning_bag(job, feature_count, first_position, has_bad_bags);
   found[threadIdx.x] =
-      owner < 0 ? FoundRow{} : find_row(job, features[owner], int(position), faults);
+      bag < 0 ? FoundRow{} : find_row(job, features[bag / job.samples], int(position), faults);
   __syncthreads();
 
   const int dim = features->table.dim;

@@ -31,6 +31,10 @@ inline unsigned blocks_for(int64_t threads) {
   return blocks < UINT32_MAX ? unsigned(blocks) : UINT32_MAX;
 }
 
+inline dim3 grid_of(int64_t blocks) {
+  return dim3(blocks_for(blocks * EMBQ_BLOCK_THREADS));
+}
+
 // Each row goes to a group of threads within one warp, whose size is a power of two.
 struct RowGroups {
   int64_t rows;

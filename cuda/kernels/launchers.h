@@ -4,6 +4,8 @@
 #define EMBQ_CUDA_KERNELS_LAUNCHERS_H
 
 #include "cuda/kernels/layout.h"
+#include "host/backend/exchange_job.h"
+#include "host/backend/interaction_job.h"
 #include "host/format/row_map.h"
 
 #include <cuda_runtime_api.h>
@@ -51,6 +53,8 @@ typedef struct embq_pool_unit {
 typedef struct embq_fault_counters {
   embq_atomic64 bad_ids;
   embq_atomic64 bad_bags;
+  embq_atomic64 dropped_bags;
+  embq_atomic64 wire_overflows;
   uint32_t claimed; /* by the thread that writes the example */
 } embq_fault_counters;
 
@@ -88,10 +92,24 @@ cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_featu
                                cudaStream_t stream);
 cudaError_t embq_launch_take_faults(embq_fault_record faults, cudaStream_t stream);
 
+cudaError_t embq_launch_pack(const embq_exchange_job *job, const embq_lookup_job *batch,
+                             embq_fault_record faults, cudaStream_t stream);
+cudaError_t embq_launch_encode(const embq_exchange_job *job, cudaStream_t stream);
+cudaError_t embq_launch_assemble(const embq_exchange_job *job, const embq_lookup_job *batch,
+                                 embq_fault_record faults, cudaStream_t stream);
+
+/* `products` has a square matrix for each sample, whose rows are `side` apart. */
+cudaError_t embq_launch_pairs(const embq_interaction_job *job, const float *products, int32_t side,
+                              cudaStream_t stream);
+
 /* CUDA loads a kernel at its first use, which allocates and may wait. These do so ahead of time. */
 cudaError_t embq_load_pool_kernels(void);
 cudaError_t embq_load_gather_kernels(void);
 cudaError_t embq_load_fault_kernel(void);
+cudaError_t embq_load_pack_kernel(void);
+cudaError_t embq_load_encode_kernel(void);
+cudaError_t embq_load_assemble_kernels(void);
+cudaError_t embq_load_pairs_kernel(void);
 
 #ifdef __cplusplus
 }

@@ -28,7 +28,7 @@ struct BagSpan {
   __device__ __forceinline__ BagSpan(const embq_lookup_job &job, int feature, int64_t sample) {
     if (sample >= job.samples)
       return;
-    const embq_bag bag = embq_bag_at(&job, feature * job.samples + int(sample));
+    const embq_bag bag = embq_bag_at(&job, feature * job.feature_stride + int(sample));
     is_bad = !embq_bag_is_valid(&job, bag);
     if (!is_bad) {
       begin = int(bag.begin);
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, sizeof(Id) == 4 && !Weight
   const BagSpan bag(job, unit.feature.index, sample);
   const int lane = unit.first_lane + place.lane;
   if (bag.is_bad && lane == 0) {
-    const int index = unit.feature.index * job.samples + int(sample);
+    const int index = unit.feature.index * job.feature_stride + int(sample);
     record_bad_bag(faults, embq_bag_fault(&job, index, embq_bag_at(&job, index)));
   }
   __shared__ volatile LaneTask tasks[EMBQ_BLOCK_THREADS];

@@ -3,6 +3,9 @@
 #ifndef EMBQ_BACKEND_BACKEND_H
 #define EMBQ_BACKEND_BACKEND_H
 
+#include "embq/communicator.h"
+#include "host/backend/exchange_job.h"
+#include "host/backend/interaction_job.h"
 #include "host/backend/lookup_job.h"
 #include "host/format/row_map.h"
 
@@ -47,6 +50,7 @@ typedef struct embq_backend {
 
   /* These queue their work. `copy` also takes a view on the CPU, or a source on another GPU. */
   embq_status (*copy)(const embq_view *source, const embq_view *target, void *stream);
+  embq_status (*fill)(void *memory, int byte, int64_t bytes, void *stream);
   embq_status (*table_init)(const embq_storage *table, void *stream);
   embq_status (*unpack)(const embq_storage *table, int64_t first_row, const embq_row_map *target,
                         void *stream);
@@ -58,14 +62,43 @@ typedef struct embq_backend {
   embq_status (*prepack)(const embq_row_map *source, const embq_storage *table, int64_t first_row,
                          int64_t *bad_row, void *stream);
 
-  /* `plan` outlives the state. */
+  /* `plan` outlives the state. A pooled one may have no features. */
   embq_status (*lookup_create)(const embq_lookup_plan *plan, void **state);
   void (*lookup_free)(void *state);
-  /* Fills the zeroed `seen` with what is known without waiting. */
+  /* Adds to `seen` what is known without waiting. */
   embq_status (*lookup_run)(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                             void *stream);
   /* Waits, and takes all that was met since the last time. */
   embq_status (*lookup_collect)(void *state, embq_fault_report *report, void *stream);
+
+  /* A sharded lookup's steps. They queue their work, and their faults go to that of a lookup. */
+  embq_status (*pack)(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                      embq_fault_report *seen, void *stream);
+  embq_status (*encode)(void *state, const embq_exchange_job *job, void *stream);
+  embq_status (*assemble)(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                          embq_fault_report *seen, void *stream);
+
+  embq_status (*interaction_run)(void *state, const embq_interaction_job *job, void *stream);
+
+  /* Only GPUs have the rest. */
+
+  /* Creating may set *state even if it fails. */
+  embq_status (*interaction_create)(void **state);
+  void (*interaction_free)(void *state);
+  int64_t (*interaction_workspace_size)(int32_t vectors, int64_t vector_bytes, int64_t samples);
+
+  embq_status (*load_exchange_kernels)(void);
+  embq_status (*is_capturing)(void *stream, bool *is_capturing);
+  embq_status (*event_create)(void **event);
+  void (*event_free)(void *event);
+  embq_status (*event_record)(void *event, void *stream);
+  embq_status (*event_follow)(void *event, void *stream);
+  embq_status (*event_query)(void *event, bool *reached);
+
+  /* Of these only `nccl_open` needs a device entered. It is given the transport's ranks. */
+  embq_status (*nccl_make_id)(embq_nccl_id *id);
+  embq_status (*nccl_open)(embq_transport *transport, const embq_nccl_id *id);
+  embq_status (*nccl_adopt)(embq_transport *transport, void *comm);
 } embq_backend;
 
 /* Some rows of a table whose backend stores portable rows. */

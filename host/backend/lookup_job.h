@@ -26,6 +26,7 @@ typedef struct embq_feature_plan {
   int64_t padding_id;
   int64_t ids_per_bag;
   int64_t first_column; /* in the output */
+  int32_t index;        /* its first bag is this times the job's feature_stride */
 } embq_feature_plan;
 
 typedef struct embq_lookup_plan {
@@ -46,12 +47,19 @@ typedef struct embq_lookup_job {
   int32_t id_count;
   int32_t samples;
   int32_t bag_count;
+  int32_t feature_stride; /* `samples` in a caller's batch, and 1 in an owner's requests */
   embq_dtype output_dtype;
   bool wide_ids; /* int64 rather than int32 */
   bool wide_offsets;
 } embq_lookup_job;
 
-typedef enum embq_fault_kind { EMBQ_FAULT_NONE, EMBQ_FAULT_ID, EMBQ_FAULT_BAG } embq_fault_kind;
+typedef enum embq_fault_kind {
+  EMBQ_FAULT_NONE,
+  EMBQ_FAULT_ID,
+  EMBQ_FAULT_BAG,
+  EMBQ_FAULT_CAPACITY,
+  EMBQ_FAULT_WIRE
+} embq_fault_kind;
 
 typedef struct embq_fault {
   embq_fault_kind kind;
@@ -61,12 +69,14 @@ typedef struct embq_fault {
   int64_t id;
   int64_t begin; /* a bad bag's offsets, and the number of ids that they should lie within */
   int64_t end;
-  int64_t id_count;
+  int64_t id_count; /* or the capacity that was passed */
 } embq_fault;
 
 typedef struct embq_fault_report {
   int64_t bad_ids;
   int64_t bad_bags;
+  int64_t dropped_bags;
+  int64_t wire_overflows;
   embq_fault example; /* one of those that are errors */
 } embq_fault_report;
 

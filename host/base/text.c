@@ -1,8 +1,14 @@
 #include "host/base/text.h"
 
+#include "host/base/error.h"
+
+#include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 static bool is_control(const unsigned char *at, const unsigned char *start) {
   /* Terminals also obey U+0080 to U+009F, which UTF-8 writes as C2 80 to C2 9F. */
@@ -42,4 +48,35 @@ bool embq_parse_int64(const char *text, int64_t *value) {
   errno = 0;
   *value = strtoll(text, &end, 10);
   return errno == 0 && *end == '\0';
+}
+
+embq_status embq_parse_choice(const char *text, const char *const *choices, int *choice) {
+  char listed[128] = "";
+  for (int index = 0; choices[index]; index++) {
+    if (!*choices[index])
+      continue;
+    if (strcasecmp(text, choices[index]) == 0) {
+      *choice = index;
+      return EMBQ_OK;
+    }
+    const size_t used = strlen(listed);
+    (void)snprintf(listed + used, sizeof listed - used, " %s", choices[index]);
+  }
+  return EMBQ_FAIL_ARGUMENT("it cannot be '%s'; choose from%s", text, listed);
+}
+
+bool embq_parse_size(const char *text, int64_t *bytes) {
+  static const char prefixes[] = "KMGT";
+  char *unit;
+  double amount = strtod(text, &unit);
+  unit += *unit == ' ';
+  const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+  unit += prefix != NULL;
+  const bool is_decimal = strcasecmp(unit, "B") == 0;
+  if (!isdigit((unsigned char)*text) ||
+      (*unit && !is_decimal && (!prefix || strcasecmp(unit, "iB") != 0)))
+    return false;
+  amount *= prefix ? pow(is_decimal ? 1000 : 1024, (double)(prefix - prefixes + 1)) : 1;
+  *bytes = amount < 0x1p62 ? llround(amount) : 0;
+  return *bytes > 0;
 }

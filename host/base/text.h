@@ -2,6 +2,8 @@
 #ifndef EMBQ_BASE_TEXT_H
 #define EMBQ_BASE_TEXT_H
 
+#include "embq/status.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,5 +20,11 @@ embq_size_text embq_size_to_text(int64_t bytes);
 
 /* Reads a whole string as a decimal number. */
 bool embq_parse_int64(const char *text, int64_t *value);
+
+/* Finds `text`, in any letter case, in a list that ends with NULL. "" in it is no choice. */
+embq_status embq_parse_choice(const char *text, const char *const *choices, int *choice);
+
+/* Reads a size such as "12GB", "1.5 GiB" or "4096". A lone K, M, G or T is binary, as in Slurm. */
+bool embq_parse_size(const char *text, int64_t *bytes);
 
 #endif

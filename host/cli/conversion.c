@@ -159,7 +159,7 @@ embq_status cli_conversion_write(cli_conversion *conversion, const cli_call *cal
   }
   const embq_write_job job = {cli_get(call, "--output"), &conversion->draft,
                               produce_in_pieces,         conversion,
-                              cli_get_save_flags(call),  conversion->checkpoint};
+                              cli_get_save_flags(call),  .source = conversion->checkpoint};
   EMBQ_TRY(embq_checkpoint_write(&job));
   report(conversion, job.path);
   return EMBQ_OK;

@@ -17,7 +17,8 @@ static embq_status reshard(cli_call *call) {
   embq_sharding sharding = {.struct_size = sizeof sharding};
   EMBQ_TRY(cli_get_integer(call, "--shards", 1, EMBQ_MAX_SHARDS, &sharding.count));
   EMBQ_TRY(cli_get_shard_kind(call, &sharding.kind));
-  const embq_save_options options = {sizeof options, cli_get_save_flags(call), &sharding};
+  const embq_save_options options = {sizeof options, cli_get_save_flags(call),
+                                     .sharding = &sharding};
   const char *path = cli_get(call, "--output");
   embq_checkpoint *source;
   EMBQ_TRY(embq_checkpoint_open(&source, call->operand));

@@ -20,16 +20,8 @@ embq_status cli_get_choice(cli_call *call, const char *name, const char *const *
   const char *text = cli_get(call, name);
   if (!text)
     return EMBQ_OK;
-  char listed[128] = "";
-  for (int index = 0; choices[index]; index++) {
-    if (strcasecmp(text, choices[index]) == 0) {
-      *choice = index;
-      return EMBQ_OK;
-    }
-    const size_t used = strlen(listed);
-    (void)snprintf(listed + used, sizeof listed - used, " %s", choices[index]);
-  }
-  return CLI_FAIL_USAGE(call, "%s cannot be '%s'; choose from%s", name, text, listed);
+  EMBQ_TRY_AS(cli_misuse(call, embq_parse_choice(text, choices, choice)), "%s", name);
+  return EMBQ_OK;
 }
 
 embq_status cli_get_integer(cli_call *call, const char *name, int64_t least, int64_t most,

@@ -104,8 +104,9 @@ INLINE __m128i round_to_bytes(floats vector) {
 
 #include "host/cpu/block_scan.h"
 #include "host/cpu/vector_decode.h"
+#include "host/cpu/vector_dot.h"
 #include "host/cpu/vector_pool.h"
 #include "host/cpu/vector_quantize.h"
 
-const embq_cpu_kernels embq_avx2_kernels = {"avx2", quantize,   decode_row,
-                                            pool,   hash_bytes, are_plainly_valid};
+const embq_cpu_kernels embq_avx2_kernels = {"avx2",     quantize,          decode_row, pool,
+                                            hash_bytes, are_plainly_valid, dot_rows};

@@ -94,6 +94,12 @@ static embq_status copy(const embq_view *source, const embq_view *target, void *
   return EMBQ_OK;
 }
 
+static embq_status fill(void *memory, int byte, int64_t bytes, void *stream) {
+  (void)stream;
+  memset(memory, byte, (size_t)bytes);
+  return EMBQ_OK;
+}
+
 static embq_status table_init(const embq_storage *table, void *stream) {
   (void)stream;
   memset(table->memory + table->rows * table->shape.row_bytes, 0, EMBQ_CPU_TABLE_SLACK_BYTES);
@@ -125,4 +131,9 @@ const embq_backend embq_cpu_backend = {
     .lookup_free = embq_cpu_lookup_free,
     .lookup_run = embq_cpu_lookup_run,
     .lookup_collect = embq_cpu_lookup_collect,
+    .fill = fill,
+    .pack = embq_cpu_pack,
+    .encode = embq_cpu_encode,
+    .assemble = embq_cpu_assemble,
+    .interaction_run = embq_cpu_interaction_run,
 };

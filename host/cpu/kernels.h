@@ -8,6 +8,8 @@
 /* Readable bytes after a table's last row, so that pooling can load whole vectors. */
 enum { EMBQ_CPU_TABLE_SLACK_BYTES = 64 };
 
+enum { EMBQ_CPU_DOT_MULTIPLE = 16 };
+
 /* Consecutive bags of one feature. */
 typedef struct embq_bag_run {
   const embq_lookup_job *job;
@@ -29,6 +31,9 @@ typedef struct embq_cpu_kernels {
   uint64_t (*hash)(const void *data, int64_t bytes, uint64_t seed); /* XXH3-64 */
   /* True only if embq_find_invalid_row would find none, and of nearly all such rows. */
   bool (*are_plainly_valid)(const uint8_t *data, const embq_row_shape *shape, int64_t rows);
+  /* `others` are `count` rows of `length`, a multiple of EMBQ_CPU_DOT_MULTIPLE. */
+  void (*dot_rows)(const float *vector, const float *others, int64_t count, int64_t length,
+                   float *products);
 } embq_cpu_kernels;
 
 extern const embq_cpu_kernels embq_reference_kernels;

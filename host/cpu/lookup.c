@@ -4,77 +4,30 @@
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/base/thread_pool.h"
-#include "host/cpu/kernels.h"
+#include "host/cpu/faults.h"
 #include "host/cpu/operations.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-typedef struct cpu_lookup {
-  const embq_lookup_plan *plan;
-  const embq_cpu_kernels *kernels;
-  pthread_mutex_t lock; /* guards `uncollected`, and the reports of running calls */
-  embq_fault_report uncollected;
-} cpu_lookup;
-
 typedef struct lookup_call {
-  cpu_lookup *lookup;
+  embq_cpu_lookup *lookup;
   const embq_lookup_job *job;
   embq_fault_report *report;
-  const int32_t *owners; /* with no pooling and bad bags: the feature of each id, or -1 */
+  const int32_t *owners; /* with no pooling and bad bags: the bag of each id, or -1 */
 } lookup_call;
-
-/* Reporting the earliest fault keeps the message the same for any number of threads. */
-static bool comes_before(const embq_fault *fault, const embq_fault *other) {
-  if (fault->kind == EMBQ_FAULT_NONE || other->kind == EMBQ_FAULT_NONE)
-    return fault->kind != EMBQ_FAULT_NONE;
-  if (fault->feature != other->feature)
-    return fault->feature < other->feature;
-  return fault->sample != other->sample ? fault->sample < other->sample
-                                        : fault->position < other->position;
-}
-
-static void merge_report(embq_fault_report *total, const embq_fault_report *part) {
-  total->bad_ids += part->bad_ids;
-  total->bad_bags += part->bad_bags;
-  if (comes_before(&part->example, &total->example))
-    total->example = part->example;
-}
-
-static void note_bad_id(const lookup_call *call, embq_fault_report *report, embq_fault fault) {
-  if (call->lookup->plan->tolerate_bad_ids)
-    fault.kind = EMBQ_FAULT_NONE;
-  merge_report(report, &(embq_fault_report){.bad_ids = 1, .example = fault});
-}
-
-static bool note_if_bad_bag(const embq_lookup_job *job, embq_fault_report *report, int32_t index) {
-  const embq_bag bag = embq_bag_at(job, index);
-  if (embq_bag_is_valid(job, bag))
-    return false;
-  merge_report(report,
-               &(embq_fault_report){.bad_bags = 1, .example = embq_bag_fault(job, index, bag)});
-  return true;
-}
-
-static void hand_in(cpu_lookup *lookup, embq_fault_report *total, const embq_fault_report *part) {
-  if (part->bad_ids == 0 && part->bad_bags == 0)
-    return;
-  pthread_mutex_lock(&lookup->lock);
-  merge_report(total, part);
-  pthread_mutex_unlock(&lookup->lock);
-}
 
 static void audit_run(const lookup_call *call, const embq_bag_run *run, embq_fault_report *report) {
   const embq_lookup_job *job = call->job;
   for (int32_t index = run->first_bag; index < run->first_bag + run->count; index++) {
-    if (note_if_bad_bag(job, report, index))
+    if (embq_note_if_bad_bag(job, report, index))
       continue;
     const embq_bag bag = embq_bag_at(job, index);
     for (int32_t position = (int32_t)bag.begin; position < bag.end; position++) {
       const int64_t id = embq_index_at(job->ids, job->wide_ids, position);
       if (embq_cpu_classify(run->feature, id) == EMBQ_ID_BAD)
-        note_bad_id(call, report,
-                    embq_id_fault(index / job->samples, index % job->samples, position, id));
+        embq_note_bad_id(call->lookup, report,
+                         embq_id_fault(index / job->samples, index % job->samples, position, id));
     }
   }
 }
@@ -86,14 +39,15 @@ static void pool_bags(void *context, int64_t begin, int64_t end) {
   const embq_float_mode mode = embq_float_mode_enter();
   const embq_feature_plan *feature = &call->lookup->plan->features[begin / samples];
   for (int32_t sample = (int32_t)(begin % samples); begin < end; feature++, sample = 0) {
-    const embq_bag_run run = {call->job, feature, (int32_t)begin, sample,
+    const embq_bag_run run = {call->job, feature,
+                              feature->index * call->job->feature_stride + sample, sample,
                               (int32_t)embq_min(end - begin, samples - sample)};
     if (call->lookup->kernels->pool(&run))
       audit_run(call, &run, &report);
     begin += run.count;
   }
   embq_float_mode_leave(mode);
-  hand_in(call->lookup, call->report, &report);
+  embq_hand_in(call->lookup, call->report, &report);
 }
 
 /* Writes the rows of ids [begin, end), which all belong to feature `owner`, or to none. */
@@ -125,7 +79,7 @@ static void gather_run(const lookup_call *call, int32_t owner, int64_t begin, in
     else
       memset(output, 0, output_bytes);
     if (kind == EMBQ_ID_BAD)
-      note_bad_id(call, report, embq_id_fault(owner, -1, (int32_t)position, id));
+      embq_note_bad_id(call->lookup, report, embq_id_fault(owner, -1, (int32_t)position, id));
   }
 }
 
@@ -134,7 +88,7 @@ static int32_t find_owner(const lookup_call *call, int64_t position, int64_t *ru
   const embq_lookup_job *job = call->job;
   if (call->owners) {
     *run_end = position + 1;
-    return call->owners[position];
+    return call->owners[position] < 0 ? -1 : call->owners[position] / job->samples;
   }
   const int32_t owner =
       embq_feature_of_position(job, (int32_t)call->lookup->plan->feature_count, position);
@@ -153,29 +107,16 @@ static void gather_rows(void *context, int64_t begin, int64_t end) {
     gather_run(call, owner, begin, embq_min(run_end, end), &report);
   }
   embq_float_mode_leave(mode);
-  hand_in(call->lookup, call->report, &report);
-}
-
-/* Bad bags can make good ones overlap. An id then belongs to the last good bag that holds it. */
-static embq_status list_owners(const embq_lookup_job *job, int32_t **owners) {
-  EMBQ_TRY_ALLOC(*owners, embq_alloc_array(job->id_count, sizeof **owners));
-  memset(*owners, -1, (size_t)job->id_count * sizeof **owners);
-  for (int32_t index = 0; index < job->bag_count; index++) {
-    const embq_bag bag = embq_bag_at(job, index);
-    if (embq_bag_is_valid(job, bag))
-      for (int64_t position = bag.begin; position < bag.end; position++)
-        (*owners)[position] = index / job->samples;
-  }
-  return EMBQ_OK;
+  embq_hand_in(call->lookup, call->report, &report);
 }
 
 static embq_status run_unpooled(lookup_call *call) {
   const embq_lookup_job *job = call->job;
   for (int32_t index = 0; index < job->bag_count; index++)
-    (void)note_if_bad_bag(job, call->report, index);
+    (void)embq_note_if_bad_bag(job, call->report, index);
   int32_t *owners = NULL;
   if (call->report->bad_bags > 0)
-    EMBQ_TRY(list_owners(job, &owners));
+    EMBQ_TRY(embq_list_owning_bags(job, &owners));
   call->owners = owners;
   embq_parallel_for(job->id_count, EMBQ_CPU_GRAIN_ELEMENTS / call->lookup->plan->output_columns,
                     gather_rows, call);
@@ -186,29 +127,31 @@ static embq_status run_unpooled(lookup_call *call) {
 static void run_pooled(lookup_call *call) {
   const embq_lookup_job *job = call->job;
   const embq_lookup_plan *plan = call->lookup->plan;
-  if (job->bag_count == 0)
+  const int64_t bags = plan->feature_count * job->samples;
+  if (bags == 0)
     return;
   const int64_t bag_elements =
       (1 + job->id_count / job->bag_count) * (plan->output_columns / plan->feature_count);
-  embq_parallel_for(job->bag_count, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements, pool_bags, call);
+  embq_parallel_for(bags, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements, pool_bags, call);
 }
 
 embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                 void *stream) {
   (void)stream;
-  cpu_lookup *lookup = state;
-  lookup_call call = {lookup, job, seen, NULL};
+  embq_cpu_lookup *lookup = state;
+  embq_fault_report report = {0};
+  lookup_call call = {lookup, job, &report, NULL};
   if (lookup->plan->pooled)
     run_pooled(&call);
   else
     EMBQ_TRY(run_unpooled(&call));
-  hand_in(lookup, &lookup->uncollected, seen);
+  embq_keep_report(lookup, seen, &report);
   return EMBQ_OK;
 }
 
 embq_status embq_cpu_lookup_collect(void *state, embq_fault_report *report, void *stream) {
   (void)stream;
-  cpu_lookup *lookup = state;
+  embq_cpu_lookup *lookup = state;
   pthread_mutex_lock(&lookup->lock);
   *report = lookup->uncollected;
   lookup->uncollected = (embq_fault_report){0};
@@ -219,7 +162,7 @@ embq_status embq_cpu_lookup_collect(void *state, embq_fault_report *report, void
 embq_status embq_cpu_lookup_create(const embq_lookup_plan *plan, void **state) {
   const embq_cpu_kernels *kernels;
   EMBQ_TRY(embq_cpu_select_kernels(&kernels));
-  cpu_lookup *lookup;
+  embq_cpu_lookup *lookup;
   EMBQ_TRY_ALLOC(lookup, embq_alloc_array(1, sizeof *lookup));
   lookup->plan = plan;
   lookup->kernels = kernels;
@@ -229,7 +172,7 @@ embq_status embq_cpu_lookup_create(const embq_lookup_plan *plan, void **state) {
 }
 
 void embq_cpu_lookup_free(void *state) {
-  cpu_lookup *lookup = state;
+  embq_cpu_lookup *lookup = state;
   pthread_mutex_destroy(&lookup->lock);
   free(lookup);
 }

@@ -101,5 +101,14 @@ static bool pool(const embq_bag_run *run) {
   return met_fault;
 }
 
-const embq_cpu_kernels embq_reference_kernels = {"scalar", quantize,   decode_row,
-                                                 pool,     hash_bytes, are_plainly_valid};
+static void dot_rows(const float *vector, const float *others, int64_t count, int64_t length,
+                     float *products) {
+  for (int64_t row = 0; row < count; row++) {
+    products[row] = 0;
+    for (int64_t at = 0; at < length; at++)
+      products[row] += vector[at] * others[row * length + at];
+  }
+}
+
+const embq_cpu_kernels embq_reference_kernels = {"scalar",   quantize,          decode_row, pool,
+                                                 hash_bytes, are_plainly_valid, dot_rows};

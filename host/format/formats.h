@@ -43,6 +43,25 @@ EMBQ_SCALAR bool embq_has_codes(embq_encoding encoding) {
   return encoding.param_dtype != EMBQ_DTYPE_NONE;
 }
 
+/* Between the float formats and their dtypes. */
+EMBQ_SCALAR embq_dtype embq_dtype_of_floats(embq_format format) {
+  return format == EMBQ_FORMAT_FP32   ? EMBQ_DTYPE_F32
+         : format == EMBQ_FORMAT_FP16 ? EMBQ_DTYPE_F16
+                                      : EMBQ_DTYPE_BF16;
+}
+
+EMBQ_SCALAR embq_format embq_format_of_floats(embq_dtype dtype) {
+  return dtype == EMBQ_DTYPE_F32   ? EMBQ_FORMAT_FP32
+         : dtype == EMBQ_DTYPE_F16 ? EMBQ_FORMAT_FP16
+                                   : EMBQ_FORMAT_BF16;
+}
+
+static inline embq_row_shape embq_float_row_shape(int32_t dim) {
+  const embq_row_shape shape = {
+      EMBQ_FORMAT_FP32, {32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32}, dim, 4 * dim, 0, 4 * dim};
+  return shape;
+}
+
 /* The largest code. */
 EMBQ_SCALAR uint32_t embq_top_code(embq_encoding encoding) {
   return UINT32_MAX >> (32 - encoding.bits);

@@ -9,6 +9,10 @@
 typedef embq_status embq_row_producer(void *context, int64_t index, int64_t first_row,
                                       const embq_view *rows);
 
+/* The same for one shard's own rows, counted from its first. */
+typedef embq_status embq_shard_producer(void *context, int64_t index, int64_t shard,
+                                        int64_t first_row, const embq_view *rows);
+
 typedef struct embq_write_job {
   const char *path;
   embq_manifest *draft; /* see draft.h; writing leaves it fit only to be counted and freed */
@@ -16,6 +20,10 @@ typedef struct embq_write_job {
   void *context;
   bool discard_stored_rows;
   const embq_checkpoint *source; /* what the rows come from, or NULL */
+  /* In a collective save, instead of `produce`. A rank writes every `ranks`th file from its own. */
+  embq_shard_producer *produce_shard;
+  int32_t rank;
+  int32_t ranks;
 } embq_write_job;
 
 /* Saves as embq_checkpoint_save does. */

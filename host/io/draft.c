@@ -2,6 +2,7 @@
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/plan/plan.h"
 #include "host/plan/sharding.h"
 
 #include <inttypes.h>
@@ -79,7 +80,7 @@ static embq_status cut_all(embq_manifest *draft, const embq_sharding *sharding,
   return EMBQ_OK;
 }
 
-embq_status embq_draft_shard(embq_manifest *draft, const embq_sharding *sharding) {
+static embq_status apply_sharding(embq_manifest *draft, const embq_sharding *sharding) {
   embq_sharding ours;
   EMBQ_TRY(embq_read_sharding(sharding, &ours));
   embq_dealt_table *dealt;
@@ -87,6 +88,45 @@ embq_status embq_draft_shard(embq_manifest *draft, const embq_sharding *sharding
   const embq_status status = cut_all(draft, &ours, dealt);
   free(dealt);
   return status;
+}
+
+/* A shard goes in its rank's file, or a later one if that has a shard of the table already. */
+static embq_status cut_as_planned(embq_stored_table *table, const embq_planned_table *planned,
+                                  int32_t ranks) {
+  const bool is_whole = table->owner && planned->placement == EMBQ_PLACE_COLUMN;
+  EMBQ_TRY(embq_draft_replace_shards(table, is_whole ? 1 : planned->shard_count));
+  int64_t *files;
+  EMBQ_TRY_ALLOC(files, embq_alloc_array(ranks, sizeof *files));
+  for (int64_t index = 0; index < table->shard_count; index++) {
+    embq_stored_shard *shard = &table->shards[index];
+    const int64_t rank = embq_max(planned->ranks[index], 0);
+    shard->region = planned->regions[index];
+    shard->region.columns = table->owner ? table->dim : shard->region.columns;
+    shard->file_index = rank + ranks * files[rank]++;
+  }
+  free(files);
+  return EMBQ_OK;
+}
+
+static embq_status apply_plan(embq_manifest *draft, const embq_plan *plan) {
+  for (embq_stored_table *table = draft->tables; table < draft->tables + draft->count; table++) {
+    const embq_planned_table *planned;
+    EMBQ_TRY(embq_plan_find(plan, table->name, table->aliases, table->alias_count, &planned));
+    EMBQ_TRY(embq_plan_check_shape(planned, table->format, table->rows, table->dim));
+    if (table->is_meta)
+      continue;
+    EMBQ_TRY(cut_as_planned(table, planned, plan->options.ranks));
+    for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
+      EMBQ_TRY(cut_as_planned(&draft->tables[table->first_row_tensor + tensor], planned,
+                              plan->options.ranks));
+  }
+  return EMBQ_OK;
+}
+
+embq_status embq_draft_lay_out(embq_manifest *draft, const embq_save_options *options) {
+  if (options->plan)
+    return apply_plan(draft, options->plan);
+  return options->sharding ? apply_sharding(draft, options->sharding) : EMBQ_OK;
 }
 
 static embq_status resize(embq_stored_table *table, int64_t rows) {

@@ -3,7 +3,7 @@
 #ifndef EMBQ_IO_DRAFT_H
 #define EMBQ_IO_DRAFT_H
 
-#include "embq/shard.h"
+#include "embq/checkpoint.h"
 #include "host/io/manifest.h"
 
 /* Appends a copy of a table or, after all the tables, of a row tensor. If it has no shards and is
@@ -18,8 +18,8 @@ embq_status embq_draft_copy(embq_manifest *draft, const embq_manifest *source);
 /* Gives a table room for `count` new shards, in files 0 and up. The caller sets their regions. */
 embq_status embq_draft_replace_shards(embq_stored_table *table, int64_t count);
 
-/* `sharding` is the caller's, and not yet checked. */
-embq_status embq_draft_shard(embq_manifest *draft, const embq_sharding *sharding);
+/* Cuts the tables as the options' sharding or plan says, if they have one. */
+embq_status embq_draft_lay_out(embq_manifest *draft, const embq_save_options *options);
 
 /* Changes the rows of a table and its row tensors. The last shards take up the difference. */
 embq_status embq_draft_resize(embq_manifest *draft, int64_t index, int64_t rows);

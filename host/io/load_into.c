@@ -5,6 +5,7 @@
 #include "host/io/load.h"
 #include "host/io/mapping.h"
 #include "host/io/stored_source.h"
+#include "host/plan/plan.h"
 #include "host/runtime/parts.h"
 #include "host/runtime/refill.h"
 
@@ -35,6 +36,12 @@ embq_status embq_read_load_options(const embq_load_options *options, embq_load_o
     return EMBQ_FAIL_ARGUMENT("EMBQ_LOAD_UNVERIFIED is only for EMBQ_LOAD_MAP");
   if (ours->sharding && ours->device.kind != EMBQ_DEVICE_UNSET)
     return EMBQ_FAIL_ARGUMENT("options.device and options.sharding are both set");
+  if (ours->plan && (ours->sharding || ours->region))
+    return EMBQ_FAIL_ARGUMENT("options.plan does not go with options.sharding or options.region");
+  if (ours->plan)
+    EMBQ_TRY(embq_plan_check_rank(ours->plan, ours->rank));
+  else if (ours->rank)
+    return EMBQ_FAIL_ARGUMENT("options.rank is set, but options.plan is not");
   ours->device = embq_device_or(ours->device, embq_cpu());
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(ours->device, &backend));
@@ -212,9 +219,10 @@ static embq_status load_into(const embq_model_entry *entries, int64_t count, boo
   EMBQ_REQUIRE(checkpoint);
   embq_load_options ours;
   EMBQ_TRY(embq_read_load_options(options, &ours));
-  if (ours.sharding || ours.flags & EMBQ_LOAD_MAP)
-    return EMBQ_FAIL_ARGUMENT("%s is only for new tables",
-                              ours.sharding ? "options.sharding" : "EMBQ_LOAD_MAP");
+  if (ours.sharding || ours.plan || ours.flags & EMBQ_LOAD_MAP)
+    return EMBQ_FAIL_ARGUMENT("%s is only for new tables", ours.sharding ? "options.sharding"
+                                                           : ours.plan   ? "options.plan"
+                                                                         : "EMBQ_LOAD_MAP");
   if (ours.region && !is_one_table)
     return EMBQ_FAIL_ARGUMENT("options.region is only for one table");
   return embq_load_entries(entries, count, checkpoint, &ours);

@@ -1,6 +1,7 @@
 /* New tables are laid out on meta, each shard with its home, and then materialized. */
 #include "host/base/memory.h"
 #include "host/io/load.h"
+#include "host/runtime/ranks/placing.h"
 #include "host/runtime/shards.h"
 
 #include <stdlib.h>
@@ -19,7 +20,7 @@ static embq_status read_options(new_load *load, const embq_checkpoint *checkpoin
   load->sharding = (embq_sharding){.kind = EMBQ_SHARD_TABLES, .count = 1, .devices = &load->device};
   load->options.flags |= EMBQ_LOAD_MATERIALIZE;
   /* The default device is no home, so that a later load may choose one. */
-  if (!load->options.sharding &&
+  if (!load->options.sharding && !load->options.plan &&
       (!options || options->struct_size < offsetof(embq_load_options, flags) ||
        options->device.kind == EMBQ_DEVICE_UNSET))
     load->device = embq_meta();
@@ -31,6 +32,12 @@ static embq_status read_options(new_load *load, const embq_checkpoint *checkpoin
 
 static embq_status lay_out(embq_table **table, const new_load *load, const char *name,
                            const embq_stored_table *stored, int64_t place) {
+  if (load->options.plan) {
+    const embq_planned_table *planned;
+    EMBQ_TRY(embq_plan_find(load->options.plan, stored->name, stored->aliases, stored->alias_count,
+                            &planned));
+    return embq_new_planned(table, planned, load->options.rank, load->device);
+  }
   embq_region region;
   EMBQ_TRY_AS(embq_wanted_region(stored, &load->options, &region), "table '%s'", name);
   const embq_outline outline = {name, region.rows, region.columns, stored->format, .place = place};

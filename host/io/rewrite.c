@@ -22,6 +22,8 @@ typedef struct rewriting {
 embq_status embq_read_save_options(const embq_save_options *options, embq_save_options *ours) {
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
   EMBQ_TRY_FLAGS(ours->flags, KNOWN_FLAGS);
+  if (!!ours->sharding + !!ours->plan + !!ours->communicator > 1)
+    return EMBQ_FAIL_ARGUMENT("only one of options.sharding, plan and communicator may be set");
   return EMBQ_OK;
 }
 
@@ -68,7 +70,9 @@ static embq_status plan_reshard(rewriting *work, const char *path, const embq_ch
   EMBQ_TRY(embq_read_save_options(options, &ours));
   EMBQ_TRY(begin(work, path, source));
   work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
-  return ours.sharding ? embq_draft_shard(&work->draft, ours.sharding) : EMBQ_OK;
+  if (ours.communicator)
+    return EMBQ_FAIL_ARGUMENT("options.communicator is only for embq_checkpoint_save");
+  return embq_draft_lay_out(&work->draft, &ours);
 }
 
 embq_status embq_reshard_watched(const char *path, const embq_checkpoint *source,

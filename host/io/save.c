@@ -2,6 +2,7 @@
 #include "host/base/memory.h"
 #include "host/io/draft.h"
 #include "host/io/rewrite.h"
+#include "host/io/save_together.h"
 #include "host/runtime/hold.h"
 #include "host/runtime/model.h"
 #include "host/runtime/parts.h"
@@ -14,17 +15,21 @@ typedef struct saving {
   const embq_table **tables; /* for each entry of the draft */
   embq_name_index addresses;
   embq_hold hold;
+  bool is_held;
 } saving;
 
 static embq_status add_table(saving *save, const char *name, const embq_table *table) {
   EMBQ_TRY(embq_check_has_size(table));
   const embq_region all = embq_table_extent(table);
   const embq_presence presence = embq_region_presence(table, &all);
-  const bool is_meta = presence != EMBQ_ALL_REAL;
-  if (presence == EMBQ_PARTLY_META && !(save->options.flags & EMBQ_SAVE_PARTLY_META_AS_META))
+  const bool is_alone = !save->options.communicator;
+  const bool is_meta = is_alone && presence != EMBQ_ALL_REAL;
+  if (is_alone && presence == EMBQ_PARTLY_META &&
+      !(save->options.flags & EMBQ_SAVE_PARTLY_META_AS_META))
     return EMBQ_FAIL_ARGUMENT("only some of its shards are on meta, so it cannot be stored whole; "
-                              "EMBQ_SAVE_PARTLY_META_AS_META saves its shape alone");
-  if (!is_meta)
+                              "save it from all ranks with options.communicator, or its shape "
+                              "alone with EMBQ_SAVE_PARTLY_META_AS_META");
+  if (is_alone && !is_meta)
     EMBQ_TRY(embq_check_readable(table, &all));
   const int64_t index = save->draft.count;
   save->tables[index] = table;
@@ -53,7 +58,7 @@ static embq_status read_piece(void *context, int64_t index, int64_t first_row,
 }
 
 /* A table's first name is its own, and the later ones are its aliases. */
-static embq_status save_held(saving *save, const char *path, const embq_model *model) {
+static embq_status add_tables(saving *save, const embq_model *model) {
   for (int64_t index = 0; index < model->count; index++) {
     const embq_model_entry *entry = &model->entries[index];
     const int64_t earlier = embq_name_index_find_address(&save->addresses, entry->table);
@@ -61,34 +66,37 @@ static embq_status save_held(saving *save, const char *path, const embq_model *m
                             : embq_draft_add_alias(&save->draft.tables[earlier], entry->name),
                 "table '%s'", entry->name);
   }
-  if (save->options.sharding)
-    EMBQ_TRY(embq_draft_shard(&save->draft, save->options.sharding));
-  const embq_write_job job = {path, &save->draft, read_piece, save,
-                              .discard_stored_rows =
-                                  save->options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS};
-  return embq_checkpoint_write(&job);
+  return embq_draft_lay_out(&save->draft, &save->options);
 }
 
-static embq_status lock_and_save(saving *save, const char *path, const embq_model *model,
-                                 const embq_save_options *options) {
+static embq_status lock_and_draft(saving *save, const char *path, const embq_model *model) {
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(model);
-  EMBQ_TRY(embq_read_save_options(options, &save->options));
   EMBQ_TRY_ALLOC(save->tables, embq_alloc_array(model->count, sizeof(embq_table *)));
   for (int64_t index = 0; index < model->count; index++)
     EMBQ_TRY(embq_hold_add(&save->hold, model->entries[index].table, EMBQ_TO_READ));
   embq_hold_acquire(&save->hold);
-  embq_keep_scratch();
-  const embq_status status = save_held(save, path, model);
-  embq_drop_scratch();
-  embq_hold_release(&save->hold);
-  return status;
+  save->is_held = true;
+  return add_tables(save, model);
 }
 
 embq_status embq_checkpoint_save(const char *path, const embq_model *model,
                                  const embq_save_options *options) {
   saving save = {0};
-  const embq_status status = lock_and_save(&save, path, model, options);
+  embq_status status = embq_read_save_options(options, &save.options);
+  if (status == EMBQ_OK)
+    status = lock_and_draft(&save, path, model);
+  const embq_write_job job = {path, &save.draft, read_piece, &save,
+                              .discard_stored_rows =
+                                  save.options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS};
+  embq_keep_scratch();
+  if (save.options.communicator)
+    status = embq_save_together(path, &save.draft, save.tables, &save.options, status);
+  else if (status == EMBQ_OK)
+    status = embq_checkpoint_write(&job);
+  embq_drop_scratch();
+  if (save.is_held)
+    embq_hold_release(&save.hold);
   embq_manifest_free(&save.draft);
   embq_name_index_free(&save.addresses);
   embq_hold_free(&save.hold);

@@ -38,18 +38,6 @@ static embq_status check_weights(const embq_batch_rules *rules, embq_batch *batc
   return EMBQ_OK;
 }
 
-static embq_status check_workspace(const embq_batch_rules *rules, const embq_batch *batch) {
-  if (rules->workspace_bytes == 0)
-    return EMBQ_OK;
-  if (!batch->workspace || batch->workspace_bytes < (uint64_t)rules->workspace_bytes)
-    return EMBQ_FAIL_ARGUMENT(
-        "the workspace has %zu bytes and needs %" PRId64 "; see embq_lookup_workspace_size",
-        batch->workspace ? batch->workspace_bytes : 0, rules->workspace_bytes);
-  if ((uintptr_t)batch->workspace % WORKSPACE_ALIGNMENT != 0)
-    return EMBQ_FAIL_ARGUMENT("the workspace must be aligned to %d bytes", WORKSPACE_ALIGNMENT);
-  return embq_check_address(batch->workspace, "the workspace", rules->device);
-}
-
 embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,
                              embq_lookup_job *job) {
   EMBQ_REQUIRE(batch);
@@ -61,7 +49,8 @@ embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *ba
   EMBQ_TRY(check_input(rules, &ours.indices, "indices", EMBQ_ANY_INDEX, &ours.output));
   EMBQ_TRY(check_input(rules, &ours.offsets, "offsets", EMBQ_ANY_INDEX, &ours.output));
   EMBQ_TRY(check_weights(rules, &ours));
-  EMBQ_TRY(check_workspace(rules, &ours));
+  EMBQ_TRY(embq_check_workspace(ours.workspace, ours.workspace_bytes, rules->workspace_bytes,
+                                WORKSPACE_ALIGNMENT, rules->device));
 
   const int64_t bags = ours.offsets.rows - 1;
   if (bags < 0 || bags % plan->feature_count != 0)
@@ -81,6 +70,7 @@ embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *ba
                            .id_count = (int32_t)ours.indices.rows,
                            .samples = (int32_t)samples,
                            .bag_count = (int32_t)bags,
+                           .feature_stride = (int32_t)samples,
                            .output_dtype = ours.output.dtype,
                            .wide_ids = ours.indices.dtype == EMBQ_DTYPE_I64,
                            .wide_offsets = ours.offsets.dtype == EMBQ_DTYPE_I64};

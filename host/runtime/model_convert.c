@@ -2,6 +2,7 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/runtime/model.h"
+#include "host/runtime/ranks/placing.h"
 #include "host/runtime/requantize.h"
 #include "host/runtime/rows.h"
 #include "host/runtime/shards.h"
@@ -153,4 +154,35 @@ static embq_status shard(conversion *plan, embq_model *model, const char *name,
 embq_status embq_model_shard(embq_model *model, const char *name, const embq_sharding *sharding) {
   conversion plan = {0};
   return end(&plan, shard(&plan, model, name, sharding), "shard model");
+}
+
+static embq_status find_planned(const embq_model *model, const replacement *item,
+                                const embq_plan *wanted, const embq_planned_table **planned) {
+  for (const embq_model_entry *entry = model->entries; entry < model->entries + model->count;
+       entry++)
+    if (entry->table == item->old && embq_name_index_find(&wanted->names, entry->name) >= 0)
+      return embq_plan_find(wanted, entry->name, NULL, 0, planned);
+  return embq_plan_find(wanted, item->name, NULL, 0, planned);
+}
+
+static embq_status place(conversion *plan, embq_model *model, const embq_plan *wanted, int32_t rank,
+                         embq_device device) {
+  EMBQ_TRY(embq_plan_check_rank(wanted, rank));
+  const embq_backend *backend;
+  EMBQ_TRY(embq_find_backend(device, &backend));
+  EMBQ_TRY(begin(plan, model, NULL));
+  for (replacement *item = plan->items; item < plan->items + plan->count; item++) {
+    const embq_planned_table *planned;
+    EMBQ_TRY(find_planned(model, item, wanted, &planned));
+    EMBQ_TRY_AS(embq_place_table(&item->new, item->old, planned, rank, device), "table '%s'",
+                item->name);
+  }
+  return commit(plan);
+}
+
+embq_status embq_model_place(embq_model *model, const embq_plan *plan, int32_t rank,
+                             embq_device device) {
+  EMBQ_REQUIRE(plan);
+  conversion work = {0};
+  return end(&work, place(&work, model, plan, rank, device), "place model");
 }

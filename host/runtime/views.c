@@ -103,6 +103,18 @@ embq_status embq_check_address(const void *address, const char *what, embq_devic
   return EMBQ_OK;
 }
 
+embq_status embq_check_workspace(const void *workspace, size_t bytes, int64_t needed, int alignment,
+                                 embq_device device) {
+  if (needed == 0)
+    return EMBQ_OK;
+  if (!workspace || bytes < (uint64_t)needed)
+    return EMBQ_FAIL_ARGUMENT("the workspace has %zu bytes and needs %" PRId64,
+                              workspace ? bytes : 0, needed);
+  if ((uintptr_t)workspace % alignment != 0)
+    return EMBQ_FAIL_ARGUMENT("the workspace must be aligned to %d bytes", alignment);
+  return embq_check_address(workspace, "the workspace", device);
+}
+
 embq_status embq_skip_output(const embq_view *output) {
   embq_count(EMBQ_BYTES_SKIPPED, output->rows * output->columns * embq_dtype_bytes(output->dtype));
   return EMBQ_OK;

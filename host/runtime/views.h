@@ -48,4 +48,7 @@ static inline embq_view embq_slice_rows(const embq_view *view, int64_t first, in
   return slice;
 }
 
+embq_status embq_check_workspace(const void *workspace, size_t bytes, int64_t needed, int alignment,
+                                 embq_device device);
+
 #endif

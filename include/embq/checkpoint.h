@@ -3,7 +3,8 @@
 #ifndef EMBQ_CHECKPOINT_H
 #define EMBQ_CHECKPOINT_H
 
-#include "embq/model.h"
+#include "embq/communicator.h"
+#include "embq/plan.h"
 
 #include <stdbool.h>
 
@@ -61,6 +62,11 @@ typedef struct embq_save_options {
   size_t struct_size;
   uint64_t flags;                /* embq_save_flag values, ORed together */
   const embq_sharding *sharding; /* a file for each shard; by default tables keep their shards */
+  const embq_plan *plan;         /* or the plan's shards, with a file for each rank */
+  /* Makes embq_checkpoint_save collective, and excludes the two above. Every rank passes a model
+   * with the same tables and shards, and a path to the same folder. Each writes only shards that it
+   * holds, and the checkpoint is replaced only once all have succeeded. */
+  embq_communicator *communicator;
 } embq_save_options;
 
 typedef struct embq_resize_options {
@@ -116,6 +122,9 @@ typedef struct embq_load_options {
   const embq_region *region;
   /* For new tables: how to spread them, however they were saved. It takes the place of `device`. */
   const embq_sharding *sharding;
+  /* Or a plan: only the shards of `rank` are loaded, onto `device`, and the others are on meta. */
+  const embq_plan *plan;
+  int32_t rank;
 } embq_load_options;
 
 /* A load reads only the blocks that it needs, and verifies each. `name` may be an alias. */

@@ -20,12 +20,15 @@
 #define EMBQ_EMBQ_H
 
 #include "embq/checkpoint.h"
+#include "embq/communicator.h"
 #include "embq/counters.h"
 #include "embq/descriptor.h"
 #include "embq/device.h"
 #include "embq/format.h"
+#include "embq/interaction.h"
 #include "embq/lookup.h"
 #include "embq/model.h"
+#include "embq/plan.h"
 #include "embq/rows.h"
 #include "embq/shard.h"
 #include "embq/status.h"

@@ -2,7 +2,8 @@
 #ifndef EMBQ_LOOKUP_H
 #define EMBQ_LOOKUP_H
 
-#include "embq/table.h"
+#include "embq/communicator.h"
+#include "embq/plan.h"
 
 #include <stdbool.h>
 
@@ -30,16 +31,26 @@ typedef struct embq_feature {
   bool has_padding_id;
   int64_t padding_id;  /* adds nothing and is not counted; it need not be a row, so -1 works */
   int64_t ids_per_bag; /* a hint: a GPU starts on the features with the longest bags */
+  /* Sharded: the most ids that it has in one batch. By default, the samples times the plan's
+   * ids_per_bag. A replicated table may take more. */
+  int64_t id_capacity;
 } embq_feature;
 
 typedef enum embq_lookup_flag {
   /* Ids outside their table are counted for embq_lookup_check, but are no error. */
-  EMBQ_LOOKUP_TOLERATE_BAD_IDS = 1
+  EMBQ_LOOKUP_TOLERATE_BAD_IDS = 1,
+  /* Sharded: batches may have weights, as they also may if the plan says so. */
+  EMBQ_LOOKUP_WEIGHTED = 2
 } embq_lookup_flag;
 
 typedef struct embq_lookup_options {
   size_t struct_size;
   uint64_t flags; /* embq_lookup_flag values, ORed together */
+  /* These two make it a sharded lookup, in which every rank brings its own batch and gets its own
+   * output. Each table is this rank's part of the plan's table of the same name. */
+  embq_communicator *communicator;
+  const embq_plan *plan;
+  int64_t samples; /* sharded: the most in one batch; by default the plan's batch */
 } embq_lookup_options;
 
 /* Bag `i` holds indices[offsets[i]] up to, but not including, indices[offsets[i + 1]]. Bags are
@@ -57,21 +68,26 @@ typedef struct embq_batch {
 
 typedef struct embq_faults {
   size_t struct_size;
-  int64_t bad_ids;  /* outside their table; each added nothing */
-  int64_t bad_bags; /* their offsets decrease or leave the ids; each gave zeros */
-  int64_t feature;  /* where one fault that is an error lies, or -1 if there is none */
-  int64_t sample;   /* that fault's bag within the feature; -1 for a bad id with no pooling */
-  int64_t id;       /* that fault's id; 0 if it is a bad bag */
+  int64_t bad_ids;        /* outside their table; each added nothing */
+  int64_t bad_bags;       /* their offsets decrease or leave the ids; each gave zeros */
+  int64_t feature;        /* where one fault that is an error lies, or -1 if there is none */
+  int64_t sample;         /* that fault's bag within the feature; -1 for a bad id with no pooling */
+  int64_t id;             /* that fault's id; 0 unless it is a bad id */
+  int64_t dropped_bags;   /* past their feature's id_capacity; each gave zeros */
+  int64_t wire_overflows; /* elements that came over a narrow wire and are not finite */
 } embq_faults;
 
 /* Prepares a lookup over `count` features whose tables are dense and share one device. It keeps the
  * tables alive, and does all the allocating and waiting that lookups need. The array is stepped
  * through by its first struct_size, which all must share. The caller frees it with
- * embq_lookup_free. On failure *lookup is NULL. */
+ * embq_lookup_free. On failure *lookup is NULL.
+ *
+ * Creating a sharded one is collective, and fails on every rank if it fails on any, or if their
+ * plans or features differ. It keeps the communicator alive, but not the plan. */
 EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
                                         int64_t count, const embq_lookup_options *options);
 
-/* Waits for the device if it is a GPU. NULL is accepted. */
+/* Waits for the device if it is a GPU, though not for a rank past the timeout. NULL is accepted. */
 EMBQ_API void embq_lookup_free(embq_lookup *lookup);
 
 /* The workspace that a batch of up to `samples` samples and `ids` ids needs. It may be 0. */
@@ -86,12 +102,21 @@ EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64
  *
  * EMBQ_ERROR_INDEX never stops the work: the whole output is still written. The CPU returns it for
  * this batch. A GPU returns it for an earlier batch that has run by now, and goes on doing so until
- * embq_lookup_check has reported the fault. */
+ * embq_lookup_check has reported the fault.
+ *
+ * A sharded lookup is collective, and has its own buffers, so its runs must not overlap on the GPU.
+ * A rank's faults are its own: if its batch is refused, it still serves the others. Overflowing the
+ * wire gives EMBQ_ERROR_VALUE, which is reported like EMBQ_ERROR_INDEX. On a GPU the call may poll
+ * until NCCL has queued its work. */
 EMBQ_API embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *stream);
 
 /* Blocks until `stream` is done, then hands over and clears the faults met since the last check.
  * `faults` may be NULL. On a GPU it returns EMBQ_ERROR_INDEX if any was an error; on the CPU
- * embq_lookup_run has already done so. */
+ * embq_lookup_run has already done so.
+ *
+ * For a sharded lookup on a GPU this is the way to wait, since it keeps the communicator's timeout.
+ * It is not collective. After EMBQ_ERROR_PEER, the outputs since the last check are not to be used.
+ */
 EMBQ_API embq_status embq_lookup_check(embq_lookup *lookup, embq_faults *faults, void *stream);
 
 #ifdef __cplusplus

@@ -12,21 +12,33 @@ typedef struct cudasim_counts {
   int64_t launches;
   int64_t allocations;       /* of device and pinned memory */
   int64_t live_allocations;  /* those not yet freed */
-  int64_t waits;             /* calls that block the host */
+  int64_t waits;             /* calls that block the host, or poll the GPU */
   int64_t bytes_loaded;      /* from device memory, by kernels that have run */
   int64_t pinned_copy_bytes; /* between the host and a device, from or to pinned memory */
   int64_t pageable_copy_bytes;
   int64_t peer_copy_bytes;    /* straight from one device to another */
   int64_t relayed_copy_bytes; /* from one device to another through the host */
   int64_t most_busy_streams;  /* that have had work queued at one time */
-  uint64_t cpus_at_pinning;   /* a bit for each CPU that the last thread to pin memory could use */
-  uint32_t contexts;          /* a bit for each device that has one */
+  int64_t gemms;
+  int64_t nccl_groups;
+  int64_t nccl_connections; /* ends of them; making one allocates, and waits for the peer */
+  int64_t nccl_aborts;
+  int64_t nccl_destroys;
+  int64_t nccl_disposed;      /* those calls of both kinds that have returned */
+  int64_t nccl_sent_bytes[8]; /* by device */
+  int64_t nccl_received_bytes[8];
+  uint64_t cpus_at_pinning; /* a bit for each CPU that the last thread to pin memory could use */
+  uint32_t contexts;        /* a bit for each device that has one */
 } cudasim_counts;
 
 cudasim_counts cudasim_get_counts(void);
 
 /* Makes one allocation run out of memory, after `successes` more have succeeded. -1 cancels it. */
 void cudasim_fail_allocation(int64_t successes);
+
+/* From now on, NCCL reports to every rank that shares a communicator with that device that it died.
+ */
+void cudasim_kill_rank(int device);
 
 #ifdef __cplusplus
 }

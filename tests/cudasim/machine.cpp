@@ -2,6 +2,7 @@
 #include "tests/cudasim/machine.h"
 
 #include "tests/cudasim/memory.h"
+#include "tests/cudasim/stand_ins.h"
 
 #include <cuda.h>
 
@@ -13,6 +14,7 @@
 #include <cstring>
 #include <map>
 #include <string>
+#include <thread>
 
 struct CUctx_st {
   int device;
@@ -25,6 +27,12 @@ thread_local cudaError_t last_error = cudaSuccess;
 thread_local std::array<CUcontext, 16> context_stack;
 thread_local size_t context_depth = 0;
 std::array<CUctx_st, MAX_DEVICES> primary_contexts;
+std::mutex machine_mutex;
+
+__attribute__((constructor)) void attach_stand_ins() {
+  cudasim_attach_nccl(&cudasim_nccl_functions);
+  cudasim_attach_cublas(&cudasim_cublas_functions);
+}
 
 long long setting(const char *name, long long usual) {
   const char *text = getenv(name);
@@ -101,15 +109,28 @@ cudasim_counts counts;
 const Configuration &configuration() {
   static const Configuration read = {
       int(std::clamp<long long>(setting("CUDASIM_DEVICES", MAX_DEVICES), 0, MAX_DEVICES)),
-      int(setting("CUDASIM_DRIVER", CUDART_VERSION)), int(setting("CUDASIM_COMPUTE", 90)),
+      int(setting("CUDASIM_DRIVER", CUDART_VERSION)),
+      int(setting("CUDASIM_COMPUTE", 90)),
       size_t(setting("CUDASIM_MEMORY", 16LL << 30)),
-      int(std::max(1LL, setting("CUDASIM_PEERS", 4)))};
+      int(std::max(1LL, setting("CUDASIM_PEERS", 4))),
+      int(setting("CUDASIM_PATIENCE", 60))};
   return read;
 }
 
 std::unique_lock<std::mutex> lock_machine() {
-  static std::mutex mutex;
-  return std::unique_lock(mutex);
+  return std::unique_lock(machine_mutex);
+}
+
+void wait_until(const std::function<bool()> &is_over, const char *deadlock) {
+  const auto start = std::chrono::steady_clock::now();
+  while (!is_over()) {
+    if (std::chrono::steady_clock::now() - start >
+        std::chrono::seconds(configuration().patience_seconds))
+      fatal("deadlock: %s", deadlock);
+    machine_mutex.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    machine_mutex.lock();
+  }
 }
 
 void fatal(const char *format, ...) {
@@ -237,6 +258,10 @@ const char *cudaGetErrorName(cudaError_t error) {
       NAMED(cudaErrorInvalidPitchValue),
       NAMED(cudaErrorInsufficientDriver),
       NAMED(cudaErrorNoDevice),
+      NAMED(cudaErrorNotReady),
+      NAMED(cudaErrorCapturedEvent),
+      NAMED(cudaErrorStreamCaptureIsolation),
+      NAMED(cudaErrorStreamCaptureUnjoined),
       NAMED(cudaErrorInvalidDevice),
       NAMED(cudaErrorPeerAccessAlreadyEnabled),
       NAMED(cudaErrorPeerAccessUnsupported),

@@ -5,20 +5,22 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <mutex>
 
 namespace cudasim {
 
 constexpr int MAX_DEVICES = 8;
 
-// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY and
-// CUDASIM_PEERS.
+// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY,
+// CUDASIM_PEERS and CUDASIM_PATIENCE.
 struct Configuration {
   int devices;
   int driver_version; // 0 for no driver
   int compute_capability;
   size_t memory_bytes;
-  int peer_group; // each run of this many devices can have peer access
+  int peer_group;       // each run of this many devices can have peer access
+  int patience_seconds; // a longer wait for another thread is taken for a deadlock
 };
 
 const Configuration &configuration();
@@ -27,6 +29,9 @@ extern cudasim_counts counts;
 
 // Every CUDA function holds it, also while kernels run.
 [[nodiscard]] std::unique_lock<std::mutex> lock_machine();
+
+// With the lock held: lets other threads have it until the wait is over.
+void wait_until(const std::function<bool()> &is_over, const char *deadlock);
 
 // Says what a GPU would have done silently or unpredictably, and aborts.
 [[noreturn]] void fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));

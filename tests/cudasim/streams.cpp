@@ -1,47 +1,16 @@
-#include "tests/cudasim/streams.h"
-
 #include "tests/cudasim/machine.h"
-#include "tests/cudasim/ordering.h"
+#include "tests/cudasim/queues.h"
 
 #include <algorithm>
-#include <deque>
-#include <memory>
-#include <vector>
-
-struct CUgraph_st {
-  std::vector<cudasim::Work> nodes;
-  bool spoiled = false;
-};
-
-struct CUgraphExec_st {
-  std::vector<cudasim::Work> nodes;
-};
-
-struct CUevent_st {
-  cudasim::Clock clock;
-};
-
-struct CUstream_st {
-  struct Operation {
-    cudasim::Clock clock; // what must be over before it, and itself
-    cudasim::Work work;
-  };
-
-  int64_t id = 0;
-  int device = 0;
-  bool destroyed = false;
-  int64_t started = 0;
-  cudasim::Clock clock;
-  std::deque<Operation> queue;
-  std::unique_ptr<CUgraph_st> capture;
-};
 
 namespace cudasim {
+
+std::deque<CUstream_st> streams;
+
 namespace {
 
-// Indexed by id. The first ones are the devices' default streams.
-std::deque<CUstream_st> streams;
 Clock host_clock;
+int64_t operations_run;
 
 CUstream_st &add_stream(int device) {
   CUstream_st &stream = streams.emplace_back();
@@ -50,64 +19,123 @@ CUstream_st &add_stream(int device) {
   return stream;
 }
 
-CUstream_st &resolve(cudaStream_t handle) {
+CUstream_st &resolve_on(int device, cudaStream_t handle) {
   while (streams.size() < MAX_DEVICES)
     add_stream(int(streams.size()));
   if (handle && handle->destroyed)
     fatal("a stream is used after cudaStreamDestroy");
-  return handle ? *handle : streams.at(use_current_device());
+  return handle ? *handle : streams.at(device);
 }
 
-// Runs what `clock` counts, and nothing else.
-void run_up_to(const Clock &clock) { // NOLINT(misc-no-recursion): as deep as a chain of events
-  for (const auto &[id, count] : clock) {
-    CUstream_st &stream = streams.at(id);
-    while (stream.started < count) {
-      const CUstream_st::Operation operation = std::move(stream.queue.front());
-      stream.queue.pop_front();
-      stream.started++;
-      run_up_to(operation.clock);
-      begin_operation(id, operation.clock);
-      operation.work();
-    }
+// Runs that many of a stream's operations, what they wait for, and nothing else.
+bool run_up_to(CUstream_st &stream, int64_t count) { // NOLINT(misc-no-recursion): a chain of events
+  while (stream.started < count) {
+    const CUstream_st::Operation &next = stream.queue.front();
+    for (const auto &[id, needed] : next.clock)
+      if (id != stream.id && !run_up_to(streams.at(id), needed))
+        return false;
+    if (next.task.can_start && !next.task.can_start())
+      return false;
+    begin_operation(stream.id, next.clock);
+    next.task.work();
+    stream.queue.pop_front();
+    stream.started++;
+    operations_run++;
+  }
+  return true;
+}
+
+void run_exchanges() {
+  for (CUstream_st &stream : streams) {
+    const auto last = std::find_if(stream.queue.rbegin(), stream.queue.rend(),
+                                   [](const auto &queued) { return bool(queued.task.can_start); });
+    run_up_to(stream, stream.started + (stream.queue.rend() - last));
   }
 }
 
-void wait_for(const Clock &clock) {
-  run_up_to(clock);
-  merge(host_clock, clock);
+void wait_for(
+    const Clock clock) { // NOLINT(performance-unnecessary-value-param): others may add to it
+  wait_until([&] { return try_to_reach(clock); },
+             "a stream waits for an NCCL message that no peer sends or receives");
 }
 
 } // namespace
+
+CUstream_st &resolve(cudaStream_t handle) {
+  return resolve_on(handle ? 0 : use_current_device(), handle);
+}
+
+bool has_been_reached(const Clock &clock) {
+  return std::all_of(clock.begin(), clock.end(), [](const auto &entry) {
+    return streams.at(entry.first).started >= entry.second;
+  });
+}
+
+bool try_to_reach(const Clock &clock) {
+  for (int64_t before = -1; before != operations_run;) {
+    before = operations_run;
+    for (const auto &[id, count] : clock)
+      run_up_to(streams.at(id), count);
+    if (has_been_reached(clock)) {
+      merge(host_clock, clock);
+      return true;
+    }
+    run_exchanges();
+  }
+  return false;
+}
+
+void add_task(CUstream_st &stream, Task task) {
+  if (stream.capture) {
+    stream.capture->nodes.push_back(std::move(task));
+    if (stream.id != stream.capture->origin)
+      stream.capture->unjoined.insert(stream.id);
+    return;
+  }
+  merge(stream.clock, host_clock);
+  stream.clock[stream.id]++;
+  stream.queue.push_back({stream.clock, std::move(task)});
+  const int64_t busy = std::count_if(streams.begin(), streams.end(),
+                                     [](const CUstream_st &any) { return !any.queue.empty(); });
+  counts.most_busy_streams = std::max(counts.most_busy_streams, busy);
+}
 
 cudaError_t enqueue(cudaStream_t handle, Work work) {
   CUstream_st &stream = resolve(handle);
   if (stream.device != use_current_device())
     return remember(cudaErrorInvalidResourceHandle);
-  if (stream.capture) {
-    stream.capture->nodes.push_back(std::move(work));
-    return cudaSuccess;
-  }
-  merge(stream.clock, host_clock);
-  stream.clock[stream.id]++;
-  stream.queue.push_back({stream.clock, std::move(work)});
-  const int64_t busy = std::count_if(streams.begin(), streams.end(),
-                                     [](const CUstream_st &any) { return !any.queue.empty(); });
-  counts.most_busy_streams = std::max(counts.most_busy_streams, busy);
+  add_task(stream, {std::move(work), nullptr});
   return cudaSuccess;
+}
+
+void enqueue_exchange(int device, cudaStream_t handle, Work post, std::function<bool()> can_finish,
+                      Work finish) {
+  CUstream_st &stream = resolve_on(device, handle);
+  add_task(stream, {std::move(post), nullptr});
+  add_task(stream, {std::move(finish), std::move(can_finish)});
+}
+
+int device_of_stream(int device_if_default, cudaStream_t handle) {
+  return resolve_on(device_if_default, handle).device;
+}
+
+bool is_capturing(cudaStream_t handle) {
+  return handle && handle->capture;
 }
 
 void wait_for_device(int device) {
   counts.waits++;
-  for (const CUstream_st &stream : streams)
-    if (stream.device == device)
-      wait_for(stream.clock);
+  for (size_t index = 0; index < streams.size();
+       index++) // NOLINT(modernize-loop-convert): it may grow
+    if (streams[index].device == device)
+      wait_for(streams[index].clock);
 }
 
 cudaError_t refuse_during_capture() {
   cudaError_t error = cudaSuccess;
   for (const CUstream_st &stream : streams) {
-    if (stream.capture) {
+    if (stream.capture && (stream.capture->mode == cudaStreamCaptureModeGlobal ||
+                           stream.capture->thread == std::this_thread::get_id())) {
       stream.capture->spoiled = true;
       error = cudaErrorStreamCaptureUnsupported;
     }
@@ -148,72 +176,4 @@ cudaError_t cudaDeviceSynchronize() {
   if (error == cudaSuccess)
     wait_for_device(use_current_device());
   return error;
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
-  *event = new CUevent_st;
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  delete event;
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  const auto lock = lock_machine();
-  event->clock = resolve(stream).clock;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
-  const auto lock = lock_machine();
-  merge(resolve(stream).clock, event->clock);
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
-  const auto lock = lock_machine();
-  if (!stream)
-    return remember(cudaErrorStreamCaptureUnsupported);
-  resolve(stream).capture = std::make_unique<CUgraph_st>();
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
-  const auto lock = lock_machine();
-  std::unique_ptr<CUgraph_st> graph = std::move(resolve(stream).capture);
-  *pGraph = graph && !graph->spoiled ? graph.release() : nullptr;
-  return remember(*pGraph ? cudaSuccess : cudaErrorStreamCaptureInvalidated);
-}
-
-cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *numNodes) {
-  if (nodes)
-    fatal("a graph's nodes can only be counted");
-  *numNodes = graph->nodes.size();
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
-                                 unsigned long long) {
-  *pGraphExec = new CUgraphExec_st{graph->nodes};
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
-  const auto lock = lock_machine();
-  for (const Work &node : graphExec->nodes)
-    if (const cudaError_t error = enqueue(stream, node))
-      return error;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  delete graph;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
-  delete graphExec;
-  return cudaSuccess;
 }

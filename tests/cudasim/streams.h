@@ -12,6 +12,14 @@ using Work = std::function<void()>;
 // Adds work to a stream of the current device, or to the graph that the stream is capturing.
 cudaError_t enqueue(cudaStream_t handle, Work work);
 
+// The same for NCCL, on the given device. `post` offers the messages, and `finish` holds the stream
+// up until `can_finish`. While it does, the other streams' exchanges run too.
+void enqueue_exchange(int device, cudaStream_t handle, Work post, std::function<bool()> can_finish,
+                      Work finish);
+
+int device_of_stream(int device_if_default, cudaStream_t handle);
+bool is_capturing(cudaStream_t handle);
+
 void wait_for_device(int device);
 
 // For calls that a capture forbids. As in CUDA, making one spoils the capture.

@@ -1,10 +1,12 @@
 #include "tests/support/expect.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static char tried[256];
+static _Thread_local char tried[256];
+static pthread_mutex_t temporaries_lock = PTHREAD_MUTEX_INITIALIZER;
 static void **temporaries;
 static size_t temporary_count;
 
@@ -47,6 +49,7 @@ void expect_bytes(const void *actual, const void *expected, int64_t bytes, const
 
 void *temporary(int64_t bytes) {
   static size_t capacity;
+  pthread_mutex_lock(&temporaries_lock);
   if (temporary_count == capacity) {
     capacity = 2 * capacity + 64;
     void **grown = realloc(temporaries, capacity * sizeof *grown);
@@ -57,7 +60,9 @@ void *temporary(int64_t bytes) {
   void *memory = calloc((size_t)embq_max(bytes, 1), 1);
   if (!memory)
     abort();
-  return temporaries[temporary_count++] = memory;
+  temporaries[temporary_count++] = memory;
+  pthread_mutex_unlock(&temporaries_lock);
+  return memory;
 }
 
 char *text_of(const char *format, ...) {
@@ -68,6 +73,13 @@ char *text_of(const char *format, ...) {
   (void)vsnprintf(text, CAPACITY, format, arguments);
   va_end(arguments);
   return text;
+}
+
+char *double_quoted(const char *text) {
+  char *copy = memcpy(temporary((int64_t)strlen(text) + 1), text, strlen(text));
+  for (char *quote = copy; (quote = strchr(quote, '\''));)
+    *quote = '"';
+  return copy;
 }
 
 void forget_temporaries(void) {

@@ -34,6 +34,7 @@ const char *what_is_tried(void);
 /* Zeroed, and kept until the test ends or forget_temporaries is called. */
 void *temporary(int64_t bytes);
 char *text_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *double_quoted(const char *text); /* with " for each ' */
 void forget_temporaries(void);
 
 #endif

@@ -6,10 +6,11 @@ typedef struct possession {
   embq_table *table;
   embq_model *model;
   embq_checkpoint *checkpoint;
+  embq_plan *plan;
 } possession;
 
 static possession possessions[4096];
-static int possession_count;
+static _Atomic int possession_count;
 
 static void free_possessions(void) {
   while (possession_count > 0) {
@@ -17,13 +18,15 @@ static void free_possessions(void) {
     embq_table_free(last.table);
     embq_model_free(last.model);
     embq_checkpoint_free(last.checkpoint);
+    embq_plan_free(last.plan);
   }
 }
 
 static possession own(possession next) {
-  cr_assert(possession_count < EMBQ_COUNT_OF(possessions));
-  cr_assert(possession_count > 0 || atexit(free_possessions) == 0);
-  return possessions[possession_count++] = next;
+  const int index = possession_count++;
+  cr_assert(index < EMBQ_COUNT_OF(possessions));
+  cr_assert(index > 0 || atexit(free_possessions) == 0);
+  return possessions[index] = next;
 }
 
 embq_table *owned(embq_table *table) {
@@ -32,6 +35,16 @@ embq_table *owned(embq_table *table) {
 
 embq_model *owned_model(embq_model *model) {
   return own((possession){.model = model}).model;
+}
+
+embq_plan *owned_plan(embq_plan *plan) {
+  return own((possession){.plan = plan}).plan;
+}
+
+embq_plan *plan_of(const char *json, const embq_plan_options *options) {
+  embq_plan *plan;
+  OK(embq_plan_from_json(&plan, double_quoted(json), options));
+  return owned_plan(plan);
 }
 
 test_table owned_rows(test_table table) {

@@ -23,15 +23,18 @@ typedef struct table_list {
 #define LOADING(...) (&(const embq_load_options){sizeof(embq_load_options), __VA_ARGS__})
 #define RESIZING(...) (&(const embq_resize_options){sizeof(embq_resize_options), __VA_ARGS__})
 #define QUANTIZING(...) (&(const embq_quantize_options){sizeof(embq_quantize_options), __VA_ARGS__})
+#define PLANNING(...) (&(const embq_plan_options){sizeof(embq_plan_options), __VA_ARGS__})
 #define PLACING(...) (&(const embq_table_options){sizeof(embq_table_options), __VA_ARGS__})
 
-/* These three pass their argument through, and free it when the test ends. */
+/* These four pass their argument through, and free it when the test ends. */
 embq_table *owned(embq_table *table);
 embq_model *owned_model(embq_model *model);
+embq_plan *owned_plan(embq_plan *plan);
 test_table owned_rows(test_table table);
 
 /* What these give is owned likewise. */
 embq_model *model_of(table_list tables);
+embq_plan *plan_of(const char *json, const embq_plan_options *options); /* in single quotes */
 embq_checkpoint *opened(const char *path);
 embq_table *loaded(const char *path, const char *name, const embq_load_options *options);
 embq_model *loaded_model(const char *path, const embq_load_options *options);

@@ -39,12 +39,13 @@ staged_lookup stage(const scenario *plan) {
   embq_feature *features = temporary(plan->feature_count * (int64_t)sizeof *features);
   for (int64_t index = 0; index < plan->feature_count; index++) {
     const test_feature *given = &plan->features[index];
-    features[index] =
-        (embq_feature){sizeof *features,      given->table->handle, given->pooling,
-                       given->has_padding_id, given->padding_id,    given->ids_per_bag};
+    features[index] = (embq_feature){
+        sizeof *features,  given->table->handle, given->pooling,    given->has_padding_id,
+        given->padding_id, given->ids_per_bag,   given->id_capacity};
   }
-  const embq_lookup_options options = {sizeof options,
-                                       plan->tolerate_bad_ids ? EMBQ_LOOKUP_TOLERATE_BAD_IDS : 0};
+  const embq_lookup_options options = {
+      sizeof options, .flags = plan->tolerate_bad_ids ? EMBQ_LOOKUP_TOLERATE_BAD_IDS : 0,
+      plan->communicator, plan->plan};
   staged_lookup staged = {0};
   OK(embq_lookup_create(&staged.lookup, features, plan->feature_count, &options));
   size_t workspace_bytes;
@@ -90,13 +91,15 @@ static const uint8_t *row_for(const test_feature *feature, int64_t id, embq_faul
   return NULL;
 }
 
-static void pool_bag(const scenario *plan, const test_feature *feature, const int64_t *ends,
-                     float *pooled, embq_faults *faults) {
+/* Pools the bag's ids from `first_row` up to `end_row`, and gives their count. */
+static int64_t pool_rows(const scenario *plan, const test_feature *feature, const int64_t *ends,
+                         int64_t first_row, int64_t end_row, float *pooled, embq_faults *faults) {
   const test_table *table = feature->table;
   int64_t counted = 0;
   for (int64_t position = ends[0]; position < ends[1]; position++) {
-    const uint8_t *row = row_for(feature, plan->ids.at[position], faults);
-    if (!row)
+    const int64_t id = plan->ids.at[position];
+    const uint8_t *row = row_for(feature, id, faults);
+    if (!row || id < first_row || id >= end_row)
       continue;
     if (feature->pooling == EMBQ_POOLING_MAX) {
       const float *values = oracle_decode(table->format, row, 1, table->dim);
@@ -108,9 +111,58 @@ static void pool_bag(const scenario *plan, const test_feature *feature, const in
     }
     counted++;
   }
+  return counted;
+}
+
+static bool has_partial_results(const test_feature *feature) {
+  const embq_plan_table *planned = feature->planned;
+  if (!planned || planned->placement != EMBQ_PLACE_ROW || feature->pooling == EMBQ_POOLING_NONE)
+    return false;
+  int64_t filled = 0;
+  for (int64_t shard = 0; shard < planned->shard_count; shard++)
+    filled += planned->sizes[shard] > 0;
+  return filled > 1;
+}
+
+static void add_partial_sums(const scenario *plan, const test_feature *feature, const int64_t *ends,
+                             float *pooled) {
+  const int64_t *size = feature->planned->sizes;
+  for (int64_t first = 0; first < feature->table->rows; first += *size++) {
+    float *part = temporary(feature->table->dim * 4);
+    pool_rows(plan, feature, ends, first, first + *size, part, &(embq_faults){0});
+    for (int64_t column = 0; column<feature->table->dim && * size> 0; column++)
+      pooled[column] = first == 0 ? part[column] : pooled[column] + part[column];
+  }
+}
+
+static void pass_over_wire(const scenario *plan, const test_feature *feature, float *values) {
+  const embq_plan_table *planned = feature->planned;
+  if (!planned || planned->placement == EMBQ_PLACE_REPLICATE || has_partial_results(feature))
+    return;
+  embq_plan_options options = {.struct_size = sizeof options};
+  OK(embq_plan_get_options(plan->plan, &options));
+  const embq_format formats[] = {[EMBQ_WIRE_FP32] = EMBQ_FORMAT_FP32,
+                                 [EMBQ_WIRE_FP16] = EMBQ_FORMAT_FP16,
+                                 [EMBQ_WIRE_BF16] = EMBQ_FORMAT_BF16,
+                                 [EMBQ_WIRE_INT8] = EMBQ_FORMAT_INT8};
+  const embq_format format = formats[options.wire];
+  const int64_t *size = planned->placement == EMBQ_PLACE_COLUMN ? planned->sizes : &planned->dim;
+  for (int64_t first = 0; first < planned->dim && format != EMBQ_FORMAT_FP32; first += *size++)
+    memcpy(values + first,
+           oracle_decode(format, oracle_quantize(format, values + first, 1, *size), 1, *size),
+           (size_t)*size * sizeof *values);
+}
+
+static void pool_bag(const scenario *plan, const test_feature *feature, const int64_t *ends,
+                     float *pooled, embq_faults *faults) {
+  const test_table *table = feature->table;
+  const int64_t counted = pool_rows(plan, feature, ends, 0, table->rows, pooled, faults);
+  if (has_partial_results(feature) && feature->pooling != EMBQ_POOLING_MAX)
+    add_partial_sums(plan, feature, ends, pooled);
   if (feature->pooling == EMBQ_POOLING_MEAN && counted > 0)
     for (int64_t column = 0; column < table->dim; column++)
       pooled[column] /= (float)counted;
+  pass_over_wire(plan, feature, pooled);
 }
 
 static void decode_owned_ids(const scenario *plan, const test_feature *const *owners,
@@ -119,9 +171,10 @@ static void decode_owned_ids(const scenario *plan, const test_feature *const *ow
     const test_feature *owner = owners[position];
     const uint8_t *row = owner ? row_for(owner, plan->ids.at[position], &result->faults) : NULL;
     if (row)
-      memcpy(result->values + position * owner->table->dim,
-             oracle_decode(owner->table->format, row, 1, owner->table->dim),
-             (size_t)owner->table->dim * sizeof(float));
+      pass_over_wire(plan, owner,
+                     memcpy(result->values + position * owner->table->dim,
+                            oracle_decode(owner->table->format, row, 1, owner->table->dim),
+                            (size_t)owner->table->dim * sizeof(float)));
   }
 }
 

@@ -18,6 +18,8 @@ typedef struct test_feature {
   bool has_padding_id;
   int64_t padding_id;
   int64_t ids_per_bag;
+  int64_t id_capacity;
+  const embq_plan_table *planned; /* in a sharded lookup */
 } test_feature;
 
 typedef struct scenario {
@@ -31,6 +33,8 @@ typedef struct scenario {
   bool tolerate_bad_ids;
   embq_dtype output_dtype; /* F32 by default */
   placement place;
+  embq_communicator *communicator; /* these two make it sharded */
+  const embq_plan *plan;
 } scenario;
 
 /* A scenario's lookup and its buffers, on the target. */

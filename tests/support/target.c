@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-embq_device target = {EMBQ_DEVICE_CPU, 0};
+_Thread_local embq_device target = {EMBQ_DEVICE_CPU, 0};
 
 static embq_device_info describe_target(void) {
   embq_device_info info = {.struct_size = sizeof info};

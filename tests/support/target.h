@@ -5,7 +5,7 @@
 
 #include "tests/support/expect.h"
 
-extern embq_device target;
+extern _Thread_local embq_device target;
 
 /* These skip the test if the machine lacks what it needs. With EMBQ_REQUIRE_GPU set, the second
  * fails instead. It takes the last GPU, so that a stray use of the first one shows. */

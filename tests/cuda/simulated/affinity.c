@@ -26,6 +26,7 @@ static int current_gpu(void) {
 static void *use_table(void *argument) {
   const test_table *table = argument;
   const int before = current_gpu();
+  target = info_of(table->handle).device;
   cr_assert(run_bags((test_feature){.table = table}, NUMBERS(1), NUMBERS(0, 1), NULL).values[0] ==
             10);
   OK(save_tables("model", TABLES({"users", table->handle}), NULL));

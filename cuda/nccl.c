@@ -1,0 +1,148 @@
+/* The NCCL transport. An exchange is one group of sends and receives.
+ *
+ * Our communicators are nonblocking, the only kind that can be aborted safely. ncclGroupEnd then
+ * hands the work to a thread, so it is not in the stream until the communicator reports success. */
+#include "cuda/library.h"
+#include "cuda/nccl_api.h"
+#include "cuda/operations.h"
+#include "host/base/error.h"
+#include "host/base/memory.h"
+#include "host/base/thread_pool.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { ABORT_WAIT_SECONDS = 2, DESTROY_WAIT_SECONDS = 10 };
+
+static struct functions { EMBQ_FOR_EACH_NCCL_FUNCTION(EMBQ_DECLARE_POINTER) } nccl;
+
+static const char *const sonames[] = {"libnccl.so.2", NULL};
+static const embq_symbol symbols[] = {EMBQ_FOR_EACH_NCCL_FUNCTION(EMBQ_LIST_SYMBOL){0}};
+static embq_library library = {"NCCL", "EMBQ_NCCL", sonames, symbols, &nccl, false};
+
+typedef struct nccl_link {
+  void *comm; /* NULL once it has been aborted */
+  bool is_adopted;
+  char failure[600];
+} nccl_link;
+
+static const char *describe(nccl_link *link, int result, const char *action) {
+  if (result == EMBQ_NCCL_SUCCESS || result == EMBQ_NCCL_IN_PROGRESS)
+    return NULL;
+  const char *detail = nccl.ncclGetLastError(NULL);
+  (void)snprintf(link->failure, sizeof link->failure, "NCCL could not %s: %s%s%.400s", action,
+                 nccl.ncclGetErrorString(result), detail && *detail ? ": " : "",
+                 detail ? detail : "");
+  return link->failure;
+}
+
+static const char *start(void *context, const embq_message *messages, int64_t count, void *stream) {
+  nccl_link *link = context;
+  const char *failure = describe(link, nccl.ncclGroupStart(), "open a group");
+  if (failure)
+    return failure;
+  for (const embq_message *next = messages; next < messages + count && !failure; next++)
+    failure = describe(link,
+                       next->is_send ? nccl.ncclSend(next->data, next->bytes, EMBQ_NCCL_BYTE,
+                                                     next->peer, link->comm, stream)
+                                     : nccl.ncclRecv(next->data, next->bytes, EMBQ_NCCL_BYTE,
+                                                     next->peer, link->comm, stream),
+                       "post a message");
+  const int ended = nccl.ncclGroupEnd(); /* also after a failure: the group is the thread's */
+  return failure ? failure : describe(link, ended, "queue the messages");
+}
+
+static const char *poll_state(void *context, bool *done) {
+  nccl_link *link = context;
+  int state = EMBQ_NCCL_SUCCESS;
+  const int result = nccl.ncclCommGetAsyncError(link->comm, &state);
+  *done = state == EMBQ_NCCL_SUCCESS;
+  return describe(link, result == EMBQ_NCCL_SUCCESS ? state : result, "reach the other ranks");
+}
+
+static void *abort_comm(void *comm) {
+  (void)nccl.ncclCommAbort(comm);
+  return NULL;
+}
+
+static void *destroy_comm(void *comm) {
+  (void)nccl.ncclCommDestroy(comm);
+  return NULL;
+}
+
+/* Both calls wait until the graphs that captured the communicator are destroyed, which the program
+ * may mean to do next. So a thread makes them, and is left to it if it is slow. An abort stops the
+ * kernels first. */
+static void dispose(nccl_link *link, void *(*how)(void *), int wait_seconds) {
+  pthread_t thread;
+  struct timespec until;
+  (void)clock_gettime(CLOCK_REALTIME, &until);
+  until.tv_sec += wait_seconds;
+  if (!embq_start_thread(&thread, how, link->comm))
+    (void)how(link->comm);
+  else if (pthread_timedjoin_np(thread, NULL, &until) != 0)
+    (void)pthread_detach(thread);
+  link->comm = NULL;
+}
+
+static bool give_up(void *context) {
+  nccl_link *link = context;
+  if (!link->is_adopted && link->comm)
+    dispose(link, abort_comm, ABORT_WAIT_SECONDS);
+  return !link->is_adopted;
+}
+
+static void release(void *context) {
+  nccl_link *link = context;
+  if (!link->is_adopted && link->comm)
+    dispose(link, destroy_comm, DESTROY_WAIT_SECONDS);
+  free(link);
+}
+
+static embq_status fill_table(embq_transport *transport, nccl_link *link, const char *failure) {
+  if (failure) {
+    embq_set_error("%s", failure);
+    (void)give_up(link);
+    release(link);
+    return EMBQ_ERROR_DEVICE;
+  }
+  transport->context = link;
+  transport->start = start;
+  transport->poll = poll_state;
+  transport->abort = give_up;
+  transport->free = release;
+  return EMBQ_OK;
+}
+
+embq_status embq_cuda_nccl_make_id(embq_nccl_id *id) {
+  EMBQ_TRY(embq_load_library(&library));
+  nccl_link link;
+  const char *failure = describe(&link, nccl.ncclGetUniqueId(id), "make an id");
+  return failure ? EMBQ_FAIL(EMBQ_ERROR_DEVICE, "%s", failure) : EMBQ_OK;
+}
+
+embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *id) {
+  EMBQ_TRY(embq_load_library(&library));
+  nccl_link *link;
+  EMBQ_TRY_ALLOC(link, embq_alloc_array(1, sizeof *link));
+  embq_nccl_config config = {sizeof config, EMBQ_NCCL_CONFIG_MAGIC, EMBQ_NCCL_CONFIG_VERSION,
+                             .blocking = 0};
+  const int result =
+      nccl.ncclCommInitRankConfig(&link->comm, transport->ranks, *id, transport->rank, &config);
+  return fill_table(transport, link, describe(link, result, "start"));
+}
+
+embq_status embq_cuda_nccl_adopt(embq_transport *transport, void *comm) {
+  EMBQ_TRY(embq_load_library(&library));
+  nccl_link *link;
+  EMBQ_TRY_ALLOC(link, embq_alloc_array(1, sizeof *link));
+  *link = (nccl_link){comm, .is_adopted = true};
+  transport->device = embq_cuda(0);
+  int result = nccl.ncclCommCount(comm, &transport->ranks);
+  if (result == EMBQ_NCCL_SUCCESS)
+    result = nccl.ncclCommUserRank(comm, &transport->rank);
+  if (result == EMBQ_NCCL_SUCCESS)
+    result = nccl.ncclCommCuDevice(comm, &transport->device.index);
+  return fill_table(transport, link, describe(link, result, "describe the communicator"));
+}

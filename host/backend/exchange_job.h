@@ -1,0 +1,129 @@
+/* A sharded lookup's own steps, as the runtime hands them to a backend and a backend to its
+ * kernels.
+ *
+ * `pack` checks a rank's ids and writes a request for each route. Each owner pools the requests of
+ * all ranks with an ordinary lookup, whose output `encode` may narrow. `assemble` puts the results
+ * that come back into the caller's output. With no pooling, each id is looked up as a bag of one.
+ *
+ * So faults are all found by the rank whose batch has them, and an owner sees only its own rows and
+ * -1, which it skips. */
+#ifndef EMBQ_BACKEND_EXCHANGE_JOB_H
+#define EMBQ_BACKEND_EXCHANGE_JOB_H
+
+#include "host/backend/lookup_job.h"
+#include "host/format/arithmetic.h"
+
+/* One feature's way to one shard. */
+typedef struct embq_route {
+  int32_t *offsets; /* one more than the job has bags */
+  int32_t *ids;     /* of the bags in order, counted from the shard's first row */
+  float *weights;   /* NULL unless the lookup takes weights */
+  int32_t
+      *counts; /* how many of each bag's ids are the shard's; NULL unless its result is partial */
+  const uint8_t *results;
+  int64_t result_stride_bytes;
+  int64_t table_rows;
+  int64_t first_row;
+  int64_t rows;
+  int64_t padding_id;
+  int32_t feature;
+  int32_t capacity;
+  int32_t first_position; /* what the offsets count from: where the owner will find the ids */
+  int32_t slot_bytes;     /* from a result row to the one `slot_rows` later, which lies beside it */
+  embq_format result_format;
+  bool has_padding_id;
+  bool reports_faults; /* as one route of each feature does */
+} embq_route;
+
+/* Some columns of the output, and the routes whose results are combined into them. */
+typedef struct embq_segment {
+  int32_t first_route;
+  int32_t route_count;
+  int32_t first_column;
+  int32_t columns;
+  embq_pooling pooling; /* across the routes */
+} embq_segment;
+
+/* `slot_rows` rows of an owner's fp32 results, and where they go in a message. */
+typedef struct embq_encoded_slot {
+  const uint8_t *source;
+  uint8_t *target;
+  int64_t source_stride_bytes;
+  int64_t target_stride_bytes;
+  int32_t columns;
+  embq_format format;
+} embq_encoded_slot;
+
+/* The pointers are to the device's memory. */
+typedef struct embq_exchange_job {
+  const embq_route *routes;
+  const embq_segment *segments;
+  const int32_t *first_segments; /* of each feature, and then their count */
+  const embq_encoded_slot *slots;
+  uint32_t *met_bad_bag; /* with no pooling: zero before `pack`, which sets it for `assemble` */
+  int32_t route_count;
+  int32_t segment_count;
+  int32_t feature_count;
+  int32_t slot_count;
+  int32_t bags;      /* in each request; those past the batch's samples are empty */
+  int32_t slot_rows; /* the samples of an owner's lookup: `bags`, if there is pooling */
+  bool pooled;
+} embq_exchange_job;
+
+/* What a request holds for an id. */
+EMBQ_SCALAR int32_t embq_localize_id(const embq_route *route, int64_t id, embq_id_kind *kind) {
+  *kind = embq_classify_id(id, route->table_rows, route->has_padding_id, route->padding_id);
+  const uint64_t row = (uint64_t)id - (uint64_t)route->first_row;
+  return *kind == EMBQ_ID_ROW && row < (uint64_t)route->rows ? (int32_t)row : -1;
+}
+
+/* `index` is a sample, or with no pooling an id's place in the request. */
+EMBQ_SCALAR const uint8_t *embq_result_row(const embq_exchange_job *job, const embq_route *route,
+                                           int32_t index) {
+  const int32_t slot = job->pooled ? 0 : index / job->slot_rows;
+  return route->results + (index - slot * job->slot_rows) * route->result_stride_bytes +
+         (int64_t)slot * route->slot_bytes;
+}
+
+/* How many ids that result stands for. One that is whole counts once. */
+EMBQ_SCALAR int32_t embq_result_count(const embq_exchange_job *job, const embq_route *route,
+                                      int32_t index) {
+  if (!job->pooled)
+    return index < route->capacity && route->ids[index] >= 0;
+  return route->counts ? route->counts[index] : 1;
+}
+
+/* A shard with none of a bag's ids gives zeros, which a sum adds and a maximum must not see. */
+EMBQ_SCALAR bool embq_result_matters(const embq_exchange_job *job, const embq_segment *segment,
+                                     int32_t count) {
+  return count > 0 || (job->pooled && segment->pooling != EMBQ_POOLING_MAX);
+}
+
+EMBQ_SCALAR float embq_combine(embq_pooling pooling, float earlier, float later) {
+  return pooling == EMBQ_POOLING_MAX ? embq_ordered_max(earlier, later) : earlier + later;
+}
+
+/* With no pooling: the place in its feature's requests of the id at `position`, which lies in the
+ * bag `index`. It may be past their capacity. */
+EMBQ_SCALAR int32_t embq_place_in_request(const embq_exchange_job *job,
+                                          const embq_lookup_job *batch, int32_t index,
+                                          int64_t position) {
+  const embq_segment *segment = &job->segments[job->first_segments[index / batch->samples]];
+  const embq_route *route = &job->routes[segment->first_route];
+  const int64_t place =
+      route->offsets[index % batch->samples] + position - embq_bag_at(batch, index).begin;
+  return place < route->capacity ? (int32_t)place : route->capacity;
+}
+
+EMBQ_SCALAR embq_fault embq_capacity_fault(const embq_route *route, int32_t sample) {
+  const embq_fault fault = {EMBQ_FAULT_CAPACITY, route->feature, sample, 0, 0, 0, 0,
+                            route->capacity};
+  return fault;
+}
+
+EMBQ_SCALAR embq_fault embq_wire_fault(const embq_route *route, int32_t sample) {
+  const embq_fault fault = {EMBQ_FAULT_WIRE, route->feature, sample, 0, 0, 0, 0, 0};
+  return fault;
+}
+
+#endif

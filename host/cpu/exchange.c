@@ -1,0 +1,250 @@
+/* A sharded lookup's own steps on the CPU. host/backend/exchange_job.h describes them. */
+#include "host/base/error.h"
+#include "host/base/float_mode.h"
+#include "host/base/sizes.h"
+#include "host/base/thread_pool.h"
+#include "host/cpu/faults.h"
+#include "host/cpu/operations.h"
+#include "host/format/portable.h"
+
+#include <stdlib.h>
+
+enum { PANEL_COLUMNS = 256 };
+
+typedef struct exchange_call {
+  embq_cpu_lookup *lookup;
+  const embq_exchange_job *job;
+  const embq_lookup_job *batch;
+  embq_fault_report *report;
+  const int32_t *owning_bags; /* with no pooling and bad bags */
+} exchange_call;
+
+/* Returns how many of the ids are the shard's. */
+static int32_t pack_bag(const exchange_call *call, const embq_route *route, int32_t sample,
+                        embq_bag bag, int32_t place, embq_fault_report *report) {
+  const embq_lookup_job *batch = call->batch;
+  int32_t count = 0;
+  for (int64_t position = bag.begin; position < bag.end; position++, place++) {
+    const int64_t id = embq_index_at(batch->ids, batch->wide_ids, position);
+    embq_id_kind kind;
+    count += (route->ids[place] = embq_localize_id(route, id, &kind)) >= 0;
+    if (route->weights)
+      route->weights[place] = batch->weights ? batch->weights[position] : 1;
+    if (kind == EMBQ_ID_BAD)
+      embq_note_bad_id(
+          call->lookup, report,
+          embq_id_fault(route->feature, call->job->pooled ? sample : -1, (int32_t)position, id));
+  }
+  return count;
+}
+
+static void pack_route(const exchange_call *call, const embq_route *route,
+                       embq_fault_report *report) {
+  const embq_lookup_job *batch = call->batch;
+  int64_t used = 0;
+  route->offsets[0] = route->first_position;
+  for (int32_t sample = 0; sample < call->job->bags; sample++) {
+    const int32_t index = route->feature * batch->samples + embq_min(sample, batch->samples);
+    const bool has_ids = sample < batch->samples && !embq_note_if_bad_bag(batch, report, index);
+    const embq_bag bag = has_ids ? embq_bag_at(batch, index) : (embq_bag){0, 0};
+    const int64_t end = used + bag.end - bag.begin;
+    int32_t count = 0;
+    if (end <= route->capacity) {
+      count = pack_bag(call, route, sample, bag, (int32_t)used, report);
+    } else if (end > used) {
+      for (int64_t place = used; place < route->capacity; place++)
+        route->ids[place] = -1;
+      embq_merge_report(
+          report,
+          &(embq_fault_report){.dropped_bags = 1, .example = embq_capacity_fault(route, sample)});
+    }
+    if (route->counts)
+      route->counts[sample] = count;
+    used = end;
+    route->offsets[sample + 1] = route->first_position + (int32_t)embq_min(used, route->capacity);
+  }
+}
+
+static void pack_routes(void *context, int64_t begin, int64_t end) {
+  const exchange_call *call = context;
+  for (const embq_route *route = call->job->routes + begin; begin < end; begin++, route++) {
+    embq_fault_report report = {0};
+    pack_route(call, route, &report);
+    if (route->reports_faults)
+      embq_hand_in(call->lookup, call->report, &report);
+  }
+}
+
+embq_status embq_cpu_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                          embq_fault_report *seen, void *stream) {
+  (void)stream;
+  embq_fault_report report = {0};
+  exchange_call call = {state, job, batch, &report, NULL};
+  const int64_t route_elements =
+      8 * (job->bags + batch->id_count / job->feature_count + INT64_C(1));
+  embq_parallel_for(job->route_count, EMBQ_CPU_GRAIN_ELEMENTS / route_elements, pack_routes, &call);
+  *job->met_bad_bag = report.bad_bags > 0;
+  embq_keep_report(state, seen, &report);
+  return EMBQ_OK;
+}
+
+static embq_row_shape shape_of(embq_format format, int32_t columns) {
+  embq_row_shape shape;
+  (void)embq_make_row_shape(format, columns, &shape);
+  return shape;
+}
+
+/* A row that int8 cannot hold gets a NaN for its scale, which its receiver reports. */
+static void quantize_slot(const embq_cpu_kernels *kernels, const embq_encoded_slot *slot,
+                          int32_t rows) {
+  const embq_row_shape shape = shape_of(slot->format, slot->columns);
+  const embq_view values = {(void *)slot->source,      rows,           slot->columns,
+                            slot->source_stride_bytes, EMBQ_DTYPE_F32, embq_cpu()};
+  const embq_view target = {slot->target,  rows,      shape.row_bytes, slot->target_stride_bytes,
+                            EMBQ_DTYPE_U8, embq_cpu()};
+  const embq_row_map map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &target);
+  for (int64_t row = 0; row < rows; row++)
+    if ((row = kernels->quantize(&values, &map, row, rows)) < rows)
+      embq_map_finish_row(&map, row, (embq_params){NAN, 0});
+    else
+      break;
+}
+
+static void encode_slots(void *context, int64_t begin, int64_t end) {
+  const exchange_call *call = context;
+  const embq_cpu_kernels *kernels = call->lookup->kernels;
+  const embq_float_mode mode = embq_float_mode_enter();
+  for (const embq_encoded_slot *slot = call->job->slots + begin; begin < end; begin++, slot++) {
+    const embq_row_shape floats = embq_float_row_shape(slot->columns);
+    if (slot->format == EMBQ_FORMAT_INT8)
+      quantize_slot(kernels, slot, call->job->slot_rows);
+    else
+      for (int64_t row = 0; row < call->job->slot_rows; row++)
+        kernels->decode_row(&floats, slot->source + row * slot->source_stride_bytes,
+                            embq_dtype_of_floats(slot->format),
+                            slot->target + row * slot->target_stride_bytes);
+  }
+  embq_float_mode_leave(mode);
+}
+
+embq_status embq_cpu_encode(void *state, const embq_exchange_job *job, void *stream) {
+  (void)stream;
+  exchange_call call = {state, job, .batch = NULL};
+  embq_parallel_for(job->slot_count, EMBQ_CPU_GRAIN_ELEMENTS / job->slot_rows / job->slots->columns,
+                    encode_slots, &call);
+  return EMBQ_OK;
+}
+
+static void note_overflows(const exchange_call *call, const embq_route *route, int32_t index,
+                           const embq_row_shape *shape, embq_fault_report *report) {
+  const uint8_t *row = embq_result_row(call->job, route, index);
+  int64_t overflows = 0;
+  if (embq_has_codes(shape->encoding))
+    overflows = embq_is_finite(embq_load_float(row + shape->code_bytes, 0, EMBQ_DTYPE_F32))
+                    ? 0
+                    : shape->dim;
+  else if (!embq_values_are_finite(row, shape))
+    for (int32_t column = 0; column < shape->dim; column++)
+      overflows += !embq_is_finite(embq_load_float(row, column, shape->encoding.stored_dtype));
+  if (overflows > 0)
+    embq_merge_report(report, &(embq_fault_report){.wire_overflows = overflows,
+                                                   .example = embq_wire_fault(
+                                                       route, call->job->pooled ? index : -1)});
+}
+
+/* Partial results are fp32. */
+static void combine_panel(const exchange_call *call, const embq_segment *segment, int32_t index,
+                          int32_t first_column, uint8_t *output) {
+  const embq_row_shape shape =
+      embq_float_row_shape((int32_t)embq_min(PANEL_COLUMNS, segment->columns - first_column));
+  float total[PANEL_COLUMNS];
+  memset(total, 0, (size_t)shape.row_bytes);
+  int32_t counted = 0;
+  bool has_any = false;
+  for (int32_t next = 0; next < segment->route_count; next++) {
+    const embq_route *route = &call->job->routes[segment->first_route + next];
+    const int32_t count = embq_result_count(call->job, route, index);
+    if (!embq_result_matters(call->job, segment, count))
+      continue;
+    const float *part = (const float *)embq_result_row(call->job, route, index) + first_column;
+    for (int32_t column = 0; column < shape.dim; column++)
+      total[column] =
+          has_any ? embq_combine(segment->pooling, total[column], part[column]) : part[column];
+    counted += count;
+    has_any = true;
+  }
+  for (int32_t column = 0; column < shape.dim; column++)
+    total[column] = embq_pool_finish(segment->pooling, total[column], counted);
+  const embq_dtype dtype = call->batch->output_dtype;
+  call->lookup->kernels->decode_row(&shape, (uint8_t *)total, dtype,
+                                    output + (int64_t)first_column * embq_float_bytes(dtype));
+}
+
+static void assemble_segment(const exchange_call *call, const embq_segment *segment, int32_t index,
+                             int64_t row, embq_fault_report *report) {
+  const embq_lookup_job *batch = call->batch;
+  const int element_bytes = embq_float_bytes(batch->output_dtype);
+  uint8_t *output = batch->output + row * batch->output_stride_bytes +
+                    (int64_t)segment->first_column * element_bytes;
+  const embq_route *route = &call->job->routes[segment->first_route];
+  const embq_route *end = route + segment->route_count;
+  if (route->counts) {
+    for (int32_t column = 0; column < segment->columns; column += PANEL_COLUMNS)
+      combine_panel(call, segment, index, column, output);
+    return;
+  }
+  while (route < end && embq_result_count(call->job, route, index) == 0)
+    route++;
+  if (route == end) {
+    memset(output, 0, (size_t)segment->columns * element_bytes);
+    return;
+  }
+  const embq_row_shape shape = shape_of(route->result_format, segment->columns);
+  call->lookup->kernels->decode_row(&shape, embq_result_row(call->job, route, index),
+                                    batch->output_dtype, output);
+  if (route->result_format != EMBQ_FORMAT_FP32)
+    note_overflows(call, route, index, &shape, report);
+}
+
+static void assemble_id(const exchange_call *call, int64_t position, embq_fault_report *report) {
+  const embq_exchange_job *job = call->job;
+  const embq_lookup_job *batch = call->batch;
+  const int32_t bag =
+      call->owning_bags
+          ? call->owning_bags[position]
+          : embq_feature_of_position(batch, job->feature_count, position) * batch->samples;
+  const bool is_owned = bag >= 0 && batch->samples > 0;
+  const int32_t *segments = job->first_segments + (is_owned ? bag / batch->samples : 0);
+  const int32_t place = is_owned ? embq_place_in_request(job, batch, bag, position) : INT32_MAX;
+  for (int32_t index = segments[0]; index < segments[1]; index++)
+    assemble_segment(call, &job->segments[index], place, position, report);
+}
+
+static void assemble_rows(void *context, int64_t begin, int64_t end) {
+  const exchange_call *call = context;
+  embq_fault_report report = {0};
+  const embq_float_mode mode = embq_float_mode_enter();
+  for (int64_t row = begin; row < end; row++) {
+    if (!call->job->pooled)
+      assemble_id(call, row, &report);
+    for (int32_t index = 0; call->job->pooled && index < call->job->segment_count; index++)
+      assemble_segment(call, &call->job->segments[index], (int32_t)row, row, &report);
+  }
+  embq_float_mode_leave(mode);
+  embq_hand_in(call->lookup, call->report, &report);
+}
+
+embq_status embq_cpu_assemble(void *state, const embq_exchange_job *job,
+                              const embq_lookup_job *batch, embq_fault_report *seen, void *stream) {
+  (void)stream;
+  int32_t *owning_bags = NULL;
+  if (!job->pooled && *job->met_bad_bag)
+    EMBQ_TRY(embq_list_owning_bags(batch, &owning_bags));
+  embq_fault_report report = {0};
+  exchange_call call = {state, job, batch, &report, owning_bags};
+  embq_parallel_for(job->pooled ? batch->samples : batch->id_count,
+                    EMBQ_CPU_GRAIN_ELEMENTS / batch->output_stride_bytes, assemble_rows, &call);
+  free(owning_bags);
+  embq_keep_report(state, seen, &report);
+  return EMBQ_OK;
+}

@@ -1,0 +1,120 @@
+/* Communicators: one rank's link to the others.
+ *
+ * A *collective* call is one that every rank makes, in the same order. One thread at a time may use
+ * a communicator and the lookups over it.
+ *
+ * No wait for another rank outlasts the timeout. After that, or a failure of the transport, the
+ * call gives EMBQ_ERROR_PEER and the communicator is broken: free it and its lookups, and make a
+ * new one among the ranks that remain. Tables are not affected. */
+#ifndef EMBQ_COMMUNICATOR_H
+#define EMBQ_COMMUNICATOR_H
+
+#include "embq/transport.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct embq_communicator embq_communicator;
+
+typedef struct embq_communicator_options {
+  size_t struct_size;
+  int64_t timeout_ms; /* by default 300,000 */
+} embq_communicator_options;
+
+typedef struct embq_communicator_info {
+  size_t struct_size;
+  int32_t rank;
+  int32_t ranks;
+  embq_device device;
+  int64_t timeout_ms;
+  bool is_broken;
+} embq_communicator_info;
+
+/* An ncclUniqueId. Each serves for one communicator. */
+typedef struct embq_nccl_id {
+  char bytes[128];
+} embq_nccl_id;
+
+/* What started this process. */
+typedef struct embq_launch {
+  size_t struct_size;
+  char launcher[16]; /* "torchrun", "mpirun" or "srun"; "" for none, and then it is rank 0 of 1 */
+  int32_t rank;
+  int32_t ranks;
+  int32_t local_rank; /* among those on this host */
+  embq_device device; /* the local rank's GPU, or the only one visible; the CPU if there is none */
+} embq_launch;
+
+/* Reads the launcher's environment variables. */
+EMBQ_API embq_status embq_get_launch(embq_launch *launch);
+
+/* NCCL 2.14 or later is loaded at first use: the libnccl.so.2 that the process already has, or else
+ * the one that the system finds. EMBQ_NCCL names another file. */
+EMBQ_API embq_status embq_nccl_make_id(embq_nccl_id *id);
+
+/* Collective. Rank 0 makes an id, and the others get it through `path` and files beside it, in a
+ * folder that all can write. The files are then removed, and those of a failed job do no harm. */
+EMBQ_API embq_status embq_nccl_share_id(embq_nccl_id *id, const char *path, int32_t rank,
+                                        int32_t ranks, const embq_communicator_options *options);
+
+/* The next five functions make communicators, which the caller frees with embq_communicator_free.
+ * On failure they are NULL. */
+
+/* Collective. Each rank has a GPU, and a thread or a process, of its own. */
+EMBQ_API embq_status embq_communicator_create_nccl(embq_communicator **communicator,
+                                                   const embq_nccl_id *id, int32_t rank,
+                                                   int32_t ranks, embq_device device,
+                                                   const embq_communicator_options *options);
+
+/* Collective. It is embq_get_launch, embq_nccl_share_id and the function above. */
+EMBQ_API embq_status embq_communicator_create_launched(embq_communicator **communicator,
+                                                       const char *id_path,
+                                                       const embq_communicator_options *options);
+
+/* Uses the caller's ncclComm_t, which outlives it and which embq never aborts or destroys. After
+ * EMBQ_ERROR_PEER, abort it yourself before you free anything on its GPU. If it is a blocking one,
+ * NCCL may wait past the timeout while it connects to a peer. */
+EMBQ_API embq_status embq_communicator_adopt_nccl(embq_communicator **communicator, void *nccl_comm,
+                                                  const embq_communicator_options *options);
+
+/* Fills an array with `ranks` communicators on the CPU, one for each thread of this process. */
+EMBQ_API embq_status embq_communicator_create_threads(embq_communicator **communicators,
+                                                      int32_t ranks,
+                                                      const embq_communicator_options *options);
+
+/* Copies the table and takes over its context, also if it fails. */
+EMBQ_API embq_status embq_communicator_create(embq_communicator **communicator,
+                                              const embq_transport *transport,
+                                              const embq_communicator_options *options);
+
+/* NULL is accepted. It lives on while a lookup uses it. NCCL keeps its resources until the CUDA
+ * graphs that captured it are destroyed. */
+EMBQ_API void embq_communicator_free(embq_communicator *communicator);
+
+EMBQ_API embq_status embq_communicator_get_info(const embq_communicator *communicator,
+                                                embq_communicator_info *info);
+
+/* A save may need longer than a lookup. 0 restores the default. */
+EMBQ_API embq_status embq_communicator_set_timeout(embq_communicator *communicator,
+                                                   int64_t timeout_ms);
+
+/* The next three functions are collective, block, and take memory on the CPU. They are for setting
+ * up and for decisions, and are not fast. */
+
+/* Gives EMBQ_OK if every rank passed that. Otherwise a rank that failed gets its own status back,
+ * and the others get that of the first such rank, with its embq_last_error(). */
+EMBQ_API embq_status embq_communicator_agree(embq_communicator *communicator, embq_status status);
+
+/* Rank 0's bytes replace the others'. */
+EMBQ_API embq_status embq_communicator_broadcast(embq_communicator *communicator, void *data,
+                                                 size_t bytes);
+
+/* Rank 0 gets every rank's `bytes` in order. On the others `all` may be NULL. */
+EMBQ_API embq_status embq_communicator_gather(embq_communicator *communicator, const void *own,
+                                              size_t bytes, void *all);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

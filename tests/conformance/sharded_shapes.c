@@ -1,0 +1,186 @@
+/* Random sharded lookups, held to the oracle of unsharded ones. Its only knowledge of shards is the
+ * order of row shards' sums, and the rounding of a narrow wire. */
+#include "tests/support/ranks.h"
+
+enum { MOST_TABLES = 4, MOST_SAMPLES = 5, LONGEST_BAG = 6 };
+
+typedef struct sweep {
+  embq_placement placement; /* AUTO for a mix */
+  embq_wire wire;
+  bool pooled;
+} sweep;
+
+/* Uneven and empty shards, on any ranks, which may repeat. */
+static void cut_at_random(embq_plan_table *table, embq_random *random, int32_t ranks) {
+  const bool by_column = table->placement == EMBQ_PLACE_COLUMN;
+  if (table->placement == EMBQ_PLACE_REPLICATE)
+    return;
+  int64_t left = by_column ? table->dim : table->rows;
+  const int64_t most = table->placement == EMBQ_PLACE_TABLE ? 1 : by_column ? embq_min(left, 4) : 4;
+  table->shard_count = random_between(random, embq_min(2, most), most);
+  int32_t *owners = temporary(table->shard_count * 4);
+  int64_t *sizes = temporary(table->shard_count * 8);
+  for (int64_t shard = 0, later = table->shard_count - 1; later >= 0; shard++, later--) {
+    owners[shard] = (int32_t)embq_random_below(random, ranks);
+    left -= sizes[shard] =
+        later ? random_between(random, by_column, left - by_column * later) : left;
+  }
+  table->ranks = owners;
+  table->sizes = sizes;
+}
+
+static const embq_plan *draw_model(const test_rank *self, embq_random *random, sweep kind,
+                                   bool weighted, test_feature *features, int64_t count) {
+  embq_plan_table tables[MOST_TABLES];
+  test_table wholes[MOST_TABLES];
+  const int64_t common_dim = random_between(random, 1, 40);
+  const embq_device own = target;
+  target = embq_cpu();
+  for (int64_t index = 0; index < count; index++) {
+    const embq_format format = (embq_format)embq_random_below(random, EMBQ_FORMAT_FP32 + 1);
+    const int64_t rows = random_between(random, 1, 12);
+    const int64_t dim = kind.pooled ? random_between(random, 1, 40) : common_dim;
+    float *values = temporary(rows * dim * 4); /* none that a narrow wire cannot hold */
+    for (int64_t at = 0; at < rows * dim; at++)
+      values[at] = embq_random_bell(random);
+    wholes[index] =
+        owned_rows(kind.wire == EMBQ_WIRE_FP32 ? random_table(random, format, rows, dim)
+                                               : table_of_values(format, values, rows, dim));
+    tables[index] = (embq_plan_table){sizeof *tables,
+                                      text_of("t%d", (int)index),
+                                      rows,
+                                      dim,
+                                      format,
+                                      kind.placement ? kind.placement : (embq_placement)(1 + index),
+                                      .ids_per_bag = (double)(3 * LONGEST_BAG + index * !weighted)};
+    cut_at_random(&tables[index], random, self->ranks);
+  }
+  target = own;
+  embq_plan *plan;
+  OK(embq_plan_create(
+      &plan, tables, count,
+      PLANNING(self->ranks, kind.wire, MOST_SAMPLES, .flags = weighted ? EMBQ_PLAN_WEIGHTED : 0)));
+  for (int64_t index = 0; index < count; index++) {
+    features[index] = placed_feature(self, plan, index, wholes[index]);
+    features[index].pooling =
+        kind.pooled ? (embq_pooling)embq_random_below(random, weighted ? 2 : 3) : EMBQ_POOLING_NONE;
+    features[index].has_padding_id = embq_random_below(random, 2);
+    features[index].padding_id = features[index].has_padding_id * random_between(random, -1, 2);
+  }
+  return owned_plan(plan);
+}
+
+/* Some batches have a bad id, some a bad bag, and some ids that are in no bag. */
+static void draw_batch(scenario *plan, embq_random *random, bool weighted) {
+  const int64_t bags = plan->feature_count * random_between(random, 0, MOST_SAMPLES);
+  int64_t *lengths = temporary(bags * 8);
+  for (int64_t bag = 0; bag < bags; bag++)
+    lengths[bag] = random_between(random, 0, LONGEST_BAG);
+  draw_bags(plan, random, (numbers){lengths, bags});
+  int64_t *offsets = (int64_t *)plan->offsets.at;
+  const int64_t trouble = plan->ids.count > 0 ? embq_random_below(random, 6) : -1;
+  plan->wide_ids = trouble == 0 || embq_random_below(random, 2);
+  plan->wide_offsets = embq_random_below(random, 2);
+  if (trouble == 0)
+    ((int64_t *)plan->ids.at)[embq_random_below(random, plan->ids.count)] = (INT64_C(1) << 32) + 1;
+  if (trouble == 1)
+    offsets[random_between(random, 0, bags)] = -3;
+  if (trouble == 2) {
+    offsets[0] = offsets[1];
+    offsets[bags] = offsets[bags - 1];
+  }
+  plan->weights =
+      weighted && embq_random_below(random, 4) ? random_weights(random, plan->ids.count) : NULL;
+  plan->output_dtype = (embq_dtype)random_between(random, EMBQ_DTYPE_F32, EMBQ_DTYPE_BF16);
+  plan->place = random_placement(random);
+}
+
+static void run_case(const test_rank *self, uint64_t seed, sweep kind) {
+  trying("rank %d of %d, seed %d, placement %d, wire %d, pooled %d", self->rank, self->ranks,
+         (int)seed, kind.placement, kind.wire, kind.pooled);
+  embq_random shared = {seed * 100 + (uint64_t)self->ranks};
+  embq_random own = {shared.state * 100 + (uint64_t)self->rank};
+  const bool weighted = kind.pooled && seed % 2;
+  test_feature features[MOST_TABLES];
+  scenario plan = {features, kind.placement ? 2 : MOST_TABLES, .communicator = self->communicator};
+  plan.plan = draw_model(self, &shared, kind, weighted, features, plan.feature_count);
+  draw_batch(&plan, &own, weighted);
+  run_scenario(&plan);
+}
+
+static int rounds(void) {
+  return target.kind == EMBQ_DEVICE_CPU ? 4 : 1;
+}
+
+static void try_every_kind(test_rank *self) {
+  uint64_t seed = (uint64_t)self->ranks;
+  for (int round = 0; round < rounds(); round++)
+    for (int pooled = 0; pooled <= 1; pooled++)
+      for (embq_placement kind = EMBQ_PLACE_AUTO; kind <= EMBQ_PLACE_COLUMN; kind++)
+        run_case(self, seed++ + (uint64_t)round, (sweep){kind, EMBQ_WIRE_FP32, pooled});
+}
+
+#define RANKS_CASE(count)                                                                          \
+  CONFORMANCE(sharded_equals_unsharded_on_##count##_ranks) {                                       \
+    run_on_ranks(count, try_every_kind, NULL);                                                     \
+  }
+RANKS_CASE(1)
+RANKS_CASE(2)
+RANKS_CASE(3)
+RANKS_CASE(5)
+RANKS_CASE(8)
+
+static void try_every_wire(test_rank *self) {
+  uint64_t seed = 100;
+  for (int round = 0; round < rounds(); round++) {
+    for (embq_wire wire = EMBQ_WIRE_FP16; wire <= EMBQ_WIRE_INT8; wire++) {
+      run_case(self, seed++, (sweep){EMBQ_PLACE_AUTO, wire, true});
+      run_case(self, seed++, (sweep){EMBQ_PLACE_AUTO, wire, false});
+      run_case(self, seed++, (sweep){EMBQ_PLACE_COLUMN, wire, true});
+    }
+  }
+}
+
+CONFORMANCE(sharded_results_are_rounded_by_a_narrow_wire_and_nothing_else) {
+  run_on_ranks(1, try_every_wire, NULL);
+  (void)try_on_ranks(3, try_every_wire, NULL);
+}
+
+/* More bags than a route's blocks take at once, a bag for a whole block, and wide rows. */
+static void try_large_shapes(test_rank *self) {
+  const int64_t shapes[][3] = {{8400, 1, 2}, {3, 700, 2}, {2, 2, 300}};
+  for (int index = 0; index < EMBQ_COUNT_OF(shapes); index++) {
+    const int64_t samples = shapes[index][0];
+    embq_random random = {1};
+    const test_table whole =
+        owned_rows(random_table(&random, EMBQ_FORMAT_INT4, 9, shapes[index][2]));
+    const embq_plan_table table = {sizeof table,
+                                   "t",
+                                   whole.rows,
+                                   whole.dim,
+                                   whole.format,
+                                   EMBQ_PLACE_ROW,
+                                   (double)shapes[index][1],
+                                   1,
+                                   2,
+                                   (int32_t[]){self->ranks - 1, 0},
+                                   NULL};
+    embq_plan *placing;
+    OK(embq_plan_create(&placing, &table, 1, PLANNING(.ranks = self->ranks, .batch = samples)));
+    test_feature feature = placed_feature(self, owned_plan(placing), 0, whole);
+    feature.pooling = index < 2 ? EMBQ_POOLING_MEAN : EMBQ_POOLING_NONE;
+    int64_t *lengths = temporary(samples * 8);
+    for (int64_t bag = 0; bag < samples; bag++)
+      lengths[bag] = bag % 3 == 1 ? 0 : shapes[index][1];
+    scenario plan = sharded_bags(self, placing, &feature, (numbers){0}, (numbers){0});
+    draw_bags(&plan, &random, (numbers){lengths, samples});
+    run_scenario(&plan);
+    feature.pooling = EMBQ_POOLING_MAX;
+    if (index > 0)
+      run_scenario(&plan);
+  }
+}
+
+CONFORMANCE(sharded_batches_may_be_large) {
+  run_on_ranks(1, try_large_shapes, NULL);
+}

@@ -1,0 +1,140 @@
+// Events and graph capture. A graph replays its nodes in the order of their capture, in one stream.
+#include "tests/cudasim/machine.h"
+#include "tests/cudasim/queues.h"
+
+#include <utility>
+
+struct CUgraph_st {
+  std::vector<cudasim::Task> nodes;
+};
+
+struct CUgraphExec_st {
+  std::vector<cudasim::Task> nodes;
+};
+
+struct CUevent_st {
+  int device = 0;
+  cudasim::Clock clock;
+  bool was_queried = false;
+  std::weak_ptr<cudasim::Capture> capture;
+  int64_t captured_stream = -1; // if it was last recorded in a capture
+};
+
+using namespace cudasim;
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
+  const auto lock = lock_machine();
+  *event = new CUevent_st;
+  (*event)->device = use_current_device();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  const auto lock = lock_machine();
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const auto lock = lock_machine();
+  const CUstream_st &source = resolve(stream);
+  if (source.device != event->device)
+    return remember(cudaErrorInvalidResourceHandle);
+  *event = {event->device, source.clock, false, source.capture, source.capture ? source.id : -1};
+  return cudaSuccess;
+}
+
+// The first query of unfinished work says so, which makes the caller poll.
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const auto lock = lock_machine();
+  if (event->captured_stream >= 0)
+    return remember(cudaErrorCapturedEvent);
+  if (const cudaError_t error = refuse_during_capture())
+    return error;
+  counts.waits++;
+  const bool may_run = std::exchange(event->was_queried, true) || has_been_reached(event->clock);
+  return may_run && try_to_reach(event->clock) ? cudaSuccess : remember(cudaErrorNotReady);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  const auto lock = lock_machine();
+  CUstream_st &waiter = resolve(stream);
+  const std::shared_ptr<Capture> capture = event->capture.lock();
+  if (!capture && (waiter.capture || event->captured_stream >= 0))
+    return remember(cudaErrorStreamCaptureIsolation);
+  if (!capture) {
+    merge(waiter.clock, event->clock);
+    return cudaSuccess;
+  }
+  waiter.capture = capture;
+  if (waiter.id == capture->origin)
+    capture->unjoined.erase(event->captured_stream);
+  else
+    capture->unjoined.insert(waiter.id);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  const auto lock = lock_machine();
+  if (!stream)
+    return remember(cudaErrorStreamCaptureUnsupported);
+  const auto capture = resolve(stream).capture = std::make_shared<Capture>();
+  capture->mode = mode;
+  capture->origin = stream->id;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus) {
+  const auto lock = lock_machine();
+  *pCaptureStatus =
+      is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
+  const auto lock = lock_machine();
+  const std::shared_ptr<Capture> capture = resolve(stream).capture;
+  for (CUstream_st &any : streams)
+    if (any.capture == capture)
+      any.capture = nullptr;
+  *pGraph = nullptr;
+  if (!capture || capture->spoiled)
+    return remember(cudaErrorStreamCaptureInvalidated);
+  if (!capture->unjoined.empty())
+    return remember(cudaErrorStreamCaptureUnjoined);
+  *pGraph = new CUgraph_st{std::move(capture->nodes)};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *numNodes) {
+  if (nodes)
+    fatal("a graph's nodes can only be counted");
+  *numNodes = graph->nodes.size();
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
+                                 unsigned long long) {
+  const auto lock = lock_machine();
+  *pGraphExec = new CUgraphExec_st{graph->nodes};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
+  const auto lock = lock_machine();
+  for (const Task &node : graphExec->nodes)
+    add_task(resolve(stream), node);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  const auto lock = lock_machine();
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
+  const auto lock = lock_machine();
+  delete graphExec;
+  return cudaSuccess;
+}

@@ -1,0 +1,9 @@
+#include "tests/cudasim/stand_ins.h"
+
+static const cudasim_cublas *simulator;
+
+void cudasim_attach_cublas(const cudasim_cublas *functions) {
+  simulator = functions;
+}
+
+EMBQ_FOR_EACH_CUBLAS_FUNCTION(CUDASIM_FORWARD)
