@@ -15,6 +15,7 @@ static embq_cuda_feature describe_feature(const embq_lookup_plan *plan, int32_t 
                              .index = feature->index,
                              .first_column = (int32_t)feature->first_column,
                              .pooling = feature->pooling,
+                             .output_dtype = feature->output_dtype,
                              .has_padding_id = feature->has_padding_id,
                              .has_narrow_padding_id = feature->has_padding_id && fits};
 }

@@ -32,6 +32,7 @@ typedef struct embq_cuda_feature {
   int32_t index;
   int32_t first_column;
   embq_pooling pooling;
+  embq_dtype output_dtype; /* NONE for the job's */
   bool has_padding_id;
   bool has_narrow_padding_id;
 } embq_cuda_feature;

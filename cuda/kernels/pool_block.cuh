@@ -126,7 +126,7 @@ pool_block(const embq_lookup_job &job, const embq_pool_unit &unit, const embq_fa
     const int column =
         embq_lane_column(feature.table.lanes, unit.first_lane + lane, element % EMBQ_LANE_ELEMENTS);
     if (lane < unit.slice_lanes && column < feature.table.dim)
-      store_value(bag_output(job, feature, sample), column, job.output_dtype,
+      store_value(bag_output(job, feature, sample), column, output_dtype(job, feature),
                   embq_pool_finish(feature.pooling, pooled[own], length - tile.skipped));
   }
   if (met_bad_id && unit.first_lane == 0)

@@ -155,7 +155,7 @@ pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
     for (float &value : result)
       value = embq_pool_finish(feature.pooling, value, length - tally.skipped);
   }
-  store_lane(bag_output(job, feature, sample), job.output_dtype, feature.table.dim,
+  store_lane(bag_output(job, feature, sample), output_dtype(job, feature), feature.table.dim,
              feature.table.lanes, lane, result);
   if (tally.met_bad_id<Id>(feature) && lane == 0)
     audit_ids<Id>(job, feature, faults, sample, task.begin, int64_t(task.begin) + length, 1);

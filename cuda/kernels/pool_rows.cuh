@@ -100,10 +100,15 @@ audit_ids(const embq_lookup_job &job, const embq_cuda_feature &feature,
     record_bad_ids(faults, count, embq_id_fault(feature.index, sample, int(example), ids[example]));
 }
 
+__device__ __forceinline__ embq_dtype output_dtype(const embq_lookup_job &job,
+                                                   const embq_cuda_feature &feature) {
+  return feature.output_dtype ? feature.output_dtype : job.output_dtype;
+}
+
 __device__ __forceinline__ uint8_t *bag_output(const embq_lookup_job &job,
                                                const embq_cuda_feature &feature, int sample) {
   return job.output + sample * job.output_stride_bytes +
-         int64_t(feature.first_column) * embq_float_bytes(job.output_dtype);
+         int64_t(feature.first_column) * embq_float_bytes(output_dtype(job, feature));
 }
 
 } // namespace embq

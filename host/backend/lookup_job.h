@@ -25,8 +25,9 @@ typedef struct embq_feature_plan {
   bool has_padding_id;
   int64_t padding_id;
   int64_t ids_per_bag;
-  int64_t first_column; /* in the output */
-  int32_t index;        /* its first bag is this times the job's feature_stride */
+  int64_t first_column;    /* in the output */
+  int32_t index;           /* its first bag is this times the job's feature_stride */
+  embq_dtype output_dtype; /* with pooling, it may override the job's; first_column is in it */
 } embq_feature_plan;
 
 typedef struct embq_lookup_plan {

@@ -60,7 +60,7 @@ typedef struct cli_command {
   { .name = "--json", .help = "print JSON" }
 
 extern const cli_command cli_demo, cli_devices, cli_quantize, cli_prepack, cli_lookup, cli_export,
-    cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load;
+    cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load, cli_plan;
 
 /* The caller frees call->settings, also after a failure. */
 embq_status cli_parse(const cli_command *command, int count, char **words, cli_call *call);
@@ -100,7 +100,11 @@ uint64_t cli_get_save_flags(const cli_call *call);
 /* Reads --device and checks that it is usable. With --map, `auto` is the CPU. */
 embq_status cli_get_device(cli_call *call, embq_device *device);
 
-/* The same for a command that works on that device alone, and so heeds --bind by binding itself. */
+/* Reads --devices, which need not be present. The caller frees the list, also after a failure. */
+embq_status cli_get_devices(cli_call *call, embq_device **devices, int32_t *count);
+
+/* The same as cli_get_device for a command that works on that device alone, and so heeds --bind by
+ * binding itself. */
 embq_status cli_use_device(cli_call *call, embq_device *device);
 
 #endif

@@ -16,7 +16,7 @@ typedef struct load_run {
   embq_sharding sharding;
   embq_device *devices;
   embq_checkpoint *checkpoint;
-  char *text; /* the list of devices, or descriptors as JSON */
+  char *text; /* descriptors as JSON */
   embq_descriptor *descriptors;
   embq_model *model;
 } load_run;
@@ -25,15 +25,12 @@ static embq_status read_devices(load_run *run, cli_call *call, bool must_be_pres
   EMBQ_TRY(cli_get_shard_kind(call, &run->sharding.kind));
   if (cli_get(call, "--shard") && strcasecmp(cli_get(call, "--shard"), "replicate") == 0)
     return CLI_FAIL_USAGE(call, "load keeps one copy of each row; choose row, column or table");
-  EMBQ_TRY_ALLOC(run->text, embq_copy_text(cli_get(call, "--devices")));
-  EMBQ_TRY_ALLOC(run->devices, embq_alloc_array((int64_t)strlen(run->text), sizeof *run->devices));
+  int32_t count;
+  EMBQ_TRY(cli_get_devices(call, &run->devices, &count));
   run->sharding.devices = run->devices;
-  for (char *rest = run->text; rest; run->sharding.count++) {
-    embq_device *device = &run->devices[run->sharding.count];
-    EMBQ_TRY(cli_misuse(call, embq_device_parse(strsep(&rest, ","), device)));
-    if (must_be_present)
-      EMBQ_TRY(embq_device_check(*device));
-  }
+  run->sharding.count = count;
+  for (int32_t index = 0; index < count && must_be_present; index++)
+    EMBQ_TRY(embq_device_check(run->devices[index]));
   return EMBQ_OK;
 }
 
@@ -69,21 +66,8 @@ static embq_status read_options(load_run *run, cli_call *call) {
   return read_devices(run, call, !only_plans);
 }
 
-static embq_status read_text(load_run *run, const embq_file *file) {
-  EMBQ_TRY(embq_json_check_size(file->bytes));
-  EMBQ_TRY_ALLOC(run->text, embq_alloc_array(file->bytes + 1, 1));
-  EMBQ_TRY(embq_file_read(file, 0, run->text, file->bytes));
-  if (strlen(run->text) != (size_t)file->bytes)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not UTF-8 text");
-  return EMBQ_OK;
-}
-
 static embq_status load_like(load_run *run, const char *path) {
-  embq_file file;
-  EMBQ_TRY(embq_file_open(&file, path));
-  const embq_status status = read_text(run, &file);
-  embq_file_close(&file);
-  EMBQ_TRY_AS(status, "'%s'", path);
+  EMBQ_TRY(embq_json_read_text(path, &run->text));
   int64_t count;
   const embq_device device = run->options.device;
   EMBQ_TRY_AS(embq_descriptors_from_json(run->text, &run->descriptors, &count), "'%s'", path);

@@ -11,8 +11,8 @@
 enum { EXIT_WRONG_CALL = 2 };
 
 static const cli_command *const commands[] = {
-    &cli_demo,    &cli_devices, &cli_quantize, &cli_prepack, &cli_lookup, &cli_export,
-    &cli_inspect, &cli_verify,  &cli_reshard,  &cli_resize,  &cli_load,   NULL};
+    &cli_demo,   &cli_devices, &cli_quantize, &cli_prepack, &cli_lookup, &cli_export, &cli_inspect,
+    &cli_verify, &cli_reshard, &cli_resize,   &cli_load,    &cli_plan,   NULL};
 
 /* A checkpoint keeps a file open for each shard, and the usual limit is 1,024. */
 static void allow_many_files(void) {

@@ -1,10 +1,11 @@
 /* Reading options' values. */
+#include "host/base/memory.h"
 #include "host/base/text.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -88,6 +89,19 @@ embq_status cli_get_device(cli_call *call, embq_device *device) {
   if (maps && device->kind != EMBQ_DEVICE_CPU)
     return CLI_FAIL_USAGE(call, "--map is only for the cpu");
   return embq_device_check(*device);
+}
+
+embq_status cli_get_devices(cli_call *call, embq_device **devices, int32_t *count) {
+  const char *given = cli_get(call, "--devices");
+  EMBQ_TRY_ALLOC(*devices, embq_alloc_array((int64_t)strlen(given) + 1, sizeof **devices));
+  char *text;
+  EMBQ_TRY_ALLOC(text, embq_copy_text(given));
+  embq_status status = EMBQ_OK;
+  *count = 0;
+  for (char *rest = text; rest && status == EMBQ_OK;)
+    status = cli_misuse(call, embq_device_parse(strsep(&rest, ","), &(*devices)[(*count)++]));
+  free(text);
+  return status;
 }
 
 embq_status cli_use_device(cli_call *call, embq_device *device) {

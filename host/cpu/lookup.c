@@ -39,9 +39,10 @@ static void pool_bags(void *context, int64_t begin, int64_t end) {
   const embq_float_mode mode = embq_float_mode_enter();
   const embq_feature_plan *feature = &call->lookup->plan->features[begin / samples];
   for (int32_t sample = (int32_t)(begin % samples); begin < end; feature++, sample = 0) {
-    const embq_bag_run run = {call->job, feature,
-                              feature->index * call->job->feature_stride + sample, sample,
-                              (int32_t)embq_min(end - begin, samples - sample)};
+    embq_lookup_job job = *call->job;
+    job.output_dtype = feature->output_dtype ? feature->output_dtype : job.output_dtype;
+    const embq_bag_run run = {&job, feature, feature->index * call->job->feature_stride + sample,
+                              sample, (int32_t)embq_min(end - begin, samples - sample)};
     if (call->lookup->kernels->pool(&run))
       audit_run(call, &run, &report);
     begin += run.count;

@@ -53,6 +53,28 @@ embq_status embq_json_read_file(const char *path, json_t **object) {
   return EMBQ_OK;
 }
 
+static embq_status read_text(const embq_file *file, char **text) {
+  EMBQ_TRY(embq_json_check_size(file->bytes));
+  EMBQ_TRY_ALLOC(*text, embq_alloc_array(file->bytes + 1, 1));
+  EMBQ_TRY(embq_file_read(file, 0, *text, file->bytes));
+  return strlen(*text) == (size_t)file->bytes ? EMBQ_OK
+                                              : EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not UTF-8 text");
+}
+
+embq_status embq_json_read_text(const char *path, char **text) {
+  *text = NULL;
+  embq_file file;
+  EMBQ_TRY(embq_file_open(&file, path));
+  const embq_status status = read_text(&file, text);
+  embq_file_close(&file);
+  if (status != EMBQ_OK) {
+    free(*text);
+    *text = NULL;
+    embq_prefix_error("'%s'", path);
+  }
+  return status;
+}
+
 static embq_status get(const json_t *object, const char *key, json_type type, const char *kind,
                        const json_t **value) {
   *value = json_object_get(object, key);

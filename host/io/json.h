@@ -19,6 +19,9 @@ embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes,
 embq_status embq_json_read_file(const char *path, json_t **object);
 embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object);
 
+/* Reads such a file without parsing it. The caller frees the text, which on failure is NULL. */
+embq_status embq_json_read_text(const char *path, char **text);
+
 embq_status embq_json_get_integer(const json_t *object, const char *key, int64_t least,
                                   int64_t most, int64_t *value);
 embq_status embq_json_get_text(const json_t *object, const char *key, const char **text);

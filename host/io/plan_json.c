@@ -194,7 +194,7 @@ static embq_status read_settings(reading *work) {
   options->device_kind = options->device_kind ? options->device_kind : (embq_device_kind)device;
   options->flags |= json_is_true(weighted) ? EMBQ_PLAN_WEIGHTED : 0;
   if (!options->ranks)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it has no \"ranks\", and their number was not given");
+    return EMBQ_FAIL_ARGUMENT("it has no \"ranks\", and their number was not given");
   return read_memory(work);
 }
 

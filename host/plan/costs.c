@@ -38,7 +38,7 @@ embq_shard_cost embq_cost_of_shard(const embq_plan *plan, const embq_planned_tab
   const route_sizes route = measure_routes(plan, table, columns, rows < table->rows);
   const double ranks = plan->options.ranks;
   const double share = table->rows > 0 ? (double)rows / (double)table->rows : 0;
-  const double scratch = plan->options.wire == EMBQ_WIRE_FP32 ? 0 : route.unencoded;
+  const double scratch = plan->options.wire == EMBQ_WIRE_INT8 ? route.unencoded : 0;
   const double both_ways = route.request_memory + route.result;
   return (embq_shard_cost){.common = {.buffer = both_ways + route.counts,
                                       .sent = route.request,

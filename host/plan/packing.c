@@ -56,6 +56,12 @@ static double room_of(const embq_packing *packing, int32_t rank) {
   return own_room(packing, rank) - embq_memory_of(&packing->common) - packing->promised;
 }
 
+/* For a shard of a table that adds `everywhere` to each rank. */
+static double room_for_shard(const embq_packing *packing, int32_t rank, double everywhere) {
+  return own_room(packing, rank) - larger(packing->headroom, embq_memory_of(&packing->common) +
+                                                                 packing->promised + everywhere);
+}
+
 double embq_packing_least_room(const embq_packing *packing, int32_t *rank) {
   double least = own_room(packing, *rank = 0);
   for (int32_t other = 1; other < packing->plan->options.ranks; other++) {
@@ -96,7 +102,8 @@ static embq_shard_cost cost_of_whole(const embq_packing *packing, const embq_pla
   return embq_cost_of_shard(packing->plan, table, table->rows, table->shape.dim);
 }
 
-void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables, int64_t count) {
+void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables, int64_t count,
+                        double growth) {
   const int32_t ranks = packing->plan->options.ranks;
   double load = 0;
   packing->promised = 0;
@@ -105,6 +112,8 @@ void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables
     packing->promised += cost.common.buffer;
     load += load_of(&cost.owner);
   }
+  packing->headroom = embq_memory_of(&packing->common) + growth * packing->promised;
+  packing->was_starved = false;
   for (int32_t rank = 0; rank < ranks; rank++) {
     packing->order[rank] = rank;
     load += load_of(&packing->owners[rank]);
@@ -129,13 +138,14 @@ static double try_even(embq_packing *packing, const embq_planned_table *table, w
   const embq_shard_cost cost =
       embq_cost_of_shard(packing->plan, table, largest.rows, largest.columns);
   const double everywhere = (double)cut.count * cost.common.buffer;
+  packing->was_starved |= least_room < everywhere;
   if (least_room < everywhere || largest.rows > INT32_MAX)
     return -1;
   double peak = 0;
   int64_t found = 0;
   for (int32_t at = 0; at < packing->plan->options.ranks && found < cut.count; at++) {
     const int32_t rank = packing->order[at];
-    if (room_of(packing, rank) < everywhere + embq_memory_of(&cost.owner))
+    if (room_for_shard(packing, rank, everywhere) < embq_memory_of(&cost.owner))
       continue;
     const embq_region region = even_region(table, cut, found);
     packing->sizes[found] = cut.placement == EMBQ_PLACE_COLUMN ? region.columns : region.rows;
@@ -159,7 +169,7 @@ static bool try_uneven(embq_packing *packing, const embq_planned_table *table, i
   for (int32_t at = 0; at < packing->plan->options.ranks && packing->count < most && left; at++) {
     const int32_t rank = packing->order[at];
     const double fit =
-        (room_of(packing, rank) - everywhere - embq_memory_of(&empty.owner)) / stride;
+        (room_for_shard(packing, rank, everywhere) - embq_memory_of(&empty.owner)) / stride;
     if (fit < 1)
       continue;
     packing->ranks[packing->count] = rank;

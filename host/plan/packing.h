@@ -19,6 +19,10 @@ typedef struct embq_packing {
   embq_cost common;
   embq_cost *owners;
   double promised; /* buffers that every rank will need for the tables yet to be placed */
+  /* Each cut adds buffers to every rank, so a rank that is filled to the brim stops all later cuts.
+   * Shards therefore leave room for this much in common. */
+  double headroom;
+  bool was_starved; /* a cut was passed over for lack of that */
   double most_load;
   int32_t *order; /* the ranks, the most deserving first */
   double *keys;   /* for each rank; less is more deserving */
@@ -32,8 +36,10 @@ typedef struct embq_packing {
 embq_status embq_packing_open(embq_packing *packing, const embq_plan *plan);
 void embq_packing_close(embq_packing *packing);
 
-/* Call it once `common` and `owners` hold all that is already placed. `tables` are the rest. */
-void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables, int64_t count);
+/* Call it once `common` and `owners` hold all that is already placed. `tables` are the rest, and
+ * `growth` is a guess at how many times cutting will multiply their buffers. */
+void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables, int64_t count,
+                        double growth);
 
 /* Chooses a place for one of those, and counts its cost. It returns whether there is one. */
 bool embq_packing_place(embq_packing *packing, const embq_planned_table *table);

@@ -25,6 +25,7 @@ typedef struct ranked_table {
 typedef struct attempt {
   int64_t replicas; /* of the candidates */
   int policy;
+  double growth; /* see embq_packing_begin */
 } attempt;
 
 typedef struct planner {
@@ -124,11 +125,11 @@ static int64_t begin(planner *work, attempt tried) {
       table.placement = EMBQ_PLACE_REPLICATE;
     embq_add_table_cost(plan, &table, any_sharded, &packing->common, packing->owners);
   }
-  embq_packing_begin(packing, work->rest, count);
+  embq_packing_begin(packing, work->rest, count, tried.growth);
   return count;
 }
 
-static bool fits(planner *work, attempt tried) {
+static bool packs(planner *work, attempt tried) {
   const int64_t count = begin(work, tried);
   int32_t fullest;
   for (int64_t index = 0; index < count; index++)
@@ -138,8 +139,22 @@ static bool fits(planner *work, attempt tried) {
   return embq_packing_least_room(&work->packing, &fullest) >= 0;
 }
 
+/* Finds the attempt's growth. */
+static bool fits(planner *work, attempt *tried) {
+  enum { GUESSES = 10 };
+  tried->growth = 1;
+  for (int guess = 0; guess < GUESSES; guess++, tried->growth *= 1.4) {
+    if (packs(work, *tried))
+      return true;
+    if (!work->packing.was_starved)
+      break;
+  }
+  return false;
+}
+
 static bool fits_somehow(planner *work, int64_t replicas) {
-  return fits(work, (attempt){replicas, 0}) || fits(work, (attempt){replicas, POLICIES - 1});
+  return fits(work, &(attempt){replicas, 0, 0}) ||
+         fits(work, &(attempt){replicas, POLICIES - 1, 0});
 }
 
 static bool has_any_plan(planner *work) {
@@ -163,8 +178,8 @@ static attempt quickest(planner *work) {
   attempt best = {0};
   double best_time = INFINITY;
   for (int64_t fewer = 0; fewer <= most; fewer = embq_max(1, 2 * fewer)) {
-    for (attempt tried = {most - fewer, 0}; tried.policy < POLICIES; tried.policy++) {
-      if (fits(work, tried) && embq_packing_time(&work->packing) < best_time) {
+    for (attempt tried = {most - fewer, 0, 0}; tried.policy < POLICIES; tried.policy++) {
+      if (fits(work, &tried) && embq_packing_time(&work->packing) < best_time) {
         best = tried;
         best_time = embq_packing_time(&work->packing);
       }

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 static void redirect(int stream, const char *path) {
-  const int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY, 0666);
+  const int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY, 0666);
   if (file < 0 || dup2(file, stream) < 0)
     _exit(126);
 }
@@ -23,8 +23,11 @@ static char **split(const char *text, char **words) {
 static pid_t start(const char *wrapper, const char *arguments, const char *errors_path) {
   char *words[48];
   char **program = split(wrapper, words);
-  *program = EMBQ_PROGRAM;
-  split(arguments, program + 1);
+  if (arguments) {
+    *program = EMBQ_PROGRAM;
+    split(arguments, program + 1);
+  }
+  write_file(".output", "", 0);
   write_file(".errors", "", 0);
   const pid_t process = fork();
   if (process == 0) {
@@ -44,6 +47,10 @@ pid_t start_embq(const char *arguments, const char *errors_path) {
 
 pid_t start_embq_under(const char *wrapper, const char *arguments) {
   return start(wrapper, arguments, ".errors");
+}
+
+pid_t start_program(const char *command) {
+  return start(command, NULL, ".errors");
 }
 
 ran wait_for_embq(pid_t process) {

@@ -17,6 +17,7 @@ typedef struct ran {
 /* `arguments` are split at spaces. Standard error goes to `errors_path`. */
 pid_t start_embq(const char *arguments, const char *errors_path);
 pid_t start_embq_under(const char *wrapper, const char *arguments);
+pid_t start_program(const char *command); /* any other */
 ran wait_for_embq(pid_t process);
 
 /* Runs it to its end, and asserts its exit code. */

@@ -1,16 +1,16 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(cudasim STATIC ${sources})
 target_include_directories(cudasim SYSTEM PRIVATE ${EMBQ_CUDA_INCLUDE_DIR})
-target_link_libraries(cudasim PRIVATE embq_flags Threads::Threads INTERFACE stdc++)
+target_link_libraries(cudasim PRIVATE embq_flags Threads::Threads INTERFACE stdc++ ${CMAKE_DL_LIBS})
 foreach(library IN ITEMS "nccl;2" "cublas;13")
   list(POP_FRONT library name major)
   add_library(cudasim_${name} SHARED stand_ins/${name}.c)
   set_target_properties(cudasim_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${major})
   target_link_libraries(cudasim_${name} PRIVATE embq_flags)
-  target_link_libraries(cudasim PRIVATE cudasim_${name})
+  add_dependencies(cudasim cudasim_${name})
+  string(TOUPPER CUDASIM_${name}_PATH path)
+  target_compile_definitions(cudasim PRIVATE ${path}="$<TARGET_SONAME_FILE:cudasim_${name}>")
 endforeach()
-# An old-style rpath comes before LD_LIBRARY_PATH, where the real libraries may be.
-target_link_options(cudasim INTERFACE LINKER:--disable-new-dtags)
 # Fibers jump between stacks, which a shadow stack would forbid.
 target_compile_options(cudasim PRIVATE -fcf-protection=none)
 

@@ -2,7 +2,6 @@
 #include "tests/cudasim/machine.h"
 
 #include "tests/cudasim/memory.h"
-#include "tests/cudasim/stand_ins.h"
 
 #include <cuda.h>
 
@@ -29,9 +28,8 @@ thread_local size_t context_depth = 0;
 std::array<CUctx_st, MAX_DEVICES> primary_contexts;
 std::mutex machine_mutex;
 
-__attribute__((constructor)) void attach_stand_ins() {
-  cudasim_attach_nccl(&cudasim_nccl_functions);
-  cudasim_attach_cublas(&cudasim_cublas_functions);
+__attribute__((constructor)) void start_machine() {
+  attach_stand_ins();
 }
 
 long long setting(const char *name, long long usual) {
@@ -109,11 +107,9 @@ cudasim_counts counts;
 const Configuration &configuration() {
   static const Configuration read = {
       int(std::clamp<long long>(setting("CUDASIM_DEVICES", MAX_DEVICES), 0, MAX_DEVICES)),
-      int(setting("CUDASIM_DRIVER", CUDART_VERSION)),
-      int(setting("CUDASIM_COMPUTE", 90)),
+      int(setting("CUDASIM_DRIVER", CUDART_VERSION)), int(setting("CUDASIM_COMPUTE", 90)),
       size_t(setting("CUDASIM_MEMORY", 16LL << 30)),
-      int(std::max(1LL, setting("CUDASIM_PEERS", 4))),
-      int(setting("CUDASIM_PATIENCE", 60))};
+      int(std::max(1LL, setting("CUDASIM_PEERS", 4)))};
   return read;
 }
 
@@ -125,7 +121,7 @@ void wait_until(const std::function<bool()> &is_over, const char *deadlock) {
   const auto start = std::chrono::steady_clock::now();
   while (!is_over()) {
     if (std::chrono::steady_clock::now() - start >
-        std::chrono::seconds(configuration().patience_seconds))
+        std::chrono::seconds(setting("CUDASIM_PATIENCE", 60)))
       fatal("deadlock: %s", deadlock);
     machine_mutex.unlock();
     std::this_thread::sleep_for(std::chrono::microseconds(200));

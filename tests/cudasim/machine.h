@@ -12,15 +12,14 @@ namespace cudasim {
 
 constexpr int MAX_DEVICES = 8;
 
-// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY,
-// CUDASIM_PEERS and CUDASIM_PATIENCE.
+// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY and
+// CUDASIM_PEERS.
 struct Configuration {
   int devices;
   int driver_version; // 0 for no driver
   int compute_capability;
   size_t memory_bytes;
-  int peer_group;       // each run of this many devices can have peer access
-  int patience_seconds; // a longer wait for another thread is taken for a deadlock
+  int peer_group; // each run of this many devices can have peer access
 };
 
 const Configuration &configuration();
@@ -30,8 +29,11 @@ extern cudasim_counts counts;
 // Every CUDA function holds it, also while kernels run.
 [[nodiscard]] std::unique_lock<std::mutex> lock_machine();
 
-// With the lock held: lets other threads have it until the wait is over.
+// With the lock held: lets other threads have it until the wait is over. One that lasts more
+// than CUDASIM_PATIENCE seconds is taken for a deadlock.
 void wait_until(const std::function<bool()> &is_over, const char *deadlock);
+
+void attach_stand_ins();
 
 // Says what a GPU would have done silently or unpredictably, and aborts.
 [[noreturn]] void fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -19,8 +19,8 @@ typedef struct cudasim_cublas {
   EMBQ_FOR_EACH_CUBLAS_FUNCTION(EMBQ_DECLARE_POINTER)
 } cudasim_cublas;
 
-EMBQ_API void cudasim_attach_nccl(const cudasim_nccl *functions);
-EMBQ_API void cudasim_attach_cublas(const cudasim_cublas *functions);
+/* Each stand-in has this, and takes its own kind of table. */
+EMBQ_API void cudasim_attach(const void *functions);
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they are declarations */
 #define CUDASIM_FORWARD(result, name, parameters, arguments)                                       \

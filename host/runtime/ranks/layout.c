@@ -3,8 +3,8 @@
  * So one ordinary lookup reads it in place. Weights lie at the same positions of a second array.
  *
  * A result message has a row for each sample, with the results of all the owner's routes side by
- * side. The lookup writes the messages itself if they all have one float format. Otherwise it
- * writes fp32 into a scratch matrix, which is then encoded.
+ * side. The lookup writes the messages itself unless they are int8, or it also serves replicated
+ * tables. Then it writes fp32 into a scratch matrix, which is encoded.
  *
  * With no pooling, a route's ids are cut into *slots* of equal length, each looked up like a
  * feature with one id a bag. The owner's offsets then simply count up, and none are sent.
@@ -57,7 +57,6 @@ typedef struct drafting {
   int64_t piece_count;
   int64_t piece_capacity;
   bool encodes;
-  embq_format direct_format;
   int64_t bytes; /* reserved so far */
   int64_t inbox_words;
   int64_t inbox_at;
@@ -160,14 +159,10 @@ static int32_t clients_of(const drafting *draft, const piece *route) {
 }
 
 static void choose_encoding(drafting *draft) {
-  bool is_first = true;
   for (const piece *route = draft->pieces; route < draft->pieces + draft->piece_count; route++) {
     if (clients_of(draft, route) == 0)
       continue;
-    draft->encodes |= route->owner == draft->local || route->format == EMBQ_FORMAT_INT8 ||
-                      (!is_first && route->format != draft->direct_format);
-    draft->direct_format = route->format;
-    is_first = false;
+    draft->encodes |= route->owner == draft->local || route->format == EMBQ_FORMAT_INT8;
     draft->scratch_row_bytes +=
         clients_of(draft, route) * route->slots *
         embq_result_bytes(EMBQ_FORMAT_FP32, region_of(draft, route)->columns);
@@ -314,6 +309,7 @@ static void serve_slot(drafting *draft, const piece *route, int32_t client, int6
   const embq_pooling pooling = draft->request->lookup->features[route->feature].pooling;
   const owner *holder = &draft->owners[route->owner];
   const int64_t columns = region_of(draft, route)->columns;
+  const embq_dtype dtype = draft->encodes ? EMBQ_DTYPE_F32 : embq_dtype_of_floats(route->format);
   const int64_t in_outbox = client * message_stride(draft, holder) + route->result_byte +
                             slot * embq_result_bytes(route->format, columns);
   const int64_t first_bag =
@@ -328,9 +324,9 @@ static void serve_slot(drafting *draft, const piece *route, int32_t client, int6
       .has_padding_id = true,
       .padding_id = -1,
       .ids_per_bag = routed->capacity / draft->request->samples,
-      .first_column = (draft->encodes ? draft->scratch_used : in_outbox) /
-                      embq_float_bytes(layout->owned_job.output_dtype),
-      .index = (int32_t)first_bag};
+      .first_column = (draft->encodes ? draft->scratch_used : in_outbox) / embq_float_bytes(dtype),
+      .index = (int32_t)first_bag,
+      .output_dtype = dtype};
   layout->owned.output_columns += columns;
   if (draft->encodes && route->owner != draft->local)
     draft->slots[layout->job.slot_count++] =
@@ -356,8 +352,7 @@ static void describe_work(drafting *draft) {
           draft->encodes ? draft->scratch_row_bytes : draft->owners[draft->request->rank].row_bytes,
       .id_count = (int32_t)draft->inbox_words,
       .samples = (int32_t)draft->slot_rows,
-      .feature_stride = 1,
-      .output_dtype = draft->encodes ? EMBQ_DTYPE_F32 : embq_dtype_of_floats(draft->direct_format)};
+      .feature_stride = 1};
   for (int32_t index = 0; index < draft->piece_count; index++) {
     const piece *route = &draft->pieces[index];
     draft->routes[index] = describe_route(draft, route);

@@ -123,3 +123,13 @@ Test(machine, failing_any_allocation_leaks_nothing) {
     cr_assert(cudasim_get_counts().live_allocations == warm.live_allocations);
   }
 }
+
+Test(machine, a_task_that_slurm_shows_one_gpu_takes_that_one) {
+  setenv("CUDASIM_DEVICES", "1", 1);
+  setenv("SLURM_STEP_NUM_TASKS", "8", 1);
+  setenv("SLURM_PROCID", "5", 1);
+  setenv("SLURM_LOCALID", "5", 1);
+  embq_launch launch = {.struct_size = sizeof launch};
+  OK(embq_get_launch(&launch));
+  cr_assert(launch.device.kind == EMBQ_DEVICE_CUDA && launch.device.index == 0);
+}

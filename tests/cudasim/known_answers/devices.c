@@ -72,3 +72,30 @@ GPU_CASE(a_gpu_is_not_its_own_peer_and_has_a_pci_name_like_those_in_sys) {
   cr_assert(regexec(&pattern, name, 0, NULL, 0) == 0, "it is %s", name);
   regfree(&pattern);
 }
+
+GPU_CASE(an_event_that_was_never_recorded_is_reached_and_a_capture_may_fork) {
+  CUDA(cudaSetDevice(target.index));
+  cudaEvent_t event;
+  CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  CUDA(cudaEventQuery(event));
+  cudaStream_t streams[2];
+  for (int index = 0; index < 2; index++)
+    CUDA(cudaStreamCreateWithFlags(&streams[index], cudaStreamNonBlocking));
+  CUDA(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeThreadLocal));
+  for (int from = 0; from < 2; from++) {
+    CUDA(cudaEventRecord(event, streams[from]));
+    CUDA(cudaStreamWaitEvent(streams[1 - from], event, 0));
+  }
+  enum cudaStreamCaptureStatus status;
+  CUDA(cudaStreamIsCapturing(streams[1], &status));
+  cr_assert(status == cudaStreamCaptureStatusActive);
+  cudaGraph_t graph;
+  CUDA(cudaStreamEndCapture(streams[0], &graph));
+  CUDA(cudaGraphDestroy(graph));
+  CUDA(cudaEventRecord(event, streams[1]));
+  CUDA(cudaStreamSynchronize(streams[1]));
+  CUDA(cudaEventQuery(event));
+  CUDA(cudaEventDestroy(event));
+  for (int index = 0; index < 2; index++)
+    CUDA(cudaStreamDestroy(streams[index]));
+}

@@ -1,9 +1,11 @@
 /* Each program runs twice in a child process: with its bug it must die and say why, and without it
  * it must end cleanly. */
 #include "tests/cudasim/planted_bugs/bugs.h"
+#include "tests/cudasim/stand_ins.h"
 #include "tests/support/files.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -170,4 +172,104 @@ HOST_BUG(host_reads_a_result_without_waiting, "a wrong result") {
     (void)fputs("a wrong result", stderr);
     _exit(1);
   }
+}
+
+#define nccl cudasim_nccl_functions
+
+static void finish_call(void *comm) {
+  for (int state = EMBQ_NCCL_IN_PROGRESS; state == EMBQ_NCCL_IN_PROGRESS;)
+    (void)nccl.ncclCommGetAsyncError(comm, &state);
+}
+
+/* Two nonblocking ranks, on devices 0 and 1, which one thread drives. */
+static void start_ranks(void *comms[2], int *words[2]) {
+  embq_nccl_id id;
+  embq_nccl_config config = {sizeof config, EMBQ_NCCL_CONFIG_MAGIC, EMBQ_NCCL_CONFIG_VERSION, 0};
+  (void)nccl.ncclGetUniqueId(&id);
+  for (int rank = 1; rank >= 0; rank--) {
+    must(cudaSetDevice(rank));
+    words[rank] = zeroed_words();
+    (void)nccl.ncclCommInitRankConfig(&comms[rank], 2, id, rank, &config);
+  }
+  finish_call(comms[0]);
+  finish_call(comms[1]);
+}
+
+/* Rank 1 sends, and rank 0 receives. */
+static void post_message(void *comms[2], int *words[2], int rank, size_t bytes) {
+  (void)nccl.ncclGroupStart();
+  (void)(rank ? nccl.ncclSend(words[1], bytes, EMBQ_NCCL_BYTE, 0, comms[1], NULL)
+              : nccl.ncclRecv(words[0], bytes, EMBQ_NCCL_BYTE, 1, comms[0], NULL));
+  (void)nccl.ncclGroupEnd();
+}
+
+static void pass_message(void *comms[2], int *words[2], size_t received_bytes) {
+  post_message(comms, words, 0, received_bytes);
+  post_message(comms, words, 1, BYTES);
+  finish_call(comms[0]);
+  finish_call(comms[1]);
+}
+
+HOST_BUG(nccl_ends_disagree_on_a_size, "but rank 0 receives") {
+  void *comms[2];
+  int *words[2];
+  start_ranks(comms, words);
+  pass_message(comms, words, BYTES - planted);
+}
+
+HOST_BUG(nccl_message_has_one_end, "deadlock") {
+  setenv("CUDASIM_PATIENCE", "1", 1);
+  void *comms[2];
+  int *words[2];
+  start_ranks(comms, words);
+  pass_message(comms, words, BYTES);
+  if (planted)
+    post_message(comms, words, 0, BYTES);
+  finish_call(comms[0]);
+}
+
+HOST_BUG(nccl_is_called_while_it_is_in_progress, "in progress") {
+  void *comms[2];
+  int *words[2];
+  start_ranks(comms, words);
+  post_message(comms, words, 0, BYTES);
+  if (planted)
+    post_message(comms, words, 0, BYTES);
+}
+
+HOST_BUG(consumer_is_launched_before_nccl_has_queued_its_work, "a wrong result") {
+  void *comms[2];
+  int *words[2];
+  start_ranks(comms, words);
+  post_message(comms, words, 0, BYTES);
+  post_message(comms, words, 1, BYTES);
+  if (!planted)
+    finish_call(comms[0]);
+  add_one(words[0], NULL);
+  finish_call(comms[0]);
+  finish_call(comms[1]);
+  int result[BUG_WORDS];
+  must(cudaMemcpyAsync(result, words[0], BYTES, cudaMemcpyDeviceToHost, NULL));
+  must(cudaStreamSynchronize(NULL));
+  if (result[0] != 1) {
+    (void)fputs("a wrong result", stderr);
+    _exit(1);
+  }
+}
+
+HOST_BUG(capture_leaves_a_stream_unjoined, "cudaErrorStreamCaptureUnjoined") {
+  int *words = zeroed_words();
+  cudaStream_t origin = new_stream();
+  cudaStream_t side = new_stream();
+  cudaEvent_t event;
+  cudaGraph_t graph;
+  must(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  must(cudaStreamBeginCapture(origin, cudaStreamCaptureModeGlobal));
+  must(cudaEventRecord(event, origin));
+  must(cudaStreamWaitEvent(side, event, 0));
+  add_one(words, side);
+  must(cudaEventRecord(event, side));
+  if (!planted)
+    must(cudaStreamWaitEvent(origin, event, 0));
+  must(cudaStreamEndCapture(origin, &graph));
 }

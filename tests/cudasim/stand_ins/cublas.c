@@ -2,7 +2,7 @@
 
 static const cudasim_cublas *simulator;
 
-void cudasim_attach_cublas(const cudasim_cublas *functions) {
+void cudasim_attach(const void *functions) {
   simulator = functions;
 }
 

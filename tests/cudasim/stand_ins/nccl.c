@@ -2,7 +2,7 @@
 
 static const cudasim_nccl *simulator;
 
-void cudasim_attach_nccl(const cudasim_nccl *functions) {
+void cudasim_attach(const void *functions) {
   simulator = functions;
 }
 

@@ -1,0 +1,38 @@
+#include "host/cli/planning.h"
+
+#include <stdlib.h>
+
+embq_status cli_get_placement(cli_call *call, embq_placement *placement) {
+  static const char *const names[] = {
+      [EMBQ_PLACE_AUTO] = "auto",     [EMBQ_PLACE_REPLICATE] = "replicate",
+      [EMBQ_PLACE_TABLE] = "table",   [EMBQ_PLACE_ROW] = "row",
+      [EMBQ_PLACE_COLUMN] = "column", NULL};
+  if (cli_get(call, "--shard") && cli_get(call, "--plan"))
+    return CLI_FAIL_USAGE(call, "--shard does not go with --plan");
+  int choice = (int)*placement;
+  EMBQ_TRY(cli_get_choice(call, "--shard", names, &choice));
+  *placement = (embq_placement)choice;
+  return EMBQ_OK;
+}
+
+embq_status cli_get_wire(cli_call *call, embq_wire *wire) {
+  static const char *const names[] = {"",
+                                      [EMBQ_WIRE_FP32] = "fp32",
+                                      [EMBQ_WIRE_FP16] = "fp16",
+                                      [EMBQ_WIRE_BF16] = "bf16",
+                                      [EMBQ_WIRE_INT8] = "int8",
+                                      NULL};
+  int choice = (int)*wire;
+  EMBQ_TRY(cli_get_choice(call, "--wire", names, &choice));
+  *wire = (embq_wire)choice;
+  return EMBQ_OK;
+}
+
+embq_status cli_read_plan(const char *path, const embq_plan_options *options, embq_plan **plan) {
+  char *text;
+  EMBQ_TRY(embq_json_read_text(path, &text));
+  const embq_status status = embq_plan_from_json(plan, text, options);
+  free(text);
+  EMBQ_TRY_AS(status, "'%s'", path);
+  return EMBQ_OK;
+}

@@ -1,0 +1,134 @@
+/* Ranks as processes, which talk only over loopback. */
+#include "tests/cli/sharded_batch.h"
+
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#define LOOKUP "lookup model --batch batch -o sharded"
+
+static void set_up(void) {
+  hide_gpus();
+  write_model_and_batch();
+}
+
+TestSuite(processes, .init = set_up, .timeout = 120);
+
+Test(processes, torchrun_is_told_that_cpu_ranks_need_mpi) {
+  setenv("WORLD_SIZE", "2", 1);
+  setenv("RANK", "0", 1);
+  setenv("LOCAL_RANK", "0", 1);
+  MENTIONS(embq(1, LOOKUP).errors, "mpirun, not torchrun");
+  embq(0, LOOKUP " --devices cpu");
+}
+
+GPU_CASE(a_launched_process_runs_its_rank_over_nccl) {
+  write_model_and_batch();
+  const ran result = wait_for_embq(start_embq_under(
+      "env SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0", LOOKUP " --shard row"));
+  cr_assert(result.status == 0, "%s", result.errors);
+  MENTIONS(result.errors, "srun started 1 rank; rank 0 is on cuda:0");
+  expect_unsharded_output("");
+}
+
+/* As torchrun would start them. NCCL takes ranks with different host ids for different machines. */
+static ran launch_on_gpus(int ranks, bool share_gpu_0, const char *options) {
+  pid_t *processes = temporary(ranks * (int64_t)sizeof *processes);
+  for (int rank = 0; rank < ranks; rank++)
+    processes[rank] = start_embq_under(
+        text_of(
+            "env NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 WORLD_SIZE=%d RANK=%d LOCAL_RANK=%d %s",
+            ranks, rank, share_gpu_0 ? 0 : rank,
+            share_gpu_0 ? text_of("NCCL_HOSTID=host%d", rank) : ""),
+        text_of(LOOKUP " %s", options));
+  ran worst = {0};
+  for (int rank = ranks - 1; rank >= 0; rank--) {
+    const ran result = wait_for_embq(processes[rank]);
+    worst = worst.status ? worst : result;
+  }
+  return worst;
+}
+
+static void expect_every_kind(int ranks, bool share_gpu_0) {
+  for (const char *const *kind = WORDS("table", "row", "column"); *kind; kind++) {
+    const ran result =
+        launch_on_gpus(ranks, share_gpu_0, text_of("--timeout 40 --shard %s", *kind));
+    cr_assert(result.status == 0, "%s", result.errors);
+    expect_unsharded_output("");
+  }
+}
+
+/* The simulator's NCCL stays within a process, so there the ranks get only as far as the id. */
+GPU_CASE(a_process_for_each_gpu_gets_the_id_through_a_file) {
+  write_model_and_batch();
+  if (target_is_simulated())
+    MENTIONS(launch_on_gpus(2, false, "--timeout 3").errors, "cannot reach another process");
+  else
+    expect_every_kind(target.index + 1, false);
+  cr_assert(!*listing("*nccl-id*"));
+}
+
+Test(one_gpu, two_processes_share_it_as_if_from_two_hosts) {
+  if (!getenv("EMBQ_TRY_ONE_GPU"))
+    cr_skip_test("NCCL does not support this, so only scripts/gpu-check tries it");
+  use_gpu();
+  write_model_and_batch();
+  expect_every_kind(2, true);
+}
+
+#ifdef EMBQ_SURVIVORS
+/* Open MPI never frees all that it allocates. */
+#define MPIRUN                                                                                     \
+  "env ASAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca plm isolated " \
+  "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo "
+
+static ran under_mpirun(int ranks, const char *arguments) {
+  trying("mpirun -np %d embq %s", ranks, arguments);
+  return wait_for_embq(start_embq_under(text_of(MPIRUN "-np %d", ranks), arguments));
+}
+
+Test(processes, mpirun_gives_the_unsharded_output_under_every_kind) {
+  const char *const cases[][2] = {{"", ""},
+                                  {"--shard table", "--pooling max"},
+                                  {"--shard row", "--pooling mean"},
+                                  {"--shard column", "--pooling none"}};
+  for (int index = 0; index < EMBQ_COUNT_OF(cases); index++) {
+    const ran result = under_mpirun(index == 3 ? 5 : 3,
+                                    text_of(LOOKUP " %s %s", cases[index][0], cases[index][1]));
+    cr_assert(result.status == 0, "%s", result.errors);
+    MENTIONS(result.errors, "mpirun started");
+    expect_unsharded_output(cases[index][1]);
+  }
+}
+
+Test(processes, one_processs_failure_is_every_ones) {
+  const ran result = under_mpirun(3, "lookup model --batch batch -o absent/sharded");
+  cr_assert(WIFEXITED(result.status) && WEXITSTATUS(result.status) == 1);
+  MENTIONS(result.errors, "there is no folder 'absent'");
+}
+
+static void expect_recovery(const char *fate) {
+  const ran result = wait_for_embq(
+      start_program(text_of(MPIRUN "--enable-recovery -np 3 %s %s", EMBQ_SURVIVORS, fate)));
+  trying("%.200s", result.errors);
+  MENTIONS(result.output, "rank 0, after 20 batches: lookup: rank 0",
+           "rank 2, after 20 batches: lookup: rank 2", "rank 0 has recovered",
+           "rank 2 has recovered");
+  const embq_table *saved = loaded("saved", "users", NULL);
+  const embq_view last = embq_matrix(temporary(256), EMBQ_DTYPE_F32, 1, 64, embq_cpu());
+  OK(embq_table_dequantize(saved, 99, &last, NULL));
+  cr_assert(*(float *)last.data == 99);
+}
+
+Test(processes, the_others_outlive_a_rank_that_is_killed) {
+  expect_recovery("kill");
+}
+
+Test(processes, the_others_outlive_a_rank_that_stalls) {
+  expect_recovery("stall");
+}
+#else
+Test(processes, mpi_is_built) {
+  cr_assert(!getenv("EMBQ_REQUIRE_MPI"), "this build has no MPI transport");
+  cr_skip_test("this build has no MPI transport");
+}
+#endif

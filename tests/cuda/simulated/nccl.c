@@ -1,0 +1,357 @@
+/* What only the simulator can count or arrange among ranks: calls, bytes, deaths and stale ids. */
+#include "tests/cudasim/cudasim.h"
+#include "tests/cudasim/stand_ins.h"
+#include "tests/support/files.h"
+#include "tests/support/mlperf.h"
+#include "tests/support/ranks.h"
+
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define nccl cudasim_nccl_functions
+
+TestSuite(nccl_ranks, .init = use_gpu);
+
+static cudasim_counts counts_when_all_are_here(void) {
+  meet();
+  const cudasim_counts counts = cudasim_get_counts();
+  meet();
+  return counts;
+}
+
+/* Runs the plan's tables on an empty batch, and holds what that takes to the plan's costs. */
+static void measure(const test_rank *self, const embq_plan *placing, bool pooled) {
+  const int64_t count = embq_plan_count(placing);
+  test_feature *features = temporary(count * (int64_t)sizeof *features);
+  const embq_device own = target;
+  (void)counts_when_all_are_here();
+  for (int64_t index = 0; index < count; index++) {
+    embq_plan_table table = {.struct_size = sizeof table};
+    OK(embq_plan_get_table(placing, index, &table));
+    target = embq_cpu();
+    const test_table whole = owned_rows(table_of_values(
+        table.format, temporary(table.rows * table.dim * 4), table.rows, table.dim));
+    target = own;
+    features[index] = placed_feature(self, placing, index, whole);
+    features[index].pooling = pooled ? EMBQ_POOLING_SUM : EMBQ_POOLING_NONE;
+  }
+  const scenario plan = {features,
+                         count,
+                         NUMBERS(0),
+                         {temporary((count + 1) * 8), count + 1},
+                         .communicator = self->communicator,
+                         .plan = placing};
+  staged_lookup staged = stage(&plan);
+  const cudasim_counts before = counts_when_all_are_here();
+  for (int turn = 0; turn < self->ranks; turn++) { /* no rank waits for one that has yet to call */
+    const cudasim_counts start = counts_when_all_are_here();
+    if (turn == self->rank) {
+      OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+      const cudasim_counts end = cudasim_get_counts();
+      cr_assert(end.launches - start.launches <= 4 && end.nccl_groups - start.nccl_groups <= 2);
+    }
+  }
+  const cudasim_counts queued = counts_when_all_are_here();
+  cr_assert(queued.allocations == before.allocations && queued.waits == before.waits &&
+            queued.nccl_connections == before.nccl_connections);
+  OK(embq_lookup_check(staged.lookup, NULL, NULL));
+  const cudasim_counts after = counts_when_all_are_here();
+  embq_rank_cost cost = {.struct_size = sizeof cost};
+  OK(embq_plan_get_cost(placing, self->rank, &cost));
+  const int gpu = target.index;
+  cr_assert(
+      !pooled ||
+          (after.nccl_sent_bytes[gpu] - before.nccl_sent_bytes[gpu] == cost.sent_bytes &&
+           after.nccl_received_bytes[gpu] - before.nccl_received_bytes[gpu] == cost.received_bytes),
+      "%s", what_is_tried());
+  cr_assert(!pooled || cost.sent_bytes > 0 || queued.nccl_groups == before.nccl_groups);
+  unstage(&staged);
+}
+
+#define SHAPE "'rows': 5, 'dim': 9, 'format': 'int4', 'ids_per_bag': 2.5"
+
+static void measure_every_wire(test_rank *self) {
+  for (embq_wire wire = EMBQ_WIRE_FP32; wire <= EMBQ_WIRE_INT8; wire++) {
+    trying("rank %d, wire %d", self->rank, wire);
+    const embq_plan *placing =
+        plan_of("{'batch': 3, 'tables': ["
+                "{'name': 'a', " SHAPE ", 'kind': 'row', 'ranks': [2, 0, 1], 'sizes': [4, 1, 0]},"
+                "{'name': 'b', " SHAPE ", 'kind': 'column', 'ranks': [0, 3]},"
+                "{'name': 'c', " SHAPE ", 'kind': 'table', 'ranks': [0]},"
+                "{'name': 'd', " SHAPE ", 'kind': 'replicate'}]}",
+                PLANNING(4, wire, .flags = wire % 2 ? EMBQ_PLAN_WEIGHTED : 0));
+    measure(self, placing, true);
+    measure(self, placing, false);
+  }
+  measure(self, sample_plan(4, "", "'kind': 'replicate'"), true);
+}
+
+Test(nccl_ranks, a_lookup_is_four_kernels_and_two_groups_that_send_the_predicted_bytes) {
+  run_on_ranks(4, measure_every_wire, NULL);
+}
+
+static void measure_mlperf(test_rank *self) {
+  embq_plan *placing;
+  OK(embq_plan_create(&placing, mlperf_tables(100000), MLPERF_TABLES,
+                      PLANNING(8, EMBQ_WIRE_FP16, 2, .memory_bytes = 140000)));
+  embq_rank_cost cost = {.struct_size = sizeof cost};
+  OK(embq_plan_get_cost(placing, self->rank, &cost));
+  cr_assert(cost.sent_bytes > 0);
+  measure(self, owned_plan(placing), true);
+}
+
+Test(nccl_ranks, the_planners_own_plan_sends_the_predicted_bytes) {
+  run_on_ranks(8, measure_mlperf, NULL);
+}
+
+static void weigh_memory(test_rank *self) {
+  const embq_plan *placing = plan_of(
+      "{'batch': 500, 'wire': 'int8', 'weighted': true, 'tables': ["
+      "{'name': 'w', 'rows': 3, 'dim': 4, 'format': 'fp32', 'ids_per_bag': 9, 'kind': 'row'}]}",
+      PLANNING(.ranks = 2));
+  const test_feature feature = placed_feature(self, placing, 0, sample_table());
+  const scenario plan = sharded_bags(self, placing, &feature, NUMBERS(0), NUMBERS(0, 1));
+  static embq_counters counters;
+  meet();
+  if (self->rank == 0)
+    (void)counted();
+  meet();
+  staged_lookup staged = stage(&plan);
+  meet();
+  if (self->rank == 0)
+    counters = counted();
+  meet();
+  embq_rank_cost cost = {.struct_size = sizeof cost};
+  OK(embq_plan_get_cost(placing, self->rank, &cost));
+  cr_assert(cost.table_bytes == info_of(feature.table->handle).memory_bytes);
+  cr_assert(llabs(counters.bytes_allocated / 2 - cost.buffer_bytes) < cost.buffer_bytes / 10,
+            "%lld, not %lld", (long long)counters.bytes_allocated / 2,
+            (long long)cost.buffer_bytes);
+  unstage(&staged);
+}
+
+Test(nccl_ranks, a_rank_takes_the_predicted_memory) {
+  run_on_ranks(2, weigh_memory, NULL);
+}
+
+static staged_lookup stage_sample(const test_rank *self) {
+  const embq_plan *placing = sample_plan(self->ranks, "", "'kind': 'row'");
+  const test_feature feature = placed_feature(self, placing, 0, sample_table());
+  const scenario plan = sharded_bags(self, placing, &feature, NUMBERS(2, 1), NUMBERS(0, 2));
+  return stage(&plan);
+}
+
+/* The timeout stays long, so only NCCL's own report can end the wait. */
+static void die(test_rank *self) {
+  staged_lookup staged = stage_sample(self);
+  meet();
+  if (self->rank != 1)
+    OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  meet();
+  if (self->rank == 1)
+    cudasim_kill_rank(target.index);
+  else
+    FAILS(embq_lookup_check(staged.lookup, NULL, NULL), EMBQ_ERROR_PEER, "NCCL",
+          "remote process exited");
+  cr_assert(counts_when_all_are_here().nccl_aborts == 2);
+  unstage(&staged);
+  embq_communicator_free(self->communicator);
+  self->communicator = regroup(self, NUMBERS(0, 2));
+  if (!self->communicator)
+    return;
+  staged = stage_sample(&(test_rank){self->rank / 2, 2, self->communicator, NULL});
+  OK(run_and_check(&staged, NULL));
+  cr_assert(unstage(&staged)[0] == 30);
+}
+
+Test(nccl_ranks, a_dead_peer_is_reported_and_the_rest_start_again) {
+  run_on_ranks(3, die, NULL);
+}
+
+static void free_without_checking(test_rank *self) {
+  staged_lookup staged = stage_sample(self);
+  meet();
+  OK(embq_communicator_set_timeout(self->communicator, 100));
+  if (self->rank == 0)
+    OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  embq_lookup_free(staged.lookup);
+  staged.lookup = NULL;
+  cr_assert(counts_when_all_are_here().nccl_aborts == 1);
+  unstage(&staged);
+}
+
+Test(nccl_ranks, freeing_a_lookup_that_is_stuck_keeps_the_deadline_too) {
+  run_on_ranks(2, free_without_checking, NULL);
+}
+
+static void stall_in_a_graph(test_rank *self) {
+  staged_lookup staged = stage_sample(self);
+  meet();
+  if (self->rank == 0) {
+    void *stream;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    OK(embq_stream_create(&stream, target));
+    OK(embq_communicator_set_timeout(self->communicator, 100));
+    cr_assert(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+    OK(embq_lookup_run(staged.lookup, &staged.batch, stream));
+    cr_assert(cudaStreamEndCapture(stream, &graph) == cudaSuccess &&
+              cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess &&
+              cudaGraphLaunch(executable, stream) == cudaSuccess);
+    FAILS(embq_lookup_check(staged.lookup, NULL, stream), EMBQ_ERROR_PEER, "timed out");
+    cr_assert(cudasim_get_counts().nccl_aborts == 1 && cudasim_get_counts().nccl_disposed == 0);
+    OK(embq_stream_wait(target, stream));
+    cr_assert(cudaGraphExecDestroy(executable) == cudaSuccess &&
+              cudaGraphDestroy(graph) == cudaSuccess);
+    while (cudasim_get_counts().nccl_disposed == 0)
+      (void)usleep(1000);
+    embq_stream_free(stream, target);
+  }
+  meet();
+  unstage(&staged);
+}
+
+Test(nccl_ranks, the_deadline_holds_though_an_abort_waits_for_a_graph) {
+  run_on_ranks(2, stall_in_a_graph, NULL);
+}
+
+static void adopt(test_rank *self) {
+  static embq_nccl_id id;
+  if (self->rank == 0)
+    OK(embq_nccl_make_id(&id));
+  const cudasim_counts before = counts_when_all_are_here();
+  void *theirs;
+  embq_nccl_config config = {sizeof config, EMBQ_NCCL_CONFIG_MAGIC, EMBQ_NCCL_CONFIG_VERSION,
+                             .blocking = 1};
+  cr_assert(cudaSetDevice(target.index) == cudaSuccess);
+  cr_assert(nccl.ncclCommInitRankConfig(&theirs, 2, id, 1 - self->rank, &config) ==
+            EMBQ_NCCL_SUCCESS);
+  test_rank adopted = {1 - self->rank, 2, NULL, NULL};
+  OK(embq_communicator_adopt_nccl(&adopted.communicator, theirs, NULL));
+  embq_communicator_info info = {.struct_size = sizeof info};
+  OK(embq_communicator_get_info(adopted.communicator, &info));
+  cr_assert(info.rank == adopted.rank && info.ranks == 2 && info.device.index == target.index);
+  staged_lookup staged = stage_sample(&adopted);
+  OK(run_and_check(&staged, NULL));
+  meet();
+  OK(embq_communicator_set_timeout(adopted.communicator, 100));
+  if (self->rank == 0)
+    FAILS(run_and_check(&staged, NULL), EMBQ_ERROR_PEER, "timed out");
+  cr_assert(counts_when_all_are_here().nccl_aborts == before.nccl_aborts);
+  if (self->rank == 0)
+    cr_assert(nccl.ncclCommAbort(theirs) == EMBQ_NCCL_SUCCESS);
+  cr_assert(unstage(&staged)[0] == 30 || self->rank == 0);
+  embq_communicator_free(adopted.communicator);
+  cr_assert(counts_when_all_are_here().nccl_destroys == before.nccl_destroys);
+  if (self->rank == 1)
+    cr_assert(nccl.ncclCommDestroy(theirs) == EMBQ_NCCL_SUCCESS);
+}
+
+Test(nccl_ranks, an_adopted_communicator_is_never_aborted_or_destroyed) {
+  run_on_ranks(2, adopt, NULL);
+}
+
+static void share_one_gpu(test_rank *self) {
+  static embq_nccl_id id;
+  if (self->rank == 0)
+    OK(embq_nccl_make_id(&id));
+  meet();
+  embq_communicator *made;
+  FAILS(embq_communicator_create_nccl(&made, &id, self->rank, 2, embq_cuda(3), NULL),
+        EMBQ_ERROR_PEER, "Duplicate GPU");
+}
+
+Test(nccl_ranks, set_up_fails_on_a_shared_gpu_or_a_rank_that_never_comes) {
+  run_on_ranks(2, share_one_gpu, NULL);
+  embq_nccl_id id;
+  embq_communicator *made;
+  OK(embq_nccl_make_id(&id));
+  const embq_communicator_options brief = {sizeof brief, 50};
+  FAILS(embq_communicator_create_nccl(&made, &id, 0, 2, target, &brief), EMBQ_ERROR_PEER,
+        "timed out");
+  REFUSED(embq_communicator_create_nccl(&made, &id, 0, 2, embq_cpu(), NULL), "needs a GPU");
+  const cudasim_counts counts = cudasim_get_counts();
+  cr_assert(counts.nccl_aborts == 3 && counts.live_allocations == 0);
+}
+
+Test(nccl_ranks, a_missing_library_is_named_with_its_remedy) {
+  setenv("EMBQ_NCCL", "/nonexistent/libnccl.so.2", 1);
+  setenv("EMBQ_CUBLAS", "libm.so.6", 1);
+  FAILS(embq_nccl_make_id(&(embq_nccl_id){""}), EMBQ_ERROR_DEVICE, "cannot load NCCL",
+        "/nonexistent", "EMBQ_NCCL");
+  embq_interaction *interaction;
+  FAILS(embq_interaction_create(
+            &interaction, 1, 1,
+            &(embq_interaction_options){sizeof(embq_interaction_options), .device = target}),
+        EMBQ_ERROR_DEVICE, "cuBLAS is too old", "cublasCreate_v2");
+}
+
+static void run_out_of_memory(test_rank *self) {
+  const embq_plan *placing = sample_plan(2, "", "'kind': 'row'");
+  const embq_feature feature = {
+      sizeof feature, .table = placed_feature(self, placing, 0, sample_table()).table->handle};
+  const embq_lookup_options options = {sizeof options, .communicator = self->communicator,
+                                       .plan = placing};
+  const int64_t live = counts_when_all_are_here().live_allocations;
+  embq_status status = EMBQ_ERROR_MEMORY;
+  int64_t successes = 0;
+  for (; status != EMBQ_OK; successes++) {
+    cudasim_fail_allocation(successes);
+    meet();
+    embq_lookup *lookup;
+    if ((status = embq_lookup_create(&lookup, &feature, 1, &options)) != EMBQ_OK)
+      FAILS(status, EMBQ_ERROR_MEMORY, "bytes needed");
+    embq_lookup_free(lookup);
+    cr_assert(counts_when_all_are_here().live_allocations == live);
+  }
+  cudasim_fail_allocation(-1);
+  cr_assert(successes > 10);
+}
+
+Test(nccl_ranks, running_out_of_memory_on_one_rank_fails_all_and_leaks_nothing) {
+  run_on_ranks(2, run_out_of_memory, NULL);
+}
+
+static void share_an_id(test_rank *self) {
+  static embq_nccl_id ids[3];
+  (void)usleep(self->rank == *(const int *)self->argument ? 50000 : 0);
+  OK(embq_nccl_share_id(&ids[self->rank], "id", self->rank, 3, NULL));
+  meet();
+  SAME_BYTES(&ids[self->rank], ids, sizeof *ids);
+  embq_communicator *made;
+  OK(embq_communicator_create_nccl(&made, &ids[self->rank], self->rank, 3, target, NULL));
+  embq_communicator_free(made);
+}
+
+Test(nccl_ranks, the_files_of_a_failed_job_do_not_mislead_the_next) {
+  enter_scratch_folder();
+  const embq_communicator_options brief = {sizeof brief, 20};
+  embq_nccl_id id;
+  for (int late = 0; late < 2; late++) {
+    FAILS(embq_nccl_share_id(&id, "id", 1, 3, &brief), EMBQ_ERROR_PEER,
+          "rank 0 did not put an id in 'id'");
+    FAILS(embq_nccl_share_id(&id, "id", 0, 3, &brief), EMBQ_ERROR_PEER, "rank 1 did not take");
+    int64_t bytes;
+    const char *note = read_file("id.1", &bytes);
+    write_file("id", memcpy(temporary(1000), note, (size_t)bytes), 1000);
+    run_on_ranks(3, share_an_id, &late);
+    cr_assert(!*listing("*"));
+  }
+  write_file("id", "precious", 8);
+  FAILS(embq_nccl_share_id(&id, "id", 0, 2, &brief), EMBQ_ERROR_FILE, "will not be replaced");
+  cr_assert(strcmp(read_file("id", NULL), "precious") == 0);
+}
+
+Test(nccl_ranks, a_launched_rank_takes_its_local_gpu) {
+  enter_scratch_folder();
+  embq_communicator *made;
+  OK(embq_communicator_create_launched(&made, "id", NULL));
+  embq_communicator_free(made);
+  setenv("WORLD_SIZE", "16", 1);
+  setenv("RANK", "13", 1);
+  setenv("LOCAL_RANK", "5", 1);
+  embq_launch launch = {.struct_size = sizeof launch};
+  OK(embq_get_launch(&launch));
+  cr_assert(launch.device.kind == EMBQ_DEVICE_CUDA && launch.device.index == 5);
+}

@@ -1,0 +1,216 @@
+#include "tests/support/files.h"
+#include "tests/support/mlperf.h"
+#include "tests/support/models.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define GB INT64_C(1000000000)
+
+static embq_plan *planned(const embq_plan_table *tables, int64_t count,
+                          const embq_plan_options *options) {
+  embq_plan *plan;
+  OK(embq_plan_create(&plan, tables, count, options));
+  return owned_plan(plan);
+}
+
+static embq_plan_table table_of(const embq_plan *plan, int64_t index) {
+  embq_plan_table table = {.struct_size = sizeof table};
+  OK(embq_plan_get_table(plan, index, &table));
+  return table;
+}
+
+typedef struct summary {
+  double mean_sent;
+  double busiest_over_mean;
+} summary;
+
+/* It also checks that the shards cover each table, and that every rank has room. */
+static summary summarize(const embq_plan *plan) {
+  embq_plan_options options = {.struct_size = sizeof options};
+  OK(embq_plan_get_options(plan, &options));
+  int64_t *least_bytes = temporary(options.ranks * INT64_C(8));
+  for (int64_t index = 0; index < embq_plan_count(plan); index++) {
+    const embq_plan_table table = table_of(plan, index);
+    const bool by_column = table.placement == EMBQ_PLACE_COLUMN;
+    int64_t left = table.placement == EMBQ_PLACE_REPLICATE ? 0 : by_column ? table.dim : table.rows;
+    for (int64_t shard = 0; shard < table.shard_count; left -= table.sizes[shard++])
+      least_bytes[table.ranks[shard]] +=
+          (by_column ? table.rows : table.sizes[shard]) *
+          oracle_row_bytes(table.format, by_column ? table.sizes[shard] : table.dim);
+    cr_assert(left == 0 && table.placement != EMBQ_PLACE_AUTO);
+  }
+  double sent = 0;
+  double received = 0;
+  double read = 0;
+  double busiest = 0;
+  for (int32_t rank = 0; rank < options.ranks; rank++) {
+    embq_rank_cost cost = {.struct_size = sizeof cost};
+    OK(embq_plan_get_cost(plan, rank, &cost));
+    cr_assert(cost.table_bytes >= least_bytes[rank]);
+    cr_assert(!options.rank_memory_bytes ||
+              cost.table_bytes + cost.buffer_bytes <= options.rank_memory_bytes[rank]);
+    sent += (double)cost.sent_bytes;
+    received += (double)cost.received_bytes;
+    read += (double)cost.read_bytes;
+    busiest = fmax(busiest, (double)cost.read_bytes);
+  }
+  cr_assert(sent == received);
+  return (summary){sent / options.ranks, busiest * options.ranks / read};
+}
+
+static summary plan_mlperf(int64_t memory, embq_placement kind) {
+  embq_plan_table *tables = mlperf_tables(1);
+  for (int index = 0; index < MLPERF_TABLES; index++)
+    tables[index].placement = kind;
+  return summarize(
+      planned(tables, MLPERF_TABLES, PLANNING(8, EMBQ_WIRE_FP16, .memory_bytes = memory)));
+}
+
+Test(planner, mlperf_sends_nothing_in_80_gb_and_little_in_12) {
+  cr_assert(plan_mlperf(80 * GB, EMBQ_PLACE_AUTO).mean_sent == 0);
+  const int64_t twelves[] = {12 * GB, INT64_C(12) << 30};
+  for (int index = 0; index < 2; index++) {
+    const summary tight = plan_mlperf(twelves[index], EMBQ_PLACE_AUTO);
+    cr_assert(tight.mean_sent > 0 && tight.mean_sent <= 25e6 && tight.busiest_over_mean <= 1.5,
+              "%g, %g", tight.mean_sent, tight.busiest_over_mean);
+  }
+}
+
+/* Each of the 214 ids and 26 offsets of a sample goes to the 7 other ranks' share of the tables. */
+Test(planner, whole_tables_send_their_ids_one_way_and_their_results_the_other) {
+  cr_assert(plan_mlperf(0, EMBQ_PLACE_TABLE).mean_sent ==
+            (4.0 * (214 * 8192 + 26 * 8193) + 2.0 * 26 * 128 * 8192) * 7 / 8);
+}
+
+static int64_t lacking_bytes(void) {
+  const char *amount = strstr(embq_last_error(), "with ");
+  cr_assert(amount, "%s", embq_last_error());
+  return strtoll(amount + 5, NULL, 10);
+}
+
+Test(planner, what_does_not_fit_is_named_with_the_memory_that_would_do) {
+  embq_plan *plan;
+  FAILS(
+      embq_plan_create(&plan, mlperf_tables(1), MLPERF_TABLES, PLANNING(8, .memory_bytes = 3 * GB)),
+      EMBQ_ERROR_MEMORY, "of 5.4 GiB, does not fit", "more on each rank");
+  const int64_t enough = 3 * GB + lacking_bytes();
+  cr_assert(enough < 4.5 * GB);
+  summarize(planned(mlperf_tables(1), MLPERF_TABLES, PLANNING(8, .memory_bytes = enough)));
+
+  embq_plan_table pinned = *mlperf_tables(1);
+  pinned.placement = EMBQ_PLACE_TABLE;
+  pinned.shard_count = 1;
+  pinned.ranks = (int32_t[]){1};
+  FAILS(embq_plan_create(&plan, &pinned, 1, PLANNING(2, .memory_bytes = 5 * GB)), EMBQ_ERROR_MEMORY,
+        "on rank 1 does not fit");
+  cr_assert(lacking_bytes() > 0.76 * GB && lacking_bytes() < 0.78 * GB);
+}
+
+Test(planner, columns_are_cut_while_a_slice_keeps_64_bytes_and_rows_after_that) {
+  embq_plan_table table = {sizeof table, "t", 10000000, 256, .ids_per_bag = 1};
+  cr_assert(
+      table_of(planned(&table, 1, PLANNING(4, .batch = 8, .memory_bytes = GB)), 0).placement ==
+      EMBQ_PLACE_COLUMN);
+  table.format = EMBQ_FORMAT_INT2;
+  cr_assert(
+      table_of(planned(&table, 1, PLANNING(4, .batch = 8, .memory_bytes = GB / 4)), 0).placement ==
+      EMBQ_PLACE_ROW);
+  table.rows = INT64_C(5000000000);
+  const embq_plan_table huge =
+      table_of(planned(&table, 1, PLANNING(4, .batch = 8, .memory_bytes = 300 * GB)), 0);
+  cr_assert(huge.placement == EMBQ_PLACE_ROW && *huge.sizes <= INT32_MAX);
+}
+
+Test(planner, ranks_of_unequal_memory_get_unequal_shards) {
+  const embq_plan_table table = {sizeof table, "t", 100000000, 24, .format = EMBQ_FORMAT_INT8};
+  const embq_plan *plan =
+      planned(&table, 1,
+              PLANNING(3, .rank_memory_bytes = (int64_t[]){GB / 2, 3 * GB, 2 * GB},
+                       .device_kind = EMBQ_DEVICE_CPU));
+  summarize(plan);
+  const embq_plan *tighter =
+      planned(&table, 1,
+              PLANNING(3, .rank_memory_bytes = (int64_t[]){GB / 2, 2 * GB, GB},
+                       .device_kind = EMBQ_DEVICE_CPU));
+  summarize(tighter);
+  cr_assert(table_of(tighter, 0).shard_count == 3);
+}
+
+static char *json_of(const embq_plan *plan) {
+  char *json;
+  OK(embq_plan_to_json(plan, &json));
+  char *kept = memcpy(temporary((int64_t)strlen(json) + 1), json, strlen(json));
+  free(json);
+  return kept;
+}
+
+Test(planner, a_thousand_tables_are_placed_on_512_ranks_and_survive_json) {
+  embq_random random = {1};
+  embq_plan_table *tables = temporary(1000 * sizeof *tables);
+  for (int index = 0; index < 1000; index++)
+    tables[index] =
+        (embq_plan_table){sizeof *tables,
+                          text_of("t%d", index),
+                          (int64_t)pow(10, 2 + (double)embq_random_below(&random, 700) / 100),
+                          32 << embq_random_below(&random, 4),
+                          (embq_format)(index % 4),
+                          .ids_per_bag = (double)random_between(&random, 1, 200) / 4};
+  const embq_plan *plan =
+      planned(tables, 1000, PLANNING(512, EMBQ_WIRE_BF16, .memory_bytes = 40 * GB));
+  cr_assert(summarize(plan).mean_sent > 0);
+  const char *json = json_of(plan);
+  cr_assert(strcmp(json_of(plan_of(json, NULL)), json) == 0);
+}
+
+/* Version 1, which every later release must read. */
+static const char EDITED[] =
+    "\xef\xbb\xbf{'format': 'embq-plan', 'version': 1, 'ranks': 2, 'batch': 16, 'wire': 'fp16',\r\n"
+    "'weighted': true, 'device': 'cpu', 'memory_bytes': [100000, 200000], 'costs': [], 'tables': "
+    "[\r\n"
+    "{'name': 'a', 'rows': 5, 'dim': 4, 'format': 'int8', 'kind': 'row', 'ranks': [1, 0], 'sizes': "
+    "[4, 1]},\r\n"
+    "{'name': 'b', 'rows': 5, 'dim': 4, 'format': 'int8', 'ids_per_bag': 2.5, 'features': 2}]}";
+
+Test(planner, an_edited_plan_keeps_its_placements_and_the_rest_are_placed) {
+  const embq_plan *plan = plan_of(EDITED, PLANNING(.wire = EMBQ_WIRE_INT8));
+  cr_assert(table_of(plan, 0).ranks[0] == 1 && table_of(plan, 0).sizes[1] == 1);
+  cr_assert(table_of(plan, 1).placement == EMBQ_PLACE_REPLICATE);
+  MENTIONS(json_of(plan), "\"wire\": \"int8\"", "\"batch\": 16", "\"weighted\": true", "2.5",
+           "\"features\": 2", "200000");
+}
+
+Test(planner, each_mistake_in_a_plan_is_named) {
+  const char *const edits[][3] = {
+      {"'version': 1", "'version': 2", "version 2"},
+      {"embq-plan", "embq-descriptors", "is not \"embq-plan\""},
+      {"'ranks': 2,", "", "no \"ranks\""},
+      {"'ranks': 2", "'ranks': 3", "\"memory_bytes\" has 2 items for 3 ranks"},
+      {"'fp16'", "'int4'", "\"wire\": it cannot be 'int4'"},
+      {"'row'", "'rows'", "table 'a': \"kind\": it cannot be 'rows'"},
+      {"'row'", "'table'", "the number of its shards is 2"},
+      {"'row'", "'replicate'", "it lists shards"},
+      {"'row'", "'column'", "its shards have 5 columns, but it has 4"},
+      {"[1, 0]", "[1, 2]", "table 'a': shard 1: there is no rank 2"},
+      {"[1, 0]", "[1, 0.5]", "item 1 of \"ranks\""},
+      {"[1, 0]", "[]", "\"ranks\" is empty"},
+      {"'ranks': [1, 0],", "", "no ranks for them"},
+      {"[4, 1]", "[4, 2]", "its shards have 6 rows, but it has 5"},
+      {"[4, 1]", "[6, -1]", "shard 0: its size is 6"},
+      {"[4, 1]", "[5]", "\"sizes\" has 1 items for 2 ranks"},
+      {"'b'", "'a'", "used twice"},
+      {"2.5", "0", "\"ids_per_bag\" is not a number above 0"},
+      {"'features'", "'feature'", "table 'b': \"feature\" is not a known key"},
+      {"100000", "100", "on rank 0 does not fit"}};
+  enter_scratch_folder();
+  for (int index = 0; index < EMBQ_COUNT_OF(edits); index++) {
+    trying("%s as %s", edits[index][0], edits[index][1]);
+    write_file("plan", EDITED, sizeof EDITED - 1);
+    edit_file("plan", edits[index][0], edits[index][1]);
+    embq_plan *plan;
+    cr_assert(embq_plan_from_json(&plan, double_quoted(read_file("plan", NULL)), NULL) != EMBQ_OK &&
+                  !plan,
+              "%s", what_is_tried());
+    MENTIONS(embq_last_error(), edits[index][2]);
+  }
+}
