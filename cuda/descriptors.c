@@ -14,6 +14,7 @@ static embq_cuda_feature describe_feature(const embq_lookup_plan *plan, int32_t 
                              .narrow_padding_id = fits ? (int32_t)padding_id : -1,
                              .index = feature->index,
                              .first_column = (int32_t)feature->first_column,
+                             .weights_offset = feature->weights_offset,
                              .pooling = feature->pooling,
                              .output_dtype = feature->output_dtype,
                              .has_padding_id = feature->has_padding_id,

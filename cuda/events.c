@@ -31,9 +31,14 @@ embq_status embq_cuda_event_query(void *event, bool *reached) {
   return EMBQ_OK;
 }
 
-embq_status embq_cuda_is_capturing(void *stream, bool *is_capturing) {
+embq_status embq_cuda_event_mark(void *event, void *stream) {
   enum cudaStreamCaptureStatus status;
   EMBQ_TRY_CUDA(cudaStreamIsCapturing(stream, &status), "examine the stream");
-  *is_capturing = status != cudaStreamCaptureStatusNone;
-  return EMBQ_OK;
+  const unsigned flags =
+      status == cudaStreamCaptureStatusNone ? cudaEventRecordDefault : cudaEventRecordExternal;
+  return embq_cuda_status(cudaEventRecordWithFlags(event, stream, flags), "record an event");
+}
+
+bool embq_cuda_is_per_thread(const void *stream) {
+  return stream == cudaStreamPerThread;
 }

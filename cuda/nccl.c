@@ -15,6 +15,9 @@
 
 enum { ABORT_WAIT_SECONDS = 2, DESTROY_WAIT_SECONDS = 10 };
 
+/* Earlier releases keep a nonblocking call in its caller's thread, so no other can abort it. */
+enum { LEAST_VERSION = 22700 };
+
 static struct functions { EMBQ_FOR_EACH_NCCL_FUNCTION(EMBQ_DECLARE_POINTER) } nccl;
 
 static const char *const sonames[] = {"libnccl.so.2", NULL};
@@ -124,6 +127,12 @@ embq_status embq_cuda_nccl_make_id(embq_nccl_id *id) {
 
 embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *id) {
   EMBQ_TRY(embq_load_library(&library));
+  int version = 0;
+  if (nccl.ncclGetVersion(&version) != EMBQ_NCCL_SUCCESS || version < LEAST_VERSION)
+    return EMBQ_FAIL(EMBQ_ERROR_DEVICE,
+                     "this NCCL is %d.%d, and embq needs 2.27 to make a communicator; "
+                     "set EMBQ_NCCL to a later one",
+                     version / 10000, version / 100 % 100);
   nccl_link *link;
   EMBQ_TRY_ALLOC(link, embq_alloc_array(1, sizeof *link));
   embq_nccl_config config = {sizeof config, EMBQ_NCCL_CONFIG_MAGIC, EMBQ_NCCL_CONFIG_VERSION,

@@ -23,6 +23,7 @@ typedef struct embq_nccl_config {
 
 /* X(result, name, parameters, arguments) */
 #define EMBQ_FOR_EACH_NCCL_FUNCTION(X)                                                             \
+  X(int, ncclGetVersion, (int *version), (version))                                                \
   X(int, ncclGetUniqueId, (embq_nccl_id * id), (id))                                               \
   X(int, ncclCommInitRankConfig,                                                                   \
     (void **comm, int ranks, embq_nccl_id id, int rank, embq_nccl_config *config),                 \

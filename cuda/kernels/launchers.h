@@ -31,6 +31,7 @@ typedef struct embq_cuda_feature {
   int32_t narrow_padding_id;
   int32_t index;
   int32_t first_column;
+  int32_t weights_offset;
   embq_pooling pooling;
   embq_dtype output_dtype; /* NONE for the job's */
   bool has_padding_id;

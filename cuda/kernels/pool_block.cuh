@@ -76,7 +76,8 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
     });
     for_own_rows([&](int own, int row) {
       const bool counts = fetcher.fetch(ids[own], rows[own], tally);
-      weights[own] = Weighted && counts ? __ldg(job.weights + begin + row) : 1;
+      weights[own] =
+          Weighted && counts ? __ldg(job.weights + unit.feature.weights_offset + begin + row) : 1;
     });
     add_tile<F>(tile, thread, staged, unit.slice_lanes, is_max, pooled);
     __syncthreads();

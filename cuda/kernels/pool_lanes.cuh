@@ -130,8 +130,8 @@ __device__ __forceinline__ void pool_lane_as(const embq_lookup_job &job,
                                  WeightedSum<F>>;
   const Id *ids = static_cast<const Id *>(job.ids) + begin;
   if constexpr (Weighted)
-    walk_bag<F, Sum, Id, true>({feature, lane, false}, ids, job.weights + begin, length, result,
-                               tally);
+    walk_bag<F, Sum, Id, true>({feature, lane, false}, ids,
+                               job.weights + feature.weights_offset + begin, length, result, tally);
   else if (feature.pooling == EMBQ_POOLING_MAX)
     walk_bag<F, Maximum<F>, Id, false>({feature, lane, true}, ids, nullptr, length, result, tally);
   else

@@ -100,6 +100,10 @@ static void *serve(void *argument) {
   check(embq_interaction_workspace_size(interaction, 1, &pairs.workspace_bytes));
   check(embq_memory_alloc(&pairs.workspace, device, pairs.workspace_bytes));
 
+  /* These may wait for a GPU, so all ranks get past them before any starts a lookup. */
+  check(embq_interaction_run(interaction, &pairs, NULL));
+  check(embq_communicator_agree(self->communicator, embq_stream_wait(device, NULL)));
+
   check(embq_lookup_run(lookup, &batch, NULL));
   check(embq_interaction_run(interaction, &pairs, NULL));
   check(embq_lookup_check(lookup, NULL, NULL)); /* it waits, though not for a dead rank */

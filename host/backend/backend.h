@@ -88,10 +88,12 @@ typedef struct embq_backend {
   int64_t (*interaction_workspace_size)(int32_t vectors, int64_t vector_bytes, int64_t samples);
 
   embq_status (*load_exchange_kernels)(void);
-  embq_status (*is_capturing)(void *stream, bool *is_capturing);
+  bool (*is_per_thread)(const void *stream);
   embq_status (*event_create)(void **event);
   void (*event_free)(void *event);
   embq_status (*event_record)(void *event, void *stream);
+  /* The same for the host to query: in a capture, each replay records it. */
+  embq_status (*event_mark)(void *event, void *stream);
   embq_status (*event_follow)(void *event, void *stream);
   embq_status (*event_query)(void *event, bool *reached);
 

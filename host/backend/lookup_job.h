@@ -27,6 +27,7 @@ typedef struct embq_feature_plan {
   int64_t ids_per_bag;
   int64_t first_column;    /* in the output */
   int32_t index;           /* its first bag is this times the job's feature_stride */
+  int32_t weights_offset;  /* from an id's position to its weight's */
   embq_dtype output_dtype; /* with pooling, it may override the job's; first_column is in it */
 } embq_feature_plan;
 

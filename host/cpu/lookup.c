@@ -40,6 +40,7 @@ static void pool_bags(void *context, int64_t begin, int64_t end) {
   const embq_feature_plan *feature = &call->lookup->plan->features[begin / samples];
   for (int32_t sample = (int32_t)(begin % samples); begin < end; feature++, sample = 0) {
     embq_lookup_job job = *call->job;
+    job.weights = job.weights ? job.weights + feature->weights_offset : NULL;
     job.output_dtype = feature->output_dtype ? feature->output_dtype : job.output_dtype;
     const embq_bag_run run = {&job, feature, feature->index * call->job->feature_stride + sample,
                               sample, (int32_t)embq_min(end - begin, samples - sample)};

@@ -115,19 +115,28 @@ static embq_status lead(const sharing *work, embq_nccl_id *id) {
   return status;
 }
 
+static bool is_offered(const sharing *work, int32_t rank) {
+  return read_note(work, work->path, work->ranks) &&
+         memcmp(&work->read->tokens[rank], work->own->tokens, sizeof(embq_fresh_name)) == 0;
+}
+
 /* A rank that gives up leaves its file, since removing it would say that it has the id. */
 static embq_status follow(const sharing *work, int32_t rank, embq_nccl_id *id) {
   embq_fresh_name *token = work->own->tokens;
   EMBQ_TRY(embq_make_fresh_name(token));
   EMBQ_TRY(write_note(work, path_of(work, rank), 1));
-  while (!read_note(work, work->path, work->ranks) ||
-         memcmp(&work->read->tokens[rank], token, sizeof *token) != 0)
+  while (!is_offered(work, rank))
     if (!wait_a_little(work))
       return EMBQ_FAIL(EMBQ_ERROR_PEER, "rank 0 did not put an id in '%s' within %g s", work->path,
                        work->deadline.seconds);
   *id = work->read->id;
-  return unlink(work->rank_path) == 0 ? EMBQ_OK
-                                      : EMBQ_FAIL_ERRNO("cannot remove '%s'", work->rank_path);
+  if (unlink(work->rank_path) != 0)
+    return EMBQ_FAIL_ERRNO("cannot remove '%s'", work->rank_path);
+  while (is_offered(work, rank)) /* until then, a second call would be given the same id */
+    if (!wait_a_little(work))
+      return EMBQ_FAIL(EMBQ_ERROR_PEER, "some rank did not take the id from '%s' within %g s",
+                       work->path, work->deadline.seconds);
+  return EMBQ_OK;
 }
 
 static embq_status share(sharing *work, embq_nccl_id *id, int32_t rank,

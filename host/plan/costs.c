@@ -10,7 +10,6 @@
 typedef struct route_sizes {
   double ids;
   double request;
-  double request_memory; /* weights lie in a mirror of the whole request */
   double result;
   double unencoded; /* the result as fp32 */
   double counts;
@@ -24,9 +23,7 @@ static route_sizes measure_routes(const embq_plan *plan, const embq_planned_tabl
   const double unweighted = 4 * (samples + features + ids);
   const bool weighted = plan->options.flags & EMBQ_PLAN_WEIGHTED;
   const embq_format format = embq_result_format(plan->options.wire, partial);
-  return (route_sizes){ids,
-                       unweighted + (weighted ? 4 * ids : 0),
-                       unweighted * (weighted ? 2 : 1),
+  return (route_sizes){ids, unweighted + (weighted ? 4 * ids : 0),
                        samples * (double)embq_result_bytes(format, columns),
                        samples * (double)embq_result_bytes(EMBQ_FORMAT_FP32, columns),
                        partial ? 4 * samples : 0};
@@ -39,7 +36,7 @@ embq_shard_cost embq_cost_of_shard(const embq_plan *plan, const embq_planned_tab
   const double ranks = plan->options.ranks;
   const double share = table->rows > 0 ? (double)rows / (double)table->rows : 0;
   const double scratch = plan->options.wire == EMBQ_WIRE_INT8 ? route.unencoded : 0;
-  const double both_ways = route.request_memory + route.result;
+  const double both_ways = route.request + route.result;
   return (embq_shard_cost){.common = {.buffer = both_ways + route.counts,
                                       .sent = route.request,
                                       .received = route.result},
@@ -56,7 +53,7 @@ embq_cost embq_cost_of_replica(const embq_plan *plan, const embq_planned_table *
   const route_sizes route = measure_routes(plan, table, table->shape.dim, false);
   const bool is_routed = embq_routes_replicas(plan->options.wire, true, any_sharded);
   return (embq_cost){.table = (double)plan->table_bytes(table->shape, table->rows),
-                     .buffer = is_routed ? route.request_memory + route.unencoded : 0,
+                     .buffer = is_routed ? route.request + route.unencoded : 0,
                      .read = table->rows > 0 ? route.ids * table->shape.row_bytes : 0};
 }
 

@@ -3,6 +3,11 @@
  * A *collective* call is one that every rank makes, in the same order. One thread at a time may use
  * a communicator and the lookups over it.
  *
+ * With a thread for each GPU, allocating or freeing on one GPU may wait for the kernels of the
+ * others. So do neither while another rank may be in a lookup that this one has yet to run; call
+ * embq_communicator_agree between the two. On an adopted communicator, that itself spins in a
+ * kernel, so there the threads must meet by other means before any collective call.
+ *
  * No wait for another rank outlasts the timeout. After that, or a failure of the transport, the
  * call gives EMBQ_ERROR_PEER and the communicator is broken: free it and its lookups, and make a
  * new one among the ranks that remain. Tables are not affected. */
@@ -49,8 +54,9 @@ typedef struct embq_launch {
 /* Reads the launcher's environment variables. */
 EMBQ_API embq_status embq_get_launch(embq_launch *launch);
 
-/* NCCL 2.14 or later is loaded at first use: the libnccl.so.2 that the process already has, or else
- * the one that the system finds. EMBQ_NCCL names another file. */
+/* NCCL, of 2.27 or later unless a communicator is adopted, is loaded at first use: the libnccl.so.2
+ * that the process already has, or else the one that the system finds. EMBQ_NCCL names another
+ * file. */
 EMBQ_API embq_status embq_nccl_make_id(embq_nccl_id *id);
 
 /* Collective. Rank 0 makes an id, and the others get it through `path` and files beside it, in a

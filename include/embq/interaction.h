@@ -41,8 +41,9 @@ EMBQ_API embq_status embq_interaction_workspace_size(const embq_interaction *int
                                                      int64_t samples, size_t *bytes);
 
 /* Many threads may run one interaction, each with its own output and workspace. On a GPU it only
- * queues the work, and a CUDA graph can capture it. cuBLAS loads a kernel at its first use, so run
- * each batch size once before capturing it. */
+ * queues the work, and a CUDA graph can capture it. cuBLAS loads a kernel at its first use, which
+ * may wait for the GPU. So run each batch size once before capturing it, or queueing it behind a
+ * sharded lookup. */
 EMBQ_API embq_status embq_interaction_run(embq_interaction *interaction,
                                           const embq_interaction_batch *batch, void *stream);
 

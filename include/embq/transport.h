@@ -26,7 +26,7 @@ typedef struct embq_transport {
   int32_t ranks;
   embq_device device;
 
-  /* Starts all the messages. Those between two ranks match in order. The array stays unchanged
+  /* Starts all the messages. At most one goes each way between two ranks. The array stays unchanged
    * until `poll` says done, and nothing else is started until then. */
   const char *(*start)(void *context, const embq_message *messages, int64_t count, void *stream);
 

@@ -44,6 +44,16 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  if (flags != cudaEventRecordExternal)
+    return cudaEventRecord(event, stream);
+  const auto lock = lock_machine();
+  if (!is_capturing(stream))
+    return remember(cudaErrorInvalidValue);
+  add_task(resolve(stream), {[] {}, nullptr, event});
+  return cudaSuccess;
+}
+
 // The first query of unfinished work says so, which makes the caller poll.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const auto lock = lock_machine();
@@ -80,7 +90,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
     return remember(cudaErrorStreamCaptureUnsupported);
   const auto capture = resolve(stream).capture = std::make_shared<Capture>();
   capture->mode = mode;
-  capture->origin = stream->id;
+  capture->origin = resolve(stream).id;
   return cudaSuccess;
 }
 
@@ -122,8 +132,11 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
   const auto lock = lock_machine();
-  for (const Task &node : graphExec->nodes)
+  for (const Task &node : graphExec->nodes) {
     add_task(resolve(stream), node);
+    if (node.event)
+      *node.event = {node.event->device, resolve(stream).clock, false, {}, -1};
+  }
   return cudaSuccess;
 }
 

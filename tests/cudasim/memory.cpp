@@ -85,6 +85,13 @@ cudaError_t admit_allocation(bool fits) {
   return cudaSuccess;
 }
 
+void wait_to_free(int device) {
+  const uint32_t joined = devices_joined_by_nccl(device);
+  for (int other = 0; other < MAX_DEVICES; other++)
+    if (joined >> other & 1)
+      wait_for_device(other);
+}
+
 bool holds(const char *start, size_t size, const char *address, size_t bytes) {
   return address >= start && size_t(address - start) + bytes <= size;
 }
@@ -181,7 +188,7 @@ cudaError_t cudaFree(void *devPtr) {
   const auto found = allocations.find(start);
   if (found == allocations.end())
     fatal("cudaFree of %p, which is not a live allocation", devPtr);
-  wait_for_device(device_of(start));
+  wait_to_free(device_of(start));
   arenas.at(device_of(start)).allocated -= found->second.bytes;
   madvise(start - ALIGNMENT, footprint(found->second.bytes), MADV_DONTNEED);
   allocations.erase(found);
@@ -222,7 +229,7 @@ cudaError_t cudaFreeHost(void *ptr) {
   const auto lock = lock_machine();
   if (const cudaError_t error = refuse_during_capture())
     return error;
-  wait_for_device(use_current_device());
+  wait_to_free(use_current_device());
   if (pinned.erase(static_cast<char *>(ptr)) == 0)
     fatal("cudaFreeHost of %p, which is not a live allocation", ptr);
   counts.live_allocations--;

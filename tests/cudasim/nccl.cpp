@@ -5,6 +5,7 @@
 //   until then;
 // - the first message between two ranks waits until both have asked for it;
 // - a group holds its stream up until each of its messages has been posted at both ends;
+// - freeing memory waits for the GPUs of the communicator's other ranks too;
 // - aborting or destroying waits for the graphs that captured the communicator.
 #include "tests/cudasim/machine.h"
 #include "tests/cudasim/memory.h"
@@ -106,11 +107,9 @@ void post(const Comm &comm, const std::vector<Message> &messages) {
 }
 
 bool can_finish(const Comm &comm, const std::vector<Message> &messages) {
-  std::map<int, size_t> receives;
   return comm.aborted || std::all_of(messages.begin(), messages.end(), [&](const Message &message) {
            const Channel &channel = comm.channel(message);
-           return message.is_send ? channel.unmatched_sends <= 0
-                                  : channel.in_flight.size() > receives[message.peer]++;
+           return message.is_send ? channel.unmatched_sends <= 0 : !channel.in_flight.empty();
          });
 }
 
@@ -168,6 +167,12 @@ int begin_call(Comm &comm) {
     wait_until([&] { return (state = state_of(comm)) != EMBQ_NCCL_IN_PROGRESS; },
                "a blocking NCCL call waits for a peer that does not make it");
   return state;
+}
+
+int ncclGetVersion(int *version) {
+  const char *given = getenv("CUDASIM_NCCL_VERSION");
+  *version = given ? int(strtol(given, nullptr, 10)) : 22809;
+  return EMBQ_NCCL_SUCCESS;
 }
 
 int ncclGetUniqueId(embq_nccl_id *id) {
@@ -277,6 +282,12 @@ int add_message(Message message, int type, void *handle, void *stream) {
   if (group_depth == 0 || type != EMBQ_NCCL_BYTE ||
       (grouped && (grouped != &comm || comm.stream != queue)))
     fatal("only groups of bytes, on one communicator and one stream, are simulated");
+  if (queue == cudaStreamPerThread && !comm.blocking)
+    fatal("NCCL's own thread would take cudaStreamPerThread for another stream");
+  if (std::any_of(comm.group.begin(), comm.group.end(), [&](const Message &other) {
+        return other.peer == message.peer && other.is_send == message.is_send;
+      }))
+    fatal("NCCL before 2.29 can hang on two messages to one peer in a group");
   if (device_of(message.data) != comm.device || device_of_stream(comm.device, queue) != comm.device)
     fatal("an NCCL message's memory or stream is not of its communicator's device");
   if (message.peer < 0 || message.peer >= comm.world->ranks)
@@ -307,6 +318,16 @@ const char *ncclGetLastError(void *) {
 }
 
 } // namespace
+
+uint32_t devices_joined_by_nccl(int device) {
+  uint32_t joined = 1U << device;
+  for (const auto &[handle, comm] : comms)
+    if (comm->device == device && !comm->aborted)
+      for (const auto &[rank, other] : comm->world->devices)
+        joined |= 1U << other;
+  return joined;
+}
+
 } // namespace cudasim
 
 using namespace cudasim;

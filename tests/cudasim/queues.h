@@ -15,6 +15,7 @@ namespace cudasim {
 struct Task {
   Work work;
   std::function<bool()> can_start; // set only in an exchange
+  cudaEvent_t event = nullptr;     // that a replay records here
 };
 
 struct Capture {

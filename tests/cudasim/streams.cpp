@@ -2,6 +2,7 @@
 #include "tests/cudasim/queues.h"
 
 #include <algorithm>
+#include <array>
 
 namespace cudasim {
 
@@ -22,6 +23,10 @@ CUstream_st &add_stream(int device) {
 CUstream_st &resolve_on(int device, cudaStream_t handle) {
   while (streams.size() < MAX_DEVICES)
     add_stream(int(streams.size()));
+  thread_local std::array<CUstream_st *, MAX_DEVICES> per_thread;
+  if (handle == cudaStreamPerThread)
+    return *(per_thread.at(device) =
+                 per_thread.at(device) ? per_thread.at(device) : &add_stream(device));
   if (handle && handle->destroyed)
     fatal("a stream is used after cudaStreamDestroy");
   return handle ? *handle : streams.at(device);
@@ -62,7 +67,7 @@ void wait_for(
 } // namespace
 
 CUstream_st &resolve(cudaStream_t handle) {
-  return resolve_on(handle ? 0 : use_current_device(), handle);
+  return resolve_on(handle && handle != cudaStreamPerThread ? 0 : use_current_device(), handle);
 }
 
 bool has_been_reached(const Clock &clock) {
@@ -120,7 +125,7 @@ int device_of_stream(int device_if_default, cudaStream_t handle) {
 }
 
 bool is_capturing(cudaStream_t handle) {
-  return handle && handle->capture;
+  return handle && resolve(handle).capture;
 }
 
 void wait_for_device(int device) {

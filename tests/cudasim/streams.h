@@ -22,6 +22,9 @@ bool is_capturing(cudaStream_t handle);
 
 void wait_for_device(int device);
 
+// A bit for it, and for each that shares a communicator with it.
+uint32_t devices_joined_by_nccl(int device);
+
 // For calls that a capture forbids. As in CUDA, making one spoils the capture.
 cudaError_t refuse_during_capture();
 

@@ -83,8 +83,8 @@ embq_status embq_finish_exchange(embq_communicator *communicator) {
 }
 
 /* The transport is polled after the event too: NCCL's kernels end early when a peer fails. */
-embq_status embq_await_event(embq_communicator *communicator, const embq_scope *scope,
-                             void *event) {
+static embq_status await_event(embq_communicator *communicator, const embq_scope *scope,
+                               void *event) {
   const embq_transport *transport = &communicator->transport;
   EMBQ_TRY(embq_check_unbroken(communicator));
   if (!scope->backend->event_query)
@@ -101,24 +101,49 @@ embq_status embq_await_event(embq_communicator *communicator, const embq_scope *
   return time_out(communicator);
 }
 
-embq_status embq_await_stream(embq_communicator *communicator, const embq_scope *scope,
-                              void *event) {
-  if (scope->backend->event_record)
-    EMBQ_TRY(scope->backend->event_record(event, scope->stream));
-  return embq_await_event(communicator, scope, event);
+embq_status embq_meet_neighbours(embq_communicator *communicator) {
+  const embq_transport *transport = &communicator->transport;
+  if (!communicator->neighbours)
+    return EMBQ_OK;
+  const int64_t ticket = embq_arrive(communicator->neighbours);
+  const embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
+  while (!embq_all_have_arrived(communicator->neighbours, ticket)) {
+    bool queued;
+    EMBQ_TRY(check_transport(communicator, transport->poll(transport->context, &queued)));
+    if (!embq_pause(&deadline))
+      return time_out(communicator);
+  }
+  return EMBQ_OK;
 }
 
-bool embq_memory_is_idle(embq_communicator *communicator, const embq_scope *scope, void *event) {
-  if (!event)
-    return scope->backend->event_query || !communicator->may_touch_memory;
-  const embq_saved_error error = embq_save_error();
-  bool reached = embq_await_event(communicator, scope, event) == EMBQ_OK;
+embq_status embq_await_stream(embq_communicator *communicator, const embq_scope *scope) {
+  if (communicator->event)
+    EMBQ_TRY(scope->backend->event_record(communicator->event, scope->stream));
+  return await_event(communicator, scope, communicator->event);
+}
+
+embq_status embq_await_lookups(embq_communicator *communicator, const embq_scope *scope) {
+  return await_event(communicator, scope, communicator->last_exchange);
+}
+
+/* After an abort, the kernels take a moment to notice. */
+static bool drains(embq_communicator *communicator, const embq_scope *scope, void *event) {
+  bool reached = !event || await_event(communicator, scope, event) == EMBQ_OK;
   const embq_deadline deadline = embq_deadline_after(communicator->may_touch_memory ? 0 : DRAIN_MS);
   while (!reached && scope->backend->event_query(event, &reached) == EMBQ_OK && !reached &&
          embq_pause(&deadline))
     continue;
-  embq_restore_error(&error);
   return reached;
+}
+
+bool embq_memory_is_idle(embq_communicator *communicator, const embq_scope *scope) {
+  if (!scope->backend->event_query)
+    return !communicator->may_touch_memory;
+  const embq_saved_error error = embq_save_error();
+  const bool is_idle = drains(communicator, scope, communicator->last_exchange) &&
+                       drains(communicator, scope, communicator->event);
+  embq_restore_error(&error);
+  return is_idle;
 }
 
 static embq_status set_up(embq_communicator *communicator, const embq_scope *scope) {
@@ -133,7 +158,10 @@ static embq_status set_up(embq_communicator *communicator, const embq_scope *sco
   EMBQ_TRY(backend->alloc(ranks * communicator->slot_bytes, &slots));
   communicator->slots = slots;
   EMBQ_TRY(backend->stream_create(&communicator->stream));
-  return backend->event_create ? backend->event_create(&communicator->event) : EMBQ_OK;
+  if (!backend->event_create)
+    return EMBQ_OK;
+  EMBQ_TRY(backend->event_create(&communicator->event));
+  return backend->event_create(&communicator->last_exchange);
 }
 
 static embq_status check_table(const embq_transport *transport) {
@@ -187,10 +215,12 @@ embq_communicator *embq_communicator_retain(embq_communicator *communicator) {
 }
 
 static void free_on_device(embq_communicator *communicator, const embq_scope *scope) {
-  if (communicator->slots && embq_memory_is_idle(communicator, scope, communicator->event))
+  if (communicator->slots && embq_memory_is_idle(communicator, scope))
     scope->backend->free(communicator->slots);
   if (communicator->event)
     scope->backend->event_free(communicator->event);
+  if (communicator->last_exchange)
+    scope->backend->event_free(communicator->last_exchange);
   if (communicator->stream)
     scope->backend->stream_free(communicator->stream);
 }
@@ -206,6 +236,7 @@ void embq_communicator_free(embq_communicator *communicator) {
     communicator->transport.free(communicator->transport.context);
   if (entered)
     (void)embq_leave(&scope, EMBQ_OK);
+  embq_leave_neighbours(communicator->neighbours);
   free(communicator->messages);
   free(communicator->votes);
   free(communicator);

@@ -5,6 +5,7 @@
 
 #include "embq/communicator.h"
 #include "host/base/error.h"
+#include "host/runtime/ranks/neighbours.h"
 #include "host/runtime/scope.h"
 
 #include <stdatomic.h>
@@ -24,6 +25,8 @@ struct embq_communicator {
   struct embq_vote *votes;
   void *stream;
   void *event;
+  void *last_exchange; /* an event after the latest lookup's messages, in whichever stream */
+  embq_neighbours *neighbours; /* NULL unless embq started its NCCL */
 };
 
 embq_status embq_read_timeout(const embq_communicator_options *options, int64_t *timeout_ms);
@@ -42,15 +45,16 @@ embq_status embq_begin_exchange(embq_communicator *communicator, const embq_scop
 /* Polls until the messages are delivered, or on a GPU queued. */
 embq_status embq_finish_exchange(embq_communicator *communicator);
 
-/* Waits for an event of its GPU. On the CPU there is nothing to wait for. */
-embq_status embq_await_event(embq_communicator *communicator, const embq_scope *scope, void *event);
+/* Waits for those of its ranks that are threads of this process. */
+embq_status embq_meet_neighbours(embq_communicator *communicator);
 
-/* The same for all that the scope's stream has now, which it marks with `event`. */
-embq_status embq_await_stream(embq_communicator *communicator, const embq_scope *scope,
-                              void *event);
+/* The next two functions wait for its GPU, if it has one: for all that the scope's stream has now,
+ * and for the messages of all its lookups. */
+embq_status embq_await_stream(embq_communicator *communicator, const embq_scope *scope);
+embq_status embq_await_lookups(embq_communicator *communicator, const embq_scope *scope);
 
-/* Whether memory that was last used before `event` can be freed. It waits if it must. */
-bool embq_memory_is_idle(embq_communicator *communicator, const embq_scope *scope, void *event);
+/* Whether its messages' memory can be freed, and on a GPU any memory. It waits if it must. */
+bool embq_memory_is_idle(embq_communicator *communicator, const embq_scope *scope);
 
 enum { EMBQ_VOTE_MESSAGE_BYTES = 1000 };
 

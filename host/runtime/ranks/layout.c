@@ -1,6 +1,7 @@
 /* An owner's *inbox* is an array of int32 with each rank's request in turn. A request is the
- * offsets of all the owner's routes and then their ids, and the offsets are positions in the inbox.
- * So one ordinary lookup reads it in place. Weights lie at the same positions of a second array.
+ * offsets of all the owner's routes then their ids, and then any weights. The offsets are positions
+ * in the inbox, so one ordinary lookup reads it in place. It is one message, since NCCL before 2.29
+ * can hang on several to one peer in a group.
  *
  * A result message has a row for each sample, with the results of all the owner's routes side by
  * side. The lookup writes the messages itself unless they are int8, or it also serves replicated
@@ -25,10 +26,10 @@ enum { SECTION_ALIGNMENT = 256, WORD_BYTES = sizeof(int32_t) };
 typedef struct owner {
   int64_t offset_words;
   int64_t id_words;
+  int64_t weight_words;
   int64_t row_bytes;
   int64_t slots;
   int64_t request_at;
-  int64_t weights_at; /* of position 0 of the request */
   int64_t results_at;
 } owner;
 
@@ -60,7 +61,6 @@ typedef struct drafting {
   int64_t bytes; /* reserved so far */
   int64_t inbox_words;
   int64_t inbox_at;
-  int64_t weights_at;
   int64_t counting_at;
   int64_t outbox_at;
   int64_t scratch_at;
@@ -86,7 +86,7 @@ static const embq_region *region_of(const drafting *draft, const piece *route) {
 }
 
 static int64_t request_words(const owner *of) {
-  return of->offset_words + of->id_words;
+  return of->offset_words + of->id_words + of->weight_words;
 }
 
 /* Where the request of `client` starts in the inbox of `index`. */
@@ -134,6 +134,7 @@ static embq_status add_piece(drafting *draft, int32_t feature, int64_t shard) {
   route->result_byte = holder->row_bytes;
   holder->offset_words += draft->pooled ? draft->request->samples + 1 : 0;
   holder->id_words += draft->pooled ? routed->capacity : route->slots * draft->slot_rows;
+  holder->weight_words = draft->request->weighted ? holder->id_words : 0;
   holder->row_bytes += route->slots * embq_result_bytes(route->format, region->columns);
   holder->slots += route->slots;
   return EMBQ_OK;
@@ -187,11 +188,9 @@ static embq_status check_sizes(const drafting *draft) {
 
 static void reserve_buffers(drafting *draft) {
   const embq_layout_request *request = draft->request;
-  const int64_t weight_bytes = request->weighted ? WORD_BYTES : 0;
   draft->inbox_words =
       request_position(draft, draft->local, 0) + request_words(&draft->owners[draft->local]);
   draft->inbox_at = reserve(draft, draft->inbox_words * WORD_BYTES);
-  draft->weights_at = reserve(draft, draft->inbox_words * weight_bytes);
   draft->counting_at = reserve(draft, draft->pooled ? 0 : (draft->inbox_words + 1) * WORD_BYTES);
   const int64_t stride = message_stride(draft, &draft->owners[request->rank]);
   draft->outbox_at = reserve(draft, request->ranks * stride);
@@ -202,11 +201,9 @@ static void reserve_buffers(drafting *draft) {
     if (index == request->rank || index == draft->local) {
       const int64_t position = request_position(draft, index, request->rank);
       of->request_at = draft->inbox_at + position * WORD_BYTES;
-      of->weights_at = draft->weights_at + position * weight_bytes;
       of->results_at = draft->outbox_at + request->rank * stride;
     } else {
       of->request_at = reserve(draft, request_words(of) * WORD_BYTES);
-      of->weights_at = reserve(draft, request_words(of) * weight_bytes);
       of->results_at = reserve(draft, message_stride(draft, of));
     }
   }
@@ -233,7 +230,7 @@ static embq_status allocate(drafting *draft, const embq_scope *scope) {
       layout->owned.features,
       embq_alloc_array(sent_slots + draft->owners[draft->local].slots, sizeof(embq_feature_plan)));
   EMBQ_TRY_ALLOC(layout->requests.items,
-                 embq_alloc_array(4 * (int64_t)request->ranks, sizeof(embq_message)));
+                 embq_alloc_array(2 * (int64_t)request->ranks, sizeof(embq_message)));
   EMBQ_TRY_ALLOC(layout->results.items,
                  embq_alloc_array(2 * (int64_t)request->ranks, sizeof(embq_message)));
   void *memory;
@@ -269,7 +266,7 @@ static embq_route describe_route(const drafting *draft, const piece *route) {
   return (embq_route){
       .offsets = draft->pooled ? words + route->offset_word : notes,
       .ids = words + first_id,
-      .weights = request->weighted ? (float *)(memory + holder->weights_at) + first_id : NULL,
+      .weights = request->weighted ? (float *)(words + first_id + holder->id_words) : NULL,
       .counts = route->partial ? notes : NULL,
       .results = memory + (is_local ? draft->scratch_at + draft->scratch_used
                                     : holder->results_at + route->result_byte),
@@ -326,6 +323,7 @@ static void serve_slot(drafting *draft, const piece *route, int32_t client, int6
       .ids_per_bag = routed->capacity / draft->request->samples,
       .first_column = (draft->encodes ? draft->scratch_used : in_outbox) / embq_float_bytes(dtype),
       .index = (int32_t)first_bag,
+      .weights_offset = (int32_t)holder->weight_words,
       .output_dtype = dtype};
   layout->owned.output_columns += columns;
   if (draft->encodes && route->owner != draft->local)
@@ -346,7 +344,7 @@ static void describe_work(drafting *draft) {
   layout->owned_job = (embq_lookup_job){
       .ids = memory + draft->inbox_at,
       .offsets = memory + (draft->pooled ? draft->inbox_at : draft->counting_at),
-      .weights = draft->request->weighted ? (float *)(memory + draft->weights_at) : NULL,
+      .weights = draft->request->weighted ? (float *)(memory + draft->inbox_at) : NULL,
       .output = memory + (draft->encodes ? draft->scratch_at : draft->outbox_at),
       .output_stride_bytes =
           draft->encodes ? draft->scratch_row_bytes : draft->owners[draft->request->rank].row_bytes,
@@ -371,27 +369,19 @@ static void add_message(const drafting *draft, embq_message_list *list, int64_t 
         (embq_message){draft->layout->memory + at, (size_t)bytes, peer, is_send};
 }
 
-static void add_request(const drafting *draft, const owner *of, int64_t request_at,
-                        int64_t weights_at, int32_t peer, bool is_send) {
-  embq_message_list *list = &draft->layout->requests;
-  add_message(draft, list, request_at, request_words(of) * WORD_BYTES, peer, is_send);
-  if (draft->request->weighted)
-    add_message(draft, list, weights_at + of->offset_words * WORD_BYTES, of->id_words * WORD_BYTES,
-                peer, is_send);
-}
-
 static void list_messages(const drafting *draft) {
   const embq_layout_request *request = draft->request;
   const owner *own = &draft->owners[request->rank];
+  embq_message_list *requests = &draft->layout->requests;
   embq_message_list *results = &draft->layout->results;
   for (int32_t peer = 0; peer < request->ranks; peer++) {
     if (peer == request->rank)
       continue;
     const owner *other = &draft->owners[peer];
     const int64_t inbox_byte = request_position(draft, request->rank, peer) * WORD_BYTES;
-    add_request(draft, other, other->request_at, other->weights_at, peer, true);
-    add_request(draft, own, draft->inbox_at + inbox_byte, draft->weights_at + inbox_byte, peer,
-                false);
+    add_message(draft, requests, other->request_at, request_words(other) * WORD_BYTES, peer, true);
+    add_message(draft, requests, draft->inbox_at + inbox_byte, request_words(own) * WORD_BYTES,
+                peer, false);
     add_message(draft, results, draft->outbox_at + peer * message_stride(draft, own),
                 draft->slot_rows * own->row_bytes, peer, true);
     add_message(draft, results, other->results_at, draft->slot_rows * other->row_bytes, peer,

@@ -1,5 +1,6 @@
 /* Communicators over NCCL. */
 #include "embq/plan.h"
+#include "host/base/memory.h"
 #include "host/runtime/ranks/communicator.h"
 
 static embq_status check_built(void) {
@@ -14,7 +15,6 @@ embq_status embq_nccl_make_id(embq_nccl_id *id) {
 
 static embq_status open_transport(embq_transport *transport, const embq_nccl_id *id,
                                   const embq_communicator_options *options) {
-  EMBQ_REQUIRE(id);
   int64_t timeout_ms;
   EMBQ_TRY(embq_read_timeout(options, &timeout_ms));
   if (transport->ranks > EMBQ_MAX_RANKS || transport->rank < 0 ||
@@ -34,8 +34,18 @@ embq_status embq_communicator_create_nccl(embq_communicator **communicator, cons
   EMBQ_REQUIRE(communicator);
   *communicator = NULL;
   embq_transport transport = {sizeof transport, .rank = rank, .ranks = ranks, .device = device};
-  EMBQ_TRY_AS(open_transport(&transport, id, options), "create communicator");
-  return embq_communicator_create(communicator, &transport, options);
+  EMBQ_REQUIRE(id);
+  embq_neighbours *neighbours;
+  EMBQ_TRY_ALLOC(neighbours, embq_join_neighbours(id));
+  embq_status status =
+      embq_in_operation(open_transport(&transport, id, options), "create communicator", NULL);
+  if (status == EMBQ_OK)
+    status = embq_communicator_create(communicator, &transport, options);
+  if (*communicator)
+    (*communicator)->neighbours = neighbours;
+  else
+    embq_leave_neighbours(neighbours);
+  return status;
 }
 
 embq_status embq_communicator_adopt_nccl(embq_communicator **communicator, void *nccl_comm,

@@ -12,7 +12,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { FORKED, JOINED, FINISHED, EVENTS };
+enum { FORKED, JOINED, EVENTS };
 
 typedef struct embq_sharded_lookup {
   embq_communicator *communicator;
@@ -192,6 +192,8 @@ embq_status embq_sharded_create(embq_lookup *lookup, const embq_lookup_options *
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, communicator->transport.device, communicator->stream));
   uint64_t fingerprint = 0;
+  if (status == EMBQ_OK) /* setting up waits for the GPU, with no deadline */
+    status = embq_await_lookups(communicator, &scope);
   if (status == EMBQ_OK) {
     status = set_up(lookup, options, &scope, &fingerprint);
     forget_routed(lookup);
@@ -203,7 +205,7 @@ embq_status embq_sharded_create(embq_lookup *lookup, const embq_lookup_options *
 bool embq_sharded_free(embq_lookup *lookup, const embq_scope *scope) {
   sharded_lookup *sharded = lookup->sharded;
   const embq_backend *backend = scope->backend;
-  if (embq_memory_is_idle(sharded->communicator, scope, sharded->events[FINISHED]))
+  if (embq_memory_is_idle(sharded->communicator, scope))
     backend->free(sharded->layout.memory);
   else if (backend->defers_faults)
     return false;
@@ -231,6 +233,11 @@ embq_status embq_sharded_check_batch(const embq_lookup *lookup, const embq_looku
   return EMBQ_OK;
 }
 
+static embq_status hand_over(const embq_scope *scope, void *event, void *from, void *to) {
+  EMBQ_TRY(scope->backend->event_record(event, from));
+  return scope->backend->event_follow(event, to);
+}
+
 /* On a GPU they run in a second stream. It is given its work before NCCL's thread starts on the
  * first, so that two threads never add to one graph. */
 static embq_status send_requests_beside_replicas(const embq_lookup *lookup, const embq_scope *scope,
@@ -241,8 +248,7 @@ static embq_status send_requests_beside_replicas(const embq_lookup *lookup, cons
   const embq_message_list *requests = &sharded->layout.requests;
   const bool has_work = sharded->replicas.feature_count > 0;
   if (has_work && sharded->side_stream) {
-    EMBQ_TRY(backend->event_record(sharded->events[FORKED], scope->stream));
-    EMBQ_TRY(backend->event_follow(sharded->events[FORKED], sharded->side_stream));
+    EMBQ_TRY(hand_over(scope, sharded->events[FORKED], scope->stream, sharded->side_stream));
     EMBQ_TRY(backend->lookup_run(lookup->state, batch, seen, sharded->side_stream));
     EMBQ_TRY(backend->event_record(sharded->events[JOINED], sharded->side_stream));
   }
@@ -274,12 +280,18 @@ static embq_status exchange(const embq_lookup *lookup, const embq_scope *scope,
              : EMBQ_OK;
 }
 
-/* So that freeing the lookup can tell whether the GPU is stuck. */
-static void mark_end(const sharded_lookup *sharded, const embq_scope *scope) {
-  bool is_capturing;
-  if (sharded->side_stream &&
-      scope->backend->is_capturing(scope->stream, &is_capturing) == EMBQ_OK && !is_capturing)
-    (void)scope->backend->event_record(sharded->events[FINISHED], scope->stream);
+/* NCCL launches from a thread of its own, to which CUDA's per-thread stream is another stream. */
+static embq_status exchange_in_any_stream(const embq_lookup *lookup, const embq_scope *scope,
+                                          const embq_lookup_job *batch, embq_fault_report *seen) {
+  const sharded_lookup *sharded = lookup->sharded;
+  if (!sharded->side_stream || !scope->backend->is_per_thread(scope->stream))
+    return exchange(lookup, scope, batch, seen);
+  embq_scope inner = *scope;
+  inner.stream = sharded->communicator->stream;
+  EMBQ_TRY(hand_over(scope, sharded->events[FORKED], scope->stream, inner.stream));
+  const embq_status status = exchange(lookup, &inner, batch, seen);
+  const embq_status joined = hand_over(scope, sharded->events[JOINED], inner.stream, scope->stream);
+  return status != EMBQ_OK ? status : joined;
 }
 
 embq_status embq_sharded_run(const embq_lookup *lookup, const embq_scope *scope,
@@ -294,12 +306,13 @@ embq_status embq_sharded_run(const embq_lookup *lookup, const embq_scope *scope,
           EMBQ_FAIL_ARGUMENT("table '%s' has lost its values", held->dense->name));
   if (!sharded->layout.memory)
     return scope->backend->lookup_run(lookup->state, batch, seen, scope->stream);
-  const embq_status status =
-      embq_break_if_failed(sharded->communicator, exchange(lookup, scope, batch, seen));
-  mark_end(sharded, scope);
+  const embq_status status = embq_break_if_failed(
+      sharded->communicator, exchange_in_any_stream(lookup, scope, batch, seen));
+  if (sharded->side_stream)
+    (void)scope->backend->event_mark(sharded->communicator->last_exchange, scope->stream);
   return status;
 }
 
 embq_status embq_sharded_wait(const embq_lookup *lookup, const embq_scope *scope) {
-  return embq_await_stream(lookup->sharded->communicator, scope, lookup->sharded->events[FINISHED]);
+  return embq_await_stream(lookup->sharded->communicator, scope);
 }

@@ -39,8 +39,7 @@ static const char *start(void *context, const embq_message *messages, int64_t co
   return delivered ? NULL : "out of memory";
 }
 
-/* Sets *is_waiting if the peer has yet to send. */
-static const char *receive(rank_state *self, int64_t index, rank_state *peer, bool *is_waiting) {
+static const char *receive(rank_state *self, int64_t index, rank_state *peer) {
   const int32_t rank = (int32_t)(self - self->meeting->states);
   const embq_message *wanted = &self->messages[index];
   for (int64_t other = 0; other < peer->count; other++) {
@@ -54,11 +53,10 @@ static const char *receive(rank_state *self, int64_t index, rank_state *peer, bo
     self->delivered[index] = peer->delivered[other] = true;
     return NULL;
   }
-  *is_waiting = true;
   return NULL;
 }
 
-static const char *advance(rank_state *self, int64_t index, bool *is_waiting) {
+static const char *advance(rank_state *self, int64_t index) {
   const embq_message *message = &self->messages[index];
   rank_state *peer = &self->meeting->states[message->peer];
   pthread_rwlock_rdlock(&peer->lock);
@@ -66,7 +64,7 @@ static const char *advance(rank_state *self, int64_t index, bool *is_waiting) {
   if (peer->has_left && !self->delivered[index])
     failure = "another rank has given up, or has freed its communicator";
   else if (!message->is_send)
-    failure = receive(self, index, peer, is_waiting);
+    failure = receive(self, index, peer);
   pthread_rwlock_unlock(&peer->lock);
   return failure;
 }
@@ -81,14 +79,12 @@ static void withdraw(rank_state *self, bool leaves) {
 static const char *poll_messages(void *context, bool *done) {
   rank_state *self = context;
   *done = true;
-  for (int64_t index = 0, stuck_peer = -1; index < self->count; index++) {
-    bool is_waiting = false;
-    if (self->delivered[index] || self->messages[index].peer == stuck_peer)
+  for (int64_t index = 0; index < self->count; index++) {
+    if (self->delivered[index])
       continue;
-    const char *failure = advance(self, index, &is_waiting);
+    const char *failure = advance(self, index);
     if (failure)
       return failure;
-    stuck_peer = is_waiting ? self->messages[index].peer : stuck_peer;
     *done &= self->delivered[index];
   }
   if (*done)

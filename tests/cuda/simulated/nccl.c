@@ -169,20 +169,80 @@ Test(nccl_ranks, a_dead_peer_is_reported_and_the_rest_start_again) {
   run_on_ranks(3, die, NULL);
 }
 
-static void free_without_checking(test_rank *self) {
-  staged_lookup staged = stage_sample(self);
-  meet();
-  OK(embq_communicator_set_timeout(self->communicator, 100));
-  if (self->rank == 0)
-    OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
-  embq_lookup_free(staged.lookup);
-  staged.lookup = NULL;
-  cr_assert(counts_when_all_are_here().nccl_aborts == 1);
-  unstage(&staged);
+static cudaGraphExec_t capture(const staged_lookup *staged, void *stream) {
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  cr_assert(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  OK(embq_lookup_run(staged->lookup, &staged->batch, stream));
+  cr_assert(cudaStreamEndCapture(stream, &graph) == cudaSuccess &&
+            cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess &&
+            cudaGraphDestroy(graph) == cudaSuccess);
+  return executable;
 }
 
-Test(nccl_ranks, freeing_a_lookup_that_is_stuck_keeps_the_deadline_too) {
-  run_on_ranks(2, free_without_checking, NULL);
+enum { FREES_IT, FREES_ANOTHER, FREES_AFTER_A_REPLAY, CREATES_ANOTHER };
+
+/* Rank 0 runs a lookup that rank 1 never does, and goes on without a check. */
+static void go_on_while_stuck(test_rank *self) {
+  const int how = *(const int *)self->argument;
+  staged_lookup stuck = stage_sample(self);
+  staged_lookup other = stage_sample(self);
+  const embq_plan *placing = sample_plan(2, "", "'kind': 'row'");
+  const embq_feature feature = {
+      sizeof feature, .table = placed_feature(self, placing, 0, sample_table()).table->handle};
+  const int64_t aborts = counts_when_all_are_here().nccl_aborts;
+  if (self->rank == 0) {
+    void *stream;
+    OK(embq_stream_create(&stream, target));
+    OK(embq_communicator_set_timeout(self->communicator, 100));
+    if (how == FREES_AFTER_A_REPLAY) {
+      cudaGraphExec_t executable = capture(&stuck, stream);
+      cr_assert(cudaGraphLaunch(executable, stream) == cudaSuccess &&
+                cudaGraphExecDestroy(executable) == cudaSuccess);
+    } else {
+      OK(embq_lookup_run(stuck.lookup, &stuck.batch, NULL));
+    }
+    embq_lookup **freed = how == FREES_ANOTHER ? &other.lookup : &stuck.lookup;
+    const embq_lookup_options options = {sizeof options, .communicator = self->communicator,
+                                         .plan = placing};
+    if (how == CREATES_ANOTHER)
+      FAILS(embq_lookup_create(&(embq_lookup *){NULL}, &feature, 1, &options), EMBQ_ERROR_PEER,
+            "timed out");
+    embq_lookup_free(*freed);
+    *freed = NULL;
+    embq_stream_free(stream, target);
+  }
+  cr_assert(counts_when_all_are_here().nccl_aborts == aborts + 1);
+  unstage(&stuck);
+  unstage(&other);
+}
+
+Test(nccl_ranks, freeing_and_creating_keep_the_deadline_too) {
+  for (int how = FREES_IT; how <= CREATES_ANOTHER; how++)
+    run_on_ranks(2, go_on_while_stuck, &how);
+}
+
+static void use_the_per_thread_stream(test_rank *self) {
+  staged_lookup staged = stage_sample(self);
+  OK(embq_lookup_run(staged.lookup, &staged.batch, cudaStreamPerThread));
+  OK(embq_lookup_check(staged.lookup, NULL, cudaStreamPerThread));
+  cr_assert(unstage(&staged)[0] == 30);
+}
+
+Test(nccl_ranks, the_per_thread_stream_is_not_handed_to_nccl) {
+  run_on_ranks(2, use_the_per_thread_stream, NULL);
+}
+
+static void free_on_the_way_to_agreeing(test_rank *self) {
+  void *memory;
+  OK(embq_memory_alloc(&memory, target, 1));
+  (void)usleep(self->rank * 50000);
+  embq_memory_free(memory, target);
+  OK(embq_communicator_agree(self->communicator, EMBQ_OK));
+}
+
+Test(nccl_ranks, a_rank_that_frees_memory_does_not_wait_for_one_that_waits_for_it) {
+  run_on_ranks(2, free_on_the_way_to_agreeing, NULL);
 }
 
 static void stall_in_a_graph(test_rank *self) {
@@ -190,20 +250,14 @@ static void stall_in_a_graph(test_rank *self) {
   meet();
   if (self->rank == 0) {
     void *stream;
-    cudaGraph_t graph;
-    cudaGraphExec_t executable;
     OK(embq_stream_create(&stream, target));
     OK(embq_communicator_set_timeout(self->communicator, 100));
-    cr_assert(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
-    OK(embq_lookup_run(staged.lookup, &staged.batch, stream));
-    cr_assert(cudaStreamEndCapture(stream, &graph) == cudaSuccess &&
-              cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess &&
-              cudaGraphLaunch(executable, stream) == cudaSuccess);
+    cudaGraphExec_t executable = capture(&staged, stream);
+    cr_assert(cudaGraphLaunch(executable, stream) == cudaSuccess);
     FAILS(embq_lookup_check(staged.lookup, NULL, stream), EMBQ_ERROR_PEER, "timed out");
     cr_assert(cudasim_get_counts().nccl_aborts == 1 && cudasim_get_counts().nccl_disposed == 0);
     OK(embq_stream_wait(target, stream));
-    cr_assert(cudaGraphExecDestroy(executable) == cudaSuccess &&
-              cudaGraphDestroy(graph) == cudaSuccess);
+    cr_assert(cudaGraphExecDestroy(executable) == cudaSuccess);
     while (cudasim_get_counts().nccl_disposed == 0)
       (void)usleep(1000);
     embq_stream_free(stream, target);
@@ -232,7 +286,11 @@ static void adopt(test_rank *self) {
   embq_communicator_info info = {.struct_size = sizeof info};
   OK(embq_communicator_get_info(adopted.communicator, &info));
   cr_assert(info.rank == adopted.rank && info.ranks == 2 && info.device.index == target.index);
-  staged_lookup staged = stage_sample(&adopted);
+  const embq_plan *placing = sample_plan(2, "", "'kind': 'row'");
+  const test_feature feature = placed_feature(&adopted, placing, 0, sample_table());
+  const scenario plan = sharded_bags(&adopted, placing, &feature, NUMBERS(2, 1), NUMBERS(0, 2));
+  meet();
+  staged_lookup staged = stage(&plan);
   OK(run_and_check(&staged, NULL));
   meet();
   OK(embq_communicator_set_timeout(adopted.communicator, 100));
@@ -271,6 +329,9 @@ Test(nccl_ranks, set_up_fails_on_a_shared_gpu_or_a_rank_that_never_comes) {
   FAILS(embq_communicator_create_nccl(&made, &id, 0, 2, target, &brief), EMBQ_ERROR_PEER,
         "timed out");
   REFUSED(embq_communicator_create_nccl(&made, &id, 0, 2, embq_cpu(), NULL), "needs a GPU");
+  setenv("CUDASIM_NCCL_VERSION", "22605", 1);
+  FAILS(embq_communicator_create_nccl(&made, &id, 0, 1, target, NULL), EMBQ_ERROR_DEVICE, "2.26",
+        "2.27");
   const cudasim_counts counts = cudasim_get_counts();
   cr_assert(counts.nccl_aborts == 3 && counts.live_allocations == 0);
 }
@@ -316,7 +377,8 @@ Test(nccl_ranks, running_out_of_memory_on_one_rank_fails_all_and_leaks_nothing) 
 static void share_an_id(test_rank *self) {
   static embq_nccl_id ids[3];
   (void)usleep(self->rank == *(const int *)self->argument ? 50000 : 0);
-  OK(embq_nccl_share_id(&ids[self->rank], "id", self->rank, 3, NULL));
+  for (int turn = 0; turn < 2; turn++)
+    OK(embq_nccl_share_id(&ids[self->rank], "id", self->rank, 3, NULL));
   meet();
   SAME_BYTES(&ids[self->rank], ids, sizeof *ids);
   embq_communicator *made;
