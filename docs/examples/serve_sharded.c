@@ -57,6 +57,7 @@ static embq_lookup *load(const rank *self) {
   const embq_load_options loading = {sizeof loading, self->device, .plan = self->plan,
                                      .rank = self->index};
   check(embq_checkpoint_open(&checkpoint, "example.embq"));
+  check(embq_checkpoint_agree(checkpoint, self->communicator));
   check(embq_model_load(&model, checkpoint, &loading));
   embq_feature features[FEATURES];
   for (int index = 0; index < FEATURES; index++)

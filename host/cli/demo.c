@@ -72,7 +72,7 @@ static embq_status load(demo_run *run) {
     EMBQ_TRY(embq_table_load(&run->tables[index], run->checkpoint, table->name, &options));
     features[index] = (embq_feature){.struct_size = sizeof(embq_feature),
                                      .table = run->tables[index],
-                                     .ids_per_bag = table->ids_per_bag};
+                                     .usual_bag_length = table->ids_per_bag};
   }
   return embq_lookup_create(&run->lookup, features, DEMO_TABLES, NULL);
 }

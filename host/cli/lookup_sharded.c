@@ -4,6 +4,7 @@
 
 #include "host/base/memory.h"
 #include "host/cli/planning.h"
+#include "host/io/blocks.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -167,8 +168,23 @@ static embq_status make_plan(rank_work *work) {
   return EMBQ_OK;
 }
 
+/* Processes may see different files under one name. */
+static embq_status compare_inputs(const rank_work *work) {
+  const cli_requests *requests = work->shared->requests;
+  EMBQ_TRY(embq_checkpoint_agree(requests->checkpoint, work->communicator));
+  uint64_t own = 0;
+  EMBQ_TRY(agree(work, embq_hash_file(&requests->batch.file, &own)));
+  uint64_t first = own;
+  EMBQ_TRY(embq_communicator_broadcast(work->communicator, &first, sizeof first));
+  return agree(work, first == own ? EMBQ_OK
+                                  : EMBQ_FAIL_ARGUMENT("its batch '%s' differs from that of rank 0",
+                                                       requests->batch.file.path));
+}
+
 static embq_status find_plan(rank_work *work) {
   EMBQ_TRY(agree(work, survey(work)));
+  if (work->shared->is_launched)
+    EMBQ_TRY(compare_inputs(work));
   const size_t bytes = sizeof *work->memories;
   EMBQ_TRY(embq_communicator_gather(work->communicator, work->memories, bytes, work->memories));
   EMBQ_TRY(embq_communicator_broadcast(work->communicator, work->memories,

@@ -28,6 +28,10 @@ static embq_status read_devices(cli_ranks *ranks, cli_call *call) {
   }
   for (int32_t rank = 0; rank < ranks->count; rank++)
     EMBQ_TRY(embq_device_check(ranks->devices[rank]));
+  embq_launch launch = {.struct_size = sizeof launch};
+  if (embq_get_launch(&launch) == EMBQ_OK && launch.ranks > 1 && launch.rank == 0)
+    cli_say("warning: with --devices, each of the %d processes that %s started does the whole job",
+            launch.ranks, launch.launcher);
   return EMBQ_OK;
 }
 

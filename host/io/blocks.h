@@ -7,6 +7,9 @@
 
 uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed);
 
+/* Mixes a whole file into *hash. */
+embq_status embq_hash_file(const embq_file *file, uint64_t *hash);
+
 static inline uint64_t embq_hash_block(const void *data, int64_t bytes) {
   return embq_hash_bytes(data, bytes, 0);
 }

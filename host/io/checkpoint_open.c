@@ -3,6 +3,7 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/io/checkpoint_read.h"
+#include "host/runtime/ranks/communicator.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -186,4 +187,13 @@ bool embq_checkpoint_owns(const embq_checkpoint *checkpoint, const char *path) {
   for (int64_t index = 0; index < checkpoint->file_count && !owned; index++)
     owned = embq_paths_are_one_file(checkpoint->files[index].file.path, path);
   return owned;
+}
+
+embq_status embq_checkpoint_agree(const embq_checkpoint *checkpoint,
+                                  embq_communicator *communicator) {
+  EMBQ_REQUIRE(communicator);
+  return embq_agree_on(communicator,
+                       checkpoint ? EMBQ_OK : EMBQ_FAIL_ARGUMENT("checkpoint is NULL"),
+                       checkpoint ? embq_manifest_checksum(checkpoint->manifest.document) : 0,
+                       "checkpoints, or different saves of one");
 }

@@ -4,6 +4,8 @@
 #include "host/base/memory.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,8 +59,9 @@ static embq_status read_text(const embq_file *file, char **text) {
   EMBQ_TRY(embq_json_check_size(file->bytes));
   EMBQ_TRY_ALLOC(*text, embq_alloc_array(file->bytes + 1, 1));
   EMBQ_TRY(embq_file_read(file, 0, *text, file->bytes));
-  return strlen(*text) == (size_t)file->bytes ? EMBQ_OK
-                                              : EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not UTF-8 text");
+  return strlen(*text) == (size_t)file->bytes
+             ? EMBQ_OK
+             : EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not JSON, nor any UTF-8 text");
 }
 
 embq_status embq_json_read_text(const char *path, char **text) {
@@ -85,11 +88,19 @@ static embq_status get(const json_t *object, const char *key, json_type type, co
   return EMBQ_OK;
 }
 
+bool embq_json_whole_number(const json_t *number, int64_t *value) {
+  const double real = json_real_value(number);
+  const bool is_whole_real = json_is_real(number) && fabs(real) < 0x1p53 && real == floor(real);
+  *value = is_whole_real ? (int64_t)real : json_integer_value(number);
+  return is_whole_real || json_is_integer(number);
+}
+
 embq_status embq_json_get_integer(const json_t *object, const char *key, int64_t least,
                                   int64_t most, int64_t *value) {
-  const json_t *found;
-  EMBQ_TRY(get(object, key, JSON_INTEGER, "a whole number", &found));
-  *value = json_integer_value(found);
+  const json_t *found = json_object_get(object, key);
+  if (!embq_json_whole_number(found, value))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is %s", key,
+                     found ? "not a whole number" : "missing");
   if (*value < least || *value > most)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is %" PRId64 ", outside %" PRId64 " to %" PRId64, key,
                      *value, least, most);
@@ -156,6 +167,38 @@ embq_status embq_json_to_text(json_t *document, size_t flags, char **text) {
   *text = document ? json_dumps(document, flags) : NULL;
   json_decref(document);
   return *text ? EMBQ_OK : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
+}
+
+static bool print_member(FILE *stream, const json_t *value) {
+  const size_t flags = JSON_ENCODE_ANY | JSON_ENSURE_ASCII;
+  if (!json_is_object(json_array_get(value, 0)))
+    return json_dumpf(value, stream, flags) == 0;
+  for (size_t index = 0; index < json_array_size(value); index++)
+    if (fputs(index ? ",\n  " : "[\n  ", stream) < 0 ||
+        json_dumpf(json_array_get(value, index), stream, flags) != 0)
+      return false;
+  return fputs("\n ]", stream) >= 0;
+}
+
+embq_status embq_json_to_lines(json_t *document, char **text) {
+  size_t bytes;
+  *text = NULL;
+  FILE *stream = document ? open_memstream(text, &bytes) : NULL;
+  bool is_whole = stream;
+  const char *separator = "{";
+  const char *key;
+  json_t *value;
+  json_object_foreach(document, key, value) {
+    is_whole = is_whole && fprintf(stream, "%s\n \"%s\": ", separator, key) > 0 &&
+               print_member(stream, value);
+    separator = ",";
+  }
+  is_whole = is_whole && fputs("\n}", stream) >= 0;
+  json_decref(document);
+  if (stream && fclose(stream) == 0 && is_whole)
+    return EMBQ_OK;
+  free(*text);
+  return embq_json_to_text(NULL, 0, text);
 }
 
 static embq_status write_line(const embq_file *file, char *text) {

@@ -22,6 +22,9 @@ embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object);
 /* Reads such a file without parsing it. The caller frees the text, which on failure is NULL. */
 embq_status embq_json_read_text(const char *path, char **text);
 
+/* It takes 12e9 too. */
+bool embq_json_whole_number(const json_t *number, int64_t *value);
+
 embq_status embq_json_get_integer(const json_t *object, const char *key, int64_t least,
                                   int64_t most, int64_t *value);
 embq_status embq_json_get_text(const json_t *object, const char *key, const char **text);
@@ -54,5 +57,8 @@ embq_status embq_json_write(const embq_file *file, json_t *document);
 
 /* Takes over `document`, which may be NULL as above. The caller frees the text. */
 embq_status embq_json_to_text(json_t *document, size_t flags, char **text);
+
+/* The same for people to edit: a line for each member, and for each object in an array. */
+embq_status embq_json_to_lines(json_t *document, char **text);
 
 #endif

@@ -36,6 +36,7 @@ static embq_status lay_out(embq_table **table, const new_load *load, const char 
     const embq_planned_table *planned;
     EMBQ_TRY(embq_plan_find(load->options.plan, stored->name, stored->aliases, stored->alias_count,
                             &planned));
+    EMBQ_TRY(embq_plan_check_shape(planned, stored->format, stored->rows, stored->dim));
     return embq_new_planned(table, planned, load->options.rank, load->device);
   }
   embq_region region;

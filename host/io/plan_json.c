@@ -29,6 +29,8 @@ static json_t *table_to_json(const embq_planned_table *table) {
       table->shape.dim, "format", embq_format_name(table->shape.format), "ids_per_bag",
       (double)whole_ids == table->ids_per_bag ? json_integer(whole_ids)
                                               : json_real(table->ids_per_bag));
+  if (table->id_capacity)
+    entry = embq_json_put(entry, "id_capacity", json_integer(table->id_capacity));
   if (table->features > 1)
     entry = embq_json_put(entry, "features", json_integer(table->features));
   entry = embq_json_put(entry, "kind", json_string(embq_placement_names[table->placement]));
@@ -75,7 +77,7 @@ embq_status embq_plan_to_json(const embq_plan *plan, char **json) {
   for (int32_t rank = 0; rank < options->ranks; rank++)
     costs = embq_json_append(costs, cost_to_json(plan, rank));
   document = embq_json_put(embq_json_put(document, "tables", tables), "costs", costs);
-  return embq_json_to_text(document, JSON_INDENT(1) | JSON_ENSURE_ASCII, json);
+  return embq_json_to_lines(document, json);
 }
 
 typedef struct reading {
@@ -117,10 +119,9 @@ static embq_status get_list(const json_t *object, const char *key, int64_t **lis
   *count = length;
   EMBQ_TRY_ALLOC(*list, embq_alloc_array(length, sizeof **list));
   for (int64_t index = 0; index < length; index++) {
-    if (!json_is_integer(embq_json_at(array, index)))
+    if (!embq_json_whole_number(embq_json_at(array, index), &(*list)[index]))
       return EMBQ_FAIL(EMBQ_ERROR_FILE, "item %" PRId64 " of \"%s\" is not a whole number", index,
                        key);
-    (*list)[index] = json_integer_value(embq_json_at(array, index));
   }
   return EMBQ_OK;
 }
@@ -143,8 +144,9 @@ static embq_status read_shards(const json_t *entry, embq_plan_table *table) {
 }
 
 static embq_status read_table(const json_t *entry, embq_plan_table *table) {
-  static const char *const keys[] = {"name",     "rows", "dim",   "format", "ids_per_bag",
-                                     "features", "kind", "ranks", "sizes",  NULL};
+  static const char *const keys[] = {"name",        "rows",        "dim",      "format",
+                                     "ids_per_bag", "id_capacity", "features", "kind",
+                                     "ranks",       "sizes",       NULL};
   table->struct_size = sizeof *table;
   EMBQ_TRY(embq_json_get_text(entry, "name", &table->name));
   EMBQ_TRY(embq_json_check_keys(entry, keys));
@@ -155,6 +157,7 @@ static embq_status read_table(const json_t *entry, embq_plan_table *table) {
   table->ids_per_bag = json_number_value(ids);
   if (ids && table->ids_per_bag <= 0)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"ids_per_bag\" is not a number above 0");
+  EMBQ_TRY(get_count(entry, "id_capacity", INT32_MAX, &table->id_capacity));
   EMBQ_TRY(get_count(entry, "features", INT32_MAX, &table->features));
   int placement = EMBQ_PLACE_AUTO;
   EMBQ_TRY(get_choice(entry, "kind", embq_placement_names, &placement));

@@ -19,14 +19,18 @@ static route_sizes measure_routes(const embq_plan *plan, const embq_planned_tabl
                                   int64_t columns, bool partial) {
   const double features = (double)table->features;
   const double samples = features * (double)plan->options.batch;
-  const double ids = features * (double)embq_id_capacity(plan->options.batch, table->ids_per_bag);
+  const double ids = features * (double)embq_table_capacity(table, plan->options.batch);
   const double unweighted = 4 * (samples + features + ids);
   const bool weighted = plan->options.flags & EMBQ_PLAN_WEIGHTED;
   const embq_format format = embq_result_format(plan->options.wire, partial);
-  return (route_sizes){ids, unweighted + (weighted ? 4 * ids : 0),
-                       samples * (double)embq_result_bytes(format, columns),
-                       samples * (double)embq_result_bytes(EMBQ_FORMAT_FP32, columns),
-                       partial ? 4 * samples : 0};
+  return (route_sizes){
+      fmin(ids, features * (double)embq_id_capacity(plan->options.batch, table->ids_per_bag)),
+      unweighted + (weighted ? 4 * ids : 0), samples * (double)embq_result_bytes(format, columns),
+      samples * (double)embq_result_bytes(EMBQ_FORMAT_FP32, columns), partial ? 4 * samples : 0};
+}
+
+static double fetch_bytes(embq_row_shape shape) {
+  return (double)embq_max(shape.row_bytes, EMBQ_FETCH_BYTES);
 }
 
 embq_shard_cost embq_cost_of_shard(const embq_plan *plan, const embq_planned_table *table,
@@ -45,7 +49,8 @@ embq_shard_cost embq_cost_of_shard(const embq_plan *plan, const embq_planned_tab
                                      .buffer = (ranks - 1) * both_ways + ranks * scratch,
                                      .read = ranks * route.ids * share * shape.row_bytes,
                                      .sent = (ranks - 1) * route.result - route.request,
-                                     .received = (ranks - 1) * route.request - route.result}};
+                                     .received = (ranks - 1) * route.request - route.result,
+                                     .fetched = ranks * route.ids * share * fetch_bytes(shape)}};
 }
 
 embq_cost embq_cost_of_replica(const embq_plan *plan, const embq_planned_table *table,
@@ -54,7 +59,8 @@ embq_cost embq_cost_of_replica(const embq_plan *plan, const embq_planned_table *
   const bool is_routed = embq_routes_replicas(plan->options.wire, true, any_sharded);
   return (embq_cost){.table = (double)plan->table_bytes(table->shape, table->rows),
                      .buffer = is_routed ? route.request + route.unencoded : 0,
-                     .read = table->rows > 0 ? route.ids * table->shape.row_bytes : 0};
+                     .read = table->rows > 0 ? route.ids * table->shape.row_bytes : 0,
+                     .fetched = table->rows > 0 ? route.ids * fetch_bytes(table->shape) : 0};
 }
 
 void embq_add_table_cost(const embq_plan *plan, const embq_planned_table *table, bool any_sharded,

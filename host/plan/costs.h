@@ -4,6 +4,9 @@
 
 #include "host/plan/plan.h"
 
+/* A GPU fetches this much for a row, however narrow. */
+enum { EMBQ_FETCH_BYTES = 64 };
+
 typedef struct embq_shard_cost {
   embq_cost common; /* to every rank */
   embq_cost owner;  /* to its owner, on top of that */
@@ -24,9 +27,10 @@ void embq_add_table_cost(const embq_plan *plan, const embq_planned_table *table,
 embq_status embq_sum_costs(embq_plan *plan);
 
 static inline void embq_add_cost(embq_cost *total, const embq_cost *part) {
-  *total = (embq_cost){total->shards + part->shards, total->table + part->table,
-                       total->buffer + part->buffer, total->read + part->read,
-                       total->sent + part->sent,     total->received + part->received};
+  *total = (embq_cost){total->shards + part->shards,  total->table + part->table,
+                       total->buffer + part->buffer,  total->read + part->read,
+                       total->sent + part->sent,      total->received + part->received,
+                       total->fetched + part->fetched};
 }
 
 static inline double embq_memory_of(const embq_cost *cost) {

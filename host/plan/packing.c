@@ -1,13 +1,11 @@
-/* A table stays whole if it can. Otherwise it is cut by columns while a slice keeps 64 bytes, which
- * is what a GPU fetches anyway, and by rows last, since each row shard sends a whole result. */
+/* A table stays whole if it can. Otherwise it is cut by columns first and by rows last, since each
+ * row shard sends a whole result. */
 #include "host/plan/packing.h"
 
 #include "host/base/memory.h"
 #include "host/plan/sharding.h"
 
 #include <stdlib.h>
-
-enum { LEAST_SLICE_BITS = 64 * 8 };
 
 /* Roughly how many times faster a GPU reads its memory than it sends. */
 #define LINK_SLOWDOWN 10.0
@@ -44,7 +42,7 @@ static double larger(double a, double b) {
 }
 
 static double load_of(const embq_cost *cost) {
-  return cost->read + LINK_SLOWDOWN * larger(0, larger(cost->sent, cost->received));
+  return cost->fetched + LINK_SLOWDOWN * larger(0, larger(cost->sent, cost->received));
 }
 
 static double own_room(const embq_packing *packing, int32_t rank) {
@@ -76,7 +74,7 @@ double embq_packing_time(const embq_packing *packing) {
   for (int32_t rank = 0; rank < packing->plan->options.ranks; rank++) {
     embq_cost cost = packing->owners[rank];
     embq_add_cost(&cost, &packing->common);
-    most.read = larger(most.read, cost.read);
+    most.fetched = larger(most.fetched, cost.fetched);
     most.sent = larger(most.sent, larger(cost.sent, cost.received));
   }
   return load_of(&most);
@@ -120,7 +118,7 @@ void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables
     update_key(packing, rank);
   }
   packing->most_load =
-      packing->policy.slack * (load / ranks + packing->common.read) - packing->common.read;
+      packing->policy.slack * (load / ranks + packing->common.fetched) - packing->common.fetched;
   sort_ranks(packing);
 }
 
@@ -184,10 +182,14 @@ static int64_t next_count(int64_t count, int64_t most) {
   return count >= most ? 0 : embq_min(most, count + embq_max(1, count / 2));
 }
 
-static way next_way(const embq_planned_table *table, way cut, int64_t ranks) {
+static way next_way(const embq_packing *packing, const embq_planned_table *table, way cut) {
+  const int64_t ranks = packing->plan->options.ranks;
+  const embq_cutting cutting = packing->policy.cutting;
+  if (cutting == EMBQ_CUT_TO_FILL)
+    return (way){0};
   if (cut.placement != EMBQ_PLACE_ROW) {
-    const int64_t slices =
-        (int64_t)table->shape.dim * table->shape.encoding.bits / LEAST_SLICE_BITS;
+    const int64_t least_bits = EMBQ_FETCH_BYTES * (cutting == EMBQ_CUT_THIN_SLICES ? 2 : 8);
+    const int64_t slices = (int64_t)table->shape.dim * table->shape.encoding.bits / least_bits;
     cut = (way){EMBQ_PLACE_COLUMN, next_count(cut.count, embq_min(ranks, slices))};
     if (cut.count > 0)
       return cut;
@@ -199,8 +201,7 @@ static way next_way(const embq_planned_table *table, way cut, int64_t ranks) {
 static way best_way(embq_packing *packing, const embq_planned_table *table, double least_room) {
   way best = {0};
   double best_peak = 0;
-  for (way cut = {EMBQ_PLACE_TABLE, 1}; cut.count > 0;
-       cut = next_way(table, cut, packing->plan->options.ranks)) {
+  for (way cut = {EMBQ_PLACE_TABLE, 1}; cut.count > 0; cut = next_way(packing, table, cut)) {
     const bool is_for_balance = best.count > 0;
     if (is_for_balance &&
         (best_peak <= packing->most_load || packing->policy.by_room ||
@@ -224,7 +225,9 @@ static bool choose(embq_packing *packing, const embq_planned_table *table) {
                                    ? embq_min(ranks, table->shape.dim)
                                    : 1};
   if (table->placement == EMBQ_PLACE_AUTO)
-    cut = best_way(packing, table, least_room);
+    cut = packing->policy.cutting == EMBQ_CUT_ALWAYS && ranks > 1
+              ? (way){EMBQ_PLACE_ROW, ranks}
+              : best_way(packing, table, least_room);
   if (cut.count > 0 && try_even(packing, table, cut, least_room) >= 0)
     return true;
   if (table->placement != EMBQ_PLACE_AUTO && table->placement != EMBQ_PLACE_ROW)

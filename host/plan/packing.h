@@ -4,9 +4,18 @@
 
 #include "host/plan/costs.h"
 
+/* How a table is cut if it cannot stay whole. */
+typedef enum embq_cutting {
+  EMBQ_CUT_WIDE_SLICES, /* by columns while a slice is worth a fetch, and then by rows */
+  EMBQ_CUT_THIN_SLICES, /* down to a quarter of that, which wastes reads to save traffic */
+  EMBQ_CUT_TO_FILL,     /* by rows, as many as each rank has room for */
+  EMBQ_CUT_ALWAYS       /* by rows over all ranks, even if it could stay whole */
+} embq_cutting;
+
 typedef struct embq_policy {
   /* A table is cut if it would put a rank this far over the mean load. */
   double slack;
+  embq_cutting cutting;
   bool cuts_rows_for_balance; /* that multiplies the traffic, so it may not pay */
   bool by_room;               /* it fills the emptiest ranks first, and ignores load */
 } embq_policy;

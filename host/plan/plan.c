@@ -6,6 +6,7 @@
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/plan/messages.h"
 #include "host/plan/sharding.h"
 
 #include <inttypes.h>
@@ -61,20 +62,27 @@ embq_status embq_plan_cut(embq_planned_table *table, embq_placement placement, i
   EMBQ_TRY_ALLOC(table->sizes, embq_alloc_array(count, sizeof *table->sizes));
   EMBQ_TRY_ALLOC(table->regions, embq_alloc_array(count, sizeof *table->regions));
   table->placement = placement;
-  table->shard_count = count;
   const bool by_column = placement == EMBQ_PLACE_COLUMN;
-  const embq_sharding even = {.kind = by_column ? EMBQ_SHARD_COLUMNS : EMBQ_SHARD_ROWS,
-                              .count = count};
   const int64_t dim = table->shape.dim;
-  for (int64_t shard = 0, start = 0; shard < count; start += table->sizes[shard++]) {
-    const embq_region region = embq_shard_region(&even, table->rows, dim, shard);
-    const int64_t size = sizes ? sizes[shard] : by_column ? region.columns : region.rows;
-    table->ranks[shard] = ranks ? ranks[shard] : EMBQ_EVERY_RANK;
+  const embq_sharding even = {.kind = by_column ? EMBQ_SHARD_COLUMNS : EMBQ_SHARD_ROWS,
+                              .count = by_column && !sizes ? embq_min(count, dim) : count};
+  for (int64_t given = 0, start = 0; given < even.count; given++) {
+    const embq_region region = embq_shard_region(&even, table->rows, dim, given);
+    const int64_t size = sizes ? sizes[given] : by_column ? region.columns : region.rows;
+    if (by_column && size == 0)
+      continue;
+    const int64_t shard = table->shard_count++;
+    table->ranks[shard] = ranks ? ranks[given] : EMBQ_EVERY_RANK;
     table->sizes[shard] = size;
     table->regions[shard] =
         by_column ? (embq_region){0, table->rows, start, size} : (embq_region){start, size, 0, dim};
+    start += size;
   }
   return EMBQ_OK;
+}
+
+int64_t embq_table_capacity(const embq_planned_table *table, int64_t samples) {
+  return table->id_capacity ? table->id_capacity : embq_id_capacity(samples, table->ids_per_bag);
 }
 
 static embq_status check_shards(const embq_plan *plan, const embq_plan_table *given) {
@@ -82,19 +90,17 @@ static embq_status check_shards(const embq_plan *plan, const embq_plan_table *gi
   const char *unit = by_column ? "columns" : "rows";
   const int64_t whole = by_column ? given->dim : given->rows;
   if (given->placement == EMBQ_PLACE_AUTO || given->placement == EMBQ_PLACE_REPLICATE)
-    return EMBQ_FAIL_ARGUMENT("it lists shards, which only table, row and column placements have");
+    return EMBQ_FAIL_ARGUMENT("it lists shards, so its kind must be table, row or column");
   if (!given->ranks)
-    return EMBQ_FAIL_ARGUMENT("it has shards, but no ranks for them");
-  EMBQ_TRY(check_range("the number of its shards", given->shard_count, 1,
-                       given->placement == EMBQ_PLACE_TABLE ? 1
-                       : by_column                          ? given->dim
-                                                            : EMBQ_MAX_SHARDS));
+    return EMBQ_FAIL_ARGUMENT("its shards have sizes, so they need ranks too");
+  if (given->placement == EMBQ_PLACE_TABLE && given->shard_count > 1)
+    return EMBQ_FAIL_ARGUMENT("a whole table lies on one rank, not %" PRId64, given->shard_count);
+  EMBQ_TRY(check_range("the number of its shards", given->shard_count, 1, EMBQ_MAX_SHARDS));
   int64_t total = 0;
   for (int64_t shard = 0; shard < given->shard_count; shard++) {
     EMBQ_TRY_AS(embq_plan_check_rank(plan, given->ranks[shard]), "shard %" PRId64, shard);
     if (given->sizes) {
-      EMBQ_TRY_AS(check_range("its size", given->sizes[shard], by_column, whole), "shard %" PRId64,
-                  shard);
+      EMBQ_TRY_AS(check_range("its size", given->sizes[shard], 0, whole), "shard %" PRId64, shard);
       total = embq_capped_add(total, given->sizes[shard]);
     }
   }
@@ -114,6 +120,8 @@ static embq_status set_table(const embq_plan *plan, embq_planned_table *table,
   EMBQ_TRY(check_range("the embq_placement", given->placement, 0, EMBQ_PLACE_COLUMN));
   if (!(given->ids_per_bag >= 0 && given->ids_per_bag <= EMBQ_MAX_BATCH_LENGTH))
     return EMBQ_FAIL_ARGUMENT("ids_per_bag is %g", given->ids_per_bag);
+  EMBQ_TRY(check_range("id_capacity", given->id_capacity, 0, EMBQ_MAX_ID_CAPACITY));
+  table->id_capacity = given->id_capacity;
   table->rows = given->rows;
   table->placement = given->placement;
   table->ids_per_bag = given->ids_per_bag > 0 ? given->ids_per_bag : 1;
@@ -162,8 +170,13 @@ void embq_plan_free(embq_plan *plan) {
 embq_status embq_plan_find(const embq_plan *plan, const char *name, const char *const *aliases,
                            int64_t alias_count, const embq_planned_table **table) {
   int64_t index = embq_name_index_find(&plan->names, name);
-  for (int64_t alias = 0; alias < alias_count && index < 0; alias++)
-    index = embq_name_index_find(&plan->names, aliases[alias]);
+  for (int64_t alias = 0; alias < alias_count; alias++) {
+    const int64_t other = embq_name_index_find(&plan->names, aliases[alias]);
+    if (index >= 0 && other >= 0 && other != index)
+      return EMBQ_FAIL_ARGUMENT("the plan has both '%s' and '%s', which are one table",
+                                plan->tables[index].name, aliases[alias]);
+    index = embq_max(index, other);
+  }
   if (index < 0)
     return EMBQ_FAIL_ARGUMENT("the plan has no table '%s'", name);
   *table = &plan->tables[index];
@@ -219,6 +232,7 @@ embq_status embq_plan_get_table(const embq_plan *plan, int64_t index, embq_plan_
                                 .format = own->shape.format,
                                 .placement = own->placement,
                                 .ids_per_bag = own->ids_per_bag,
+                                .id_capacity = own->id_capacity,
                                 .features = own->features,
                                 .shard_count = has_shards ? own->shard_count : 0,
                                 .ranks = has_shards ? own->ranks : NULL,

@@ -16,6 +16,7 @@ typedef struct embq_planned_table {
   embq_row_shape shape;
   embq_placement placement;
   double ids_per_bag;
+  int64_t id_capacity; /* 0 if it follows from ids_per_bag */
   int64_t features;
   int64_t shard_count; /* 0 until it is placed */
   int32_t *ranks;
@@ -31,6 +32,7 @@ typedef struct embq_cost {
   double read;
   double sent;
   double received;
+  double fetched; /* as `read`, with each row at least what a GPU fetches */
 } embq_cost;
 
 struct embq_plan {
@@ -51,9 +53,13 @@ extern const char *const embq_wire_names[];
 embq_status embq_plan_set_options(embq_plan *plan, const embq_plan_options *options);
 embq_status embq_plan_set_tables(embq_plan *plan, const embq_plan_table *tables, int64_t count);
 
-/* Gives a table `count` shards. `ranks` is NULL for a replicated one, and `sizes` for even ones. */
+/* Gives a table `count` shards, less those with no columns. `ranks` is NULL for a replicated one,
+ * and `sizes` for even ones. */
 embq_status embq_plan_cut(embq_planned_table *table, embq_placement placement, int64_t count,
                           const int32_t *ranks, const int64_t *sizes);
+
+/* The most ids that one of its features has in a batch of `samples`. */
+int64_t embq_table_capacity(const embq_planned_table *table, int64_t samples);
 
 /* Whether a shard is ever asked for rows. A table with none keeps its first, to give zeros. */
 static inline bool embq_shard_serves(const embq_planned_table *table, int64_t shard) {
@@ -65,7 +71,7 @@ static inline bool embq_rank_holds(const embq_planned_table *table, int64_t shar
   return table->ranks[shard] == rank || table->ranks[shard] == EMBQ_EVERY_RANK;
 }
 
-/* The first of the names that the plan has, or an error that names the first. */
+/* Fails unless the plan has exactly one of the names. */
 embq_status embq_plan_find(const embq_plan *plan, const char *name, const char *const *aliases,
                            int64_t alias_count, const embq_planned_table **table);
 

@@ -13,8 +13,11 @@
 
 static const embq_policy policies[] = {{.slack = 1.25},
                                        {.slack = 1.25, .cuts_rows_for_balance = true},
+                                       {.slack = 1.25, .cutting = EMBQ_CUT_THIN_SLICES},
                                        {.slack = 1e9},
-                                       {.slack = 1e9, .by_room = true}};
+                                       {.slack = 1e9, .by_room = true},
+                                       {.slack = 1e9, .cutting = EMBQ_CUT_TO_FILL, .by_room = true},
+                                       {.slack = 1e9, .cutting = EMBQ_CUT_ALWAYS, .by_room = true}};
 enum { POLICIES = EMBQ_COUNT_OF(policies) };
 
 typedef struct ranked_table {
@@ -146,15 +149,17 @@ static bool fits(planner *work, attempt *tried) {
   for (int guess = 0; guess < GUESSES; guess++, tried->growth *= 1.4) {
     if (packs(work, *tried))
       return true;
-    if (!work->packing.was_starved)
+    if (!work->packing.was_starved || policies[tried->policy].cutting == EMBQ_CUT_ALWAYS)
       break;
   }
   return false;
 }
 
 static bool fits_somehow(planner *work, int64_t replicas) {
-  return fits(work, &(attempt){replicas, 0, 0}) ||
-         fits(work, &(attempt){replicas, POLICIES - 1, 0});
+  for (attempt tried = {replicas, 0, 0}; tried.policy < POLICIES; tried.policy++)
+    if ((tried.policy == 0 || policies[tried.policy].by_room) && fits(work, &tried))
+      return true;
+  return false;
 }
 
 static bool has_any_plan(planner *work) {
@@ -217,18 +222,30 @@ static double lacking_memory(planner *work) {
   return enough;
 }
 
+/* Says what the roomiest policy fails on, if it is not the buffers that every rank needs. */
 static embq_status explain_misfit(planner *work) {
-  const embq_planned_table *table = work->misfit;
-  int32_t fullest;
-  (void)embq_packing_least_room(&work->packing, &fullest);
   const double lacking = lacking_memory(work);
+  work->packing.extra_memory = 0;
+  attempt roomy = {0, 0, 1};
+  while (!policies[roomy.policy].by_room)
+    roomy.policy++;
+  int32_t fullest;
+  (void)begin(work, roomy);
+  const bool is_full_at_once = embq_packing_least_room(&work->packing, &fullest) < 0;
+  const double shared = embq_memory_of(&work->packing.common) + work->packing.promised;
+  const bool has_own = work->packing.owners[fullest].shards > 0;
+  (void)packs(work, roomy);
+  const embq_planned_table *table = work->misfit;
   if (table && lacking >= 0x1p69)
     return EMBQ_FAIL_ARGUMENT("table '%s' needs more shards by row, since one has at most %d rows",
                               table->name, INT32_MAX);
   const int64_t bytes = embq_whole_bytes(lacking);
   embq_set_error("with %" PRId64 " bytes (%s) more on each rank, everything would", bytes,
                  embq_size_to_text(bytes).text);
-  if (table)
+  if (is_full_at_once && !has_own)
+    embq_prefix_error("the replicas and the batch's buffers, of %s, do not fit on rank %d",
+                      embq_size_to_text(embq_whole_bytes(shared)).text, fullest);
+  else if (table && !is_full_at_once)
     embq_prefix_error("table '%s', of %s, does not fit", table->name,
                       embq_size_to_text(work->plan->table_bytes(table->shape, table->rows)).text);
   else

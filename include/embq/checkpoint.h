@@ -34,6 +34,11 @@ typedef struct embq_checkpoint_entry {
 EMBQ_API embq_status embq_checkpoint_open(embq_checkpoint **checkpoint, const char *path);
 EMBQ_API void embq_checkpoint_free(embq_checkpoint *checkpoint);
 
+/* Collective. Fails on every rank unless all have opened the same save, or copies of it. A save
+ * that lands while ranks open would otherwise have them serve a mixture of old and new rows. */
+EMBQ_API embq_status embq_checkpoint_agree(const embq_checkpoint *checkpoint,
+                                           embq_communicator *communicator);
+
 /* The number of stored tables, not counting aliases. */
 EMBQ_API int64_t embq_checkpoint_count(const embq_checkpoint *checkpoint);
 

@@ -29,10 +29,10 @@ typedef struct embq_feature {
   embq_table *table;
   embq_pooling pooling;
   bool has_padding_id;
-  int64_t padding_id;  /* adds nothing and is not counted; it need not be a row, so -1 works */
-  int64_t ids_per_bag; /* a hint: a GPU starts on the features with the longest bags */
-  /* Sharded: the most ids that it has in one batch. By default, the samples times the plan's
-   * ids_per_bag. A replicated table may take more. */
+  int64_t padding_id;       /* adds nothing and is not counted; it need not be a row, so -1 works */
+  int64_t usual_bag_length; /* a hint: a GPU starts on the features with the longest bags */
+  /* Sharded: the most ids that it has in one batch, padding included; by default as the plan has
+   * it. A replicated table may take more. */
   int64_t id_capacity;
 } embq_feature;
 
@@ -83,7 +83,8 @@ typedef struct embq_faults {
  * embq_lookup_free. On failure *lookup is NULL.
  *
  * Creating a sharded one is collective, and fails on every rank if it fails on any, or if their
- * plans or features differ. It keeps the communicator alive, but not the plan. */
+ * plans, batch sizes or features differ; only padding ids may. It keeps the communicator alive, but
+ * not the plan. */
 EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
                                         int64_t count, const embq_lookup_options *options);
 

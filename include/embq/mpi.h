@@ -11,7 +11,8 @@ extern "C" {
 
 /* Collective. Fills a transport for embq_communicator_create, over a duplicate of the MPI_Comm that
  * `mpi_comm` points to. NULL means MPI_COMM_WORLD; then MPI is started if need be, and finalized at
- * exit. transport->struct_size is set by the caller. It returns NULL, or a static message. */
+ * exit. transport->struct_size is set by the caller. It returns NULL, or a static message. MPI's
+ * own start-up has no timeout. */
 EMBQ_API const char *embq_mpi_transport(embq_transport *transport, const void *mpi_comm);
 
 #ifdef __cplusplus

@@ -21,7 +21,7 @@ typedef enum embq_placement {
   EMBQ_PLACE_COLUMN = 4
 } embq_placement;
 
-/* How results travel between ranks. The partial results of pooled row shards always go as fp32. */
+/* How results travel between ranks. Partial ones, which are then pooled further, go as fp32. */
 typedef enum embq_wire {
   EMBQ_WIRE_UNSET = 0, /* only in options, where it selects the default */
   EMBQ_WIRE_FP32 = 1,
@@ -37,12 +37,13 @@ typedef struct embq_plan_table {
   int64_t dim;
   embq_format format;
   embq_placement placement;
-  double ids_per_bag; /* the most that a batch may have on average; by default 1 */
+  double ids_per_bag; /* on average; by default 1 */
   int64_t features;   /* how many look it up; by default 1 */
   /* For TABLE, ROW and COLUMN: each shard's rank, in order. By default the planner chooses. */
   int64_t shard_count;
   const int32_t *ranks;
   const int64_t *sizes; /* each shard's rows or columns; by default as embq_shard_kind cuts */
+  int64_t id_capacity;  /* a feature's most in one batch; by default batch * ids_per_bag */
 } embq_plan_table;
 
 typedef enum embq_plan_flag {

@@ -2,6 +2,7 @@
 #include "tests/cli/sharded_batch.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #define LOOKUP "lookup model --batch batch -o sharded"
@@ -104,6 +105,19 @@ Test(processes, one_processs_failure_is_every_ones) {
   const ran result = under_mpirun(3, "lookup model --batch batch -o absent/sharded");
   cr_assert(WIFEXITED(result.status) && WEXITSTATUS(result.status) == 1);
   MENTIONS(result.errors, "there is no folder 'absent'");
+}
+
+Test(processes, ranks_that_read_different_batches_are_refused) {
+  cr_assert(mkdir("0", 0777) == 0 && mkdir("1", 0777) == 0);
+  int64_t bytes;
+  char *batch = read_file("batch", &bytes);
+  write_file("0/batch", batch, bytes);
+  batch[bytes - 8] ^= 1; /* the last offset, 3, becomes 2 */
+  write_file("1/batch", batch, bytes);
+  const char *script = "exec $1 lookup model -o sharded --batch $OMPI_COMM_WORLD_RANK/batch";
+  write_file("each", script, (int64_t)strlen(script));
+  MENTIONS(wait_for_embq(start_embq_under(MPIRUN "-np 2 sh each", "")).errors,
+           "differs from that of rank 0");
 }
 
 static void expect_recovery(const char *fate) {

@@ -55,7 +55,7 @@ TestSuite(plans, .init = set_up);
 Test(plans, a_plan_is_edited_and_given_to_reshard_and_lookup) {
   const char *plan = embq(0, "plan model --ranks 3 --shard row --batch 2 --json").output;
   write_file("plan", plan, (int64_t)strlen(plan));
-  edit_file("plan", "\"sizes\": [\n    1,\n    1,\n    1", "\"sizes\": [2, 0, 1");
+  edit_file("plan", "\"sizes\": [1, 1, 1", "\"sizes\": [2, 0, 1");
   MENTIONS(embq(0, "reshard model -o model --plan plan").errors, "for 3 ranks, by the plan");
   read_tensor(strtok(listing("model/*-00000.safetensors"), " "), "users", "F16 [2, 4]");
   embq(0, LOOKUP " --devices cpu,cpu,cpu --plan plan");

@@ -104,7 +104,7 @@ static void disagree(test_rank *self) {
   }
   embq_table *table = placed_feature(self, usual, 0, sample_table()).table->handle;
   REFUSED(try_to_create(self, usual, (embq_feature){.table = table, .pooling = is_odd}), "rank 2",
-          "different");
+          "different features");
   REFUSED(try_to_create(self, usual, (embq_feature){.table = is_odd ? NULL : table}),
           is_odd ? "" : "rank 2", "its table is NULL");
   REFUSED(try_to_create(self, is_odd ? sample_plan(4, "", "'kind': 'row'") : usual,

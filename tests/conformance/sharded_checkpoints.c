@@ -69,6 +69,29 @@ CONFORMANCE(sharded_rank_reads_and_allocates_only_its_own_shards) {
   REFUSED(embq_model_load(&refused, opened("new"),
                           LOADING(.plan = sample_plan(1, "", "'kind': 'row'"))),
           "the plan has no table 'rows'");
+  REFUSED(embq_table_load(&rows, opened("new"), "tied",
+                          LOADING(.plan = plan_of("{'ranks': 1, 'tables': [{'name': 'tied', " SHAPE
+                                                  "}, {'name': 'columns', " SHAPE "}]}",
+                                                  NULL))),
+          "which are one table");
+  REFUSED(embq_table_load(&rows, opened("new"), "rows",
+                          LOADING(.plan = plan_of("{'ranks': 1, 'tables': [{'name': 'rows', "
+                                                  "'rows': 7, 'dim': 9, 'format': 'int8'}]}",
+                                                  NULL))),
+          "but the plan has int8 [7, 9]");
+}
+
+static void compare_checkpoints(test_rank *self) {
+  OK(embq_checkpoint_agree(opened("new"), self->communicator));
+  REFUSED(embq_checkpoint_agree(opened(self->rank == 1 ? "model" : "new"), self->communicator),
+          "rank 1", "different checkpoints");
+  REFUSED(embq_checkpoint_agree(self->rank ? opened("new") : NULL, self->communicator),
+          "checkpoint is NULL");
+}
+
+CONFORMANCE(sharded_ranks_notice_that_they_opened_different_saves) {
+  set_up();
+  run_on_ranks(3, compare_checkpoints, NULL);
 }
 
 static void save_together(test_rank *self) {

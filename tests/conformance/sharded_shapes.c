@@ -164,7 +164,7 @@ static void try_large_shapes(test_rank *self) {
                                    1,
                                    2,
                                    (int32_t[]){self->ranks - 1, 0},
-                                   NULL};
+                                   .sizes = NULL};
     embq_plan *placing;
     OK(embq_plan_create(&placing, &table, 1, PLANNING(.ranks = self->ranks, .batch = samples)));
     test_feature feature = placed_feature(self, owned_plan(placing), 0, whole);

@@ -63,11 +63,15 @@ def test_the_headers_compile_as_cpp(prefix):
     assert run("g++", *flags, "-xc++", "-", input="#include <embq/embq.h>") == ""
 
 
-def test_the_library_exports_its_headers_functions_and_no_others():
+def test_the_libraries_export_their_headers_functions_and_no_others():
     headers = "".join(path.read_text() for path in (ROOT / "include" / "embq").glob("*.h"))
     declared = set(re.findall(r"^EMBQ_API [^(]*?(embq_\w+)\(", headers, re.MULTILINE))
-    symbols = run("nm", "-D", "--defined-only", ROOT / "build/release/lib/libembq.so")
-    assert set(re.findall(r" [^A] (\w+)", symbols)) == declared
+    for library, names in [
+        ("libembq.so", declared - {"embq_mpi_transport"}),
+        ("libembq_mpi.so", {"embq_mpi_transport"}),
+    ]:
+        symbols = run("nm", "-D", "--defined-only", ROOT / "build/release/lib" / library)
+        assert set(re.findall(r" [^A] (\w+)", symbols)) == names
 
 
 def test_the_layer_check_finds_a_wrong_include(tmp_path):

@@ -107,19 +107,74 @@ Test(planner, what_does_not_fit_is_named_with_the_memory_that_would_do) {
   cr_assert(lacking_bytes() > 0.76 * GB && lacking_bytes() < 0.78 * GB);
 }
 
-Test(planner, columns_are_cut_while_a_slice_keeps_64_bytes_and_rows_after_that) {
-  embq_plan_table table = {sizeof table, "t", 10000000, 256, .ids_per_bag = 1};
-  cr_assert(
-      table_of(planned(&table, 1, PLANNING(4, .batch = 8, .memory_bytes = GB)), 0).placement ==
-      EMBQ_PLACE_COLUMN);
+Test(planner, columns_are_cut_while_a_slice_keeps_16_bytes_and_rows_after_that) {
+  embq_plan_table table = {sizeof table, "t", 10000000, 128, .ids_per_bag = 1};
+  cr_assert(table_of(planned(&table, 1, PLANNING(3, .memory_bytes = 660000000)), 0).placement ==
+            EMBQ_PLACE_COLUMN);
   table.format = EMBQ_FORMAT_INT2;
   cr_assert(
-      table_of(planned(&table, 1, PLANNING(4, .batch = 8, .memory_bytes = GB / 4)), 0).placement ==
+      table_of(planned(&table, 1, PLANNING(4, .batch = 8, .memory_bytes = GB / 6)), 0).placement ==
       EMBQ_PLACE_ROW);
   table.rows = INT64_C(5000000000);
   const embq_plan_table huge =
       table_of(planned(&table, 1, PLANNING(4, .batch = 8, .memory_bytes = 300 * GB)), 0);
   cr_assert(huge.placement == EMBQ_PLACE_ROW && *huge.sizes <= INT32_MAX);
+}
+
+Test(planner, a_model_fits_wherever_cutting_every_table_by_rows_would) {
+  embq_random random = {2};
+  for (int round = 0; round < 300; round++) {
+    embq_plan_table tables[4];
+    const int64_t count = random_between(&random, 1, 4);
+    const int32_t ranks = (int32_t)random_between(&random, 2, 8);
+    for (int index = 0; index < count; index++)
+      tables[index] = (embq_plan_table){sizeof *tables,
+                                        text_of("t%d", index),
+                                        random_between(&random, 1, 100) * 1000000,
+                                        32 << embq_random_below(&random, 4),
+                                        (embq_format)(round % 4),
+                                        EMBQ_PLACE_ROW,
+                                        .ids_per_bag = (double)random_between(&random, 1, 50)};
+    embq_rank_cost first = {.struct_size = sizeof first};
+    OK(embq_plan_get_cost(planned(tables, count, PLANNING(.ranks = ranks)), 0, &first));
+    for (int index = 0; index < count; index++)
+      tables[index].placement = EMBQ_PLACE_AUTO;
+    for (int64_t spare = 0; spare <= 20; spare += 5) {
+      const int64_t memory = (first.table_bytes + first.buffer_bytes) * (100 + spare) / 100 + 4096;
+      trying("round %d with %d%% to spare", round, (int)spare);
+      summarize(planned(tables, count, PLANNING(ranks, .memory_bytes = memory)));
+    }
+  }
+}
+
+Test(planner, buffers_and_a_small_rank_are_blamed_when_they_are_the_cause) {
+  const embq_plan_table table = {sizeof table, "t", 100, 16, .placement = EMBQ_PLACE_ROW};
+  embq_plan *plan;
+  FAILS(embq_plan_create(&plan, &table, 1, PLANNING(2, .rank_memory_bytes = (int64_t[]){GB, 1000})),
+        EMBQ_ERROR_MEMORY, "the batch's buffers", "do not fit on rank 1");
+}
+
+Test(planner, a_capacity_adds_traffic_but_no_reads) {
+  embq_plan_table table = {sizeof table, "t", 100, 16, .placement = EMBQ_PLACE_TABLE};
+  embq_rank_cost costs[2] = {{.struct_size = sizeof *costs}, {.struct_size = sizeof *costs}};
+  for (int index = 0; index < 2; index++, table.id_capacity = 25)
+    OK(embq_plan_get_cost(planned(&table, 1, PLANNING(2, .batch = 10)), 0, &costs[index]));
+  cr_assert(costs[1].read_bytes == costs[0].read_bytes &&
+            costs[1].received_bytes == costs[0].received_bytes + 60);
+}
+
+Test(planner, column_shards_with_no_columns_are_left_out) {
+  embq_plan_table table = {sizeof table,
+                           "t",
+                           9,
+                           2,
+                           .placement = EMBQ_PLACE_COLUMN,
+                           .shard_count = 3,
+                           .ranks = (int32_t[]){2, 0, 1}};
+  cr_assert(table_of(planned(&table, 1, PLANNING(.ranks = 3)), 0).shard_count == 2);
+  table.sizes = (int64_t[]){0, 2, 0};
+  const embq_plan_table kept = table_of(planned(&table, 1, PLANNING(.ranks = 3)), 0);
+  cr_assert(kept.shard_count == 1 && *kept.ranks == 0);
 }
 
 Test(planner, ranks_of_unequal_memory_get_unequal_shards) {
@@ -166,18 +221,19 @@ Test(planner, a_thousand_tables_are_placed_on_512_ranks_and_survive_json) {
 /* Version 1, which every later release must read. */
 static const char EDITED[] =
     "\xef\xbb\xbf{'format': 'embq-plan', 'version': 1, 'ranks': 2, 'batch': 16, 'wire': 'fp16',\r\n"
-    "'weighted': true, 'device': 'cpu', 'memory_bytes': [100000, 200000], 'costs': [], 'tables': "
+    "'weighted': true, 'device': 'cpu', 'memory_bytes': [100000, 2e5], 'costs': [], 'tables': "
     "[\r\n"
     "{'name': 'a', 'rows': 5, 'dim': 4, 'format': 'int8', 'kind': 'row', 'ranks': [1, 0], 'sizes': "
     "[4, 1]},\r\n"
-    "{'name': 'b', 'rows': 5, 'dim': 4, 'format': 'int8', 'ids_per_bag': 2.5, 'features': 2}]}";
+    "{'name': 'b', 'rows': 5, 'dim': 4, 'format': 'int8', 'ids_per_bag': 2.5, 'features': 2, "
+    "'id_capacity': 50}]}";
 
 Test(planner, an_edited_plan_keeps_its_placements_and_the_rest_are_placed) {
   const embq_plan *plan = plan_of(EDITED, PLANNING(.wire = EMBQ_WIRE_INT8));
   cr_assert(table_of(plan, 0).ranks[0] == 1 && table_of(plan, 0).sizes[1] == 1);
   cr_assert(table_of(plan, 1).placement == EMBQ_PLACE_REPLICATE);
   MENTIONS(json_of(plan), "\"wire\": \"int8\"", "\"batch\": 16", "\"weighted\": true", "2.5",
-           "\"features\": 2", "200000");
+           "\"features\": 2", "\"id_capacity\": 50", "[100000, 200000]");
 }
 
 Test(planner, each_mistake_in_a_plan_is_named) {
@@ -188,13 +244,13 @@ Test(planner, each_mistake_in_a_plan_is_named) {
       {"'ranks': 2", "'ranks': 3", "\"memory_bytes\" has 2 items for 3 ranks"},
       {"'fp16'", "'int4'", "\"wire\": it cannot be 'int4'"},
       {"'row'", "'rows'", "table 'a': \"kind\": it cannot be 'rows'"},
-      {"'row'", "'table'", "the number of its shards is 2"},
+      {"'row'", "'table'", "lies on one rank, not 2"},
       {"'row'", "'replicate'", "it lists shards"},
       {"'row'", "'column'", "its shards have 5 columns, but it has 4"},
       {"[1, 0]", "[1, 2]", "table 'a': shard 1: there is no rank 2"},
       {"[1, 0]", "[1, 0.5]", "item 1 of \"ranks\""},
       {"[1, 0]", "[]", "\"ranks\" is empty"},
-      {"'ranks': [1, 0],", "", "no ranks for them"},
+      {"'ranks': [1, 0],", "", "they need ranks too"},
       {"[4, 1]", "[4, 2]", "its shards have 6 rows, but it has 5"},
       {"[4, 1]", "[6, -1]", "shard 0: its size is 6"},
       {"[4, 1]", "[5]", "\"sizes\" has 1 items for 2 ranks"},

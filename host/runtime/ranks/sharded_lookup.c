@@ -14,6 +14,12 @@
 
 enum { FORKED, JOINED, EVENTS };
 
+/* What all ranks must have alike. */
+enum { PLAN, BATCH, FEATURES, LIKENESSES };
+static const char *const likeness_names[LIKENESSES] = {
+    "plans, or wires", "numbers of samples, or only one takes weights",
+    "features: their tables, order, pooling or capacity"};
+
 typedef struct embq_sharded_lookup {
   embq_communicator *communicator;
   embq_layout_request request;
@@ -71,9 +77,9 @@ static embq_status match_feature(embq_lookup *lookup, const embq_plan *plan, int
   EMBQ_TRY(embq_plan_find(plan, feature->table->name, NULL, 0, &routed->planned));
   EMBQ_TRY(
       embq_plan_check_shape(routed->planned, shape->shape.format, shape->rows, shape->shape.dim));
-  routed->capacity = feature->id_capacity ? feature->id_capacity
-                                          : embq_id_capacity(lookup->sharded->request.samples,
-                                                             routed->planned->ids_per_bag);
+  routed->capacity = feature->id_capacity
+                         ? feature->id_capacity
+                         : embq_table_capacity(routed->planned, lookup->sharded->request.samples);
   if (routed->capacity < 1 || routed->capacity > EMBQ_MAX_ID_CAPACITY)
     return EMBQ_FAIL_ARGUMENT("its capacity is %" PRId64 " ids, outside 1 to %" PRId64,
                               routed->capacity, EMBQ_MAX_ID_CAPACITY);
@@ -128,7 +134,7 @@ static embq_status set_up_device(embq_lookup *lookup, const embq_scope *scope) {
 }
 
 static embq_status set_up(embq_lookup *lookup, const embq_lookup_options *options,
-                          const embq_scope *scope, uint64_t *fingerprint) {
+                          const embq_scope *scope, uint64_t fingerprints[LIKENESSES]) {
   const embq_plan *plan = options->plan;
   const embq_transport *transport = &options->communicator->transport;
   if (!plan)
@@ -154,11 +160,12 @@ static embq_status set_up(embq_lookup *lookup, const embq_lookup_options *option
                                            transport->ranks,
                                            (int32_t)samples,
                                            weighted && lookup->rules.weightless_feature < 0};
-  *fingerprint = embq_plan_fingerprint(plan);
-  embq_mix(fingerprint, samples);
-  embq_mix(fingerprint, sharded->request.weighted);
+  fingerprints[PLAN] = embq_plan_fingerprint(plan);
+  embq_mix(&fingerprints[BATCH], samples);
+  embq_mix(&fingerprints[BATCH], sharded->request.weighted);
   for (int64_t index = 0; index < lookup->plan.feature_count; index++)
-    EMBQ_TRY_AS(match_feature(lookup, plan, index, fingerprint), "feature %" PRId64, index);
+    EMBQ_TRY_AS(match_feature(lookup, plan, index, &fingerprints[FEATURES]), "feature %" PRId64,
+                index);
   embq_hold_settle(&lookup->hold);
   EMBQ_TRY(list_replicas(lookup));
   return set_up_device(lookup, scope);
@@ -191,14 +198,15 @@ embq_status embq_sharded_create(embq_lookup *lookup, const embq_lookup_options *
   EMBQ_TRY(embq_check_unbroken(communicator));
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, communicator->transport.device, communicator->stream));
-  uint64_t fingerprint = 0;
+  uint64_t fingerprints[LIKENESSES] = {0};
   if (status == EMBQ_OK) /* setting up waits for the GPU, with no deadline */
     status = embq_await_lookups(communicator, &scope);
   if (status == EMBQ_OK) {
-    status = set_up(lookup, options, &scope, &fingerprint);
+    status = set_up(lookup, options, &scope, fingerprints);
     forget_routed(lookup);
   }
-  status = embq_agree_on(communicator, status, fingerprint, "plans, features or batch sizes");
+  for (int like = 0; like < LIKENESSES && (like == 0 || status == EMBQ_OK); like++)
+    status = embq_agree_on(communicator, status, fingerprints[like], likeness_names[like]);
   return embq_leave(&scope, status == EMBQ_OK ? warm_up(lookup, &scope) : status);
 }
 
