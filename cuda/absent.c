@@ -27,6 +27,7 @@ const embq_backend embq_cuda_backend = {
     .count_devices = count_devices,
     .check_device = refuse,
     .describe_device = describe_device,
+    .layout_id = EMBQ_CUDA_LAYOUT_ID,
     .table_layout = embq_cuda_table_layout,
     .locate = locate,
     .enter = refuse,

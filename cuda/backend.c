@@ -8,6 +8,7 @@ static int64_t workspace_size(const embq_lookup_plan *plan) {
 
 const embq_backend embq_cuda_backend = {
     .defers_faults = true,
+    .layout_id = EMBQ_CUDA_LAYOUT_ID,
     .count_devices = embq_cuda_count_devices,
     .check_device = embq_cuda_check_device,
     .describe_device = embq_cuda_describe_device,
@@ -46,6 +47,7 @@ const embq_backend embq_cuda_backend = {
     .interaction_workspace_size = embq_cuda_interaction_workspace_size,
     .load_exchange_kernels = embq_cuda_load_exchange_kernels,
     .is_per_thread = embq_cuda_is_per_thread,
+    .is_capturing = embq_cuda_is_capturing,
     .event_mark = embq_cuda_event_mark,
     .event_create = embq_cuda_event_create,
     .event_free = embq_cuda_event_free,

@@ -31,11 +31,17 @@ embq_status embq_cuda_event_query(void *event, bool *reached) {
   return EMBQ_OK;
 }
 
-embq_status embq_cuda_event_mark(void *event, void *stream) {
+embq_status embq_cuda_is_capturing(void *stream, bool *capturing) {
   enum cudaStreamCaptureStatus status;
   EMBQ_TRY_CUDA(cudaStreamIsCapturing(stream, &status), "examine the stream");
-  const unsigned flags =
-      status == cudaStreamCaptureStatusNone ? cudaEventRecordDefault : cudaEventRecordExternal;
+  *capturing = status != cudaStreamCaptureStatusNone;
+  return EMBQ_OK;
+}
+
+embq_status embq_cuda_event_mark(void *event, void *stream) {
+  bool capturing;
+  EMBQ_TRY(embq_cuda_is_capturing(stream, &capturing));
+  const unsigned flags = capturing ? cudaEventRecordExternal : cudaEventRecordDefault;
   return embq_cuda_status(cudaEventRecordWithFlags(event, stream, flags), "record an event");
 }
 

@@ -58,6 +58,7 @@ int64_t embq_cuda_interaction_workspace_size(int32_t vectors, int64_t vector_byt
 embq_status embq_cuda_interaction_run(void *state, const embq_interaction_job *job, void *stream);
 
 bool embq_cuda_is_per_thread(const void *stream);
+embq_status embq_cuda_is_capturing(void *stream, bool *capturing);
 embq_status embq_cuda_event_mark(void *event, void *stream);
 embq_status embq_cuda_event_create(void **event);
 void embq_cuda_event_free(void *event);

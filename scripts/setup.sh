@@ -59,15 +59,18 @@ install_build_tools() {
   install_packages gcc g++ libc6-dev cmake ninja-build libjansson-dev libxxhash-dev "$@"
 }
 
-# Installs scripts/requirements/NAME.txt into the virtual environment $cache/NAME.
+# Installs scripts/requirements/NAME.txt into the virtual environment $cache/NAME, and then any
+# NAME-alone.txt without its dependencies.
 install_wheels() {
   local wanted=$root/scripts/requirements/$1.txt home=$cache/$1
-  cmp -s "$wanted" "$home/installed.txt" && return
+  local alone=${wanted%.txt}-alone.txt
+  cat "${wanted%.txt}"*.txt | cmp -s - "$home/installed.txt" && return
   install_packages python3 python3-venv ca-certificates
   say "installing into $home: $(grep -v '^#' "$wanted" | xargs)"
   quietly python3 -m venv --clear "$home"
   quietly "$home/bin/pip" install --requirement "$wanted"
-  cp "$wanted" "$home/installed.txt"
+  [[ ! -f $alone ]] || quietly "$home/bin/pip" install --no-deps --requirement "$alone"
+  cat "${wanted%.txt}"*.txt >"$home/installed.txt"
 }
 
 nvidia_folder_of() {

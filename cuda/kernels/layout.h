@@ -1,4 +1,4 @@
-/* The private layout of a table on a GPU. It is never saved.
+/* The private layout of a table on a GPU. It is never saved, and a change to it needs a new id.
  *
  * A row is shared among lanes (threads) that own 16 elements each. Columns are dealt to the lanes
  * in runs of 4, so that neighbouring lanes store neighbouring outputs. A lane's elements lie in
@@ -12,6 +12,7 @@
 #include "host/backend/lookup_job.h"
 
 enum {
+  EMBQ_CUDA_LAYOUT_ID = 2,
   EMBQ_LANE_ELEMENTS = 16,
   EMBQ_RUN_COLUMNS = 4,
   EMBQ_PIECE_BYTES = 16,

@@ -16,6 +16,7 @@ enum { EMBQ_TABLE_ALIGNMENT = 64 };
 typedef struct embq_backend {
   /* Its private layout is portable rows from byte 0, so the runtime need not stage them. */
   bool stores_portable_rows;
+  int32_t layout_id; /* take a number never used before whenever table_layout's bytes change */
   /* Its lookups return before they have run, so their faults surface later. */
   bool defers_faults;
 
@@ -89,6 +90,7 @@ typedef struct embq_backend {
 
   embq_status (*load_exchange_kernels)(void);
   bool (*is_per_thread)(const void *stream);
+  embq_status (*is_capturing)(void *stream, bool *capturing);
   embq_status (*event_create)(void **event);
   void (*event_free)(void *event);
   embq_status (*event_record)(void *event, void *stream);

@@ -108,6 +108,7 @@ static embq_status table_init(const embq_storage *table, void *stream) {
 
 const embq_backend embq_cpu_backend = {
     .stores_portable_rows = true,
+    .layout_id = 1,
     .count_devices = count_devices,
     .check_device = check_device,
     .describe_device = describe_device,

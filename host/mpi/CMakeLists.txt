@@ -12,10 +12,8 @@ endif()
 
 add_library(embq_mpi SHARED transport.c)
 target_link_libraries(embq_mpi PRIVATE embq_flags MPI::MPI_C)
-target_include_directories(embq_mpi INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(embq_mpi INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+add_library(embq::mpi ALIAS embq_mpi)
 set_target_properties(embq_mpi PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(embq embq_mpi)
-if(NOT EMBQ_BACKEND STREQUAL SIMULATED)
-  install(TARGETS embq_mpi)
-endif()

@@ -201,6 +201,11 @@ embq_status embq_table_memory_size(int64_t rows, int64_t dim, const embq_table_o
   return EMBQ_OK;
 }
 
+int32_t embq_table_layout_id(embq_device device) {
+  const embq_backend *backend;
+  return embq_find_backend(device, &backend) == EMBQ_OK ? backend->layout_id : 0;
+}
+
 embq_table *embq_table_retain(embq_table *table) {
   if (table)
     atomic_fetch_add(&table->references, 1);

@@ -99,6 +99,15 @@ EMBQ_API void embq_stream_free(void *stream, embq_device device);
 /* Blocks until the stream's work is done. */
 EMBQ_API embq_status embq_stream_wait(embq_device device, void *stream);
 
+/* Makes an event, which is done once the work now in `stream` is. It gives NULL for the CPU and for
+ * a stream that is being captured, and the next three functions take NULL as an event that is done.
+ * The caller frees it with embq_event_free. None of the four blocks. */
+EMBQ_API embq_status embq_event_record(void **event, embq_device device, void *stream);
+EMBQ_API embq_status embq_event_query(void *event, embq_device device, bool *is_done);
+/* Work that is queued in `stream` from now on waits for the event. */
+EMBQ_API embq_status embq_event_follow(void *event, embq_device device, void *stream);
+EMBQ_API void embq_event_free(void *event, embq_device device);
+
 #ifdef __cplusplus
 }
 #endif

@@ -108,7 +108,7 @@ EMBQ_API embq_status embq_table_to(embq_table **table, const embq_table *source,
                                    const embq_table_options *options, void *stream);
 
 /* Opens a table over options->memory, without reading it. That memory holds, or is a copy of, a
- * table of the same shape and format that this version of embq made on the same kind of device. */
+ * table of the same shape, format and embq_table_layout_id. */
 EMBQ_API embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,
                                      const embq_table_options *options);
 
@@ -116,6 +116,10 @@ EMBQ_API embq_status embq_table_open(embq_table **table, int64_t rows, int64_t d
 EMBQ_API embq_status embq_table_memory_size(int64_t rows, int64_t dim,
                                             const embq_table_options *options, size_t *bytes,
                                             size_t *alignment);
+
+/* Names the private layout of tables on a device, and is 0 for meta. It differs between kinds of
+ * device, and changes whenever a release changes the layout. */
+EMBQ_API int32_t embq_table_layout_id(embq_device device);
 
 /* Gives the caller one more hold on a table, for embq_table_free to give up. It returns `table`. */
 EMBQ_API embq_table *embq_table_retain(embq_table *table);

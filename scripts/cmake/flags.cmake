@@ -11,6 +11,10 @@ foreach(language C CXX CUDA)
 endforeach()
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+# A project that includes this one may have no build type.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-O2>)
+endif()
 set(CMAKE_C_FLAGS_CHECKED "-O1 -g1")
 set(CMAKE_CXX_FLAGS_CHECKED "-O2 -g1")
 

@@ -126,3 +126,33 @@ GPU_CASE(running_out_of_memory_says_how_much_is_free) {
   CUDA(cudaGetLastError());
   embq_table_free(table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4).handle);
 }
+
+GPU_CASE(an_event_orders_another_stream_and_a_capture_gives_none) {
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  const test_feature feature = {.table = &table};
+  const scenario plan = {&feature, 1, NUMBERS(0, 1, 2), NUMBERS(0, 3), .wide_ids = true};
+  staged_lookup staged = stage(&plan);
+  void *stream;
+  void *event;
+  bool is_done;
+  OK(embq_stream_create(&stream, target));
+  OK(embq_lookup_run(staged.lookup, &staged.batch, stream));
+  OK(embq_event_record(&event, target, stream));
+  OK(embq_event_follow(event, target, NULL));
+  cr_assert(*output_of(&staged) == 30);
+  OK(embq_event_query(event, target, &is_done));
+  cr_assert(is_done);
+  REFUSED(embq_event_query(event, embq_cpu(), &is_done), "only a GPU has events");
+  embq_event_free(event, target);
+
+  cudaGraph_t graph;
+  CUDA(cudaSetDevice(target.index));
+  CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  OK(embq_event_record(&event, target, stream));
+  CUDA(cudaStreamEndCapture(stream, &graph));
+  CUDA(cudaGraphDestroy(graph));
+  cr_assert(!event);
+  embq_stream_free(stream, target);
+  unstage(&staged);
+  embq_table_free(table.handle);
+}

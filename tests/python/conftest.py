@@ -1,22 +1,79 @@
+"""EMBQ_LIBRARY picks the build. With the simulator's, tests marked `cuda` run on its GPU 1."""
+
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import torch  # before the simulator, which otherwise takes the place of torch's own libraries
 
 ROOT = Path(__file__).parents[2]
+LIBRARY = Path(os.environ.get("EMBQ_LIBRARY") or ROOT / "build/release/lib/libembq.so").absolute()
+IS_SIMULATED = any(LIBRARY.parent.glob("libnccl.so*")) and not torch.cuda.is_available()
+os.environ["EMBQ_LIBRARY"] = str(LIBRARY)
+os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "host/python"), *sys.path])
 
 
-@pytest.fixture(params=["best-cpu", "avx2", "simulated-cuda"])
-def embq(request, tmp_path, monkeypatch):
-    """Runs the command in a scratch folder, on one backend."""
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "error::pytest.PytestUnraisableExceptionWarning")
+    config.addinivalue_line("filterwarnings", "ignore::DeprecationWarning")
+    config.addinivalue_line("filterwarnings", "ignore:.*(quantize_per|TypedStorage):UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def _scratch_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    simulated = request.param == "simulated-cuda"
-    program = ROOT / "build" / ("sim" if simulated else "release") / "bin" / "embq"
-    environment = os.environ | {"EMBQ_CPU": "avx2" if request.param == "avx2" else ""}
+    torch.manual_seed(0)
 
-    def run(command, *arguments):
-        device = ["--device", "cuda:3" if simulated else "cpu"] if command != "export" else []
-        subprocess.run([program, command, *arguments, *device], check=True, env=environment)
+
+@pytest.fixture
+def gpu():
+    """The name of the last GPU up to the second, for arrays that are not torch's."""
+    import embq
+
+    if not (count := embq.cuda_device_count()):
+        assert not os.environ.get("EMBQ_REQUIRE_GPU"), "there is no GPU"
+        pytest.skip("there is no GPU")
+    return f"cuda:{min(count, 2) - 1}"
+
+
+@pytest.fixture
+def torch_gpu(gpu, monkeypatch):
+    if not IS_SIMULATED:
+        yield gpu
+        return
+    from simulated_torch import SimulatedCuda
+
+    with SimulatedCuda(monkeypatch):
+        yield gpu
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("torch_gpu")
+
+
+@pytest.fixture
+def real_gpu(gpu):
+    if IS_SIMULATED:
+        pytest.skip("it needs torch's own CUDA kernels")
+    return gpu
+
+
+@pytest.fixture
+def simulated_gpu(gpu):
+    if not IS_SIMULATED:
+        pytest.skip("it relies on the simulator, whose streams run only when waited for")
+    return gpu
+
+
+@pytest.fixture
+def command():
+    """Runs the embq command of the same build."""
+
+    def run(*arguments):
+        program = LIBRARY.parent.parent / "bin" / "embq"
+        return subprocess.run([program, *arguments], check=True, stdout=subprocess.PIPE).stdout
 
     return run

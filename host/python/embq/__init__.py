@@ -1,0 +1,72 @@
+"""Rowwise quantized embedding tables and pooled lookups, on CUDA GPUs and on CPUs.
+
+Arrays are numpy arrays, torch tensors or DLPack producers. This package does not import torch;
+`embq.torch` does.
+"""
+
+from embq._checkpoint import load, load_into, place, save
+from embq._communicator import Communicator, Message
+from embq._devices import cuda_device_count, get_num_threads, set_num_threads, use_stream
+from embq._errors import (
+    ArgumentError,
+    BatchError,
+    DeviceError,
+    DtypeError,
+    Error,
+    FileError,
+    OutOfMemoryError,
+    PeerError,
+    RankError,
+    RowError,
+    StorageError,
+)
+from embq._formats import row_bytes
+from embq._interaction import Interaction
+from embq._library import c as _c
+from embq._lookup import Faults, Lookup
+from embq._plan import Plan
+from embq._result import Array
+from embq._rows import pack, unpack
+from embq._table import Shard, Table, prepack, quantize
+
+__version__: str = _c.version().decode()
+
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "BatchError",
+    "Communicator",
+    "DeviceError",
+    "DtypeError",
+    "Error",
+    "Faults",
+    "FileError",
+    "Interaction",
+    "Lookup",
+    "Message",
+    "OutOfMemoryError",
+    "PeerError",
+    "Plan",
+    "RankError",
+    "RowError",
+    "Shard",
+    "StorageError",
+    "Table",
+    "cuda_device_count",
+    "get_num_threads",
+    "load",
+    "load_into",
+    "pack",
+    "place",
+    "prepack",
+    "quantize",
+    "row_bytes",
+    "save",
+    "set_num_threads",
+    "unpack",
+    "use_stream",
+]
+
+# Tracebacks and pickles give the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

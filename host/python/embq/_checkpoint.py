@@ -1,0 +1,142 @@
+"""Saving and loading checkpoints."""
+
+import os
+from collections.abc import Mapping
+
+from embq import _structs
+from embq._borrowing import Family
+from embq._communicator import Communicator, together
+from embq._devices import CPU, DeviceLike, parse_device
+from embq._errors import ArgumentError, DtypeError
+from embq._library import Handle, c, c_text, choice, made_by, whole
+from embq._plan import Plan
+from embq._table import Table
+
+Path = str | os.PathLike[str]
+
+_DISCARD_STORED_ROWS = 1
+_GROW, _TRUNCATE, _MAP = 1, 2, 32
+
+
+def _model_of(tables: Mapping[str, Table]) -> Handle:
+    if not isinstance(tables, Mapping):
+        raise DtypeError(f"tables is a {type(tables).__name__}, and must map names to tables")
+    for name, table in tables.items():
+        if not isinstance(table, Table):
+            raise DtypeError(f"{name!r} is a {type(table).__name__}, not an embq table")
+        table._settle()
+    entries = (_structs.NamedTable * len(tables))(
+        *(
+            _structs.NamedTable(c_text(name, "a table's name"), table._handle.address)
+            for name, table in tables.items()
+        )
+    )
+    address = made_by(c.model_create, entries, len(entries))
+    return Handle(address, c.model_free, list(tables.values()))
+
+
+def _tables_of(model: Handle) -> dict[str, Table]:
+    by_address: dict[int, Table] = {}
+    tables = {}
+    for index in range(c.model_count(model)):
+        name = c.model_name(model, index)
+        address = c.model_table(model, name)
+        if address not in by_address:
+            handle = Handle(c.table_retain(address), c.table_free)
+            by_address[address] = Table(handle, Family.NUMPY)
+        tables[name.decode()] = by_address[address]
+    return tables
+
+
+def _open(path: Path, communicator: Communicator | None) -> Handle:
+    with together(communicator):
+        checkpoint = Handle(made_by(c.checkpoint_open, c_text(path, "the path")), c.checkpoint_free)
+    if communicator:
+        c.checkpoint_agree(checkpoint, communicator._handle)
+    return checkpoint
+
+
+def save(
+    path: Path,
+    tables: Mapping[str, Table],
+    *,
+    plan: Plan | None = None,
+    communicator: Communicator | None = None,
+    discard_stored_rows: bool = False,
+) -> None:
+    """Writes the folder `path`. A table with several names is stored once.
+
+    `plan` gives each of its ranks a file. `communicator` makes the save collective, with each rank
+    writing its own shards. `discard_stored_rows` lets a meta table replace stored rows.
+    """
+    with together(communicator):
+        model, folder = _model_of(tables), c_text(path, "the path")
+    options = _structs.SaveOptions(
+        _DISCARD_STORED_ROWS * bool(discard_stored_rows),
+        plan=plan._handle.address if plan else None,
+        communicator=communicator._handle.address if communicator else None,
+    )
+    c.checkpoint_save(folder, model, options)
+
+
+def load(
+    path: Path,
+    device: DeviceLike | None = None,
+    *,
+    plan: Plan | None = None,
+    rank: int | None = None,
+    communicator: Communicator | None = None,
+    mmap: bool = False,
+) -> dict[str, Table]:
+    """Every table of a checkpoint, on the CPU by default. Tied names lead to one table.
+
+    With a `plan`, only the shards of `rank` are read. A `communicator` gives the rank and the
+    device, and makes sure that all ranks read one save. `mmap` serves CPU tables from the file.
+    """
+    checkpoint = _open(path, communicator)
+    with together(communicator):
+        if plan and rank is None:
+            if not communicator:
+                raise ArgumentError("a plan needs a rank or a communicator")
+            rank = communicator.rank
+        options = _structs.LoadOptions(
+            parse_device(device, communicator._device if communicator else CPU),
+            _MAP * bool(mmap),
+            plan=plan._handle.address if plan else None,
+            rank=whole(rank or 0, "rank", 32),
+        )
+        return _tables_of(Handle(made_by(c.model_load, checkpoint, options), c.model_free))
+
+
+def load_into(
+    path: Path,
+    tables: Mapping[str, Table],
+    *,
+    grow: bool = False,
+    truncate: bool = False,
+    fill: str = "zero",
+    communicator: Communicator | None = None,
+) -> None:
+    """Gives values to tables that exist. They keep their devices, and on failure their values.
+
+    With `grow` a table may have more rows than are stored, which `fill` ("zero" or "mean") sets.
+    With `truncate` it may have fewer.
+    """
+    checkpoint = _open(path, communicator)
+    with together(communicator):
+        options = _structs.LoadOptions(
+            flags=_GROW * bool(grow) | _TRUNCATE * bool(truncate),
+            fill=choice(fill, {"zero": 0, "mean": 1}, "fill"),
+        )
+        c.model_load_into(_model_of(tables), checkpoint, options)
+
+
+def place(
+    tables: Mapping[str, Table], plan: Plan, rank: int, device: DeviceLike | None = None
+) -> dict[str, Table]:
+    """What `rank` holds of each table: its own shards on `device`, and the others on meta."""
+    model = _model_of(tables)
+    c.model_place(model, plan._handle, whole(rank, "rank", 32), parse_device(device, CPU).struct)
+    # A table that already lies so is kept, with whatever memory it was lent.
+    kept = {table._handle.address: table for table in tables.values()}
+    return {name: kept.get(one._handle.address, one) for name, one in _tables_of(model).items()}

@@ -1,0 +1,151 @@
+"""Communicators: one rank's link to the others."""
+
+import ctypes
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
+
+from embq import _errors as errors
+from embq import _structs
+from embq._devices import CPU, Device, DeviceLike, parse_device
+from embq._library import Handle, c, c_text, made_by, whole
+
+_VERDICT_BYTES = 512
+
+
+class Message(NamedTuple):
+    memory: memoryview
+    peer: int
+    is_send: bool
+
+
+def _options(timeout: float | None) -> _structs.CommunicatorOptions:
+    if timeout is not None and not timeout > 0:
+        raise errors.ArgumentError(f"the timeout is {timeout} seconds")
+    milliseconds = 0 if timeout is None else max(1, round(timeout * 1000))
+    return _structs.CommunicatorOptions(whole(milliseconds, "the timeout"))
+
+
+class _PythonTransport:
+    def __init__(self, exchange: Callable[[list[Message]], None]) -> None:
+        self._exchange = exchange
+        self._failure = ctypes.create_string_buffer(_VERDICT_BYTES)
+
+    def start(self, context: int, messages: Any, count: int, stream: int) -> int | None:
+        try:
+            self._exchange(
+                [
+                    Message(
+                        memoryview((ctypes.c_uint8 * one.bytes).from_address(one.data)).cast("B"),
+                        one.peer,
+                        one.is_send,
+                    )
+                    for one in messages[:count]
+                ]
+            )
+        except BaseException as error:  # it cannot pass through C
+            text = " ".join(f"{type(error).__name__}: {error}".split())
+            self._failure.value = text.encode(errors="replace")[: _VERDICT_BYTES - 1]
+            return ctypes.addressof(self._failure)
+        return None
+
+    def poll(self, context: int, done: Any) -> None:
+        done[0] = True
+
+
+class Communicator:
+    """Make one with a class method. Timeouts are in seconds, and are 300 by default."""
+
+    def __init__(self, address: int | None, *borrowed: object) -> None:
+        self._handle = Handle(address, c.communicator_free, *borrowed)
+        info = _structs.CommunicatorInfo()
+        c.communicator_get_info(self._handle, info)
+        self.rank: int = info.rank
+        self.ranks: int = info.ranks
+        self._device = Device(info.device.kind, info.device.index)
+
+    @property
+    def device(self) -> str:
+        return str(self._device)
+
+    def __repr__(self) -> str:
+        return f"embq.Communicator(rank {self.rank} of {self.ranks} on {self._device})"
+
+    @staticmethod
+    def make_nccl_id() -> bytes:
+        """One rank makes it, and hands it to the others for `nccl`."""
+        made = _structs.NcclId()
+        c.nccl_make_id(made)
+        return bytes(made)
+
+    @classmethod
+    def nccl(
+        cls, id: bytes, rank: int, ranks: int, device: DeviceLike, timeout: float | None = None
+    ) -> "Communicator":
+        """Collective. Each rank has a GPU of its own."""
+        if len(id) != ctypes.sizeof(_structs.NcclId):
+            raise errors.ArgumentError(f"the id has {len(id)} bytes, and is not from make_nccl_id")
+        place = (whole(rank, "rank", 32), whole(ranks, "ranks", 32), parse_device(device).struct)
+        given = _structs.NcclId.from_buffer_copy(id)
+        return cls(made_by(c.communicator_create_nccl, given, *place, _options(timeout)))
+
+    @classmethod
+    def launched(
+        cls, id_path: str | os.PathLike[str], timeout: float | None = None
+    ) -> "Communicator":
+        """Collective. NCCL among the processes of torchrun, srun or mpirun, via that file."""
+        path = c_text(id_path, "the path")
+        return cls(made_by(c.communicator_create_launched, path, _options(timeout)))
+
+    @classmethod
+    def threads(cls, ranks: int, timeout: float | None = None) -> list["Communicator"]:
+        """One for each of this process's threads, on the CPU."""
+        made = (ctypes.c_void_p * max(whole(ranks, "ranks", 24), 1))()
+        c.communicator_create_threads(made, ranks, _options(timeout))
+        return [cls(address) for address in made]
+
+    @classmethod
+    def from_exchange(
+        cls, exchange: Callable[[list[Message]], None], rank: int, ranks: int
+    ) -> "Communicator":
+        """On the CPU, over a function that delivers all the messages at once, or else raises.
+
+        It keeps its own deadline.
+        """
+        python = _PythonTransport(exchange)
+        transport = _structs.Transport(
+            None,
+            whole(rank, "rank", 32),
+            whole(ranks, "ranks", 32),
+            CPU,
+            _structs.START(python.start),
+            _structs.POLL(python.poll),
+        )
+        return cls(made_by(c.communicator_create, transport, None), transport)
+
+    def _share_failure(self, failure: Exception | None) -> str:
+        text = f"rank {self.rank}: {failure}" if failure else ""
+        own = ctypes.create_string_buffer(_VERDICT_BYTES)
+        own.value = text.encode(errors="replace")[: _VERDICT_BYTES - 1]
+        everyones = (type(own) * self.ranks)()
+        c.communicator_gather(self._handle, own, _VERDICT_BYTES, everyones)
+        own.value = next((one.value for one in everyones if one.value), b"")
+        c.communicator_broadcast(self._handle, own, _VERDICT_BYTES)
+        return own.value.decode(errors="replace")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Collective. If the block raises on any rank, it does on all, so none is left waiting."""
+        try:
+            yield
+        except Exception as failure:
+            with suppress(errors.PeerError):
+                self._share_failure(failure)
+            raise
+        if verdict := self._share_failure(None):
+            raise errors.RankError(verdict)
+
+
+def together(communicator: Communicator | None) -> AbstractContextManager[None]:
+    return communicator.together() if communicator else nullcontext()

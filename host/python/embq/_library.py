@@ -1,0 +1,186 @@
+"""Loading libembq, and calling it. ctypes releases the GIL for every call."""
+
+import ctypes
+import operator
+import os
+from collections.abc import Callable, Mapping
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+from embq import _errors as errors
+from embq import _structs as s
+
+_STATUS = object()  # stands for a result that is an embq_status
+_OUT = POINTER(c_void_p)
+_VIEW = POINTER(s.View)
+_TABLE_OPTIONS = POINTER(s.TableOptions)
+_LOAD_OPTIONS = POINTER(s.LoadOptions)
+_RANK_OPTIONS = POINTER(s.CommunicatorOptions)
+
+# Each function's result, and then its arguments.
+SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "last_error": (c_char_p,),
+    "version": (c_char_p,),
+    "format_parse": (_STATUS, c_char_p, POINTER(c_int)),
+    "format_name": (c_char_p, c_int),
+    "row_bytes": (c_int64, c_int, c_int64),
+    "device_parse": (_STATUS, c_char_p, POINTER(s.Device)),
+    "cuda_device_count": (_STATUS, POINTER(c_int32)),
+    "set_num_threads": (_STATUS, c_int32),
+    "get_num_threads": (c_int32,),
+    "memory_alloc": (_STATUS, _OUT, s.Device, c_size_t),
+    "memory_free": (None, c_void_p, s.Device),
+    "stream_wait": (_STATUS, s.Device, c_void_p),
+    "event_record": (_STATUS, _OUT, s.Device, c_void_p),
+    "event_query": (_STATUS, c_void_p, s.Device, POINTER(c_bool)),
+    "event_follow": (_STATUS, c_void_p, s.Device, c_void_p),
+    "event_free": (None, c_void_p, s.Device),
+    "copy": (_STATUS, _VIEW, _VIEW, c_void_p),
+    "quantize": (_STATUS, _VIEW, _VIEW, POINTER(s.QuantizeOptions), c_void_p),
+    "dequantize": (_STATUS, _VIEW, c_int, _VIEW, c_void_p),
+    "table_quantize": (_STATUS, _OUT, _VIEW, _TABLE_OPTIONS, c_void_p),
+    "table_prepack": (_STATUS, _OUT, POINTER(s.PrepackSource), _TABLE_OPTIONS, c_void_p),
+    "table_create": (_STATUS, _OUT, c_int64, c_int64, _TABLE_OPTIONS, c_void_p),
+    "table_to": (_STATUS, _OUT, c_void_p, _TABLE_OPTIONS, c_void_p),
+    "table_open": (_STATUS, _OUT, c_int64, c_int64, _TABLE_OPTIONS),
+    "table_memory_size": (_STATUS, c_int64, c_int64, _TABLE_OPTIONS, POINTER(c_size_t), c_void_p),
+    "table_layout_id": (c_int32, s.Device),
+    "table_retain": (c_void_p, c_void_p),
+    "table_free": (None, c_void_p),
+    "table_get_info": (_STATUS, c_void_p, POINTER(s.TableInfo)),
+    "table_copy": (_STATUS, c_void_p, c_void_p),
+    "table_export": (_STATUS, c_void_p, c_int64, c_int, _VIEW, c_void_p),
+    "table_dequantize": (_STATUS, c_void_p, c_int64, _VIEW, c_void_p),
+    "table_join": (_STATUS, _OUT, POINTER(s.Shard), c_int64, c_char_p),
+    "table_get_shard": (_STATUS, c_void_p, c_int64, POINTER(s.Shard)),
+    "lookup_create": (_STATUS, _OUT, POINTER(s.Feature), c_int64, POINTER(s.LookupOptions)),
+    "lookup_free": (None, c_void_p),
+    "lookup_workspace_size": (_STATUS, c_void_p, c_int64, c_int64, POINTER(c_size_t)),
+    "lookup_run": (_STATUS, c_void_p, c_char_p, c_void_p),
+    "lookup_check": (_STATUS, c_void_p, POINTER(s.Faults), c_void_p),
+    "model_create": (_STATUS, _OUT, POINTER(s.NamedTable), c_int64),
+    "model_free": (None, c_void_p),
+    "model_count": (c_int64, c_void_p),
+    "model_name": (c_char_p, c_void_p, c_int64),
+    "model_table": (c_void_p, c_void_p, c_char_p),
+    "model_place": (_STATUS, c_void_p, c_void_p, c_int32, s.Device),
+    "model_load": (_STATUS, _OUT, c_void_p, _LOAD_OPTIONS),
+    "model_load_into": (_STATUS, c_void_p, c_void_p, _LOAD_OPTIONS),
+    "checkpoint_open": (_STATUS, _OUT, c_char_p),
+    "checkpoint_free": (None, c_void_p),
+    "checkpoint_agree": (_STATUS, c_void_p, c_void_p),
+    "checkpoint_save": (_STATUS, c_char_p, c_void_p, POINTER(s.SaveOptions)),
+    "plan_from_json": (_STATUS, _OUT, c_char_p, POINTER(s.PlanOptions)),
+    "plan_to_json": (_STATUS, c_void_p, _OUT),
+    "plan_free": (None, c_void_p),
+    "nccl_make_id": (_STATUS, POINTER(s.NcclId)),
+    "communicator_create_nccl": (
+        *(_STATUS, _OUT, POINTER(s.NcclId)),
+        *(c_int32, c_int32, s.Device, _RANK_OPTIONS),
+    ),
+    "communicator_create_launched": (_STATUS, _OUT, c_char_p, _RANK_OPTIONS),
+    "communicator_create_threads": (_STATUS, _OUT, c_int32, _RANK_OPTIONS),
+    "communicator_create": (_STATUS, _OUT, POINTER(s.Transport), _RANK_OPTIONS),
+    "communicator_free": (None, c_void_p),
+    "communicator_get_info": (_STATUS, c_void_p, POINTER(s.CommunicatorInfo)),
+    "communicator_broadcast": (_STATUS, c_void_p, c_void_p, c_size_t),
+    "communicator_gather": (_STATUS, c_void_p, c_void_p, c_size_t, c_void_p),
+    "interaction_create": (_STATUS, _OUT, c_int64, c_int64, POINTER(s.InteractionOptions)),
+    "interaction_free": (None, c_void_p),
+    "interaction_workspace_size": (_STATUS, c_void_p, c_int64, POINTER(c_size_t)),
+    "interaction_run": (_STATUS, c_void_p, POINTER(s.InteractionBatch), c_void_p),
+}
+
+_ERRORS = (
+    errors.ArgumentError,
+    errors.RowError,
+    errors.BatchError,
+    errors.OutOfMemoryError,
+    errors.DeviceError,
+    errors.StorageError,
+    errors.FileError,
+    errors.PeerError,
+)
+
+
+def library_path() -> Path:
+    named = os.environ.get("EMBQ_LIBRARY")
+    return Path(named).absolute() if named else Path(__file__).parent / "lib" / "libembq.so"
+
+
+def _raise_if_failed(status: int, function: object, arguments: object) -> None:
+    if status:
+        kind = _ERRORS[status - 1] if status <= len(_ERRORS) else errors.Error
+        raise kind(c.last_error().decode(errors="replace"))
+
+
+class _Functions:
+    """The functions of SIGNATURES. Those that give a status raise it."""
+
+    def __init__(self) -> None:
+        try:
+            library = ctypes.CDLL(os.fspath(library_path()))
+            functions = {name: library[f"embq_{name}"] for name in SIGNATURES}
+        except (OSError, AttributeError) as error:
+            raise ImportError(
+                f"cannot load embq's library: {error}; install the package with pip, "
+                "or set EMBQ_LIBRARY to a libembq.so of this version or later"
+            ) from None
+        for name, (result, *arguments) in SIGNATURES.items():
+            function = functions[name]
+            function.argtypes = arguments
+            function.restype = c_int if result is _STATUS else result
+            if result is _STATUS:
+                function.errcheck = _raise_if_failed  # type: ignore[assignment]
+            setattr(self, name, function)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        raise AttributeError(name)
+
+
+c = _Functions()
+
+
+class Handle:
+    """Owns something that the library made, and keeps alive whatever that borrows."""
+
+    def __init__(self, address: int | None, free: Callable[..., None], *borrowed: object) -> None:
+        self._as_parameter_ = c_void_p(address)
+        self.address = address
+        self._free = free
+        self._borrowed = borrowed
+
+    def __del__(self) -> None:
+        self._free(self.address)
+
+    def __reduce__(self) -> str:
+        raise TypeError("this embq object cannot be pickled or copied")
+
+
+def made_by(create: Callable[..., None], *arguments: object) -> int | None:
+    """What a function gives through its first argument."""
+    address = c_void_p()
+    create(address, *arguments)
+    return address.value
+
+
+def whole(value: SupportsIndex, what: str, bits: int = 64) -> int:
+    """Checks an integer that ctypes would cut short in silence."""
+    number = operator.index(value)
+    if not -(1 << bits - 1) <= number < 1 << bits - 1:
+        raise errors.ArgumentError(f"{what} is {number}, which does not fit {bits} bits")
+    return number
+
+
+def c_text(text: str | os.PathLike[str], what: str) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise errors.ArgumentError(f"{what} holds a NUL character")
+    return encoded
+
+
+def choice(name: str, numbers: Mapping[str, int], what: str) -> int:
+    if not isinstance(name, str) or name.lower() not in numbers:
+        raise errors.ArgumentError(f"{what} cannot be {name!r}; choose from {' '.join(numbers)}")
+    return numbers[name.lower()]

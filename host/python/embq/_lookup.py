@@ -1,0 +1,176 @@
+"""Prepared lookups over many tables."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from ctypes import c_size_t
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from embq import _quick, _structs
+from embq._arrays import Workspaces, keep_for_gpu, output, read
+from embq._borrowing import FLOATS, INDEXES, SINGLES
+from embq._communicator import Communicator, together
+from embq._devices import current_stream, has_chosen_stream, release_finished_loans
+from embq._errors import ArgumentError, DtypeError
+from embq._library import Handle, c, choice, made_by, whole
+from embq._plan import Plan
+
+if TYPE_CHECKING:
+    from embq._table import Table
+
+POOLINGS = {"sum": 0, "mean": 1, "max": 2, "none": 3}
+_TOLERATE_BAD_IDS, _WEIGHTED = 1, 2
+
+
+class Faults(NamedTuple):
+    """What was met since the last check, and was no error or has been raised already."""
+
+    bad_ids: int
+    bad_bags: int
+    dropped_bags: int
+    wire_overflows: int
+
+
+def _for_each(value: Any, count: int, what: str) -> Sequence[Any]:
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        return [value] * count
+    if len(value) != count:
+        raise ArgumentError(f"{what} has {len(value)} entries for {count} features")
+    return value
+
+
+def _feature(
+    table: "Table", pooling: str, padding_id: int | None, id_capacity: int | None
+) -> _structs.Feature:
+    if not hasattr(table, "_handle"):
+        raise DtypeError(f"a lookup takes embq tables, not a {type(table).__name__}")
+    return _structs.Feature(
+        table._handle.address,
+        choice(pooling, POOLINGS, "pooling"),
+        padding_id is not None,
+        whole(padding_id or 0, "padding_id"),
+        id_capacity=whole(id_capacity or 0, "id_capacity"),
+    )
+
+
+class Lookup:
+    """One call for all of a model's features. `tables` has an entry for each, and may repeat.
+
+    `pooling`, `padding_id` and `id_capacity` are one value, or a list with one for each feature.
+    With a `communicator` and a `plan` it is sharded: creating and calling it are then collective.
+    """
+
+    def __init__(
+        self,
+        tables: Iterable["Table"],
+        pooling: str | Sequence[str] = "sum",
+        padding_id: int | Sequence[int | None] | None = None,
+        *,
+        tolerate_bad_ids: bool = False,
+        communicator: Communicator | None = None,
+        plan: Plan | None = None,
+        samples: int | None = None,
+        id_capacity: int | Sequence[int | None] | None = None,
+        weighted: bool = False,
+    ) -> None:
+        with together(communicator):
+            listed = list(tables)
+            count = len(listed)
+            features = (_structs.Feature * count)(
+                *map(
+                    _feature,
+                    listed,
+                    _for_each(pooling, count, "pooling"),
+                    _for_each(padding_id, count, "padding_id"),
+                    _for_each(id_capacity, count, "id_capacity"),
+                )
+            )
+            options = _structs.LookupOptions(
+                _TOLERATE_BAD_IDS * bool(tolerate_bad_ids) | _WEIGHTED * bool(weighted),
+                communicator._handle.address if communicator else None,
+                plan._handle.address if plan else None,
+                whole(samples or 0, "samples"),
+            )
+        address = made_by(c.lookup_create, features, count, options)
+        self._handle = Handle(address, c.lookup_free, [t._handle for t in listed], communicator)
+        self._is_sharded = communicator is not None
+        self._device = communicator._device if communicator else listed[0]._device
+        self._features = count
+        self._is_pooled = features[0].pooling != POOLINGS["none"]
+        self._columns = sum(table.dim for table in listed) if self._is_pooled else listed[0].dim
+        self._workspaces = Workspaces()
+
+    @property
+    def device(self) -> str:
+        return str(self._device)
+
+    @property
+    def columns(self) -> int:
+        """The width of its output."""
+        return self._columns
+
+    def __repr__(self) -> str:
+        return f"embq.Lookup({self._features} features, {self._columns} columns, on {self._device})"
+
+    def _stage(
+        self, indices: Any, offsets: Any, weights: Any, out: Any, dtype: Any
+    ) -> tuple[_structs.Batch, Any, list[Any]]:
+        ids = read(indices, "indices", INDEXES, 1)
+        ends = read(offsets, "offsets", INDEXES, 1)
+        factors = None if weights is None else read(weights, "weights", SINGLES, 1)
+        device = self._device
+        if ids.device != device:
+            raise ArgumentError(f"indices is on {ids.device}, but the lookup is on {device}")
+        samples, stray = divmod(max(ends.shape[0] - 1, 0), self._features)
+        shape = (samples if self._is_pooled else ids.shape[0], self._columns)
+        # The library explains a wrong number of offsets, which `out` would be blamed for here.
+        out, target = output(None if stray else out, FLOATS, dtype, ids.family, shape, device)
+        batch = _structs.Batch(
+            ids.fields(), ends.fields(), factors.fields() if factors else (), target.fields()
+        )
+        used = [ids, ends, factors, target]
+        if device.is_cuda:
+            size = c_size_t()
+            c.lookup_workspace_size(self._handle, samples, ids.shape[0], size)
+            if size.value:
+                used.append(workspace := self._workspaces.get(size.value, ids.family, device))
+                batch.workspace, batch.workspace_bytes = workspace.data, size.value
+        return batch, out, used
+
+    def __call__(
+        self, indices: Any, offsets: Any, weights: Any = None, out: Any = None, *, dtype: Any = None
+    ) -> Any:
+        """Gives [samples, sum of dims], or with no pooling [ids, dim], as float32 by default.
+
+        Bag `f * samples + s` is that of feature `f` and sample `s`, and `offsets` has one more
+        entry than there are bags. A GPU raises a bad id in `check`, or in a later call.
+        """
+        device = self._device
+        on_gpu = device.is_cuda
+        stream = current_stream(device) if on_gpu else 0
+        if self._is_pooled and not (on_gpu and has_chosen_stream(device)):
+            given = (indices, offsets, weights, out, dtype)
+            if staged := _quick.stage(self._features, self._columns, device, *given):
+                c.lookup_run(self._handle, staged[0], stream)
+                return staged[1]
+        try:
+            batch, out, used = self._stage(indices, offsets, weights, out, dtype)
+        except Exception:
+            if self._is_sharded:  # a refused batch still serves the other ranks
+                with suppress(ArgumentError):
+                    c.lookup_run(self._handle, None, stream)
+            raise
+        try:
+            c.lookup_run(self._handle, bytes(batch), stream)
+        finally:
+            if on_gpu:  # an error may be an earlier batch's, with this one queued
+                keep_for_gpu(device, out, *used)
+        return out
+
+    def check(self) -> Faults:
+        """Waits for the current stream, and raises a fault that a GPU met since the last one."""
+        faults = _structs.Faults()
+        try:
+            c.lookup_check(self._handle, faults, current_stream(self._device))
+        finally:
+            release_finished_loans()
+        return Faults(faults.bad_ids, faults.bad_bags, faults.dropped_bags, faults.wire_overflows)

@@ -1,0 +1,80 @@
+"""Plans: which rank holds which part of each table."""
+
+import ctypes
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from embq import _structs
+from embq._devices import CPU_KIND, CUDA_KIND
+from embq._errors import ArgumentError
+from embq._library import Handle, c, c_text, choice, made_by, whole
+
+_WIRES = {"fp32": 1, "fp16": 2, "bf16": 3, "int8": 4}
+_WEIGHTED = 1
+_free_text = ctypes.CDLL(None)["free"]
+_free_text.argtypes, _free_text.restype = [ctypes.c_void_p], None
+
+
+class Plan:
+    """Places tables on ranks.
+
+    `spec` is a plan's or a spec's JSON text, a path to one, the same as a dict, or just its list
+    of tables. What is given here overrides what it says.
+    """
+
+    def __init__(
+        self,
+        spec: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        ranks: int | None = None,
+        *,
+        batch: int | None = None,
+        memory_bytes: int | Sequence[int] | None = None,
+        wire: str | None = None,
+        weighted: bool = False,
+        device: str | None = None,
+    ) -> None:
+        if isinstance(spec, str) and spec.lstrip("\ufeff \t\r\n").startswith("{"):
+            text = spec
+        elif isinstance(spec, str | os.PathLike):
+            with open(spec, encoding="utf-8", errors="surrogateescape") as file:
+                text = file.read()
+        else:
+            text = json.dumps(spec if isinstance(spec, Mapping) else {"tables": list(spec)})
+        kinds = {"cpu": CPU_KIND, "cuda": CUDA_KIND}
+        options = _structs.PlanOptions(
+            whole(ranks or 0, "ranks", 32),
+            choice(wire, _WIRES, "wire") if wire else 0,
+            whole(batch or 0, "batch"),
+            flags=_WEIGHTED * bool(weighted),
+            device_kind=choice(str(device).partition(":")[0], kinds, "device") if device else 0,
+        )
+        if not isinstance(memory_bytes, Sequence):
+            options.memory_bytes = whole(memory_bytes or 0, "memory_bytes")
+        elif len(memory_bytes) != ranks:
+            raise ArgumentError(f"memory_bytes has {len(memory_bytes)} sizes, and ranks is {ranks}")
+        else:
+            sizes = [whole(size, "memory_bytes") for size in memory_bytes]
+            options.rank_memory_bytes = (ctypes.c_int64 * len(sizes))(*sizes)
+        address = made_by(c.plan_from_json, c_text(text, "the plan"), options)
+        self._handle = Handle(address, c.plan_free)
+
+    def to_json(self) -> str:
+        text = ctypes.c_void_p()
+        c.plan_to_json(self._handle, text)
+        try:
+            return ctypes.string_at(text).decode()
+        finally:
+            _free_text(text)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its JSON, with each table's shards and each rank's costs."""
+        return dict(json.loads(self.to_json()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.to_json(),)
+
+    def __repr__(self) -> str:
+        fields = self.to_dict()
+        return f"embq.Plan({len(fields['tables'])} tables on {fields['ranks']} ranks)"

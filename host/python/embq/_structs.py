@@ -1,0 +1,187 @@
+"""The C API's structs. A test holds their sizes and offsets to the headers."""
+
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint64,
+    c_void_p,
+    sizeof,
+)
+from typing import Any, ClassVar
+
+
+def _each(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Sized(Structure):
+    """One that begins with its size. Arguments fill the fields after that."""
+
+    _fields_: ClassVar[Any] = (("struct_size", c_size_t),)
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        super().__init__(sizeof(self), *values, **named)
+
+
+class Device(Structure):
+    _fields_ = (("kind", c_int), ("index", c_int32))
+
+
+class View(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *_each(c_int64, "rows columns row_stride_bytes"),
+        ("dtype", c_int),
+        ("device", Device),
+    )
+
+
+class Region(Structure):
+    _fields_ = _each(c_int64, "first_row rows first_column columns")
+
+
+class QuantizeOptions(Sized):
+    _fields_ = (*_each(c_int, "format method"), ("name", c_char_p), ("first_row", c_int64))
+
+
+class TableOptions(Sized):
+    _fields_ = (
+        *_each(c_int, "format method"),
+        ("device", Device),
+        ("name", c_char_p),
+        ("first_row", c_int64),
+        ("memory", c_void_p),
+        ("memory_bytes", c_size_t),
+        ("home", Device),
+    )
+
+
+class PrepackSource(Sized):
+    _fields_ = (("layout", c_int), ("dim", c_int64), *_each(View, "data scale zero_point"))
+
+
+class TableInfo(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        *_each(c_int64, "rows dim row_bytes bytes memory_bytes"),
+        *_each(Device, "device home"),
+        *_each(c_int, "format kind"),
+        *_each(c_bool, "has_values is_mapped"),
+        ("shard_count", c_int64),
+        ("base", c_void_p),
+        ("region", Region),
+    )
+
+
+class Shard(Structure):
+    _fields_ = (("table", c_void_p), *_each(c_int64, "first_row first_column"))
+
+
+class NamedTable(Structure):
+    _fields_ = (("name", c_char_p), ("table", c_void_p))
+
+
+class Feature(Sized):
+    _fields_ = (
+        ("table", c_void_p),
+        ("pooling", c_int),
+        ("has_padding_id", c_bool),
+        *_each(c_int64, "padding_id usual_bag_length id_capacity"),
+    )
+
+
+class LookupOptions(Sized):
+    _fields_ = (("flags", c_uint64), *_each(c_void_p, "communicator plan"), ("samples", c_int64))
+
+
+class Batch(Sized):
+    _fields_ = (
+        *_each(View, "indices offsets weights output"),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+    )
+
+
+class Faults(Sized):
+    _fields_ = _each(c_int64, "bad_ids bad_bags feature sample id dropped_bags wire_overflows")
+
+
+class SaveOptions(Sized):
+    _fields_ = (("flags", c_uint64), *_each(c_void_p, "sharding plan communicator"))
+
+
+class LoadOptions(Sized):
+    _fields_ = (
+        ("device", Device),
+        ("flags", c_uint64),
+        ("fill", c_int),
+        *_each(c_void_p, "region sharding plan"),
+        ("rank", c_int32),
+    )
+
+
+class PlanOptions(Sized):
+    _fields_ = (
+        ("ranks", c_int32),
+        ("wire", c_int),
+        *_each(c_int64, "batch memory_bytes"),
+        ("rank_memory_bytes", POINTER(c_int64)),
+        ("flags", c_uint64),
+        ("device_kind", c_int),
+    )
+
+
+class CommunicatorOptions(Sized):
+    _fields_ = _each(c_int64, "timeout_ms")
+
+
+class CommunicatorInfo(Sized):
+    _fields_ = (
+        *_each(c_int32, "rank ranks"),
+        ("device", Device),
+        ("timeout_ms", c_int64),
+        ("is_broken", c_bool),
+    )
+
+
+class NcclId(Structure):
+    _fields_ = (("bytes", c_char * 128),)
+
+
+class Message(Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t), ("peer", c_int32), ("is_send", c_bool))
+
+
+START = CFUNCTYPE(c_void_p, c_void_p, POINTER(Message), c_int64, c_void_p)
+POLL = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_bool))
+
+
+class Transport(Sized):
+    _fields_ = (
+        ("context", c_void_p),
+        *_each(c_int32, "rank ranks"),
+        ("device", Device),
+        ("start", START),
+        ("poll", POLL),
+        *_each(c_void_p, "abort free"),
+    )
+
+
+class InteractionOptions(Sized):
+    _fields_ = (("device", Device), ("dtype", c_int))
+
+
+class InteractionBatch(Sized):
+    _fields_ = (
+        *_each(View, "dense pooled output"),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+    )

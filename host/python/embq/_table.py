@@ -1,0 +1,343 @@
+"""Tables: quantized rows in the layout that their device's lookups read fastest."""
+
+import sys
+from collections.abc import Iterable
+from ctypes import c_size_t
+from typing import Any, NamedTuple
+
+from embq import _structs
+from embq._arrays import is_readable, output, read
+from embq._borrowing import BYTES, FLOATS, SINGLES, Borrowed, Family, borrow
+from embq._devices import (
+    CPU,
+    META,
+    Device,
+    DeviceLike,
+    current_stream,
+    parse_device,
+    wait_for_stream,
+)
+from embq._errors import ArgumentError
+from embq._formats import (
+    BITSTREAM,
+    CODES,
+    PACKED,
+    dim_of,
+    format_name,
+    format_number,
+    layout_number,
+    method_number,
+    row_bytes,
+)
+from embq._library import Handle, c, c_text, made_by, whole
+from embq._lookup import Lookup
+from embq._rows import borrow_weight, pack_borrowed
+
+
+class Shard(NamedTuple):
+    table: "Table"
+    first_row: int = 0
+    first_column: int = 0
+
+
+class _Placing:
+    """Where a new table goes: onto a device, or into memory that the caller lends."""
+
+    def __init__(
+        self, format: str, device: DeviceLike | None, default: Device, name: str, memory: Any
+    ) -> None:
+        self.memory = None if memory is None else borrow(memory, "memory", BYTES, 1)
+        self.device = parse_device(device, self.memory.device if self.memory else default)
+        self.options = _structs.TableOptions(
+            format_number(format), device=self.device, name=c_text(name, "the name")
+        )
+        if self.memory and self.device != META:
+            if not self.memory.is_writable or not self.memory.has_contiguous_rows():
+                raise ArgumentError("memory must be writable and contiguous")
+            self.options.memory = self.memory.data
+            self.options.memory_bytes = self.memory.shape[0]
+
+    def table(self, family: Family, create: Any, *arguments: object) -> "Table":
+        address = made_by(create, *arguments, self.options, current_stream(self.device))
+        return Table(Handle(address, c.table_free, self.memory), family)
+
+
+class Table:
+    """Make one with `quantize`, `prepack`, `load` or `Table.from_packed`.
+
+    Its results are of the library that it was made from, and numpy's if it was loaded.
+    """
+
+    def __init__(self, handle: Handle, family: Family = Family.NUMPY) -> None:
+        self._handle = handle
+        self._family = family
+        self._lookups: dict[tuple[str, int | None], Lookup] = {}
+
+    @classmethod
+    def from_packed(
+        cls,
+        rows: Any,
+        format: str = "int8",
+        dim: int | None = None,
+        device: DeviceLike | None = None,
+        *,
+        layout: str = "packed",
+        name: str = "",
+        memory: Any = None,
+    ) -> "Table":
+        """Copies portable rows, or FBGEMM's with `layout="tbe"`. `dim` may be needed to tell."""
+        data, number = read(rows, "rows", BYTES, 2), layout_number(layout)
+        if dim is None and number != PACKED:
+            raise ArgumentError("dim is needed, since TBE rows may be padded")
+        source = _structs.PrepackSource(number, dim_of(format, data.shape[1], dim), data.fields())
+        return _prepacked(source, data, _Placing(format, device, data.device, name, memory))
+
+    @classmethod
+    def empty(
+        cls,
+        rows: int,
+        dim: int,
+        format: str = "int8",
+        device: DeviceLike | None = None,
+        *,
+        name: str = "",
+        memory: Any = None,
+    ) -> "Table":
+        """A table that has no values until `copy_from` or `load_into` gives it some."""
+        placing = _Placing(format, device, CPU, name, memory)
+        return placing.table(Family.NUMPY, c.table_create, whole(rows, "rows"), whole(dim, "dim"))
+
+    @classmethod
+    def join(cls, shards: Iterable[Shard], name: str = "") -> "Table":
+        """One table made of others, which cover it once. Nothing is copied."""
+        listed = [Shard(*shard) for shard in shards]
+        structs = (_structs.Shard * len(listed))(
+            *(
+                _structs.Shard(
+                    table._handle.address, whole(row, "first_row"), whole(column, "first_column")
+                )
+                for table, row, column in listed
+            )
+        )
+        address = made_by(c.table_join, structs, len(listed), c_text(name, "the name"))
+        return cls(Handle(address, c.table_free, listed), listed[0].table._family)
+
+    @staticmethod
+    def memory_size(rows: int, dim: int, format: str, device: DeviceLike) -> int:
+        """The bytes that `memory` needs: a uint8 vector on that device, aligned to 64."""
+        size = c_size_t()
+        options = _structs.TableOptions(format_number(format), device=parse_device(device))
+        c.table_memory_size(whole(rows, "rows"), whole(dim, "dim"), options, size, None)
+        return size.value
+
+    def _info(self) -> _structs.TableInfo:
+        info = _structs.TableInfo()
+        c.table_get_info(self._handle, info)
+        return info
+
+    @property
+    def _device(self) -> Device:
+        device = self._info().device
+        return Device(device.kind, device.index)
+
+    @property
+    def name(self) -> str:
+        return str(self._info().name.decode(errors="replace"))
+
+    @property
+    def rows(self) -> int:
+        return int(self._info().rows)
+
+    @property
+    def dim(self) -> int:
+        return int(self._info().dim)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.dim
+
+    @property
+    def format(self) -> str:
+        return format_name(self._info().format)
+
+    @property
+    def device(self) -> str | None:
+        """Such as "cuda:1", or None if its shards lie on several."""
+        return str(self._device) if self._device.kind else None
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its portable rows."""
+        return int(self._info().bytes)
+
+    @property
+    def shards(self) -> list[Shard]:
+        """By row and then by column. A table that is not sharded is its own only shard."""
+        found = []
+        for index in range(self._info().shard_count):
+            shard = _structs.Shard()
+            c.table_get_shard(self._handle, index, shard)
+            handle = Handle(c.table_retain(shard.table), c.table_free, self._handle)
+            found.append(Shard(Table(handle, self._family), shard.first_row, shard.first_column))
+        return found or [Shard(self)]
+
+    def __repr__(self) -> str:
+        name = f"{self.name!r}, " if self.name else ""
+        return f"embq.Table({name}{self.format} {list(self.shape)} on {self._device})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = self.rows if self._device == META else self._export(PACKED, 1, None, Family.NUMPY)
+        return _unpickle, (rows, self.format, self.dim, self.device, self.name, self._family.name)
+
+    def _settle(self) -> None:
+        """Some calls take no stream, so what is queued for the table must end first."""
+        for device in {shard.table._device for shard in self.shards}:
+            wait_for_stream(device)
+
+    def _output(
+        self, out: Any, dtypes: tuple[str, ...], dtype: Any, columns: int, family: Family
+    ) -> tuple[Any, Borrowed, int]:
+        device = self._device
+        if family is Family.TORCH and "torch" not in sys.modules:
+            family = Family.NUMPY
+        stays = family is Family.DLPACK or (
+            family is Family.TORCH and device.is_cuda and sys.modules["torch"].cuda.is_available()
+        )
+        place = device if stays and device.is_cuda else CPU
+        if not device.kind:
+            self._settle()
+        out, target = output(out, dtypes, dtype, family, (self.rows, columns), place)
+        return out, target, current_stream(device if device.is_cuda else target.device)
+
+    def _export(self, layout: int, row_align: int, out: Any, family: Family) -> Any:
+        columns = -(-row_bytes(self.format, self.dim) // row_align) * row_align
+        out, target, stream = self._output(out, BYTES, None, columns, family)
+        c.table_export(self._handle, 0, layout, target.view(), stream)
+        return out
+
+    def packed(self, out: Any = None, *, layout: str = "packed", row_align: int = 1) -> Any:
+        """Its portable rows, or with `layout="tbe"` FBGEMM's, whose `row_align` may be 16."""
+        number = layout_number(layout)
+        if row_align not in ((1,) if number == PACKED else (1, 16)):
+            raise ArgumentError(f"row_align is {row_align}; it is 1, or 16 for the TBE layout")
+        return self._export(number, row_align, out, self._family)
+
+    def dequantize(self, out: Any = None, *, dtype: Any = None) -> Any:
+        """Its decoded values, as float32 by default."""
+        out, target, stream = self._output(out, FLOATS, dtype, self.dim, self._family)
+        c.table_dequantize(self._handle, 0, target.view(), stream)
+        return out
+
+    def to(self, device: DeviceLike, *, memory: Any = None) -> "Table":
+        """A copy on `device`."""
+        self._settle()
+        placing = _Placing(self.format, device, CPU, self.name, memory)
+        return placing.table(self._family, c.table_to, self._handle)
+
+    def copy_from(self, source: "Table") -> None:
+        """Takes the values of a table of the same shape and format, or else stays as it was."""
+        source._settle()
+        c.table_copy(source._handle, self._handle)
+
+    def lookup(
+        self,
+        indices: Any,
+        offsets: Any = None,
+        weights: Any = None,
+        pooling: str = "sum",
+        out: Any = None,
+        *,
+        padding_id: int | None = None,
+        dtype: Any = None,
+    ) -> Any:
+        """As a `Lookup` of this table alone."""
+        key = (pooling, padding_id)
+        if (prepared := self._lookups.get(key)) is None:
+            prepared = self._lookups.setdefault(key, Lookup([self], pooling, padding_id))
+        return prepared(indices, offsets, weights, out, dtype=dtype)
+
+    def check(self) -> None:
+        """Waits for the current stream, and raises a fault that `lookup` met on a GPU."""
+        failures = []
+        for prepared in list(self._lookups.values()):
+            try:
+                prepared.check()
+            except IndexError as failure:
+                failures.append(failure)
+        if failures:
+            raise failures[0]
+
+
+def _unpickle(
+    rows: Any, format: str, dim: int, device: str | None, name: str, family: str
+) -> Table:
+    if isinstance(rows, int):
+        return Table.empty(rows, dim, format, "meta", name=name)
+    return Table(Table.from_packed(rows, format, dim, device, name=name)._handle, Family[family])
+
+
+def _prepacked(source: _structs.PrepackSource, data: Borrowed, placing: _Placing) -> Table:
+    if data.device.is_cuda and placing.device not in (data.device, META):
+        options = placing.options
+        beside = _Placing(format_name(options.format), None, data.device, "", None)
+        beside.options.name = options.name
+        table = beside.table(data.family, c.table_prepack, source)
+        return placing.table(data.family, c.table_to, table._handle)
+    return placing.table(data.family, c.table_prepack, source)
+
+
+def quantize(
+    weight: Any,
+    format: str = "int8",
+    method: str = "minmax",
+    device: DeviceLike | None = None,
+    *,
+    name: str = "",
+    memory: Any = None,
+) -> Table:
+    """Quantizes a float matrix into a table, which by default lies where `weight` does.
+
+    `name` is what messages call it. `memory` is for it to live in; see `Table.memory_size`.
+    """
+    values = borrow_weight(weight)
+    placing = _Placing(format, device, values.device, name, memory)
+    placing.options.method = method_number(method)
+    if placing.device == META:
+        return placing.table(values.family, c.table_create, *values.shape)
+    if is_readable(values) and values.device in (CPU, META, placing.device):
+        return placing.table(values.family, c.table_quantize, values.view())
+    options = _structs.QuantizeOptions(
+        placing.options.format, placing.options.method, placing.options.name
+    )
+    rows = pack_borrowed(values, format, options, None)
+    return Table.from_packed(rows, format, values.shape[1], device, name=name, memory=memory)
+
+
+def prepack(
+    codes: Any,
+    scale: Any,
+    zero_point: Any,
+    format: str = "int8",
+    device: DeviceLike | None = None,
+    *,
+    dim: int | None = None,
+    name: str = "",
+    memory: Any = None,
+) -> Table:
+    """A table of values (code - zero_point) * scale, with one float32 of those for each row.
+
+    `codes` is uint8 [rows, dim]. With `dim`, it is a vector packed across the whole table, as in
+    PyTorch's quint4x2.
+    """
+    data = read(codes, "codes", BYTES, 2 if dim is None else 1)
+    scales, zeros = read(scale, "scale", SINGLES, 1), read(zero_point, "zero_point", SINGLES, 1)
+    layout, columns = (CODES, data.shape[1]) if dim is None else (BITSTREAM, whole(dim, "dim"))
+    source = _structs.PrepackSource(layout, columns, data.fields(), scales.fields(), zeros.fields())
+    return _prepacked(source, data, _Placing(format, device, data.device, name, memory))
+
+
+def open_table(memory: Any, rows: int, dim: int, format: str) -> Table:
+    """A table over memory that holds one already. The caller keeps that alive."""
+    options = _Placing(format, None, CPU, "", memory).options
+    address = made_by(c.table_open, whole(rows, "rows"), whole(dim, "dim"), options)
+    return Table(Handle(address, c.table_free))

@@ -1,0 +1,32 @@
+"""embq's tables as PyTorch modules."""
+
+from embq.torch._collection import KeyedOutput, QuantizedEmbeddingBagCollection, TableConfig
+from embq.torch._group import communicator
+from embq.torch._model import check, load, save, tables
+from embq.torch._modules import QuantizedEmbedding, QuantizedEmbeddingBag
+from embq.torch._quantize import quantize
+from embq.torch._sharded import ShardedEmbeddingBagCollection
+from embq.torch._state import load_state_dict
+from embq.torch._weight import QuantizedWeight
+
+__all__ = [
+    "KeyedOutput",
+    "QuantizedEmbedding",
+    "QuantizedEmbeddingBag",
+    "QuantizedEmbeddingBagCollection",
+    "QuantizedWeight",
+    "ShardedEmbeddingBagCollection",
+    "TableConfig",
+    "check",
+    "communicator",
+    "load",
+    "load_state_dict",
+    "quantize",
+    "save",
+    "tables",
+]
+
+# Pickles give the public names, which later releases keep.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

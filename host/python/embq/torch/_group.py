@@ -1,0 +1,57 @@
+"""A communicator among the ranks of a torch.distributed group."""
+
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+import embq
+from embq._devices import DeviceLike, parse_device
+
+_TAG = 0x656D6271  # keeps these messages apart from the program's own
+_DEFAULT_TIMEOUT = 300.0
+
+
+def _over_group(group: dist.ProcessGroup, timeout: float) -> embq.Communicator:
+    def exchange(messages: list[embq.Message]) -> None:
+        deadline = time.monotonic() + timeout
+        tensors = [torch.frombuffer(message.memory, dtype=torch.uint8) for message in messages]
+        # gloo moves a message on only while it is waited for, so there is nothing to poll.
+        for work in [
+            (group.send if message.is_send else group.recv)([tensor], message.peer, _TAG)
+            for message, tensor in zip(messages, tensors, strict=True)
+        ]:
+            work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
+
+    return embq.Communicator.from_exchange(exchange, group.rank(), group.size())
+
+
+def communicator(
+    group: dist.ProcessGroup | None = None,
+    device: DeviceLike = "cpu",
+    timeout: float | None = None,
+) -> embq.Communicator:
+    """Collective. On a GPU it is a new NCCL communicator. On the CPU it is the group itself."""
+    if group is None and not dist.is_initialized():
+        raise embq.ArgumentError("call torch.distributed.init_process_group first, or give a group")
+    group = group or dist.group.WORLD
+    if not isinstance(group, dist.ProcessGroup):
+        raise embq.ArgumentError("this process is not in the group")
+    place = parse_device(device)
+    has_cpu_backend = "cpu" in str(dist.get_backend_config(group))
+    if not place.is_cuda:
+        if not has_cpu_backend:
+            raise embq.ArgumentError("ranks on the cpu need a group with a backend such as gloo")
+        return _over_group(group, _DEFAULT_TIMEOUT if timeout is None else timeout)
+    shared: list[bytes | str] = [b""]
+    if group.rank() == 0:
+        try:
+            shared[0] = embq.Communicator.make_nccl_id()
+        except embq.Error as error:  # the others must not be left waiting
+            shared[0] = str(error)
+    carrier = torch.device("cpu" if has_cpu_backend else str(place))
+    dist.broadcast_object_list(shared, dist.get_global_rank(group, 0), group, carrier)
+    if isinstance(shared[0], str):
+        raise embq.DeviceError(f"rank 0: {shared[0]}")
+    return embq.Communicator.nccl(shared[0], group.rank(), group.size(), str(place), timeout)

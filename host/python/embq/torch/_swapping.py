@@ -1,0 +1,119 @@
+"""Finding a model's embedding modules, and putting others in their places."""
+
+from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+import embq
+from embq._formats import format_name, format_number
+
+Formats: TypeAlias = str | Mapping[str, str | None] | Callable[[str, nn.Module], str | None]
+
+_T = TypeVar("_T")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+
+
+def names_of(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> dict[nn.Module, list[str]]:
+    found: dict[nn.Module, list[str]] = {}
+    for name, module in model.named_modules(remove_duplicate=False):
+        if wanted(module):
+            found.setdefault(module, []).append(name)
+    return found
+
+
+def label(name: str, module: nn.Module) -> str:
+    return f"'{name}'" if name else f"the {type(module).__name__}"
+
+
+def choose_formats(
+    formats: Formats, modules: Mapping[nn.Module, list[str]]
+) -> dict[nn.Module, str]:
+    """The format of each module that is to have one."""
+    if isinstance(formats, Mapping):
+        for pattern in formats:
+            if not any(matches(name, pattern) for names in modules.values() for name in names):
+                raise embq.ArgumentError(f"'{pattern}' matches no embedding module")
+    elif not callable(formats):
+        format_number(formats)
+    chosen = {}
+    for module, names in modules.items():
+        wishes = {
+            wish and format_name(format_number(wish)) for wish in _wishes(formats, module, names)
+        }
+        if len(wishes) > 1:
+            raise embq.ArgumentError(f"{names} are one module, but are given different formats")
+        if wish := next(iter(wishes), None):
+            chosen[module] = wish
+    return chosen
+
+
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def _wishes(formats: Formats, module: nn.Module, names: list[str]) -> list[str | None]:
+    if isinstance(formats, str):
+        return [formats]
+    if callable(formats):
+        return [formats(name, module) for name in names]
+    return winning_rules(list(formats.items()), names)
+
+
+def winning_rules(rules: list[tuple[str, _T]], names: list[str]) -> list[_T]:
+    """The values of exact names, or else of the last glob that matches, or else of "*"."""
+    exact = [value for pattern, value in rules if pattern in names]
+    ordered = sorted(rules, key=lambda rule: rule[0] != "*")
+    return exact or [value for key, value in ordered if any(matches(n, key) for n in names)][-1:]
+
+
+def losses_of_any(module: nn.Module) -> Iterator[str]:
+    """What the module that replaces it would not do."""
+    if any(getattr(module, hooks) for hooks in _HOOKS):
+        yield "its forward hooks"
+    if "forward" in vars(module):
+        yield "its own forward"
+
+
+def losses_of_float(module: nn.Module) -> Iterator[str]:
+    yield from losses_of_any(module)
+    base = nn.EmbeddingBag if isinstance(module, nn.EmbeddingBag) else nn.Embedding
+    if type(module).forward is not base.forward:
+        yield f"the forward of {type(module).__name__}"
+    if module.max_norm is not None:
+        yield "max_norm"
+    weight = module._parameters.get("weight")
+    if weight is None:
+        yield "its parametrized weight"
+    elif type(weight) not in (nn.Parameter, Tensor) or weight.layout != torch.strided:
+        yield f"a weight that is a {type(weight).__name__} with layout {weight.layout}"
+    elif extra := {*module._parameters, *module._buffers, *module._modules} - {"weight"}:
+        yield f"its {', '.join(sorted(extra))}"
+
+
+def refuse_losses(name: str, module: nn.Module, losses: Iterator[str]) -> None:
+    if listed := list(losses):
+        raise embq.ArgumentError(
+            f"{label(name, module)} cannot keep {', or '.join(listed)}; "
+            f"to leave it as it is, give {{{name!r}: None, '*': FORMAT}} as the format"
+        )
+
+
+def identity_of(tensor: Tensor) -> Any:
+    """Equal for tensors that are one weight."""
+    if type(tensor) not in (nn.Parameter, Tensor) or tensor.layout != torch.strided:
+        return id(tensor)
+    address = tensor.data_ptr()
+    return (address, tensor.shape, tensor.stride(), tensor.dtype) if address else id(tensor)
+
+
+def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> nn.Module:
+    for old, new in replacements.items():
+        new.train(old.training)
+    for parent in list(model.modules()):
+        for name, child in list(parent._modules.items()):
+            if child is not None and child in replacements:
+                setattr(parent, name, replacements[child])
+    return replacements.get(model, model)

@@ -1,0 +1,188 @@
+"""A quantized table as a module's weight."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import embq
+from embq._borrowing import Family, torch_device
+from embq._devices import CPU, DeviceLike, layout_id
+from embq._formats import format_name, format_number
+from embq._library import Handle, c, choice
+from embq._lookup import POOLINGS
+from embq.torch import _ops
+
+
+def allocate(rows: int, dim: int, format: str, device: DeviceLike | None) -> Tensor:
+    """Memory for a table, with no values."""
+    with torch.inference_mode(False):
+        place = torch.empty(0, device=device).device
+        size = embq.Table.memory_size(rows, dim, format, place)
+        return torch.empty(size, dtype=torch.uint8, device=place)
+
+
+def probe(
+    convert: Callable[[Tensor], Tensor], device: torch.device, dtype: torch.dtype
+) -> tuple[torch.device, torch.dtype]:
+    """What the function that Module.to and its like apply would make of a float weight."""
+    result = convert(torch.empty(1, dtype=dtype, device=device))
+    if not result.dtype.is_floating_point:
+        raise embq.DtypeError(f"a lookup's output cannot be {result.dtype}")
+    return result.device, result.dtype
+
+
+class QuantizedWeight(nn.Module):
+    """A table in its device's own layout, which modules may share.
+
+    `dtype` is that of a lookup's output, and follows `.half()` and the like. A new one is zeros.
+    """
+
+    memory: Tensor
+
+    def __init__(
+        self,
+        rows: int,
+        dim: int,
+        format: str = "int8",
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        _memory: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.dtype = dtype or torch.get_default_dtype()
+        self.register_buffer("memory", None, persistent=False)
+        if _memory is None:
+            self._fill_with_zeros(rows, dim, format, device)
+        else:
+            self._adopt(_memory, rows, dim, format)
+
+    @classmethod
+    def from_float(
+        cls,
+        weight: Tensor,
+        format: str = "int8",
+        method: str = "minmax",
+        *,
+        device: DeviceLike | None = None,
+        name: str = "",
+    ) -> "QuantizedWeight":
+        """Quantizes a float matrix. `name` is what errors call it."""
+        if weight.dim() != 2:
+            raise embq.ArgumentError(f"weight has shape {list(weight.shape)}, and must be 2-D")
+        rows, dim = weight.shape
+        memory = allocate(rows, dim, format, weight.device if device is None else device)
+        if weight.is_meta and not memory.is_meta:
+            raise embq.ArgumentError(f"weight is on meta, and has no values for {memory.device}")
+        embq.quantize(weight, format, method, name=name, memory=memory)
+        return cls(rows, dim, format, dtype=weight.dtype, _memory=memory)
+
+    @classmethod
+    def from_table(
+        cls, table: embq.Table, device: DeviceLike | None = None, dtype: torch.dtype | None = None
+    ) -> "QuantizedWeight":
+        """Copies a table, by default on its own device."""
+        memory = allocate(*table.shape, table.format, device or table.device or "cpu")
+        table.to(memory.device, memory=memory)
+        return cls(*table.shape, table.format, dtype=dtype, _memory=memory)
+
+    def _adopt(self, memory: Tensor, rows: int, dim: int, format: str) -> None:
+        self.memory = memory
+        self.rows, self.dim = int(rows), int(dim)
+        self._format_number = format_number(format)
+        self.format = format_name(self._format_number)
+        self._layout = layout_id(torch_device(memory, "the table"))
+
+    def _fill_with_zeros(self, rows: int, dim: int, format: str, device: DeviceLike | None) -> None:
+        memory = allocate(rows, dim, format, device)
+        if not memory.is_meta:
+            # Zero bytes are rows of zeros in every layout. Creating a table sets up the rest.
+            embq.Table.empty(rows, dim, format, memory=memory.zero_())
+        self._adopt(memory, rows, dim, format)
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size((self.rows, self.dim))
+
+    @property
+    def device(self) -> torch.device:
+        return self.memory.device
+
+    @property
+    def is_meta(self) -> bool:
+        return self.memory.is_meta
+
+    def table(self) -> embq.Table:
+        """The same memory as an embq table, until the module is moved or resized."""
+        if self.is_meta:
+            return embq.Table.empty(self.rows, self.dim, self.format, "meta")
+        shared = _ops.table_over(self.memory, self._layout, self._format_number, *self.shape)
+        return embq.Table(
+            Handle(c.table_retain(shared._handle), c.table_free, self.memory), Family.TORCH
+        )
+
+    def packed(self) -> Tensor:
+        """A copy of its portable rows on the CPU, or on meta if it is."""
+        shape = (self.rows, embq.row_bytes(self.format, self.dim))
+        rows = torch.empty(shape, dtype=torch.uint8, device="meta" if self.is_meta else "cpu")
+        return rows if self.is_meta else self.table().packed(rows)
+
+    def dequantize(self) -> Tensor:
+        """Its decoded values, in float32 on its device."""
+        values = torch.empty(self.shape, dtype=torch.float32, device=self.device)
+        return values if self.is_meta else self.table().dequantize(values)
+
+    def feature(self, pooling: str, padding_id: int | None = None) -> list[int]:
+        """The integers of _ops.Feature."""
+        table = [self._layout, self._format_number, self.rows, self.dim]
+        how = choice(pooling, POOLINGS, "mode")
+        return [*table, how, int(padding_id is not None), padding_id or 0]
+
+    def extra_repr(self) -> str:
+        return f"{self.rows}, {self.dim}, format={self.format!r}"
+
+    def take(self, other: "QuantizedWeight") -> None:
+        """Takes over another's memory, shape and format."""
+        self._adopt(other.memory, other.rows, other.dim, other.format)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantizedWeight":
+        device, dtype = probe(fn, self.device, self.dtype)
+        if self.is_meta or device.type == "meta":
+            self._fill_with_zeros(self.rows, self.dim, self.format, device)
+        elif device != self.device:
+            self.take(QuantizedWeight.from_table(self.table(), device))
+        elif device.type == "cpu" and fn(torch.empty(1, device="cpu")).is_shared():
+            self.memory.share_memory_()
+        self.dtype = dtype
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedWeight":
+        """It stays on the device, which pickling's state would leave."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A GPU's layout is private, so the CPU's is pickled, which begins with portable rows."""
+        state = dict(super().__getstate__())  # type: ignore[no-untyped-call]
+        on_host = self if self.device.type != "cuda" else self.from_table(self.table(), "cpu")
+        # torch.load's map_location moves `home`, and with it the table.
+        home = torch.empty(0, device=self.device)
+        state["_buffers"] = {"memory": on_host.memory, "home": home}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        home, memory = self._buffers.pop("home"), self.memory
+        assert home is not None
+        if memory.is_meta or home.is_meta:
+            self._fill_with_zeros(self.rows, self.dim, self.format, "meta")
+        elif not (home.is_cpu and memory.is_shared() and self._layout == layout_id(CPU)):
+            width = embq.row_bytes(self.format, self.dim)
+            rows = memory[: self.rows * width].view(self.rows, width)
+            fresh = allocate(self.rows, self.dim, self.format, home.device)
+            embq.Table.from_packed(rows, self.format, self.dim, memory=fresh)
+            self._adopt(fresh, self.rows, self.dim, self.format)

@@ -1,0 +1,127 @@
+"""python -m embq.torch convert."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from support import assert_same_bits, torchrun
+from torch import nn
+from torch.ao.nn import quantized
+
+import embq
+import embq.torch
+from embq.torch.__main__ import main
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
+
+SHARDED_SAVE = """
+import torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+dist.init_process_group("gloo")
+mesh, weight = init_device_mesh("cpu", (2,)), torch.arange(35.0).view(5, 7)
+tables = {name: distribute_tensor(weight, mesh, [Shard(axis)]) for axis, name in enumerate("rc")}
+dcp.save({"model": tables, "step": 3}, checkpoint_id="source")
+dist.destroy_process_group()
+"""
+
+
+@pytest.fixture
+def convert(monkeypatch, capsys):
+    def run(status, *arguments):
+        monkeypatch.setattr(sys, "argv", ["", "convert", "source", "-o", "model", *arguments])
+        assert main() == status
+        return capsys.readouterr().err
+
+    return run
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_a_saved_file_keeps_its_ties_and_lists_the_rest(convert, as_zip):
+    weight = torch.randn(9, 8)
+    state = {
+        "a": weight,
+        "tied": weight,
+        "b": weight.T.bfloat16(),
+        "c": weight[0],
+        "\x1b[2J": weight[1],
+    }
+    torch.save({"model": state, "step": 3}, "source", _use_new_zipfile_serialization=as_zip)
+    said = convert(0, "--table", "*.tied=int4", "--table", "*")
+    assert "left out model.c: float32 [8]" in said and "\x1b" not in said
+    tables = embq.load("model")
+    assert list(tables) == ["model.a", "model.tied", "model.b"]
+    assert tables["model.a"] is tables["model.tied"]
+    assert_same_bits(tables["model.a"].packed(), embq.pack(weight, "int4"))
+    assert_same_bits(tables["model.b"].packed(), embq.pack(state["b"]))
+    assert "matches 'x'" in convert(1, "--table", "x")
+    assert "sets them apart" in convert(1, "--table", "model.a=int2", "--table", "model.tied=int4")
+
+
+def test_quantized_state_keeps_its_bytes_and_loads_into_the_model(convert):
+    theirs = nn.Embedding(9, 8)
+    theirs.qconfig = torch.ao.quantization.float_qparams_weight_only_qconfig
+    ours = embq.torch.quantize(nn.Embedding(9, 5), "int2")
+    model = nn.ModuleDict({"theirs": quantized.Embedding.from_float(theirs), "ours": ours})
+    torch.save(model.state_dict(), "source")
+    convert(0, "--format", "fp16")
+    expected = embq.torch.tables(embq.torch.quantize(model))
+    assert list(embq.load("model")) == list(expected) == ["theirs.weight", "ours.weight"]
+    for name, table in embq.load("model").items():
+        assert_same_bits(table.packed(), expected[name].packed())
+
+
+def test_a_checkpoint_of_two_ranks_is_assembled(convert):
+    Path("save.py").write_text(SHARDED_SAVE)
+    torchrun(2, "save.py")
+    command = [sys.executable, "-m", "embq.torch", "convert", "source", "-o", "model"]
+    subprocess.run([*command, "--format", "INT4"], check=True)
+    expected = embq.pack(torch.arange(35.0).view(5, 7), "int4")
+    for name in ("model.r", "model.c"):
+        assert_same_bits(embq.load("model")[name].packed(), expected)
+
+    second = Path("source/__1_0.distcp")
+    second.write_bytes(second.read_bytes()[:100])
+    assert "'source' is damaged" in convert(1)
+    second.unlink()
+    assert "lacks its file '__1_0.distcp'" in convert(1)
+    assert_same_bits(embq.load("model")["model.r"].packed(), expected)
+
+
+def test_a_gap_between_shards_is_an_error(convert):
+    dcp.save({"w": torch.ones(4, 2)}, checkpoint_id="source")
+    path = Path("source/.metadata")
+    metadata = pickle.loads(path.read_bytes())
+    metadata.state_dict_metadata["w"].size = torch.Size([5, 2])
+    path.write_bytes(pickle.dumps(metadata))
+    assert "'w': its shards have 8 of its 10 elements" in convert(1)
+
+
+def test_no_code_from_the_source_is_run(convert):
+    torch.save({"w": torch.ones(2, 2), "payload": Payload()}, "source")
+    assert "could run code" in convert(1)
+    os.remove("source")
+    os.mkdir("source")
+    assert "has no .metadata" in convert(1)
+    Path("source/.metadata").write_bytes(pickle.dumps(Payload()))
+    assert "could run code" in convert(1)
+    assert not os.path.exists("ran") and not os.path.exists("model")
+
+
+def test_each_other_failure_names_its_cause(convert):
+    assert "No such file" in convert(1)
+    Path("source").write_text("version https://git-lfs")
+    assert "not from torch.save" in convert(1)
+    torch.save({"w": torch.tensor([[1.0], [torch.inf]])}, "source")
+    assert "'w'" in convert(1) and "row 1" in convert(1)
+    with pytest.raises(SystemExit, match="2"):
+        convert(2, "--format", "int3")

@@ -1,0 +1,294 @@
+"""embq.torch.quantize, and the modules that it makes."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from support import FORMATS, W, assert_same_bits, random_bags
+from torch import nn
+from torch.ao import quantization
+from torch.ao.nn import quantized
+
+import embq
+import embq.torch
+from embq.torch import QuantizedEmbedding, QuantizedEmbeddingBag, _ops
+
+
+def exact(kind, device="cpu", **options):
+    """Its values are small whole numbers, so that every order of adding gives the same bits."""
+    weight = torch.randint(-50, 50, (20, 6)).float().to(device)
+    return kind.from_pretrained(weight, **options)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("padding_idx", [None, 3, -1])
+def test_a_bag_takes_and_gives_what_pytorchs_does(device, mode, last, padding_idx):
+    theirs = exact(nn.EmbeddingBag, mode=mode, include_last_offset=last, padding_idx=padding_idx)
+    ours = embq.torch.quantize(copy.deepcopy(theirs).to(device), "fp16")
+    assert (ours.mode, ours.padding_idx) == (mode, theirs.padding_idx)
+    ids, offsets = random_bags(20, 30)
+    offsets = offsets if last else offsets[:-1]
+    square = torch.randint(20, (7, 5))
+    calls = [(ids, offsets), (ids.int(), offsets.int()), (square,), (square.T,), (square[:0],)]
+    if mode == "sum":
+        calls += [
+            (ids, offsets, torch.randint(4, ids.shape).float()),
+            (square, None, square.float()),
+        ]
+    for call in calls:
+        result = ours(*(None if one is None else one.to(device) for one in call))
+        assert str(result.device) == device
+        assert torch.equal(result.cpu(), theirs(*call))
+    embq.torch.check(ours)
+
+
+def test_a_nested_input():
+    theirs = exact(nn.EmbeddingBag, mode="sum", include_last_offset=True)
+    ids = torch.nested.nested_tensor_from_jagged(*random_bags(20, 5))
+    assert torch.equal(embq.torch.quantize(copy.deepcopy(theirs), "fp16")(ids), theirs(ids))
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (2, 3, 4)])
+def test_an_embedding_takes_any_shape_and_gives_the_padding_row_as_it_is(device, shape):
+    theirs = exact(nn.Embedding, padding_idx=1)
+    ours = embq.torch.quantize(copy.deepcopy(theirs).to(device), "bf16")
+    ids = torch.randint(3, shape)
+    assert ours.padding_idx == 1
+    assert torch.equal(ours(ids.to(device)).cpu(), theirs(ids))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ((torch.tensor([0]),), "needs 1-D offsets"),
+        ((torch.tensor([[0]]), torch.tensor([0])), "offsets must be None"),
+        ((torch.tensor([[[0]]]),), "1-D or 2-D"),
+        ((torch.tensor([[0]]), None, torch.ones(2)), "per_sample_weights has shape"),
+        ((torch.tensor([[0.0]]),), "indices has dtype float32"),
+    ],
+)
+def test_a_wrong_call_is_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        QuantizedEmbeddingBag(3, 4, mode="sum")(*call)
+
+
+def test_a_gradient_for_the_weights_is_an_error_not_a_zero():
+    weights = torch.ones(1, 2, requires_grad=True)
+    bag = QuantizedEmbeddingBag.from_pretrained(torch.tensor(W), mode="sum")
+    output = bag(torch.tensor([[1, 2]]), None, weights)
+    assert output[0, 0] == 30
+    with pytest.raises(RuntimeError, match="no_gradient_for_per_sample_weights"):
+        output.sum().backward()
+
+
+def test_a_bad_id_is_raised_at_once_or_by_check(device):
+    model = embq.torch.quantize(nn.ModuleDict({"users": exact(nn.EmbeddingBag, device)}))
+    with pytest.raises(IndexError, match="id 20 " if device == "cpu" else "'users': .*id 20 "):
+        model["users"](torch.tensor([[1, 20]]).to(device))
+        embq.torch.check(model)
+    embq.torch.check(model)
+
+
+def test_each_table_can_have_its_own_format():
+    def model():
+        return nn.ModuleDict({name: exact(nn.Embedding) for name in ("a1", "a2", "b", "c")})
+
+    def formats(choice):
+        return [
+            getattr(one, "format", None) for one in embq.torch.quantize(model(), choice).values()
+        ]
+
+    assert formats({"a1": "INT2", "a*": "int4", "c": None, "*": "int8"}) == [
+        "int2",
+        "int4",
+        "int8",
+        None,
+    ]
+    assert formats({"b": "fp16"}) == [None, None, "fp16", None]
+    assert formats(lambda name, module: "int4" if name < "b" else None) == [
+        "int4",
+        "int4",
+        None,
+        None,
+    ]
+    with pytest.raises(ValueError, match="'d' matches no embedding module"):
+        formats({"d": "int8"})
+    with pytest.raises(ValueError, match="int3"):
+        embq.torch.quantize(nn.Linear(1, 1), "int3")
+
+
+def tied_model(device="cpu"):
+    bag, other = exact(nn.EmbeddingBag, device), exact(nn.Embedding, device)
+    other.weight = bag.weight
+    later = nn.EmbeddingBag(10**9, 64, device="meta")
+    return nn.ModuleDict({"bag": bag, "again": nn.Sequential(bag), "other": other, "later": later})
+
+
+def assert_tied(model):
+    assert model["bag"] is model["again"][0] and model["bag"].weight is model["other"].weight
+    assert model["later"].weight.is_meta and model["later"].num_embeddings == 10**9
+
+
+def test_what_is_shared_stays_so_meta_stays_meta_and_a_second_call_changes_nothing(device):
+    model = tied_model(device).eval()
+    expected = embq.pack(model["bag"].weight, "int4")
+    assert embq.torch.quantize(model, "int4") is model
+    assert_tied(model)
+    assert not model["bag"].training and isinstance(model["other"], QuantizedEmbedding)
+    assert_same_bits(model["bag"].weight.packed(), expected)
+    before = list(model.modules())
+    embq.torch.quantize(model, {"bag": "int2", "*": "int8"})
+    assert list(model.modules()) == before and model["bag"].format == "int4"
+    assert model["later"](torch.empty(5, 3, dtype=torch.int64, device="meta")).shape == (5, 64)
+    with pytest.raises(ValueError, match="a table is on meta"):
+        model["later"](torch.tensor([[0]]))
+
+
+class Scaled(nn.Embedding):
+    def forward(self, input):
+        return super().forward(input) * 2
+
+
+def with_hook(module):
+    module.register_forward_hook(lambda *_: None)
+    return module
+
+
+def with_buffer(module):
+    module.register_buffer("counts", torch.zeros(1))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.EmbeddingBag(3, 4, max_norm=1), "'odd' cannot keep max_norm"),
+        (lambda: Scaled(3, 4), "'odd' cannot keep the forward of Scaled"),
+        (lambda: with_hook(nn.Embedding(3, 4)), "'odd' cannot keep its forward hooks"),
+        (lambda: with_buffer(nn.Embedding(3, 4)), "'odd' cannot keep its counts"),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Embedding(3, 4)), "parametrized"),
+        (lambda: nn.Embedding.from_pretrained(torch.tensor([[0], [torch.nan]])), "'odd'.*row 1"),
+    ],
+)
+def test_what_cannot_be_kept_is_refused_by_name_and_nothing_is_swapped(make, message):
+    model = nn.ModuleDict({"usual": nn.Embedding(3, 4), "odd": make()})
+    with pytest.raises(ValueError, match=message):
+        embq.torch.quantize(model)
+    assert type(model["usual"]) is nn.Embedding
+    assert embq.torch.quantize(model, {"odd": None, "*": "int8"})["usual"].format == "int8"
+
+
+def test_ties_that_cannot_hold_are_refused():
+    model = nn.ModuleDict({"words": nn.Embedding(3, 4), "head": nn.Linear(4, 3)})
+    model["head"].weight = model["words"].weight
+    with pytest.raises(ValueError, match=r"'words' cannot keep its tie to 'head\.weight'"):
+        embq.torch.quantize(model)
+    assert embq.torch.quantize(model, untie=True)["words"].format == "int8"
+    with pytest.raises(ValueError, match="'bag' and 'other' share a weight"):
+        embq.torch.quantize(tied_model(), {"other": "int4", "*": "int8"})
+    with pytest.raises(ValueError, match="are one module"):
+        embq.torch.quantize(tied_model(), {"bag": "int4", "again.0": "int8"})
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_to_moves_the_table_and_sets_the_outputs_dtype(device, format):
+    bag, ids = embq.torch.quantize(exact(nn.EmbeddingBag), format), torch.randint(20, (4, 3))
+    expected, rows = bag(ids), bag.weight.packed()
+    for dtype in (torch.float16, torch.bfloat16, torch.float64):
+        assert_same_bits(bag.to(device, dtype)(ids.to(device)), expected.to(dtype))
+    assert str(bag.weight.device) == device
+    assert_same_bits(bag.cpu().float()(ids), expected)
+    assert_same_bits(bag.weight.packed(), rows)
+    with pytest.raises(NotImplementedError, match="meta"):
+        bag.to("meta").to("cpu")
+    assert bag.to_empty(device=device)(ids.to(device)).tolist() == [[0] * 6] * 4
+
+
+@pytest.mark.cuda
+def test_memory_that_was_moved_behind_the_modules_back_is_refused(torch_gpu):
+    bag = QuantizedEmbeddingBag(3, 4)
+    bag.weight.memory = bag.weight.memory.to(torch_gpu)
+    with pytest.raises(ValueError, match="laid out for another kind of device"):
+        bag(torch.tensor([[0]]).to(torch_gpu))
+
+
+def through_torch_save(model):
+    file = io.BytesIO()
+    torch.save(model, file)
+    return torch.load(
+        io.BytesIO(file.getvalue()), {"cuda:0": "cpu", "cuda:1": "cpu"}, weights_only=False
+    )
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), through_torch_save]
+)
+def test_a_copy_has_its_own_memory_and_the_same_ties(device, duplicate):
+    model, ids = embq.torch.quantize(tied_model(device), "int4"), torch.tensor([[1, 2]])
+    expected = model["bag"](ids.to(device))
+    twin = duplicate(model)
+    model["bag"].load_state_dict(QuantizedEmbeddingBag(20, 6, "int4").state_dict())
+    assert_tied(twin)
+    assert_same_bits(twin["bag"](ids.to(twin["bag"].weight.device)), expected)
+
+
+def test_shared_memory_stays_in_use():
+    bag = embq.torch.quantize(exact(nn.EmbeddingBag))
+    expected = bag(torch.tensor([[1]]))
+    assert bag.share_memory().weight.memory.is_shared()
+    assert_same_bits(bag(torch.tensor([[1]])), expected)
+
+
+def test_a_freed_module_leaves_nothing_behind(device):
+    before = len(_ops._lookups), len(_ops._tables)
+    for value in range(20):
+        weight = torch.full((2, 4), float(value))
+        module = QuantizedEmbedding.from_pretrained(weight.to(device))
+        assert module(torch.tensor(1).to(device))[0] == value
+    del module
+    assert len(_ops._lookups) <= before[0] and len(_ops._tables) <= before[1]
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_pytorchs_quantized_modules_and_their_state_are_taken_over(device, bits):
+    theirs = nn.ModuleDict({"bag": nn.EmbeddingBag(20, 8, mode="sum"), "rows": nn.Embedding(20, 8)})
+    dtype = torch.quint8 if bits == 8 else torch.quint4x2
+    for name, kind in (("bag", quantized.EmbeddingBag), ("rows", quantized.Embedding)):
+        observer = quantization.PerChannelMinMaxObserver(
+            0, dtype, torch.per_channel_affine_float_qparams
+        )
+        weight = observer(theirs[name].weight.detach())
+        tensor = torch.quantize_per_channel(weight, *observer.calculate_qparams(), 0, dtype)
+        theirs[name] = kind(20, 8, _weight=tensor, dtype=dtype)
+    ids, offsets = random_bags(20, 9)
+    expected = theirs["bag"](ids, offsets[:-1]), theirs["rows"](ids)
+    bag = QuantizedEmbeddingBag(20, 8, f"int{bits}", mode="sum")
+    loaded = nn.ModuleDict({"bag": bag, "rows": QuantizedEmbedding(20, 8, f"int{bits}")}).to(device)
+    loaded.load_state_dict(theirs.state_dict())
+    for ours in (loaded, embq.torch.quantize(theirs, "int2").to(device)):
+        assert ours["bag"].format == f"int{bits}"
+        assert_same_bits(ours["bag"](ids.to(device), offsets[:-1].to(device)), expected[0])
+        assert_same_bits(ours["rows"](ids.to(device)), expected[1])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "top"), [(torch.quint8, 255), (torch.quint4x2, 15), (torch.quint2x4, 3)]
+)
+def test_a_per_channel_tensor_of_an_odd_dim(dtype, top):
+    values = torch.randint(top + 1, (7, 5)) * 0.5 - 1
+    tensor = torch.quantize_per_channel(
+        values, torch.full((7,), 0.5), torch.full((7,), 2.0), 0, dtype
+    )
+    assert torch.equal(QuantizedEmbedding.from_pretrained(tensor).weight.dequantize(), values)
+
+
+def test_other_quantized_tensors_are_refused_and_an_ignored_mode_is_pointed_out():
+    with pytest.raises(ValueError, match="for each row"):
+        QuantizedEmbedding.from_pretrained(
+            torch.quantize_per_tensor(torch.ones(2, 2), 1, 0, torch.quint8)
+        )
+    with pytest.warns(UserWarning, match="ignored it and gave sums"):
+        assert embq.torch.quantize(quantized.EmbeddingBag(3, 4, mode="mean")).mode == "mean"

@@ -1,0 +1,107 @@
+"""Plans, communicators and sharded lookups, with ranks as threads."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import GpuArray
+
+import embq
+
+WEIGHT = np.arange(56.0).reshape(7, 8)
+SPEC = [
+    {"name": kind, "rows": 7, "dim": 8, "format": "fp16", "kind": kind, "ids_per_bag": 2}
+    for kind in ("replicate", "table", "row", "column")
+]
+
+
+def on_ranks(work, arguments):
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        return list(pool.map(work, arguments))
+
+
+def serve(communicator, plan):
+    tables = embq.load("model", plan=plan, communicator=communicator)
+    own = [shard.table.device == communicator.device for shard in tables["row"].shards]
+    assert own == [rank == communicator.rank for rank in plan.to_dict()["tables"][2]["ranks"]]
+    lookup = embq.Lookup(
+        [tables[one["name"]] for one in SPEC], communicator=communicator, plan=plan
+    )
+    batch = [np.array([communicator.rank, 6] * 4), np.arange(0, 9, 2)]
+    out = np.zeros((1, 32), np.float32)
+    on_gpu = communicator.device != "cpu"
+    with communicator.together():
+        if on_gpu:
+            *batch, out = (GpuArray(one, communicator.device) for one in (*batch, out))
+    lookup(*batch, out=out)
+    lookup.check()
+    expected = np.tile(WEIGHT[communicator.rank] + WEIGHT[6], (1, 4))
+    assert np.array_equal(out.numpy() if on_gpu else out, expected)
+    embq.save("again", tables, communicator=communicator)
+    return lookup
+
+
+@pytest.fixture
+def _model():
+    embq.save("model", {one["name"]: embq.quantize(WEIGHT, "fp16") for one in SPEC})
+
+
+@pytest.mark.usefixtures("_model")
+def test_ranks_on_the_cpu_serve_and_save():
+    plan = embq.Plan(SPEC, 3, batch=1, device="cpu")
+    lookups = on_ranks(lambda own: serve(own, plan), embq.Communicator.threads(3, timeout=20))
+    assert np.array_equal(embq.load("again")["column"].dequantize(), WEIGHT)
+
+    def one_rank_errs(rank):
+        if rank == 1:
+            with pytest.raises(TypeError, match="indices is a list"):
+                lookups[rank]([0], None)
+        else:
+            assert lookups[rank](np.array([3] * 4), np.arange(5))[0, 16] == 24
+
+    on_ranks(one_rank_errs, range(3))
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("_model", "gpu")
+def test_ranks_on_gpus_serve_and_save():
+    ranks, id = min(embq.cuda_device_count(), 3), embq.Communicator.make_nccl_id()
+    plan = embq.Plan(SPEC, ranks, batch=1)
+    on_ranks(
+        lambda rank: serve(embq.Communicator.nccl(id, rank, ranks, f"cuda:{rank}", 60), plan),
+        range(ranks),
+    )
+    assert np.array_equal(embq.load("again")["row"].dequantize(), WEIGHT)
+
+
+@pytest.mark.cuda
+def test_a_process_with_no_launcher_is_rank_0_of_1(gpu):
+    assert repr(embq.Communicator.launched("id")) == "embq.Communicator(rank 0 of 1 on cuda:0)"
+
+
+@pytest.mark.usefixtures("_model")
+def test_one_ranks_failure_is_every_ones():
+    def load(own):
+        with pytest.raises(embq.StorageError if own.rank else embq.RankError, match="absent"):
+            embq.load("absent" if own.rank else "model", communicator=own)
+        if own.rank == 0:
+            with pytest.raises(ConnectionError, match="timed out"):
+                embq.load("model", communicator=own)
+        return own
+
+    on_ranks(load, embq.Communicator.threads(2, timeout=1))
+
+
+@pytest.mark.usefixtures("_model")
+def test_a_plan_is_read_edited_and_applied(tmp_path):
+    plan = embq.Plan(SPEC, 2, batch=4, wire="fp16", memory_bytes=[10**6, 10**7])
+    (tmp_path / "plan").write_text(plan.to_json())
+    fields = plan.to_dict()
+    for same in (embq.Plan("plan"), embq.Plan(fields), pickle.loads(pickle.dumps(plan))):
+        assert same.to_json() == plan.to_json()
+    fields["tables"][1]["ranks"] = [1]
+    placed = embq.place(embq.load("model"), embq.Plan(fields), 0)
+    assert [placed[name].device for name in ("replicate", "table", "row")] == ["cpu", "meta", None]
+    with pytest.raises(MemoryError, match="more on each rank"):
+        embq.Plan(SPEC, 2, memory_bytes=100)

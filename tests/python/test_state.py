@@ -1,0 +1,174 @@
+"""Saving and loading quantized modules."""
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from support import assert_same_bits, operator
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+
+import embq
+import embq.torch
+from embq.torch import QuantizedEmbedding
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
+
+
+def new_model(device="cpu"):
+    model = nn.ModuleDict(
+        {"a": nn.EmbeddingBag(9, 8), "b": nn.Embedding(9, 8), "c": nn.Linear(8, 1)}
+    )
+    model["b"].weight = model["a"].weight
+    return embq.torch.quantize(model, "int4").to(device)
+
+
+def table(rows=3, dim=8, format="int8", device="cpu"):
+    return QuantizedEmbedding.from_pretrained(torch.randn(rows, dim), format).to(device)
+
+
+def by_torch_save(source, target):
+    torch.save(source.state_dict(), "state")
+    target.load_state_dict(torch.load("state", weights_only=True))
+
+
+def by_safetensors(source, target):
+    from safetensors.torch import load_file, save_file  # a GPU host need not have it
+
+    save_file(source.state_dict(), "state")
+    target.load_state_dict(load_file("state"))
+
+
+def by_safetensors_model(source, target):
+    from safetensors.torch import load_model, save_model
+
+    save_model(source, "state")
+    load_model(target, "state")
+
+
+def by_distributed_checkpoint(source, target):
+    dcp.save(get_model_state_dict(source), checkpoint_id="state")
+    state = get_model_state_dict(target)
+    dcp.load(state, checkpoint_id="state")
+    set_model_state_dict(target, state)
+
+
+def by_embq(source, target):
+    embq.torch.save(source, "state")
+    assert list(embq.load("state")) == ["a.weight", "b.weight"]
+    embq.torch.load(target, "state")
+
+
+@pytest.mark.parametrize(
+    "carry",
+    [by_torch_save, by_safetensors, by_safetensors_model, by_distributed_checkpoint, by_embq],
+)
+def test_a_tied_model_goes_through(carry):
+    source, target = new_model(), new_model()
+    carry(source, target)
+    assert target["a"].weight is target["b"].weight
+    assert_same_bits(target["b"](torch.arange(9)), source["b"](torch.arange(9)))
+
+
+def test_the_state_is_pytorchs_prepacked_rows_and_a_copy(device):
+    weight = torch.randn(3, 8)
+    module = QuantizedEmbedding.from_pretrained(weight.to(device), "int4")
+    state = module.state_dict()
+    assert {type(value) for value in state.values()} == {torch.Tensor}
+    assert state["packed_format"].tolist() == [2, 8]
+    state["packed_weight"].zero_()
+    assert_same_bits(module.state_dict()["packed_weight"], operator("int4", "prepack")(weight))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_loading_keeps_the_device_and_the_address(device, assign):
+    source, target, ids = table(), table(device=device), torch.arange(3)
+    address, _ = target.weight.memory.data_ptr(), target(ids.to(device))
+    target.load_state_dict(source.state_dict(), assign=assign)
+    assert (str(target.weight.device), target.weight.memory.data_ptr()) == (device, address)
+    assert_same_bits(target(ids.to(device)), source(ids))
+    back = table()
+    back.load_state_dict({key: one.to(device) for key, one in target.state_dict().items()})
+    assert_same_bits(back(ids), source(ids))
+
+
+def damaged():
+    state = table().state_dict()
+    state["packed_weight"][2, -4:] = 255
+    return state
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        (
+            lambda: table(5).state_dict(),
+            r"int8 \[5, 8\], but the module is int8 \[3, 8\].*truncate",
+        ),
+        (lambda: table(dim=24, format="int4").state_dict(), r"int4 \[3, 24\]"),  # as wide in bytes
+        (lambda: table(device="meta").state_dict(), "meta"),
+        (lambda: nn.Embedding(3, 8).state_dict(), "torch.float32 weight"),
+        (lambda: {"packed_weight": table().weight.packed()}, "packed_format must be"),
+        (lambda: table().state_dict() | {"packed_format": torch.tensor([77, 8])}, "number 77"),
+        (lambda: {"weight": table().weight.packed()}, "need int8h"),
+        (damaged, "row 2"),
+        (dict, "Missing key.*packed_weight"),
+    ],
+)
+def test_another_shape_or_format_is_an_error_and_changes_nothing(device, state, message):
+    module = table(device=device)
+    before = module.weight.packed()
+    with pytest.raises(RuntimeError, match=message):
+        module.load_state_dict(state())
+    assert_same_bits(module.weight.packed(), before)
+
+
+def test_a_stray_key_is_reported():
+    result = table().load_state_dict(table().state_dict() | {"bias": torch.ones(1)}, strict=False)
+    assert (result.missing_keys, result.unexpected_keys) == ([], ["bias"])
+
+
+def test_a_resize_can_be_asked_for(device):
+    saved = table()
+    state, rows = saved.state_dict(), saved.weight.packed()
+    larger, smaller, other = (
+        table(5, device=device),
+        table(2, device=device),
+        table(7, 2, "fp16", device),
+    )
+    with pytest.raises(RuntimeError, match="grow=True"):
+        embq.torch.load_state_dict(larger, state, truncate=True)
+    embq.torch.load_state_dict(larger, state, grow=True)
+    embq.torch.load_state_dict(smaller, state, truncate=True)
+    embq.torch.load_state_dict(other, state, resize=True)
+    assert_same_bits(larger.weight.packed()[:3], rows)
+    assert not larger(torch.tensor([3, 4]).to(device)).any()
+    assert_same_bits(smaller.weight.packed(), rows[:2])
+    assert (other.format, other.num_embeddings, str(other.weight.device)) == ("int8", 3, device)
+    assert_same_bits(other(torch.arange(3).to(device)), saved(torch.arange(3)))
+
+
+def test_tied_names_load_from_either_and_must_agree():
+    def under(prefix, module):
+        return {prefix + key: value for key, value in module.state_dict().items()}
+
+    model, saved = new_model(), table(9, format="int4")
+    rest = under("c.", model["c"])
+    for state in (under("b.", saved), under("a.", saved) | under("b.", saved)):
+        model.load_state_dict(state | rest)
+        assert_same_bits(model["a"].weight.packed(), saved.weight.packed())
+    with pytest.raises(RuntimeError, match=r"'b\.weight': it is tied to 'a\.weight'"):
+        model.load_state_dict(under("a.", saved) | under("b.", table(9, format="int4")) | rest)
+
+
+def test_a_model_on_meta_is_skipped_or_materialized(device):
+    source = new_model()
+    with torch.device("meta"):
+        skipped, assigned, emptied, loaded = (new_model("meta") for _ in range(4))
+    skipped["a"].load_state_dict(source["a"].state_dict())
+    assert skipped["a"].weight.is_meta and skipped.state_dict()["a.packed_weight"].is_meta
+    assigned.load_state_dict(source.state_dict(), assign=True)
+    emptied.to_empty(device=device).load_state_dict(source.state_dict())
+    embq.torch.save(source, "model")
+    embq.torch.load(loaded, "model", device)
+    for model, place in ((assigned, "cpu"), (emptied, device), (loaded, device)):
+        assert_same_bits(model["b"](torch.arange(9).to(place)), source["b"](torch.arange(9)))
