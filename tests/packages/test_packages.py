@@ -1,4 +1,4 @@
-"""Each package runs the main job outside the checkout, on a machine with no development packages."""
+"""Each package runs the main job outside the checkout, with no development packages."""
 
 import os
 import re
