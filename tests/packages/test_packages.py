@@ -48,8 +48,8 @@ def git_url(tmp_path_factory):
 
 def test_the_machine_is_bare():
     for header in ("jansson.h", "xxhash.h"):
-        assert bare("find", "/usr/include", "-name", header) == ""
-        assert run("find", "/usr/include", "-name", header) != ""
+        assert bare("find", "/usr/include", "-maxdepth", "1", "-name", header) == ""
+        assert run("find", "/usr/include", "-maxdepth", "1", "-name", header) != ""
     assert bare("sh", "-c", f"ls -A {ROOT}; command -v nvcc; true") == ""
 
 

@@ -163,3 +163,8 @@ def test_a_wrong_batch_is_refused(call, message):
 def test_the_package_does_not_import_them():
     program = "import sys, embq.torch; assert not {'torchrec', 'fbgemm_gpu'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_name_that_torch_cannot_hold_is_refused():
+    with pytest.raises(ValueError, match="cannot be called 'items'"):
+        QuantizedEmbeddingBagCollection([TableConfig("items", 3, 4)])

@@ -160,6 +160,11 @@ class QuantizedEmbeddingBagCollection(nn.Module):
         for config in map(_read_config, tables):
             if config.name in self.embedding_bags:
                 raise embq.ArgumentError(f"two tables are called '{config.name}'")
+            if not config.name or "." in config.name or hasattr(self.embedding_bags, config.name):
+                raise embq.ArgumentError(
+                    f"a table cannot be called '{config.name}', since nn.ModuleDict takes no name "
+                    "that is empty, has a dot or is one of its attributes"
+                )
             self.feature_names[config.name] = list(config.feature_names or [config.name])
             self.embedding_bags[config.name] = QuantizedEmbeddingBag(
                 config.num_embeddings,
