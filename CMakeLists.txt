@@ -11,6 +11,7 @@ option(EMBQ_DOWNLOAD "Get jansson and xxHash with apt, into the build folder, if
 option(EMBQ_TESTS "Build the tests, which need Criterion" OFF)
 option(EMBQ_WERROR "Make warnings errors" OFF)
 option(EMBQ_SANITIZE "Build host code with ASan and UBSan" OFF)
+option(EMBQ_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(EMBQ_EMULATE_AVX512 "For tests: run the AVX-512 kernels on AVX2" OFF)
 option(EMBQ_COVERAGE "Count the lines that simulated kernels run" OFF)
 

@@ -31,8 +31,14 @@ embq_status embq_cuda_table_init(const embq_storage *table, void *stream);
 embq_status embq_cuda_unpack(const embq_storage *table, int64_t first_row,
                              const embq_row_map *target, void *stream);
 embq_status embq_cuda_dequantize(const embq_row_map *source, const embq_view *values, void *stream);
-embq_status embq_cuda_quantize(const embq_view *values, const embq_row_map *target,
-                               int64_t *bad_row, void *stream);
+embq_status embq_cuda_observe(const embq_observing_job *job, int64_t *bad_row, void *stream);
+embq_status embq_cuda_move_ranges(const embq_range_move *move, int64_t *bad_id, void *stream);
+embq_status embq_cuda_mark_unclipped(const embq_observing_job *job, void *stream);
+embq_status embq_cuda_mask_gradient(const embq_masking_job *job, void *stream);
+embq_status embq_cuda_scatter(const embq_row_map *source, const embq_storage *table,
+                              const int64_t *targets, void *stream);
+embq_status embq_cuda_quantize(const embq_view *values, const embq_observed *ranges,
+                               const embq_row_map *target, int64_t *bad_row, void *stream);
 embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *table,
                               int64_t first_row, int64_t *bad_row, void *stream);
 embq_status embq_cuda_prepack_checked(const embq_row_map *source, const embq_storage *table,

@@ -1,4 +1,4 @@
-/* Launching the kernels that convert rows. */
+/* Launching the kernels that work on rows. */
 #include "cuda/errors.h"
 #include "cuda/kernels/launchers.h"
 #include "cuda/operations.h"
@@ -60,13 +60,13 @@ static embq_status return_verdict(verdict *borrowed, cudaError_t error, const ch
   return embq_cuda_status(error != cudaSuccess ? error : wait_error, action);
 }
 
-embq_status embq_cuda_quantize(const embq_view *values, const embq_row_map *target,
-                               int64_t *bad_row, void *stream) {
+embq_status embq_cuda_quantize(const embq_view *values, const embq_observed *ranges,
+                               const embq_row_map *target, int64_t *bad_row, void *stream) {
   verdict *borrowed;
   EMBQ_TRY(borrow_verdict(&borrowed));
   cudaError_t error = clear_verdict(borrowed, stream);
   if (error == cudaSuccess)
-    error = embq_launch_quantize(values, target, borrowed->first_bad_row, stream);
+    error = embq_launch_quantize(values, ranges, target, borrowed->first_bad_row, stream);
   return return_verdict(borrowed, error, "quantize", bad_row, stream);
 }
 
@@ -76,7 +76,7 @@ embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *ta
   EMBQ_TRY(borrow_verdict(&borrowed));
   cudaError_t error = clear_verdict(borrowed, stream);
   if (error == cudaSuccess)
-    error = embq_launch_prepack(source, embq_cuda_table_of(table), first_row,
+    error = embq_launch_prepack(source, embq_cuda_table_of(table), first_row, NULL,
                                 borrowed->first_bad_row, stream);
   return return_verdict(borrowed, error, "prepack", bad_row, stream);
 }
@@ -84,7 +84,8 @@ embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *ta
 embq_status embq_cuda_prepack_checked(const embq_row_map *source, const embq_storage *table,
                                       int64_t first_row, void *stream) {
   return embq_cuda_status(
-      embq_launch_prepack(source, embq_cuda_table_of(table), first_row, NULL, stream), "prepack");
+      embq_launch_prepack(source, embq_cuda_table_of(table), first_row, NULL, NULL, stream),
+      "prepack");
 }
 
 embq_status embq_cuda_table_init(const embq_storage *table, void *stream) {
@@ -101,4 +102,36 @@ embq_status embq_cuda_unpack(const embq_storage *table, int64_t first_row,
 embq_status embq_cuda_dequantize(const embq_row_map *source, const embq_view *values,
                                  void *stream) {
   return embq_cuda_status(embq_launch_dequantize(source, values, stream), "dequantize");
+}
+
+embq_status embq_cuda_scatter(const embq_row_map *source, const embq_storage *table,
+                              const int64_t *targets, void *stream) {
+  return embq_cuda_status(
+      embq_launch_prepack(source, embq_cuda_table_of(table), 0, targets, NULL, stream), "update");
+}
+
+embq_status embq_cuda_observe(const embq_observing_job *job, int64_t *bad_row, void *stream) {
+  verdict *borrowed;
+  EMBQ_TRY(borrow_verdict(&borrowed));
+  cudaError_t error = clear_verdict(borrowed, stream);
+  if (error == cudaSuccess)
+    error = embq_launch_observe(job, borrowed->first_bad_row, stream);
+  return return_verdict(borrowed, error, "observe", bad_row, stream);
+}
+
+embq_status embq_cuda_move_ranges(const embq_range_move *move, int64_t *bad_id, void *stream) {
+  verdict *borrowed;
+  EMBQ_TRY(borrow_verdict(&borrowed));
+  cudaError_t error = clear_verdict(borrowed, stream);
+  if (error == cudaSuccess)
+    error = embq_launch_move_ranges(move, borrowed->first_bad_row, stream);
+  return return_verdict(borrowed, error, "move the ranges", bad_id, stream);
+}
+
+embq_status embq_cuda_mark_unclipped(const embq_observing_job *job, void *stream) {
+  return embq_cuda_status(embq_launch_mark_unclipped(job, stream), "mark the clipped values");
+}
+
+embq_status embq_cuda_mask_gradient(const embq_masking_job *job, void *stream) {
+  return embq_cuda_status(embq_launch_mask_gradient(job, stream), "mask the gradient");
 }

@@ -63,6 +63,11 @@ embq_test_program(unit unit/*.c)
 target_compile_definitions(test-unit PRIVATE EMBQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 embq_run_tests(unit unit "*" cpu FAIL)
 
+add_executable(test-races races/live_table.c)
+target_link_libraries(test-races PRIVATE embq_flags embq_shared Threads::Threads)
+add_test(NAME races COMMAND test-races)
+set_tests_properties(races PROPERTIES LABELS cpu TIMEOUT 300)
+
 embq_test_program(cli cli/*.c)
 target_compile_definitions(test-cli PRIVATE EMBQ_PROGRAM="$<TARGET_FILE:embq>")
 add_executable(example-serve-sharded ../docs/examples/serve_sharded.c)

@@ -53,6 +53,16 @@ struct RowGroups {
   __device__ int64_t row() const {
     return (int64_t(blockIdx.x) * EMBQ_BLOCK_THREADS + threadIdx.x) >> size_log2;
   }
+
+  // The range of a whole group. Every thread of the warp calls it.
+  __device__ __forceinline__ embq_range merge(embq_range range) const {
+    for (int distance = size() / 2; distance > 0; distance /= 2) {
+      range.least_key = min(range.least_key, __shfl_xor_sync(~0U, range.least_key, distance));
+      range.greatest_key =
+          max(range.greatest_key, __shfl_xor_sync(~0U, range.greatest_key, distance));
+    }
+    return range;
+  }
 };
 
 } // namespace embq

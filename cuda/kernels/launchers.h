@@ -6,7 +6,7 @@
 #include "cuda/kernels/layout.h"
 #include "host/backend/exchange_job.h"
 #include "host/backend/interaction_job.h"
-#include "host/format/row_map.h"
+#include "host/backend/training_job.h"
 
 #include <cuda_runtime_api.h>
 
@@ -73,18 +73,27 @@ typedef struct embq_fault_record {
   bool tolerate_bad_ids;
 } embq_fault_record;
 
-/* These two lower *first_bad_row to any row that cannot be held. The second also takes NULL. */
-cudaError_t embq_launch_quantize(const embq_view *values, const embq_row_map *target,
-                                 embq_atomic64 *first_bad_row, cudaStream_t stream);
+/* These two lower *first_bad_row to any row that cannot be held. The second also takes NULL for
+ * that, and stores the rows at `targets` if it is given those. */
+cudaError_t embq_launch_quantize(const embq_view *values, const embq_observed *ranges,
+                                 const embq_row_map *target, embq_atomic64 *first_bad_row,
+                                 cudaStream_t stream);
 cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table table,
-                                int64_t first_row, embq_atomic64 *first_bad_row,
-                                cudaStream_t stream);
+                                int64_t first_row, const int64_t *targets,
+                                embq_atomic64 *first_bad_row, cudaStream_t stream);
 
 cudaError_t embq_launch_dequantize(const embq_row_map *source, const embq_view *values,
                                    cudaStream_t stream);
 cudaError_t embq_launch_unpack(embq_cuda_table table, int64_t first_row, const embq_row_map *target,
                                cudaStream_t stream);
 cudaError_t embq_launch_identity_rows(embq_cuda_table table, cudaStream_t stream);
+
+cudaError_t embq_launch_observe(const embq_observing_job *job, embq_atomic64 *first_bad_row,
+                                cudaStream_t stream);
+cudaError_t embq_launch_move_ranges(const embq_range_move *move, embq_atomic64 *first_bad_id,
+                                    cudaStream_t stream);
+cudaError_t embq_launch_mark_unclipped(const embq_observing_job *job, cudaStream_t stream);
+cudaError_t embq_launch_mask_gradient(const embq_masking_job *job, cudaStream_t stream);
 
 /* `units` and `features` lie on the device. */
 cudaError_t embq_launch_pool(const embq_lookup_job *job, const embq_pool_unit *units,

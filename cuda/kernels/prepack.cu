@@ -40,14 +40,17 @@ __device__ __forceinline__ uint32_t element_word(const embq_row_map &source, int
 template <class F>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     prepack_kernel(const __grid_constant__ embq_row_map source, embq_cuda_table table,
-                   int64_t first_row, RowGroups groups, embq_atomic64 *first_bad_row) {
+                   int64_t first_row, const int64_t *targets, RowGroups groups,
+                   embq_atomic64 *first_bad_row) {
   const int64_t row = groups.row();
   if (row >= groups.rows)
     return;
+  const int64_t target = targets ? targets[row] : first_row + row;
+  if (target < 0)
+    return;
   const embq_params params = embq_map_params(&source, row);
   bool is_valid = embq_map_frame_is_valid(&source, row, params);
-  auto *words =
-      reinterpret_cast<uint32_t *>(table.row_zero + (first_row + row) * table.stride_bytes);
+  auto *words = reinterpret_cast<uint32_t *>(table.row_zero + target * table.stride_bytes);
   const int element_words = table.lanes * F::lane_words;
   for (int index = groups.member(); index < table.stride_bytes / 4; index += groups.size())
     words[index] = index < element_words
@@ -104,13 +107,13 @@ RowGroups groups_for(const embq_cuda_table &table, int64_t rows) {
 } // namespace embq
 
 cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table table,
-                                int64_t first_row, embq_atomic64 *first_bad_row,
-                                cudaStream_t stream) {
+                                int64_t first_row, const int64_t *targets,
+                                embq_atomic64 *first_bad_row, cudaStream_t stream) {
   const embq::RowGroups groups = embq::groups_for(table, source->rows);
   cudaError_t error = cudaErrorInvalidValue;
   EMBQ_WITH_FORMAT(table.format,
                    error = embq::launch(embq::prepack_kernel<F>, groups.grid(), stream, *source,
-                                        table, first_row, groups, first_bad_row));
+                                        table, first_row, targets, groups, first_bad_row));
   return error;
 }
 

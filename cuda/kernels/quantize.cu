@@ -122,7 +122,7 @@ private:
 
 template <class F, embq_dtype Dtype>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
-    quantize_kernel(const __grid_constant__ embq_view values,
+    quantize_kernel(const __grid_constant__ embq_view values, const embq_observed *ranges,
                     const __grid_constant__ embq_row_map target, RowGroups groups,
                     embq_atomic64 *first_bad_row) {
   // Threads past the last row hold nothing, but must take part in the shuffles.
@@ -141,14 +141,12 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     held.load(source, column, by_runs);
     range = held.extend(range);
   }
-  for (int distance = groups.size() / 2; distance > 0; distance /= 2) {
-    range.least_key = min(range.least_key, __shfl_xor_sync(~0U, range.least_key, distance));
-    range.greatest_key =
-        max(range.greatest_key, __shfl_xor_sync(~0U, range.greatest_key, distance));
-  }
+  range = groups.merge(range);
   if (!has_row)
     return;
 
+  if (F::has_codes && ranges)
+    range = embq_choose_range(range, ranges[row]);
   embq_quantizer quantizer;
   if (!embq_fit_quantizer(F::encoding(), range, &quantizer)) {
     atomicMin(first_bad_row, embq_atomic64(row));
@@ -175,12 +173,13 @@ auto choose_kernel(embq_dtype dtype) {
 } // namespace
 } // namespace embq
 
-cudaError_t embq_launch_quantize(const embq_view *values, const embq_row_map *target,
-                                 embq_atomic64 *first_bad_row, cudaStream_t stream) {
+cudaError_t embq_launch_quantize(const embq_view *values, const embq_observed *ranges,
+                                 const embq_row_map *target, embq_atomic64 *first_bad_row,
+                                 cudaStream_t stream) {
   const embq::RowGroups groups(target->rows, target->shape.dim, embq::THREAD_VALUES);
   cudaError_t error = cudaErrorInvalidValue;
   EMBQ_WITH_FORMAT(target->shape.format,
                    error = embq::launch(embq::choose_kernel<F>(values->dtype), groups.grid(),
-                                        stream, *values, *target, groups, first_bad_row));
+                                        stream, *values, ranges, *target, groups, first_bad_row));
   return error;
 }

@@ -7,6 +7,7 @@
 #include "host/backend/exchange_job.h"
 #include "host/backend/interaction_job.h"
 #include "host/backend/lookup_job.h"
+#include "host/backend/training_job.h"
 #include "host/format/row_map.h"
 
 #define EMBQ_NO_BAD_ROW INT64_MAX
@@ -56,12 +57,19 @@ typedef struct embq_backend {
   embq_status (*unpack)(const embq_storage *table, int64_t first_row, const embq_row_map *target,
                         void *stream);
   embq_status (*dequantize)(const embq_row_map *source, const embq_view *values, void *stream);
+  embq_status (*mark_unclipped)(const embq_observing_job *job, void *stream);
+  embq_status (*mask_gradient)(const embq_masking_job *job, void *stream);
+  /* Stores valid PACKED rows at distinct `targets` of the table, and skips those of -1. */
+  embq_status (*scatter)(const embq_row_map *source, const embq_storage *table,
+                         const int64_t *targets, void *stream);
 
   /* These wait for their work, and give the first row that cannot be held or EMBQ_NO_BAD_ROW. */
-  embq_status (*quantize)(const embq_view *values, const embq_row_map *target, int64_t *bad_row,
-                          void *stream);
+  embq_status (*quantize)(const embq_view *values, const embq_observed *ranges /* or NULL */,
+                          const embq_row_map *target, int64_t *bad_row, void *stream);
   embq_status (*prepack)(const embq_row_map *source, const embq_storage *table, int64_t first_row,
                          int64_t *bad_row, void *stream);
+  embq_status (*observe)(const embq_observing_job *job, int64_t *bad_row, void *stream);
+  embq_status (*move_ranges)(const embq_range_move *move, int64_t *bad_id, void *stream);
 
   /* `plan` outlives the state. A pooled one may have no features. */
   embq_status (*lookup_create)(const embq_lookup_plan *plan, void **state);

@@ -1,10 +1,12 @@
 #include "host/cli/buffer.h"
 #include "host/cli/conversion.h"
 #include "host/io/draft.h"
+#include "host/io/stored_observer.h"
 
 typedef struct quantize_run {
   cli_conversion conversion;
   embq_method method;
+  embq_observer *observer; /* for a piece of a table that was saved with one */
   cli_buffer values;
   cli_buffer device_values;
   cli_buffer device_rows;
@@ -44,6 +46,13 @@ static embq_status choose_stored_tables(cli_conversion *conversion, const char *
     else if (choice.is_selected)
       cli_say("%s: left as it is, since it is already %s", table->name,
               embq_format_name(table->format));
+    embq_format trained;
+    if (table->format != conversion->checkpoint->manifest.tables[index].format &&
+        embq_stored_observer_format(table, &trained))
+      cli_say(trained == table->format
+                  ? "%s: within the ranges of its observer, for %s"
+                  : "warning: %s was trained for %s, so its observer is not used",
+              table->name, embq_format_name(trained));
     if (choice.is_meta)
       embq_draft_drop_rows(&conversion->draft, index);
   }
@@ -62,6 +71,19 @@ static embq_status read_values(quantize_run *run, int64_t index, int64_t first_r
   return embq_checkpoint_read_rows(conversion->checkpoint, stored, first_row, rows, values->data);
 }
 
+static embq_status load_observer(quantize_run *run, const embq_stored_table *table,
+                                 int64_t first_row, int64_t rows) {
+  embq_observer_free(run->observer);
+  run->observer = NULL;
+  embq_observer_settings settings = {.struct_size = sizeof settings};
+  if (!embq_stored_observer_format(table, &settings.format) || settings.format != table->format)
+    return EMBQ_OK;
+  EMBQ_TRY(embq_observer_create(&run->observer, 0, 0, run->conversion.device, &settings));
+  const embq_load_options options = {sizeof options,
+                                     .region = &(embq_region){first_row, rows, 0, table->dim}};
+  return embq_observer_load(run->observer, run->conversion.checkpoint, table->name, &options);
+}
+
 static embq_status quantize_piece(void *context, int64_t index, int64_t first_row,
                                   const embq_view *rows) {
   quantize_run *run = context;
@@ -71,11 +93,13 @@ static embq_status quantize_piece(void *context, int64_t index, int64_t first_ro
   if (checkpoint && checkpoint->manifest.tables[index].format == table->format)
     return embq_checkpoint_read_rows(checkpoint, &checkpoint->manifest.tables[index], first_row,
                                      rows->rows, rows->data);
+  EMBQ_TRY(load_observer(run, table, first_row, rows->rows));
   const embq_quantize_options options = {.struct_size = sizeof options,
                                          .format = table->format,
                                          .method = run->method,
                                          .name = table->name,
-                                         .first_row = first_row};
+                                         .first_row = first_row,
+                                         .observer = run->observer};
   embq_view values;
   EMBQ_TRY(read_values(run, index, first_row, rows->rows, &values));
   if (conversion->device.kind == EMBQ_DEVICE_CPU)
@@ -104,6 +128,7 @@ static embq_status run_command(cli_call *call) {
   quantize_run run = {0};
   const embq_status status = quantize(&run, call);
   cli_conversion_close(&run.conversion);
+  embq_observer_free(run.observer);
   cli_buffer_free(&run.values);
   cli_buffer_free(&run.device_values);
   cli_buffer_free(&run.device_rows);

@@ -108,5 +108,5 @@ INLINE __m128i round_to_bytes(floats vector) {
 #include "host/cpu/vector_pool.h"
 #include "host/cpu/vector_quantize.h"
 
-const embq_cpu_kernels embq_avx2_kernels = {"avx2",     quantize,          decode_row, pool,
-                                            hash_bytes, are_plainly_valid, dot_rows};
+const embq_cpu_kernels embq_avx2_kernels = {"avx2", quantize,   range_of_row,      decode_row,
+                                            pool,   hash_bytes, are_plainly_valid, dot_rows};

@@ -102,5 +102,5 @@ INLINE __m128i round_to_bytes(floats vector) {
 #include "host/cpu/vector_pool.h"
 #include "host/cpu/vector_quantize.h"
 
-const embq_cpu_kernels embq_avx512_kernels = {"avx512",   quantize,          decode_row, pool,
-                                              hash_bytes, are_plainly_valid, dot_rows};
+const embq_cpu_kernels embq_avx512_kernels = {"avx512", quantize,   range_of_row,      decode_row,
+                                              pool,     hash_bytes, are_plainly_valid, dot_rows};

@@ -104,7 +104,7 @@ static void quantize_slot(const embq_cpu_kernels *kernels, const embq_encoded_sl
                             EMBQ_DTYPE_U8, embq_cpu()};
   const embq_row_map map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &target);
   for (int64_t row = 0; row < rows; row++)
-    if ((row = kernels->quantize(&values, &map, row, rows)) < rows)
+    if ((row = kernels->quantize(&values, NULL, &map, row, rows)) < rows)
       embq_map_finish_row(&map, row, (embq_params){NAN, 0});
     else
       break;

@@ -7,8 +7,14 @@
 /* Elements of work that repay waking a thread. */
 enum { EMBQ_CPU_GRAIN_ELEMENTS = 1 << 18 };
 
-embq_status embq_cpu_quantize(const embq_view *values, const embq_row_map *target, int64_t *bad_row,
-                              void *stream);
+embq_status embq_cpu_observe(const embq_observing_job *job, int64_t *bad_row, void *stream);
+embq_status embq_cpu_move_ranges(const embq_range_move *move, int64_t *bad_id, void *stream);
+embq_status embq_cpu_mark_unclipped(const embq_observing_job *job, void *stream);
+embq_status embq_cpu_mask_gradient(const embq_masking_job *job, void *stream);
+embq_status embq_cpu_scatter(const embq_row_map *source, const embq_storage *table,
+                             const int64_t *targets, void *stream);
+embq_status embq_cpu_quantize(const embq_view *values, const embq_observed *ranges,
+                              const embq_row_map *target, int64_t *bad_row, void *stream);
 embq_status embq_cpu_dequantize(const embq_row_map *source, const embq_view *values, void *stream);
 embq_status embq_cpu_prepack(const embq_row_map *source, const embq_storage *table,
                              int64_t first_row, int64_t *bad_row, void *stream);

@@ -17,12 +17,19 @@ static uint32_t row_element(const embq_row_shape *shape, const uint8_t *row, int
   return embq_element_at(row, column * shape->encoding.bits, shape->encoding.bits);
 }
 
-static bool quantize_row(const uint8_t *values, embq_dtype dtype, const embq_row_map *target,
-                         int64_t row) {
-  const embq_row_shape *shape = &target->shape;
+static embq_range range_of_row(const uint8_t *values, embq_dtype dtype, int32_t dim) {
   embq_range range = embq_empty_range();
-  for (int32_t column = 0; column < shape->dim; column++)
+  for (int32_t column = 0; column < dim; column++)
     range = embq_extend_range(range, embq_load_float(values, column, dtype));
+  return range;
+}
+
+static bool quantize_row(const uint8_t *values, embq_dtype dtype, const embq_observed *ranges,
+                         const embq_row_map *target, int64_t row) {
+  const embq_row_shape *shape = &target->shape;
+  embq_range range = range_of_row(values, dtype, shape->dim);
+  if (ranges)
+    range = embq_choose_range(range, ranges[row]);
   embq_quantizer quantizer;
   if (!embq_fit_quantizer(shape->encoding, range, &quantizer))
     return false;
@@ -37,10 +44,10 @@ static bool quantize_row(const uint8_t *values, embq_dtype dtype, const embq_row
   return true;
 }
 
-static int64_t quantize(const embq_view *values, const embq_row_map *target, int64_t begin,
-                        int64_t end) {
+static int64_t quantize(const embq_view *values, const embq_observed *ranges,
+                        const embq_row_map *target, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; row++)
-    if (!quantize_row(embq_view_row(values, row), values->dtype, target, row))
+    if (!quantize_row(embq_view_row(values, row), values->dtype, ranges, target, row))
       return row;
   return EMBQ_NO_BAD_ROW;
 }
@@ -110,5 +117,5 @@ static void dot_rows(const float *vector, const float *others, int64_t count, in
   }
 }
 
-const embq_cpu_kernels embq_reference_kernels = {"scalar",   quantize,          decode_row, pool,
-                                                 hash_bytes, are_plainly_valid, dot_rows};
+const embq_cpu_kernels embq_reference_kernels = {
+    "scalar", quantize, range_of_row, decode_row, pool, hash_bytes, are_plainly_valid, dot_rows};

@@ -1,50 +1,21 @@
 /* The CPU's operations on runs of rows, spread over threads. */
 #include "host/base/counters.h"
-#include "host/base/error.h"
-#include "host/base/float_mode.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
-#include "host/base/thread_pool.h"
-#include "host/cpu/kernels.h"
 #include "host/cpu/operations.h"
+#include "host/cpu/row_work.h"
 #include "host/format/portable.h"
 
-#include <stdatomic.h>
-
-typedef struct row_job row_job;
-
-/* Gives the first bad row in [begin, end), or EMBQ_NO_BAD_ROW. */
-typedef int64_t row_step(const row_job *job, int64_t begin, int64_t end);
-
-struct row_job {
-  row_step *step;
-  const embq_cpu_kernels *kernels;
+typedef struct row_job {
   const embq_view *values;
+  const embq_observed *ranges;
   const embq_row_map *source;
   const embq_row_map *target;
-  _Atomic int64_t bad_row;
-};
+} row_job;
 
-static void run_range(void *context, int64_t begin, int64_t end) {
-  row_job *job = context;
-  const embq_float_mode mode = embq_float_mode_enter();
-  const int64_t bad_row = job->step(job, begin, end);
-  embq_float_mode_leave(mode);
-  int64_t known = job->bad_row;
-  while (bad_row < known && !atomic_compare_exchange_weak(&job->bad_row, &known, bad_row)) {
-  }
-}
-
-static embq_status run_job(row_job *job, const embq_row_map *extent, int64_t *bad_row) {
-  EMBQ_TRY(embq_cpu_select_kernels(&job->kernels));
-  job->bad_row = EMBQ_NO_BAD_ROW;
-  embq_parallel_for(extent->rows, EMBQ_CPU_GRAIN_ELEMENTS / extent->shape.dim, run_range, job);
-  if (bad_row)
-    *bad_row = job->bad_row;
-  return EMBQ_OK;
-}
-
-static int64_t quantize_step(const row_job *job, int64_t begin, int64_t end) {
+static int64_t quantize_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
+                             int64_t end) {
+  const row_job *job = context;
   enum { STRETCH_BYTES = 256 << 10 }; /* its fresh pages are still in the cache when written */
   const int64_t row_bytes = job->target->shape.row_bytes;
   const bool has_gaps = job->target->row_stride_bits != 8 * row_bytes;
@@ -54,15 +25,17 @@ static int64_t quantize_step(const row_job *job, int64_t begin, int64_t end) {
     const int64_t rows = embq_min(step, end - begin);
     if (!has_gaps)
       embq_prepare_to_write(embq_map_codes(job->target, begin), rows * row_bytes);
-    bad_row = job->kernels->quantize(job->values, job->target, begin, begin + rows);
+    bad_row = kernels->quantize(job->values, job->ranges, job->target, begin, begin + rows);
   }
   return bad_row;
 }
 
-static int64_t dequantize_step(const row_job *job, int64_t begin, int64_t end) {
+static int64_t dequantize_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
+                               int64_t end) {
+  const row_job *job = context;
   for (int64_t row = begin; row < end; row++)
-    job->kernels->decode_row(&job->source->shape, embq_map_codes(job->source, row),
-                             job->values->dtype, embq_view_row(job->values, row));
+    kernels->decode_row(&job->source->shape, embq_map_codes(job->source, row), job->values->dtype,
+                        embq_view_row(job->values, row));
   return EMBQ_NO_BAD_ROW;
 }
 
@@ -87,7 +60,10 @@ static bool copy_elements(const embq_row_map *source, int64_t row, uint8_t *targ
   return all_codes <= embq_top_code(shape->encoding);
 }
 
-static int64_t prepack_step(const row_job *job, int64_t begin, int64_t end) {
+static int64_t prepack_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
+                            int64_t end) {
+  (void)kernels;
+  const row_job *job = context;
   const embq_row_shape *shape = &job->source->shape;
   for (int64_t row = begin; row < end; row++) {
     const embq_params params = embq_map_params(job->source, row);
@@ -101,7 +77,10 @@ static int64_t prepack_step(const row_job *job, int64_t begin, int64_t end) {
   return EMBQ_NO_BAD_ROW;
 }
 
-static int64_t unpack_step(const row_job *job, int64_t begin, int64_t end) {
+static int64_t unpack_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
+                           int64_t end) {
+  (void)kernels;
+  const row_job *job = context;
   for (int64_t row = begin; row < end; row++) {
     (void)copy_elements(job->source, row, embq_map_codes(job->target, row));
     embq_map_finish_row(job->target, row, embq_map_params(job->source, row));
@@ -109,33 +88,43 @@ static int64_t unpack_step(const row_job *job, int64_t begin, int64_t end) {
   return EMBQ_NO_BAD_ROW;
 }
 
-embq_status embq_cpu_quantize(const embq_view *values, const embq_row_map *target, int64_t *bad_row,
-                              void *stream) {
+embq_status embq_cpu_quantize(const embq_view *values, const embq_observed *ranges,
+                              const embq_row_map *target, int64_t *bad_row, void *stream) {
   (void)stream;
-  row_job job = {.step = quantize_step, .values = values, .target = target};
-  return run_job(&job, target, bad_row);
+  const row_job job = {values, ranges, .target = target};
+  return embq_cpu_for_rows(quantize_step, &job, target->rows, target->shape.dim, bad_row);
 }
 
 embq_status embq_cpu_dequantize(const embq_row_map *source, const embq_view *values, void *stream) {
   (void)stream;
-  row_job job = {.step = dequantize_step, .values = values, .source = source};
-  return run_job(&job, source, NULL);
+  const row_job job = {.values = values, .source = source};
+  return embq_cpu_for_rows(dequantize_step, &job, source->rows, source->shape.dim, NULL);
 }
 
 embq_status embq_cpu_prepack(const embq_row_map *source, const embq_storage *table,
                              int64_t first_row, int64_t *bad_row, void *stream) {
   (void)stream;
   const embq_row_map target = embq_map_portable(table, first_row, source->rows);
-  row_job job = {.step = prepack_step, .source = source, .target = &target};
+  const row_job job = {.source = source, .target = &target};
   embq_count(EMBQ_BYTES_COPIED, source->rows * source->shape.row_bytes);
-  return run_job(&job, source, bad_row);
+  return embq_cpu_for_rows(prepack_step, &job, source->rows, source->shape.dim, bad_row);
 }
 
 embq_status embq_cpu_unpack(const embq_storage *table, int64_t first_row,
                             const embq_row_map *target, void *stream) {
   (void)stream;
   const embq_row_map source = embq_map_portable(table, first_row, target->rows);
-  row_job job = {.step = unpack_step, .source = &source, .target = target};
+  const row_job job = {.source = &source, .target = target};
   embq_count(EMBQ_BYTES_COPIED, target->rows * target->shape.row_bytes);
-  return run_job(&job, target, NULL);
+  return embq_cpu_for_rows(unpack_step, &job, target->rows, target->shape.dim, NULL);
+}
+
+embq_status embq_cpu_scatter(const embq_row_map *source, const embq_storage *table,
+                             const int64_t *targets, void *stream) {
+  (void)stream;
+  const int64_t bytes = table->shape.row_bytes;
+  for (int64_t row = 0; row < source->rows; row++)
+    if (targets[row] >= 0)
+      memcpy(table->memory + targets[row] * bytes, embq_map_codes(source, row), (size_t)bytes);
+  return EMBQ_OK;
 }

@@ -40,6 +40,11 @@ INLINE embq_range row_range(const uint8_t *values, embq_dtype dtype, int32_t dim
   return (embq_range){least_lane(least), greatest_lane(greatest)};
 }
 
+static embq_range range_of_row(const uint8_t *values, embq_dtype dtype, int32_t dim) {
+  return dtype == EMBQ_DTYPE_F32 ? row_range(values, EMBQ_DTYPE_F32, dim)
+                                 : row_range(values, dtype, dim);
+}
+
 INLINE floats round_to_stored(floats vector, embq_dtype dtype) {
   if (dtype == EMBQ_DTYPE_F16)
     return round_to_f16(vector);
@@ -114,7 +119,8 @@ INLINE void store_params(embq_encoding encoding, float scale, float bias, uint8_
 }
 
 INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, const embq_view *values,
-                           const embq_row_map *target, int64_t begin, int64_t end) {
+                           const embq_observed *ranges, const embq_row_map *target, int64_t begin,
+                           int64_t end) {
   enum { BLOCK_VALUES = 4096 }; /* wide rows go fewer at a time, to stay in the first-level cache */
   const int32_t dim = target->shape.dim;
   const int64_t block_rows = embq_max(1, embq_min(LANES, BLOCK_VALUES / dim));
@@ -124,7 +130,9 @@ INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, const embq_
     ints least = {0};
     ints greatest = {0};
     for (int row = 0; row < rows; row++) {
-      const embq_range range = row_range(embq_view_row(values, first + row), dtype, dim);
+      embq_range range = row_range(embq_view_row(values, first + row), dtype, dim);
+      if (ranges)
+        range = embq_choose_range(range, ranges[first + row]);
       least[row] = range.least_key;
       greatest[row] = range.greatest_key;
     }
@@ -143,20 +151,21 @@ INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, const embq_
 }
 
 INLINE int64_t quantize_format(embq_encoding encoding, const embq_view *values,
-                               const embq_row_map *target, int64_t begin, int64_t end) {
+                               const embq_observed *ranges, const embq_row_map *target,
+                               int64_t begin, int64_t end) {
   if (values->dtype == EMBQ_DTYPE_F32)
-    return quantize_as(encoding, EMBQ_DTYPE_F32, values, target, begin, end);
+    return quantize_as(encoding, EMBQ_DTYPE_F32, values, ranges, target, begin, end);
   if (values->dtype == EMBQ_DTYPE_F16)
-    return quantize_as(encoding, EMBQ_DTYPE_F16, values, target, begin, end);
-  return quantize_as(encoding, EMBQ_DTYPE_BF16, values, target, begin, end);
+    return quantize_as(encoding, EMBQ_DTYPE_F16, values, ranges, target, begin, end);
+  return quantize_as(encoding, EMBQ_DTYPE_BF16, values, ranges, target, begin, end);
 }
 
-static int64_t quantize(const embq_view *values, const embq_row_map *target, int64_t begin,
-                        int64_t end) {
+static int64_t quantize(const embq_view *values, const embq_observed *ranges,
+                        const embq_row_map *target, int64_t begin, int64_t end) {
   switch (target->shape.format) {
 #define QUANTIZE_CASE(format, name, ...)                                                           \
   case format:                                                                                     \
-    return quantize_format((embq_encoding){__VA_ARGS__}, values, target, begin, end);
+    return quantize_format((embq_encoding){__VA_ARGS__}, values, ranges, target, begin, end);
     EMBQ_FOR_EACH_FORMAT(QUANTIZE_CASE)
   }
   __builtin_unreachable();

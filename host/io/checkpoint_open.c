@@ -3,6 +3,7 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/io/checkpoint_read.h"
+#include "host/io/stored_observer.h"
 #include "host/runtime/ranks/communicator.h"
 
 #include <inttypes.h>
@@ -158,15 +159,16 @@ embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t
     return EMBQ_FAIL_ARGUMENT("there is no entry %" PRId64 ": '%s' has %" PRId64 " tables", index,
                               checkpoint->path, checkpoint->manifest.count);
   const embq_stored_table *table = &checkpoint->manifest.tables[index];
-  const embq_checkpoint_entry ours = {.name = table->name,
-                                      .aliases = table->aliases,
-                                      .alias_count = table->alias_count,
-                                      .rows = table->rows,
-                                      .dim = table->dim,
-                                      .row_bytes = embq_stored_row_bytes(table),
-                                      .shard_count = table->shard_count,
-                                      .format = table->format,
-                                      .is_meta = table->is_meta};
+  embq_checkpoint_entry ours = {.name = table->name,
+                                .aliases = table->aliases,
+                                .alias_count = table->alias_count,
+                                .rows = table->rows,
+                                .dim = table->dim,
+                                .row_bytes = embq_stored_row_bytes(table),
+                                .shard_count = table->shard_count,
+                                .format = table->format,
+                                .is_meta = table->is_meta};
+  ours.has_observer = embq_stored_observer_format(table, &ours.observer_format);
   return embq_struct_write(entry, &ours, sizeof ours, "entry");
 }
 

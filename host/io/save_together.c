@@ -9,6 +9,7 @@
 #include "host/io/checkpoint_folder.h"
 #include "host/io/data_files.h"
 #include "host/io/draft.h"
+#include "host/io/stored_observer.h"
 #include "host/runtime/parts.h"
 #include "host/runtime/ranks/communicator.h"
 
@@ -21,7 +22,7 @@ typedef struct saving {
   int32_t rank;
   int32_t ranks;
   bool drops_partial_tables;
-  const embq_table *const *tables;
+  const embq_saved_entry *entries;
   embq_write_job job;
   int64_t *first_shards; /* of each table, in the arrays that have an entry for every shard */
   int64_t shard_count;
@@ -42,8 +43,8 @@ static embq_status agree(const saving *save, embq_status status) {
 
 static embq_status survey(saving *save, uint64_t *fingerprint) {
   const embq_manifest *draft = save->job.draft;
-  EMBQ_TRY_ALLOC(save->first_shards, embq_alloc_array(draft->count, sizeof *save->first_shards));
-  for (int64_t index = 0; index < draft->count; index++) {
+  EMBQ_TRY_ALLOC(save->first_shards, embq_alloc_array(draft->total, sizeof *save->first_shards));
+  for (int64_t index = 0; index < draft->total; index++) {
     save->first_shards[index] = save->shard_count;
     save->shard_count += draft->tables[index].shard_count;
   }
@@ -52,19 +53,23 @@ static embq_status survey(saving *save, uint64_t *fingerprint) {
   EMBQ_TRY_ALLOC(save->marks, embq_alloc_array(save->shard_count, sizeof *save->marks));
   EMBQ_TRY_ALLOC(save->tallies, embq_alloc_array(save->ranks, sizeof *save->tallies));
   embq_mix(fingerprint, save->drops_partial_tables);
-  for (int64_t index = 0, at = 0; index < draft->count; index++) {
+  for (int64_t index = 0, at = 0; index < draft->total; index++) {
     const embq_stored_table *table = &draft->tables[index];
     embq_mix_text(fingerprint, table->name);
     embq_mix(fingerprint, table->format);
+    embq_mix(fingerprint,
+             table->attributes ? (int64_t)embq_manifest_checksum(table->attributes) : 0);
     for (int64_t alias = 0; alias < table->alias_count; alias++)
       embq_mix_text(fingerprint, table->aliases[alias]);
     for (int64_t shard = 0; shard < table->shard_count; shard++, at++) {
       const embq_region *region = &table->shards[shard].region;
       embq_mix(fingerprint, region->rows);
       embq_mix(fingerprint, region->columns);
-      save->holds[at] = embq_region_presence(save->tables[index], region) == EMBQ_ALL_REAL;
-      if (save->holds[at])
-        EMBQ_TRY(embq_in_stored_table(embq_check_readable(save->tables[index], region), table));
+      const embq_saved_entry *entry = &save->entries[index];
+      save->holds[at] = entry->table ? embq_region_presence(entry->table, region) == EMBQ_ALL_REAL
+                                     : embq_check_observer_has(entry->observer, region) == EMBQ_OK;
+      if (save->holds[at] && entry->table)
+        EMBQ_TRY(embq_in_stored_table(embq_check_readable(entry->table, region), table));
     }
   }
   return EMBQ_OK;
@@ -73,7 +78,7 @@ static embq_status survey(saving *save, uint64_t *fingerprint) {
 /* A shard that several ranks hold goes to the one that has the least to write so far. */
 static void deal_shards(const saving *save) {
   const embq_manifest *draft = save->job.draft;
-  for (int64_t index = 0, at = 0; index < draft->count; index++) {
+  for (int64_t index = 0, at = 0; index < draft->total; index++) {
     const embq_stored_table *table = &draft->tables[index];
     for (int64_t shard = 0; shard < table->shard_count; shard++, at++) {
       int32_t writer = NOBODY;
@@ -105,6 +110,10 @@ static embq_status assign_files(const saving *save, int64_t index) {
     table->shards[shard].file_index =
         writers[shard] + save->ranks * save->tallies[writers[shard]]++;
   }
+  if (table->owner)
+    return gap ? EMBQ_FAIL_ARGUMENT("table '%s': no rank's observer has %s", table->owner,
+                                    embq_region_to_text(gap, table->dim).text)
+               : EMBQ_OK;
   if (gap && any_held && !save->drops_partial_tables)
     return EMBQ_FAIL_ARGUMENT(
         "table '%s': no rank holds %s; EMBQ_SAVE_PARTLY_META_AS_META saves its "
@@ -120,8 +129,11 @@ static embq_status read_shard(void *context, int64_t index, int64_t shard, int64
   const saving *save = context;
   const embq_stored_table *table = &save->job.draft->tables[index];
   const embq_region region = embq_some_rows(table->shards[shard].region, first_row, rows->rows);
-  EMBQ_TRY(embq_in_stored_table(embq_read_region(save->tables[index], &region, rows->data), table));
-  const size_t param_bytes = 2 * (size_t)save->tables[index]->storage.shape.param_bytes;
+  const embq_saved_entry *entry = &save->entries[index];
+  if (!entry->table)
+    return embq_read_observer_rows(entry->observer, table, region.first_row, rows);
+  EMBQ_TRY(embq_in_stored_table(embq_read_region(entry->table, &region, rows->data), table));
+  const size_t param_bytes = 2 * (size_t)entry->table->storage.shape.param_bytes;
   for (int64_t row = 1; row <= rows->rows && region.columns < table->dim; row++) {
     int64_t params = 0;
     memcpy(&params, (uint8_t *)rows->data + row * rows->columns - param_bytes, param_bytes);
@@ -136,7 +148,7 @@ typedef void word_visitor(const saving *save, int64_t at, embq_stored_shard *sha
 static void visit_words(const saving *save, word_visitor *visit) {
   const embq_manifest *draft = save->job.draft;
   memset(save->tallies, 0, (size_t)save->ranks * sizeof *save->tallies);
-  for (int64_t index = 0; index < draft->count; index++) {
+  for (int64_t index = 0; index < draft->total; index++) {
     for (int64_t shard = 0; shard < draft->tables[index].shard_count; shard++) {
       const int64_t at = save->first_shards[index] + shard;
       embq_stored_shard *stored = &draft->tables[index].shards[shard];
@@ -162,7 +174,7 @@ static void take_words(const saving *save, int64_t at, embq_stored_shard *shard,
 }
 
 static embq_status begin(saving *save) {
-  for (int64_t index = 0; index < save->job.draft->count; index++)
+  for (int64_t index = 0; index < save->job.draft->total; index++)
     EMBQ_TRY(assign_files(save, index));
   EMBQ_TRY(embq_data_files_plan(&save->files, &save->job));
   visit_words(save, NULL);
@@ -180,7 +192,7 @@ static embq_status begin(saving *save) {
 static embq_status publish(saving *save) {
   const embq_manifest *draft = save->job.draft;
   visit_words(save, take_words);
-  for (int64_t index = 0; index < draft->count; index++) {
+  for (int64_t index = 0; index < draft->total; index++) {
     const embq_stored_table *table = &draft->tables[index];
     const uint64_t *marks = save->marks + save->first_shards[index];
     for (int64_t shard = 1; shard < table->shard_count; shard++)
@@ -200,7 +212,7 @@ static embq_status run(saving *save, embq_status status) {
   uint64_t fingerprint = 0;
   if (status == EMBQ_OK)
     status = survey(save, &fingerprint);
-  EMBQ_TRY(embq_agree_on(communicator, status, fingerprint, "tables or shards"));
+  EMBQ_TRY(embq_agree_on(communicator, status, fingerprint, "tables or shards, or observers"));
   EMBQ_TRY(status);
   EMBQ_TRY(
       embq_communicator_gather(communicator, save->holds, (size_t)save->shard_count, save->holds));
@@ -224,11 +236,11 @@ static embq_status run(saving *save, embq_status status) {
 }
 
 embq_status embq_save_together(const char *path, embq_manifest *draft,
-                               const embq_table *const *tables, const embq_save_options *options,
+                               const embq_saved_entry *entries, const embq_save_options *options,
                                embq_status status) {
   const embq_transport *transport = &options->communicator->transport;
   saving save = {options->communicator, transport->rank, transport->ranks,
-                 options->flags & EMBQ_SAVE_PARTLY_META_AS_META, .tables = tables};
+                 options->flags & EMBQ_SAVE_PARTLY_META_AS_META, .entries = entries};
   save.job = (embq_write_job){path,
                               draft,
                               .context = &save,

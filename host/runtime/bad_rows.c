@@ -4,6 +4,7 @@
 #include "host/base/float_mode.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
+#include "host/runtime/observer.h"
 #include "host/runtime/views.h"
 
 #include <inttypes.h>
@@ -44,25 +45,32 @@ static embq_format format_that_holds(embq_range range, embq_format refused) {
   return EMBQ_FORMAT_FP32;
 }
 
-static embq_status explain_values(const embq_view *values, embq_format format, int64_t row) {
+static embq_status explain_values(const embq_view *values, embq_observed seen, embq_format format,
+                                  int64_t row) {
   EMBQ_TRY(check_finite(values->data, values->dtype, values->columns, row));
   embq_range range = embq_empty_range();
   for (int64_t column = 0; column < values->columns; column++)
     range = embq_extend_range(range, embq_load_float(values->data, column, values->dtype));
+  range = embq_choose_range(range, seen);
   return FAIL_ROW(row, " runs from %g to %g, which overflows %s; %s would hold it",
                   embq_from_order_key(range.least_key), embq_from_order_key(range.greatest_key),
                   embq_format_name(format), embq_format_name(format_that_holds(range, format)));
 }
 
 embq_status embq_explain_bad_values(const embq_scope *scope, const embq_view *values,
-                                    embq_format format, int64_t row, int64_t first_row) {
+                                    const embq_observed *ranges, embq_format format, int64_t row,
+                                    int64_t first_row) {
   void *bytes;
   EMBQ_TRY_ALLOC(bytes, embq_alloc_array(values->columns, embq_dtype_bytes(values->dtype)));
   embq_view fetched;
-  embq_status status = fetch_row(scope, values, row, bytes, &fetched);
+  embq_observed seen = {1, 0};
+  const embq_view all = embq_ranges_view(ranges, values->rows, scope->device);
+  embq_status status = ranges ? fetch_row(scope, &all, row, &seen, &fetched) : EMBQ_OK;
+  if (status == EMBQ_OK)
+    status = fetch_row(scope, values, row, bytes, &fetched);
   const embq_float_mode mode = embq_float_mode_enter();
   if (status == EMBQ_OK)
-    status = explain_values(&fetched, format, first_row + row);
+    status = explain_values(&fetched, seen, format, first_row + row);
   embq_float_mode_leave(mode);
   free(bytes);
   return status;

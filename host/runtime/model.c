@@ -13,6 +13,7 @@ embq_status embq_model_add(embq_model *model, const char *name, embq_table *tabl
   embq_model_entry *entry = &model->entries[model->count];
   EMBQ_TRY_ALLOC(entry->name, embq_copy_text(name));
   entry->table = embq_table_retain(table);
+  entry->observer = NULL;
   model->count++;
   return EMBQ_OK;
 }
@@ -47,6 +48,7 @@ void embq_model_free(embq_model *model) {
     return;
   for (int64_t index = 0; index < model->count; index++) {
     embq_table_free(model->entries[index].table);
+    embq_observer_free(model->entries[index].observer);
     free(model->entries[index].name);
   }
   embq_name_index_free(&model->names);
@@ -68,4 +70,18 @@ embq_table *embq_model_table(const embq_model *model, const char *name) {
     return model->entries[index].table;
   embq_set_error("the model has no table '%s'", name ? name : "");
   return NULL;
+}
+
+embq_status embq_model_set_observer(embq_model *model, const char *name, embq_observer *observer) {
+  const embq_table *table = embq_model_table(model, name);
+  if (!table)
+    return EMBQ_ERROR_ARGUMENT;
+  for (embq_model_entry *entry = model->entries; entry < model->entries + model->count; entry++) {
+    if (entry->table != table)
+      continue;
+    embq_observer *old = entry->observer;
+    entry->observer = embq_observer_retain(observer);
+    embq_observer_free(old);
+  }
+  return EMBQ_OK;
 }

@@ -4,11 +4,13 @@
 
 #include "embq/model.h"
 #include "host/base/name_index.h"
+#include "host/runtime/observer.h"
 #include "host/runtime/table.h"
 
 typedef struct embq_model_entry {
   char *name;
-  embq_table *table; /* a reference of the model's own */
+  embq_table *table;       /* these two are references of the model's own */
+  embq_observer *observer; /* or NULL */
 } embq_model_entry;
 
 struct embq_model {

@@ -120,6 +120,10 @@ static embq_status quantize(conversion *plan, embq_model *model, const char *nam
     if (!embq_table_has_size(item->old) || embq_has_codes(old->encoding) ||
         old->format == ours.format)
       item->new = embq_table_retain(item->old);
+    else if (ours.observer ||
+             model->entries[embq_name_index_find(&model->names, item->name)].observer)
+      return EMBQ_FAIL_ARGUMENT(
+          "table '%s' has an observer, whose ranges only embq_table_quantize uses", item->name);
     else
       EMBQ_TRY_AS(embq_requantize(&item->new, item->old, ours.format), "table '%s'", item->name);
   }

@@ -60,7 +60,7 @@ static embq_status quantize_pieces(embq_scope *scope, const band *shards) {
         floats.data, floats.rows, old.dim, old.row_bytes, old.encoding.stored_dtype, floats.device};
     const embq_row_map target = embq_map_rows(shards->shape, EMBQ_LAYOUT_PACKED, &rows);
     EMBQ_TRY(read_values(shards, first, &floats));
-    EMBQ_TRY(embq_quantize_into(scope, &values, &target, shards->region.first_row + first));
+    EMBQ_TRY(embq_quantize_into(scope, &values, NULL, &target, shards->region.first_row + first));
     EMBQ_TRY(write_rows(shards, first, &rows, slices.data));
   }
   return EMBQ_OK;

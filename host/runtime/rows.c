@@ -5,6 +5,7 @@
 #include "host/base/error.h"
 #include "host/base/sized_struct.h"
 #include "host/runtime/bad_rows.h"
+#include "host/runtime/observer.h"
 #include "host/runtime/views.h"
 
 #include <inttypes.h>
@@ -17,14 +18,28 @@ embq_status embq_check_method(embq_method method, int64_t first_row) {
   return EMBQ_OK;
 }
 
-embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values,
-                               const embq_row_map *target, int64_t first_row) {
+static embq_status quantize_within(const embq_scope *scope, const embq_view *values,
+                                   const embq_observer *observer, const embq_row_map *target,
+                                   int64_t first_row) {
+  const embq_format format = target->shape.format;
+  const embq_observed *ranges;
+  EMBQ_TRY(embq_observed_ranges(observer, format, scope->device, first_row, values->rows, &ranges));
+  ranges = embq_has_codes(target->shape.encoding) ? ranges : NULL;
   int64_t bad_row = EMBQ_NO_BAD_ROW;
   if (values->rows > 0)
-    EMBQ_TRY(scope->backend->quantize(values, target, &bad_row, scope->stream));
+    EMBQ_TRY(scope->backend->quantize(values, ranges, target, &bad_row, scope->stream));
   if (bad_row == EMBQ_NO_BAD_ROW)
     return EMBQ_OK;
-  return embq_explain_bad_values(scope, values, target->shape.format, bad_row, first_row);
+  return embq_explain_bad_values(scope, values, ranges, format, bad_row, first_row);
+}
+
+embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values,
+                               embq_observer *observer, const embq_row_map *target,
+                               int64_t first_row) {
+  embq_observer_lock(observer);
+  const embq_status status = quantize_within(scope, values, observer, target, first_row);
+  embq_observer_unlock(observer);
+  return status;
 }
 
 static embq_status check_pair(const embq_view *values, const embq_view *rows, embq_format format,
@@ -56,7 +71,8 @@ static embq_status quantize(const embq_view *values, const embq_view *rows,
     return embq_refuse_meta_input("values", rows->device);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, checked.device, stream));
-  return embq_leave(&scope, embq_quantize_into(&scope, &checked, &target, options->first_row));
+  return embq_leave(
+      &scope, embq_quantize_into(&scope, &checked, options->observer, &target, options->first_row));
 }
 
 embq_status embq_quantize(const embq_view *values, const embq_view *rows,

@@ -9,6 +9,7 @@ embq_status embq_check_method(embq_method method, int64_t first_row);
 
 /* Quantizes checked values that lie on the scope's device, and explains a bad row. */
 embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values,
-                               const embq_row_map *target, int64_t first_row);
+                               embq_observer *observer, const embq_row_map *target,
+                               int64_t first_row);
 
 #endif

@@ -20,11 +20,11 @@ static embq_status stage(embq_scope *scope, embq_view *buffer, embq_view *piece)
 }
 
 static embq_status write_values(embq_scope *scope, embq_table *table, const embq_view *values,
-                                int64_t row_label) {
+                                const embq_table_options *options) {
   const embq_storage *storage = &table->storage;
   if (scope->backend->stores_portable_rows) {
     const embq_row_map target = embq_map_portable(storage, 0, storage->rows);
-    return embq_quantize_into(scope, values, &target, row_label);
+    return embq_quantize_into(scope, values, options->observer, &target, options->first_row);
   }
   const int64_t step = embq_staging_rows(values->rows, values->columns);
   embq_view value_buffer = {0};
@@ -37,7 +37,8 @@ static embq_status write_values(embq_scope *scope, embq_table *table, const embq
     const embq_row_map rows = embq_map_rows(storage->shape, EMBQ_LAYOUT_PACKED, &row_buffer);
     int64_t none_is_bad; /* the quantizer has checked them */
     EMBQ_TRY(stage(scope, &value_buffer, &piece));
-    EMBQ_TRY(embq_quantize_into(scope, &piece, &rows, row_label + first));
+    EMBQ_TRY(
+        embq_quantize_into(scope, &piece, options->observer, &rows, options->first_row + first));
     EMBQ_TRY(scope->backend->prepack(&rows, storage, first, &none_is_bad, scope->stream));
   }
   return EMBQ_OK;
@@ -121,15 +122,16 @@ static embq_status check_source(const embq_prepack_source *source, embq_format f
 }
 
 static embq_status fill(embq_table *table, const embq_view *values,
-                        const embq_prepack_source *source, int64_t row_label, void *stream) {
+                        const embq_prepack_source *source, const embq_table_options *options,
+                        void *stream) {
   if (embq_is_meta(table->device)) {
     embq_count(EMBQ_BYTES_SKIPPED, table->storage.rows * table->storage.shape.row_bytes);
     return EMBQ_OK;
   }
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, table->device, stream));
-  EMBQ_TRY(embq_leave(&scope, values ? write_values(&scope, table, values, row_label)
-                                     : write_source(&scope, table, 0, source, row_label)));
+  EMBQ_TRY(embq_leave(&scope, values ? write_values(&scope, table, values, options)
+                                     : write_source(&scope, table, 0, source, options->first_row)));
   table->has_values = true;
   return EMBQ_OK;
 }
@@ -153,7 +155,7 @@ static embq_status create_and_fill(embq_table **table, const embq_view *values,
   }
   EMBQ_TRY(embq_new_dense(table, values ? values->rows : source_rows(source),
                           values ? values->columns : source->dim, options, stream));
-  return embq_table_keep_if_ok(table, fill(*table, values, source, options->first_row, stream));
+  return embq_table_keep_if_ok(table, fill(*table, values, source, options, stream));
 }
 
 embq_status embq_table_quantize(embq_table **table, const embq_view *values,

@@ -26,6 +26,8 @@ typedef struct embq_checkpoint_entry {
   int64_t shard_count;
   embq_format format;
   bool is_meta; /* it has a shape and no stored rows */
+  bool has_observer;
+  embq_format observer_format;
 } embq_checkpoint_entry;
 
 /* Opens a checkpoint, reading no rows. It keeps its contents even if `path` is saved over, and many
@@ -155,6 +157,13 @@ EMBQ_API embq_status embq_table_load_into(embq_table *table, const embq_checkpoi
                                           const char *name, const embq_load_options *options);
 EMBQ_API embq_status embq_model_load_into(embq_model *model, const embq_checkpoint *checkpoint,
                                           const embq_load_options *options);
+
+/* Gives an observer the settings and ranges that were saved with a table, for the same format. It
+ * takes the table's rows, or those of options->region, and stays on its device. On meta it reads
+ * none. With EMBQ_LOAD_GROW, rows past the stored ones are unobserved. If it fails, it is as it
+ * was. */
+EMBQ_API embq_status embq_observer_load(embq_observer *observer, const embq_checkpoint *checkpoint,
+                                        const char *name, const embq_load_options *options);
 
 #ifdef __cplusplus
 }

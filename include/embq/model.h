@@ -33,6 +33,11 @@ EMBQ_API const char *embq_model_name(const embq_model *model, int64_t index);
  * If there is no such name it gives NULL, and embq_last_error() says so. */
 EMBQ_API embq_table *embq_model_table(const embq_model *model, const char *name);
 
+/* Has saves store an observer beside the table, under all its names, and keeps it alive. NULL takes
+ * it away. In a collective save every rank has one, and together they cover the table's rows. */
+EMBQ_API embq_status embq_model_set_observer(embq_model *model, const char *name,
+                                             embq_observer *observer);
+
 /* The next two functions convert the table called `name`, or with NULL every table. They put a new
  * table in the place of the old one under all its names, and views follow their base. A meta table
  * stays meta. They block, need room for both versions, and change nothing if they fail. No other
@@ -40,7 +45,7 @@ EMBQ_API embq_table *embq_model_table(const embq_model *model, const char *name)
 
 /* Quantizes fp32, fp16 and bf16 tables where they lie, keeping their shards. A table that already
  * has codes or options->format is left as it is, so a second call changes nothing. Only the
- * options' format and method apply. */
+ * options' format and method apply, and a table that has an observer is refused. */
 EMBQ_API embq_status embq_model_quantize(embq_model *model, const char *name,
                                          const embq_quantize_options *options);
 

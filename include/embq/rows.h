@@ -2,8 +2,7 @@
 #ifndef EMBQ_ROWS_H
 #define EMBQ_ROWS_H
 
-#include "embq/format.h"
-#include "embq/view.h"
+#include "embq/observer.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -13,8 +12,9 @@ typedef struct embq_quantize_options {
   size_t struct_size;
   embq_format format;
   embq_method method;
-  const char *name;  /* what messages call the table */
-  int64_t first_row; /* what messages call row 0, where the values are a piece of a table */
+  const char *name;        /* what messages call the table */
+  int64_t first_row;       /* what messages call row 0, where the values are a piece of a table */
+  embq_observer *observer; /* on the same device: its ranges, from first_row on, are used */
 } embq_quantize_options;
 
 /* Quantizes `values` (F32, F16 or BF16, [n, dim]) into the output `rows` (U8, [n, row_bytes]) on

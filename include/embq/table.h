@@ -3,8 +3,7 @@
 #ifndef EMBQ_TABLE_H
 #define EMBQ_TABLE_H
 
-#include "embq/format.h"
-#include "embq/view.h"
+#include "embq/observer.h"
 
 #include <stdbool.h>
 
@@ -40,6 +39,8 @@ typedef struct embq_table_options {
   void *memory;
   size_t memory_bytes;
   embq_device home; /* for a table on meta: where EMBQ_LOAD_MATERIALIZE puts it */
+  /* For embq_table_quantize, on the table's device: its ranges, from first_row on, are used. */
+  embq_observer *observer;
 } embq_table_options;
 
 /* How rows that are already quantized are laid out. */
@@ -133,6 +134,23 @@ EMBQ_API embq_status embq_table_get_info(const embq_table *table, embq_table_inf
 /* Gives `target` the values of `source`, which has the same shape and format, and blocks until
  * done. The target keeps its devices and shards, and is as it was if this fails. */
 EMBQ_API embq_status embq_table_copy(const embq_table *source, embq_table *target);
+
+typedef struct embq_update_options {
+  size_t struct_size;
+  embq_method method;
+  embq_observer *observer; /* where the values lie: its ranges are used */
+} embq_update_options;
+
+/* Quantizes `values` (F32, F16 or BF16, [n, dim]) into the rows `ids` (I32 or I64, [n]) of a dense
+ * or sharded table. Both lie on one device, which may be any, and `stream` is that device's. The
+ * last of a repeated id wins, and shards on meta are skipped. A bad id (EMBQ_ERROR_INDEX) or a row
+ * that cannot be held (EMBQ_ERROR_VALUE) changes nothing.
+ *
+ * It blocks until done. A lookup sees all of an update or none: one that was queued before it, in
+ * any stream, none. For that it waits for a GPU as embq_table_load_into does. */
+EMBQ_API embq_status embq_table_update(embq_table *table, const embq_view *ids,
+                                       const embq_view *values, const embq_update_options *options,
+                                       void *stream);
 
 /* The next two functions fill an output on the CPU or on the table's device with as many rows as it
  * has, starting at `first_row`. They block until done. */

@@ -41,6 +41,11 @@ if(EMBQ_SANITIZE)
   target_link_options(embq_flags INTERFACE ${sanitizers})
 endif()
 
+if(EMBQ_SANITIZE_THREADS)
+  target_compile_options(embq_flags INTERFACE -fsanitize=thread)
+  target_link_options(embq_flags INTERFACE -fsanitize=thread)
+endif()
+
 # Adds .cu files to a target, for nvcc or for the simulator.
 function(embq_add_kernels target)
   target_sources(${target} PRIVATE ${ARGN})

@@ -83,6 +83,15 @@ def save_and_load(whole, sharded, device):
     compare(sharded, whole, device)
 
 
+def beside_data_parallel_layers(whole, sharded, device):
+    model = nn.ModuleDict({"sparse": sharded, "dense": nn.Linear(2, 2).to(device)})
+    nn.parallel.DistributedDataParallel(model)
+    compare(sharded, whole, device)
+    if dist.get_world_size() > 1:
+        with pytest.raises(embq.Error, match="different tables"):
+            ShardedEmbeddingBagCollection(collection(dist.get_rank()), device=device)
+
+
 def err(whole, sharded, device):
     is_odd = dist.get_rank() == dist.get_world_size() - 1
     ids, lengths = (
@@ -121,6 +130,7 @@ def main(kind, backend):
     dist.init_process_group(backend)
     whole, sharded = serve(device)
     save_and_load(whole, sharded, device)
+    beside_data_parallel_layers(whole, sharded, device)
     err(whole, sharded, device)
     if kind != "cpu":
         dist.destroy_process_group()

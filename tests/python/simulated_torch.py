@@ -92,6 +92,10 @@ class SimulatedCuda(TorchFunctionMode):
         if func in _ops.IMPLEMENTATIONS and any(map(self.twin, tree_leaves(args))):
             with self:
                 return _ops.IMPLEMENTATIONS[func](*args, **kwargs)
+        if name == "grad":  # autograd knows only the CPU's copies
+            for storage in list(self.twins):
+                self.transfer(torch.empty(0, dtype=torch.uint8).set_(storage), to_gpu=False)
+            return func(*args, **kwargs)
         if name == "__deepcopy__":
             return self.run_on_cpu(lambda tensor: func(tensor, args[1]), args[:1], {})
         if name in ("cpu", "to"):

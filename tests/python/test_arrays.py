@@ -161,6 +161,10 @@ def test_an_array_outlives_its_maker_and_keeps_bfloat16():
     assert memory() is None
 
 
+def test_numpy_takes_an_array():
+    assert np.asarray(embq.quantize(Lent(torch.tensor(W)), "fp32").dequantize()).tolist() == W
+
+
 def test_lent_memory_lives_as_long_as_the_tables_lookups():
     memory = torch.empty(embq.Table.memory_size(3, 4, "int8", "cpu"), dtype=torch.uint8)
     lookup = embq.Lookup([embq.quantize(torch.tensor(W), memory=memory)])

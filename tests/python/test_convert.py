@@ -20,13 +20,14 @@ from embq.torch.__main__ import main
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
 
 SHARDED_SAVE = """
-import torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+import os, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 dist.init_process_group("gloo")
 mesh, weight = init_device_mesh("cpu", (2,)), torch.arange(35.0).view(5, 7)
 tables = {name: distribute_tensor(weight, mesh, [Shard(axis)]) for axis, name in enumerate("rc")}
 dcp.save({"model": tables, "step": 3}, checkpoint_id="source")
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # gloo's threads can abort an interpreter that exits just after a collective
 """
 
 
@@ -125,3 +126,11 @@ def test_each_other_failure_names_its_cause(convert):
     assert "'w'" in convert(1) and "row 1" in convert(1)
     with pytest.raises(SystemExit, match="2"):
         convert(2, "--format", "int3")
+
+
+def test_a_prefix_picks_the_model_and_torchrecs_rows_are_not_passed_over(convert):
+    torch.save({"model": {"e.weight": torch.ones(2, 2)}, "optimizer": [torch.ones(2, 2)]}, "source")
+    assert "left out optimizer.0" in convert(0, "--prefix", "model.")
+    assert list(embq.load("model")) == ["e.weight"]
+    torch.save({"t.weight": torch.ones(2, 16, dtype=torch.uint8), "w": torch.ones(2, 2)}, "source")
+    assert "'t.weight' looks like TorchRec's" in convert(1)

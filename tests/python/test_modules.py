@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -65,6 +66,7 @@ def test_an_embedding_takes_any_shape_and_gives_the_padding_row_as_it_is(device,
     [
         ((torch.tensor([0]),), "needs 1-D offsets"),
         ((torch.tensor([[0]]), torch.tensor([0])), "offsets must be None"),
+        ((torch.tensor([0, 1]), torch.tensor([1])), "is 1, and must be 0"),
         ((torch.tensor([[[0]]]),), "1-D or 2-D"),
         ((torch.tensor([[0]]), None, torch.ones(2)), "per_sample_weights has shape"),
         ((torch.tensor([[0.0]]),), "indices has dtype float32"),
@@ -152,6 +154,11 @@ class Scaled(nn.Embedding):
         return super().forward(input) * 2
 
 
+class Called(nn.Embedding):
+    def __call__(self, input):
+        return super().__call__(input) * 2
+
+
 def with_hook(module):
     module.register_forward_hook(lambda *_: None)
     return module
@@ -167,6 +174,7 @@ def with_buffer(module):
     [
         (lambda: nn.EmbeddingBag(3, 4, max_norm=1), "'odd' cannot keep max_norm"),
         (lambda: Scaled(3, 4), "'odd' cannot keep the forward of Scaled"),
+        (lambda: Called(3, 4), "'odd' cannot keep the __call__ of Called"),
         (lambda: with_hook(nn.Embedding(3, 4)), "'odd' cannot keep its forward hooks"),
         (lambda: with_buffer(nn.Embedding(3, 4)), "'odd' cannot keep its counts"),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Embedding(3, 4)), "parametrized"),
@@ -235,11 +243,14 @@ def test_a_copy_has_its_own_memory_and_the_same_ties(device, duplicate):
     assert_same_bits(twin["bag"](ids.to(twin["bag"].weight.device)), expected)
 
 
-def test_shared_memory_stays_in_use():
-    bag = embq.torch.quantize(exact(nn.EmbeddingBag))
-    expected = bag(torch.tensor([[1]]))
-    assert bag.share_memory().weight.memory.is_shared()
-    assert_same_bits(bag(torch.tensor([[1]])), expected)
+@pytest.mark.parametrize("share", [nn.Module.share_memory, ForkingPickler.dumps])
+def test_sharing_memory_leaves_borrowed_tables_valid(share):
+    module = QuantizedEmbedding.from_pretrained(torch.randn(50000, 64))
+    table, state, expected = module.weight.table(), module.state_dict(), module.weight.packed()
+    share(module)
+    for rows in (table.packed(), state["packed_weight"], module.weight.packed()):
+        assert_same_bits(rows, expected)
+    assert module.weight.memory.is_shared() == (share is nn.Module.share_memory)
 
 
 def test_a_freed_module_leaves_nothing_behind(device):

@@ -9,7 +9,7 @@ from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_mo
 
 import embq
 import embq.torch
-from embq.torch import QuantizedEmbedding
+from embq.torch import QuantizedEmbedding, _loans
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
 
@@ -52,6 +52,11 @@ def by_distributed_checkpoint(source, target):
     set_model_state_dict(target, state)
 
 
+def in_place(source, target):
+    dcp.save(source.state_dict(), checkpoint_id="state")
+    dcp.load(target.state_dict(), checkpoint_id="state")
+
+
 def by_embq(source, target):
     embq.torch.save(source, "state")
     assert list(embq.load("state")) == ["a.weight", "b.weight"]
@@ -60,7 +65,14 @@ def by_embq(source, target):
 
 @pytest.mark.parametrize(
     "carry",
-    [by_torch_save, by_safetensors, by_safetensors_model, by_distributed_checkpoint, by_embq],
+    [
+        by_torch_save,
+        by_safetensors,
+        by_safetensors_model,
+        by_distributed_checkpoint,
+        in_place,
+        by_embq,
+    ],
 )
 def test_a_tied_model_goes_through(carry):
     source, target = new_model(), new_model()
@@ -69,14 +81,23 @@ def test_a_tied_model_goes_through(carry):
     assert_same_bits(target["b"](torch.arange(9)), source["b"](torch.arange(9)))
 
 
-def test_the_state_is_pytorchs_prepacked_rows_and_a_copy(device):
+def test_the_state_is_pytorchs_prepacked_rows_and_writing_to_it_reaches_the_module(device):
     weight = torch.randn(3, 8)
     module = QuantizedEmbedding.from_pretrained(weight.to(device), "int4")
     state = module.state_dict()
     assert {type(value) for value in state.values()} == {torch.Tensor}
-    assert state["packed_format"].tolist() == [2, 8]
-    state["packed_weight"].zero_()
-    assert_same_bits(module.state_dict()["packed_weight"], operator("int4", "prepack")(weight))
+    assert_same_bits(state["packed_weight"], operator("int4", "prepack")(weight))
+    state["packed_weight"][1] = 0
+    del state
+    assert module(torch.arange(3).to(device)).any(1).tolist() == [True, False, True]
+    module.state_dict()
+    assert not _loans.outstanding
+
+
+def test_a_load_in_place_refuses_another_format_of_the_same_size():
+    dcp.save(table(dim=24, format="int4").state_dict(), checkpoint_id="state")
+    with pytest.raises(dcp.CheckpointException, match="packed_format"):
+        dcp.load(table().state_dict(), checkpoint_id="state")
 
 
 @pytest.mark.parametrize("assign", [False, True])
@@ -108,7 +129,7 @@ def damaged():
         (lambda: table(device="meta").state_dict(), "meta"),
         (lambda: nn.Embedding(3, 8).state_dict(), "torch.float32 weight"),
         (lambda: {"packed_weight": table().weight.packed()}, "packed_format must be"),
-        (lambda: table().state_dict() | {"packed_format": torch.tensor([77, 8])}, "number 77"),
+        (lambda: table().state_dict() | {"packed_format": torch.zeros(78, 8)}, "number 77"),
         (lambda: {"weight": table().weight.packed()}, "need int8h"),
         (damaged, "row 2"),
         (dict, "Missing key.*packed_weight"),
@@ -164,7 +185,8 @@ def test_a_model_on_meta_is_skipped_or_materialized(device):
     source = new_model()
     with torch.device("meta"):
         skipped, assigned, emptied, loaded = (new_model("meta") for _ in range(4))
-    skipped["a"].load_state_dict(source["a"].state_dict())
+    with pytest.warns(UserWarning, match="on meta takes no values"):
+        skipped["a"].load_state_dict(source["a"].state_dict())
     assert skipped["a"].weight.is_meta and skipped.state_dict()["a.packed_weight"].is_meta
     assigned.load_state_dict(source.state_dict(), assign=True)
     emptied.to_empty(device=device).load_state_dict(source.state_dict())

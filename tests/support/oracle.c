@@ -100,14 +100,22 @@ void oracle_pack(embq_format format, const uint8_t *codes, int64_t dim, float sc
   put(params + width(float_type(format)), bias, float_type(format));
 }
 
-static void quantize_row(embq_format format, const float *values, int64_t dim, uint8_t *codes,
-                         uint8_t *row) {
-  float least = values[0];
-  float greatest = values[0];
-  for (int64_t column = 0; column < dim; column++) {
-    least = -oracle_greater(-least, -values[column]);
-    greatest = oracle_greater(greatest, values[column]);
+float *oracle_ranges(const float *values, int64_t rows, int64_t dim) {
+  float *ranges = temporary(8 * rows);
+  for (float *ends = ranges; ends < ranges + 2 * rows; ends += 2, values += dim) {
+    ends[0] = ends[1] = values[0];
+    for (int64_t column = 0; column < dim; column++) {
+      ends[0] = -oracle_greater(-ends[0], -values[column]);
+      ends[1] = oracle_greater(ends[1], values[column]);
+    }
   }
+  return ranges;
+}
+
+static void quantize_row(embq_format format, const float *values, const float *ends, int64_t dim,
+                         uint8_t *codes, uint8_t *row, uint8_t *mask) {
+  const float least = ends[0];
+  const float greatest = ends[1];
   const float top = (float)((1 << oracle_bits(format)) - 1);
   const float bias = oracle_round(least, float_type(format));
   const float range = greatest - bias;
@@ -118,20 +126,35 @@ static void quantize_row(embq_format format, const float *values, int64_t dim, u
     scale = scale == 0 ? 1 : scale;
     inverse = 1 / scale;
   }
-  for (int64_t column = 0; column < dim; column++)
-    codes[column] = (uint8_t)fminf(fmaxf(nearbyintf((values[column] - bias) * inverse), 0), top);
+  for (int64_t column = 0; column < dim; column++) {
+    const float code = nearbyintf((values[column] - bias) * inverse);
+    codes[column] = (uint8_t)fminf(fmaxf(code, 0), top);
+    if (mask)
+      mask[column] = code >= 0 && code <= top;
+  }
   oracle_pack(format, codes, dim, scale, bias, row);
 }
 
-uint8_t *oracle_quantize(embq_format format, const float *values, int64_t rows, int64_t dim) {
+uint8_t *oracle_quantize_within(embq_format format, const float *values, const float *ranges,
+                                int64_t rows, int64_t dim, uint8_t *mask) {
+  if (mask)
+    memset(mask, 1, (size_t)(rows * dim));
   if (!has_codes(format))
     return oracle_narrow(values, rows * dim, float_type(format));
   const int64_t row_bytes = oracle_row_bytes(format, dim);
+  const float *own = oracle_ranges(values, rows, dim);
   uint8_t *packed = temporary(rows * row_bytes);
   uint8_t *codes = temporary(dim);
-  for (int64_t row = 0; row < rows; row++)
-    quantize_row(format, values + row * dim, dim, codes, packed + row * row_bytes);
+  for (int64_t row = 0; row < rows; row++) {
+    const bool is_observed = ranges && ranges[2 * row] <= ranges[2 * row + 1];
+    quantize_row(format, values + row * dim, (is_observed ? ranges : own) + 2 * row, dim, codes,
+                 packed + row * row_bytes, mask ? mask + row * dim : NULL);
+  }
   return packed;
+}
+
+uint8_t *oracle_quantize(embq_format format, const float *values, int64_t rows, int64_t dim) {
+  return oracle_quantize_within(format, values, NULL, rows, dim, NULL);
 }
 
 static float element(embq_format format, const uint8_t *row, int64_t column) {

@@ -18,6 +18,14 @@ void oracle_pack(embq_format format, const uint8_t *codes, int64_t dim, float sc
                  uint8_t *row);
 
 uint8_t *oracle_quantize(embq_format format, const float *values, int64_t rows, int64_t dim);
+
+/* Each row's least and greatest. */
+float *oracle_ranges(const float *values, int64_t rows, int64_t dim);
+
+/* `ranges` are an observer's, and `mask` gets whether each value is unclipped. Both may be NULL. */
+uint8_t *oracle_quantize_within(embq_format format, const float *values, const float *ranges,
+                                int64_t rows, int64_t dim, uint8_t *mask);
+
 float *oracle_decode(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim);
 
 /* One step of a weighted sum. */

@@ -4,7 +4,7 @@ Arrays are numpy arrays, torch tensors or DLPack producers. This package does no
 `embq.torch` does.
 """
 
-from embq._checkpoint import load, load_into, place, save
+from embq._checkpoint import load, load_into, load_observer, place, save
 from embq._communicator import Communicator, Message
 from embq._devices import cuda_device_count, get_num_threads, set_num_threads, use_stream
 from embq._errors import (
@@ -24,10 +24,11 @@ from embq._formats import row_bytes
 from embq._interaction import Interaction
 from embq._library import c as _c
 from embq._lookup import Faults, Lookup
+from embq._observer import Faked, Observer, fake_quantize_backward
 from embq._plan import Plan
 from embq._result import Array
 from embq._rows import pack, unpack
-from embq._table import Shard, Table, prepack, quantize
+from embq._table import Shard, Table, prepack, quantize, quantize_together
 
 __version__: str = _c.version().decode()
 
@@ -39,11 +40,13 @@ __all__ = [
     "DeviceError",
     "DtypeError",
     "Error",
+    "Faked",
     "Faults",
     "FileError",
     "Interaction",
     "Lookup",
     "Message",
+    "Observer",
     "OutOfMemoryError",
     "PeerError",
     "Plan",
@@ -53,13 +56,16 @@ __all__ = [
     "StorageError",
     "Table",
     "cuda_device_count",
+    "fake_quantize_backward",
     "get_num_threads",
     "load",
     "load_into",
+    "load_observer",
     "pack",
     "place",
     "prepack",
     "quantize",
+    "quantize_together",
     "row_bytes",
     "save",
     "set_num_threads",

@@ -1,5 +1,6 @@
 """Saving and loading checkpoints."""
 
+import ctypes
 import os
 from collections.abc import Mapping
 
@@ -9,12 +10,14 @@ from embq._communicator import Communicator, together
 from embq._devices import CPU, DeviceLike, parse_device
 from embq._errors import ArgumentError, DtypeError
 from embq._library import Handle, c, c_text, choice, made_by, whole
+from embq._observer import Observer
 from embq._plan import Plan
 from embq._table import Table
 
 Path = str | os.PathLike[str]
 
 _DISCARD_STORED_ROWS = 1
+_FILLS = {"zero": 0, "mean": 1}
 _GROW, _TRUNCATE, _MAP = 1, 2, 32
 
 
@@ -60,17 +63,21 @@ def save(
     path: Path,
     tables: Mapping[str, Table],
     *,
+    observers: Mapping[str, Observer] | None = None,
     plan: Plan | None = None,
     communicator: Communicator | None = None,
     discard_stored_rows: bool = False,
 ) -> None:
     """Writes the folder `path`. A table with several names is stored once.
 
+    `observers` are stored beside the tables of their names.
     `plan` gives each of its ranks a file. `communicator` makes the save collective, with each rank
     writing its own shards. `discard_stored_rows` lets a meta table replace stored rows.
     """
     with together(communicator):
         model, folder = _model_of(tables), c_text(path, "the path")
+        for name, observer in (observers or {}).items():
+            c.model_set_observer(model, c_text(name, "a table's name"), observer._handle)
     options = _structs.SaveOptions(
         _DISCARD_STORED_ROWS * bool(discard_stored_rows),
         plan=plan._handle.address if plan else None,
@@ -126,9 +133,24 @@ def load_into(
     with together(communicator):
         options = _structs.LoadOptions(
             flags=_GROW * bool(grow) | _TRUNCATE * bool(truncate),
-            fill=choice(fill, {"zero": 0, "mean": 1}, "fill"),
+            fill=choice(fill, _FILLS, "fill"),
         )
         c.model_load_into(_model_of(tables), checkpoint, options)
+
+
+def load_observer(path: Path, name: str, observer: Observer) -> None:
+    """Gives it the rows, ranges and settings saved with a table. It keeps its format and device."""
+    c.observer_load(observer._handle, _open(path, None), c_text(name, "the name"), None)
+
+
+def load_region(path: Path, name: str, region: tuple[int, int, int, int], fill: str) -> Table:
+    """Part of a table, on the CPU. It may pass the last stored row."""
+    wanted = _structs.Region(*region)
+    options = _structs.LoadOptions(
+        CPU, _GROW, choice(fill, _FILLS, "fill"), ctypes.addressof(wanted)
+    )
+    address = made_by(c.table_load, _open(path, None), c_text(name, "the name"), options)
+    return Table(Handle(address, c.table_free))
 
 
 def place(

@@ -1,6 +1,7 @@
 """Communicators: one rank's link to the others."""
 
 import ctypes
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -133,6 +134,15 @@ class Communicator:
         own.value = next((one.value for one in everyones if one.value), b"")
         c.communicator_broadcast(self._handle, own, _VERDICT_BYTES)
         return own.value.decode(errors="replace")
+
+    def require_same(self, value: object, what: str) -> None:
+        """Collective. Fails on every rank unless `value` has the same repr on all."""
+        own = hashlib.sha256(repr(value).encode()).digest()
+        first = ctypes.create_string_buffer(own, len(own))
+        c.communicator_broadcast(self._handle, first, len(own))
+        with self.together():
+            if first.raw != own:
+                raise errors.ArgumentError(f"this rank and rank 0 have different {what}")
 
     @contextmanager
     def together(self) -> Iterator[None]:

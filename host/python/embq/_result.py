@@ -71,6 +71,12 @@ class Array:
             tensor.code = _dlpack.TYPE_CODES["bfloat"]
         return capsule
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if self._device != CPU or self.dtype == "bfloat16":
+            raise TypeError(f"numpy cannot share {self!r}; its numpy() makes a copy")
+        shared = numpy_over(self._memory, self._memory.address or 0, self.shape, self.dtype)
+        return shared.astype(dtype or shared.dtype, copy=bool(copy))
+
     def numpy(self) -> Any:
         """A copy on the CPU. bfloat16 comes as its bits, in uint16."""
         result = numpy_over(None, 0, self.shape, self.dtype)

@@ -20,10 +20,11 @@ def pack_borrowed(values: Borrowed, format: str, options: QuantizeOptions, out: 
     rows, dim = values.shape
     shape = (rows, row_bytes(format, dim))
     out, target = output(out, BYTES, None, values.family, shape, values.device)
+    first_row = options.first_row
     step = max(rows, 1) if is_readable(values) else _PIECE_ELEMENTS // dim
     for first in range(0, rows, step):
         piece = readable(values.some_rows(first, step), "weight")
-        options.first_row = first
+        options.first_row = first_row + first
         rows_view = target.some_rows(first, step).view()
         c.quantize(piece.view(), rows_view, options, current_stream(values.device))
     return out

@@ -7,6 +7,7 @@ from ctypes import (
     c_bool,
     c_char,
     c_char_p,
+    c_float,
     c_int,
     c_int32,
     c_int64,
@@ -49,7 +50,12 @@ class Region(Structure):
 
 
 class QuantizeOptions(Sized):
-    _fields_ = (*_each(c_int, "format method"), ("name", c_char_p), ("first_row", c_int64))
+    _fields_ = (
+        *_each(c_int, "format method"),
+        ("name", c_char_p),
+        ("first_row", c_int64),
+        ("observer", c_void_p),
+    )
 
 
 class TableOptions(Sized):
@@ -61,6 +67,7 @@ class TableOptions(Sized):
         ("memory", c_void_p),
         ("memory_bytes", c_size_t),
         ("home", Device),
+        ("observer", c_void_p),
     )
 
 
@@ -185,3 +192,27 @@ class InteractionBatch(Sized):
         ("workspace", c_void_p),
         ("workspace_bytes", c_size_t),
     )
+
+
+class ObserverSettings(Sized):
+    _fields_ = (
+        *_each(c_int, "format scheme"),
+        ("averaging", c_float),
+        *_each(c_bool, "is_frozen is_off"),
+    )
+
+
+class ObserverInfo(Sized):
+    _fields_ = (("first_row", c_int64), ("ranges", View))
+
+
+class FakeBatch(Sized):
+    _fields_ = _each(View, "values ids output mask rows")
+
+
+class UpdateOptions(Sized):
+    _fields_ = (("method", c_int), ("observer", c_void_p))
+
+
+class FloatShard(Sized):
+    _fields_ = (*_each(c_int64, "rows dim first_row first_column"), ("values", View))

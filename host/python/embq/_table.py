@@ -6,8 +6,9 @@ from ctypes import c_size_t
 from typing import Any, NamedTuple
 
 from embq import _structs
-from embq._arrays import is_readable, output, read
-from embq._borrowing import BYTES, FLOATS, SINGLES, Borrowed, Family, borrow
+from embq._arrays import is_readable, output, read, readable
+from embq._borrowing import BYTES, FLOATS, INDEXES, SINGLES, Borrowed, Family, borrow
+from embq._communicator import Communicator
 from embq._devices import (
     CPU,
     META,
@@ -31,6 +32,7 @@ from embq._formats import (
 )
 from embq._library import Handle, c, c_text, made_by, whole
 from embq._lookup import Lookup
+from embq._observer import Observer
 from embq._rows import borrow_weight, pack_borrowed
 
 
@@ -239,6 +241,21 @@ class Table:
         source._settle()
         c.table_copy(source._handle, self._handle)
 
+    def update(
+        self, ids: Any, rows: Any, method: str = "minmax", *, observer: Observer | None = None
+    ) -> None:
+        """Quantizes float rows into the table in place. The last of a repeated id wins.
+
+        A bad id or row changes nothing. Shards on meta are skipped, so every rank takes all of it.
+        """
+        named, values = read(ids, "ids", INDEXES, 1), read(rows, "rows", (*FLOATS, "float64"), 2)
+        options = _structs.UpdateOptions(
+            method_number(method), observer and observer._handle.address
+        )
+        c.table_update(
+            self._handle, named.view(), values.view(), options, current_stream(values.device)
+        )
+
     def lookup(
         self,
         indices: Any,
@@ -294,23 +311,60 @@ def quantize(
     *,
     name: str = "",
     memory: Any = None,
+    observer: Observer | None = None,
 ) -> Table:
     """Quantizes a float matrix into a table, which by default lies where `weight` does.
 
     `name` is what messages call it. `memory` is for it to live in; see `Table.memory_size`.
+    With an `observer`, rows are quantized within its ranges.
     """
     values = borrow_weight(weight)
     placing = _Placing(format, device, values.device, name, memory)
     placing.options.method = method_number(method)
+    placing.options.observer = observer and observer._handle.address
     if placing.device == META:
         return placing.table(values.family, c.table_create, *values.shape)
     if is_readable(values) and values.device in (CPU, META, placing.device):
         return placing.table(values.family, c.table_quantize, values.view())
     options = _structs.QuantizeOptions(
-        placing.options.format, placing.options.method, placing.options.name
+        placing.options.format,
+        placing.options.method,
+        placing.options.name,
+        observer=placing.options.observer,
     )
     rows = pack_borrowed(values, format, options, None)
     return Table.from_packed(rows, format, values.shape[1], device, name=name, memory=memory)
+
+
+def quantize_together(
+    values: Any,
+    shape: tuple[int, int],
+    communicator: Communicator,
+    format: str = "int8",
+    method: str = "minmax",
+    *,
+    first_row: int = 0,
+    first_column: int = 0,
+    name: str = "",
+    observer: Observer | None = None,
+) -> Table:
+    """Collective. Quantizes this rank's shard of a table of `shape`, to the whole table's bytes.
+
+    `values` is None on a rank that has none. The shards of other ranks are on meta.
+    """
+    with communicator.together():
+        own = None if values is None else readable(borrow_weight(values), "values")
+        place = [whole(one, "a size") for one in (*shape, first_row, first_column)]
+        shard = _structs.FloatShard(*place, own.fields() if own else ())
+        options = _structs.TableOptions(
+            format_number(format),
+            method_number(method),
+            name=c_text(name, "the name"),
+            observer=observer and observer._handle.address,
+        )
+    stream = current_stream(own.device) if own else 0
+    address = made_by(c.table_quantize_together, shard, options, communicator._handle, stream)
+    return Table(Handle(address, c.table_free), own.family if own else Family.NUMPY)
 
 
 def prepack(

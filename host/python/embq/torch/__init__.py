@@ -1,16 +1,23 @@
 """embq's tables as PyTorch modules."""
 
 from embq.torch._collection import KeyedOutput, QuantizedEmbeddingBagCollection, TableConfig
+from embq.torch._fake_quantize import FakeQuantize
 from embq.torch._group import communicator
 from embq.torch._model import check, load, save, tables
 from embq.torch._modules import QuantizedEmbedding, QuantizedEmbeddingBag
+from embq.torch._prepare import convert, prepare_qat
+from embq.torch._publishing import publish
 from embq.torch._quantize import quantize
 from embq.torch._sharded import ShardedEmbeddingBagCollection
 from embq.torch._state import load_state_dict
+from embq.torch._training import QATEmbedding, QATEmbeddingBag
 from embq.torch._weight import QuantizedWeight
 
 __all__ = [
+    "FakeQuantize",
     "KeyedOutput",
+    "QATEmbedding",
+    "QATEmbeddingBag",
     "QuantizedEmbedding",
     "QuantizedEmbeddingBag",
     "QuantizedEmbeddingBagCollection",
@@ -19,8 +26,11 @@ __all__ = [
     "TableConfig",
     "check",
     "communicator",
+    "convert",
     "load",
     "load_state_dict",
+    "prepare_qat",
+    "publish",
     "quantize",
     "save",
     "tables",

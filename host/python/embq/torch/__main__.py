@@ -6,6 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import embq
 from embq._formats import format_name, format_number
 from embq.torch import _foreign, _state
@@ -66,7 +68,18 @@ def _choose(source: Source, options: Any) -> list[tuple[dict[str, str], str]]:
     tied: dict[Any, dict[str, str]] = {}
     for key in source.outline:
         if name := _table_name(key, source):
-            tied.setdefault(source.identity(key), {})[key] = name
+            if name.startswith(options.prefix):
+                tied.setdefault(source.identity(key), {})[key] = name.removeprefix(options.prefix)
+        elif (
+            not options.table
+            and key.endswith(".weight")
+            and source.outline[key].dtype == torch.uint8
+        ):
+            raise embq.FileError(
+                f"'{key}' looks like TorchRec's quantized rows, which give no format or dim; "
+                "load the state into a QuantizedEmbeddingBagCollection, then "
+                "use embq.torch.save"
+            )
     names = [name for group in tied.values() for name in group.values()]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise embq.FileError(f"two tables would be called '{twice[0]}'")
@@ -127,6 +140,9 @@ def main() -> int:
         action="append",
         metavar="GLOB[=FORMAT]",
         help="take only these tables; may repeat; an exact name wins, then the last match",
+    )
+    command.add_argument(
+        "--prefix", default="", help="take only names that begin so, such as 'model.', and drop it"
     )
     command.add_argument("--device", default="auto", help="auto (the default), cpu, cuda:N or meta")
     try:

@@ -200,6 +200,21 @@ class QuantizedEmbeddingBagCollection(nn.Module):
         made.embedding_bags.update(bags)
         return made
 
+    def embedding_bag_configs(self) -> list[TableConfig]:
+        bags = {name: self.bag(name) for name in self.feature_names}
+        return [
+            TableConfig(
+                name,
+                bag.num_embeddings,
+                bag.embedding_dim,
+                self.feature_names[name],
+                bag.format,
+                bag.mode,
+                bag.padding_idx,
+            )
+            for name, bag in bags.items()
+        ]
+
     def bag(self, table: str) -> QuantizedEmbeddingBag:
         return cast(QuantizedEmbeddingBag, self.embedding_bags[table])
 

@@ -8,7 +8,7 @@ from torch import nn
 
 import embq
 from embq._devices import DeviceLike
-from embq.torch import _ops
+from embq.torch import _ops, _publishing, _training_files
 from embq.torch._sharded import ShardedEmbeddingBagCollection, ShardedTable
 from embq.torch._state import WeightHolder
 from embq.torch._weight import QuantizedWeight, allocate
@@ -51,16 +51,29 @@ def _communicator_of(model: nn.Module) -> embq.Communicator | None:
 
 def tables(model: nn.Module) -> dict[str, embq.Table]:
     """The model's quantized tables, not copied, under the names that their float weights had."""
-    holders = dict(_holders(model))
+    holders = dict(_holders(_publishing.unwrap(model)))
     made = {holder: holder.table() for holder in holders.values()}
     return {name: made[holder] for name, holder in holders.items()}
 
 
+def _require_tables(found: object) -> None:
+    if not found:
+        raise embq.ArgumentError("the model has no tables from quantize or prepare_qat")
+
+
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Writes the model's tables as a checkpoint. With a sharded module it is collective."""
-    if not (found := tables(model)):
-        raise embq.ArgumentError("the model has no quantized tables")
-    embq.save(path, found, communicator=_communicator_of(model))
+    """Writes the model's tables as a checkpoint: those in training as floats, with their observers.
+
+    With a sharded module or DTensors it is collective.
+    """
+    model = _publishing.unwrap(model)
+    communicator = _communicator_of(model)
+    training = _training_files.training_modules(model)
+    if not communicator and any(hasattr(module.weight, "placements") for module, _ in training):
+        communicator = _publishing.idle_channel(None).communicator
+    floats, observers = _training_files.float_tables(model, communicator)
+    _require_tables(found := tables(model) | floats)
+    embq.save(path, found, observers=observers, communicator=communicator)
 
 
 def load(
@@ -74,11 +87,20 @@ def load(
 ) -> None:
     """Gives the model's tables a checkpoint's values, as `embq.load_into` does.
 
-    Tables keep their devices, but those on meta go to `device`.
+    Tables keep their devices, but quantized ones on meta go to `device`.
     """
+    model = _publishing.unwrap(model)
     holders, targets = dict(_holders(model)), tables(model)
-    if not holders:
-        raise embq.ArgumentError("the model has no quantized tables")
+    training = _training_files.training_modules(model)
+    _require_tables(holders or training)
+    stored = embq.load(path, "meta") if training else {}
+    commits = []
+    for module, names in training:
+        if (name := next((name for name in names if name in stored), None)) is None:
+            raise embq.ArgumentError(f"'{os.fspath(path)}' has no table '{names[0]}'")
+        commits.append(
+            _training_files.prepare_load(module, name, stored[name], path, grow, truncate, fill)
+        )
     fresh: dict[QuantizedWeight, tuple[QuantizedWeight, embq.Table]] = {}
     for name, old in holders.items():
         if isinstance(old, QuantizedWeight) and old.is_meta:
@@ -96,3 +118,5 @@ def load(
     )
     for old, (new, _) in fresh.items():
         old.take(new)
+    for commit in commits:
+        commit()

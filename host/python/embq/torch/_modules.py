@@ -41,6 +41,9 @@ def flatten_bags(
         raise ValueError(f"input has shape {list(input.shape)}, and must be 1-D or 2-D")
     if offsets is None or offsets.dim() != 1:
         raise ValueError("a 1-D input needs 1-D offsets")
+    # As in PyTorch, only where it costs no wait.
+    if offsets.is_cpu and not torch.compiler.is_compiling() and len(offsets) and offsets[0]:
+        raise ValueError(f"offsets[0] is {int(offsets[0])}, and must be 0")
     if not has_last_offset:
         offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
     return input, offsets, weights

@@ -18,6 +18,7 @@ from embq._formats import format_name, format_number
 from embq._library import Handle, c
 from embq._lookup import POOLINGS
 from embq._table import open_table
+from embq.torch import _loans
 
 _POOLING_NAMES = list(POOLINGS)
 _KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -94,6 +95,8 @@ def _prepare(tables: Sequence[Tensor], numbers: Sequence[int]) -> Lookup:
 def _call(
     lookup: Lookup, indices: Tensor, offsets: Tensor, weights: Tensor | None, dtype: torch.dtype
 ) -> Tensor:
+    if _loans.outstanding:
+        _loans.settle()
     if dtype in _KERNEL_DTYPES:
         return lookup(indices, offsets, weights, dtype=dtype)  # type: ignore[no-any-return]
     return lookup(indices, offsets, weights).to(dtype)  # type: ignore[no-any-return]
@@ -161,8 +164,9 @@ _library = torch.library.Library("embq", "FRAGMENT")
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 
-def define(name: str, run: Callable[..., Any], predict: Callable[..., Any]) -> Any:
-    _library.define(name + torch.library.infer_schema(run, mutates_args=()))
+def _define(name: str, arguments: str, run: Callable[..., Any], predict: Callable[..., Any]) -> Any:
+    batch = "Tensor indices, Tensor offsets, Tensor? weights, ScalarType dtype"
+    _library.define(f"{name}({arguments}, {batch}) -> Tensor")
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"embq::{name}", predict, lib=_library)
     operator = getattr(torch.ops.embq, name).default
@@ -170,8 +174,10 @@ def define(name: str, run: Callable[..., Any], predict: Callable[..., Any]) -> A
     return operator
 
 
-_lookup = define("lookup", _run, _predict)
-_sharded_lookup = define("sharded_lookup", _run_sharded, _predict_sharded)
+_lookup = _define("lookup", "Tensor[] tables, int[] features", _run, _predict)
+_sharded_lookup = _define(
+    "sharded_lookup", "Tensor token, int features, int columns", _run_sharded, _predict_sharded
+)
 
 
 @torch.library.custom_op("embq::no_gradient_for_per_sample_weights", mutates_args=())

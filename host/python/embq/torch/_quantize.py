@@ -13,6 +13,7 @@ from embq.torch import _foreign, _swapping
 from embq.torch._collection import QuantizedEmbeddingBagCollection
 from embq.torch._modules import QuantizedEmbedding, QuantizedEmbeddingBag
 from embq.torch._swapping import Formats, identity_of, label
+from embq.torch._training import TrainingModule
 from embq.torch._weight import QuantizedWeight
 
 FLOAT_MODULES = (nn.Embedding, nn.EmbeddingBag)
@@ -20,12 +21,12 @@ FLOAT_MODULES = (nn.Embedding, nn.EmbeddingBag)
 
 def _is_torchrec_quantized(module: nn.Module) -> bool:
     return any(
-        kind.__module__.startswith("torchrec.quant") and kind.__name__ == "EmbeddingBagCollection"
+        kind.__module__.startswith("torchrec.quant") and kind.__name__.endswith("Collection")
         for kind in type(module).__mro__
     )
 
 
-def _holds_tables(module: nn.Module) -> bool:
+def holds_tables(module: nn.Module) -> bool:
     kinds = (*FLOAT_MODULES, pytorch.Embedding, QuantizedEmbedding, QuantizedEmbeddingBag)
     return isinstance(module, kinds) or _is_torchrec_quantized(module)
 
@@ -54,12 +55,10 @@ def _take_over_pytorch(name: str, module: Any) -> nn.Module:
 
 
 def _take_over_torchrec(name: str, module: Any) -> nn.Module:
-    if (
-        type(module).__name__ != "EmbeddingBagCollection"
-        or not module.output_dtype().is_floating_point
-    ):
-        what = f"being a {type(module).__name__} with {module.output_dtype()} output"
-        _swapping.refuse_losses(name, module, iter([what]))
+    if type(module).__name__ != "EmbeddingBagCollection":
+        _swapping.refuse_losses(name, module, iter([f"being TorchRec's {type(module).__name__}"]))
+    if not module.output_dtype().is_floating_point:
+        _swapping.refuse_losses(name, module, iter([f"its {module.output_dtype()} output"]))
     configs = module.embedding_bag_configs()
     poolings = [config.pooling for config in configs]
     configs = sorted(configs, key=lambda config: poolings.index(config.pooling))  # its own order
@@ -94,12 +93,14 @@ def quantize(
     the module. A table with none, or None, is left alone. PyTorch's and TorchRec's quantized
     modules are taken over with the bytes that they have. If it fails, the model is unchanged.
     """
-    names = _swapping.names_of(model, _holds_tables)
+    names = _swapping.names_of(model, holds_tables)
     formats = _swapping.choose_formats(format, names)
     floats: dict[nn.Module, str] = {
         module: names[module][0] for module in formats if isinstance(module, FLOAT_MODULES)
     }
     for module, name in floats.items():
+        if isinstance(module, TrainingModule):
+            raise embq.ArgumentError(f"{label(name, module)} is from prepare_qat; use convert")
         _swapping.refuse_losses(name, module, _swapping.losses_of_float(module))
     if not untie:
         refuse_other_users(model, floats)
@@ -112,10 +113,7 @@ def quantize(
             if (key := identity_of(values)) not in weights:
                 weights[key] = name, QuantizedWeight.from_float(values, chosen, method, name=name)
             first, weight = weights[key]
-            if weight.format != chosen:
-                raise embq.ArgumentError(
-                    f"'{first}' and '{name}' share a weight, but are given different formats"
-                )
+            _swapping.refuse_two_formats(first, weight.format, name, chosen)
             replacements[module] = counterpart(module, weight)
         elif not isinstance(module, QuantizedEmbedding | QuantizedEmbeddingBag):
             _swapping.refuse_losses(name, module, _swapping.losses_of_any(module))

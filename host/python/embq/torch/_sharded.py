@@ -63,6 +63,13 @@ class ShardedTable(nn.Module):
         return self._table
 
 
+def _some_rows(weight: QuantizedWeight) -> Any:
+    """Enough to tell ranks that were seeded apart."""
+    ids = torch.arange(0, weight.rows, weight.rows // 8 + 1, device=weight.device)
+    offsets = torch.arange(2, device=weight.device) * len(ids)
+    return weight.table().lookup(ids, offsets, pooling="none")[:, :8].tolist()
+
+
 def _stored_name(table: str, stored: Mapping[str, Any]) -> str:
     if table in stored:
         return table
@@ -118,6 +125,8 @@ class ShardedEmbeddingBagCollection(nn.Module):
                     table.copy_from(collection.bag(name).weight.table())
         if checkpoint is not None:
             self.load(checkpoint)
+        else:
+            self.communicator.require_same([_some_rows(bag.weight) for bag in bags], "tables")
         self._dims = [bag.weight.dim for bag in bags]
         tables = self.tables()
         self._lookup = embq.Lookup(

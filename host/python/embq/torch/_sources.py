@@ -66,6 +66,8 @@ class _SavedFile(Source):
                 if found
                 else "it is damaged, or is not from torch.save; `embq quantize` reads safetensors"
             )
+            if found and found[1].startswith("torchrec."):
+                reason += ", or for TorchRec's quantized state see the manual's page on PyTorch"
             raise embq.FileError(f"'{path}': {reason}") from error
         self.outline = {}
         for name, tensor in _flatten(saved, ""):

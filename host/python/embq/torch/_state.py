@@ -1,9 +1,11 @@
 """A quantized weight in a state_dict.
 
-It is `packed_weight`, the portable rows, and `packed_format`, the format's number and the dim.
+It is `packed_weight`, the portable rows, and `packed_format`, zeros of the shape
+[the format's number + 1, dim]. A loader that writes in place checks only shapes.
 `weight` is left to TorchRec's rows, which have the same shape and another order of bytes.
 """
 
+import warnings
 import weakref
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -71,11 +73,14 @@ _saves = weakref.WeakKeyDictionary()
 _loads: "weakref.WeakKeyDictionary[QuantizedWeight, _Load]" = weakref.WeakKeyDictionary()
 
 
+def current_leave() -> _Leave:
+    return _leave.get()
+
+
 def read_format(tensor: Any) -> tuple[str, int]:
-    if not isinstance(tensor, Tensor) or tensor.shape != (2,) or tensor.dtype != torch.int64:
-        raise embq.ArgumentError(f"{FORMAT} must be an int64 tensor of a format's number and a dim")
-    number, dim = tensor.tolist()
-    return format_name(number), dim
+    if not isinstance(tensor, Tensor) or tensor.dim() != 2:
+        raise embq.ArgumentError(f"{FORMAT} must be a matrix, whose shape gives the format and dim")
+    return format_name(tensor.shape[0] - 1), tensor.shape[1]
 
 
 def from_own(rows: Tensor, format: str, dim: int, device: Any = None) -> QuantizedWeight:
@@ -93,10 +98,7 @@ def _read(found: Mapping[str, Any], weight: QuantizedWeight, assigns: bool) -> Q
         if key != _PYTORCH_DTYPE and not isinstance(value, Tensor):
             raise embq.DtypeError(f"{key} is a {type(value).__name__}, not a tensor")
     if ROWS in found:
-        stated = found.get(FORMAT)
-        is_unknown = stated is not None and stated.is_meta
-        format, dim = (weight.format, weight.dim) if is_unknown else read_format(stated)
-        return from_own(found[ROWS], format, dim, device)
+        return from_own(found[ROWS], *read_format(found.get(FORMAT)), device)
     if _PYTORCH in found or found["weight"].is_quantized:
         return _foreign.from_pytorch(found.get(_PYTORCH, found.get("weight")), device)
     if found["weight"].dtype != torch.uint8:
@@ -131,13 +133,13 @@ class WeightHolder(nn.Module):
 
     # torch.distributed.checkpoint wants an attribute for each key of the state.
     def packed_weight(self) -> Tensor:
-        """A copy of the portable rows, on the CPU."""
-        return self.weight.packed()
+        return self.weight.state()
 
     def packed_format(self) -> Tensor:
-        """The format's number and the dim."""
-        numbers = [format_number(self.weight.format), self.weight.dim]
-        return torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        shape = (format_number(self.weight.format) + 1, self.weight.dim)
+        return torch.zeros(
+            shape, dtype=torch.uint8, device="meta" if self.weight.is_meta else "cpu"
+        )
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
@@ -162,6 +164,10 @@ class WeightHolder(nn.Module):
         elif is_alike and not weight.is_meta:
             weight.table().copy_from(saved.table())  # captured graphs keep their addresses
         else:
+            if saved.is_meta and not all(getattr(one, "is_meta", True) for one in found.values()):
+                warnings.warn(
+                    "a table on meta takes no values; load with assign=True", stacklevel=2
+                )
             weight.take(saved)
 
     def _load_from_state_dict(

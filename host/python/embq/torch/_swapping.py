@@ -13,7 +13,16 @@ from embq._formats import format_name, format_number
 Formats: TypeAlias = str | Mapping[str, str | None] | Callable[[str, nn.Module], str | None]
 
 _T = TypeVar("_T")
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_HOOKS = {
+    "forward hooks": ("_forward_hooks", "_forward_pre_hooks"),
+    "backward hooks": ("_backward_hooks", "_backward_pre_hooks"),
+    "state_dict hooks": (
+        "_state_dict_hooks",
+        "_state_dict_pre_hooks",
+        "_load_state_dict_pre_hooks",
+        "_load_state_dict_post_hooks",
+    ),
+}
 
 
 def names_of(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> dict[nn.Module, list[str]]:
@@ -71,8 +80,11 @@ def winning_rules(rules: list[tuple[str, _T]], names: list[str]) -> list[_T]:
 
 def losses_of_any(module: nn.Module) -> Iterator[str]:
     """What the module that replaces it would not do."""
-    if any(getattr(module, hooks) for hooks in _HOOKS):
-        yield "its forward hooks"
+    for kind, attributes in _HOOKS.items():
+        if any(getattr(module, attribute) for attribute in attributes):
+            yield f"its {kind}"
+    if type(module).__call__ is not nn.Module.__call__:
+        yield f"the __call__ of {type(module).__name__}"
     if "forward" in vars(module):
         yield "its own forward"
 
@@ -98,6 +110,13 @@ def refuse_losses(name: str, module: nn.Module, losses: Iterator[str]) -> None:
         raise embq.ArgumentError(
             f"{label(name, module)} cannot keep {', or '.join(listed)}; "
             f"to leave it as it is, give {{{name!r}: None, '*': FORMAT}} as the format"
+        )
+
+
+def refuse_two_formats(first: str, first_format: str, name: str, format: str) -> None:
+    if format != first_format:
+        raise embq.ArgumentError(
+            f"'{first}' and '{name}' share a weight, but are given different formats"
         )
 
 

@@ -13,7 +13,7 @@ from embq._devices import CPU, DeviceLike, layout_id
 from embq._formats import format_name, format_number
 from embq._library import Handle, c, choice
 from embq._lookup import POOLINGS
-from embq.torch import _ops
+from embq.torch import _loans, _ops
 
 
 def allocate(rows: int, dim: int, format: str, device: DeviceLike | None) -> Tensor:
@@ -38,9 +38,8 @@ class QuantizedWeight(nn.Module):
     """A table in its device's own layout, which modules may share.
 
     `dtype` is that of a lookup's output, and follows `.half()` and the like. A new one is zeros.
+    Its memory is no buffer, which DistributedDataParallel would broadcast at every step.
     """
-
-    memory: Tensor
 
     def __init__(
         self,
@@ -54,7 +53,6 @@ class QuantizedWeight(nn.Module):
     ) -> None:
         super().__init__()
         self.dtype = dtype or torch.get_default_dtype()
-        self.register_buffer("memory", None, persistent=False)
         if _memory is None:
             self._fill_with_zeros(rows, dim, format, device)
         else:
@@ -69,6 +67,7 @@ class QuantizedWeight(nn.Module):
         *,
         device: DeviceLike | None = None,
         name: str = "",
+        observer: embq.Observer | None = None,
     ) -> "QuantizedWeight":
         """Quantizes a float matrix. `name` is what errors call it."""
         if weight.dim() != 2:
@@ -77,7 +76,7 @@ class QuantizedWeight(nn.Module):
         memory = allocate(rows, dim, format, weight.device if device is None else device)
         if weight.is_meta and not memory.is_meta:
             raise embq.ArgumentError(f"weight is on meta, and has no values for {memory.device}")
-        embq.quantize(weight, format, method, name=name, memory=memory)
+        embq.quantize(weight, format, method, name=name, memory=memory, observer=observer)
         return cls(rows, dim, format, dtype=weight.dtype, _memory=memory)
 
     @classmethod
@@ -91,6 +90,8 @@ class QuantizedWeight(nn.Module):
 
     def _adopt(self, memory: Tensor, rows: int, dim: int, format: str) -> None:
         self.memory = memory
+        # What torch._dynamo.mark_static_address sets. A CUDA graph would otherwise copy the table.
+        vars(memory)["_dynamo_static_input_type"] = "unguarded"
         self.rows, self.dim = int(rows), int(dim)
         self._format_number = format_number(format)
         self.format = format_name(self._format_number)
@@ -119,6 +120,7 @@ class QuantizedWeight(nn.Module):
         """The same memory as an embq table, until the module is moved or resized."""
         if self.is_meta:
             return embq.Table.empty(self.rows, self.dim, self.format, "meta")
+        _loans.settle()
         shared = _ops.table_over(self.memory, self._layout, self._format_number, *self.shape)
         return embq.Table(
             Handle(c.table_retain(shared._handle), c.table_free, self.memory), Family.TORCH
@@ -129,6 +131,27 @@ class QuantizedWeight(nn.Module):
         shape = (self.rows, embq.row_bytes(self.format, self.dim))
         rows = torch.empty(shape, dtype=torch.uint8, device="meta" if self.is_meta else "cpu")
         return rows if self.is_meta else self.table().packed(rows)
+
+    def state(self) -> Tensor:
+        """Its portable rows as a state_dict has them: writing to those changes the table."""
+        with torch.inference_mode(False):
+            if self.is_meta or not self.rows:
+                return self.packed()
+            if self.device.type == "cuda":
+                return _loans.lend({"rows": self.packed()}, self._write_back)["rows"]
+            # Through numpy it gets a storage without the slack, as safetensors requires.
+            return torch.from_numpy(self._portable_rows(self.memory).numpy())
+
+    def _portable_rows(self, host_memory: Tensor) -> Tensor:
+        width = embq.row_bytes(self.format, self.dim)
+        return host_memory[: self.rows * width].view(self.rows, width)
+
+    def _write_back(self, state: dict[str, Tensor]) -> None:
+        if not self.is_meta:
+            self.table().copy_from(embq.Table.from_packed(state["rows"], self.format, self.dim))
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
 
     def dequantize(self) -> Tensor:
         """Its decoded values, in float32 on its device."""
@@ -154,13 +177,16 @@ class QuantizedWeight(nn.Module):
             self._fill_with_zeros(self.rows, self.dim, self.format, device)
         elif device != self.device:
             self.take(QuantizedWeight.from_table(self.table(), device))
-        elif device.type == "cpu" and fn(torch.empty(1, device="cpu")).is_shared():
-            self.memory.share_memory_()
+        elif self.memory.is_cpu and fn(torch.empty(1, device="cpu")).is_shared():
+            # A copy, since sharing in place would move it under those who have borrowed it.
+            memory = self.memory if self.memory.is_shared() else self.memory.clone().share_memory_()
+            self._adopt(memory, self.rows, self.dim, self.format)
         self.dtype = dtype
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedWeight":
         """It stays on the device, which pickling's state would leave."""
+        _loans.settle()
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
         return twin
@@ -168,21 +194,19 @@ class QuantizedWeight(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         """A GPU's layout is private, so the CPU's is pickled, which begins with portable rows."""
         state = dict(super().__getstate__())  # type: ignore[no-untyped-call]
-        on_host = self if self.device.type != "cuda" else self.from_table(self.table(), "cpu")
+        if not self.is_meta and not (self.device.type == "cpu" and self.memory.is_shared()):
+            # A copy, since multiprocessing's pickler moves the memory that it is given.
+            state["memory"] = self.from_table(self.table(), "cpu").memory
         # torch.load's map_location moves `home`, and with it the table.
-        home = torch.empty(0, device=self.device)
-        state["_buffers"] = {"memory": on_host.memory, "home": home}
-        return state
+        return state | {"home": torch.empty(0, device=self.device)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        home = state.pop("home")
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        home, memory = self._buffers.pop("home"), self.memory
-        assert home is not None
+        memory = self.memory
         if memory.is_meta or home.is_meta:
             self._fill_with_zeros(self.rows, self.dim, self.format, "meta")
         elif not (home.is_cpu and memory.is_shared() and self._layout == layout_id(CPU)):
-            width = embq.row_bytes(self.format, self.dim)
-            rows = memory[: self.rows * width].view(self.rows, width)
             fresh = allocate(self.rows, self.dim, self.format, home.device)
-            embq.Table.from_packed(rows, self.format, self.dim, memory=fresh)
+            embq.Table.from_packed(self._portable_rows(memory), self.format, self.dim, memory=fresh)
             self._adopt(fresh, self.rows, self.dim, self.format)

@@ -1,0 +1,139 @@
+/* Ranks that quantize their own shards, and save them in the background. */
+#include "tests/support/files.h"
+#include "tests/support/observers.h"
+#include "tests/support/ranks.h"
+
+#include <sched.h>
+
+enum { RANKS = 4 };
+
+typedef struct job {
+  embq_format format;
+  int64_t rows;
+  int64_t dim;
+  const float *values;
+  const float *ranges; /* or NULL */
+  const embq_region *regions;
+} job;
+
+static embq_status quantize_own(const test_rank *self, const job *whole, embq_table **table) {
+  const embq_region *own = &whole->regions[self->rank];
+  float *part = temporary(4 * own->rows * own->columns);
+  for (int64_t row = 0; row < own->rows; row++)
+    memcpy(part + row * own->columns,
+           whole->values + (own->first_row + row) * whole->dim + own->first_column,
+           4 * (size_t)own->columns);
+  guarded values = guard_input(part, EMBQ_DTYPE_F32, own->rows, own->columns, (placement){0});
+  embq_observer *observer =
+      whole->ranges ? new_observer(own->first_row, own->rows, whole->ranges + 2 * own->first_row,
+                                   SETTINGS(.format = whole->format))
+                    : NULL;
+  const embq_float_shard shard = {sizeof shard,   whole->rows,       whole->dim,
+                                  own->first_row, own->first_column, values.view};
+  const embq_status status = embq_table_quantize_together(
+      table, &shard, PLACING(whole->format, .name = "w", .observer = observer), self->communicator,
+      NULL);
+  embq_observer_free(observer);
+  guard_release(&values);
+  return status;
+}
+
+static void publish(test_rank *self) {
+  embq_table *table;
+  OK(quantize_own(self, self->argument, &table));
+  embq_model *model;
+  OK(embq_model_create(&model, &(embq_named_table){"w", table}, 1));
+  embq_background_save *save;
+  OK(embq_background_save_start(&save, "model", model, SAVING(.communicator = self->communicator)));
+  embq_model_free(model);
+  embq_table_free(table);
+  OK(embq_background_save_finish(save));
+}
+
+static void expect_the_unsharded_bytes(const job *whole) {
+  run_on_ranks(RANKS, publish, whole);
+  const uint8_t *packed = oracle_quantize_within(whole->format, whole->values, whole->ranges,
+                                                 whole->rows, whole->dim, NULL);
+  expect_rows(loaded("model", "w", NULL),
+              &(test_table){whole->format, whole->rows, whole->dim, packed, NULL});
+}
+
+CONFORMANCE(sharded_publishing_gives_the_bytes_of_the_whole_table) {
+  static const embq_region layouts[][RANKS] = {
+      {{5, 4, 0, 7}, {0, 0, 0, 0}, {0, 3, 0, 7}, {3, 2, 0, 7}},
+      {{0, 9, 0, 1}, {0, 9, 1, 3}, {0, 9, 4, 2}, {0, 9, 6, 1}},
+      {{0, 9, 0, 3}, {0, 9, 3, 4}, {0, 9, 0, 3}, {0, 9, 3, 4}},
+      {{0, 5, 0, 3}, {0, 5, 3, 4}, {5, 4, 0, 7}, {0, 0, 0, 0}}};
+  enter_scratch_folder();
+  embq_random random = {3};
+  for (int layout = 0; layout < EMBQ_COUNT_OF(layouts); layout++) {
+    for (embq_format format = EMBQ_FORMAT_INT8; format <= EMBQ_FORMAT_FP16; format++) {
+      trying("layout %d, format %d", layout, format);
+      const float *values = random_values(&random, 9, 7);
+      const float *ranges =
+          (layout + (int)format) % 2 ? random_ranges(&random, values, 9, 7) : NULL;
+      expect_the_unsharded_bytes(&(job){format, 9, 7, values, ranges, layouts[layout]});
+    }
+  }
+}
+
+CPU_CASES(sharded_publishing_merges_ranges_in_pieces) {
+  enum { ROWS = 300000, CUT = 1000 };
+  static const embq_region regions[RANKS] = {
+      {0, CUT, 0, 1}, {0, CUT, 1, 1}, {CUT, ROWS - CUT, 0, 1}, {CUT, ROWS - CUT, 1, 1}};
+  enter_scratch_folder();
+  const float *values = random_values(&(embq_random){4}, ROWS, 2);
+  expect_the_unsharded_bytes(&(job){EMBQ_FORMAT_INT4, ROWS, 2, values, NULL, regions});
+}
+
+static void fail_to_publish(test_rank *self) {
+  static const embq_region columns[] = {{0, 3, 0, 2}, {0, 3, 2, 2}};
+  float values[12] = {[11] = NAN};
+  job whole = {EMBQ_FORMAT_INT4, 3, 4, values, NULL, columns};
+  embq_table *table;
+  FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "'w'", "row 2 has a NaN");
+  values[11] = 1e9F;
+  FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "row 2 runs from 0 to 1e+09");
+  whole = (job){(embq_format)self->rank, 3, 4, SAMPLE, NULL, columns};
+  REFUSED(quantize_own(self, &whole, &table), "different names, shapes or formats");
+  whole = (job){EMBQ_FORMAT_INT4, 3, 4, SAMPLE, NULL, (embq_region[]){{0, 1, 0, 4}, {2, 1, 0, 4}}};
+  REFUSED(quantize_own(self, &whole, &table), "no shard holds rows 1 to 1");
+  whole.regions = (embq_region[]){{0, 0, 0, 0}, {0, 0, 0, 0}};
+  OK(quantize_own(self, &whole, &table));
+  expect_devices(owned(table), "meta");
+
+  embq_background_save *save;
+  const embq_status status =
+      embq_background_save_start(&save, self->rank ? NULL : "model", model_of(TABLES({"w", table})),
+                                 SAVING(.communicator = self->communicator));
+  REFUSED(self->rank ? status : embq_background_save_finish(save), "path is NULL");
+}
+
+CONFORMANCE(sharded_publishing_that_fails_on_one_rank_fails_on_all) {
+  enter_scratch_folder();
+  run_on_ranks(2, fail_to_publish, NULL);
+  cr_assert(!exists("model"));
+}
+
+/* Rank 0's save cannot end before rank 1 has begun its own. */
+static void go_on_meanwhile(test_rank *self) {
+  embq_background_save *save;
+  const embq_model *model = model_of(TABLES({"w", sample_table().handle}));
+  for (int32_t turn = 0; turn < 2; turn++) {
+    if (self->rank == turn)
+      OK(embq_background_save_start(&save, "model", model,
+                                    SAVING(.communicator = self->communicator)));
+    if (self->rank == 0 && turn == 0)
+      cr_assert(!embq_background_save_is_done(save) && !exists("model"));
+    meet();
+  }
+  while (!embq_background_save_is_done(save))
+    sched_yield();
+  cr_assert(exists("model/manifest.json"));
+  OK(embq_background_save_finish(save));
+}
+
+CPU_CASES(sharded_background_save_returns_before_it_is_done) {
+  enter_scratch_folder();
+  run_on_ranks(2, go_on_meanwhile, NULL);
+}
