@@ -42,16 +42,17 @@ static const char *describe(nccl_link *link, int result, const char *action) {
 
 static const char *start(void *context, const embq_message *messages, int64_t count, void *stream) {
   nccl_link *link = context;
-  const char *failure = describe(link, nccl.ncclGroupStart(), "open a group");
-  if (failure)
-    return failure;
+  void *comm = link->comm;
+  if (describe(link, nccl.ncclGroupStart(), "open a group"))
+    return link->failure;
+  const char *failure = NULL;
   for (const embq_message *next = messages; next < messages + count && !failure; next++)
-    failure = describe(link,
-                       next->is_send ? nccl.ncclSend(next->data, next->bytes, EMBQ_NCCL_BYTE,
-                                                     next->peer, link->comm, stream)
-                                     : nccl.ncclRecv(next->data, next->bytes, EMBQ_NCCL_BYTE,
-                                                     next->peer, link->comm, stream),
-                       "post a message");
+    failure = describe(
+        link,
+        next->is_send
+            ? nccl.ncclSend(next->data, next->bytes, EMBQ_NCCL_BYTE, next->peer, comm, stream)
+            : nccl.ncclRecv(next->data, next->bytes, EMBQ_NCCL_BYTE, next->peer, comm, stream),
+        "post a message");
   const int ended = nccl.ncclGroupEnd(); /* also after a failure: the group is the thread's */
   return failure ? failure : describe(link, ended, "queue the messages");
 }

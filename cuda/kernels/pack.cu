@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
 cudaError_t embq_launch_pack(const embq_exchange_job *job, const embq_lookup_job *batch,
                              embq_fault_record faults, cudaStream_t stream) {
   const int tiles = int(embq::blocks_for(job->bags));
-  const int block_tiles = (tiles + embq::MOST_ROUTE_BLOCKS - 1) / embq::MOST_ROUTE_BLOCKS;
+  const int block_tiles = 1 + (tiles - 1) / embq::MOST_ROUTE_BLOCKS;
   const int route_blocks = (tiles + block_tiles - 1) / block_tiles;
   return embq::launch(embq::pack_kernel, embq::grid_of(int64_t(job->route_count) * route_blocks),
                       stream, *job, *batch, route_blocks, block_tiles * EMBQ_BLOCK_THREADS, faults);

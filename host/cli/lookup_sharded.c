@@ -182,7 +182,9 @@ static embq_status compare_inputs(const rank_work *work) {
 }
 
 static embq_status find_plan(rank_work *work) {
-  EMBQ_TRY(agree(work, survey(work)));
+  const embq_status surveyed = survey(work);
+  EMBQ_TRY(agree(work, surveyed));
+  EMBQ_TRY(surveyed);
   if (work->shared->is_launched)
     EMBQ_TRY(compare_inputs(work));
   const size_t bytes = sizeof *work->memories;

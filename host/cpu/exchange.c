@@ -44,7 +44,8 @@ static void pack_route(const exchange_call *call, const embq_route *route,
   int64_t used = 0;
   route->offsets[0] = route->first_position;
   for (int32_t sample = 0; sample < call->job->bags; sample++) {
-    const int32_t index = route->feature * batch->samples + embq_min(sample, batch->samples);
+    const int32_t index =
+        route->feature * batch->samples + (int32_t)embq_min(sample, batch->samples);
     const bool has_ids = sample < batch->samples && !embq_note_if_bad_bag(batch, report, index);
     const embq_bag bag = has_ids ? embq_bag_at(batch, index) : (embq_bag){0, 0};
     const int64_t end = used + bag.end - bag.begin;

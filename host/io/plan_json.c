@@ -15,10 +15,11 @@ enum { DOCUMENT_VERSION = 1 };
 
 static const char *const device_names[] = {"", "cpu", "cuda", NULL};
 
-static json_t *list_numbers(const int64_t *wide, const int32_t *narrow, int64_t count) {
+static json_t *list_shards(const embq_planned_table *table, bool by_size) {
   json_t *list = json_array();
-  for (int64_t index = 0; index < count; index++)
-    list = embq_json_append(list, json_integer(wide ? wide[index] : narrow[index]));
+  for (int64_t index = 0; index < table->shard_count; index++)
+    list =
+        embq_json_append(list, json_integer(by_size ? table->sizes[index] : table->ranks[index]));
   return list;
 }
 
@@ -35,9 +36,9 @@ static json_t *table_to_json(const embq_planned_table *table) {
     entry = embq_json_put(entry, "features", json_integer(table->features));
   entry = embq_json_put(entry, "kind", json_string(embq_placement_names[table->placement]));
   if (table->placement != EMBQ_PLACE_REPLICATE)
-    entry = embq_json_put(entry, "ranks", list_numbers(NULL, table->ranks, table->shard_count));
+    entry = embq_json_put(entry, "ranks", list_shards(table, false));
   if (table->placement == EMBQ_PLACE_ROW || table->placement == EMBQ_PLACE_COLUMN)
-    entry = embq_json_put(entry, "sizes", list_numbers(table->sizes, NULL, table->shard_count));
+    entry = embq_json_put(entry, "sizes", list_shards(table, true));
   return entry;
 }
 

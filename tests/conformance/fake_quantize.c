@@ -79,7 +79,7 @@ CONFORMANCE(fake_quantizing_is_the_quantizer_within_the_ranges_and_then_the_deco
     EACH_FORMAT(format) {
       EACH_FLOAT_DTYPE(dtype) {
         trying("seed %d, format %d, dtype %d", (int)seed, format, dtype);
-        clipping += try_a_shape(&(embq_random){seed * 100 + format * 10 + dtype}, format, dtype);
+        clipping += try_a_shape(&(embq_random){(seed * 10 + format) * 10 + dtype}, format, dtype);
         forget_temporaries();
       }
     }

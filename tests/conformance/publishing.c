@@ -117,7 +117,7 @@ CONFORMANCE(sharded_publishing_that_fails_on_one_rank_fails_on_all) {
 
 /* Rank 0's save cannot end before rank 1 has begun its own. */
 static void go_on_meanwhile(test_rank *self) {
-  embq_background_save *save;
+  embq_background_save *save = NULL;
   const embq_model *model = model_of(TABLES({"w", sample_table().handle}));
   for (int32_t turn = 0; turn < 2; turn++) {
     if (self->rank == turn)

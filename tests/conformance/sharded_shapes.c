@@ -46,13 +46,14 @@ static const embq_plan *draw_model(const test_rank *self, embq_random *random, s
     wholes[index] =
         owned_rows(kind.wire == EMBQ_WIRE_FP32 ? random_table(random, format, rows, dim)
                                                : table_of_values(format, values, rows, dim));
-    tables[index] = (embq_plan_table){sizeof *tables,
-                                      text_of("t%d", (int)index),
-                                      rows,
-                                      dim,
-                                      format,
-                                      kind.placement ? kind.placement : (embq_placement)(1 + index),
-                                      .ids_per_bag = (double)(3 * LONGEST_BAG + index * !weighted)};
+    tables[index] =
+        (embq_plan_table){sizeof *tables,
+                          text_of("t%d", (int)index),
+                          rows,
+                          dim,
+                          format,
+                          kind.placement ? kind.placement : (embq_placement)(1 + index),
+                          .ids_per_bag = 3.0 * LONGEST_BAG + (double)(index * !weighted)};
     cut_at_random(&tables[index], random, self->ranks);
   }
   target = own;
