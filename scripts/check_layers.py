@@ -19,10 +19,10 @@ LEVELS = {
     "host/io": 6,
     "host/cli": 7,
     "host/mpi": 7,
-    "perf": 7,
+    "perf": 8,
 }
-TOP_LEVEL = 7
-OPEN_TO_PROGRAMS = ("include/embq", "host/base", "host/io")
+PROGRAM_LEVEL = 7
+OPEN_TO_PROGRAMS = ("include/embq", "host/base", "host/io", "host/cli")
 MAY_USE_CUDA = ("cuda", "perf")
 STANDARD_HEADERS = ("stdbool.h", "stddef.h", "stdint.h")
 
@@ -39,9 +39,8 @@ def may_include(layer: str, header: str, is_ours: bool) -> bool:
     other = layer_of(f"include/{header}" if header.startswith("embq/") else header)
     if other is None or other == layer:
         return other == layer
-    return (
-        other in OPEN_TO_PROGRAMS if LEVELS[layer] == TOP_LEVEL else LEVELS[other] < LEVELS[layer]
-    )
+    is_open = LEVELS[layer] < PROGRAM_LEVEL or other in OPEN_TO_PROGRAMS
+    return is_open and LEVELS[other] < LEVELS[layer]
 
 
 def find_problems(root: Path) -> Iterator[str]:

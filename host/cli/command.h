@@ -20,16 +20,22 @@ typedef struct cli_setting {
 } cli_setting;
 
 typedef struct cli_call {
-  const char *operand;
+  const char *operand; /* the first of the operands */
+  const char **operands;
+  int operand_count;
   cli_setting *settings; /* in the order given */
   int setting_count;
   bool wants_help;
-  bool misused; /* the failure is in how the command was called, not in the data */
+  bool misused;  /* the failure is in how the command was called, not in the data */
+  int exit_code; /* if not 0, it stands in place of the usual one */
 } cli_call;
+
+enum { CLI_ANY_NUMBER = -1 };
 
 typedef struct cli_command {
   const char *name;
-  const char *operand; /* what help calls it; NULL if there is none */
+  const char *operand;  /* what help calls it; NULL if there is none */
+  int further_operands; /* how many must follow the first, or CLI_ANY_NUMBER */
   const char *summary;
   const char *details;
   const cli_option *options; /* ends with a zeroed one */
@@ -62,10 +68,11 @@ typedef struct cli_command {
 extern const cli_command cli_demo, cli_devices, cli_quantize, cli_prepack, cli_lookup, cli_export,
     cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load, cli_plan;
 
-/* The caller frees call->settings, also after a failure. */
+/* The caller frees the call, also after a failure. */
 embq_status cli_parse(const cli_command *command, int count, char **words, cli_call *call);
+void cli_call_free(cli_call *call);
 
-void cli_print_help(const cli_command *command);
+void cli_print_help(const char *program, const cli_command *command);
 
 /* Marks a failure as a wrong call, and passes `status` through. */
 static inline embq_status cli_misuse(cli_call *call, embq_status status) {

@@ -14,7 +14,7 @@
 #include <stdlib.h>
 
 #define RESULT_ROW "%-6s  %10s  %7s  %9s  %10s  %12s"
-enum { TIMED_RUNS = 21, OUTPUT_COLUMNS = DEMO_TABLES * DEMO_DIM };
+enum { TIMED_RUNS = 21, OUTPUT_COLUMNS = MLPERF_TABLES * MLPERF_DIM };
 
 typedef struct demo_run {
   embq_device device;
@@ -22,7 +22,7 @@ typedef struct demo_run {
   char *folder;
   demo_model model;
   embq_batch batch;
-  embq_table *tables[DEMO_TABLES];
+  embq_table *tables[MLPERF_TABLES];
   embq_checkpoint *checkpoint;
   embq_lookup *lookup;
   cli_buffer indices;
@@ -37,7 +37,7 @@ static void release_tables(demo_run *run) {
   embq_checkpoint_free(run->checkpoint);
   run->lookup = NULL;
   run->checkpoint = NULL;
-  for (int index = 0; index < DEMO_TABLES; index++) {
+  for (int index = 0; index < MLPERF_TABLES; index++) {
     embq_table_free(run->tables[index]);
     run->tables[index] = NULL;
   }
@@ -45,8 +45,8 @@ static void release_tables(demo_run *run) {
 
 static embq_status quantize_and_save(demo_run *run, embq_format format) {
   release_tables(run);
-  embq_named_table named[DEMO_TABLES];
-  for (int index = 0; index < DEMO_TABLES; index++) {
+  embq_named_table named[MLPERF_TABLES];
+  for (int index = 0; index < MLPERF_TABLES; index++) {
     const demo_table *table = &run->model.tables[index];
     const embq_table_options options = {.struct_size = sizeof options,
                                         .format = format,
@@ -56,7 +56,7 @@ static embq_status quantize_and_save(demo_run *run, embq_format format) {
     named[index] = (embq_named_table){table->name, run->tables[index]};
   }
   embq_model *model;
-  EMBQ_TRY(embq_model_create(&model, named, DEMO_TABLES));
+  EMBQ_TRY(embq_model_create(&model, named, MLPERF_TABLES));
   const embq_status status = embq_checkpoint_save(run->folder, model, NULL);
   embq_model_free(model);
   return status;
@@ -66,15 +66,15 @@ static embq_status load(demo_run *run) {
   release_tables(run);
   EMBQ_TRY(embq_checkpoint_open(&run->checkpoint, run->folder));
   const embq_load_options options = {.struct_size = sizeof options, .device = run->device};
-  embq_feature features[DEMO_TABLES];
-  for (int index = 0; index < DEMO_TABLES; index++) {
+  embq_feature features[MLPERF_TABLES];
+  for (int index = 0; index < MLPERF_TABLES; index++) {
     const demo_table *table = &run->model.tables[index];
     EMBQ_TRY(embq_table_load(&run->tables[index], run->checkpoint, table->name, &options));
     features[index] = (embq_feature){.struct_size = sizeof(embq_feature),
                                      .table = run->tables[index],
                                      .usual_bag_length = table->ids_per_bag};
   }
-  return embq_lookup_create(&run->lookup, features, DEMO_TABLES, NULL);
+  return embq_lookup_create(&run->lookup, features, MLPERF_TABLES, NULL);
 }
 
 static embq_status look_up(demo_run *run, cli_buffer *result, double *median_seconds) {
@@ -110,12 +110,12 @@ static embq_status try_format(demo_run *run, embq_format format) {
   EMBQ_TRY(quantize_and_save(run, format));
   EMBQ_TRY(load(run));
   EMBQ_TRY(look_up(run, result, &seconds));
-  const int64_t row_bytes = embq_row_bytes(format, DEMO_DIM);
+  const int64_t row_bytes = embq_row_bytes(format, MLPERF_DIM);
   char smaller[16];
   char error[16];
   char time[24] = "-";
   char rate[24] = "-";
-  (void)snprintf(smaller, sizeof smaller, "%.1fx", DEMO_DIM * sizeof(float) / (double)row_bytes);
+  (void)snprintf(smaller, sizeof smaller, "%.1fx", MLPERF_DIM * sizeof(float) / (double)row_bytes);
   (void)snprintf(
       error, sizeof error, "%.2f%%",
       100 * relative_error(result->memory, run->exact.memory, run->model.samples * OUTPUT_COLUMNS));
@@ -165,7 +165,7 @@ static embq_status demonstrate(demo_run *run, cli_call *call) {
 
   cli_print("Device: %s (%s, %s)", embq_device_to_name(run->device).text, info.model, info.kernels);
   cli_print("Model:  %d tables shaped like DLRM's, %" PRId64 " rows in all, dim %d, random weights",
-            DEMO_TABLES, run->model.rows, DEMO_DIM);
+            MLPERF_TABLES, run->model.rows, MLPERF_DIM);
   cli_print("Batch:  %" PRId64 " samples, %" PRId64 " ids, summed in one call", run->model.samples,
             run->model.indices.rows);
   cli_print("%s", "");

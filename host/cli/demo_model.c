@@ -8,32 +8,25 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const int64_t full_rows[DEMO_TABLES] = {
-    40000000, 39060,    17295,    7424,     20265,  3,     7122, 1543, 63,
-    40000000, 3067956,  405282,   10,       2209,   11938, 155,  4,    976,
-    14,       40000000, 40000000, 40000000, 590152, 12973, 108,  36};
-static const int64_t ids_per_bag[DEMO_TABLES] = {3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
-                                                 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
-
 static embq_status make_table(demo_table *table, int index, int64_t rows, embq_random *random) {
   (void)snprintf(table->name, sizeof table->name, "table_%d", index);
-  table->ids_per_bag = ids_per_bag[index];
+  table->ids_per_bag = mlperf_ids_per_bag[index];
   float *values;
-  EMBQ_TRY_ALLOC(values, embq_alloc_array(rows * DEMO_DIM, sizeof *values));
-  for (int64_t at = 0; at < rows * DEMO_DIM; at++)
+  EMBQ_TRY_ALLOC(values, embq_alloc_array(rows * MLPERF_DIM, sizeof *values));
+  for (int64_t at = 0; at < rows * MLPERF_DIM; at++)
     values[at] = 0.05F * embq_random_bell(random);
-  table->values = embq_matrix(values, EMBQ_DTYPE_F32, rows, DEMO_DIM, embq_cpu());
+  table->values = embq_matrix(values, EMBQ_DTYPE_F32, rows, MLPERF_DIM, embq_cpu());
   return EMBQ_OK;
 }
 
 static embq_status make_batch(demo_model *model, embq_random *random) {
   int64_t id_count = 0;
-  for (int index = 0; index < DEMO_TABLES; index++)
-    id_count += ids_per_bag[index] * model->samples;
+  for (int index = 0; index < MLPERF_TABLES; index++)
+    id_count += mlperf_ids_per_bag[index] * model->samples;
   int32_t *ids;
   EMBQ_TRY_ALLOC(ids, embq_alloc_array(id_count, sizeof *ids));
   model->indices = embq_vector(ids, EMBQ_DTYPE_I32, id_count, embq_cpu());
-  const int64_t bags = DEMO_TABLES * model->samples;
+  const int64_t bags = MLPERF_TABLES * model->samples;
   int32_t *offsets;
   EMBQ_TRY_ALLOC(offsets, embq_alloc_array(bags + 1, sizeof *offsets));
   model->offsets = embq_vector(offsets, EMBQ_DTYPE_I32, bags + 1, embq_cpu());
@@ -49,8 +42,8 @@ static embq_status make_batch(demo_model *model, embq_random *random) {
 embq_status demo_model_make(demo_model *model, int64_t most_rows, int64_t samples) {
   *model = (demo_model){.samples = samples};
   embq_random random = {1};
-  for (int index = 0; index < DEMO_TABLES; index++) {
-    const int64_t rows = embq_min(full_rows[index], most_rows);
+  for (int index = 0; index < MLPERF_TABLES; index++) {
+    const int64_t rows = embq_min(mlperf_rows[index], most_rows);
     EMBQ_TRY(make_table(&model->tables[index], index, rows, &random));
     model->rows += rows;
   }
@@ -58,7 +51,7 @@ embq_status demo_model_make(demo_model *model, int64_t most_rows, int64_t sample
 }
 
 void demo_model_free(demo_model *model) {
-  for (int index = 0; index < DEMO_TABLES; index++)
+  for (int index = 0; index < MLPERF_TABLES; index++)
     free(model->tables[index].values.data);
   free(model->indices.data);
   free(model->offsets.data);

@@ -3,8 +3,7 @@
 #define EMBQ_CLI_DEMO_MODEL_H
 
 #include "embq/view.h"
-
-enum { DEMO_TABLES = 26, DEMO_DIM = 128 };
+#include "host/cli/mlperf.h"
 
 typedef struct demo_table {
   char name[24];
@@ -14,7 +13,7 @@ typedef struct demo_table {
 
 /* A zeroed one is empty. */
 typedef struct demo_model {
-  demo_table tables[DEMO_TABLES];
+  demo_table tables[MLPERF_TABLES];
   int64_t rows; /* in all */
   int64_t samples;
   embq_view indices;

@@ -42,7 +42,7 @@ static embq_status look_up_alone(lookup_run *run, cli_call *call) {
   if (run->server.device.kind == EMBQ_DEVICE_META)
     return EMBQ_FAIL_ARGUMENT("meta holds no values to look up; choose cpu or a GPU");
   cli_requests *requests = &run->requests;
-  EMBQ_TRY(cli_requests_open(requests, call));
+  EMBQ_TRY(cli_requests_open(requests, call->operand, call));
   EMBQ_TRY(cli_tensor_file_begin(&requests->file, call, requests->checkpoint, NULL));
   for (int64_t index = 0; index < requests->file.count; index++) {
     const cli_request *asked = &requests->items[index];

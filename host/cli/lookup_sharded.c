@@ -112,7 +112,7 @@ static embq_status prepare(shared_work *shared, cli_call *call, bool has_rank_0)
     EMBQ_TRY(cli_read_plan(cli_get(call, "--plan"),
                            &(embq_plan_options){sizeof(embq_plan_options), .wire = shared->wire},
                            &shared->given_plan));
-  EMBQ_TRY(cli_requests_open(requests, call));
+  EMBQ_TRY(cli_requests_open(requests, call->operand, call));
   EMBQ_TRY_ALLOC(shared->offset_buffers,
                  embq_alloc_array(requests->file.count, sizeof(cli_buffer)));
   EMBQ_TRY_ALLOC(shared->offsets, embq_alloc_array(requests->file.count, sizeof(embq_view)));

@@ -3,6 +3,7 @@
 #include "host/cli/command.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool spells(const char *word, size_t length, const char *name) {
@@ -49,18 +50,21 @@ embq_status cli_parse(const cli_command *command, int count, char **words, cli_c
   if (call->wants_help)
     return EMBQ_OK;
   EMBQ_TRY_ALLOC(call->settings, embq_alloc_array(count, sizeof *call->settings));
+  EMBQ_TRY_ALLOC(call->operands, embq_alloc_array(count, sizeof *call->operands));
+  const int further = command->further_operands;
   bool options_ended = false;
   for (int at = 0; at < count; at++) {
     if (!options_ended && strcmp(words[at], "--") == 0)
       options_ended = true;
     else if (!options_ended && words[at][0] == '-' && words[at][1])
       EMBQ_TRY(parse_option(command, count, words, &at, call));
-    else if (command->operand && !call->operand)
-      call->operand = words[at];
+    else if (command->operand && (further == CLI_ANY_NUMBER || call->operand_count <= further))
+      call->operands[call->operand_count++] = words[at];
     else
       return EMBQ_FAIL_ARGUMENT("unexpected argument '%s'", words[at]);
   }
-  if (command->operand && !call->operand)
+  call->operand = call->operand_count ? *call->operands : NULL;
+  if (command->operand && (!call->operand || call->operand_count <= further))
     return EMBQ_FAIL_ARGUMENT("%s needs %s", command->name, command->operand);
   for (const cli_option *option = command->options; option->name; option++)
     if (option->required && !cli_get(call, option->name))
@@ -68,8 +72,13 @@ embq_status cli_parse(const cli_command *command, int count, char **words, cli_c
   return EMBQ_OK;
 }
 
-void cli_print_help(const cli_command *command) {
-  printf("Usage: embq %s", command->name);
+void cli_call_free(cli_call *call) {
+  free(call->settings);
+  free(call->operands);
+}
+
+void cli_print_help(const char *program, const cli_command *command) {
+  printf("Usage: %s %s", program, command->name);
   if (command->operand)
     printf(" %s", command->operand);
   for (const cli_option *option = command->options; option->name; option++)

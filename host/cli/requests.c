@@ -100,8 +100,9 @@ embq_status cli_requests_read_options(cli_requests *requests, cli_call *call) {
   return cli_get_integer(call, "--padding-id", INT64_MIN, INT64_MAX, &requests->feature.padding_id);
 }
 
-embq_status cli_requests_open(cli_requests *requests, const cli_call *call) {
-  EMBQ_TRY(embq_checkpoint_open(&requests->checkpoint, call->operand));
+embq_status cli_requests_open(cli_requests *requests, const char *checkpoint,
+                              const cli_call *call) {
+  EMBQ_TRY(embq_checkpoint_open(&requests->checkpoint, checkpoint));
   EMBQ_TRY(embq_safetensors_open(&requests->batch, cli_get(call, "--batch")));
   EMBQ_TRY_AS(list_requests(requests), "batch '%s'", requests->batch.file.path);
   return EMBQ_OK;

@@ -28,7 +28,7 @@ typedef struct cli_requests {
 } cli_requests;
 
 embq_status cli_requests_read_options(cli_requests *requests, cli_call *call);
-embq_status cli_requests_open(cli_requests *requests, const cli_call *call);
+embq_status cli_requests_open(cli_requests *requests, const char *checkpoint, const cli_call *call);
 void cli_requests_close(cli_requests *requests);
 
 int64_t cli_offset_at(const embq_view *offsets, int64_t index);
