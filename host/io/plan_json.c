@@ -53,10 +53,15 @@ static json_t *cost_to_json(const embq_plan *plan, int32_t rank) {
 }
 
 static json_t *memory_to_json(const embq_plan *plan) {
+  bool all_equal = true;
   for (int32_t rank = 1; rank < plan->options.ranks; rank++)
-    if (plan->memory[rank] != *plan->memory)
-      return list_numbers(plan->memory, NULL, plan->options.ranks);
-  return json_integer(*plan->memory);
+    all_equal &= plan->memory[rank] == *plan->memory;
+  if (all_equal)
+    return json_integer(*plan->memory);
+  json_t *list = json_array();
+  for (int32_t rank = 0; rank < plan->options.ranks; rank++)
+    list = embq_json_append(list, json_integer(plan->memory[rank]));
+  return list;
 }
 
 embq_status embq_plan_to_json(const embq_plan *plan, char **json) {
