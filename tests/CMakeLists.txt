@@ -42,8 +42,6 @@ if(EMBQ_BACKEND STREQUAL SIMULATED AND NOT EMBQ_COVERAGE)
   embq_run_cuda_tests(planted-bugs planted-bugs "")
   embq_test_program(simulated cuda/simulated/*.c)
   embq_run_tests(simulated-machine simulated "*" simulated FAIL)
-  add_test(NAME gpu-timings-check COMMAND embq-gpu-timings --check)
-  set_tests_properties(gpu-timings-check PROPERTIES LABELS simulated)
 endif()
 
 embq_test_program(conformance conformance/*.c)
@@ -83,6 +81,23 @@ if(TARGET embq_mpi)
 endif()
 embq_run_tests(cli-cpu cli "!(cuda)/*" cpu FAIL)
 embq_run_cuda_tests(cli-cuda cli "")
+
+if(TARGET embq_perf AND NOT EMBQ_COVERAGE)
+  add_executable(embq-perf-planted ../perf/main.c perf/planted/faults.c)
+  target_link_libraries(embq-perf-planted PRIVATE embq_perf)
+  set_target_properties(embq-perf-planted PROPERTIES LINKER_LANGUAGE C BUILD_RPATH $ORIGIN/../lib)
+  foreach(call lookup_run quantize table_prepack table_load)
+    target_link_options(embq-perf-planted PRIVATE LINKER:--wrap=embq_${call})
+  endforeach()
+  embq_test_program(perf perf/*.c cli/program.c)
+  target_link_libraries(test-perf PRIVATE embq_perf)
+  target_compile_definitions(test-perf PRIVATE EMBQ_PROGRAM="$<TARGET_FILE:embq>"
+    EMBQ_PERF="$<TARGET_FILE:embq-perf>" EMBQ_PLANTED="$<TARGET_FILE:embq-perf-planted>"
+    EMBQ_RECIPES="${PROJECT_SOURCE_DIR}/perf/cluster" $<$<TARGET_EXISTS:embq_mpi>:EMBQ_HAS_MPI>)
+  add_dependencies(test-perf embq embq-perf embq-perf-planted)
+  embq_run_tests(perf-cpu perf "!(cuda)/*" cpu FAIL)
+  embq_run_cuda_tests(perf-cuda perf "")
+endif()
 
 if(EMBQ_EMULATE_AVX512 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(../host/cpu/avx512.c ../host/cpu/dispatch.c

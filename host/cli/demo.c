@@ -6,9 +6,9 @@
 #include "host/cli/command.h"
 #include "host/cli/console.h"
 #include "host/cli/demo_model.h"
+#include "host/cli/scratch.h"
 #include "host/io/file.h"
 
-#include <ftw.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -128,19 +128,6 @@ static embq_status try_format(demo_run *run, embq_format format) {
   return cli_advance(&(cli_progress){0}, 0);
 }
 
-static embq_status make_folder(demo_run *run) {
-  const char *parent = getenv("TMPDIR");
-  char *folder;
-  EMBQ_TRY_ALLOC(folder, embq_path_join(parent && *parent ? parent : "/tmp", "embq-demo-XXXXXX"));
-  if (mkdtemp(folder)) {
-    run->folder = folder;
-    return EMBQ_OK;
-  }
-  embq_set_system_error("cannot create the folder '%s'", folder);
-  free(folder);
-  return EMBQ_ERROR_IO;
-}
-
 static embq_status place_batch(demo_run *run) {
   run->batch = (embq_batch){
       .struct_size = sizeof run->batch,
@@ -161,7 +148,7 @@ static embq_status demonstrate(demo_run *run, cli_call *call) {
   run->simulated = strstr(info.model, "simulator");
   EMBQ_TRY(demo_model_make(&run->model, run->simulated ? 32 : 10000, run->simulated ? 8 : 1024));
   EMBQ_TRY(place_batch(run));
-  EMBQ_TRY(make_folder(run));
+  EMBQ_TRY(cli_scratch_create(&run->folder, NULL));
 
   cli_print("Device: %s (%s, %s)", embq_device_to_name(run->device).text, info.model, info.kernels);
   cli_print("Model:  %d tables shaped like DLRM's, %" PRId64 " rows in all, dim %d, random weights",
@@ -180,18 +167,11 @@ static embq_status demonstrate(demo_run *run, cli_call *call) {
   return EMBQ_OK;
 }
 
-static int delete_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-  (void)facts, (void)kind, (void)place;
-  return remove(path);
-}
-
 static embq_status run_command(cli_call *call) {
   demo_run run = {0};
   const embq_status status = demonstrate(&run, call);
   release_tables(&run);
-  if (run.folder && nftw(run.folder, delete_entry, 2, FTW_DEPTH | FTW_PHYS) != 0)
-    cli_say("warning: could not delete '%s'", run.folder);
-  free(run.folder);
+  cli_scratch_free(run.folder);
   demo_model_free(&run.model);
   cli_buffer_free(&run.indices);
   cli_buffer_free(&run.offsets);

@@ -81,31 +81,6 @@ static share largest_share(const shared_work *shared, int64_t index) {
   return most;
 }
 
-/* Bags cannot be dealt unless they are in order. */
-static embq_status read_offsets(const shared_work *shared, int64_t index, bool warns) {
-  const cli_request *request = &shared->requests->items[index];
-  const embq_tensor *tensor = request->parts[CLI_OFFSETS];
-  const int64_t ids = request->parts[CLI_INDICES]->rows;
-  embq_view *offsets = &shared->offsets[index];
-  EMBQ_TRY(cli_buffer_read(&shared->offset_buffers[index], &shared->requests->batch, tensor, 0,
-                           tensor->rows, offsets));
-  for (int64_t bag = 0; bag + 1 < offsets->rows; bag++) {
-    const int64_t begin = cli_offset_at(offsets, bag);
-    const int64_t end = cli_offset_at(offsets, bag + 1);
-    if (begin < 0 || end < begin || end > ids)
-      return EMBQ_FAIL(EMBQ_ERROR_INDEX,
-                       "bag %" PRId64 " has offsets %" PRId64 " and %" PRId64
-                       ", which must not decrease or leave the %" PRId64 " ids",
-                       bag, begin, end, ids);
-  }
-  if (request->parts[CLI_WEIGHTS] && request->parts[CLI_WEIGHTS]->rows != ids)
-    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " weights for %" PRId64 " ids",
-                              request->parts[CLI_WEIGHTS]->rows, ids);
-  if (warns)
-    cli_warn_of_unused_ids(request, offsets);
-  return EMBQ_OK;
-}
-
 static embq_status prepare(shared_work *shared, cli_call *call, bool has_rank_0) {
   cli_requests *requests = shared->requests;
   if (cli_get(call, "--plan"))
@@ -116,9 +91,12 @@ static embq_status prepare(shared_work *shared, cli_call *call, bool has_rank_0)
   EMBQ_TRY_ALLOC(shared->offset_buffers,
                  embq_alloc_array(requests->file.count, sizeof(cli_buffer)));
   EMBQ_TRY_ALLOC(shared->offsets, embq_alloc_array(requests->file.count, sizeof(embq_view)));
-  for (int64_t index = 0; index < requests->file.count; index++)
-    EMBQ_TRY_AS(read_offsets(shared, index, has_rank_0), "the batch for '%s'",
-                requests->items[index].name);
+  for (int64_t index = 0; index < requests->file.count; index++) {
+    EMBQ_TRY(cli_requests_read_offsets(requests, index, &shared->offset_buffers[index],
+                                       &shared->offsets[index]));
+    if (has_rank_0)
+      cli_warn_of_unused_ids(&requests->items[index], &shared->offsets[index]);
+  }
   return has_rank_0 ? cli_tensor_file_begin(&requests->file, call, requests->checkpoint, NULL)
                     : EMBQ_OK;
 }

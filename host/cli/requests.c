@@ -74,6 +74,32 @@ int64_t cli_offset_at(const embq_view *offsets, int64_t index) {
                                           : ((const int32_t *)offsets->data)[index];
 }
 
+static embq_status check_bags(const cli_request *request, const embq_view *offsets) {
+  const int64_t ids = request->parts[CLI_INDICES]->rows;
+  for (int64_t bag = 0; bag + 1 < offsets->rows; bag++) {
+    const int64_t begin = cli_offset_at(offsets, bag);
+    const int64_t end = cli_offset_at(offsets, bag + 1);
+    if (begin < 0 || end < begin || end > ids)
+      return EMBQ_FAIL(EMBQ_ERROR_INDEX,
+                       "bag %" PRId64 " has offsets %" PRId64 " and %" PRId64
+                       ", which must not decrease or leave the %" PRId64 " ids",
+                       bag, begin, end, ids);
+  }
+  if (request->parts[CLI_WEIGHTS] && request->parts[CLI_WEIGHTS]->rows != ids)
+    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " weights for %" PRId64 " ids",
+                              request->parts[CLI_WEIGHTS]->rows, ids);
+  return EMBQ_OK;
+}
+
+embq_status cli_requests_read_offsets(const cli_requests *requests, int64_t index,
+                                      cli_buffer *buffer, embq_view *offsets) {
+  const cli_request *request = &requests->items[index];
+  const embq_tensor *tensor = request->parts[CLI_OFFSETS];
+  EMBQ_TRY(cli_buffer_read(buffer, &requests->batch, tensor, 0, tensor->rows, offsets));
+  EMBQ_TRY_AS(check_bags(request, offsets), "the batch for '%s'", request->name);
+  return EMBQ_OK;
+}
+
 /* It is allowed, but it is also what PyTorch's usual offsets, or lengths, look like. */
 void cli_warn_of_unused_ids(const cli_request *request, const embq_view *offsets) {
   const int64_t first = cli_offset_at(offsets, 0);

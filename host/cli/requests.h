@@ -31,6 +31,10 @@ embq_status cli_requests_read_options(cli_requests *requests, cli_call *call);
 embq_status cli_requests_open(cli_requests *requests, const char *checkpoint, const cli_call *call);
 void cli_requests_close(cli_requests *requests);
 
+/* Reads a request's offsets for a caller that walks its bags, and so needs them to be in order. */
+embq_status cli_requests_read_offsets(const cli_requests *requests, int64_t index,
+                                      cli_buffer *buffer, embq_view *offsets);
+
 int64_t cli_offset_at(const embq_view *offsets, int64_t index);
 void cli_warn_of_unused_ids(const cli_request *request, const embq_view *offsets);
 

@@ -18,13 +18,18 @@ void cli_tensor_file_add(cli_tensor_file *file, const char *name, embq_dtype dty
       (embq_tensor){.name = name, .dtype = dtype, .rows = rows, .columns = columns};
 }
 
-embq_status cli_tensor_file_begin(cli_tensor_file *file, cli_call *call,
-                                  const embq_checkpoint *checkpoint, json_t *metadata) {
+embq_status cli_spare_inputs(cli_call *call, const embq_checkpoint *checkpoint) {
   const char *path = cli_get(call, "--output");
   const char *batch = cli_get(call, "--batch");
   if (embq_checkpoint_owns(checkpoint, path) || (batch && embq_paths_are_one_file(batch, path)))
     return CLI_FAIL_USAGE(call, "the output '%s' would replace one of the inputs", path);
-  EMBQ_TRY(embq_output_open(&file->output, path, NULL));
+  return EMBQ_OK;
+}
+
+embq_status cli_tensor_file_begin(cli_tensor_file *file, cli_call *call,
+                                  const embq_checkpoint *checkpoint, json_t *metadata) {
+  EMBQ_TRY(cli_spare_inputs(call, checkpoint));
+  EMBQ_TRY(embq_output_open(&file->output, cli_get(call, "--output"), NULL));
   return embq_safetensors_write_header(&file->output.file, file->tensors, file->count, metadata);
 }
 

@@ -19,7 +19,10 @@ embq_status cli_tensor_file_plan(cli_tensor_file *file, int64_t capacity);
 void cli_tensor_file_add(cli_tensor_file *file, const char *name, embq_dtype dtype, int64_t rows,
                          int64_t columns);
 
-/* Starts on the path that --output names, unless that would destroy an input. */
+/* Fails if writing --output would destroy --batch or a file of the checkpoint. */
+embq_status cli_spare_inputs(cli_call *call, const embq_checkpoint *checkpoint);
+
+/* Starts on the path that --output names, if that spares the inputs. */
 embq_status cli_tensor_file_begin(cli_tensor_file *file, cli_call *call,
                                   const embq_checkpoint *checkpoint, json_t *metadata);
 

@@ -167,7 +167,7 @@ Test(commands, likely_mistakes_get_a_warning) {
 Test(commands, demo_and_devices_work_without_a_gpu) {
   setenv("TMPDIR", ".", 1);
   MENTIONS(embq(0, "demo").output, "Device: cpu", "int8", "3.8x", "0.55%", " ms");
-  cr_assert(!*listing("embq-demo*"));
+  cr_assert(!*listing("embq-*"));
   MENTIONS(embq(0, "devices --json").output, "\"device\": \"cpu\"", "\"default\": true");
 }
 

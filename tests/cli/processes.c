@@ -77,11 +77,6 @@ Test(one_gpu, two_processes_share_it_as_if_from_two_hosts) {
 }
 
 #ifdef EMBQ_SURVIVORS
-/* Open MPI never frees all that it allocates. */
-#define MPIRUN                                                                                     \
-  "env ASAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca plm isolated " \
-  "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo "
-
 static ran under_mpirun(int ranks, const char *arguments) {
   trying("mpirun -np %d embq %s", ranks, arguments);
   return wait_for_embq(start_embq_under(text_of(MPIRUN "-np %d", ranks), arguments));

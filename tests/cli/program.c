@@ -61,13 +61,22 @@ ran wait_for_embq(pid_t process) {
                usage.ru_maxrss * 1024};
 }
 
-ran embq(int code, const char *arguments) {
-  trying("embq %s", arguments);
-  const ran result = wait_for_embq(start_embq(arguments, ".errors"));
+static ran expect_exit(pid_t process, int code) {
+  const ran result = wait_for_embq(process);
   cr_assert(WIFEXITED(result.status) && WEXITSTATUS(result.status) == code &&
                 !strstr(result.errors, "Sanitizer") && !strstr(result.errors, "runtime error"),
-            "embq %s: status %#x, not exit %d: %s", arguments, result.status, code, result.errors);
+            "%s: status %#x, not exit %d: %s", what_is_tried(), result.status, code, result.errors);
   return result;
+}
+
+ran embq(int code, const char *arguments) {
+  trying("embq %s", arguments);
+  return expect_exit(start_embq(arguments, ".errors"), code);
+}
+
+ran run_program(int code, const char *command) {
+  trying("%s", command);
+  return expect_exit(start_program(command), code);
 }
 
 ran embq_on_target(int code, const char *arguments) {

@@ -7,6 +7,11 @@
 
 #include <sys/types.h>
 
+/* Open MPI never frees all that it allocates. */
+#define MPIRUN                                                                                     \
+  "env ASAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca plm isolated " \
+  "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo "
+
 typedef struct ran {
   int status; /* as waitpid gives it */
   char *output;
@@ -23,7 +28,10 @@ ran wait_for_embq(pid_t process);
 /* Runs it to its end, and asserts its exit code. */
 ran embq(int code, const char *arguments);
 
-/* The same with --device naming the target. */
+/* The same for any other program. */
+ran run_program(int code, const char *command);
+
+/* embq() with --device naming the target. */
 ran embq_on_target(int code, const char *arguments);
 
 void hide_gpus(void);

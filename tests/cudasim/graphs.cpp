@@ -18,14 +18,17 @@ struct CUevent_st {
   bool was_queried = false;
   std::weak_ptr<cudasim::Capture> capture;
   int64_t captured_stream = -1; // if it was last recorded in a capture
+  bool was_recorded = false;
+  bool is_timed = false;
 };
 
 using namespace cudasim;
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
   const auto lock = lock_machine();
   *event = new CUevent_st;
   (*event)->device = use_current_device();
+  (*event)->is_timed = !(flags & cudaEventDisableTiming);
   return cudaSuccess;
 }
 
@@ -40,7 +43,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const CUstream_st &source = resolve(stream);
   if (source.device != event->device)
     return remember(cudaErrorInvalidResourceHandle);
-  *event = {event->device, source.clock, false, source.capture, source.capture ? source.id : -1};
+  *event = {event->device, source.clock,   false, source.capture, source.capture ? source.id : -1,
+            true,          event->is_timed};
   return cudaSuccess;
 }
 
@@ -64,6 +68,29 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   counts.waits++;
   const bool may_run = std::exchange(event->was_queried, true) || has_been_reached(event->clock);
   return may_run && try_to_reach(event->clock) ? cudaSuccess : remember(cudaErrorNotReady);
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const auto lock = lock_machine();
+  if (event->captured_stream >= 0)
+    return remember(cudaErrorCapturedEvent);
+  if (const cudaError_t error = refuse_during_capture())
+    return error;
+  counts.waits++;
+  wait_for(event->clock);
+  return cudaSuccess;
+}
+
+// It keeps the call's rules, but has no time to give.
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+  const auto lock = lock_machine();
+  for (const cudaEvent_t event : {start, end})
+    if (!event->was_recorded || !event->is_timed || event->device != start->device)
+      return remember(cudaErrorInvalidResourceHandle);
+  if (!has_been_reached(start->clock) || !has_been_reached(end->clock))
+    return remember(cudaErrorNotReady);
+  *ms = 0;
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {

@@ -217,6 +217,10 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {
+  if (attr == cudaDevAttrL2CacheSize) {
+    *value = 64 << 10;
+    return check_device(device);
+  }
   if (attr != cudaDevAttrComputeCapabilityMajor && attr != cudaDevAttrComputeCapabilityMinor)
     fatal("device attribute %d is not simulated", int(attr));
   const int capability = configuration().compute_capability;

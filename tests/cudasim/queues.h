@@ -55,6 +55,9 @@ void add_task(CUstream_st &stream, Task task);
 // Runs what `clock` counts as far as it can, and returns whether all of it is over.
 bool try_to_reach(const Clock &clock);
 
+// The same, for as long as it takes.
+void wait_for(Clock clock);
+
 bool has_been_reached(const Clock &clock);
 
 } // namespace cudasim

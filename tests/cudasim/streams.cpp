@@ -58,13 +58,13 @@ void run_exchanges() {
   }
 }
 
+} // namespace
+
 void wait_for(
     const Clock clock) { // NOLINT(performance-unnecessary-value-param): others may add to it
   wait_until([&] { return try_to_reach(clock); },
              "a stream waits for an NCCL message that no peer sends or receives");
 }
-
-} // namespace
 
 CUstream_st &resolve(cudaStream_t handle) {
   return resolve_on(handle && handle != cudaStreamPerThread ? 0 : use_current_device(), handle);

@@ -1,4 +1,4 @@
-"""The `embq` command, which is a program that lies beside the library."""
+"""The `embq` and `embq-perf` commands, which are programs that lie beside the library."""
 
 import os
 import signal
@@ -7,15 +7,23 @@ import sys
 from embq._library import library_path
 
 
-def main() -> None:
-    program = library_path().parent.parent / "bin" / "embq"
+def _become(name: str) -> None:
+    program = library_path().parent.parent / "bin" / name
     # Python ignores these, and a program that it starts would too.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execv(program, ["embq", *sys.argv[1:]])
+        os.execv(program, [name, *sys.argv[1:]])
     except OSError as error:
-        sys.exit(f"embq: cannot run '{program}': {error.strerror}")
+        sys.exit(f"{name}: cannot run '{program}': {error.strerror}")
+
+
+def main() -> None:
+    _become("embq")
+
+
+def perf() -> None:
+    _become("embq-perf")
 
 
 if __name__ == "__main__":

@@ -84,3 +84,22 @@ GPU_CASE(allocating_spoils_a_capture) {
   cr_assert(cudaStreamEndCapture(stream, &graph) == cudaErrorStreamCaptureInvalidated);
   cr_assert(cudaStreamDestroy(stream) == cudaSuccess);
 }
+
+GPU_CASE(only_recorded_events_that_keep_time_give_a_time) {
+  cudaEvent_t events[3];
+  float milliseconds = -1;
+  for (int index = 0; index < 3; index++)
+    cr_assert(cudaEventCreateWithFlags(&events[index], index == 2 ? cudaEventDisableTiming : 0) ==
+              cudaSuccess);
+  cr_assert(cudaEventElapsedTime(&milliseconds, events[0], events[1]) ==
+            cudaErrorInvalidResourceHandle);
+  for (int index = 0; index < 3; index++)
+    cr_assert(cudaEventRecord(events[index], NULL) == cudaSuccess);
+  cr_assert(cudaEventSynchronize(events[2]) == cudaSuccess);
+  cr_assert(cudaEventElapsedTime(&milliseconds, events[0], events[2]) ==
+            cudaErrorInvalidResourceHandle);
+  cr_assert(cudaEventElapsedTime(&milliseconds, events[0], events[1]) == cudaSuccess);
+  cr_assert(milliseconds >= 0);
+  for (int index = 0; index < 3; index++)
+    cr_assert(cudaEventDestroy(events[index]) == cudaSuccess);
+}

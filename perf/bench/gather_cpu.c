@@ -1,0 +1,57 @@
+#include "host/base/sizes.h"
+#include "host/base/thread_pool.h"
+#include "perf/bench/gather.h"
+
+#include <stdatomic.h>
+
+enum { LINE_BYTES = 64, ROWS_AHEAD = 24, LEAST_ROWS_PER_THREAD = 1024 };
+
+typedef struct gather_call {
+  const perf_gather *job;
+  _Atomic uint64_t sum;
+} gather_call;
+
+static uint64_t gather_rows(const uint8_t *rows, int64_t stride, const uint32_t *ids,
+                            int64_t count) {
+  uint64_t sum = 0;
+  for (int64_t at = 0; at < count + ROWS_AHEAD; at++) {
+    if (at < count) {
+      const uint8_t *row = rows + ids[at] * stride;
+      for (int64_t byte = 0; byte < stride; byte += LINE_BYTES)
+        __builtin_prefetch(row + byte);
+      __builtin_prefetch(row + stride - 1);
+    }
+    if (at >= ROWS_AHEAD) {
+      const uint8_t *row = rows + ids[at - ROWS_AHEAD] * stride;
+      for (int64_t byte = 0; byte < stride; byte += LINE_BYTES)
+        sum += row[byte];
+      sum += row[stride - 1];
+    }
+  }
+  return sum;
+}
+
+static void gather_range(void *context, int64_t begin, int64_t end) {
+  gather_call *call = context;
+  const perf_gather *job = call->job;
+  uint64_t sum = 0;
+  for (int64_t index = 0; index < job->segment_count; index++) {
+    const perf_segment *segment = &job->segments[index];
+    const int64_t first = embq_max(job->segments->first_id + begin, segment->first_id);
+    const int64_t last =
+        embq_min(job->segments->first_id + end, segment->first_id + segment->id_count);
+    if (first < last)
+      sum += gather_rows(segment->rows, segment->stride_bytes, job->ids + first, last - first);
+  }
+  call->sum += sum;
+}
+
+uint64_t perf_gather_on_cpu(const perf_gather *job) {
+  gather_call call = {job, 0};
+  if (job->segment_count == 0)
+    return 0;
+  const perf_segment *last = &job->segments[job->segment_count - 1];
+  embq_parallel_for(last->first_id + last->id_count - job->segments->first_id,
+                    LEAST_ROWS_PER_THREAD, gather_range, &call);
+  return call.sum;
+}

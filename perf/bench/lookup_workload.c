@@ -1,0 +1,104 @@
+/* Lookups, sharded or not. Their limit is a gather of the rows that this rank reads for them. */
+#include "host/base/memory.h"
+#include "host/base/sizes.h"
+#include "perf/bench/batches.h"
+#include "perf/bench/gpu.h"
+#include "perf/bench/lookup_check.h"
+
+#include <stdlib.h>
+
+typedef struct lookup_state {
+  perf_model model;
+  perf_placement placement;
+  perf_batches batches;
+  embq_feature *features;
+  embq_lookup *lookup;
+  embq_batch batch;
+  int64_t next_batch; /* the gather moves it on too, so that neither warms rows for the other */
+} lookup_state;
+
+static embq_status set_up(perf_trial *trial) {
+  lookup_state *state = trial->state;
+  perf_model *model = &state->model;
+  EMBQ_TRY(trial->timed.tables == PERF_USERS_OWN ? perf_model_of_user(model, trial)
+                                                 : perf_model_make_up(model, trial));
+  EMBQ_TRY(perf_place(&state->placement, model));
+  EMBQ_TRY(perf_batches_make(&state->batches, model, &state->placement));
+  trial->rows = state->batches.ids.columns;
+  EMBQ_TRY_ALLOC(state->features,
+                 perf_arena_array(&trial->arena, model->feature_count, sizeof *state->features));
+  int64_t columns = 0;
+  for (int64_t index = 0; index < model->feature_count; index++) {
+    const perf_feature *wanted = &model->features[index];
+    embq_feature *feature = &state->features[index];
+    *feature = model->pooling;
+    feature->table = state->placement.tables[wanted->table];
+    feature->usual_bag_length = wanted->id_count / model->samples;
+    feature->id_capacity = trial->timed.is_sharded ? embq_max(1, wanted->id_count) : 0;
+    columns += model->tables[wanted->table].dim;
+  }
+  const bool is_pooled = model->pooling.pooling != EMBQ_POOLING_NONE;
+  state->batch.struct_size = sizeof state->batch;
+  state->batch.output =
+      embq_matrix(NULL, trial->timed.dtype, is_pooled ? model->samples : trial->rows,
+                  is_pooled ? columns : model->tables->dim, trial->rig->device);
+  return perf_arena_back(&trial->arena, &state->batch.output);
+}
+
+static embq_status connect_ranks(perf_trial *trial) {
+  lookup_state *state = trial->state;
+  const embq_plan *plan = state->placement.plan;
+  const embq_lookup_options options = {sizeof options, .plan = plan,
+                                       .communicator = plan ? trial->rig->communicator : NULL};
+  EMBQ_TRY(
+      embq_lookup_create(&state->lookup, state->features, state->model.feature_count, &options));
+  embq_batch *batch = &state->batch;
+  EMBQ_TRY(embq_lookup_workspace_size(state->lookup, state->model.samples, trial->rows,
+                                      &batch->workspace_bytes));
+  embq_view workspace =
+      embq_vector(NULL, EMBQ_DTYPE_U8, (int64_t)batch->workspace_bytes, trial->rig->device);
+  EMBQ_TRY(perf_arena_back(&trial->arena, &workspace));
+  batch->workspace = workspace.data;
+  return EMBQ_OK;
+}
+
+static int64_t take_batch(lookup_state *state) {
+  const int64_t batch = state->next_batch;
+  state->next_batch = batch + 1 < state->model.batch_count ? batch + 1 : 0;
+  return batch;
+}
+
+static embq_status look_up(perf_trial *trial) {
+  lookup_state *state = trial->state;
+  perf_batches_select(&state->batches, take_batch(state), &state->batch);
+  return embq_lookup_run(state->lookup, &state->batch, trial->rig->stream);
+}
+
+static embq_status wait_for_lookups(perf_trial *trial) {
+  return embq_lookup_check(((lookup_state *)trial->state)->lookup, NULL, trial->rig->stream);
+}
+
+static embq_status check(perf_trial *trial) {
+  const lookup_state *state = trial->state;
+  return perf_check_lookup(&state->model, &state->batches.bags, state->batch.output);
+}
+
+static embq_status gather(perf_trial *trial) {
+  lookup_state *state = trial->state;
+  const perf_gather *job = &state->batches.gathers[take_batch(state)];
+  if (trial->rig->gpu)
+    return perf_gpu_gather(trial->rig->gpu, job);
+  (void)perf_gather_on_cpu(job);
+  return EMBQ_OK;
+}
+
+static void tear_down(perf_trial *trial) {
+  lookup_state *state = trial->state;
+  embq_lookup_free(state->lookup);
+  embq_plan_free(state->placement.plan);
+  free(state->placement.parts);
+}
+
+const perf_workload perf_lookup = {"gather", sizeof(lookup_state), set_up, connect_ranks,
+                                   look_up,  wait_for_lookups,     check,  gather,
+                                   tear_down};

@@ -1,0 +1,53 @@
+/* Judging one run against another. docs/benchmarks.md gives the rule. */
+#ifndef EMBQ_PERF_COMPARISON_H
+#define EMBQ_PERF_COMPARISON_H
+
+#include "host/cli/command.h"
+#include "perf/results/notes.h"
+#include "perf/results/results.h"
+
+/* The worst first. */
+typedef enum perf_verdict {
+  PERF_MISSING,
+  PERF_SLOWER,
+  PERF_TOO_FEW_SAMPLES,
+  PERF_SAME,
+  PERF_FASTER,
+  PERF_ADDED,
+  PERF_VERDICTS
+} perf_verdict;
+
+extern const char *const perf_verdict_names[PERF_VERDICTS];
+
+typedef struct perf_change {
+  const char *name;
+  const perf_result *base; /* either may be NULL, and then the figures are not set */
+  const perf_result *next;
+  double ratio; /* of the medians, the new over the base */
+  double p;     /* of a change in that direction, corrected for the number of cases */
+  perf_verdict verdict;
+} perf_change;
+
+/* It borrows the results. A zeroed one is empty. */
+typedef struct perf_comparison {
+  const perf_results *base;
+  const perf_results *next;
+  perf_change *changes; /* the worst first */
+  int64_t count;
+  int64_t verdicts[PERF_VERDICTS]; /* how many there are of each */
+  perf_notes notes;                /* the last is the outcome */
+} perf_comparison;
+
+/* Reads --threshold, as a fraction. */
+embq_status perf_get_threshold(cli_call *call, double *threshold);
+
+/* The caller frees it, also after a failure. */
+embq_status perf_comparison_make(perf_comparison *comparison, const perf_results *base,
+                                 const perf_results *next, double threshold);
+void perf_comparison_free(perf_comparison *comparison);
+
+static inline int64_t perf_count_regressions(const perf_comparison *comparison) {
+  return comparison->verdicts[PERF_MISSING] + comparison->verdicts[PERF_SLOWER];
+}
+
+#endif
