@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Prints the GPU speed targets as a Markdown table, each as met, missed or unmeasured.
+
+The exit status is 1 if one is missed.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FORMATS = ("int8", "int4", "int2")
+
+
+class Target(NamedTuple):
+    name: str
+    least: float
+    measured: float | None
+
+    @property
+    def verdict(self) -> str:
+        if self.measured is None:
+            return "unmeasured"
+        return "met" if self.measured >= self.least else "MISSED"
+
+
+def share_of_limit(results: Any, name: str) -> float | None:
+    """A simulated device's cases have no samples."""
+    for case in results.get("cases", ()):
+        if case["name"] == name and case["samples_ns"]:
+            limit: float = statistics.median(case["limit"]["samples_ns"])
+            return limit / float(statistics.median(case["samples_ns"]))
+    return None
+
+
+def over_fp16(peers: Any) -> float | None:
+    for row in peers.get("rows", ()):
+        if (row["group"], row["format"], row["peer"]) == ("dim-128", "int4", "PyTorch fp16"):
+            return float(row["mean_ratio"])
+    return None
+
+
+def targets(results: Any, peers: Any) -> Iterator[Target]:
+    if not results.get("device", "").startswith("cuda"):
+        results = {}
+    for format in FORMATS:
+        case = f"lookup/{format}/dim128/uncached/ids20/uniform/batch65536/cold"
+        yield Target(f"`{format}` lookup, over the gather", 0.85, share_of_limit(results, case))
+    for format in FORMATS:
+        case = f"quantize/{format}/dim128/1GiB/cold"
+        yield Target(f"`{format}` quantize, over a copy", 0.8, share_of_limit(results, case))
+    yield Target("`int4` lookup, over PyTorch's fp16 `embedding_bag`", 2, over_fp16(peers))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="from embq-perf run; it may be absent")
+    parser.add_argument("peers", type=Path, help="from peers.py --json; it may be absent")
+    arguments = parser.parse_args()
+    paths = (arguments.results, arguments.peers)
+    listed = list(targets(*(json.loads(p.read_text()) if p.exists() else {} for p in paths)))
+    print("| rate at dim 128 | target | measured | verdict |\n|---|---|---|---|")
+    for target in listed:
+        measured = "" if target.measured is None else f"{target.measured:.3f}"
+        print(f"| {target.name} | {target.least:.2f} | {measured} | {target.verdict} |")
+    return int(any(target.verdict == "MISSED" for target in listed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+"""The groups of cases, and the ratios that they should reach."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from racing import cases
+from racing.cases import CACHED_BYTES, ONE_THREAD, Case, lookup
+from racing.peers import BITS, PYTORCH, PYTORCH_FP16
+from racing.timing import Times
+
+FORMATS = ("int8", "int4", "int2")
+USUAL_DIMS = (32, 64, 128, 256)
+ODD_DIMS = (37, 75, 99, 201)
+LARGE_BYTES = 512 << 20
+CPU_FLOOR = 0.95
+
+Row = Mapping[int, Times]  # by dim
+
+
+def by_format(*ratios: float) -> dict[str, float]:
+    return dict(zip(FORMATS, ratios, strict=True))
+
+
+@dataclass(frozen=True)
+class Group:
+    """`means` are for the geometric mean over `rival`, and `floor` for each dim and every peer."""
+
+    case: Case
+    means: Mapping[str, float] = field(default_factory=dict)
+    rival: str = PYTORCH
+    floor: float = CPU_FLOOR
+    dims: tuple[int, ...] = USUAL_DIMS
+    needs_large_pages: bool = False  # its means assume that only embq has them
+
+    def dims_of(self, format: str) -> list[int]:
+        """The peers take only whole bytes of codes."""
+        step = 8 // BITS[format]
+        return [-(-dim // step) * step for dim in self.dims]
+
+    def misses(self, format: str, peer: str, row: Row, has_equal_pages: bool) -> Iterator[str]:
+        for dim, times in row.items():
+            if times.ratio < self.floor:
+                yield f"dim {dim} is under {self.floor}"
+        applies = peer == self.rival and not (self.needs_large_pages and has_equal_pages)
+        if applies and mean_ratio(row) < self.means.get(format, 0):
+            yield f"the mean is under {self.means[format]}"
+
+
+def mean_ratio(row: Row) -> float:
+    return statistics.geometric_mean(times.ratio for times in row.values())
+
+
+CPU_GROUPS = {
+    "cached": Group(partial(lookup, size=CACHED_BYTES), by_format(1.05, 1.7, 2.0)),
+    "large": Group(
+        partial(lookup, size=LARGE_BYTES), by_format(1.5, 1.7, 1.8), needs_large_pages=True
+    ),
+    "weighted": Group(partial(lookup, size=CACHED_BYTES, is_weighted=True)),
+    "ragged": Group(partial(lookup, size=CACHED_BYTES, is_ragged=True)),
+    "odd-dims": Group(partial(lookup, size=CACHED_BYTES), dims=ODD_DIMS),
+    "batch-1": Group(cases.one_bag),
+    "26-tables": Group(cases.many_tables, by_format(4, 4, 4)),
+    "quantize": Group(cases.quantize, by_format(2, 2, 2)),
+    "threads-cached": Group(
+        partial(cases.two_threads, size=CACHED_BYTES), by_format(1.8, 1.8, 1.8), ONE_THREAD
+    ),
+    "threads-large": Group(
+        partial(cases.two_threads, size=LARGE_BYTES), by_format(1.8, 1.8, 1.8), ONE_THREAD
+    ),
+}
+
+_gpu_lookup = partial(lookup, size=2 << 30, bags=65536, with_fp16=True)
+GPU_GROUPS = {
+    "dim-128": Group(_gpu_lookup, {"int4": 2}, PYTORCH_FP16, floor=0, dims=(128,)),
+    "other-dims": Group(_gpu_lookup, floor=0, dims=(32, 64, 256)),
+}

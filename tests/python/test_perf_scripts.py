@@ -1,0 +1,101 @@
+"""The scripts under perf/. Nothing here depends on how long anything takes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT / "perf"))
+
+from racing import cases, targets, timing  # noqa: E402
+from racing.timing import Pair, Runner, Times  # noqa: E402
+
+
+def run_script(name, *arguments, status=0):
+    ran = subprocess.run(
+        [sys.executable, ROOT / "perf" / name, *arguments],
+        env={**os.environ, "PYTHONPATH": str(ROOT / "host/python")},
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == status, ran.stderr
+    return ran.stdout + ran.stderr
+
+
+def test_every_peer_agrees_in_every_group():
+    lines = run_script("peers.py", "--check").splitlines()
+    for group in targets.CPU_GROUPS:
+        peers = "one thread" if group.startswith("threads") else "PyTorch FBGEMM"
+        assert sum(line.startswith(group) and f"{peers} agree" in line for line in lines) == 12
+
+
+def test_the_gpu_groups_peers_agree_on_the_cpu_too():
+    subject = cases.Subject("int4", 128, torch.device("cpu"), is_tiny=True)
+    pairs = list(targets.GPU_GROUPS["dim-128"].case(subject))
+    assert [pair.peer for pair in pairs] == ["PyTorch", "PyTorch fp16", "FBGEMM"]
+    for pair in pairs:
+        timing.check(pair)
+
+
+def test_wrong_calls_are_explained():
+    assert "'fast' is none of cached" in run_script("peers.py", "--group", "fast", status=2)
+    assert "not 'cuda:99'" in run_script("peers.py", "--device", "cuda:99", status=2)
+    assert "no folder '/absent'" in run_script("peers.py", "--json", "/absent/x", status=2)
+
+
+@pytest.mark.parametrize(("theirs", "tolerance"), [([-0.0, 1], 0), ([0, 1.1], 0.02), ([0.0], 1)])
+def test_a_different_result_is_not_raced(theirs, tolerance):
+    ours = Runner(lambda _: torch.tensor([0.0, 1]))
+    with pytest.raises(timing.DisagreementError, match="embq and it"):
+        timing.check(Pair("it", ours, Runner(lambda _: torch.tensor(theirs)), tolerance))
+
+
+def test_rivals_take_turns_in_changing_order(monkeypatch):
+    order = []
+
+    class Scripted(Runner):
+        def seconds(self, calls, device):
+            order.append(self.run)
+            return {"a": 1, "b": 6}[self.run]
+
+    monkeypatch.setattr(timing, "RACE_SECONDS", 1000)
+    pair = Pair("it", Scripted("a"), Scripted("b", repeats=2))
+    assert timing.race([pair], torch.device("cpu"))["it"].ratio == 3
+    assert "".join(order[4:]) == ("baab" * timing.ROUNDS)[: 2 * timing.ROUNDS]
+
+
+def test_a_slow_dim_or_a_low_mean_is_a_miss():
+    row = {32: Times(1, 0.9), 64: Times(1, 2.4)}
+    slow, low = "dim 32 is under 0.95", "the mean is under 1.5"
+    large = targets.CPU_GROUPS["large"]
+    assert list(large.misses("int8", "PyTorch", row, False)) == [slow, low]
+    assert list(large.misses("int8", "PyTorch", row, True)) == [slow]
+    assert list(large.misses("int8", "FBGEMM", row, False)) == [slow]
+    assert not list(large.misses("int8", "PyTorch", {32: Times(1, 1.5)}, False))
+
+
+def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
+    results, peers = tmp_path / "results", tmp_path / "peers"
+    assert run_script("gpu_targets.py", results, peers).count("|  | unmeasured |") == 7
+
+    def case(name, samples):
+        return {"name": name, "samples_ns": samples, "limit": {"samples_ns": [90, 90, 1]}}
+
+    listed = [
+        case("lookup/int8/dim128/uncached/ids20/uniform/batch65536/cold", [100, 100, 999]),
+        case("lookup/int4/dim128/uncached/ids20/uniform/batch65536/cold", []),
+        case("quantize/int2/dim128/1GiB/cold", [120]),
+    ]
+    results.write_text(json.dumps({"device": "cuda:0", "cases": listed}))
+    row = {"group": "dim-128", "format": "int4", "peer": "PyTorch fp16", "mean_ratio": 2.5}
+    peers.write_text(json.dumps({"rows": [row]}))
+    table = run_script("gpu_targets.py", results, peers, status=1)
+    assert "`int8` lookup, over the gather | 0.85 | 0.900 | met" in table
+    assert "`int4` lookup, over the gather | 0.85 |  | unmeasured" in table
+    assert "`int2` quantize, over a copy | 0.80 | 0.750 | MISSED" in table
+    assert "| 2.00 | 2.500 | met" in table
