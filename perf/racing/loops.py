@@ -49,7 +49,7 @@ def of_pytorch(table: embq.Table, batches: Batches, offsets: torch.Tensor) -> Ru
 def loop(rows: Tensor, batches: List[Tensor], offsets: Tensor) -> Tensor:
     last = [rows]
     for ids in batches:
-        last[0] = ops.{name}(rows, ids, offsets, False, 0, False, None, None, True)
+        last[0] = torch.ops.{name}(rows, ids, offsets, False, 0, False, None, None, True)
     return last[0]
 """).loop
     rows = table.packed()

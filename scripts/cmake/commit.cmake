@@ -1,4 +1,5 @@
 # Writes the commit that SOURCE is at to HEADER, and leaves the file alone if it is the same.
+cmake_minimum_required(VERSION 3.22)
 
 if(EXISTS ${SOURCE}/.git)
   execute_process(COMMAND git -C ${SOURCE} describe --always --dirty --abbrev=40 --exclude=*
