@@ -47,6 +47,12 @@ INLINE int32_t greatest_lane(ints vector) {
   return ~least_lane(~vector);
 }
 
+INLINE ints every_other(ints a, ints b, bool odd) {
+  const __m256 halves = odd ? _mm256_shuffle_ps((__m256)a, (__m256)b, 0xdd)
+                            : _mm256_shuffle_ps((__m256)a, (__m256)b, 0x88);
+  return (ints)_mm256_permute4x64_epi64((__m256i)halves, 0xd8);
+}
+
 INLINE floats keep_first(floats vector, int count, floats fill) {
   return _mm256_blendv_ps(fill, vector, (__m256)first_lanes(count));
 }
@@ -100,6 +106,28 @@ INLINE floats restore_order(floats vector, int bits) {
 
 INLINE __m128i round_to_bytes(floats vector) {
   return _mm_packus_epi16(narrow_lanes(_mm256_cvtps_epi32(vector)), _mm_setzero_si128());
+}
+
+/* Packing works within halves of the register, which leaves runs of four codes out of order. */
+INLINE void store_codes(uint8_t *at, const floats steps[4], int bits) {
+  const __m256i low =
+      _mm256_packs_epi32(_mm256_cvtps_epi32(steps[0]), _mm256_cvtps_epi32(steps[1]));
+  const __m256i high =
+      _mm256_packs_epi32(_mm256_cvtps_epi32(steps[2]), _mm256_cvtps_epi32(steps[3]));
+  const __m256i bytes = _mm256_packus_epi16(low, high);
+  if (bits == 8) {
+    const ints run_order = {0, 4, 1, 5, 2, 6, 3, 7};
+    _mm256_storeu_si256((__m256i *)at, _mm256_permutevar8x32_epi32(bytes, (__m256i)run_order));
+    return;
+  }
+  const __m256i pairs = _mm256_maddubs_epi16(bytes, _mm256_set1_epi16((int16_t)(1 | 256 << bits)));
+  const __m256i runs = _mm256_madd_epi16(pairs, _mm256_set1_epi32(1 | 65536 << 2 * bits));
+  const __m128i ordered = _mm_or_si128(_mm256_castsi256_si128(runs),
+                                       _mm_slli_epi32(_mm256_extracti128_si256(runs, 1), 4 * bits));
+  if (bits == 4)
+    _mm_storeu_si128((__m128i *)at, ordered);
+  else
+    _mm_storeu_si64(at, _mm_packus_epi32(ordered, ordered));
 }
 
 #include "host/cpu/block_scan.h"

@@ -43,6 +43,11 @@ INLINE int32_t greatest_lane(ints vector) {
   return _mm512_reduce_max_epi32((__m512i)vector);
 }
 
+INLINE ints every_other(ints a, ints b, bool odd) {
+  const ints evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+  return (ints)_mm512_permutex2var_epi32((__m512i)a, (__m512i)(evens + (int)odd), (__m512i)b);
+}
+
 INLINE floats keep_first(floats vector, int count, floats fill) {
   return _mm512_mask_mov_ps(fill, first_lanes(count), vector);
 }
@@ -94,6 +99,28 @@ INLINE floats restore_order(floats vector, int bits) {
 
 INLINE __m128i round_to_bytes(floats vector) {
   return _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(vector));
+}
+
+/* Packing works within quarters of the register, which leaves runs of four codes out of order. */
+INLINE void store_codes(uint8_t *at, const floats steps[4], int bits) {
+  const ints run_order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  const __m512i low =
+      _mm512_packs_epi32(_mm512_cvtps_epi32(steps[0]), _mm512_cvtps_epi32(steps[1]));
+  const __m512i high =
+      _mm512_packs_epi32(_mm512_cvtps_epi32(steps[2]), _mm512_cvtps_epi32(steps[3]));
+  const floats bytes =
+      _mm512_permutexvar_ps((__m512i)run_order, (floats)_mm512_packus_epi16(low, high));
+  if (bits == 8) {
+    memcpy(at, &bytes, sizeof bytes);
+    return;
+  }
+  const __m512i pairs =
+      _mm512_maddubs_epi16((__m512i)bytes, _mm512_set1_epi32(0x10001 * (1 | 256 << bits)));
+  if (bits == 4)
+    _mm256_storeu_si256((__m256i *)at, _mm512_cvtepi16_epi8(pairs));
+  else
+    _mm_storeu_si128((__m128i *)at, _mm512_cvtepi32_epi8(
+                                        _mm512_madd_epi16(pairs, _mm512_set1_epi32(1 | 16 << 16))));
 }
 
 #include "host/cpu/block_scan.h"

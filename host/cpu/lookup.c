@@ -5,6 +5,7 @@
 #include "host/base/sizes.h"
 #include "host/base/thread_pool.h"
 #include "host/cpu/faults.h"
+#include "host/cpu/lookahead.h"
 #include "host/cpu/operations.h"
 
 #include <pthread.h>
@@ -55,24 +56,19 @@ static void pool_bags(void *context, int64_t begin, int64_t end) {
 /* Writes the rows of ids [begin, end), which all belong to feature `owner`, or to none. */
 static void gather_run(const lookup_call *call, int32_t owner, int64_t begin, int64_t end,
                        embq_fault_report *report) {
-  enum { PREFETCH_ROWS = 8, PREFETCH_BYTES = 512, CACHE_LINE_BYTES = 64 };
   const embq_lookup_job *job = call->job;
   const embq_feature_plan *feature = &call->lookup->plan->features[embq_max(owner, 0)];
   const embq_storage *table = &feature->table;
   const size_t output_bytes = (size_t)table->shape.dim * embq_float_bytes(job->output_dtype);
-  const int64_t prefetch_bytes = embq_min(table->shape.row_bytes, PREFETCH_BYTES);
+  const int64_t ahead = embq_rows_ahead(table);
   for (int64_t position = begin; position < end; position++) {
     uint8_t *output = job->output + position * job->output_stride_bytes;
     if (owner < 0) {
       memset(output, 0, output_bytes);
       continue;
     }
-    if (position + PREFETCH_ROWS < end) {
-      const int64_t ahead = embq_index_at(job->ids, job->wide_ids, position + PREFETCH_ROWS);
-      if (embq_cpu_classify(feature, ahead) == EMBQ_ID_ROW)
-        for (int64_t byte = 0; byte < prefetch_bytes + CACHE_LINE_BYTES; byte += CACHE_LINE_BYTES)
-          embq_prefetch(embq_cpu_row(table, ahead), embq_min(byte, prefetch_bytes - 1));
-    }
+    if (position + ahead < end)
+      embq_prefetch_row(table, embq_index_at(job->ids, job->wide_ids, position + ahead));
     const int64_t id = embq_index_at(job->ids, job->wide_ids, position);
     const embq_id_kind kind = embq_cpu_classify(feature, id);
     if (kind == EMBQ_ID_ROW)

@@ -13,17 +13,23 @@ typedef struct row_job {
   const embq_row_map *target;
 } row_job;
 
+/* A stretch of rows stays in the cache from one pass over it to the next. */
+enum { STRETCH_BYTES = 256 << 10 };
+
+static bool is_one_block(const embq_row_map *map) {
+  return map->layout == EMBQ_LAYOUT_PACKED &&
+         map->row_stride_bits == INT64_C(8) * map->shape.row_bytes;
+}
+
 static int64_t quantize_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
                              int64_t end) {
   const row_job *job = context;
-  enum { STRETCH_BYTES = 256 << 10 }; /* its fresh pages are still in the cache when written */
   const int64_t row_bytes = job->target->shape.row_bytes;
-  const bool has_gaps = job->target->row_stride_bits != 8 * row_bytes;
   const int64_t step = embq_ceil_div(STRETCH_BYTES, row_bytes);
   int64_t bad_row = EMBQ_NO_BAD_ROW;
   for (; begin < end && bad_row == EMBQ_NO_BAD_ROW; begin += step) {
     const int64_t rows = embq_min(step, end - begin);
-    if (!has_gaps)
+    if (is_one_block(job->target))
       embq_prepare_to_write(embq_map_codes(job->target, begin), rows * row_bytes);
     bad_row = kernels->quantize(job->values, job->ranges, job->target, begin, begin + rows);
   }
@@ -60,10 +66,7 @@ static bool copy_elements(const embq_row_map *source, int64_t row, uint8_t *targ
   return all_codes <= embq_top_code(shape->encoding);
 }
 
-static int64_t prepack_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
-                            int64_t end) {
-  (void)kernels;
-  const row_job *job = context;
+static int64_t prepack_row_by_row(const row_job *job, int64_t begin, int64_t end) {
   const embq_row_shape *shape = &job->source->shape;
   for (int64_t row = begin; row < end; row++) {
     const embq_params params = embq_map_params(job->source, row);
@@ -77,10 +80,33 @@ static int64_t prepack_step(const embq_cpu_kernels *kernels, const void *context
   return EMBQ_NO_BAD_ROW;
 }
 
+static int64_t prepack_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
+                            int64_t end) {
+  const row_job *job = context;
+  if (!is_one_block(job->source))
+    return prepack_row_by_row(job, begin, end);
+  const embq_row_shape *shape = &job->source->shape;
+  const int64_t step = embq_ceil_div(STRETCH_BYTES, shape->row_bytes);
+  int64_t bad_row = EMBQ_NO_BAD_ROW;
+  for (; begin < end && bad_row == EMBQ_NO_BAD_ROW; begin += step) {
+    const int64_t rows = embq_min(step, end - begin);
+    uint8_t *copy = embq_map_codes(job->target, begin);
+    memcpy(copy, embq_map_codes(job->source, begin), (size_t)(rows * shape->row_bytes));
+    if (!kernels->are_plainly_valid(copy, shape, rows))
+      bad_row = prepack_row_by_row(job, begin, begin + rows);
+  }
+  return bad_row;
+}
+
 static int64_t unpack_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
                            int64_t end) {
   (void)kernels;
   const row_job *job = context;
+  if (is_one_block(job->target)) {
+    memcpy(embq_map_codes(job->target, begin), embq_map_codes(job->source, begin),
+           (size_t)((end - begin) * job->source->shape.row_bytes));
+    return EMBQ_NO_BAD_ROW;
+  }
   for (int64_t row = begin; row < end; row++) {
     (void)copy_elements(job->source, row, embq_map_codes(job->target, row));
     embq_map_finish_row(job->target, row, embq_map_params(job->source, row));

@@ -6,6 +6,7 @@
 #include "host/base/sizes.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 32")
 
 typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
@@ -20,6 +21,8 @@ INLINE ints int_min(ints a, ints b);
 INLINE ints int_max(ints a, ints b);
 INLINE int32_t least_lane(ints vector);
 INLINE int32_t greatest_lane(ints vector);
+/* The even lanes of `a` and then those of `b`, or the odd ones. */
+INLINE ints every_other(ints a, ints b, bool odd);
 INLINE floats keep_first(floats vector, int count, floats fill);
 /* These two touch only `count` elements. */
 INLINE floats load_floats(const uint8_t *at, embq_dtype dtype, int count);
@@ -30,6 +33,9 @@ INLINE floats load_codes(const uint8_t *at, int bits);
 INLINE floats restore_order(floats vector, int bits);
 /* Rounds lanes that lie in [0, 255] to the nearest integer, one to a byte. */
 INLINE __m128i round_to_bytes(floats vector);
+/* Rounds four vectors whose lanes are at most the top code, and stores them at `bits` a lane. What
+ * is negative or NaN becomes 0. */
+INLINE void store_codes(uint8_t *at, const floats steps[4], int bits);
 
 INLINE int32_t load_int32(const uint8_t *at) {
   int32_t value;

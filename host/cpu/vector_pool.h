@@ -4,11 +4,14 @@
 #ifndef EMBQ_CPU_VECTOR_POOL_H
 #define EMBQ_CPU_VECTOR_POOL_H
 
+#include "host/cpu/lookahead.h"
 #include "host/cpu/vector.h"
 
-#define UNROLLED _Pragma("GCC unroll 32")
+enum { CACHED_BYTES = 256 << 10 };
 
-enum { PREFETCH_ROWS = 16, CACHE_LINE_BYTES = 64, CACHED_BYTES = 256 << 10 };
+/* Each addition waits for the one before, so a panel this narrow leaves the arithmetic units idle
+ * unless two bags are added side by side. */
+enum { MAX_PAIRED_VECTORS = 4 };
 
 /* AVX2 keeps a few of 16 vectors on the stack, which costs less than a second pass over the ids. */
 enum { MAX_PANEL_VECTORS = 16 };
@@ -23,7 +26,7 @@ enum { MAX_PANEL_VECTORS = 16 };
 typedef struct panel_span {
   int32_t first_column;
   int32_t columns;
-  int64_t prefetch_end; /* the first position that has no id PREFETCH_ROWS further on */
+  embq_lookahead lookahead;
 } panel_span;
 
 typedef bool panel_kernel(const embq_bag_run *run, const panel_span *panel);
@@ -31,6 +34,7 @@ typedef bool panel_kernel(const embq_bag_run *run, const panel_span *panel);
 /* What the loop over a bag's ids needs, copied to where stores cannot seem to change it. */
 typedef struct row_source {
   const void *ids;
+  const void *ids_ahead;
   const float *weights;
   const uint8_t *elements; /* of the panel, in row 0 */
   int64_t params_offset;   /* from there */
@@ -55,7 +59,7 @@ INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id) {
       embq_has_codes(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
   const int64_t bytes = element_bytes(kind.encoding, kind.vectors) + params_bytes;
   const uint8_t *start = embq_wrapping_offset(source->elements, row);
-  UNROLLED for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES) {
+  UNROLLED for (int64_t offset = 0; offset < bytes; offset += EMBQ_CACHE_LINE_BYTES) {
     embq_prefetch(start, offset);
   }
   embq_prefetch(start, params_bytes ? source->params_offset + params_bytes - 1 : bytes - 1);
@@ -87,23 +91,19 @@ INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row
   }
 }
 
-/* Returns how many ids it skipped. */
-INLINE int64_t add_bag(loop_kind kind, const row_source *source, embq_bag bag, floats *pooled) {
-  int64_t skipped = 0;
-  for (int64_t position = bag.begin; position < bag.end; position++) {
-    if (__builtin_expect(position < source->prefetch_end, 1))
-      prefetch_row(kind, source,
-                   embq_index_at(source->ids, kind.wide_ids, position + PREFETCH_ROWS));
-    const int64_t id = embq_index_at(source->ids, kind.wide_ids, position);
-    const bool is_padding = !kind.is_plain && id == source->padding_id;
-    if (__builtin_expect((uint64_t)id >= source->rows || is_padding, 0)) {
-      skipped++;
-      continue;
-    }
-    const float weight = !kind.is_plain && source->weights ? source->weights[position] : 1;
-    add_row(kind, source, source->elements + (uint64_t)id * source->row_bytes, weight, pooled);
+/* Counts an id that it skips. */
+INLINE void add_id(loop_kind kind, const row_source *source, int64_t position, floats *pooled,
+                   int64_t *skipped) {
+  if (__builtin_expect(position < source->prefetch_end, 1))
+    prefetch_row(kind, source, embq_index_at(source->ids_ahead, kind.wide_ids, position));
+  const int64_t id = embq_index_at(source->ids, kind.wide_ids, position);
+  const bool is_padding = !kind.is_plain && id == source->padding_id;
+  if (__builtin_expect((uint64_t)id >= source->rows || is_padding, 0)) {
+    ++*skipped;
+    return;
   }
-  return skipped;
+  const float weight = !kind.is_plain && source->weights ? source->weights[position] : 1;
+  add_row(kind, source, source->elements + (uint64_t)id * source->row_bytes, weight, pooled);
 }
 
 /* Everything but a sum into fp32, which the kernels store themselves. */
@@ -129,6 +129,37 @@ INLINE void store_sums(loop_kind kind, int32_t columns, const floats *pooled, ui
                restore_order(pooled[last], kind.encoding.bits));
 }
 
+INLINE void start_bag(loop_kind kind, floats *pooled) {
+  UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+    pooled[vector] = splat(kind.is_max ? -INFINITY : 0);
+  }
+}
+
+/* Sums into fp32 two bags at a time, for as long as those are valid and equally long. Returns how
+ * many bags it did. */
+INLINE int32_t sum_pairs(loop_kind kind, const embq_bag_run *run, int32_t columns,
+                         const row_source *source, uint8_t *output, int64_t *skipped) {
+  const embq_lookup_job job = *run->job;
+  int32_t done = 0;
+  for (; done + 1 < run->count; done += 2, output += 2 * job.output_stride_bytes) {
+    const embq_bag one = embq_bag_at(&job, (int64_t)run->first_bag + done);
+    const embq_bag other = embq_bag_at(&job, (int64_t)run->first_bag + done + 1);
+    if (!embq_bag_is_valid(&job, one) || !embq_bag_is_valid(&job, other) ||
+        one.end - one.begin != other.end - other.begin)
+      break;
+    floats sums[2][MAX_PAIRED_VECTORS];
+    start_bag(kind, sums[0]);
+    start_bag(kind, sums[1]);
+    for (int64_t at = one.begin, other_at = other.begin; at < one.end; at++, other_at++) {
+      add_id(kind, source, at, sums[0], skipped);
+      add_id(kind, source, other_at, sums[1], skipped);
+    }
+    store_sums(kind, columns, sums[0], output);
+    store_sums(kind, columns, sums[1], output + job.output_stride_bytes);
+  }
+  return done;
+}
+
 /* Returns whether it skipped an id or a bag. */
 INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span *panel,
                       const row_source *source) {
@@ -138,20 +169,24 @@ INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span 
       run->feature->pooling == EMBQ_POOLING_SUM && job.output_dtype == EMBQ_DTYPE_F32;
   uint8_t *first_output =
       embq_run_output(run, 0) + (int64_t)panel->first_column * embq_float_bytes(job.output_dtype);
-  const int64_t end = (int64_t)run->first_bag + run->count;
   int64_t skipped_in_all = 0;
-  for (int64_t index = run->first_bag, output_offset = 0; index < end;
-       index++, output_offset += job.output_stride_bytes) {
+  int32_t done = 0;
+  if (kind.vectors <= MAX_PAIRED_VECTORS && !kind.is_max && stores_sums)
+    done = sum_pairs(kind, run, columns, source, first_output, &skipped_in_all);
+  const int64_t end = (int64_t)run->first_bag + run->count;
+  for (int64_t index = (int64_t)run->first_bag + done,
+               output_offset = done * job.output_stride_bytes;
+       index < end; index++, output_offset += job.output_stride_bytes) {
     embq_bag bag = embq_bag_at(&job, index);
     if (__builtin_expect(!embq_bag_is_valid(&job, bag), 0)) {
       skipped_in_all++;
       bag = (embq_bag){0, 0};
     }
     floats pooled[MAX_PANEL_VECTORS];
-    UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
-      pooled[vector] = splat(kind.is_max ? -INFINITY : 0);
-    }
-    const int64_t skipped = add_bag(kind, source, bag, pooled);
+    start_bag(kind, pooled);
+    int64_t skipped = 0;
+    for (int64_t position = bag.begin; position < bag.end; position++)
+      add_id(kind, source, position, pooled, &skipped);
     skipped_in_all += skipped;
     if (__builtin_expect(!kind.is_max && stores_sums, 1)) {
       store_sums(kind, columns, pooled, first_output + output_offset);
@@ -172,13 +207,14 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
   const embq_feature_plan *feature = run->feature;
   const int64_t panel_offset = element_bytes(encoding, panel->first_column / LANES);
   const row_source source = {.ids = job->ids,
+                             .ids_ahead = panel->lookahead.ids,
                              .weights = job->weights,
                              .elements = feature->table.memory + panel_offset,
                              .params_offset = feature->table.shape.code_bytes - panel_offset,
                              .row_bytes = (uint64_t)feature->table.shape.row_bytes,
                              .rows = (uint64_t)feature->table.rows,
                              .padding_id = feature->has_padding_id ? feature->padding_id : -1,
-                             .prefetch_end = panel->prefetch_end};
+                             .prefetch_end = panel->lookahead.end};
   if (is_max || source.weights || source.padding_id >= 0)
     return pool_bags((loop_kind){encoding, vectors, is_max, false, job->wide_ids}, run, panel,
                      &source);
@@ -211,12 +247,10 @@ static bool run_panel(const embq_bag_run *run, const panel_span *panel) {
 static bool pool(const embq_bag_run *run) {
   const embq_lookup_job *job = run->job;
   const int32_t dim = run->feature->table.shape.dim;
-  const int64_t run_end =
-      embq_index_at(job->offsets, job->wide_offsets, (int64_t)run->first_bag + run->count);
-  const int64_t prefetch_end = embq_max(0, embq_min(run_end, job->id_count)) - PREFETCH_ROWS;
+  const embq_lookahead lookahead = embq_start_lookahead(run);
   const int64_t panels = embq_ceil_div(dim, (int64_t)MAX_PANEL_VECTORS * LANES);
   if (panels == 1)
-    return run_panel(run, &(panel_span){0, dim, prefetch_end});
+    return run_panel(run, &(panel_span){0, dim, lookahead});
 
   /* A few bags at a time, so that later panels find the rest of their rows in the cache. */
   const int32_t width = (int32_t)embq_round_up(embq_ceil_div(dim, panels), LANES);
@@ -230,7 +264,7 @@ static bool pool(const embq_bag_run *run) {
                                count};
     for (int32_t column = 0; column < dim; column += width)
       skipped_any |= run_panel(
-          &some, &(panel_span){column, (int32_t)embq_min(width, dim - column), prefetch_end});
+          &some, &(panel_span){column, (int32_t)embq_min(width, dim - column), lookahead});
   }
   return skipped_any;
 }

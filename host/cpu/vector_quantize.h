@@ -15,17 +15,22 @@ typedef struct block_quantizers {
 
 /* embq_order_key, which is its own inverse. */
 INLINE ints order_keys(ints bits) {
-  return bits ^ (ints)((words)(bits >> 31) >> 1);
+  return bits ^ ((bits >> 31) & INT32_MAX);
 }
 
 INLINE ints finite_lanes(floats vector) {
   return ((words)vector & ~EMBQ_F32_SIGN) < EMBQ_F32_INFINITY;
 }
 
-INLINE embq_range row_range(const uint8_t *values, embq_dtype dtype, int32_t dim) {
-  const floats first = splat(embq_load_float(values, 0, dtype));
-  ints least = order_keys((ints)first);
-  ints greatest = least;
+/* The keys of a range in each lane. */
+typedef struct lane_ranges {
+  ints least;
+  ints greatest;
+} lane_ranges;
+
+INLINE lane_ranges scan_row(const uint8_t *values, embq_dtype dtype, int32_t dim) {
+  ints least = (ints){0} + INT32_MAX;
+  ints greatest = ~least;
   const int64_t vector_bytes = (int64_t)LANES * embq_float_bytes(dtype);
   for (; dim >= LANES; dim -= LANES, values += vector_bytes) {
     const ints keys = order_keys((ints)load_floats(values, dtype, LANES));
@@ -33,16 +38,32 @@ INLINE embq_range row_range(const uint8_t *values, embq_dtype dtype, int32_t dim
     greatest = int_max(greatest, keys);
   }
   if (dim) {
-    const ints keys = order_keys((ints)keep_first(load_floats(values, dtype, dim), dim, first));
-    least = int_min(least, keys);
-    greatest = int_max(greatest, keys);
+    const floats keys = (floats)order_keys((ints)load_floats(values, dtype, dim));
+    least = int_min(least, (ints)keep_first(keys, dim, (floats)least));
+    greatest = int_max(greatest, (ints)keep_first(keys, dim, (floats)greatest));
   }
-  return (embq_range){least_lane(least), greatest_lane(greatest)};
+  return (lane_ranges){least, greatest};
+}
+
+/* Gives row `i`'s range in lane `i`. Halving rows in pairs is far cheaper than one at a time. */
+INLINE lane_ranges fold_rows(lane_ranges rows[LANES]) {
+  UNROLLED for (int count = LANES / 2; count > 0; count /= 2) {
+    UNROLLED for (int64_t at = 0; at < count; at++) {
+      const lane_ranges a = rows[2 * at];
+      const lane_ranges b = rows[2 * at + 1];
+      rows[at] = (lane_ranges){
+          int_min(every_other(a.least, b.least, false), every_other(a.least, b.least, true)),
+          int_max(every_other(a.greatest, b.greatest, false),
+                  every_other(a.greatest, b.greatest, true))};
+    }
+  }
+  return rows[0];
 }
 
 static embq_range range_of_row(const uint8_t *values, embq_dtype dtype, int32_t dim) {
-  return dtype == EMBQ_DTYPE_F32 ? row_range(values, EMBQ_DTYPE_F32, dim)
-                                 : row_range(values, dtype, dim);
+  const lane_ranges lanes = dtype == EMBQ_DTYPE_F32 ? scan_row(values, EMBQ_DTYPE_F32, dim)
+                                                    : scan_row(values, dtype, dim);
+  return (embq_range){least_lane(lanes.least), greatest_lane(lanes.greatest)};
 }
 
 INLINE floats round_to_stored(floats vector, embq_dtype dtype) {
@@ -102,6 +123,18 @@ INLINE void encode_vector(embq_encoding encoding, floats values, int count, floa
 INLINE void encode_row(embq_encoding encoding, const uint8_t *values, embq_dtype dtype, int32_t dim,
                        floats bias, floats inverse_scale, uint8_t *target, int64_t ahead_bytes) {
   const int64_t vector_bytes = (int64_t)LANES * embq_float_bytes(dtype);
+  for (; embq_has_codes(encoding) && dim >= 4 * LANES;
+       dim -= 4 * LANES, values += 4 * vector_bytes, target += element_bytes(encoding, 4)) {
+    floats steps[4];
+    UNROLLED for (int vector = 0; vector < 4; vector++) {
+      const uint8_t *at = values + vector * vector_bytes;
+      if (vector * vector_bytes % EMBQ_CACHE_LINE_BYTES == 0)
+        embq_prefetch(at, ahead_bytes);
+      steps[vector] = float_min(splat((float)embq_top_code(encoding)),
+                                (load_floats(at, dtype, LANES) - bias) * inverse_scale);
+    }
+    store_codes(target, steps, encoding.bits);
+  }
   for (; dim >= LANES; dim -= LANES, values += vector_bytes, target += element_bytes(encoding, 1)) {
     embq_prefetch(values, ahead_bytes); /* the next block arrives while this one is encoded */
     encode_vector(encoding, load_floats(values, dtype, LANES), LANES, bias, inverse_scale, target);
@@ -118,33 +151,35 @@ INLINE void store_params(embq_encoding encoding, float scale, float bias, uint8_
     _mm_storeu_si32(at, _mm_cvtps_ph(pair, _MM_FROUND_TO_NEAREST_INT));
 }
 
-INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, const embq_view *values,
-                           const embq_observed *ranges, const embq_row_map *target, int64_t begin,
+/* The view and the map are copies, which stores cannot seem to change. */
+INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, int32_t dim, embq_view values,
+                           const embq_observed *ranges, embq_row_map target, int64_t begin,
                            int64_t end) {
   enum { BLOCK_VALUES = 4096 }; /* wide rows go fewer at a time, to stay in the first-level cache */
-  const int32_t dim = target->shape.dim;
   const int64_t block_rows = embq_max(1, embq_min(LANES, BLOCK_VALUES / dim));
-  const int64_t ahead_bytes = block_rows * values->row_stride_bytes;
+  const int64_t ahead_bytes = embq_max(block_rows, BLOCK_VALUES / dim) * values.row_stride_bytes;
   for (int64_t first = begin; first < end; first += block_rows) {
     const int rows = (int)embq_min(block_rows, end - first);
-    ints least = {0};
-    ints greatest = {0};
-    for (int row = 0; row < rows; row++) {
-      embq_range range = row_range(embq_view_row(values, first + row), dtype, dim);
-      if (ranges)
-        range = embq_choose_range(range, ranges[first + row]);
-      least[row] = range.least_key;
-      greatest[row] = range.greatest_key;
+    lane_ranges scanned[LANES];
+    for (int row = 0; row < LANES; row++)
+      scanned[row] =
+          row < rows ? scan_row(embq_view_row(&values, first + row), dtype, dim) : scanned[0];
+    lane_ranges keys = fold_rows(scanned);
+    for (int row = 0; ranges && row < rows; row++) {
+      const embq_range own = {keys.least[row], keys.greatest[row]};
+      const embq_range range = embq_choose_range(own, ranges[first + row]);
+      keys.least[row] = range.least_key;
+      keys.greatest[row] = range.greatest_key;
     }
     const block_quantizers block =
-        fit_quantizers(encoding, (floats)order_keys(least), (floats)order_keys(greatest));
+        fit_quantizers(encoding, (floats)order_keys(keys.least), (floats)order_keys(keys.greatest));
     for (int row = 0; row < rows; row++) {
       if (!block.holds[row])
         return first + row;
-      uint8_t *codes = embq_map_codes(target, first + row);
-      encode_row(encoding, embq_view_row(values, first + row), dtype, dim, splat(block.bias[row]),
+      uint8_t *codes = embq_map_codes(&target, first + row);
+      encode_row(encoding, embq_view_row(&values, first + row), dtype, dim, splat(block.bias[row]),
                  splat(block.inverse_scale[row]), codes, ahead_bytes);
-      store_params(encoding, block.scale[row], block.bias[row], codes + target->shape.code_bytes);
+      store_params(encoding, block.scale[row], block.bias[row], codes + target.shape.code_bytes);
     }
   }
   return EMBQ_NO_BAD_ROW;
@@ -153,11 +188,20 @@ INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, const embq_
 INLINE int64_t quantize_format(embq_encoding encoding, const embq_view *values,
                                const embq_observed *ranges, const embq_row_map *target,
                                int64_t begin, int64_t end) {
-  if (values->dtype == EMBQ_DTYPE_F32)
-    return quantize_as(encoding, EMBQ_DTYPE_F32, values, ranges, target, begin, end);
+#define QUANTIZE_AS(dtype, dim)                                                                    \
+  quantize_as(encoding, dtype, dim, *values, ranges, *target, begin, end)
+  const int32_t dim = target->shape.dim;
   if (values->dtype == EMBQ_DTYPE_F16)
-    return quantize_as(encoding, EMBQ_DTYPE_F16, values, ranges, target, begin, end);
-  return quantize_as(encoding, EMBQ_DTYPE_BF16, values, ranges, target, begin, end);
+    return QUANTIZE_AS(EMBQ_DTYPE_F16, dim);
+  if (values->dtype == EMBQ_DTYPE_BF16)
+    return QUANTIZE_AS(EMBQ_DTYPE_BF16, dim);
+  /* In rows this short, loops cost as much as the arithmetic. */
+  if (embq_has_codes(encoding) && dim == 32)
+    return QUANTIZE_AS(EMBQ_DTYPE_F32, 32);
+  if (embq_has_codes(encoding) && dim == 64)
+    return QUANTIZE_AS(EMBQ_DTYPE_F32, 64);
+  return QUANTIZE_AS(EMBQ_DTYPE_F32, dim);
+#undef QUANTIZE_AS
 }
 
 static int64_t quantize(const embq_view *values, const embq_observed *ranges,

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-enum { LINE_BYTES = 64, ROWS_AHEAD = 24, LEAST_ROWS_PER_THREAD = 1024 };
+enum { LINE_BYTES = 64, MOST_AHEAD = 128, WAITING_BYTES = 16 << 10, LEAST_ROWS_PER_THREAD = 1024 };
 
 typedef struct gather_call {
   const perf_gather *job;
@@ -13,16 +13,18 @@ typedef struct gather_call {
 
 static uint64_t gather_rows(const uint8_t *rows, int64_t stride, const uint32_t *ids,
                             int64_t count) {
+  const int64_t waiting = embq_max(8, embq_min(MOST_AHEAD, WAITING_BYTES / (stride + LINE_BYTES)));
+  const int64_t ahead = embq_min(count, waiting);
   uint64_t sum = 0;
-  for (int64_t at = 0; at < count + ROWS_AHEAD; at++) {
+  for (int64_t at = 0; at < count + ahead; at++) {
     if (at < count) {
       const uint8_t *row = rows + ids[at] * stride;
       for (int64_t byte = 0; byte < stride; byte += LINE_BYTES)
         __builtin_prefetch(row + byte);
       __builtin_prefetch(row + stride - 1);
     }
-    if (at >= ROWS_AHEAD) {
-      const uint8_t *row = rows + ids[at - ROWS_AHEAD] * stride;
+    if (at >= ahead) {
+      const uint8_t *row = rows + ids[at - ahead] * stride;
       for (int64_t byte = 0; byte < stride; byte += LINE_BYTES)
         sum += row[byte];
       sum += row[stride - 1];

@@ -100,6 +100,36 @@ CONFORMANCE(every_width_of_every_format_pools) {
   }
 }
 
+CONFORMANCE(equally_long_bags_stay_apart) {
+  embq_random random = {7};
+  EACH_FORMAT(format) for (int64_t dim = 7; dim <= 72; dim += 8) {
+    const test_table table = random_table(&random, format, 5, dim);
+    for (int kind = 0; kind < 8; kind++) {
+      const test_feature feature = {&table, .has_padding_id = kind >= 6};
+      scenario plan = {&feature, .feature_count = 1, .wide_ids = kind % 2};
+      trying("%s, dim %d, kind %d", embq_format_name(format), (int)dim, kind);
+      draw_bags(&plan, &random,
+                kind / 2 % 2 ? NUMBERS(3, 3, 0, 0, 2, 2, 2) : NUMBERS(4, 4, 1, 2, 2, 2));
+      plan.weights = kind >= 4 ? random_weights(&random, plan.ids.count) : NULL;
+      spoil(plan.ids, &random, random_between(&random, -2, 2));
+      spoil(plan.offsets, &random, random_between(&random, -4, 1));
+      run_scenario(&plan);
+    }
+    embq_table_free(table.handle);
+    forget_temporaries();
+  }
+}
+
+/* A CPU reads ids further ahead in a table of over 2 MiB. They lie against a guard. */
+CONFORMANCE(looking_ahead_stays_within_the_ids) {
+  embq_random random = {8};
+  const test_table table = random_table(&random, EMBQ_FORMAT_FP32, 17000, 32);
+  for (int64_t length = 45; length <= 50; length++)
+    for (int kind = 0; kind < 8; kind++)
+      run_kind(&table, kind, &random, NUMBERS(length - 5, length - 5 + kind % 3), length % 2);
+  embq_table_free(table.handle);
+}
+
 CONFORMANCE(very_long_bags_keep_their_order) {
   const int64_t dims[] = {5, 40, 130, 600};
   embq_random random = {2};

@@ -195,6 +195,17 @@ CONFORMANCE(prepack_names_what_is_wrong_with_rows) {
         EMBQ_ERROR_VALUE, "row 1 ", "NaN");
 }
 
+CONFORMANCE(prepack_names_the_first_bad_row_among_many) {
+  enum { ROWS = 30000, DIM = 4 };
+  float(*values)[DIM] = temporary(sizeof(float[ROWS][DIM]));
+  const embq_layout packed = EMBQ_LAYOUT_PACKED;
+  values[5][1] = 3e38F; /* valid, though a quick screen would doubt it */
+  OK(try_prepack(rows_source(packed, values, ROWS, sizeof *values, DIM), EMBQ_FORMAT_FP32, NULL));
+  values[ROWS - 1][3] = values[20001][0] = INFINITY;
+  FAILS(try_prepack(rows_source(packed, values, ROWS, sizeof *values, DIM), EMBQ_FORMAT_FP32, NULL),
+        EMBQ_ERROR_VALUE, "row 20001 ");
+}
+
 CONFORMANCE(the_spare_bits_of_a_tbe_row_are_dropped) {
   uint8_t *packed = NULL;
   OK(try_prepack(rows_source(EMBQ_LAYOUT_TBE, "\x66\x32\x00\x49\x50\xfa", 1, 6, 3),

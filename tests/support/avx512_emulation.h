@@ -20,6 +20,7 @@
     return result;                                                                                 \
   }
 #define I32(vector, i) (((__v16si)(vector))[i])
+#define I16(vector, i) (((__v32hi)(vector))[i])
 #define U16(vector, i) (((__v16hu)(vector))[i])
 #define FLOAT_LANES(name, parameters, value) LANEWISE(name, __m512, float, parameters, value)
 #define INT_LANES(name, parameters, value) LANEWISE(name, __m512i, int32_t, parameters, value)
@@ -35,6 +36,10 @@ EMULATED int32_t reduce(__m512i a, int greatest) {
   for (int i = 1; i < 16; i++)
     result = (I32(a, i) > result) == greatest ? I32(a, i) : result;
   return result;
+}
+
+EMULATED int32_t clamp(int32_t value, int32_t least, int32_t most) {
+  return value < least ? least : value > most ? most : value;
 }
 
 #define MASKED_LOAD(type, mask, at)                                                                \
@@ -71,6 +76,12 @@ EMULATED int32_t reduce(__m512i a, int greatest) {
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
+#define _mm512_cvtepi16_epi8 emulated_cvtepi16_epi8
+#define _mm512_permutex2var_epi32 emulated_permutex2var_epi32
+#define _mm512_packs_epi32 emulated_packs_epi32
+#define _mm512_packus_epi16 emulated_packus_epi16
+#define _mm512_maddubs_epi16 emulated_maddubs_epi16
+#define _mm512_madd_epi16 emulated_madd_epi16
 
 FLOAT_LANES(_mm512_set1_ps, (float a), a)
 INT_LANES(_mm512_set1_epi32, (int a), a)
@@ -93,4 +104,16 @@ INT_LANES(_mm512_cvtepu8_epi32, (__m128i a), ((__v16qu)a)[i])
 INT_LANES(_mm512_cvtepu16_epi32, (__m256i a), U16(a, i))
 LANEWISE(_mm512_cvtepi32_epi16, __m256i, uint16_t, (__m512i a), I32(a, i))
 LANEWISE(_mm512_cvtepi32_epi8, __m128i, uint8_t, (__m512i a), I32(a, i))
+LANEWISE(_mm512_cvtepi16_epi8, __m256i, uint8_t, (__m512i a), I16(a, i))
+INT_LANES(_mm512_permutex2var_epi32, (__m512i a, __m512i index, __m512i b),
+          I32(I32(index, i) & 16 ? b : a, I32(index, i) & 15))
+LANEWISE(_mm512_packs_epi32, __m512i, int16_t, (__m512i a, __m512i b),
+         clamp(I32(i & 4 ? b : a, i / 8 * 4 + i % 4), INT16_MIN, INT16_MAX))
+LANEWISE(_mm512_packus_epi16, __m512i, uint8_t, (__m512i a, __m512i b),
+         clamp(I16(i & 8 ? b : a, i / 16 * 8 + i % 8), 0, UINT8_MAX))
+#define BYTE_PRODUCT(a, b, i) (((__v64qu)(a))[i] * (int8_t)((__v64qu)(b))[i])
+LANEWISE(_mm512_maddubs_epi16, __m512i, int16_t, (__m512i a, __m512i b),
+         clamp(BYTE_PRODUCT(a, b, 2 * i) + BYTE_PRODUCT(a, b, 2 * i + 1), INT16_MIN, INT16_MAX))
+INT_LANES(_mm512_madd_epi16, (__m512i a, __m512i b),
+          I16(a, 2 * i) * I16(b, 2 * i) + I16(a, 2 * i + 1) * I16(b, 2 * i + 1))
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)
