@@ -13,3 +13,6 @@ set_source_files_properties(format/portable.c PROPERTIES COMPILE_OPTIONS $<$<CON
 set_source_files_properties(cpu/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
 set_source_files_properties(cpu/avx512.c PROPERTIES
   COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
+# Bunching instructions of one kind, as GCC's scheduler does, fills one pipe and starves the others.
+set_property(SOURCE cpu/avx2.c cpu/avx512.c APPEND PROPERTY
+  COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns2>)

@@ -9,9 +9,9 @@
 
 enum { CACHED_BYTES = 256 << 10 };
 
-/* Each addition waits for the one before, so a panel this narrow leaves the arithmetic units idle
- * unless two bags are added side by side. */
-enum { MAX_PAIRED_VECTORS = 4 };
+/* Each addition waits for the one before, which leaves the arithmetic units idle unless two bags
+ * are added side by side. Both must fit in half of the registers. */
+enum { MAX_PAIRED_VECTORS = LANES / 2 };
 
 /* AVX2 keeps a few of 16 vectors on the stack, which costs less than a second pass over the ids. */
 enum { MAX_PANEL_VECTORS = 16 };
@@ -44,12 +44,19 @@ typedef struct row_source {
   int64_t prefetch_end;
 } row_source;
 
-/* How a kernel's loop is specialised. Every field is a constant there. */
+typedef enum loop_extras {
+  NO_EXTRAS,
+  WEIGHTS,
+  ANY_EXTRAS /* weights, a padding id, both or neither */
+} loop_extras;
+
+/* How a kernel's loop is specialised. Every field is a constant there, except `wide_ids` under
+ * ANY_EXTRAS. */
 typedef struct loop_kind {
   embq_encoding encoding;
   int vectors;
   bool is_max;
-  bool is_plain; /* no weights and no padding id */
+  loop_extras extras;
   bool wide_ids;
 } loop_kind;
 
@@ -57,7 +64,7 @@ INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id) {
   const int64_t row = (int64_t)((uint64_t)id * source->row_bytes); /* any address is harmless */
   const int64_t params_bytes =
       embq_has_codes(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
-  const int64_t bytes = element_bytes(kind.encoding, kind.vectors) + params_bytes;
+  const int64_t bytes = element_bytes(kind.encoding, kind.vectors);
   const uint8_t *start = embq_wrapping_offset(source->elements, row);
   UNROLLED for (int64_t offset = 0; offset < bytes; offset += EMBQ_CACHE_LINE_BYTES) {
     embq_prefetch(start, offset);
@@ -69,7 +76,7 @@ INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row
                     floats *pooled) {
   const embq_encoding encoding = kind.encoding;
   vector_params params = load_params(encoding, row + source->params_offset);
-  if (!kind.is_plain && !kind.is_max)
+  if (kind.extras != NO_EXTRAS && !kind.is_max)
     params = (vector_params){params.scale * weight, params.bias * weight};
   UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
     const uint8_t *at = row + element_bytes(encoding, vector);
@@ -79,8 +86,8 @@ INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row
       pooled[vector] =
           (floats)((ints)float_max(pooled[vector], value) & (ints)float_max(value, pooled[vector]));
     } else if (embq_has_codes(encoding)) {
-      /* Zen's adders also convert the codes, so its multipliers take over every other addition. */
-      if (LANES == 8 && vector % 2 && kind.vectors > 4)
+      /* Zen's adders are busy with decoding too, so its multipliers take over some additions. */
+      if (kind.vectors > (LANES == 8 ? 4 : 2) && (vector % 2 || (LANES == 16 && encoding.bits < 8)))
         pooled[vector] = fused(splat(1), params.bias, pooled[vector]);
       else
         pooled[vector] += params.bias;
@@ -97,13 +104,14 @@ INLINE void add_id(loop_kind kind, const row_source *source, int64_t position, f
   if (__builtin_expect(position < source->prefetch_end, 1))
     prefetch_row(kind, source, embq_index_at(source->ids_ahead, kind.wide_ids, position));
   const int64_t id = embq_index_at(source->ids, kind.wide_ids, position);
-  const bool is_padding = !kind.is_plain && id == source->padding_id;
+  const bool is_padding = kind.extras == ANY_EXTRAS && id == source->padding_id;
   if (__builtin_expect((uint64_t)id >= source->rows || is_padding, 0)) {
     ++*skipped;
     return;
   }
-  const float weight = !kind.is_plain && source->weights ? source->weights[position] : 1;
-  add_row(kind, source, source->elements + (uint64_t)id * source->row_bytes, weight, pooled);
+  const bool has_weight = kind.extras == WEIGHTS || (kind.extras == ANY_EXTRAS && source->weights);
+  add_row(kind, source, source->elements + (uint64_t)id * source->row_bytes,
+          has_weight ? source->weights[position] : 1, pooled);
 }
 
 /* Everything but a sum into fp32, which the kernels store themselves. */
@@ -171,7 +179,7 @@ INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span 
       embq_run_output(run, 0) + (int64_t)panel->first_column * embq_float_bytes(job.output_dtype);
   int64_t skipped_in_all = 0;
   int32_t done = 0;
-  if (kind.vectors <= MAX_PAIRED_VECTORS && !kind.is_max && stores_sums)
+  if (kind.vectors <= MAX_PAIRED_VECTORS && kind.extras != ANY_EXTRAS && stores_sums)
     done = sum_pairs(kind, run, columns, source, first_output, &skipped_in_all);
   const int64_t end = (int64_t)run->first_bag + run->count;
   for (int64_t index = (int64_t)run->first_bag + done,
@@ -215,12 +223,15 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
                              .rows = (uint64_t)feature->table.rows,
                              .padding_id = feature->has_padding_id ? feature->padding_id : -1,
                              .prefetch_end = panel->lookahead.end};
-  if (is_max || source.weights || source.padding_id >= 0)
-    return pool_bags((loop_kind){encoding, vectors, is_max, false, job->wide_ids}, run, panel,
-                     &source);
-  if (job->wide_ids)
-    return pool_bags((loop_kind){encoding, vectors, false, true, true}, run, panel, &source);
-  return pool_bags((loop_kind){encoding, vectors, false, true, false}, run, panel, &source);
+#define POOL_WITH(...)                                                                             \
+  pool_bags((loop_kind){encoding, vectors, is_max, __VA_ARGS__}, run, panel, &source)
+  /* Float tables wait for their loads, so more loops for them would only lengthen the build. */
+  if (is_max || source.padding_id >= 0 || (source.weights && !embq_has_codes(encoding)))
+    return POOL_WITH(ANY_EXTRAS, job->wide_ids);
+  if (source.weights)
+    return job->wide_ids ? POOL_WITH(WEIGHTS, true) : POOL_WITH(WEIGHTS, false);
+  return job->wide_ids ? POOL_WITH(NO_EXTRAS, true) : POOL_WITH(NO_EXTRAS, false);
+#undef POOL_WITH
 }
 
 #define DEFINE_KERNELS(vectors, format, ...)                                                       \

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -96,7 +97,9 @@ def fbgemm_lookup(tables: list[embq.Table]) -> Any:
     held = module.split_embedding_weights(split_scale_shifts=False)
     for table, (rows, _) in zip(tables, held, strict=True):
         table.packed(rows, layout="tbe", row_align=row_align)
-    return torch.jit.script(module)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about annotations in FBGEMM's source
+        return torch.jit.script(module)
 
 
 def fbgemm_quantize(values: torch.Tensor, format: str) -> Any:
