@@ -40,8 +40,10 @@ def main() -> int:
     os.environ["THP_MEM_ALLOC_ENABLE"] = str(int(arguments.equal_pages))
     import torch
 
-    from racing import meet, peers, targets, timing
+    from racing import meet, only_avx2, peers, targets, timing
 
+    if arguments.avx2 and not only_avx2.hide_avx512():
+        parser.error("--avx2: this build of PyTorch cannot be kept from AVX-512")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if arguments.device not in ("cpu", *gpus):
         parser.error(f"--device: PyTorch has {', '.join(['cpu', *gpus])}, not '{arguments.device}'")

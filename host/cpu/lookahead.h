@@ -11,14 +11,13 @@ typedef struct embq_lookahead {
 } embq_lookahead;
 
 /* A read from memory takes as long as adding dozens of rows, and a recent core keeps about a
- * hundred in flight. Rows that wait must fit in L1, though, which is all that matters for a small
- * table. */
+ * hundred in flight. The rows that wait must fit in L1. A table that stays in the cache needs
+ * fewer. */
 static inline int64_t embq_rows_ahead(const embq_storage *table) {
   enum { LEAST = 8, MOST = 96, WAITING_BYTES = 16 << 10, SMALL_TABLE_BYTES = 2 << 20 };
   const int32_t row_bytes = table->shape.row_bytes;
-  if (table->rows * row_bytes <= SMALL_TABLE_BYTES)
-    return LEAST;
-  return embq_max(LEAST, embq_min(MOST, WAITING_BYTES / (row_bytes + EMBQ_CACHE_LINE_BYTES)));
+  const int32_t rows = (int32_t)embq_min(MOST, WAITING_BYTES / (row_bytes + EMBQ_CACHE_LINE_BYTES));
+  return embq_max(LEAST, table->rows * row_bytes <= SMALL_TABLE_BYTES ? rows / 3 : rows);
 }
 
 /* Any id is harmless. The processor fetches the rest of a long row by itself. */

@@ -42,6 +42,12 @@ def test_the_gpu_groups_peers_agree_on_the_cpu_too():
         timing.check(pair)
 
 
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="there is no AVX2")
+def test_the_peers_can_be_held_to_avx2():
+    printed = run_script("peers.py", "--check", "--avx2", "--group", "cached")
+    assert "of AVX2" in printed and printed.count("PyTorch FBGEMM agree") == 12
+
+
 def test_wrong_calls_are_explained():
     assert "'fast' is none of cached" in run_script("peers.py", "--group", "fast", status=2)
     assert "not 'cuda:99'" in run_script("peers.py", "--device", "cuda:99", status=2)
