@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds the sm_90 machine code of a built library to its limits, with no GPU."""
+"""Holds the sm_80 and sm_90 machine code of a built library to its limits, with no GPU."""
 
 import argparse
 import re
@@ -7,20 +7,44 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 
-CHIP = "sm_90"
-LOOP_ELEMENTS = 64  # four rows of 16 elements
-MOST_INSTRUCTIONS_PER_ELEMENT = 5.5
-INTEGER_FORMATS = 4
+CHIPS = ("sm_80", "sm_90")
+INSTRUCTION_BYTES = 16
+LOOP_ROWS = 4
+LOOP_ELEMENTS = 16 * LOOP_ROWS
 SLOW_OPERATIONS = ("I2F", "I2FP", "MUFU")
-# The mangled template arguments of the pooling kernels that take no weights.
-PLAIN_SUM_KERNELS = {"int32 ids": "pool_kernelIiLb0E", "int64 ids": "pool_kernelIlLb0E"}
+# The bits of a lane's two loads from a row: its codes, and the scale with the bias.
+ROW_LOADS = {"int8": (128, 64), "int8h": (128, 32), "int4": (64, 32), "int2": (32, 32)}
 
 
-@dataclass
+@dataclass(frozen=True)
+class Variant:
+    title: str
+    symbol: str  # the kernel's name, with its mangled template arguments
+    most_registers: int
+    # The most instructions an element. They are decimal strings, so that they compare exactly.
+    f16_limit: str
+    int8_limit: str
+
+    def limit(self, format: str) -> str:
+        return self.int8_limit if format == "int8" else self.f16_limit
+
+
+# A padding id has no loop of its own, so it is held to the limit of the loop that it shares.
+VARIANTS = (
+    Variant("plain, or a padding id", "pool_kernelIiLb0E", 64, "4.4", "5.5"),
+    Variant("int64 ids", "pool_kernelIlLb0E", 64, "6.0", "6.0"),
+    Variant("weights", "pool_kernelIiLb1E", 80, "6.0", "6.0"),
+    Variant("weights and int64 ids", "pool_kernelIlLb1E", 80, "6.0", "6.0"),
+)
+
+
+@dataclass(frozen=True)
 class Instruction:
     address: int
+    guard: str
     opcode: str
     operands: str
 
@@ -28,33 +52,51 @@ class Instruction:
     def operation(self) -> str:
         return self.opcode.split(".")[0]
 
+    @property
+    def target(self) -> int:
+        return int(self.operands.split()[-1], 16)
 
-def dump(library: str, what: str) -> str:
-    command = ["cuobjdump", "-arch", CHIP, what, library]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    @property
+    def loads_row(self) -> bool:
+        """Ids and weights are loaded under a condition, and rows never are."""
+        return self.operation == "LDG" and not self.guard
+
+    @property
+    def loaded_bits(self) -> int:
+        width = re.search(r"\.[US]?(8|16|64|128)\b", self.opcode)
+        return int(width[1]) if width else 32
+
+    def loaded_registers(self) -> set[int]:
+        first = int(re.findall(r"\bR(\d+)", self.operands)[0])
+        return set(range(first, first + max(1, self.loaded_bits // 32)))
+
+    def read_registers(self) -> set[int]:
+        return {int(number) for number in re.findall(r"\bR(\d+)", self.operands.partition(",")[2])}
 
 
-def check_resources(library: str) -> Iterator[str]:
-    usage = r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:\d+ LOCAL:(\d+)"
-    kernels = re.findall(usage, dump(library, "-res-usage"))
-    if not kernels:
-        yield f"{library} has no kernels for {CHIP}"
-    for name, registers, stack, local in kernels:
-        if int(stack) or int(local):
-            yield f"{name} spills: {stack} bytes of stack, {local} of local memory"
-        if "pool_kernel" in name:
-            print(f"{name[name.index('pool_kernel') :][:17]}: {registers} registers")
-    print(f"{len(kernels)} kernels checked for spills")
+@dataclass
+class Report:
+    table: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
-def read_kernel(sass: str, name: str) -> list[Instruction]:
-    line = r"/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\w+ )?([A-Z0-9_.]+)([^;]*);"
+def read_kernel(sass: str, symbol: str) -> list[Instruction]:
+    line = r"/\*([0-9a-f]{4,})\*/\s+(@!?U?P\w+ )?([A-Z0-9_.]+)([^;]*);"
     return [
-        Instruction(int(address, 16), opcode, operands)
+        Instruction(int(address, 16), guard, opcode, operands)
         for function in sass.split("Function : ")[1:]
-        if name in function.split()[0]
-        for address, opcode, operands in re.findall(line, function)
+        if symbol in function.split()[0]
+        for address, guard, opcode, operands in re.findall(line, function)
     ]
+
+
+def is_straight(loop: list[Instruction]) -> bool:
+    """Whether its length is all that a turn runs. On sm_80 a CALL may be what leaves it."""
+    way_out = loop[-1].address + INSTRUCTION_BYTES
+    return not any(
+        step.operation == "BRA" or (step.operation == "CALL" and step.target != way_out)
+        for step in loop[:-1]
+    )
 
 
 def sum_loops(kernel: list[Instruction]) -> Iterator[list[Instruction]]:
@@ -63,33 +105,100 @@ def sum_loops(kernel: list[Instruction]) -> Iterator[list[Instruction]]:
     for end, branch in enumerate(kernel):
         if branch.operation != "BRA":
             continue
-        loop = kernel[positions[int(branch.operands.split()[-1], 16)] : end + 1]
+        loop = kernel[positions[branch.target] : end + 1]
         counts = Counter(instruction.operation for instruction in loop)
-        sums = counts["FFMA"] >= 2 * LOOP_ELEMENTS or counts["FADD"] >= 2 * LOOP_ELEMENTS
-        if sums and counts["LDG"] and counts["BRA"] == 1:
+        sums = counts["FFMA"] + counts["FADD"] >= 2 * LOOP_ELEMENTS and not counts["FMNMX"]
+        if sums and counts["LDG"] and is_straight(loop):
             yield loop
 
 
-def check_loops(library: str) -> Iterator[str]:
-    sass = dump(library, "-sass")
-    for title, name in PLAIN_SUM_KERNELS.items():
-        loops = list(sum_loops(read_kernel(sass, name)))
-        costs = sorted(len(loop) / LOOP_ELEMENTS for loop in loops)
-        print(f"plain sum, {title}: instructions an element:", *(f"{cost:.2f}" for cost in costs))
-        if len(loops) != INTEGER_FORMATS:
-            yield f"{title}: found {len(loops)} main loops, not one for each integer format"
-        if any(cost > MOST_INSTRUCTIONS_PER_ELEMENT for cost in costs):
-            yield f"{title}: over {MOST_INSTRUCTIONS_PER_ELEMENT} instructions an element"
-        for instruction in (instruction for loop in loops for instruction in loop):
-            if instruction.operation in SLOW_OPERATIONS or ".FTZ" in instruction.opcode:
-                yield f"{title}: {instruction.opcode} is in a main loop"
+def row_loads(loop: list[Instruction]) -> list[int]:
+    return sorted(step.loaded_bits for step in loop if step.loads_row)
+
+
+def late_loads(loop: list[Instruction]) -> int:
+    """Counts the loads, also of ids and weights, that follow the first use of a row."""
+    in_flight: set[int] = set()
+    for index, step in enumerate(loop):
+        if step.operation in ("FADD", "FFMA") or step.read_registers() & in_flight:
+            return sum(later.operation == "LDG" for later in loop[index:])
+        if step.loads_row:
+            in_flight |= step.loaded_registers()
+    return 0
+
+
+def loop_problems(loop: list[Instruction], limit: str) -> Iterator[str]:
+    if Fraction(len(loop), LOOP_ELEMENTS) > Fraction(limit):
+        yield f"{len(loop)} instructions for {LOOP_ELEMENTS} elements is over {limit} each"
+    slow = {s.opcode for s in loop if s.operation in SLOW_OPERATIONS or ".FTZ" in s.opcode}
+    for opcode in sorted(slow):
+        yield f"{opcode} is in the main loop"
+    if late := late_loads(loop):
+        yield f"{late} of its loads follow the first decode"
+
+
+def check_loops(where: str, variant: Variant, sass: str, report: Report) -> list[str]:
+    """Gives each format's instructions an element. A loop's loads tell which format it serves."""
+    loops = list(sum_loops(read_kernel(sass, variant.symbol)))
+    costs = []
+    for format, widths in ROW_LOADS.items():
+        own = [loop for loop in loops if row_loads(loop) == sorted(LOOP_ROWS * widths)]
+        loops = [loop for loop in loops if loop not in own]
+        if len(own) != 1:
+            report.problems.append(f"{where}, {format}: found {len(own)} main loops, not one")
+        for loop in own:
+            problems = loop_problems(loop, variant.limit(format))
+            report.problems += [f"{where}, {format}: {problem}" for problem in problems]
+        costs.append(f"{len(own[0]) / LOOP_ELEMENTS:.3f}" if own else "-")
+    for loop in loops:
+        widths_met = row_loads(loop)
+        report.problems.append(f"{where}: loads of {widths_met} bits are no format's wide loads")
+    return costs
+
+
+def table_row(chip: str, title: str, registers: object, cells: list[str]) -> str:
+    return f"{chip:7}{title:23}{registers!s:>9}" + "".join(f"{cell:>7}" for cell in cells)
+
+
+def check_chip(chip: str, resources: str, sass: str) -> Report:
+    """The two listings are what cuobjdump prints for -res-usage and for -sass."""
+    report = Report()
+    usage = r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:\d+ LOCAL:(\d+)"
+    kernels = re.findall(usage, resources)
+    for name, _, stack, local in kernels:
+        if int(stack) or int(local):
+            problem = f"{name} spills: {stack} bytes of stack, {local} of local memory"
+            report.problems.append(f"{chip}: {problem}")
+    for variant in VARIANTS:
+        where = f"{chip}, {variant.title}"
+        registers = [int(count) for name, count, _, _ in kernels if variant.symbol in name]
+        if len(registers) != 1:
+            report.problems.append(f"{where}: found {len(registers)} kernels, not one")
+            continue
+        if registers[0] > variant.most_registers:
+            problem = f"{registers[0]} registers is over {variant.most_registers}"
+            report.problems.append(f"{where}: {problem}")
+        costs = check_loops(where, variant, sass, report)
+        report.table.append(table_row(chip, variant.title, registers[0], costs))
+    report.table.append(f"{chip:7}{len(kernels)} kernels checked for spills")
+    return report
+
+
+def dump(library: str, chip: str, what: str) -> str:
+    command = ["cuobjdump", "-arch", chip, what, library]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("path", help="libembq.so, or a cubin; cuobjdump must be on PATH")
+    parser.add_argument("path", help="libembq.so, or a fatbin; cuobjdump must be on PATH")
     library = parser.parse_args().path
-    problems = [*check_resources(library), *check_loops(library)]
+    print(table_row("chip", "sum", "registers", list(ROW_LOADS)), " instructions an element")
+    problems = []
+    for chip in CHIPS:
+        report = check_chip(chip, dump(library, chip, "-res-usage"), dump(library, chip, "-sass"))
+        print(*report.table, sep="\n")
+        problems += report.problems
     for problem in problems:
         print(problem, file=sys.stderr)
     return 1 if problems else 0

@@ -57,29 +57,33 @@ struct LaneRow {
       return {1, 0};
   }
 
-  // How far up its half word an element lies.
+  // How far up its half word an element lies, once it is a field.
   static __device__ __forceinline__ int shift(int element) {
-    return element * F::bits % 16;
+    return F::bits == 8 ? 0 : element * F::bits % 16;
   }
 
   // The element, shifted left by shift(element). Not shifting it down saves an instruction.
   __device__ __forceinline__ uint32_t field(int element) const {
     const uint32_t word = words[element / F::word_elements];
-    return (element * F::bits % 32 < 16 ? word : word >> 16) & (F::element_mask << shift(element));
+    if constexpr (F::bits == 8)
+      return __byte_perm(word, 0, 0x4440 + element % 4);
+    else
+      return (element * F::bits % 32 < 16 ? word : word >> 16) &
+             (F::element_mask << shift(element));
   }
 
   // A code as a float, or a float format's value. A cast would take the slow conversion unit, so
-  // the code is put into the mantissa of a power of two, which is then taken away.
+  // the code's byte is put into the mantissa of a power of two, which is then taken away. One mask
+  // clears the other codes from all four bytes of a word.
   __device__ __forceinline__ float element(int index) const {
     if constexpr (!F::has_codes) {
       return widen(field(index), F::stored_dtype);
-    } else if constexpr (F::bits == 8) {
-      constexpr uint32_t two_to_23 = 0x4b000000;
-      return __uint_as_float(__byte_perm(words[index / 4], two_to_23, 0x7650 + index % 4)) -
-             __uint_as_float(two_to_23);
     } else {
-      const uint32_t power = uint32_t(127 + 23 - shift(index)) << 23;
-      return __uint_as_float(field(index) | power) - __uint_as_float(power);
+      const int bit = index * F::bits % 32;
+      const uint32_t bytes =
+          words[index / F::word_elements] & (F::element_mask * 0x01010101 << bit % 8);
+      const uint32_t power = uint32_t(127 + 23 - bit % 8) << 23;
+      return __uint_as_float(__byte_perm(power, bytes, 0x3214 + bit / 8)) - __uint_as_float(power);
     }
   }
 };

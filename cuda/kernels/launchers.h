@@ -29,6 +29,7 @@ typedef struct embq_cuda_feature {
    * a flag. The narrow one is for int32 ids, and there is none if it does not fit them. */
   int64_t padding_id;
   int32_t narrow_padding_id;
+  uint32_t narrow_rows; /* those that an int32 id can name */
   int32_t index;
   int32_t first_column;
   int32_t weights_offset;
@@ -73,8 +74,8 @@ typedef struct embq_fault_record {
   bool tolerate_bad_ids;
 } embq_fault_record;
 
-/* These two lower *first_bad_row to any row that cannot be held. The second also takes NULL for
- * that, and stores the rows at `targets` if it is given those. */
+/* These two lower *first_bad_row to any row that cannot be held. The first writes PACKED rows. The
+ * second also takes NULL for that word, and stores the rows at `targets` if it is given those. */
 cudaError_t embq_launch_quantize(const embq_view *values, const embq_observed *ranges,
                                  const embq_row_map *target, embq_atomic64 *first_bad_row,
                                  cudaStream_t stream);

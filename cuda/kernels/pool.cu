@@ -48,9 +48,17 @@ pool_long_bags(const embq_lookup_job &job, const embq_pool_unit &unit,
       pool_block<Id, Weighted>(job, unit, faults, tasks[thread], tasks[threadIdx.x].thread, tile);
 }
 
-// Eight blocks to a multiprocessor allow 64 registers, and six allow 80.
+// Eight blocks to a multiprocessor allow 64 registers, seven allow 72, and six 80.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int WIDE_ID_BLOCKS = 7; // ptxas spills at 64 for these chips
+#else
+constexpr int WIDE_ID_BLOCKS = 8;
+#endif
+template <class Id>
+[[maybe_unused]] constexpr int UNWEIGHTED_BLOCKS = sizeof(Id) == 8 ? WIDE_ID_BLOCKS : 8;
+
 template <class Id, bool Weighted>
-__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, sizeof(Id) == 4 && !Weighted ? 8 : 6)
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Weighted ? 6 : UNWEIGHTED_BLOCKS<Id>)
     pool_kernel(const __grid_constant__ embq_lookup_job job, const embq_pool_unit *units,
                 int unit_count, const __grid_constant__ embq_fault_record faults) {
   const int unit_index = int(blockIdx.z * gridDim.y + blockIdx.y);

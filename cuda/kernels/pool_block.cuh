@@ -116,8 +116,8 @@ pool_block(const embq_lookup_job &job, const embq_pool_unit &unit, const embq_fa
   const int sample = bag.sample;
   const int begin = bag.begin;
   const int length = bag.length;
-  if (SlicePlace(unit, thread).lane == 0 && tally.skipped > 0)
-    atomicAdd(&tile.skipped, tally.skipped);
+  if (SlicePlace(unit, thread).lane == 0 && tally.skipped() > 0)
+    atomicAdd(&tile.skipped, tally.skipped());
   const bool met_bad_id = __syncthreads_or(tally.met_bad_id<Id>(feature));
 
 #pragma unroll

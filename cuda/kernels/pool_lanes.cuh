@@ -69,11 +69,13 @@ struct Maximum {
 };
 
 template <class F, class Pooler, class Id, bool Weighted>
-__device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const Id *ids,
+__device__ __forceinline__ void walk_bag(const embq_cuda_feature &feature, int lane, const Id *ids,
                                          const float *weights, int left, LaneResult &result,
                                          IdTally &tally) {
+  constexpr bool IS_MAX = std::is_same_v<Pooler, Maximum<F>>;
   // With a fourth 8-bit row, ptxas runs out of registers for a maximum.
-  constexpr int STEP = ROWS_IN_FLIGHT<F> - (std::is_same_v<Pooler, Maximum<F>> && F::bits == 8);
+  constexpr int STEP = ROWS_IN_FLIGHT<F> - (IS_MAX && F::bits == 8);
+  RowFetcher<F, Id> fetcher(feature, lane, IS_MAX);
   Id next_ids[STEP] = {};
   LaneRow<F> rows[STEP];
   float row_weights[STEP];
@@ -93,7 +95,7 @@ __device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const
     value = Pooler::start();
   load_ids();
 #pragma unroll 1
-  for (int steps = left / STEP; steps > 0; steps--) {
+  while (left >= STEP) {
 #pragma unroll
     for (int slot = 0; slot < STEP; slot++)
       load_row(slot);
@@ -104,6 +106,8 @@ __device__ __forceinline__ void walk_bag(const RowFetcher<F, Id> &fetcher, const
 #pragma unroll
     for (int slot = 0; slot < STEP; slot++)
       Pooler::add_row(result, rows[slot], row_weights[slot]);
+    if constexpr (!Weighted) // the weighted kernels have registers, but no instructions, to spare
+      fetcher.reread(feature);
   }
 #pragma unroll
   for (int slot = 0; slot < STEP - 1; slot++) {
@@ -130,12 +134,12 @@ __device__ __forceinline__ void pool_lane_as(const embq_lookup_job &job,
                                  WeightedSum<F>>;
   const Id *ids = static_cast<const Id *>(job.ids) + begin;
   if constexpr (Weighted)
-    walk_bag<F, Sum, Id, true>({feature, lane, false}, ids,
-                               job.weights + feature.weights_offset + begin, length, result, tally);
+    walk_bag<F, Sum, Id, true>(feature, lane, ids, job.weights + feature.weights_offset + begin,
+                               length, result, tally);
   else if (feature.pooling == EMBQ_POOLING_MAX)
-    walk_bag<F, Maximum<F>, Id, false>({feature, lane, true}, ids, nullptr, length, result, tally);
+    walk_bag<F, Maximum<F>, Id, false>(feature, lane, ids, nullptr, length, result, tally);
   else
-    walk_bag<F, Sum, Id, false>({feature, lane, false}, ids, nullptr, length, result, tally);
+    walk_bag<F, Sum, Id, false>(feature, lane, ids, nullptr, length, result, tally);
 }
 
 template <class Id, bool Weighted>
@@ -153,7 +157,7 @@ pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
   if (feature.pooling != EMBQ_POOLING_SUM) {
 #pragma unroll
     for (float &value : result)
-      value = embq_pool_finish(feature.pooling, value, length - tally.skipped);
+      value = embq_pool_finish(feature.pooling, value, length - tally.skipped());
   }
   store_lane(bag_output(job, feature, sample), output_dtype(job, feature), feature.table.dim,
              feature.table.lanes, lane, result);

@@ -1,6 +1,8 @@
 /* Rows past byte 2^31 and 2^32. Only the marked rows are touched, so little memory is used. */
 #include "tests/support/scenario.h"
 
+#include <stdlib.h>
+
 enum { DIM = 32, MARKS = 6 };
 
 static int64_t memory_for(embq_format format, int64_t rows) {
@@ -63,8 +65,11 @@ static void expect_marked_rows(const test_table *marked, embq_table *table, cons
   for (int kind = 0; kind < 4; kind++) {
     const test_feature feature = {&large,
                                   .pooling = kind < 2 ? EMBQ_POOLING_SUM : EMBQ_POOLING_NONE};
-    scenario plan = {
-        &feature, 1, {far_ids, IDS}, NUMBERS(0, 1, 2, 3, 4, 5, 6, IDS), .wide_ids = kind % 2};
+    scenario plan = {&feature,
+                     1,
+                     {far_ids, IDS},
+                     NUMBERS(0, 1, 2, 3, 4, 5, 6, IDS),
+                     .wide_ids = kind % 2 || marks[MARKS - 1] > INT32_MAX};
     staged_lookup staged = stage(&plan);
     OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
     OK(embq_lookup_check(staged.lookup, NULL, NULL));
@@ -90,6 +95,35 @@ CONFORMANCE(rows_past_4_gib_are_looked_up_and_exported) {
     embq_table_free(table);
     embq_memory_free(memory, target);
   }
+}
+
+Test(cuda, rows_past_row_2_to_the_32_are_looked_up) {
+  setenv("CUDASIM_MEMORY", text_of("%lld", 80LL << 30), 1);
+  use_gpu();
+  if (!target_is_simulated())
+    cr_skip_test("the table takes 64 GiB");
+  const int64_t marks[MARKS] = {
+      0, INT32_MAX, INT32_MAX + INT64_C(1), UINT32_MAX - 1, UINT32_MAX, UINT32_MAX + INT64_C(2)};
+  const embq_format format = EMBQ_FORMAT_INT2;
+  const float *values = random_values(&(embq_random){1}, MARKS, DIM);
+  void *memory;
+  const test_table marked = {format, MARKS, DIM, oracle_quantize(format, values, MARKS, DIM),
+                             spread_rows(format, values, marks, &memory)};
+  expect_marked_rows(&marked, marked.handle, marks);
+
+  /* A negative int32 id is no row, though the table has one with its bits. */
+  const test_feature feature = {&marked, .pooling = EMBQ_POOLING_MEAN};
+  scenario plan = {&feature, 1, NUMBERS(INT32_MIN, INT32_MAX, -2, 0), NUMBERS(0, 4),
+                   .tolerate_bad_ids = true};
+  staged_lookup staged = stage(&plan);
+  embq_faults faults = {.struct_size = sizeof faults};
+  OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  OK(embq_lookup_check(staged.lookup, &faults, NULL));
+  cr_assert(faults.bad_ids == 2);
+  plan.ids = NUMBERS(-1, 1, -1, 0);
+  expect_values(&plan, unstage(&staged));
+  embq_table_free(marked.handle);
+  embq_memory_free(memory, target);
 }
 
 static embq_view far_apart(embq_dtype dtype, int64_t columns) {

@@ -118,6 +118,20 @@ CONFORMANCE(quantize_takes_any_dim) {
   }
 }
 
+/* At these dims a GPU's block holds its most rows, or its widest. */
+CONFORMANCE(quantize_fills_many_rows_at_any_alignment) {
+  const int64_t dims[] = {64, 1024};
+  const placement places[] = {{.shift = 15}, {.shift = 15, .gap = 3}};
+  embq_random random = {4};
+  EACH_FORMAT(format) for (int kind = 0; kind < 4; kind++) {
+    const int64_t dim = dims[kind / 2];
+    const int64_t rows = 8192 / dim + 1;
+    trying("%s, kind %d", embq_format_name(format), kind);
+    round_trip((matrix){random_values(&random, rows, dim), rows, dim, .place = places[kind % 2]},
+               format);
+  }
+}
+
 CONFORMANCE(a_strided_view_gives_the_bytes_of_a_copy) {
   EACH_FORMAT(format) {
     guarded whole = guard_input(SAMPLE, EMBQ_DTYPE_F32, 3, 4, (placement){0});

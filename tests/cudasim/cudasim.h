@@ -14,6 +14,8 @@ typedef struct cudasim_counts {
   int64_t live_allocations;  /* those not yet freed */
   int64_t waits;             /* calls that block the host, or poll the GPU */
   int64_t bytes_loaded;      /* from device memory, by kernels that have run */
+  int64_t sectors_requested; /* the distinct sectors of each warp's load or store, added up */
+  int64_t sectors_touched;   /* those of each block, which is what its L1 cache cannot spare it */
   int64_t pinned_copy_bytes; /* between the host and a device, from or to pinned memory */
   int64_t pageable_copy_bytes;
   int64_t peer_copy_bytes;    /* straight from one device to another */
@@ -32,6 +34,10 @@ typedef struct cudasim_counts {
 } cudasim_counts;
 
 cudasim_counts cudasim_get_counts(void);
+
+/* Zeroes the two counts of 32-byte sectors, which from now on cover the kernels' accesses to these
+ * bytes of device memory. Counting is slow, and 0 bytes turns it off again. */
+void cudasim_count_sectors(const void *start, int64_t bytes);
 
 /* Makes one allocation run out of memory, after `successes` more have succeeded. -1 cancels it. */
 void cudasim_fail_allocation(int64_t successes);

@@ -120,8 +120,12 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
 inline void __threadfence() {}
 inline void __threadfence_system() {}
 
+// One access, as on a GPU. Inlined, a vector's load would be split into those of its words.
 template <class T>
-T __ldg(const T *address) {
+__attribute__((noinline)) CUDASIM_UNCHECKED T __ldg(const T *address) {
+#ifdef __SANITIZE_THREAD__
+  cudasim::note_load(address, sizeof(T), __builtin_return_address(0));
+#endif
   return *address;
 }
 

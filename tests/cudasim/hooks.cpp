@@ -4,6 +4,7 @@
 #include "tests/cudasim/block.h"
 #include "tests/cudasim/machine.h"
 #include "tests/cudasim/memory.h"
+#include "tests/cudasim/sectors.h"
 
 #include <link.h>
 
@@ -44,11 +45,13 @@ bool is_readable_everywhere(const void *address) {
   return false;
 }
 
-void check_memory(Access access, const void *address, size_t bytes) {
+void check_memory(Access access, const void *address, size_t bytes, const void *site) {
   const int device = device_of(address);
   if (device == kernel_device) {
     counts.bytes_loaded += access == Access::read ? int64_t(bytes) : 0;
     check_device_access(access, address, bytes);
+    if (counted_bytes > 0)
+      count_sectors(site, address, bytes);
   } else if (device != NO_DEVICE) {
     refuse_access(access, address, bytes, "is on the wrong device");
   } else if (shared_memory.holds(address)) {
@@ -60,9 +63,9 @@ void check_memory(Access access, const void *address, size_t bytes) {
   }
 }
 
-inline void check(Access access, const void *address, size_t bytes) {
+inline void check(Access access, const void *address, size_t bytes, const void *site) {
   if (!is_on_a_fiber_stack(address) && is_in_kernel)
-    check_memory(access, address, bytes);
+    check_memory(access, address, bytes, site);
 }
 
 } // namespace
@@ -78,7 +81,11 @@ void watch_kernel(int device, const void *arguments, size_t argument_bytes) {
 }
 
 void note_atomic(const void *address, size_t bytes) {
-  check(Access::atomic, address, bytes);
+  check(Access::atomic, address, bytes, __builtin_return_address(0));
+}
+
+void note_load(const void *address, size_t bytes, const void *site) {
+  check(Access::read, address, bytes, site);
 }
 
 } // namespace cudasim
@@ -86,7 +93,7 @@ void note_atomic(const void *address, size_t bytes) {
 // NOLINTBEGIN(bugprone-reserved-identifier): the compiler chooses the names
 #define HOOK(name, access, bytes)                                                                  \
   extern "C" void name(void *address) {                                                            \
-    cudasim::check(cudasim::Access::access, address, bytes);                                       \
+    cudasim::check(cudasim::Access::access, address, bytes, __builtin_return_address(0));          \
   }
 #define HOOKS(bytes)                                                                               \
   HOOK(__tsan_read##bytes, read, bytes)                                                            \
@@ -98,11 +105,11 @@ HOOKS(8)
 HOOKS(16)
 
 extern "C" void __tsan_read_range(void *address, size_t bytes) {
-  cudasim::check(cudasim::Access::read, address, bytes);
+  cudasim::check(cudasim::Access::read, address, bytes, __builtin_return_address(0));
 }
 
 extern "C" void __tsan_write_range(void *address, size_t bytes) {
-  cudasim::check(cudasim::Access::write, address, bytes);
+  cudasim::check(cudasim::Access::write, address, bytes, __builtin_return_address(0));
 }
 
 extern "C" void __tsan_init() {}

@@ -26,6 +26,9 @@ uint64_t warp_exchange(uint32_t mask, uint64_t value, int source_lane);
 
 void note_atomic(const void *address, size_t bytes);
 
+// `site` is the place in the kernel's code that loads.
+void note_load(const void *address, size_t bytes, const void *site);
+
 using KernelBody = void (*)(const void *arguments);
 
 cudaError_t launch(const cudaLaunchConfig_t &config, KernelBody body, const void *arguments,

@@ -88,7 +88,8 @@ Test(machine, quantize_reads_rows_of_up_to_1024_columns_once) {
     guarded rows = guard_output(EMBQ_DTYPE_U8, 9, dim + 8, (placement){0});
     const int64_t before = cudasim_get_counts().bytes_loaded;
     OK(embq_quantize(&values.view, &rows.view, NULL, NULL));
-    cr_assert(cudasim_get_counts().bytes_loaded - before == 9 * dim * 4 * (dim <= 1024 ? 1 : 2));
+    cr_assert(cudasim_get_counts().bytes_loaded - before ==
+              9 * (dim + (dim > 1024 ? 1024 : 0)) * 4);
     guard_release(&values);
     guard_release(&rows);
   }

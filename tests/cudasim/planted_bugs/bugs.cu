@@ -21,6 +21,11 @@ __global__ void misaligned_vector(bool bug, int *words) {
     *reinterpret_cast<int4 *>(words + bug) = make_int4(1, 2, 3, 4);
 }
 
+__global__ void misaligned_load(bool bug, int *words) {
+  if (own() == 0)
+    words[BUG_WORDS - 1] = __ldg(reinterpret_cast<const int4 *>(words + bug)).w;
+}
+
 __global__ void shared_overrun(bool bug, int *words) {
   __shared__ int tile[BUG_THREADS];
   tile[threadIdx.x + bug] = 1;
@@ -78,14 +83,38 @@ __global__ void shuffle_from_an_exited_lane(bool bug, int *words) {
     words[own()] = __shfl_xor_sync(~0U, own(), 1);
 }
 
+// With the bug, the threads of a warp are 16 bytes apart.
+__global__ void uncoalesced(bool bug, int *words) {
+  words[bug ? own() % 32 * (BUG_WORDS / 32) + own() / 32 : own()] = 1;
+}
+
+__global__ void vector_in_pieces(bool bug, int *words) {
+  if (own() >= BUG_WORDS / 4)
+    return;
+  if (bug)
+    for (int word = 0; word < 4; word++)
+      words[4 * own() + word] = word;
+  else
+    reinterpret_cast<int4 *>(words)[own()] = make_int4(0, 1, 2, 3);
+}
+
 } // namespace
 
 cudaError_t launch_bug(kernel_bug which, bool planted, int *words, cudaStream_t stream) {
-  void (*const kernels[])(bool, int *) = {
-      write_past_the_end,      read_before_the_start,      misaligned_vector,
-      shared_overrun,          shared_unwritten,           no_barrier_before_reading,
-      no_barrier_before_reuse, blocks_share_a_word,        plain_read_of_a_counter,
-      divergent_barrier,       shuffle_from_an_exited_lane};
+  void (*const kernels[])(bool, int *) = {write_past_the_end,
+                                          read_before_the_start,
+                                          misaligned_vector,
+                                          misaligned_load,
+                                          shared_overrun,
+                                          shared_unwritten,
+                                          no_barrier_before_reading,
+                                          no_barrier_before_reuse,
+                                          blocks_share_a_word,
+                                          plain_read_of_a_counter,
+                                          divergent_barrier,
+                                          shuffle_from_an_exited_lane,
+                                          uncoalesced,
+                                          vector_in_pieces};
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(BUG_BLOCKS);
   config.blockDim = dim3(BUG_THREADS);

@@ -15,6 +15,7 @@ typedef enum kernel_bug {
   BUG_WRITE_PAST_THE_END, /* without its bug, it adds one to each word */
   BUG_READ_BEFORE_THE_START,
   BUG_MISALIGNED_VECTOR,
+  BUG_MISALIGNED_LOAD,
   BUG_SHARED_OVERRUN,
   BUG_SHARED_UNWRITTEN,
   BUG_NO_BARRIER_BEFORE_READING,
@@ -22,7 +23,9 @@ typedef enum kernel_bug {
   BUG_BLOCKS_SHARE_A_WORD,
   BUG_PLAIN_READ_OF_A_COUNTER,
   BUG_DIVERGENT_BARRIER,
-  BUG_SHUFFLE_FROM_AN_EXITED_LANE
+  BUG_SHUFFLE_FROM_AN_EXITED_LANE,
+  BUG_UNCOALESCED,
+  BUG_VECTOR_IN_PIECES
 } kernel_bug;
 
 cudaError_t launch_bug(kernel_bug which, bool planted, int *words, cudaStream_t stream);

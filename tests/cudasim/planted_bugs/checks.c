@@ -1,5 +1,6 @@
 /* Each program runs twice in a child process: with its bug it must die and say why, and without it
  * it must end cleanly. */
+#include "tests/cudasim/cudasim.h"
 #include "tests/cudasim/planted_bugs/bugs.h"
 #include "tests/cudasim/stand_ins.h"
 #include "tests/support/files.h"
@@ -76,6 +77,7 @@ static void run_chosen_kernel(bool planted) {
 KERNEL_BUG(write_past_the_end, BUG_WRITE_PAST_THE_END, "out of bounds")
 KERNEL_BUG(read_before_the_start, BUG_READ_BEFORE_THE_START, "out of bounds")
 KERNEL_BUG(misaligned_vector, BUG_MISALIGNED_VECTOR, "misaligned")
+KERNEL_BUG(misaligned_load, BUG_MISALIGNED_LOAD, "misaligned")
 KERNEL_BUG(shared_overrun, BUG_SHARED_OVERRUN, "out of bounds")
 KERNEL_BUG(shared_unwritten, BUG_SHARED_UNWRITTEN, "nothing has written")
 KERNEL_BUG(no_barrier_before_reading, BUG_NO_BARRIER_BEFORE_READING, "a write by another thread")
@@ -84,6 +86,27 @@ KERNEL_BUG(blocks_share_a_word, BUG_BLOCKS_SHARE_A_WORD, "another block: a race"
 KERNEL_BUG(plain_read_of_a_counter, BUG_PLAIN_READ_OF_A_COUNTER, "conflicts with an atomic")
 KERNEL_BUG(divergent_barrier, BUG_DIVERGENT_BARRIER, "same barrier")
 KERNEL_BUG(shuffle_from_an_exited_lane, BUG_SHUFFLE_FROM_AN_EXITED_LANE, "takes no part")
+
+static cudasim_counts sectors_of(kernel_bug bug, bool planted) {
+  int *words = zeroed_words();
+  cudasim_count_sectors(words, BYTES);
+  must(launch_bug(bug, planted, words, NULL));
+  must(cudaDeviceSynchronize());
+  return cudasim_get_counts();
+}
+
+/* These bugs kill nothing, and show only in the counts. Each kernel stores every word once. */
+Test(cuda, wasted_sectors_are_counted) {
+  const int64_t needed = BYTES / 32;
+  cudasim_counts counts = sectors_of(BUG_UNCOALESCED, false);
+  cr_assert(counts.sectors_requested == needed && counts.sectors_touched == needed);
+  counts = sectors_of(BUG_UNCOALESCED, true);
+  cr_assert(counts.sectors_requested == 4 * needed && counts.sectors_touched == 2 * needed);
+  counts = sectors_of(BUG_VECTOR_IN_PIECES, false);
+  cr_assert(counts.sectors_requested == needed && counts.sectors_touched == needed);
+  counts = sectors_of(BUG_VECTOR_IN_PIECES, true);
+  cr_assert(counts.sectors_requested == 4 * needed && counts.sectors_touched == needed);
+}
 
 #define HOST_BUG(name, diagnosis)                                                                  \
   static program name;                                                                             \
