@@ -2,6 +2,7 @@
 
 #include "embq/device.h"
 #include "host/base/error.h"
+#include "host/base/openmp_team.h"
 #include "host/base/sizes.h"
 
 #include <sched.h>
@@ -18,6 +19,7 @@ typedef struct pool_job {
   int64_t count;
   int64_t step;
   _Atomic int64_t next;
+  _Atomic int borrowed_seats; /* OpenMP threads that may still join */
 } pool_job;
 
 typedef struct thread_pool {
@@ -46,6 +48,12 @@ static void take_ranges(pool_job *job) {
       return;
     job->task(job->context, begin, embq_min(begin + job->step, job->count));
   }
+}
+
+static void join_if_seated(void *context) {
+  pool_job *job = context;
+  if (atomic_fetch_sub(&job->borrowed_seats, 1) > 0)
+    take_ranges(job);
 }
 
 static void *work(void *unused) {
@@ -126,9 +134,14 @@ void embq_parallel_for(int64_t count, int64_t grain, embq_range_task *task, void
   grain = embq_max(grain, 1);
   const int64_t threads = count / 2 < grain ? 1 : embq_min(embq_get_num_threads(), count / grain);
   if (threads > 1) {
-    pool_job job = {task, context, count, embq_max(grain, count / threads / RANGES_PER_THREAD), 0};
-    if (post(&job, (int)threads - 1)) {
-      take_ranges(&job);
+    const int team = (int)embq_min(threads, embq_openmp_team_size());
+    const int64_t step = embq_max(grain, count / threads / RANGES_PER_THREAD);
+    pool_job job = {task, context, count, step, 0, team};
+    if (post(&job, (int)threads - team)) {
+      if (team > 1)
+        embq_openmp_run(join_if_seated, &job);
+      else
+        take_ranges(&job);
       retire_job();
       return;
     }

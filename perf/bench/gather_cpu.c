@@ -11,26 +11,47 @@ typedef struct gather_call {
   _Atomic uint64_t sum;
 } gather_call;
 
-static uint64_t gather_rows(const uint8_t *rows, int64_t stride, const uint32_t *ids,
-                            int64_t count) {
-  const int64_t waiting = embq_max(8, embq_min(MOST_AHEAD, WAITING_BYTES / (stride + LINE_BYTES)));
-  const int64_t ahead = embq_min(count, waiting);
+#define INLINE static inline __attribute__((always_inline))
+
+/* `lines` is `stride` in cache lines, rounded up. A row may reach into one more. */
+INLINE uint64_t gather_lines(const uint8_t *rows, int64_t stride, int64_t lines,
+                             const uint32_t *ids, int64_t count) {
+  const int64_t ahead = embq_max(8, embq_min(MOST_AHEAD, WAITING_BYTES / (stride + LINE_BYTES)));
   uint64_t sum = 0;
-  for (int64_t at = 0; at < count + ahead; at++) {
-    if (at < count) {
-      const uint8_t *row = rows + ids[at] * stride;
-      for (int64_t byte = 0; byte < stride; byte += LINE_BYTES)
-        __builtin_prefetch(row + byte);
+  for (int64_t at = 0, fetched = 0; at < count; at++) {
+    for (; fetched < embq_min(at + ahead, count); fetched++) {
+      const uint8_t *row = rows + ids[fetched] * stride;
+#pragma GCC unroll 8
+      for (int64_t line = 0; line < lines; line++)
+        __builtin_prefetch(row + line * LINE_BYTES);
       __builtin_prefetch(row + stride - 1);
     }
-    if (at >= ahead) {
-      const uint8_t *row = rows + ids[at - ahead] * stride;
-      for (int64_t byte = 0; byte < stride; byte += LINE_BYTES)
-        sum += row[byte];
-      sum += row[stride - 1];
-    }
+    const uint8_t *row = rows + ids[at] * stride;
+#pragma GCC unroll 8
+    for (int64_t line = 0; line < lines; line++)
+      sum += row[line * LINE_BYTES];
+    sum += row[stride - 1];
   }
   return sum;
+}
+
+/* With loops over lines, too few rows would be in flight for this to be a limit. */
+static uint64_t gather_rows(const uint8_t *rows, int64_t stride, const uint32_t *ids,
+                            int64_t count) {
+  const int64_t lines = embq_ceil_div(stride, LINE_BYTES);
+  switch (lines) {
+#define UNROLLED_CASE(known)                                                                       \
+  case known:                                                                                      \
+    return gather_lines(rows, stride, known, ids, count);
+    UNROLLED_CASE(1)
+    UNROLLED_CASE(2)
+    UNROLLED_CASE(3)
+    UNROLLED_CASE(4)
+    UNROLLED_CASE(5)
+    UNROLLED_CASE(8)
+  default:
+    return gather_lines(rows, stride, lines, ids, count);
+  }
 }
 
 static void gather_range(void *context, int64_t begin, int64_t end) {
