@@ -29,8 +29,12 @@ bool is_known_over(const PastOperation &operation) {
 Stamps stamps;
 
 void merge(Clock &into, const Clock &other) {
-  for (const auto &[stream, number] : other)
-    into[stream] = std::max(into[stream], number);
+  auto at = into.begin();
+  for (const auto &[stream, number] : other) {
+    at = into.try_emplace(at, stream, number);
+    at->second = std::max(at->second, number);
+    ++at;
+  }
 }
 
 void begin_operation(int64_t stream, const Clock &clock) {

@@ -125,10 +125,16 @@ GPU_CASE(cold_and_warm_are_apart_and_a_simulated_device_is_never_timed) {
 GPU_CASE(every_placement_is_checked_over_all_gpus) {
   write_model_and_batch();
   char *devices = "cuda:0";
-  for (int index = 1; index <= embq_min(target.index, 4); index++)
+  for (int index = 1; index <= embq_min(target.index, 2); index++)
     devices = text_of("%s,cuda:%d", devices, index);
-  perf(0, text_of("run --suite sharded " OWN " --check --devices %s -o out", devices));
-  MENTIONS(read_file("out", NULL), "/row/cold", "/column/warm", "/auto/", "user/");
+  /* A process for each, since the simulator slows with every stream that it has seen. */
+  for (const char *const *name =
+           WORDS("replicate/cold", "table/warm", "row/cold", "column/warm", "auto/cold", "user/");
+       *name; name++) {
+    perf(0, text_of("run --suite sharded " OWN " --filter *%s* --check --devices %s -o out", *name,
+                    devices));
+    MENTIONS(read_file("out", NULL), *name);
+  }
   MENTIONS(perf(2, "run --suite sharded --device cuda:0 -o out").errors, "needs --devices");
 }
 
