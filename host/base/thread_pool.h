@@ -10,7 +10,7 @@ typedef void embq_range_task(void *context, int64_t begin, int64_t end);
 
 /* Calls `task` on ranges that tile [0, count), and returns when all are done. A range has at least
  * `grain` items, the last aside. The caller works too, and works alone if the pool is busy or no
- * thread can be started. */
+ * thread can be started. A loaded OpenMP runtime's threads stand in for workers. */
 void embq_parallel_for(int64_t count, int64_t grain, embq_range_task *task, void *context);
 
 /* Starts a thread that blocks signals, so that the program's reach its own threads. */

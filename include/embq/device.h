@@ -81,7 +81,8 @@ EMBQ_API embq_status embq_device_can_access_peer(embq_device device, embq_device
 EMBQ_API embq_status embq_bind_thread(embq_device device);
 
 /* Sets how many threads one CPU call or load may use, the caller's included. 0 restores the
- * default, which is every CPU that the process may run on. Results do not depend on it. */
+ * default, which is every CPU that the process may run on. Results do not depend on it. In a
+ * process that has loaded OpenMP, as PyTorch does, the main thread's calls use its threads. */
 EMBQ_API embq_status embq_set_num_threads(int32_t threads);
 EMBQ_API int32_t embq_get_num_threads(void);
 
