@@ -10,14 +10,17 @@ typedef struct embq_lookahead {
   int64_t end;     /* the first position that has none */
 } embq_lookahead;
 
+static inline bool embq_is_far(const embq_storage *table) {
+  return table->rows * table->shape.row_bytes > 2 * EMBQ_MIB;
+}
+
 /* A read from memory takes as long as adding dozens of rows, and a recent core keeps about a
- * hundred in flight. The rows that wait must fit in L1. A table that stays in the cache needs
- * fewer. */
+ * hundred lines in flight. A table that stays in the cache needs fewer. */
 static inline int64_t embq_rows_ahead(const embq_storage *table) {
-  enum { LEAST = 8, MOST = 96, WAITING_BYTES = 16 << 10, SMALL_TABLE_BYTES = 2 << 20 };
+  enum { LEAST = 8, MOST = 96, WAITING_BYTES = 16 << 10 };
   const int32_t row_bytes = table->shape.row_bytes;
   const int32_t rows = (int32_t)embq_min(MOST, WAITING_BYTES / (row_bytes + EMBQ_CACHE_LINE_BYTES));
-  return embq_max(LEAST, table->rows * row_bytes <= SMALL_TABLE_BYTES ? rows / 3 : rows);
+  return embq_max(LEAST, embq_is_far(table) ? rows : rows / 3);
 }
 
 /* Any id is harmless. The processor fetches the rest of a long row by itself. */
@@ -27,8 +30,8 @@ static inline void embq_prefetch_row(const embq_storage *table, int64_t id) {
   const uint8_t *row = embq_wrapping_offset(
       table->memory, (int64_t)((uint64_t)id * (uint64_t)table->shape.row_bytes));
   for (int64_t byte = 0; byte < bytes; byte += EMBQ_CACHE_LINE_BYTES)
-    embq_prefetch(row, byte);
-  embq_prefetch(row, bytes - 1);
+    embq_prefetch(row, byte, embq_is_far(table));
+  embq_prefetch(row, bytes - 1, embq_is_far(table));
 }
 
 /* Also prefetches the run's first rows, which no earlier position looks ahead to. */

@@ -7,11 +7,11 @@
 #include "host/cpu/lookahead.h"
 #include "host/cpu/vector.h"
 
-enum { CACHED_BYTES = 256 << 10 };
+enum { CACHED_BYTES = 16 << 10 };
 
 /* Each addition waits for the one before, which leaves the arithmetic units idle unless two bags
- * are added side by side. Both must fit in half of the registers. */
-enum { MAX_PAIRED_VECTORS = LANES / 2 };
+ * are added side by side. Wider rows fill the units alone. */
+enum { MAX_PAIRED_VECTORS = 4 };
 
 /* AVX2 keeps a few of 16 vectors on the stack, which costs less than a second pass over the ids. */
 enum { MAX_PANEL_VECTORS = 16 };
@@ -40,8 +40,9 @@ typedef struct row_source {
   int64_t params_offset;   /* from there */
   uint64_t row_bytes;
   uint64_t rows;
-  int64_t padding_id; /* -1, which is no row either, if there is none */
-  int64_t prefetch_end;
+  int64_t padding_id;        /* -1, which is no row either, if there is none */
+  int64_t near_prefetch_end; /* one of these two is 0 */
+  int64_t far_prefetch_end;
 } row_source;
 
 typedef enum loop_extras {
@@ -60,16 +61,16 @@ typedef struct loop_kind {
   bool wide_ids;
 } loop_kind;
 
-INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id) {
+INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id, bool is_far) {
   const int64_t row = (int64_t)((uint64_t)id * source->row_bytes); /* any address is harmless */
   const int64_t params_bytes =
       embq_has_codes(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
   const int64_t bytes = element_bytes(kind.encoding, kind.vectors);
   const uint8_t *start = embq_wrapping_offset(source->elements, row);
   UNROLLED for (int64_t offset = 0; offset < bytes; offset += EMBQ_CACHE_LINE_BYTES) {
-    embq_prefetch(start, offset);
+    embq_prefetch(start, offset, is_far);
   }
-  embq_prefetch(start, params_bytes ? source->params_offset + params_bytes - 1 : bytes - 1);
+  embq_prefetch(start, params_bytes ? source->params_offset + params_bytes - 1 : bytes - 1, is_far);
 }
 
 INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row, float weight,
@@ -101,8 +102,10 @@ INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row
 /* Counts an id that it skips. */
 INLINE void add_id(loop_kind kind, const row_source *source, int64_t position, floats *pooled,
                    int64_t *skipped) {
-  if (__builtin_expect(position < source->prefetch_end, 1))
-    prefetch_row(kind, source, embq_index_at(source->ids_ahead, kind.wide_ids, position));
+  if (position < source->near_prefetch_end)
+    prefetch_row(kind, source, embq_index_at(source->ids_ahead, kind.wide_ids, position), false);
+  else if (position < source->far_prefetch_end)
+    prefetch_row(kind, source, embq_index_at(source->ids_ahead, kind.wide_ids, position), true);
   const int64_t id = embq_index_at(source->ids, kind.wide_ids, position);
   const bool is_padding = kind.extras == ANY_EXTRAS && id == source->padding_id;
   if (__builtin_expect((uint64_t)id >= source->rows || is_padding, 0)) {
@@ -214,6 +217,7 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
   const embq_lookup_job *job = run->job;
   const embq_feature_plan *feature = run->feature;
   const int64_t panel_offset = element_bytes(encoding, panel->first_column / LANES);
+  const bool is_far = embq_is_far(&feature->table);
   const row_source source = {.ids = job->ids,
                              .ids_ahead = panel->lookahead.ids,
                              .weights = job->weights,
@@ -222,7 +226,8 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
                              .row_bytes = (uint64_t)feature->table.shape.row_bytes,
                              .rows = (uint64_t)feature->table.rows,
                              .padding_id = feature->has_padding_id ? feature->padding_id : -1,
-                             .prefetch_end = panel->lookahead.end};
+                             .near_prefetch_end = is_far ? 0 : panel->lookahead.end,
+                             .far_prefetch_end = is_far ? panel->lookahead.end : 0};
 #define POOL_WITH(...)                                                                             \
   pool_bags((loop_kind){encoding, vectors, is_max, __VA_ARGS__}, run, panel, &source)
   /* Float tables wait for their loads, so more loops for them would only lengthen the build. */

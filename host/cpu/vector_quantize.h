@@ -121,24 +121,20 @@ INLINE void encode_vector(embq_encoding encoding, floats values, int count, floa
 }
 
 INLINE void encode_row(embq_encoding encoding, const uint8_t *values, embq_dtype dtype, int32_t dim,
-                       floats bias, floats inverse_scale, uint8_t *target, int64_t ahead_bytes) {
+                       floats bias, floats inverse_scale, uint8_t *target) {
   const int64_t vector_bytes = (int64_t)LANES * embq_float_bytes(dtype);
   for (; embq_has_codes(encoding) && dim >= 4 * LANES;
        dim -= 4 * LANES, values += 4 * vector_bytes, target += element_bytes(encoding, 4)) {
     floats steps[4];
     UNROLLED for (int vector = 0; vector < 4; vector++) {
       const uint8_t *at = values + vector * vector_bytes;
-      if (vector * vector_bytes % EMBQ_CACHE_LINE_BYTES == 0)
-        embq_prefetch(at, ahead_bytes);
       steps[vector] = float_min(splat((float)embq_top_code(encoding)),
                                 (load_floats(at, dtype, LANES) - bias) * inverse_scale);
     }
     store_codes(target, steps, encoding.bits);
   }
-  for (; dim >= LANES; dim -= LANES, values += vector_bytes, target += element_bytes(encoding, 1)) {
-    embq_prefetch(values, ahead_bytes); /* the next block arrives while this one is encoded */
+  for (; dim >= LANES; dim -= LANES, values += vector_bytes, target += element_bytes(encoding, 1))
     encode_vector(encoding, load_floats(values, dtype, LANES), LANES, bias, inverse_scale, target);
-  }
   if (dim)
     encode_vector(encoding, load_floats(values, dtype, dim), dim, bias, inverse_scale, target);
 }
@@ -151,19 +147,34 @@ INLINE void store_params(embq_encoding encoding, float scale, float bias, uint8_
     _mm_storeu_si32(at, _mm_cvtps_ph(pair, _MM_FROUND_TO_NEAREST_INT));
 }
 
+/* `half` counts halves of rows, which may lie past the last. The processor fetches the rest of a
+ * long one by itself. */
+INLINE void prefetch_half_row(const embq_view *values, int64_t row_bytes, uint64_t half) {
+  enum { MOST_BYTES = 2048 };
+  const uint64_t start = half / 2 * (uint64_t)values->row_stride_bytes + half % 2 * (row_bytes / 2);
+  for (int64_t byte = 0; byte < embq_min(row_bytes / 2, MOST_BYTES); byte += EMBQ_CACHE_LINE_BYTES)
+    embq_prefetch(values->data, (int64_t)(start + byte), true);
+}
+
 /* The view and the map are copies, which stores cannot seem to change. */
 INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, int32_t dim, embq_view values,
                            const embq_observed *ranges, embq_row_map target, int64_t begin,
                            int64_t end) {
   enum { BLOCK_VALUES = 4096 }; /* wide rows go fewer at a time, to stay in the first-level cache */
   const int64_t block_rows = embq_max(1, embq_min(LANES, BLOCK_VALUES / dim));
-  const int64_t ahead_bytes = embq_max(block_rows, BLOCK_VALUES / dim) * values.row_stride_bytes;
+  const int64_t rows_ahead = embq_max(block_rows, BLOCK_VALUES / dim);
+  const int64_t row_bytes = (int64_t)dim * embq_float_bytes(dtype);
   for (int64_t first = begin; first < end; first += block_rows) {
     const int rows = (int)embq_min(block_rows, end - first);
+    /* Half of a later block arrives during each pass, so that memory is never idle. */
+    const int64_t first_half = 2 * (first + rows_ahead);
     lane_ranges scanned[LANES];
-    for (int row = 0; row < LANES; row++)
+    for (int row = 0; row < LANES; row++) {
+      if (row < rows)
+        prefetch_half_row(&values, row_bytes, first_half + row);
       scanned[row] =
           row < rows ? scan_row(embq_view_row(&values, first + row), dtype, dim) : scanned[0];
+    }
     lane_ranges keys = fold_rows(scanned);
     for (int row = 0; ranges && row < rows; row++) {
       const embq_range own = {keys.least[row], keys.greatest[row]};
@@ -176,9 +187,10 @@ INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, int32_t dim
     for (int row = 0; row < rows; row++) {
       if (!block.holds[row])
         return first + row;
+      prefetch_half_row(&values, row_bytes, first_half + rows + row);
       uint8_t *codes = embq_map_codes(&target, first + row);
       encode_row(encoding, embq_view_row(&values, first + row), dtype, dim, splat(block.bias[row]),
-                 splat(block.inverse_scale[row]), codes, ahead_bytes);
+                 splat(block.inverse_scale[row]), codes);
       store_params(encoding, block.scale[row], block.bias[row], codes + target.shape.code_bytes);
     }
   }

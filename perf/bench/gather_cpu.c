@@ -6,6 +6,8 @@
 
 enum { LINE_BYTES = 64, MOST_AHEAD = 128, WAITING_BYTES = 16 << 10, LEAST_ROWS_PER_THREAD = 1024 };
 
+enum { INTO_L2 = 2 }; /* which can wait for more lines at once than L1 */
+
 typedef struct gather_call {
   const perf_gather *job;
   _Atomic uint64_t sum;
@@ -23,8 +25,8 @@ INLINE uint64_t gather_lines(const uint8_t *rows, int64_t stride, int64_t lines,
       const uint8_t *row = rows + ids[fetched] * stride;
 #pragma GCC unroll 8
       for (int64_t line = 0; line < lines; line++)
-        __builtin_prefetch(row + line * LINE_BYTES);
-      __builtin_prefetch(row + stride - 1);
+        __builtin_prefetch(row + line * LINE_BYTES, 0, INTO_L2);
+      __builtin_prefetch(row + stride - 1, 0, INTO_L2);
     }
     const uint8_t *row = rows + ids[at] * stride;
 #pragma GCC unroll 8
