@@ -32,6 +32,7 @@ const embq_backend embq_cuda_backend = {
     .unpack = embq_cuda_unpack,
     .dequantize = embq_cuda_dequantize,
     .quantize = embq_cuda_quantize,
+    .quantize_mse = embq_cuda_quantize_mse,
     .prepack = embq_cuda_prepack,
     .scatter = embq_cuda_scatter,
     .observe = embq_cuda_observe,

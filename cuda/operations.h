@@ -39,6 +39,8 @@ embq_status embq_cuda_scatter(const embq_row_map *source, const embq_storage *ta
                               const int64_t *targets, void *stream);
 embq_status embq_cuda_quantize(const embq_view *values, const embq_observed *ranges,
                                const embq_row_map *target, int64_t *bad_row, void *stream);
+embq_status embq_cuda_quantize_mse(const embq_view *values, const embq_row_map *target,
+                                   int64_t *bad_row, void *stream);
 embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *table,
                               int64_t first_row, int64_t *bad_row, void *stream);
 embq_status embq_cuda_prepack_checked(const embq_row_map *source, const embq_storage *table,

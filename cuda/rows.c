@@ -70,6 +70,17 @@ embq_status embq_cuda_quantize(const embq_view *values, const embq_observed *ran
   return return_verdict(borrowed, error, "quantize", bad_row, stream);
 }
 
+embq_status embq_cuda_quantize_mse(const embq_view *values, const embq_row_map *target,
+                                   int64_t *bad_row, void *stream) {
+  verdict *borrowed;
+  EMBQ_TRY(borrow_verdict(&borrowed));
+  cudaError_t error = clear_verdict(borrowed, stream);
+  if (error == cudaSuccess)
+    error = embq_launch_quantize_mse(values, target, embq_mse_starts_for(&target->shape),
+                                     borrowed->first_bad_row, stream);
+  return return_verdict(borrowed, error, "quantize", bad_row, stream);
+}
+
 embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *table,
                               int64_t first_row, int64_t *bad_row, void *stream) {
   verdict *borrowed;

@@ -7,6 +7,7 @@
 #include "host/backend/exchange_job.h"
 #include "host/backend/interaction_job.h"
 #include "host/backend/training_job.h"
+#include "host/format/mse_starts.h"
 
 #include <cuda_runtime_api.h>
 
@@ -79,6 +80,9 @@ typedef struct embq_fault_record {
 cudaError_t embq_launch_quantize(const embq_view *values, const embq_observed *ranges,
                                  const embq_row_map *target, embq_atomic64 *first_bad_row,
                                  cudaStream_t stream);
+cudaError_t embq_launch_quantize_mse(const embq_view *values, const embq_row_map *target,
+                                     const embq_mse_starts *starts, embq_atomic64 *first_bad_row,
+                                     cudaStream_t stream);
 cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table table,
                                 int64_t first_row, const int64_t *targets,
                                 embq_atomic64 *first_bad_row, cudaStream_t stream);

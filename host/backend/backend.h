@@ -66,6 +66,8 @@ typedef struct embq_backend {
   /* These wait for their work, and give the first row that cannot be held or EMBQ_NO_BAD_ROW. */
   embq_status (*quantize)(const embq_view *values, const embq_observed *ranges /* or NULL */,
                           const embq_row_map *target, int64_t *bad_row, void *stream);
+  embq_status (*quantize_mse)(const embq_view *values, const embq_row_map *target /* with codes */,
+                              int64_t *bad_row, void *stream);
   embq_status (*prepack)(const embq_row_map *source, const embq_storage *table, int64_t first_row,
                          int64_t *bad_row, void *stream);
   embq_status (*observe)(const embq_observing_job *job, int64_t *bad_row, void *stream);

@@ -126,8 +126,10 @@ INLINE void store_codes(uint8_t *at, const floats steps[4], int bits) {
 #include "host/cpu/block_scan.h"
 #include "host/cpu/vector_decode.h"
 #include "host/cpu/vector_dot.h"
+#include "host/cpu/vector_mse.h"
 #include "host/cpu/vector_pool.h"
 #include "host/cpu/vector_quantize.h"
 
-const embq_cpu_kernels embq_avx512_kernels = {"avx512", quantize,   range_of_row,      decode_row,
-                                              pool,     hash_bytes, are_plainly_valid, dot_rows};
+const embq_cpu_kernels embq_avx512_kernels = {"avx512",     quantize,          quantize_mse,
+                                              range_of_row, decode_row,        pool,
+                                              hash_bytes,   are_plainly_valid, dot_rows};

@@ -127,6 +127,7 @@ const embq_backend embq_cpu_backend = {
     .unpack = embq_cpu_unpack,
     .dequantize = embq_cpu_dequantize,
     .quantize = embq_cpu_quantize,
+    .quantize_mse = embq_cpu_quantize_mse,
     .prepack = embq_cpu_prepack,
     .scatter = embq_cpu_scatter,
     .observe = embq_cpu_observe,

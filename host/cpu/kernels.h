@@ -24,6 +24,8 @@ typedef struct embq_cpu_kernels {
   /* Gives the first row in [begin, end) that cannot be held, or EMBQ_NO_BAD_ROW. */
   int64_t (*quantize)(const embq_view *values, const embq_observed *ranges,
                       const embq_row_map *target, int64_t begin, int64_t end);
+  int64_t (*quantize_mse)(const embq_view *values, const embq_row_map *target, int64_t begin,
+                          int64_t end);
   embq_range (*row_range)(const uint8_t *values, embq_dtype dtype, int32_t dim);
   void (*decode_row)(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
                      uint8_t *values);

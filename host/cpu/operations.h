@@ -15,6 +15,8 @@ embq_status embq_cpu_scatter(const embq_row_map *source, const embq_storage *tab
                              const int64_t *targets, void *stream);
 embq_status embq_cpu_quantize(const embq_view *values, const embq_observed *ranges,
                               const embq_row_map *target, int64_t *bad_row, void *stream);
+embq_status embq_cpu_quantize_mse(const embq_view *values, const embq_row_map *target,
+                                  int64_t *bad_row, void *stream);
 embq_status embq_cpu_dequantize(const embq_row_map *source, const embq_view *values, void *stream);
 embq_status embq_cpu_prepack(const embq_row_map *source, const embq_storage *table,
                              int64_t first_row, int64_t *bad_row, void *stream);

@@ -2,6 +2,7 @@
 #include "host/base/sizes.h"
 #include "host/cpu/block_scan.h"
 #include "host/cpu/kernels.h"
+#include "host/cpu/plain_mse.h"
 
 enum { PANEL_COLUMNS = 256 };
 
@@ -24,8 +25,8 @@ static embq_range range_of_row(const uint8_t *values, embq_dtype dtype, int32_t 
   return range;
 }
 
-static bool quantize_row(const uint8_t *values, embq_dtype dtype, const embq_observed *ranges,
-                         const embq_row_map *target, int64_t row) {
+static bool quantize_row(const uint8_t *values, embq_dtype dtype, embq_method method,
+                         const embq_observed *ranges, const embq_row_map *target, int64_t row) {
   const embq_row_shape *shape = &target->shape;
   embq_range range = range_of_row(values, dtype, shape->dim);
   if (ranges)
@@ -33,6 +34,8 @@ static bool quantize_row(const uint8_t *values, embq_dtype dtype, const embq_obs
   embq_quantizer quantizer;
   if (!embq_fit_quantizer(shape->encoding, range, &quantizer))
     return false;
+  if (method == EMBQ_METHOD_MSE)
+    quantizer = improve(quantizer, range, values, dtype, shape);
   uint8_t *codes = embq_map_codes(target, row);
   memset(codes, 0, (size_t)shape->code_bytes);
   for (int32_t column = 0; column < shape->dim; column++) {
@@ -44,12 +47,22 @@ static bool quantize_row(const uint8_t *values, embq_dtype dtype, const embq_obs
   return true;
 }
 
-static int64_t quantize(const embq_view *values, const embq_observed *ranges,
-                        const embq_row_map *target, int64_t begin, int64_t end) {
+static int64_t quantize_by(embq_method method, const embq_view *values, const embq_observed *ranges,
+                           const embq_row_map *target, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; row++)
-    if (!quantize_row(embq_view_row(values, row), values->dtype, ranges, target, row))
+    if (!quantize_row(embq_view_row(values, row), values->dtype, method, ranges, target, row))
       return row;
   return EMBQ_NO_BAD_ROW;
+}
+
+static int64_t quantize(const embq_view *values, const embq_observed *ranges,
+                        const embq_row_map *target, int64_t begin, int64_t end) {
+  return quantize_by(EMBQ_METHOD_MINMAX, values, ranges, target, begin, end);
+}
+
+static int64_t quantize_mse(const embq_view *values, const embq_row_map *target, int64_t begin,
+                            int64_t end) {
+  return quantize_by(EMBQ_METHOD_MSE, values, NULL, target, begin, end);
 }
 
 static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
@@ -117,5 +130,6 @@ static void dot_rows(const float *vector, const float *others, int64_t count, in
   }
 }
 
-const embq_cpu_kernels embq_reference_kernels = {
-    "scalar", quantize, range_of_row, decode_row, pool, hash_bytes, are_plainly_valid, dot_rows};
+const embq_cpu_kernels embq_reference_kernels = {"scalar",     quantize,          quantize_mse,
+                                                 range_of_row, decode_row,        pool,
+                                                 hash_bytes,   are_plainly_valid, dot_rows};

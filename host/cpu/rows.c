@@ -36,6 +36,12 @@ static int64_t quantize_step(const embq_cpu_kernels *kernels, const void *contex
   return bad_row;
 }
 
+static int64_t quantize_mse_step(const embq_cpu_kernels *kernels, const void *context,
+                                 int64_t begin, int64_t end) {
+  const row_job *job = context;
+  return kernels->quantize_mse(job->values, job->target, begin, end);
+}
+
 static int64_t dequantize_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
                                int64_t end) {
   const row_job *job = context;
@@ -119,6 +125,13 @@ embq_status embq_cpu_quantize(const embq_view *values, const embq_observed *rang
   (void)stream;
   const row_job job = {values, ranges, .target = target};
   return embq_cpu_for_rows(quantize_step, &job, target->rows, target->shape.dim, bad_row);
+}
+
+embq_status embq_cpu_quantize_mse(const embq_view *values, const embq_row_map *target,
+                                  int64_t *bad_row, void *stream) {
+  (void)stream;
+  const row_job job = {values, .target = target};
+  return embq_cpu_for_rows(quantize_mse_step, &job, target->rows, target->shape.dim, bad_row);
 }
 
 embq_status embq_cpu_dequantize(const embq_row_map *source, const embq_view *values, void *stream) {

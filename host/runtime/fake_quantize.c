@@ -5,6 +5,7 @@
 #include "host/base/sized_struct.h"
 #include "host/base/sizes.h"
 #include "host/runtime/bad_rows.h"
+#include "host/runtime/rows.h"
 #include "host/runtime/views.h"
 
 #include <inttypes.h>
@@ -70,15 +71,15 @@ static embq_status refuse_row(const embq_scope *scope, const embq_observer *obse
   return embq_explain_bad_values(scope, values, ranges, format, position, id - position);
 }
 
-embq_status embq_quantize_named_rows(const embq_scope *scope, embq_observer *observer,
-                                     const embq_view *values, const embq_view *ids,
-                                     const embq_row_map *rows) {
+embq_status embq_quantize_named_rows(const embq_scope *scope, embq_method method,
+                                     embq_observer *observer, const embq_view *values,
+                                     const embq_view *ids, const embq_row_map *rows) {
   if (observer)
     EMBQ_TRY(move_ranges(scope, observer, ids, values->rows, false));
   const embq_observed *ranges =
       observer && embq_has_codes(rows->shape.encoding) ? observer->scratch : NULL;
   int64_t bad_row;
-  EMBQ_TRY(scope->backend->quantize(values, ranges, rows, &bad_row, scope->stream));
+  EMBQ_TRY(embq_run_quantizer(scope, values, method, ranges, rows, &bad_row));
   return refuse_row(scope, observer, values, ids, rows->shape.format, ranges, bad_row);
 }
 
@@ -175,7 +176,8 @@ static embq_status fake_quantize_in(const embq_scope *scope, embq_observer *obse
   embq_row_map map = {0};
   if (is_given(&rows))
     map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &rows);
-  EMBQ_TRY(is_given(&rows) ? embq_quantize_named_rows(scope, observer, values, &batch->ids, &map)
+  EMBQ_TRY(is_given(&rows) ? embq_quantize_named_rows(scope, EMBQ_METHOD_MINMAX, observer, values,
+                                                      &batch->ids, &map)
                            : move_ranges(scope, observer, &batch->ids, values->rows, false));
   if (is_given(&batch->output))
     EMBQ_TRY(is_off ? backend->copy(values, &batch->output, scope->stream)

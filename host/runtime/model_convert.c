@@ -112,7 +112,7 @@ static embq_status quantize(conversion *plan, embq_model *model, const char *nam
   embq_quantize_options ours;
   embq_row_shape shape;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
-  EMBQ_TRY(embq_check_method(ours.method, 0));
+  EMBQ_TRY(embq_check_method(ours.method, ours.observer, 0));
   EMBQ_TRY(embq_make_row_shape(ours.format, 1, &shape));
   EMBQ_TRY(begin(plan, model, name));
   for (replacement *item = plan->items; item < plan->items + plan->count; item++) {
@@ -125,7 +125,8 @@ static embq_status quantize(conversion *plan, embq_model *model, const char *nam
       return EMBQ_FAIL_ARGUMENT(
           "table '%s' has an observer, whose ranges only embq_table_quantize uses", item->name);
     else
-      EMBQ_TRY_AS(embq_requantize(&item->new, item->old, ours.format), "table '%s'", item->name);
+      EMBQ_TRY_AS(embq_requantize(&item->new, item->old, ours.format, ours.method), "table '%s'",
+                  item->name);
   }
   return commit(plan);
 }

@@ -20,6 +20,7 @@ typedef struct band {
   int64_t count;
   embq_region region;
   embq_row_shape shape; /* of a whole new row */
+  embq_method method;
 } band;
 
 static embq_status read_values(const band *shards, int64_t first, const embq_view *floats) {
@@ -60,7 +61,8 @@ static embq_status quantize_pieces(embq_scope *scope, const band *shards) {
         floats.data, floats.rows, old.dim, old.row_bytes, old.encoding.stored_dtype, floats.device};
     const embq_row_map target = embq_map_rows(shards->shape, EMBQ_LAYOUT_PACKED, &rows);
     EMBQ_TRY(read_values(shards, first, &floats));
-    EMBQ_TRY(embq_quantize_into(scope, &values, NULL, &target, shards->region.first_row + first));
+    EMBQ_TRY(embq_quantize_into(scope, &values, shards->method, NULL, &target,
+                                shards->region.first_row + first));
     EMBQ_TRY(write_rows(shards, first, &rows, slices.data));
   }
   return EMBQ_OK;
@@ -82,8 +84,8 @@ static embq_status quantize_band(const band *shards) {
   return EMBQ_OK;
 }
 
-static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
-                                   embq_format format) {
+static embq_status quantize_shards(const embq_table *source, embq_shard *shards, embq_format format,
+                                   embq_method method) {
   for (int64_t index = 0; index < source->part_count; index++) {
     const embq_part *part = &source->parts[index];
     const embq_table *old = part->dense;
@@ -93,7 +95,7 @@ static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
     EMBQ_TRY(embq_new_dense(&shards[index].table, part->place.rows, part->place.columns, &options,
                             NULL));
   }
-  band next = {.source = source};
+  band next = {.source = source, .method = method};
   EMBQ_TRY(embq_make_row_shape(format, source->storage.shape.dim, &next.shape));
   for (int64_t first = 0; first < source->part_count; first += next.count) {
     next.old = &source->parts[first];
@@ -106,10 +108,10 @@ static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
 }
 
 static embq_status convert(embq_table **table, const embq_table *source, embq_format format,
-                           embq_shard *shards, embq_hold *hold) {
+                           embq_method method, embq_shard *shards, embq_hold *hold) {
   EMBQ_TRY(embq_hold_add(hold, source, EMBQ_TO_READ));
   embq_hold_acquire(hold);
-  const embq_status status = quantize_shards(source, shards, format);
+  const embq_status status = quantize_shards(source, shards, format, method);
   embq_hold_release(hold);
   EMBQ_TRY(status);
   if (source->kind == EMBQ_TABLE_SHARDED)
@@ -118,12 +120,13 @@ static embq_status convert(embq_table **table, const embq_table *source, embq_fo
   return EMBQ_OK;
 }
 
-embq_status embq_requantize(embq_table **table, const embq_table *source, embq_format format) {
+embq_status embq_requantize(embq_table **table, const embq_table *source, embq_format format,
+                            embq_method method) {
   *table = NULL;
   embq_shard *shards;
   EMBQ_TRY_ALLOC(shards, embq_alloc_array(source->part_count, sizeof *shards));
   embq_hold hold = {0};
-  const embq_status status = convert(table, source, format, shards, &hold);
+  const embq_status status = convert(table, source, format, method, shards, &hold);
   embq_hold_free(&hold);
   for (int64_t index = 0; index < source->part_count; index++)
     embq_table_free(shards[index].table);

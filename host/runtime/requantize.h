@@ -5,6 +5,7 @@
 #include "host/runtime/table.h"
 
 /* `source` is dense or sharded. On failure *table is NULL. */
-embq_status embq_requantize(embq_table **table, const embq_table *source, embq_format format);
+embq_status embq_requantize(embq_table **table, const embq_table *source, embq_format format,
+                            embq_method method);
 
 #endif

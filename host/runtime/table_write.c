@@ -24,7 +24,8 @@ static embq_status write_values(embq_scope *scope, embq_table *table, const embq
   const embq_storage *storage = &table->storage;
   if (scope->backend->stores_portable_rows) {
     const embq_row_map target = embq_map_portable(storage, 0, storage->rows);
-    return embq_quantize_into(scope, values, options->observer, &target, options->first_row);
+    return embq_quantize_into(scope, values, options->method, options->observer, &target,
+                              options->first_row);
   }
   const int64_t step = embq_staging_rows(values->rows, values->columns);
   embq_view value_buffer = {0};
@@ -37,8 +38,8 @@ static embq_status write_values(embq_scope *scope, embq_table *table, const embq
     const embq_row_map rows = embq_map_rows(storage->shape, EMBQ_LAYOUT_PACKED, &row_buffer);
     int64_t none_is_bad; /* the quantizer has checked them */
     EMBQ_TRY(stage(scope, &value_buffer, &piece));
-    EMBQ_TRY(
-        embq_quantize_into(scope, &piece, options->observer, &rows, options->first_row + first));
+    EMBQ_TRY(embq_quantize_into(scope, &piece, options->method, options->observer, &rows,
+                                options->first_row + first));
     EMBQ_TRY(scope->backend->prepack(&rows, storage, first, &none_is_bad, scope->stream));
   }
   return EMBQ_OK;
@@ -143,7 +144,7 @@ static embq_status create_and_fill(embq_table **table, const embq_view *values,
   const embq_view *input = values ? values : &source->data;
   const char *input_name = values ? "values" : "data";
   options->device = embq_device_or(options->device, input->device);
-  EMBQ_TRY(embq_check_method(options->method, options->first_row));
+  EMBQ_TRY(embq_check_method(options->method, options->observer, options->first_row));
   if (!embq_is_meta(options->device))
     EMBQ_TRY(embq_is_meta(input->device)
                  ? embq_refuse_meta_input(input_name, options->device)

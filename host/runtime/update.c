@@ -27,6 +27,7 @@ typedef struct share {
 
 typedef struct updating {
   embq_table *table;
+  embq_method method;
   embq_observer *observer;
   embq_view ids;
   embq_view values;
@@ -97,8 +98,8 @@ static embq_status quantize(updating *work) {
   const embq_row_map map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &work->rows);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, work->stream));
-  return embq_leave(
-      &scope, embq_quantize_named_rows(&scope, work->observer, &work->values, &work->ids, &map));
+  return embq_leave(&scope, embq_quantize_named_rows(&scope, work->method, work->observer,
+                                                     &work->values, &work->ids, &map));
 }
 
 /* The first winner whose id is at least `row`. */
@@ -187,7 +188,8 @@ static embq_status update(updating *work, const embq_view *ids, const embq_view 
   embq_table *table = work->table;
   embq_update_options ours;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
-  EMBQ_TRY(embq_check_method(ours.method, 0));
+  EMBQ_TRY(embq_check_method(ours.method, ours.observer, 0));
+  work->method = ours.method;
   EMBQ_TRY(embq_check_has_size(table));
   EMBQ_TRY(embq_check_writable(table));
   EMBQ_TRY(embq_check_vector(ids, "ids", EMBQ_ANY_INDEX, &work->ids));

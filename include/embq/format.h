@@ -12,6 +12,10 @@ extern "C" {
 
 #define EMBQ_MAX_DIM 65536
 
+/* These two hold in checkpoints and plans. */
+#define EMBQ_MAX_TABLES 100000
+#define EMBQ_MAX_NAME_BYTES 1024
+
 typedef enum embq_format {
   EMBQ_FORMAT_INT8 = 0,  /* 8-bit codes, fp32 scale and bias */
   EMBQ_FORMAT_INT8H = 1, /* 8-bit codes, fp16 scale and bias */
@@ -22,9 +26,10 @@ typedef enum embq_format {
   EMBQ_FORMAT_FP32 = 6
 } embq_format;
 
-/* How a row's scale and bias are chosen. */
+/* How a row's scale and bias are chosen. The float formats have neither. */
 typedef enum embq_method {
-  EMBQ_METHOD_MINMAX = 0 /* from the row's least and greatest value, as PyTorch does */
+  EMBQ_METHOD_MINMAX = 0, /* from the row's least and greatest value, as PyTorch does */
+  EMBQ_METHOD_MSE = 1     /* by a search for the least squared error; it takes no observer */
 } embq_method;
 
 /* Reads a name such as "int4", in any letter case. */

@@ -27,7 +27,7 @@ typedef struct embq_float_shard {
  * meta table.
  *
  * Ranks that share rows exchange those rows' ranges, and no values. The communicator may be on any
- * device. options->first_row is not used. */
+ * device. EMBQ_METHOD_MSE needs shards of whole rows. options->first_row is not used. */
 EMBQ_API embq_status embq_table_quantize_together(embq_table **table, const embq_float_shard *shard,
                                                   const embq_table_options *options,
                                                   embq_communicator *communicator, void *stream);

@@ -95,7 +95,7 @@ static void fail_to_publish(test_rank *self) {
   values[11] = 1e9F;
   FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "row 2 runs from 0 to 1e+09");
   whole = (job){(embq_format)self->rank, 3, 4, SAMPLE, NULL, columns};
-  REFUSED(quantize_own(self, &whole, &table), "different names, shapes or formats");
+  REFUSED(quantize_own(self, &whole, &table), "different names, shapes, formats or methods");
   whole = (job){EMBQ_FORMAT_INT4, 3, 4, SAMPLE, NULL, (embq_region[]){{0, 1, 0, 4}, {2, 1, 0, 4}}};
   REFUSED(quantize_own(self, &whole, &table), "no shard holds rows 1 to 1");
   whole.regions = (embq_region[]){{0, 0, 0, 0}, {0, 0, 0, 0}};

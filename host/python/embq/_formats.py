@@ -25,7 +25,7 @@ def format_name(number: int) -> str:
 
 
 def method_number(method: str) -> int:
-    return choice(method, {"minmax": 0}, "method")
+    return choice(method, {"minmax": 0, "mse": 1}, "method")
 
 
 def layout_number(layout: str) -> int:

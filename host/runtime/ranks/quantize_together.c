@@ -74,6 +74,10 @@ static embq_status survey(quantizing *work) {
       work->tiles[work->tile_count++] = *region;
     if (region->columns == shape.dim || region->rows == 0 || !embq_has_codes(shape.encoding))
       continue;
+    if (work->options.method == EMBQ_METHOD_MSE)
+      return EMBQ_FAIL_ARGUMENT("the mse method needs whole rows, and rank %d has only some "
+                                "columns; use minmax, or shard by row",
+                                (int)rank);
     work->most_shared_rows = embq_max(work->most_shared_rows, region->rows);
     if (work->own.rows > 0 && region->first_row == work->own.first_row &&
         region->first_column != work->own.first_column)
@@ -184,7 +188,7 @@ static embq_status run(quantizing *work, embq_table **table, const embq_float_sh
   uint64_t fingerprint = 0;
   embq_status status = table ? read_arguments(work, shard, options, &fingerprint)
                              : EMBQ_FAIL_ARGUMENT("table is NULL");
-  EMBQ_TRY(embq_agree_on(communicator, status, fingerprint, "names, shapes or formats"));
+  EMBQ_TRY(embq_agree_on(communicator, status, fingerprint, "names, shapes, formats or methods"));
   EMBQ_TRY(status);
   EMBQ_TRY(embq_communicator_gather(communicator, &work->own, sizeof work->own, work->regions));
   EMBQ_TRY(embq_communicator_broadcast(communicator, work->regions,

@@ -133,7 +133,7 @@ def main() -> int:
     command.add_argument("source", type=Path, metavar="SRC", help="the file, or the folder")
     command.add_argument("-o", "--output", type=Path, metavar="CKPT", required=True)
     command.add_argument("--format", type=_format, default="int8", help="int8 by default")
-    command.add_argument("--method", type=str.lower, choices=["minmax"], default="minmax")
+    command.add_argument("--method", type=str.lower, choices=["minmax", "mse"], default="minmax")
     command.add_argument(
         "--table",
         type=_rule,
