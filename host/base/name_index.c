@@ -1,8 +1,13 @@
 #include "host/base/name_index.h"
 
+#include "embq/format.h"
 #include "host/base/error.h"
+#include "host/base/memory.h"
 
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_t position,
                                 embq_status refusal) {
@@ -21,6 +26,15 @@ embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_
 int64_t embq_name_index_find(const embq_name_index *index, const char *name) {
   const json_t *value = json_object_get(index->positions, name);
   return value ? json_integer_value(value) : -1;
+}
+
+embq_status embq_name_index_find_joined(const embq_name_index *index, const char *name,
+                                        const char *suffix, int64_t *position) {
+  char *whole;
+  EMBQ_TRY_ALLOC(whole, embq_join_text(name, suffix));
+  *position = embq_name_index_find(index, whole);
+  free(whole);
+  return EMBQ_OK;
 }
 
 typedef struct address_name {
@@ -45,4 +59,18 @@ int64_t embq_name_index_find_address(const embq_name_index *index, const void *a
 void embq_name_index_free(embq_name_index *index) {
   json_decref(index->positions);
   index->positions = NULL;
+}
+
+embq_status embq_check_table_name(const char *name, embq_status refusal) {
+  if (strlen(name) > EMBQ_MAX_NAME_BYTES)
+    return EMBQ_FAIL(refusal, "the name '%.40s...' has %zu bytes; the limit is %d", name,
+                     strlen(name), EMBQ_MAX_NAME_BYTES);
+  return EMBQ_OK;
+}
+
+embq_status embq_check_table_count(int64_t count, embq_status refusal) {
+  if (count > EMBQ_MAX_TABLES)
+    return EMBQ_FAIL(refusal, "there are %" PRId64 " tables; the limit is %d", count,
+                     EMBQ_MAX_TABLES);
+  return EMBQ_OK;
 }

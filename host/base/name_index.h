@@ -19,11 +19,19 @@ embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_
 /* -1 if the name is not there. */
 int64_t embq_name_index_find(const embq_name_index *index, const char *name);
 
+/* The same for `name` followed by `suffix`. */
+embq_status embq_name_index_find_joined(const embq_name_index *index, const char *name,
+                                        const char *suffix, int64_t *position);
+
 /* The same with addresses for names. */
 embq_status embq_name_index_add_address(embq_name_index *index, const void *address,
                                         int64_t position);
 int64_t embq_name_index_find_address(const embq_name_index *index, const void *address);
 
 void embq_name_index_free(embq_name_index *index);
+
+/* These fail with `refusal` past EMBQ_MAX_NAME_BYTES and EMBQ_MAX_TABLES. */
+embq_status embq_check_table_name(const char *name, embq_status refusal);
+embq_status embq_check_table_count(int64_t count, embq_status refusal);
 
 #endif

@@ -11,9 +11,11 @@
 #include <strings.h>
 
 static bool is_control(const unsigned char *at, const unsigned char *start) {
-  /* Terminals also obey U+0080 to U+009F, which UTF-8 writes as C2 80 to C2 9F. */
+  /* Terminals also obey U+0080 to U+009F, which UTF-8 writes as C2 80 to C2 9F. A path
+   * need not be UTF-8, and may hold such a byte alone. */
   const bool leads_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] <= 0x9f;
-  const bool ends_c1 = at > start && at[-1] == 0xc2 && at[0] >= 0x80 && at[0] <= 0x9f;
+  const bool ends_c1 =
+      (at == start || at[-1] == 0xc2 || at[-1] < 0x80) && at[0] >= 0x80 && at[0] <= 0x9f;
   return *at < 0x20 || *at == 0x7f || leads_c1 || ends_c1;
 }
 
@@ -27,6 +29,11 @@ void embq_escape_text(char *escaped, size_t capacity, const char *text) {
       escaped[used++] = (char)*at;
   }
   escaped[used] = '\0';
+}
+
+bool embq_text_ends_with(const char *text, const char *ending) {
+  return strlen(text) >= strlen(ending) &&
+         strcmp(text + strlen(text) - strlen(ending), ending) == 0;
 }
 
 embq_size_text embq_size_to_text(int64_t bytes) {

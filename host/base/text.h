@@ -11,6 +11,8 @@
 /* Copies `text` with control characters written as \xNN, cut short if it does not fit. */
 void embq_escape_text(char *escaped, size_t capacity, const char *text);
 
+bool embq_text_ends_with(const char *text, const char *ending);
+
 typedef struct embq_size_text {
   char text[16];
 } embq_size_text;

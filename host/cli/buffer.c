@@ -48,11 +48,19 @@ static int64_t narrow_in_place(uint8_t *values, int64_t count) {
 embq_status cli_buffer_read(cli_buffer *buffer, const embq_safetensors *source,
                             const embq_tensor *tensor, int64_t first_row, int64_t rows,
                             embq_view *view) {
+  *view = embq_matrix(NULL, tensor->dtype, rows, tensor->columns, embq_cpu());
+  EMBQ_TRY(cli_buffer_back(buffer, view));
+  return embq_safetensors_read_rows(source, tensor, first_row, rows, view->data);
+}
+
+embq_status cli_buffer_read_source(cli_buffer *buffer, const embq_source *source,
+                                   const embq_tensor *tensor, int64_t first_row, int64_t rows,
+                                   embq_view *view) {
   const bool narrows = embq_tensor_is_f64(tensor);
   *view = embq_matrix(NULL, narrows ? EMBQ_DTYPE_I64 : tensor->dtype, rows, tensor->columns,
                       embq_cpu());
   EMBQ_TRY(cli_buffer_back(buffer, view));
-  EMBQ_TRY(embq_safetensors_read_rows(source, tensor, first_row, rows, view->data));
+  EMBQ_TRY(embq_source_read_rows(source, tensor, first_row, rows, view->data));
   if (narrows) {
     const int64_t too_large = narrow_in_place(view->data, rows * tensor->columns);
     if (too_large >= 0)

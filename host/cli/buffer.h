@@ -3,6 +3,7 @@
 #define EMBQ_CLI_BUFFER_H
 
 #include "host/io/safetensors.h"
+#include "host/io/source.h"
 
 /* A zeroed one is empty. */
 typedef struct cli_buffer {
@@ -17,10 +18,15 @@ embq_status cli_buffer_back(cli_buffer *buffer, embq_view *view);
 /* Makes `view` lie on `device`, copying it into the buffer if it does not already. */
 embq_status cli_buffer_place(cli_buffer *buffer, embq_device device, embq_view *view);
 
-/* Reads rows of a tensor into the buffer, on the CPU. F64 values are rounded to F32. */
+/* Reads rows of a tensor into the buffer, on the CPU. */
 embq_status cli_buffer_read(cli_buffer *buffer, const embq_safetensors *source,
                             const embq_tensor *tensor, int64_t first_row, int64_t rows,
                             embq_view *view);
+
+/* The same from a source. F64 values are rounded to F32. */
+embq_status cli_buffer_read_source(cli_buffer *buffer, const embq_source *source,
+                                   const embq_tensor *tensor, int64_t first_row, int64_t rows,
+                                   embq_view *view);
 
 void cli_buffer_free(cli_buffer *buffer);
 

@@ -66,7 +66,10 @@ typedef struct cli_command {
   { .name = "--json", .help = "print JSON" }
 
 extern const cli_command cli_demo, cli_devices, cli_quantize, cli_prepack, cli_lookup, cli_export,
-    cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load, cli_plan;
+    cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load, cli_plan, cli_eval;
+
+/* It ends with NULL. */
+extern const char *const cli_method_names[];
 
 /* The caller frees the call, also after a failure. */
 embq_status cli_parse(const cli_command *command, int count, char **words, cli_call *call);
@@ -85,7 +88,7 @@ static inline embq_status cli_misuse(cli_call *call, embq_status status) {
 /* An option's value; "" for a switch; NULL if it was not given. */
 const char *cli_get(const cli_call *call, const char *name);
 
-/* The next four leave the result alone if the option was not given. */
+/* The next six leave the result alone if the option was not given. */
 
 /* `choices` ends with NULL. */
 embq_status cli_get_choice(cli_call *call, const char *name, const char *const *choices,
@@ -93,6 +96,8 @@ embq_status cli_get_choice(cli_call *call, const char *name, const char *const *
 embq_status cli_get_integer(cli_call *call, const char *name, int64_t least, int64_t most,
                             int64_t *value);
 embq_status cli_get_format(cli_call *call, embq_format *format);
+embq_status cli_get_method(cli_call *call, embq_method *method);
+embq_status cli_get_size(cli_call *call, const char *name, int64_t *bytes);
 embq_status cli_get_fill(cli_call *call, const char *name, embq_fill *fill);
 
 /* Reads --row-align, giving 0 if it was not given. It is only for the TBE layout. */

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { BAR_CELLS = 30, LINE_BYTES = 4096 };
+enum { BAR_CELLS = 30, LINE_BYTES = 16384 };
 static const double REDRAW_SECONDS = 0.1;
 
 static volatile sig_atomic_t caught_signal;

@@ -2,6 +2,7 @@
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
+#include "host/cli/sources.h"
 #include "host/io/blocks.h"
 #include "host/io/draft.h"
 
@@ -18,23 +19,17 @@ static embq_status read_format(const char *text, int64_t *value) {
 embq_status cli_conversion_read_options(cli_conversion *conversion, cli_call *call) {
   EMBQ_TRY(cli_get_format(call, &conversion->usual_format));
   EMBQ_TRY(cli_rules_read(&conversion->selection, call, "--table", CLI_PATTERN_FIRST, read_format,
-                          conversion->usual_format));
+                          CLI_NO_FORMAT));
   EMBQ_TRY(cli_rules_read(&conversion->meta, call, "--meta", CLI_PATTERN_FIRST, NULL, 0));
   return cli_use_device(call, &conversion->device);
 }
 
 embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *path) {
-  EMBQ_TRY(embq_safetensors_open(&conversion->source, path));
+  EMBQ_TRY(cli_open_source(&conversion->source, &conversion->ties, path));
   const int64_t tensors = conversion->source.count;
-  if (tensors == 0)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' holds no tensors", path);
   EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(tensors, sizeof *conversion->inputs));
   EMBQ_TRY_ALLOC(conversion->used, embq_alloc_array(tensors, sizeof *conversion->used));
-  if (embq_safetensors_metadata(&conversion->source, "DCP_SHARDING_INFO"))
-    cli_say(
-        "warning: '%s' is from a distributed checkpoint, so it may hold only part of each table",
-        path);
-  return cli_ties_read(&conversion->ties, &conversion->source);
+  return EMBQ_OK;
 }
 
 embq_status cli_conversion_open_checkpoint(cli_conversion *conversion, const char *path) {
@@ -52,9 +47,11 @@ embq_status cli_conversion_choose(cli_conversion *conversion, const embq_stored_
   const cli_rule *meta;
   EMBQ_TRY(cli_rules_find_tied(&conversion->selection, table, &rule));
   EMBQ_TRY(cli_rules_find_tied(&conversion->meta, table, &meta));
-  *choice = (cli_choice){rule || meta || conversion->selection.count == 0,
-                         meta || conversion->device.kind == EMBQ_DEVICE_META,
-                         rule ? (embq_format)rule->value : conversion->usual_format};
+  const bool has_format = rule && rule->value != CLI_NO_FORMAT;
+  *choice =
+      (cli_choice){rule || meta || conversion->selection.count == 0,
+                   meta || conversion->device.kind == EMBQ_DEVICE_META,
+                   has_format ? (embq_format)rule->value : conversion->usual_format, has_format};
   return EMBQ_OK;
 }
 
@@ -76,8 +73,10 @@ embq_status cli_conversion_choose_tensor(cli_conversion *conversion, const embq_
                                               : cli_conversion_choose(conversion, &names, choice);
 }
 
-void cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor) {
+embq_status cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor,
+                               cli_choice choice) {
   conversion->used[tensor - conversion->source.tensors] = true;
+  return choice.is_meta ? EMBQ_OK : embq_source_check_overlaps(&conversion->source, tensor);
 }
 
 embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *tensor, int64_t dim,
@@ -89,7 +88,8 @@ embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *te
   table.dim = dim;
   table.format = choice.format;
   table.is_meta = choice.is_meta;
-  cli_conversion_use(conversion, tensor);
+  EMBQ_TRY(cli_conversion_use(conversion, tensor, choice));
+  cli_say_if_assembled(&conversion->source, tensor);
   for (int64_t alias = 0; alias < table.alias_count; alias++) {
     EMBQ_TRY(cli_check_tie(&conversion->source, table.name, table.aliases[alias], !table.is_meta));
     const int64_t copy = embq_name_index_find(&conversion->source.names, table.aliases[alias]);
@@ -97,21 +97,21 @@ embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *te
       conversion->used[copy] = true;
   }
   conversion->inputs[conversion->draft.count] =
-      (cli_input){tensor, tensor->bytes / embq_max(tensor->rows, 1)};
+      (cli_input){tensor, tensor->bytes / embq_max(tensor->rows, 1), choice.has_own_format};
   return embq_draft_add(&conversion->draft, &table);
 }
 
 embq_status cli_conversion_check(const cli_conversion *conversion, const char *wanted) {
   EMBQ_TRY(cli_rules_check_matched(&conversion->selection, wanted));
   EMBQ_TRY(cli_rules_check_matched(&conversion->meta, wanted));
-  const embq_safetensors *source = &conversion->source;
+  const embq_source *source = &conversion->source;
   for (int64_t index = 0; index < source->count; index++)
     if (!conversion->used[index])
       cli_say("left out: %s, %s", source->tensors[index].name,
               embq_tensor_to_text(&source->tensors[index]).text);
   if (conversion->draft.count == 0 && !conversion->checkpoint)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' has no %s", source->file.path, wanted);
-  return EMBQ_OK;
+    return cli_refuse_source(source, wanted);
+  return embq_check_table_count(conversion->draft.count, EMBQ_ERROR_FILE);
 }
 
 static embq_status produce_in_pieces(void *context, int64_t index, int64_t first_row,
@@ -170,7 +170,7 @@ void cli_conversion_close(cli_conversion *conversion) {
   cli_rules_free(&conversion->meta);
   cli_ties_free(&conversion->ties);
   embq_manifest_free(&conversion->draft);
-  embq_safetensors_close(&conversion->source);
+  embq_source_close(&conversion->source);
   embq_checkpoint_free(conversion->checkpoint);
   free(conversion->inputs);
   free(conversion->used);

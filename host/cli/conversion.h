@@ -1,4 +1,4 @@
-/* What `quantize` and `prepack` share: streaming a source's tables into a checkpoint. */
+/* Choosing a source's tables, and streaming them into a checkpoint. */
 #ifndef EMBQ_CLI_CONVERSION_H
 #define EMBQ_CLI_CONVERSION_H
 
@@ -21,9 +21,13 @@
 #define CLI_CONVERSION_OPTIONS                                                                     \
   CLI_TABLE_OPTION, CLI_META_OPTION, CLI_DEVICE_OPTION, CLI_BIND_OPTION, CLI_DISCARD_OPTION
 
+/* The value of a --table that names no format. */
+enum { CLI_NO_FORMAT = -1 };
+
 typedef struct cli_input {
   const embq_tensor *tensor; /* the main one; NULL in a checkpoint */
   int64_t row_bytes;
+  bool is_settled; /* its format is not for a budget to choose */
 } cli_input;
 
 /* A zeroed one is closed. */
@@ -33,7 +37,7 @@ typedef struct cli_conversion {
   cli_rules selection;
   cli_rules meta;
   embq_checkpoint *checkpoint; /* the source, if it is one; otherwise the next three are set */
-  embq_safetensors source;
+  embq_source source;
   cli_ties ties;
   bool *used; /* for each tensor */
   embq_manifest draft;
@@ -56,6 +60,7 @@ typedef struct cli_choice {
   bool is_selected;
   bool is_meta;
   embq_format format;
+  bool has_own_format;
 } cli_choice;
 
 embq_status cli_conversion_choose(cli_conversion *conversion, const embq_stored_table *table,
@@ -67,8 +72,9 @@ embq_status cli_conversion_choose_tensor(cli_conversion *conversion, const embq_
 embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *tensor, int64_t dim,
                                cli_choice choice);
 
-/* Keeps a tensor off the list of those left out. */
-void cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor);
+/* Keeps a tensor off the list of those left out, and checks that its shards agree. */
+embq_status cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor,
+                               cli_choice choice);
 
 /* Lists the tensors that are not used, and fails if there is no table. `wanted` describes one. */
 embq_status cli_conversion_check(const cli_conversion *conversion, const char *wanted);

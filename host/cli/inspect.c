@@ -1,7 +1,7 @@
 #include "host/base/text.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
-#include "host/cli/ties.h"
+#include "host/cli/sources.h"
 #include "host/io/checkpoint_read.h"
 
 #include <inttypes.h>
@@ -60,7 +60,24 @@ static embq_status inspect_checkpoint(const char *path, bool as_json) {
   return show(json_pack("{s:o}", "tables", tables), as_json);
 }
 
-static json_t *describe_float_matrix(const embq_tensor *tensor, const cli_tie *tie) {
+static json_t *describe_shards(const embq_source *source, const embq_assembly *assembly) {
+  json_t *shards = json_array();
+  for (int64_t index = 0; assembly->is_distributed && index < assembly->shard_count; index++) {
+    const embq_region *region = &assembly->shards[index].region;
+    /* NULL if the name is not UTF-8, and then it is left out. */
+    json_t *file =
+        json_string(embq_path_name(source->files[assembly->shards[index].file].file.path));
+    shards = embq_json_append(shards, json_pack("{s:I, s:I, s:I, s:I, s:o*}", "first_row",
+                                                (json_int_t)region->first_row, "rows",
+                                                (json_int_t)region->rows, "first_column",
+                                                (json_int_t)region->first_column, "columns",
+                                                (json_int_t)region->columns, "file", file));
+  }
+  return shards;
+}
+
+static json_t *describe_float_matrix(const embq_source *source, const embq_tensor *tensor,
+                                     const cli_tie *tie) {
   json_t *aliases = json_array();
   for (int64_t alias = 0; alias < tie->alias_count; alias++)
     aliases = embq_json_append(aliases, json_string(tie->aliases[alias]));
@@ -68,12 +85,27 @@ static json_t *describe_float_matrix(const embq_tensor *tensor, const cli_tie *t
                        : tensor->dtype == EMBQ_DTYPE_F16  ? "fp16"
                        : tensor->dtype == EMBQ_DTYPE_BF16 ? "bf16"
                                                           : "fp64";
-  return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:[]}", "name", tensor->name, "rows",
+  return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:o}", "name", tensor->name, "rows",
                    (json_int_t)tensor->rows, "dim", (json_int_t)tensor->columns, "format", format,
-                   "bytes", (json_int_t)tensor->bytes, "aliases", aliases, "shards");
+                   "bytes", (json_int_t)tensor->bytes, "aliases", aliases, "shards",
+                   describe_shards(source, embq_assembly_of(source, tensor)));
 }
 
-static embq_status show_source(const embq_safetensors *source, const cli_ties *ties, bool as_json) {
+static embq_status check_source(const embq_source *source) {
+  if (source->files->is_npy && source->count == 1 && !embq_tensor_is_float_matrix(source->tensors))
+    return cli_refuse_source(source, "2-D float tensor");
+  for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
+       tensor++) {
+    if (embq_tensor_is_float_matrix(tensor)) {
+      EMBQ_TRY(embq_source_check_overlaps(source, tensor));
+      cli_say_if_assembled(source, tensor);
+    }
+  }
+  return EMBQ_OK;
+}
+
+static embq_status show_source(const embq_source *source, const cli_ties *ties, bool as_json) {
+  EMBQ_TRY(check_source(source));
   json_t *tables = json_array();
   json_t *others = json_array();
   for (int64_t index = 0; index < source->count; index++) {
@@ -82,7 +114,8 @@ static embq_status show_source(const embq_safetensors *source, const cli_ties *t
       others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
                                                   tensor->dtype_name, "shape", tensor->shape));
     else if (!ties->of_tensor[index].is_alias)
-      tables = embq_json_append(tables, describe_float_matrix(tensor, &ties->of_tensor[index]));
+      tables =
+          embq_json_append(tables, describe_float_matrix(source, tensor, &ties->of_tensor[index]));
   }
   EMBQ_TRY(show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json));
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
@@ -93,29 +126,30 @@ static embq_status show_source(const embq_safetensors *source, const cli_ties *t
 }
 
 static embq_status inspect_source(const char *path, bool as_json) {
-  embq_safetensors source;
-  EMBQ_TRY(embq_safetensors_open(&source, path));
+  embq_source source;
   cli_ties ties = {0};
-  embq_status status = cli_ties_read(&ties, &source);
+  cli_release_interrupts();
+  embq_status status = cli_open_source(&source, &ties, path);
   if (status == EMBQ_OK)
     status = show_source(&source, &ties, as_json);
   cli_ties_free(&ties);
-  embq_safetensors_close(&source);
+  embq_source_close(&source);
   return status;
 }
 
 static embq_status run_command(cli_call *call) {
   const bool as_json = cli_get(call, "--json");
-  return embq_path_is_folder(call->operand) ? inspect_checkpoint(call->operand, as_json)
-                                            : inspect_source(call->operand, as_json);
+  return embq_path_is_checkpoint(call->operand) ? inspect_checkpoint(call->operand, as_json)
+                                                : inspect_source(call->operand, as_json);
 }
 
 const cli_command cli_inspect = {
     .name = "inspect",
     .operand = "PATH",
-    .summary = "List the tables of a checkpoint or a safetensors file",
+    .summary = "List the tables of a checkpoint, or of any source that quantize reads",
     .details =
-        "It reads headers only, so it is quick and does not verify rows: 'embq verify' does.\n\n"
+        "It reads headers only, so it is quick and does not verify rows: 'embq verify' does.\n"
+        "Where a source's shards overlap, it also compares those rows.\n\n"
         "Example:\n"
         "  embq inspect model.embq --json",
     .options = (const cli_option[]){CLI_JSON_OPTION, {0}},

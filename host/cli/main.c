@@ -5,7 +5,7 @@ int main(int argc, char **argv) {
   static const cli_command *const commands[] = {
       &cli_demo,   &cli_devices, &cli_quantize, &cli_prepack, &cli_lookup,
       &cli_export, &cli_inspect, &cli_verify,   &cli_reshard, &cli_resize,
-      &cli_load,   &cli_plan,    NULL};
+      &cli_load,   &cli_plan,    &cli_eval,     NULL};
   const cli_program program = {
       "embq", "Quantizes embedding tables row by row, and serves pooled lookups from them",
       commands};

@@ -97,7 +97,8 @@ static embq_status plan_spec(plan_run *run, cli_call *call) {
   json_t *document = NULL;
   const bool lacks_ranks = !run->options.ranks &&
                            embq_json_read_file(call->operand, &document) == EMBQ_OK &&
-                           !json_object_get(document, "ranks");
+                           !json_object_get(document, "ranks") &&
+                           json_object_size(document) == 1; /* another key may be it, misspelt */
   json_decref(document);
   return lacks_ranks ? CLI_FAIL_USAGE(call, "plan needs --ranks N")
                      : cli_read_plan(call->operand, &run->options, &run->plan);

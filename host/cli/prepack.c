@@ -75,7 +75,7 @@ static embq_status settle_dim(prepack_run *run, const embq_tensor *tensor, embq_
 
 static embq_status find_parameter(const prepack_run *run, const embq_tensor *codes,
                                   const char *suffix, const embq_tensor **found) {
-  EMBQ_TRY(embq_safetensors_find(&run->conversion.source, codes->name, suffix, found));
+  EMBQ_TRY(embq_source_find(&run->conversion.source, codes->name, suffix, found));
   if (!*found)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s%s' is missing", codes->name, suffix);
   if ((*found)->dtype != EMBQ_DTYPE_F32 || (*found)->rows != codes->rows || (*found)->columns != 1)
@@ -92,9 +92,9 @@ static embq_status add_table(prepack_run *run, const embq_tensor *tensor, cli_ch
   if (run->layout == EMBQ_LAYOUT_CODES) {
     const embq_tensor *parameter;
     EMBQ_TRY(find_parameter(run, tensor, ".scale", &parameter));
-    cli_conversion_use(&run->conversion, parameter);
+    EMBQ_TRY(cli_conversion_use(&run->conversion, parameter, choice));
     EMBQ_TRY(find_parameter(run, tensor, ".zero_point", &parameter));
-    cli_conversion_use(&run->conversion, parameter);
+    EMBQ_TRY(cli_conversion_use(&run->conversion, parameter, choice));
   }
   int64_t dim;
   EMBQ_TRY(settle_dim(run, tensor, choice.format, &dim));
@@ -102,12 +102,12 @@ static embq_status add_table(prepack_run *run, const embq_tensor *tensor, cli_ch
 }
 
 static embq_status choose_tables(prepack_run *run) {
-  const embq_safetensors *source = &run->conversion.source;
+  const embq_source *source = &run->conversion.source;
   for (int64_t index = 0; index < source->count; index++) {
     const embq_tensor *tensor = &source->tensors[index];
     const embq_tensor *scale = NULL; /* it marks codes even if their dtype is wrong */
     if (run->layout == EMBQ_LAYOUT_CODES)
-      EMBQ_TRY(embq_safetensors_find(source, tensor->name, ".scale", &scale));
+      EMBQ_TRY(embq_source_find(source, tensor->name, ".scale", &scale));
     cli_choice choice = {0};
     if (scale || (tensor->dtype == EMBQ_DTYPE_U8 && tensor->rank == 2))
       EMBQ_TRY(cli_conversion_choose_tensor(&run->conversion, tensor, &choice));
@@ -120,15 +120,16 @@ static embq_status choose_tables(prepack_run *run) {
 
 static embq_status read_piece(prepack_run *run, const embq_tensor *tensor, int64_t first_row,
                               int64_t rows, embq_prepack_source *piece) {
-  const embq_safetensors *source = &run->conversion.source;
-  EMBQ_TRY(cli_buffer_read(&run->data, source, tensor, first_row, rows, &piece->data));
+  const embq_source *source = &run->conversion.source;
+  EMBQ_TRY(cli_buffer_read_source(&run->data, source, tensor, first_row, rows, &piece->data));
   if (run->layout != EMBQ_LAYOUT_CODES)
     return EMBQ_OK;
   const embq_tensor *parameter;
   EMBQ_TRY(find_parameter(run, tensor, ".scale", &parameter));
-  EMBQ_TRY(cli_buffer_read(&run->scale, source, parameter, first_row, rows, &piece->scale));
+  EMBQ_TRY(cli_buffer_read_source(&run->scale, source, parameter, first_row, rows, &piece->scale));
   EMBQ_TRY(find_parameter(run, tensor, ".zero_point", &parameter));
-  return cli_buffer_read(&run->zero_point, source, parameter, first_row, rows, &piece->zero_point);
+  return cli_buffer_read_source(&run->zero_point, source, parameter, first_row, rows,
+                                &piece->zero_point);
 }
 
 static embq_status prepack_piece(void *context, int64_t index, int64_t first_row,
@@ -181,7 +182,7 @@ const cli_command cli_prepack = {
     .operand = "SRC",
     .summary = "Make a checkpoint from rows that are already quantized",
     .details =
-        "It takes every 2-D U8 tensor of a safetensors file, in one of these layouts:\n"
+        "It takes every 2-D U8 tensor of a file or folder, in one of these layouts:\n"
         "  packed  codes, scale, bias in each row: PyTorch's prepacked weights\n"
         "  tbe     scale, bias, codes in each row: FBGEMM and TorchRec; their 8-bit is int8h\n"
         "  codes   a code to a byte in NAME, with F32 [rows] NAME.scale and NAME.zero_point\n"

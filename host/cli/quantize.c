@@ -1,6 +1,5 @@
-#include "host/cli/buffer.h"
-#include "host/cli/conversion.h"
-#include "host/io/draft.h"
+#include "host/cli/budget.h"
+#include "host/cli/float_tables.h"
 #include "host/io/stored_observer.h"
 
 typedef struct quantize_run {
@@ -11,65 +10,6 @@ typedef struct quantize_run {
   cli_buffer device_values;
   cli_buffer device_rows;
 } quantize_run;
-
-static embq_status choose_tensors(cli_conversion *conversion, const char *path) {
-  EMBQ_TRY(cli_conversion_open_tensors(conversion, path));
-  for (int64_t index = 0; index < conversion->source.count; index++) {
-    const embq_tensor *tensor = &conversion->source.tensors[index];
-    cli_choice choice = {0};
-    if (embq_tensor_is_float_matrix(tensor) && tensor->columns > 0)
-      EMBQ_TRY(cli_conversion_choose_tensor(conversion, tensor, &choice));
-    if (choice.is_selected)
-      EMBQ_TRY_AS(cli_conversion_add(conversion, tensor, tensor->columns, choice), "tensor '%s'",
-                  tensor->name);
-  }
-  return cli_conversion_check(conversion, "2-D float tensor");
-}
-
-/* NONE for a format that has codes. */
-static embq_dtype float_dtype(embq_format format) {
-  return format == EMBQ_FORMAT_FP32   ? EMBQ_DTYPE_F32
-         : format == EMBQ_FORMAT_FP16 ? EMBQ_DTYPE_F16
-         : format == EMBQ_FORMAT_BF16 ? EMBQ_DTYPE_BF16
-                                      : EMBQ_DTYPE_NONE;
-}
-
-/* Every table is kept, since the output may be the input's own folder. */
-static embq_status choose_stored_tables(cli_conversion *conversion, const char *path) {
-  EMBQ_TRY(cli_conversion_open_checkpoint(conversion, path));
-  for (int64_t index = 0; index < conversion->draft.count; index++) {
-    embq_stored_table *table = &conversion->draft.tables[index];
-    cli_choice choice;
-    EMBQ_TRY(cli_conversion_choose(conversion, table, &choice));
-    if (choice.is_selected && float_dtype(table->format) != EMBQ_DTYPE_NONE)
-      table->format = choice.format;
-    else if (choice.is_selected)
-      cli_say("%s: left as it is, since it is already %s", table->name,
-              embq_format_name(table->format));
-    embq_format trained;
-    if (table->format != conversion->checkpoint->manifest.tables[index].format &&
-        embq_stored_observer_format(table, &trained))
-      cli_say(trained == table->format
-                  ? "%s: within the ranges of its observer, for %s"
-                  : "warning: %s was trained for %s, so its observer is not used",
-              table->name, embq_format_name(trained));
-    if (choice.is_meta)
-      embq_draft_drop_rows(&conversion->draft, index);
-  }
-  return cli_conversion_check(conversion, "table");
-}
-
-static embq_status read_values(quantize_run *run, int64_t index, int64_t first_row, int64_t rows,
-                               embq_view *values) {
-  const cli_conversion *conversion = &run->conversion;
-  if (!conversion->checkpoint)
-    return cli_buffer_read(&run->values, &conversion->source, conversion->inputs[index].tensor,
-                           first_row, rows, values);
-  const embq_stored_table *stored = &conversion->checkpoint->manifest.tables[index];
-  *values = embq_matrix(NULL, float_dtype(stored->format), rows, stored->dim, embq_cpu());
-  EMBQ_TRY(cli_buffer_back(&run->values, values));
-  return embq_checkpoint_read_rows(conversion->checkpoint, stored, first_row, rows, values->data);
-}
 
 static embq_status load_observer(quantize_run *run, const embq_stored_table *table,
                                  int64_t first_row, int64_t rows) {
@@ -96,12 +36,12 @@ static embq_status quantize_piece(void *context, int64_t index, int64_t first_ro
   EMBQ_TRY(load_observer(run, table, first_row, rows->rows));
   const embq_quantize_options options = {.struct_size = sizeof options,
                                          .format = table->format,
-                                         .method = run->method,
+                                         .method = run->observer ? EMBQ_METHOD_MINMAX : run->method,
                                          .name = table->name,
                                          .first_row = first_row,
                                          .observer = run->observer};
   embq_view values;
-  EMBQ_TRY(read_values(run, index, first_row, rows->rows, &values));
+  EMBQ_TRY(cli_read_floats(conversion, &run->values, index, first_row, rows->rows, &values));
   if (conversion->device.kind == EMBQ_DEVICE_CPU)
     return embq_quantize(&values, rows, &options, NULL);
   embq_view device_rows = *rows;
@@ -112,15 +52,35 @@ static embq_status quantize_piece(void *context, int64_t index, int64_t first_ro
   return embq_copy(&device_rows, rows, NULL);
 }
 
+static void explain_stored_table(const quantize_run *run, int64_t index) {
+  const embq_stored_table *table = &run->conversion.draft.tables[index];
+  embq_format trained;
+  if (table->format == run->conversion.checkpoint->manifest.tables[index].format ||
+      !embq_stored_observer_format(table, &trained))
+    return;
+  if (trained != table->format)
+    cli_say("warning: %s was trained for %s, so its observer is not used", table->name,
+            embq_format_name(trained));
+  else
+    cli_say("%s: within the ranges of its observer, for %s%s", table->name,
+            embq_format_name(trained),
+            run->method == EMBQ_METHOD_MSE ? ", as it was trained, and so not by mse" : "");
+}
+
 static embq_status quantize(quantize_run *run, cli_call *call) {
-  static const char *const methods[] = {[EMBQ_METHOD_MINMAX] = "minmax", NULL};
-  int method = EMBQ_METHOD_MINMAX;
-  EMBQ_TRY(cli_get_choice(call, "--method", methods, &method));
-  run->method = (embq_method)method;
+  int64_t budget = 0;
+  EMBQ_TRY(cli_get_method(call, &run->method));
+  EMBQ_TRY(cli_get_size(call, "--budget", &budget));
+  if (budget && cli_get(call, "--format"))
+    return CLI_FAIL_USAGE(call, "--budget chooses the formats, so it does not go with --format; "
+                                "fix a table's with --table GLOB=FORMAT");
   EMBQ_TRY(cli_conversion_read_options(&run->conversion, call));
-  EMBQ_TRY(embq_path_is_folder(call->operand)
-               ? choose_stored_tables(&run->conversion, call->operand)
-               : choose_tensors(&run->conversion, call->operand));
+  EMBQ_TRY(cli_choose_float_tables(&run->conversion, call->operand));
+  if (budget)
+    EMBQ_TRY(cli_fit_budget(&run->conversion, run->method, budget));
+  for (int64_t index = 0; run->conversion.checkpoint && index < run->conversion.draft.count;
+       index++)
+    explain_stored_table(run, index);
   return cli_conversion_write(&run->conversion, call, "quantizing", quantize_piece, run);
 }
 
@@ -138,26 +98,33 @@ static embq_status run_command(cli_call *call) {
 const cli_command cli_quantize = {
     .name = "quantize",
     .operand = "SRC",
-    .summary = "Quantize the float tables of a safetensors file or a checkpoint",
-    .details =
-        "It takes every 2-D tensor of F64, F32, F16 or BF16, or those that a --table matches,\n"
-        "and lists the rest. For a name with '=' in it, give the format too.\n"
-        "Where several --table match, an exact name wins, and otherwise the last one.\n"
-        "Of a checkpoint it keeps every table, and leaves those that have codes as they are.\n"
-        "The source is streamed, so it may be larger than memory. With --device meta it\n"
-        "reads only headers, and writes the tables' shapes and sizes.\n\n"
-        "Example:\n"
-        "  embq quantize model.safetensors -o model.embq --format int4 \\\n"
-        "      --table '*embeddings*' --table '*position*=fp16'",
+    .summary = "Quantize the float tables of a model",
+    .details = CLI_SOURCE_HELP
+    "It takes every 2-D tensor of F64, F32, F16 or BF16, or those that a --table matches,\n"
+    "and lists the rest. For a name with '=' in it, give the format too.\n"
+    "Where several --table match, an exact name wins, and otherwise the last one.\n"
+    "Of a checkpoint it keeps every table, and leaves those that have codes as they are.\n"
+    "The source is streamed, so it may be larger than memory. With --device meta it\n"
+    "reads only headers, and writes the tables' shapes and sizes.\n"
+    "--budget picks the formats with the least sum of relative errors over all rows, as\n"
+    "'embq eval' measures them.\n\n"
+    "Examples:\n"
+    "  embq quantize model/ -o model.embq --budget 80GB --method mse\n"
+    "  embq quantize model.safetensors -o model.embq --format int4 \\\n"
+    "      --table '*embeddings*' --table '*position*=fp16'",
     .options =
-        (const cli_option[]){CLI_CHECKPOINT_OUTPUT_OPTION,
-                             {.name = "--format",
-                              .value = "FORMAT",
-                              .help = "int8 (the default), int8h, int4, int2, fp16, bf16 or fp32"},
-                             {.name = "--method",
-                              .value = "METHOD",
-                              .help = "minmax (the default): each row's own range, as in PyTorch"},
-                             CLI_CONVERSION_OPTIONS,
-                             {0}},
+        (const cli_option[]){
+            CLI_CHECKPOINT_OUTPUT_OPTION,
+            {.name = "--format",
+             .value = "FORMAT",
+             .help = "int8 (the default), int8h, int4, int2, fp16, bf16 or fp32"},
+            {.name = "--method",
+             .value = "METHOD",
+             .help = "minmax (the default), as in PyTorch, or mse: slower, with less error"},
+            {.name = "--budget",
+             .value = "SIZE",
+             .help = "choose each table's format, so that all fit in this size"},
+            CLI_CONVERSION_OPTIONS,
+            {0}},
     .run = run_command,
 };

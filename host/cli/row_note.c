@@ -33,11 +33,11 @@ json_t *cli_note_rows(json_t *metadata, const embq_stored_table *table, embq_lay
   return metadata;
 }
 
-embq_status cli_read_row_note(const embq_safetensors *source, const char *name, embq_layout layout,
+embq_status cli_read_row_note(const embq_source *source, const char *name, embq_layout layout,
                               embq_format format, int64_t *dim) {
   char *key;
   EMBQ_TRY_ALLOC(key, embq_join_text(KEY_PREFIX, name));
-  const char *note = embq_safetensors_metadata(source, key);
+  const char *note = embq_source_metadata(source, key);
   free(key);
   *dim = 0;
   const note_head head = describe(layout, format);

@@ -5,13 +5,14 @@
 
 #include "embq/table.h"
 #include "host/io/manifest.h"
+#include "host/io/source.h"
 
 /* Adds the note to `metadata` as embq_json_put would. */
 json_t *cli_note_rows(json_t *metadata, const embq_stored_table *table, embq_layout layout);
 
 /* Gives the dim noted for a tensor, or 0 if there is no note. It fails if the note gives another
  * layout or format. */
-embq_status cli_read_row_note(const embq_safetensors *source, const char *name, embq_layout layout,
+embq_status cli_read_row_note(const embq_source *source, const char *name, embq_layout layout,
                               embq_format format, int64_t *dim);
 
 #endif

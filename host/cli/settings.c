@@ -39,6 +39,24 @@ embq_status cli_get_format(cli_call *call, embq_format *format) {
   return text ? cli_misuse(call, embq_format_parse(text, format)) : EMBQ_OK;
 }
 
+const char *const cli_method_names[] = {
+    [EMBQ_METHOD_MINMAX] = "minmax", [EMBQ_METHOD_MSE] = "mse", NULL};
+
+embq_status cli_get_method(cli_call *call, embq_method *method) {
+  int choice = (int)*method;
+  EMBQ_TRY(cli_get_choice(call, "--method", cli_method_names, &choice));
+  *method = (embq_method)choice;
+  return EMBQ_OK;
+}
+
+embq_status cli_get_size(cli_call *call, const char *name, int64_t *bytes) {
+  const char *text = cli_get(call, name);
+  if (text && !embq_parse_size(text, bytes))
+    return CLI_FAIL_USAGE(call, "%s takes a size such as 80G, 80GB or 1.5GiB, not '%s'", name,
+                          text);
+  return EMBQ_OK;
+}
+
 embq_status cli_get_fill(cli_call *call, const char *name, embq_fill *fill) {
   static const char *const fills[] = {[EMBQ_FILL_ZERO] = "zero", [EMBQ_FILL_MEAN] = "mean", NULL};
   int choice = (int)*fill;

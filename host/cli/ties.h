@@ -3,7 +3,7 @@
 #ifndef EMBQ_CLI_TIES_H
 #define EMBQ_CLI_TIES_H
 
-#include "host/io/safetensors.h"
+#include "host/io/source.h"
 
 typedef struct cli_tie {
   const char **aliases;
@@ -17,13 +17,13 @@ typedef struct cli_ties {
   const char **names;
 } cli_ties;
 
-embq_status cli_ties_read(cli_ties *ties, const embq_safetensors *source);
+embq_status cli_ties_read(cli_ties *ties, const embq_source *source);
 void cli_ties_free(cli_ties *ties);
 
 /* Fails if a tensor that is stored under `alias` is not a copy of that under `name`, with the
  * scales and zero points that they may have. Without `reads_values` it compares their headers
  * alone. */
-embq_status cli_check_tie(const embq_safetensors *source, const char *name, const char *alias,
+embq_status cli_check_tie(const embq_source *source, const char *name, const char *alias,
                           bool reads_values);
 
 #endif

@@ -108,7 +108,11 @@ static embq_status read_shards(const json_t *entry, embq_descriptor *descriptors
 }
 
 static embq_status read_kind(const json_t *entry, embq_table_kind *kind) {
+  static const char *const of_any_kind[] = {COMMON_KEYS, "device",    "home",         "shards",
+                                            "base",      "first_row", "first_column", NULL};
   const char *text;
+  if (!json_object_get(entry, "kind"))
+    EMBQ_TRY(embq_json_check_keys(entry, of_any_kind));
   EMBQ_TRY(embq_json_get_text(entry, "kind", &text));
   for (*kind = 0; (int)*kind < EMBQ_COUNT_OF(kinds); ++*kind)
     if (strcasecmp(text, kinds[*kind].name) == 0)
@@ -144,11 +148,9 @@ static embq_status read_descriptor(const json_t *entry, embq_descriptor *descrip
 static embq_status read_document(const json_t *document, embq_descriptor **descriptors,
                                  int64_t *count) {
   static const char *const keys[] = {"format", "version", "tables", NULL};
-  const char *format = json_string_value(json_object_get(document, "format"));
-  if (!format || strcmp(format, DOCUMENT_FORMAT) != 0)
-    return EMBQ_FAIL_ARGUMENT("its \"format\" is not \"" DOCUMENT_FORMAT "\"");
-  EMBQ_TRY(embq_json_check_version(document, DOCUMENT_VERSION));
-  EMBQ_TRY(embq_json_check_keys(document, keys));
+  const char *format;
+  EMBQ_TRY(embq_json_check_document(document, DOCUMENT_FORMAT, DOCUMENT_VERSION, keys));
+  EMBQ_TRY(embq_json_get_text(document, "format", &format));
   const json_t *entries;
   EMBQ_TRY(embq_json_get_array(document, "tables", &entries));
   *count = embq_json_length(entries);

@@ -32,8 +32,9 @@ embq_status embq_draft_add(embq_manifest *draft, const embq_stored_table *table)
   copy->aliases = NULL;
   copy->shards = NULL;
   copy->alias_count = copy->shard_count = 0;
-  for (int64_t alias = 0; alias < table->alias_count; alias++)
-    EMBQ_TRY(embq_draft_add_alias(copy, table->aliases[alias]));
+  EMBQ_TRY_ALLOC(copy->aliases, embq_alloc_array(table->alias_count, sizeof(const char *)));
+  for (; copy->alias_count < table->alias_count; copy->alias_count++)
+    copy->aliases[copy->alias_count] = table->aliases[copy->alias_count];
   if (table->is_meta)
     return EMBQ_OK;
   EMBQ_TRY(embq_draft_replace_shards(copy, embq_max(table->shard_count, 1)));

@@ -126,6 +126,11 @@ char *embq_path_folder(const char *path) {
   return folder;
 }
 
+const char *embq_path_name(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
+
 bool embq_path_is_missing(const char *path) {
   return access(path, F_OK) != 0 && errno == ENOENT;
 }

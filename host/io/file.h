@@ -39,6 +39,9 @@ embq_status embq_folder_sync(const char *path);
 char *embq_path_join(const char *folder, const char *name);
 char *embq_path_folder(const char *path);
 
+/* What follows its last slash. */
+const char *embq_path_name(const char *path);
+
 bool embq_path_is_missing(const char *path);
 bool embq_path_is_folder(const char *path);
 bool embq_paths_are_one_file(const char *a, const char *b);

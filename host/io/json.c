@@ -8,17 +8,29 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object) {
+static embq_status refuse_utf16(const char *text, int64_t bytes) {
+  return bytes >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)
+             ? EMBQ_FAIL(EMBQ_ERROR_FILE, "it is UTF-16 text; save it as UTF-8")
+             : EMBQ_OK;
+}
+
+/* The text is within the limits. */
+static embq_status parse(const char *text, int64_t bytes, size_t flags, json_t **object) {
+  EMBQ_TRY(refuse_utf16(text, bytes));
   if (bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
     text += 3;
     bytes -= 3;
   }
   json_error_t error;
-  *object = json_loadb(text, (size_t)bytes, JSON_REJECT_DUPLICATES, &error);
-  if (!*object)
+  *object = json_loadb(text, (size_t)bytes, flags | JSON_REJECT_DUPLICATES, &error);
+  if (!*object) {
+    const enum json_error_code code = json_error_code(&error);
+    const bool has_nul = code == json_error_null_character || code == json_error_null_byte_in_key;
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "bad JSON at line %d, column %d: %s", error.line,
-                     error.column, error.text);
+                     error.column, has_nul ? "a name may not hold \\u0000" : error.text);
+  }
   if (json_is_object(*object))
     return EMBQ_OK;
   json_decref(*object);
@@ -26,21 +38,21 @@ embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object) {
   return EMBQ_FAIL(EMBQ_ERROR_FILE, "its JSON is not an object");
 }
 
-embq_status embq_json_check_size(int64_t bytes) {
-  if (bytes > EMBQ_MAX_JSON_BYTES)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it has %" PRId64 " bytes of JSON; the limit is %" PRId64,
-                     bytes, EMBQ_MAX_JSON_BYTES);
-  return EMBQ_OK;
+embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object) {
+  *object = NULL;
+  EMBQ_TRY(embq_json_check_text(text, bytes));
+  return parse(text, bytes, 0, object);
 }
 
-embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, json_t **object) {
+embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, size_t flags,
+                           json_t **object) {
   *object = NULL;
-  EMBQ_TRY(embq_json_check_size(bytes));
+  EMBQ_TRY(embq_json_check_range(file, offset, bytes));
   char *text;
   EMBQ_TRY_ALLOC(text, embq_alloc_array(bytes, 1));
   embq_status status = embq_file_read(file, offset, text, bytes);
   if (status == EMBQ_OK)
-    status = embq_json_parse(text, bytes, object);
+    status = parse(text, bytes, flags, object);
   free(text);
   return status;
 }
@@ -49,16 +61,17 @@ embq_status embq_json_read_file(const char *path, json_t **object) {
   *object = NULL;
   embq_file file;
   EMBQ_TRY(embq_file_open(&file, path));
-  const embq_status status = embq_json_read(&file, 0, file.bytes, object);
+  const embq_status status = embq_json_read(&file, 0, file.bytes, 0, object);
   embq_file_close(&file);
   EMBQ_TRY_AS(status, "'%s'", path);
   return EMBQ_OK;
 }
 
 static embq_status read_text(const embq_file *file, char **text) {
-  EMBQ_TRY(embq_json_check_size(file->bytes));
+  EMBQ_TRY(embq_json_check_range(file, 0, file->bytes));
   EMBQ_TRY_ALLOC(*text, embq_alloc_array(file->bytes + 1, 1));
   EMBQ_TRY(embq_file_read(file, 0, *text, file->bytes));
+  EMBQ_TRY(refuse_utf16(*text, file->bytes));
   return strlen(*text) == (size_t)file->bytes
              ? EMBQ_OK
              : EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not JSON, nor any UTF-8 text");
@@ -134,6 +147,13 @@ embq_status embq_json_check_version(const json_t *document, int latest) {
   return EMBQ_OK;
 }
 
+static embq_status refuse_key(const char *key, const char *const *known) {
+  char listed[256] = "";
+  for (size_t used = 0; *known; known++, used = strlen(listed))
+    (void)snprintf(listed + used, sizeof listed - used, "%s%s", used ? ", " : "", *known);
+  return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%.200s\" is not a known key; those are %s", key, listed);
+}
+
 embq_status embq_json_check_keys(const json_t *object, const char *const *known) {
   if (!json_is_object(object))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not a JSON object");
@@ -144,9 +164,20 @@ embq_status embq_json_check_keys(const json_t *object, const char *const *known)
     while (*match && strcmp(*match, key) != 0)
       match++;
     if (!*match)
-      return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is not a known key", key);
+      return refuse_key(key, known);
   }
   return EMBQ_OK;
+}
+
+embq_status embq_json_check_document(const json_t *document, const char *format, int latest,
+                                     const char *const *keys) {
+  const json_t *stated = json_object_get(document, "format");
+  if (stated && (!json_is_string(stated) || strcasecmp(json_string_value(stated), format) != 0))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "its \"format\" is not \"%s\"", format);
+  if (json_object_get(document, "version"))
+    EMBQ_TRY(embq_json_check_version(document, latest));
+  EMBQ_TRY(embq_json_check_keys(document, keys));
+  return stated ? embq_json_check_version(document, latest) : EMBQ_OK;
 }
 
 json_t *embq_json_append(json_t *array, json_t *item) {
@@ -203,10 +234,9 @@ embq_status embq_json_to_lines(json_t *document, char **text) {
 
 static embq_status write_line(const embq_file *file, char *text) {
   const int64_t bytes = (int64_t)strlen(text) + 1;
-  if (bytes > EMBQ_MAX_JSON_BYTES)
-    return EMBQ_FAIL_ARGUMENT("it would have %" PRId64 " bytes of JSON, and the limit is %" PRId64
-                              "; use fewer tables or shards",
-                              bytes, EMBQ_MAX_JSON_BYTES);
+  if (embq_json_check_text(text, bytes) != EMBQ_OK)
+    return embq_in_operation(EMBQ_ERROR_ARGUMENT,
+                             "it could not be read back, so use fewer tables or shards", NULL);
   text[bytes - 1] = '\n';
   return embq_file_write(file, 0, text, bytes);
 }

@@ -3,17 +3,14 @@
 #define EMBQ_IO_JSON_H
 
 #include "embq/format.h"
-#include "host/io/file.h"
+#include "host/io/json_limits.h"
 
 #include <jansson.h>
 
-/* safetensors' own limit on a header. */
-#define EMBQ_MAX_JSON_BYTES INT64_C(100000000)
-
-embq_status embq_json_check_size(int64_t bytes);
-
-/* Parses a range of a file that holds one object. The caller releases it with json_decref. */
-embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, json_t **object);
+/* Parses a range of a file that holds one object, with jansson's `flags`. The caller releases it
+ * with json_decref. */
+embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, size_t flags,
+                           json_t **object);
 
 /* The same for a whole file, and for a text. They pass over a byte-order mark. */
 embq_status embq_json_read_file(const char *path, json_t **object);
@@ -36,6 +33,11 @@ embq_status embq_json_check_version(const json_t *document, int latest);
 
 /* Fails unless `object` is one, and has no key outside `known`, which ends with NULL. */
 embq_status embq_json_check_keys(const json_t *object, const char *const *known);
+
+/* Checks the "format" and "version" that it has, and its keys, in the order that says the most: a
+ * later version has unknown keys, and a misspelt key makes another seem to be missing. */
+embq_status embq_json_check_document(const json_t *document, const char *format, int latest,
+                                     const char *const *keys);
 
 static inline int64_t embq_json_length(const json_t *array) {
   return (int64_t)json_array_size(array);

@@ -44,9 +44,12 @@ uint64_t embq_manifest_checksum(const json_t *document) {
 
 embq_status embq_index_table_names(embq_manifest *manifest, int64_t index, embq_status refusal) {
   const embq_stored_table *table = &manifest->tables[index];
-  EMBQ_TRY(embq_name_index_add(&manifest->names, table->name, index, refusal));
-  for (int64_t alias = 0; alias < table->alias_count; alias++)
-    EMBQ_TRY(embq_name_index_add(&manifest->names, table->aliases[alias], index, refusal));
+  EMBQ_TRY(embq_check_table_count(manifest->count, refusal));
+  for (int64_t alias = -1; alias < table->alias_count; alias++) {
+    const char *name = alias < 0 ? table->name : table->aliases[alias];
+    EMBQ_TRY(embq_check_table_name(name, refusal));
+    EMBQ_TRY(embq_name_index_add(&manifest->names, name, index, refusal));
+  }
   return EMBQ_OK;
 }
 

@@ -11,6 +11,8 @@
 /* A reader holds a block in memory to verify it. */
 #define MAX_BLOCK_BYTES (64 * EMBQ_MIB)
 
+enum { MAX_ROW_TENSORS = 64 };
+
 static bool parse_hex(const json_t *value, size_t digits, uint64_t *number) {
   const char *hex = json_string_value(value);
   if (!hex || strspn(hex, "0123456789abcdef") != digits || hex[digits])
@@ -102,6 +104,7 @@ static embq_status read_table(const json_t *entry, embq_stored_table *table) {
   static const char *const keys[] = {"name",   "rows", "dim",        "format",      "aliases",
                                      "shards", "meta", "attributes", "row_tensors", NULL};
   EMBQ_TRY(embq_json_check_keys(entry, keys));
+  EMBQ_TRY(embq_json_get_text(entry, "name", &table->name));
   EMBQ_TRY(embq_json_get_format(entry, &table->format));
   EMBQ_TRY(embq_json_get_integer(entry, "dim", 1, EMBQ_MAX_DIM, &table->dim));
   EMBQ_TRY(embq_json_get_integer(entry, "rows", 0, embq_most_rows(table), &table->rows));
@@ -137,6 +140,8 @@ static embq_status read_row_tensors(const json_t *entry, embq_manifest *manifest
   if (json_object_get(entry, "row_tensors"))
     EMBQ_TRY(embq_json_get_array(entry, "row_tensors", &tensors));
   const int64_t count = embq_json_length(tensors);
+  if (count > MAX_ROW_TENSORS)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is past the limit of %d row tensors", MAX_ROW_TENSORS);
   EMBQ_TRY_ALLOC_MORE(manifest->tables, manifest->total + count, &manifest->capacity);
   embq_stored_table *table = &manifest->tables[index];
   table->first_row_tensor = manifest->total;
@@ -171,18 +176,19 @@ static embq_status read_document(embq_manifest *manifest) {
   const json_t *document = manifest->document;
   if (!embq_is_manifest(document))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not the manifest of an embq checkpoint");
-  EMBQ_TRY(embq_json_check_version(document, EMBQ_MANIFEST_VERSION));
-  EMBQ_TRY(embq_json_check_keys(document, keys));
+  EMBQ_TRY(embq_json_check_document(document, EMBQ_MANIFEST_FORMAT, EMBQ_MANIFEST_VERSION, keys));
   const json_t *tables;
   EMBQ_TRY(embq_json_get_array(document, "tables", &tables));
+  EMBQ_TRY(embq_check_table_count(embq_json_length(tables), EMBQ_ERROR_FILE));
   EMBQ_TRY_ALLOC_MORE(manifest->tables, embq_json_length(tables), &manifest->capacity);
   manifest->total = manifest->count = embq_json_length(tables);
   for (int64_t index = 0; index < manifest->count; index++) {
     const json_t *entry = embq_json_at(tables, index);
-    const char *name;
-    EMBQ_TRY_AS(embq_json_get_text(entry, "name", &name), "table %" PRId64, index);
-    manifest->tables[index].name = name;
-    EMBQ_TRY_AS(read_table(entry, &manifest->tables[index]), "table '%s'", name);
+    const char *name = json_string_value(json_object_get(entry, "name"));
+    const embq_status status = read_table(entry, &manifest->tables[index]);
+    if (!name)
+      EMBQ_TRY_AS(status, "table %" PRId64, index);
+    EMBQ_TRY_AS(status, "table '%s'", name);
     EMBQ_TRY_AS(read_row_tensors(entry, manifest, index), "table '%s'", name);
     EMBQ_TRY(embq_index_table_names(manifest, index, EMBQ_ERROR_FILE));
   }

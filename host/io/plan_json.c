@@ -154,8 +154,9 @@ static embq_status read_table(const json_t *entry, embq_plan_table *table) {
                                      "ids_per_bag", "id_capacity", "features", "kind",
                                      "ranks",       "sizes",       NULL};
   table->struct_size = sizeof *table;
-  EMBQ_TRY(embq_json_get_text(entry, "name", &table->name));
+  table->name = json_string_value(json_object_get(entry, "name"));
   EMBQ_TRY(embq_json_check_keys(entry, keys));
+  EMBQ_TRY(embq_json_get_text(entry, "name", &table->name));
   EMBQ_TRY(embq_json_get_integer(entry, "rows", 0, INT64_MAX, &table->rows));
   EMBQ_TRY(embq_json_get_integer(entry, "dim", 1, EMBQ_MAX_DIM, &table->dim));
   EMBQ_TRY(embq_json_get_format(entry, &table->format));
@@ -171,14 +172,29 @@ static embq_status read_table(const json_t *entry, embq_plan_table *table) {
   return read_shards(entry, table);
 }
 
+static embq_status read_size(const json_t *size, int64_t *bytes) {
+  const bool is_read = json_is_string(size) ? embq_parse_size(json_string_value(size), bytes)
+                                            : embq_json_whole_number(size, bytes);
+  return is_read && *bytes > 0
+             ? EMBQ_OK
+             : EMBQ_FAIL(EMBQ_ERROR_FILE,
+                         "\"memory_bytes\" takes a whole number above 0, a size such "
+                         "as \"80GB\", or a list of them");
+}
+
 static embq_status read_memory(reading *work) {
   embq_plan_options *options = &work->options;
-  if (options->memory_bytes || options->rank_memory_bytes)
+  const json_t *sizes = json_object_get(work->document, "memory_bytes");
+  if (!sizes || options->memory_bytes || options->rank_memory_bytes)
     return EMBQ_OK;
-  if (!json_is_array(json_object_get(work->document, "memory_bytes")))
-    return get_count(work->document, "memory_bytes", INT64_MAX, &options->memory_bytes);
-  int64_t ranks = options->ranks;
-  EMBQ_TRY(get_list(work->document, "memory_bytes", &work->memory, &ranks));
+  if (!json_is_array(sizes))
+    return read_size(sizes, &options->memory_bytes);
+  if (embq_json_length(sizes) != options->ranks)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"memory_bytes\" has %" PRId64 " items for %d ranks",
+                     embq_json_length(sizes), options->ranks);
+  EMBQ_TRY_ALLOC(work->memory, embq_alloc_array(options->ranks, sizeof *work->memory));
+  for (int32_t rank = 0; rank < options->ranks; rank++)
+    EMBQ_TRY_AS(read_size(embq_json_at(sizes, rank), &work->memory[rank]), "rank %d", rank);
   options->rank_memory_bytes = work->memory;
   return EMBQ_OK;
 }
@@ -212,13 +228,7 @@ static embq_status read_document(reading *work, const char *json) {
                                      "wire",   "weighted", "device", "memory_bytes",
                                      "tables", "costs",    NULL};
   EMBQ_TRY(embq_json_parse(json, (int64_t)strlen(json), &work->document));
-  const json_t *format = json_object_get(work->document, "format");
-  if (format &&
-      (!json_is_string(format) || strcmp(json_string_value(format), DOCUMENT_FORMAT) != 0))
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "its \"format\" is not \"" DOCUMENT_FORMAT "\"");
-  if (format || json_object_get(work->document, "version"))
-    EMBQ_TRY(embq_json_check_version(work->document, DOCUMENT_VERSION));
-  EMBQ_TRY(embq_json_check_keys(work->document, keys));
+  EMBQ_TRY(embq_json_check_document(work->document, DOCUMENT_FORMAT, DOCUMENT_VERSION, keys));
   EMBQ_TRY(read_settings(work));
   const json_t *entries;
   EMBQ_TRY(embq_json_get_array(work->document, "tables", &entries));

@@ -4,59 +4,25 @@
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
-#include "host/base/text.h"
+#include "host/io/file_kind.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { LENGTH_BYTES = 8 };
 
-static const struct {
-  const char *name;
-  int64_t bytes;
-  embq_dtype dtype;
-} known_dtypes[] = {
-    {"F32", 4, EMBQ_DTYPE_F32},  {"F16", 2, EMBQ_DTYPE_F16},   {"BF16", 2, EMBQ_DTYPE_BF16},
-    {"U8", 1, EMBQ_DTYPE_U8},    {"I32", 4, EMBQ_DTYPE_I32},   {"I64", 8, EMBQ_DTYPE_I64},
-    {"F64", 8, EMBQ_DTYPE_NONE}, {"BOOL", 1, EMBQ_DTYPE_NONE}, {"I8", 1, EMBQ_DTYPE_NONE},
-    {"I16", 2, EMBQ_DTYPE_NONE}, {"U16", 2, EMBQ_DTYPE_NONE},  {"U32", 4, EMBQ_DTYPE_NONE},
-    {"U64", 8, EMBQ_DTYPE_NONE},
-};
-
-static bool is_size(const json_t *value) {
-  return json_is_integer(value) && json_integer_value(value) >= 0;
-}
-
-static embq_status read_shape(const json_t *entry, embq_tensor *tensor) {
-  EMBQ_TRY(embq_json_get_array(entry, "shape", &tensor->shape));
-  tensor->rank = embq_json_length(tensor->shape);
-  tensor->rows = 1;
-  tensor->columns = 1;
-  for (int64_t axis = 0; axis < tensor->rank; axis++) {
-    const json_t *extent = embq_json_at(tensor->shape, axis);
-    int64_t *product = axis == 0 ? &tensor->rows : &tensor->columns;
-    if (!is_size(extent) || !embq_checked_mul(*product, json_integer_value(extent), product))
-      return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"shape\" is not a list of possible sizes");
-  }
-  return EMBQ_OK;
-}
-
-static embq_status read_place(const json_t *entry, int64_t data_start, int64_t file_bytes,
+static embq_status read_place(const json_t *entry, int64_t data_start, const embq_file *file,
                               embq_tensor *tensor) {
   const json_t *offsets;
   EMBQ_TRY(embq_json_get_array(entry, "data_offsets", &offsets));
   const int64_t begin = json_integer_value(embq_json_at(offsets, 0));
   const int64_t end = json_integer_value(embq_json_at(offsets, 1));
-  if (embq_json_length(offsets) != 2 || !is_size(embq_json_at(offsets, 0)) ||
-      !is_size(embq_json_at(offsets, 1)) || end < begin)
+  if (embq_json_length(offsets) != 2 || !embq_json_is_size(embq_json_at(offsets, 0)) ||
+      !embq_json_is_size(embq_json_at(offsets, 1)) || end < begin)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"data_offsets\" is not a start and an end");
-  if (end > file_bytes - data_start)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                     "the file is cut short: the tensor ends at byte %" PRIu64
-                     ", and the file has %" PRId64,
-                     (uint64_t)data_start + (uint64_t)end, file_bytes);
+  if (end > file->bytes - data_start)
+    return embq_refuse_cut_file(file, "the tensor", (uint64_t)data_start + (uint64_t)end);
   tensor->offset = data_start + begin;
   tensor->bytes = end - begin;
   return EMBQ_OK;
@@ -64,24 +30,22 @@ static embq_status read_place(const json_t *entry, int64_t data_start, int64_t f
 
 /* A dtype that is not known here is no error, since such a tensor is never read. */
 static embq_status read_dtype(const json_t *entry, embq_tensor *tensor) {
-  EMBQ_TRY(embq_json_get_text(entry, "dtype", &tensor->dtype_name));
-  for (int known = 0; known < EMBQ_COUNT_OF(known_dtypes); known++) {
-    if (strcmp(tensor->dtype_name, known_dtypes[known].name) != 0)
-      continue;
-    tensor->dtype = known_dtypes[known].dtype;
-    int64_t bytes;
-    if (!embq_checked_mul(tensor->rows, tensor->columns, &bytes) ||
-        !embq_checked_mul(bytes, known_dtypes[known].bytes, &bytes) || bytes != tensor->bytes)
-      return EMBQ_FAIL(EMBQ_ERROR_FILE, "its %" PRId64 " bytes are not the size of %s",
-                       tensor->bytes, embq_tensor_to_text(tensor).text);
-  }
+  const char *name;
+  EMBQ_TRY(embq_json_get_text(entry, "dtype", &name));
+  embq_tensor_set_dtype(tensor, name);
+  int64_t bytes;
+  if (tensor->element_bytes && (!embq_tensor_size(tensor, &bytes) || bytes != tensor->bytes))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "its %" PRId64 " bytes are not the size of %s", tensor->bytes,
+                     embq_tensor_to_text(tensor).text);
   return EMBQ_OK;
 }
 
-static embq_status read_tensor(const json_t *entry, int64_t data_start, int64_t file_bytes,
+static embq_status read_tensor(const json_t *entry, int64_t data_start, const embq_file *file,
                                embq_tensor *tensor) {
-  EMBQ_TRY(read_shape(entry, tensor));
-  EMBQ_TRY(read_place(entry, data_start, file_bytes, tensor));
+  const json_t *shape;
+  EMBQ_TRY(embq_json_get_array(entry, "shape", &shape));
+  EMBQ_TRY(embq_tensor_set_shape(tensor, shape));
+  EMBQ_TRY(read_place(entry, data_start, file, tensor));
   return read_dtype(entry, tensor);
 }
 
@@ -105,59 +69,44 @@ static embq_status read_tensors(embq_safetensors *source, int64_t data_start) {
       continue;
     embq_tensor *tensor = &source->tensors[source->count++];
     tensor->name = name;
-    EMBQ_TRY_AS(read_tensor(entry, data_start, source->file.bytes, tensor), "tensor '%s'", name);
+    EMBQ_TRY_AS(read_tensor(entry, data_start, &source->file, tensor), "tensor '%s'", name);
   }
   qsort(source->tensors, (size_t)source->count, sizeof(embq_tensor), in_file_order);
+  const embq_tensor *before = NULL; /* the latest that is not empty */
   for (int64_t index = 0; index < source->count; index++) {
     const embq_tensor *tensor = &source->tensors[index];
-    if (index > 0 && tensor->offset < tensor[-1].offset + tensor[-1].bytes)
-      return EMBQ_FAIL(EMBQ_ERROR_FILE, "tensors '%s' and '%s' overlap", tensor[-1].name,
+    if (before && tensor->bytes > 0 && tensor->offset < before->offset + before->bytes)
+      return EMBQ_FAIL(EMBQ_ERROR_FILE, "tensors '%s' and '%s' overlap", before->name,
                        tensor->name);
+    before = tensor->bytes > 0 ? tensor : before;
     EMBQ_TRY(embq_name_index_add(&source->names, tensor->name, index, EMBQ_ERROR_FILE));
   }
   return EMBQ_OK;
 }
 
-/* What a file that begins with `start` is, if it is known to be something else. */
-static const char *identify_other_kind(const char *start) {
-  static const char *const kinds[][2] = {
-      {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
-      {"PK\x03\x04", "a zip archive, as torch.save and numpy.savez write; save its tensors with "
-                     "safetensors.torch.save_file"},
-      {"\x93NUMPY", "a NumPy array; save it with safetensors.numpy.save_file"},
-  };
-  for (int kind = 0; kind < EMBQ_COUNT_OF(kinds); kind++)
-    if (strncmp(start, kinds[kind][0], strlen(kinds[kind][0])) == 0)
-      return kinds[kind][1];
-  return NULL;
-}
-
-static embq_status read_header(embq_safetensors *source) {
+embq_status embq_safetensors_read_header(embq_safetensors *source) {
   const embq_file *file = &source->file;
-  if (file->bytes <= LENGTH_BYTES)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it has %" PRId64 " bytes, too few for a safetensors file",
-                     file->bytes);
-  char start[32] = {0};
-  EMBQ_TRY(embq_file_read(file, 0, start, embq_min(file->bytes, sizeof start - 1)));
+  embq_file_kind kind;
+  EMBQ_TRY(embq_identify_file(file, &kind));
+  if (kind != EMBQ_FILE_SAFETENSORS)
+    return embq_refuse_file(kind, "a safetensors file");
   uint64_t length;
-  memcpy(&length, start, sizeof length);
-  if (start[LENGTH_BYTES] != '{' || length > UINT32_MAX) {
-    const char *kind = identify_other_kind(start);
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not a safetensors file%s%s", kind ? " but " : "",
-                     kind ? kind : "");
-  }
+  EMBQ_TRY(embq_file_read(file, 0, &length, sizeof length));
+  if (length > EMBQ_MAX_JSON_BYTES)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "its header claims %" PRIu64 " bytes; the limit is %d",
+                     length, EMBQ_MAX_JSON_BYTES);
   if ((int64_t)length > file->bytes - LENGTH_BYTES)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                     "the file is cut short: its header has %" PRIu64 " bytes, and it has %" PRId64,
-                     length, file->bytes);
-  EMBQ_TRY_AS(embq_json_read(file, LENGTH_BYTES, (int64_t)length, &source->header), "its header");
+    return embq_refuse_cut_file(file, "its header", LENGTH_BYTES + length);
+  /* Metadata is free text, in which other readers allow a NUL. */
+  EMBQ_TRY_AS(embq_json_read(file, LENGTH_BYTES, (int64_t)length, JSON_ALLOW_NUL, &source->header),
+              "its header");
   return read_tensors(source, LENGTH_BYTES + (int64_t)length);
 }
 
 embq_status embq_safetensors_open(embq_safetensors *source, const char *path) {
   *source = (embq_safetensors){0};
   EMBQ_TRY(embq_file_open(&source->file, path));
-  const embq_status status = read_header(source);
+  const embq_status status = embq_safetensors_read_header(source);
   if (status != EMBQ_OK) {
     embq_prefix_error("'%s'", path);
     embq_safetensors_close(source);
@@ -175,17 +124,16 @@ void embq_safetensors_close(embq_safetensors *source) {
 
 embq_status embq_safetensors_find(const embq_safetensors *source, const char *name,
                                   const char *suffix, const embq_tensor **tensor) {
-  char *whole;
-  EMBQ_TRY_ALLOC(whole, embq_join_text(name, suffix));
-  const int64_t index = embq_name_index_find(&source->names, whole);
-  free(whole);
+  int64_t index;
+  EMBQ_TRY(embq_name_index_find_joined(&source->names, name, suffix, &index));
   *tensor = index < 0 ? NULL : &source->tensors[index];
   return EMBQ_OK;
 }
 
 const char *embq_safetensors_metadata(const embq_safetensors *source, const char *key) {
-  return json_string_value(
-      json_object_get(json_object_get(source->header, EMBQ_METADATA_KEY), key));
+  const json_t *value = json_object_get(json_object_get(source->header, EMBQ_METADATA_KEY), key);
+  const char *text = json_string_value(value);
+  return text && strlen(text) == json_string_length(value) ? text : NULL;
 }
 
 embq_status embq_safetensors_read_rows(const embq_safetensors *source, const embq_tensor *tensor,
@@ -194,19 +142,4 @@ embq_status embq_safetensors_read_rows(const embq_safetensors *source, const emb
   embq_count(EMBQ_BYTES_READ, rows * row_bytes);
   return embq_file_read(&source->file, tensor->offset + first_row * row_bytes, data,
                         rows * row_bytes);
-}
-
-embq_tensor_text embq_tensor_to_text(const embq_tensor *tensor) {
-  enum { DTYPE_CHARACTERS = 16, ROOM_FOR_AN_EXTENT = 28 };
-  embq_tensor_text shown;
-  embq_escape_text(shown.text, DTYPE_CHARACTERS, tensor->dtype_name);
-  size_t used = strlen(shown.text);
-  used += (size_t)snprintf(shown.text + used, sizeof shown.text - used, " [");
-  int64_t axis = 0;
-  for (; axis < tensor->rank && used + ROOM_FOR_AN_EXTENT < sizeof shown.text; axis++)
-    used +=
-        (size_t)snprintf(shown.text + used, sizeof shown.text - used, "%s%lld", axis ? ", " : "",
-                         json_integer_value(embq_json_at(tensor->shape, axis)));
-  (void)snprintf(shown.text + used, sizeof shown.text - used, axis < tensor->rank ? ", ...]" : "]");
-  return shown;
 }

@@ -44,9 +44,8 @@ static json_t *describe(const embq_tensor *tensors, int64_t count, json_t *metad
 static embq_status write_text(const embq_file *file, const char *text, int64_t *data_start) {
   const int64_t text_bytes = (int64_t)strlen(text);
   const int64_t length = embq_round_up(text_bytes, ALIGNMENT);
-  if (length > EMBQ_MAX_JSON_BYTES)
-    return EMBQ_FAIL_ARGUMENT("the header would have %" PRId64 " bytes; the limit is %" PRId64,
-                              length, EMBQ_MAX_JSON_BYTES);
+  if (embq_json_check_size(length) != EMBQ_OK || embq_json_check_text(text, text_bytes) != EMBQ_OK)
+    return embq_in_operation(EMBQ_ERROR_ARGUMENT, "the header could not be read back", NULL);
   const int64_t start = sizeof length;
   *data_start = start + length;
   EMBQ_TRY(embq_file_write(file, 0, &length, sizeof length));

@@ -2,6 +2,7 @@
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/base/name_index.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -79,6 +80,8 @@ static embq_status check_descriptor(const embq_descriptor *descriptor, int64_t i
   for (int word = 0; word < (int)(sizeof descriptor->reserved / sizeof(int64_t)); word++)
     if (descriptor->reserved[word] != 0)
       return EMBQ_FAIL_ARGUMENT("its reserved fields are not zero");
+  if (descriptor->name)
+    EMBQ_TRY(embq_check_table_name(descriptor->name, EMBQ_ERROR_ARGUMENT));
   if (descriptor->kind == EMBQ_TABLE_ALIAS && !descriptor->name)
     return EMBQ_FAIL_ARGUMENT("it is an alias, but has no name");
   if (descriptor->home.kind != EMBQ_DEVICE_UNSET && descriptor->device.kind != EMBQ_DEVICE_META)

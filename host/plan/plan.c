@@ -135,6 +135,7 @@ static embq_status set_table(const embq_plan *plan, embq_planned_table *table,
 embq_status embq_plan_set_tables(embq_plan *plan, const embq_plan_table *tables, int64_t count) {
   if (count < 1 || !tables)
     return EMBQ_FAIL_ARGUMENT("there are no tables");
+  EMBQ_TRY(embq_check_table_count(count, EMBQ_ERROR_ARGUMENT));
   EMBQ_TRY_ALLOC(plan->tables, embq_alloc_array(count, sizeof *plan->tables));
   const size_t stride = tables->struct_size;
   for (int64_t index = 0; index < count; index++) {
@@ -145,6 +146,7 @@ embq_status embq_plan_set_tables(embq_plan *plan, const embq_plan_table *tables,
     if (given.struct_size != stride || !given.name)
       return EMBQ_FAIL_ARGUMENT("table %" PRId64 " has %s", index,
                                 given.name ? "another struct_size than table 0" : "no name");
+    EMBQ_TRY(embq_check_table_name(given.name, EMBQ_ERROR_ARGUMENT));
     EMBQ_TRY(embq_name_index_add(&plan->names, given.name, index, EMBQ_ERROR_ARGUMENT));
     EMBQ_TRY_AS(set_table(plan, &plan->tables[plan->count++], &given), "table '%s'", given.name);
   }

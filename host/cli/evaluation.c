@@ -1,0 +1,201 @@
+#include "host/cli/evaluation.h"
+
+#include "host/base/random.h"
+#include "host/io/blocks.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* A batch of the sample stays in the cache while every format is tried on it. */
+enum { BATCH_VALUES = 1 << 17, LEAST_BATCH_ROWS = 32 };
+
+typedef struct evaluating {
+  cli_evaluator *evaluator;
+  int64_t index;
+  const embq_stored_table *table;
+  cli_evaluation *result;
+  embq_random random;
+  embq_view batch;   /* F32; its rows are those gathered so far */
+  embq_view numbers; /* of those rows; its rows are the batch's capacity */
+} evaluating;
+
+/* The sample has a row from each of equal stretches of the table, so it comes in order. */
+static int64_t draw_row(evaluating *work, int64_t stretch) {
+  const int64_t count = work->result->sampled_rows;
+  const int64_t length = work->table->rows / count;
+  const int64_t longer = work->table->rows % count;
+  if (stretch == count)
+    return work->table->rows;
+  /* Stretches of 1 and 2 rows, say, are mixed evenly, or the table's ends would weigh unequally. */
+  const int64_t first = stretch * length + (int64_t)((__int128)stretch * longer / count);
+  const int64_t end = (stretch + 1) * length + (int64_t)((__int128)(stretch + 1) * longer / count);
+  return first + embq_random_below(&work->random, end - first);
+}
+
+static embq_status pack(evaluating *work, const embq_view *values, embq_quantize_options options,
+                        embq_view *packed) {
+  *packed = embq_matrix(NULL, EMBQ_DTYPE_U8, values->rows,
+                        embq_row_bytes(options.format, values->columns), embq_cpu());
+  EMBQ_TRY(cli_buffer_back(&work->evaluator->packed, packed));
+  options.struct_size = sizeof options;
+  return embq_quantize(values, packed, &options, NULL);
+}
+
+/* Every format holds what fp16 does, so the others are seldom tried. */
+static embq_status check_formats(evaluating *work, const embq_view *values, int64_t first_row) {
+  static const embq_format order[] = {EMBQ_FORMAT_FP16, EMBQ_FORMAT_INT8, EMBQ_FORMAT_INT8H,
+                                      EMBQ_FORMAT_INT4, EMBQ_FORMAT_INT2, EMBQ_FORMAT_BF16,
+                                      EMBQ_FORMAT_FP32};
+  work->result->checked_rows += values->rows;
+  for (int at = 0; at < EMBQ_COUNT_OF(order); at++) {
+    embq_view packed;
+    const embq_status status =
+        pack(work, values, (embq_quantize_options){.format = order[at], .first_row = first_row},
+             &packed);
+    if (status != EMBQ_ERROR_VALUE && (at == 0 || status != EMBQ_OK))
+      return status;
+    char *refusal = work->result->refusals[order[at]];
+    const char *cause = strstr(embq_last_error(), "row ");
+    if (status != EMBQ_OK && !*refusal)
+      (void)snprintf(refusal, sizeof *work->result->refusals, "%s",
+                     cause ? cause : embq_last_error());
+  }
+  return EMBQ_OK;
+}
+
+static void score_row(cli_score *score, const float *values, const float *decoded, int64_t dim,
+                      int64_t number) {
+  double norm = 0;
+  double decoded_norm = 0;
+  double product = 0;
+  double change = 0;
+  for (int64_t column = 0; column < dim; column++) {
+    const double before = values[column];
+    const double after = decoded[column];
+    norm += before * before;
+    decoded_norm += after * after;
+    product += before * after;
+    change += (before - after) * (before - after);
+  }
+  const double error = change == 0 ? 0 : sqrt(change / norm); /* a row of zeros stays one */
+  score->mean_error += error;
+  if (change == 0 || product != 0)
+    score->mean_cosine += change == 0 ? 1 : fmin(1, product / sqrt(norm * decoded_norm));
+  if (error > score->worst_error) {
+    score->worst_error = error;
+    score->worst_row = number;
+  }
+}
+
+static embq_status score_choice(evaluating *work, embq_format format, embq_method method) {
+  const embq_view *batch = &work->batch;
+  embq_view packed;
+  embq_view decoded = *batch;
+  EMBQ_TRY(pack(work, batch, (embq_quantize_options){.format = format, .method = method}, &packed));
+  EMBQ_TRY(cli_buffer_back(&work->evaluator->decoded, &decoded));
+  EMBQ_TRY(embq_dequantize(&packed, format, &decoded, NULL));
+  for (int64_t row = 0; row < batch->rows; row++)
+    score_row(&work->result->scores[format][method], (float *)batch->data + row * batch->columns,
+              (float *)decoded.data + row * batch->columns, batch->columns,
+              ((int64_t *)work->numbers.data)[row]);
+  return EMBQ_OK;
+}
+
+static embq_status score_batch(evaluating *work) {
+  for (embq_format format = 0; (int)format < CLI_FORMATS; format++) {
+    for (embq_method method = 0; (int)method < CLI_METHODS; method++) {
+      const bool is_tried =
+          cli_has_codes(format) ? work->evaluator->tries[method] : method == EMBQ_METHOD_MINMAX;
+      if (is_tried && !*work->result->refusals[format])
+        EMBQ_TRY(score_choice(work, format, method));
+    }
+  }
+  work->batch.rows = 0;
+  return EMBQ_OK;
+}
+
+static embq_status gather(evaluating *work, const embq_view *values, int64_t row, int64_t number) {
+  const int64_t dim = values->columns;
+  const int64_t bytes = dim * embq_dtype_bytes(values->dtype);
+  const embq_view source =
+      embq_matrix((uint8_t *)values->data + row * bytes, EMBQ_DTYPE_U8, 1, bytes, embq_cpu());
+  const embq_view target = embq_matrix((float *)work->batch.data + work->batch.rows * dim,
+                                       EMBQ_DTYPE_F32, 1, dim, embq_cpu());
+  const embq_format format = values->dtype == EMBQ_DTYPE_F32   ? EMBQ_FORMAT_FP32
+                             : values->dtype == EMBQ_DTYPE_F16 ? EMBQ_FORMAT_FP16
+                                                               : EMBQ_FORMAT_BF16;
+  EMBQ_TRY(embq_dequantize(&source, format, &target, NULL));
+  ((int64_t *)work->numbers.data)[work->batch.rows++] = number;
+  return work->batch.rows == work->numbers.rows ? score_batch(work) : EMBQ_OK;
+}
+
+static int64_t rows_to_read(const cli_evaluator *evaluator, int64_t index) {
+  const int64_t rows = evaluator->conversion->draft.tables[index].rows;
+  return rows * evaluator->conversion->inputs[index].row_bytes <= evaluator->most_checked_bytes
+             ? rows
+             : embq_min(rows, evaluator->sample_rows);
+}
+
+void cli_evaluator_expect(cli_evaluator *evaluator, int64_t index) {
+  evaluator->progress.activity = "measuring";
+  evaluator->progress.total = embq_capped_add(evaluator->progress.total,
+                                              rows_to_read(evaluator, index) *
+                                                  evaluator->conversion->inputs[index].row_bytes);
+}
+
+static embq_status read_and_score(evaluating *work) {
+  cli_evaluator *evaluator = work->evaluator;
+  const int64_t all_rows = work->table->rows;
+  const bool reads_all = rows_to_read(evaluator, work->index) == all_rows;
+  int64_t drawn = 0;
+  int64_t wanted = draw_row(work, drawn++);
+  for (int64_t first = reads_all ? 0 : wanted; first < all_rows;) {
+    const int64_t rows = reads_all ? embq_min(embq_piece_rows(work->table), all_rows - first) : 1;
+    embq_view values;
+    EMBQ_TRY(cli_read_floats(evaluator->conversion, &evaluator->piece, work->index, first, rows,
+                             &values));
+    EMBQ_TRY(check_formats(work, &values, first));
+    for (; wanted < first + rows; wanted = draw_row(work, drawn++))
+      EMBQ_TRY(gather(work, &values, wanted - first, wanted));
+    EMBQ_TRY(cli_advance(&evaluator->progress,
+                         rows * evaluator->conversion->inputs[work->index].row_bytes));
+    first = reads_all ? first + rows : wanted;
+  }
+  return score_batch(work);
+}
+
+embq_status cli_evaluate(cli_evaluator *evaluator, int64_t index, cli_evaluation *result) {
+  const embq_stored_table *table = &evaluator->conversion->draft.tables[index];
+  *result = (cli_evaluation){.sampled_rows = embq_min(table->rows, evaluator->sample_rows)};
+  const int64_t capacity =
+      embq_min(result->sampled_rows, embq_max(LEAST_BATCH_ROWS, BATCH_VALUES / table->dim));
+  evaluating work = {evaluator,
+                     index,
+                     table,
+                     result,
+                     {evaluator->seed},
+                     embq_matrix(NULL, EMBQ_DTYPE_F32, capacity, table->dim, embq_cpu()),
+                     embq_matrix(NULL, EMBQ_DTYPE_I64, capacity, 1, embq_cpu())};
+  EMBQ_TRY(cli_buffer_back(&evaluator->sample, &work.batch));
+  EMBQ_TRY(cli_buffer_back(&evaluator->sample_numbers, &work.numbers));
+  work.batch.rows = 0;
+  if (table->rows > 0)
+    EMBQ_TRY(read_and_score(&work));
+  const double count = (double)result->sampled_rows;
+  for (int format = 0; format < CLI_FORMATS; format++) {
+    for (cli_score *score = result->scores[format]; score < result->scores[format] + CLI_METHODS;
+         score++) {
+      score->mean_error = count > 0 ? score->mean_error / count : 0;
+      score->mean_cosine = count > 0 ? score->mean_cosine / count : 1;
+    }
+  }
+  return EMBQ_OK;
+}
+
+void cli_evaluator_free(cli_evaluator *evaluator) {
+  cli_buffer_free(&evaluator->piece);
+  cli_buffer_free(&evaluator->sample);
+  cli_buffer_free(&evaluator->sample_numbers);
+  cli_buffer_free(&evaluator->packed);
+  cli_buffer_free(&evaluator->decoded);
+}
