@@ -1,7 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c plan/*.c cpu/*.c meta/*.c runtime/*.c
   runtime/ranks/*.c io/*.c)
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(EMBQ_FUZZ OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER sources EXCLUDE REGEX "/avx[0-9]+\\.c$")
+else()
+  set_source_files_properties(cpu/dispatch.c PROPERTIES COMPILE_DEFINITIONS EMBQ_HAS_AVX_KERNELS)
 endif()
 add_library(embq_host OBJECT ${sources})
 target_link_libraries(embq_host PRIVATE embq_flags embq_jansson embq_xxhash)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#if defined(__x86_64__)
+#if defined(EMBQ_HAS_AVX_KERNELS)
 #include <cpuid.h>
 #endif
 
@@ -21,7 +21,7 @@ typedef struct candidate {
 } candidate;
 
 static void find_vector_kernels(candidate *avx2, candidate *avx512) {
-#if defined(__x86_64__)
+#if defined(EMBQ_HAS_AVX_KERNELS)
   __builtin_cpu_init();
   unsigned eax = 0;
   unsigned ebx = 0;

@@ -41,6 +41,10 @@ if(EMBQ_SANITIZE)
   target_link_options(embq_flags INTERFACE ${sanitizers})
 endif()
 
+if(EMBQ_FUZZ)
+  target_compile_options(embq_flags INTERFACE -fsanitize=fuzzer-no-link)
+endif()
+
 if(EMBQ_SANITIZE_THREADS)
   target_compile_options(embq_flags INTERFACE -fsanitize=thread)
   target_link_options(embq_flags INTERFACE -fsanitize=thread)

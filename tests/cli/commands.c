@@ -20,7 +20,7 @@ TestSuite(commands, .init = set_up);
 Test(commands, every_command_has_help) {
   const char *overview = embq(0, "--help").output;
   for (const char *const *name = WORDS("demo", "devices", "quantize", "prepack", "lookup", "export",
-                                       "inspect", "verify", "reshard", "resize", "load", "plan");
+                                       "inspect", "verify", "reshard", "resize", "load", "plan", "eval");
        *name; name++) {
     MENTIONS(overview, *name);
     MENTIONS(embq(0, text_of("%s --help", *name)).output, text_of("Usage: embq %s", *name),

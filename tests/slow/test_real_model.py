@@ -48,6 +48,20 @@ def minilm():
 
 
 @pytest.mark.parametrize("name", OPERATORS)
+def test_mse_lowers_the_error_of_minilm_in_rows_that_pytorch_reads(embq, minilm, name):
+    weight = load_file(minilm)[WORDS][2000:2500].clone()
+    save_file({WORDS: weight}, "some")
+    embq("quantize", "some", "-o", "model", "--format", name, "--method", "mse")
+    embq("export", "model", "-o", "rows")
+    ours, usual = (
+        (operator(name, "unpack")(rows).double() - weight).norm(dim=1)
+        for rows in (load_file("rows")[WORDS], operator(name, "prepack")(weight))
+    )
+    assert (ours <= usual).all()
+    assert ours.mean() < 0.97 * usual.mean()
+
+
+@pytest.mark.parametrize("name", OPERATORS)
 def test_minilm_word_embeddings(embq, minilm, name):
     weight = load_file(minilm)[WORDS]
     assert weight.shape == (30522, 384)

@@ -1,0 +1,32 @@
+/* What the libFuzzer targets share. Beyond the sanitizers, each holds its reader to what it promises
+ * of an input that it accepts. */
+#ifndef EMBQ_TESTS_FUZZ_SUPPORT_H
+#define EMBQ_TESTS_FUZZ_SUPPORT_H
+
+#include "embq/embq.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+void require(bool holds, const char *promise);
+
+/* Returns whether the call succeeded. A failure must have a message that is safe to print. */
+bool accepts(embq_status status);
+
+/* A folder of this process's own, which is removed at its end. */
+const char *scratch_folder(void);
+
+/* Writes both parts as a file there, and gives its path until the next call. */
+const char *write_scratch(const char *name, const void *head, size_t head_bytes, const void *rest,
+                          size_t rest_bytes);
+void empty_scratch(void);
+
+/* The caller frees it. */
+char *as_text(const uint8_t *data, size_t size);
+
+/* Opens a source, and reads all that the commands would. */
+void read_source(const char *path);
+
+#endif
