@@ -39,7 +39,6 @@ def main() -> int:
     os.environ.update(ONLY_AVX2 if arguments.avx2 else {})
     os.environ["THP_MEM_ALLOC_ENABLE"] = str(int(arguments.equal_pages))
     import torch
-
     from racing import meet, only_avx2, peers, targets, timing
 
     if arguments.avx2 and not only_avx2.hide_avx512():
@@ -58,7 +57,7 @@ def main() -> int:
     fbgemm = sys.modules["fbgemm_gpu"].__version__ if peers.has_fbgemm(device) else "absent"
     setting = f"PyTorch {torch.__version__}, FBGEMM {fbgemm}, on {hardware}"
     print(setting, "" if arguments.check else meet.HEADING, sep="\n")
-    rows = []
+    rows: list[dict[str, object]] = []
     try:
         for name in arguments.group or groups:
             for format in arguments.format or targets.FORMATS:

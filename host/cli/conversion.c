@@ -147,8 +147,11 @@ static void report(const cli_conversion *conversion, const char *path) {
           embq_size_to_text(bytes).text, embq_size_to_text(input_bytes).text);
 }
 
-embq_status cli_conversion_write(cli_conversion *conversion, const cli_call *call,
-                                 const char *activity, embq_row_producer *produce, void *context) {
+embq_status cli_conversion_write(cli_conversion *conversion, cli_call *call, const char *activity,
+                                 embq_row_producer *produce, void *context) {
+  if (!conversion->checkpoint && embq_paths_are_one_file(cli_get(call, "--output"), call->operand))
+    return CLI_FAIL_USAGE(
+        call, "the output '%s' is the source, which a checkpoint there would hide", call->operand);
   conversion->progress.activity = activity;
   conversion->produce = produce;
   conversion->context = context;

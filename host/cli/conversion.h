@@ -81,8 +81,8 @@ embq_status cli_conversion_check(const cli_conversion *conversion, const char *w
 
 /* Writes the checkpoint that --output names, and says what it holds. `produce` is asked for at most
  * embq_piece_rows at a time. */
-embq_status cli_conversion_write(cli_conversion *conversion, const cli_call *call,
-                                 const char *activity, embq_row_producer *produce, void *context);
+embq_status cli_conversion_write(cli_conversion *conversion, cli_call *call, const char *activity,
+                                 embq_row_producer *produce, void *context);
 
 void cli_conversion_close(cli_conversion *conversion);
 

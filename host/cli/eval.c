@@ -54,7 +54,7 @@ static void print_table(const embq_stored_table *table, const cli_evaluation *re
   if (result->sampled_rows < table->rows)
     (void)snprintf(sample, sizeof sample, ", errors from %" PRId64 " sampled rows%s",
                    result->sampled_rows,
-                   result->checked_rows < table->rows ? "; no others were read" : "");
+                   result->checked_rows < table->rows ? "; not every row was read" : "");
   cli_print("%s: %" PRId64 " x %" PRId64 "%s", table->name, table->rows, table->dim, sample);
   cli_print(LEAD "  %10s  %11s  %8s", "format", "method", "size", "mean error", "worst error",
             "cosine");

@@ -41,6 +41,15 @@ static embq_status pack(evaluating *work, const embq_view *values, embq_quantize
   return embq_quantize(values, packed, &options, NULL);
 }
 
+/* Keeps what the last error says of a row, without the table's name before it. */
+static void note_refusal(evaluating *work, embq_format format) {
+  const char *cause = embq_last_error();
+  for (const char *later; (later = strstr(cause + 1, "row "));)
+    cause = later;
+  if (!*work->result->refusals[format])
+    (void)snprintf(work->result->refusals[format], sizeof *work->result->refusals, "%s", cause);
+}
+
 /* Every format holds what fp16 does, so the others are seldom tried. */
 static embq_status check_formats(evaluating *work, const embq_view *values, int64_t first_row) {
   static const embq_format order[] = {EMBQ_FORMAT_FP16, EMBQ_FORMAT_INT8, EMBQ_FORMAT_INT8H,
@@ -54,11 +63,8 @@ static embq_status check_formats(evaluating *work, const embq_view *values, int6
              &packed);
     if (status != EMBQ_ERROR_VALUE && (at == 0 || status != EMBQ_OK))
       return status;
-    char *refusal = work->result->refusals[order[at]];
-    const char *cause = strstr(embq_last_error(), "row ");
-    if (status != EMBQ_OK && !*refusal)
-      (void)snprintf(refusal, sizeof *work->result->refusals, "%s",
-                     cause ? cause : embq_last_error());
+    if (status != EMBQ_OK)
+      note_refusal(work, order[at]);
   }
   return EMBQ_OK;
 }
@@ -143,23 +149,40 @@ void cli_evaluator_expect(cli_evaluator *evaluator, int64_t index) {
                                                   evaluator->conversion->inputs[index].row_bytes);
 }
 
+/* A checkpoint is verified in blocks, so the rest of a row's block costs nothing more. */
+static int64_t end_of_piece(const evaluating *work, int64_t first, bool reads_all) {
+  const embq_checkpoint *checkpoint = work->evaluator->conversion->checkpoint;
+  const int64_t rows = reads_all ? embq_piece_rows(work->table) : 1;
+  return embq_min(work->table->rows,
+                  checkpoint
+                      ? embq_piece_end(&checkpoint->manifest.tables[work->index], first, rows)
+                      : first + rows);
+}
+
 static embq_status read_and_score(evaluating *work) {
   cli_evaluator *evaluator = work->evaluator;
-  const int64_t all_rows = work->table->rows;
-  const bool reads_all = rows_to_read(evaluator, work->index) == all_rows;
+  const int64_t row_bytes = evaluator->conversion->inputs[work->index].row_bytes;
+  const bool reads_all = rows_to_read(evaluator, work->index) == work->table->rows;
   int64_t drawn = 0;
-  int64_t wanted = draw_row(work, drawn++);
-  for (int64_t first = reads_all ? 0 : wanted; first < all_rows;) {
-    const int64_t rows = reads_all ? embq_min(embq_piece_rows(work->table), all_rows - first) : 1;
+  int64_t wanted = draw_row(work, drawn);
+  for (int64_t first = reads_all ? 0 : wanted; first < work->table->rows;) {
+    const int64_t end = end_of_piece(work, first, reads_all);
+    const int64_t drawn_before = drawn;
     embq_view values;
-    EMBQ_TRY(cli_read_floats(evaluator->conversion, &evaluator->piece, work->index, first, rows,
-                             &values));
+    const embq_status status = cli_read_floats(evaluator->conversion, &evaluator->piece,
+                                               work->index, first, end - first, &values);
+    if (status == EMBQ_ERROR_VALUE && !evaluator->conversion->checkpoint) { /* an F64 past fp32 */
+      for (embq_format format = 0; (int)format < CLI_FORMATS; format++)
+        note_refusal(work, format);
+      return EMBQ_OK;
+    }
+    EMBQ_TRY(status);
     EMBQ_TRY(check_formats(work, &values, first));
-    for (; wanted < first + rows; wanted = draw_row(work, drawn++))
+    for (; wanted < end; wanted = draw_row(work, ++drawn))
       EMBQ_TRY(gather(work, &values, wanted - first, wanted));
     EMBQ_TRY(cli_advance(&evaluator->progress,
-                         rows * evaluator->conversion->inputs[work->index].row_bytes));
-    first = reads_all ? first + rows : wanted;
+                         (reads_all ? end - first : drawn - drawn_before) * row_bytes));
+    first = reads_all ? end : wanted;
   }
   return score_batch(work);
 }

@@ -101,6 +101,11 @@ static embq_status get(const json_t *object, const char *key, json_type type, co
   return EMBQ_OK;
 }
 
+const char *embq_json_plain_text(const json_t *value) {
+  const char *text = json_string_value(value);
+  return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
 bool embq_json_whole_number(const json_t *number, int64_t *value) {
   const double real = json_real_value(number);
   const bool is_whole_real = json_is_real(number) && fabs(real) < 0x1p53 && real == floor(real);

@@ -19,6 +19,9 @@ embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object);
 /* Reads such a file without parsing it. The caller frees the text, which on failure is NULL. */
 embq_status embq_json_read_text(const char *path, char **text);
 
+/* NULL unless it is a string that holds no NUL. */
+const char *embq_json_plain_text(const json_t *value);
+
 /* It takes 12e9 too. */
 bool embq_json_whole_number(const json_t *number, int64_t *value);
 

@@ -131,9 +131,8 @@ embq_status embq_safetensors_find(const embq_safetensors *source, const char *na
 }
 
 const char *embq_safetensors_metadata(const embq_safetensors *source, const char *key) {
-  const json_t *value = json_object_get(json_object_get(source->header, EMBQ_METADATA_KEY), key);
-  const char *text = json_string_value(value);
-  return text && strlen(text) == json_string_length(value) ? text : NULL;
+  return embq_json_plain_text(
+      json_object_get(json_object_get(source->header, EMBQ_METADATA_KEY), key));
 }
 
 embq_status embq_safetensors_read_rows(const embq_safetensors *source, const embq_tensor *tensor,

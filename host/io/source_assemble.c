@@ -45,10 +45,11 @@ static embq_status check_band(embq_assembly *assembly, embq_region band, embq_re
     return EMBQ_OK;
   const embq_region gap = {band.first_row, band.rows, covered,
                            (index < count ? open[index].first_column : band.columns) - covered};
-  return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                   "it has a gap: no shard holds %s, so a rank's file is missing; give the folder "
-                   "that has them all",
-                   embq_region_to_text(&gap, band.columns).text);
+  return EMBQ_FAIL(
+      EMBQ_ERROR_FILE,
+      "it has a gap: no shard holds %s. Either a rank's file is missing, or a rank had "
+      "two shards of it, of which PyTorch's writer keeps one",
+      embq_region_to_text(&gap, band.columns).text);
 }
 
 /* `open` has room for all the tensor's shards. */

@@ -22,6 +22,9 @@ typedef struct embq_source_builder {
 embq_status embq_source_add_file(embq_source_builder *builder, const char *path,
                                  const char *listed_name, bool *is_distributed);
 
+/* Keeps the strings of an object, or of NULL, whose keys are new. */
+embq_status embq_source_add_metadata(embq_source_builder *builder, json_t *metadata);
+
 /* Adds the files of the folder that make up its model. */
 embq_status embq_source_add_folder(embq_source_builder *builder, const char *path);
 

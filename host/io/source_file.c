@@ -126,11 +126,11 @@ static embq_status add_tensor(embq_source_builder *builder, const embq_tensor *g
   return EMBQ_OK;
 }
 
-static embq_status keep_metadata(embq_source_builder *builder, const embq_safetensors *file) {
+embq_status embq_source_add_metadata(embq_source_builder *builder, json_t *metadata) {
   const char *key;
   json_t *value;
-  json_object_foreach(json_object_get(file->header, EMBQ_METADATA_KEY), key, value) {
-    if (!embq_safetensors_metadata(file, key) || strcmp(key, SHARDING_KEY) == 0 ||
+  json_object_foreach(metadata, key, value) {
+    if (!embq_json_plain_text(value) || strcmp(key, SHARDING_KEY) == 0 ||
         json_object_get(builder->source->metadata, key))
       continue;
     if (json_object_set(builder->source->metadata, key, value) != 0)
@@ -147,10 +147,10 @@ static embq_status add_tensors(embq_source_builder *builder, const embq_safetens
     EMBQ_TRY_AS(embq_json_parse(text, (int64_t)strlen(text), sharding), SHARDING_KEY);
   for (const embq_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
     const char *home = json_string_value(json_object_get(builder->weight_map, tensor->name));
-    if (!home || strcmp(home, listed_name) == 0)
+    if (*sharding || !home || strcmp(home, listed_name) == 0)
       EMBQ_TRY_AS(add_tensor(builder, tensor, *sharding), "tensor '%s'", tensor->name);
   }
-  return keep_metadata(builder, file);
+  return embq_source_add_metadata(builder, json_object_get(file->header, EMBQ_METADATA_KEY));
 }
 
 static embq_status add_safetensors(embq_source_builder *builder, const embq_file *file,

@@ -123,13 +123,8 @@ static embq_status follow_index(embq_source_builder *builder, folder *place, con
     return embq_source_warn(builder->source, "'%s' is not used: none of its files is there", name);
   }
   builder->weight_map = weight_map;
-  for (int index = 0; index < place->count; index++) {
-    const char *other = place->entries[index]->d_name;
-    if (embq_text_ends_with(other, ENDING) && !json_object_get(place->chosen, other))
-      EMBQ_TRY(embq_source_warn(builder->source, "'%s' is not read: '%s' does not list it", other,
-                                name));
-  }
-  return EMBQ_OK;
+  /* A model that is saved in parts has its ties here, and not in its files. */
+  return embq_source_add_metadata(builder, json_object_get(place->index, "metadata"));
 }
 
 static embq_status identify(folder *place, const char *name, embq_file_kind *kind) {
@@ -141,6 +136,26 @@ static embq_status identify(folder *place, const char *name, embq_file_kind *kin
   const embq_status status = embq_identify_file(&file, kind);
   embq_file_close(&file);
   return status;
+}
+
+static bool may_stand_for_tables(embq_file_kind kind) {
+  return kind == EMBQ_FILE_TORCH || kind == EMBQ_FILE_LFS_POINTER || kind == EMBQ_FILE_NPZ ||
+         kind == EMBQ_FILE_ZEROS;
+}
+
+static embq_status warn_of_unread(embq_source *source, folder *place) {
+  for (int index = 0; index < place->count; index++) {
+    const char *name = place->entries[index]->d_name;
+    embq_file_kind kind = EMBQ_FILE_UNKNOWN;
+    if (json_object_get(place->chosen, name))
+      continue;
+    (void)identify(place, name, &kind);
+    if (kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY || may_stand_for_tables(kind) ||
+        embq_text_ends_with(name, ENDING))
+      EMBQ_TRY(
+          embq_source_warn(source, "'%s' is not read; if it has tables, give it by itself", name));
+  }
+  return EMBQ_OK;
 }
 
 /* For a folder in which nothing is called safetensors. */
@@ -156,8 +171,7 @@ static embq_status choose_by_content(folder *place) {
                        place->path);
     if (kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY || embq_text_ends_with(name, ".npy"))
       EMBQ_TRY(choose(place, name));
-    else if (!pointer &&
-             (kind == EMBQ_FILE_TORCH || kind == EMBQ_FILE_LFS_POINTER || kind == EMBQ_FILE_NPZ))
+    else if (!pointer && may_stand_for_tables(kind))
       pointer = name;
   }
   /* Reading that file gives the error that explains it. */
@@ -244,6 +258,7 @@ static embq_status add_listed(embq_source_builder *builder, folder *place, const
     EMBQ_TRY(choose_by_content(place));
   EMBQ_TRY(add_chosen(builder, place));
   builder->weight_map = NULL;
+  EMBQ_TRY(warn_of_unread(builder->source, place));
   return join(place, RANKS_FOLDER);
 }
 
@@ -273,8 +288,9 @@ bool embq_path_is_checkpoint(const char *path) {
     for (int index = 0; index < place.count; index++) {
       const char *name = place.entries[index]->d_name;
       has_manifest |= strcmp(name, EMBQ_MANIFEST_NAME) == 0;
-      is_checkpoint |= embq_after_fresh_name(name) != NULL;
-      has_others |= embq_text_ends_with(name, ENDING);
+      is_checkpoint |= embq_after_fresh_name(name) && embq_text_ends_with(name, ENDING);
+      has_others |= embq_text_ends_with(name, ENDING) || embq_text_ends_with(name, ".npy") ||
+                    strcmp(name, RANKS_FOLDER) == 0;
     }
     /* Other tools have manifests too. A damaged one is left to the checkpoint's reader. */
     if (!is_checkpoint && has_manifest)

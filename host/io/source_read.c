@@ -171,9 +171,9 @@ static embq_status compare_shards(const embq_source *source, const embq_tensor *
 embq_status embq_source_check_overlaps(const embq_source *source, const embq_tensor *tensor) {
   const embq_assembly *assembly = embq_assembly_of(source, tensor);
   const int64_t end = assembly->end_of_shared_rows;
-  const int64_t row_bytes = tensor->columns * tensor->element_bytes;
-  if (end == 0 || row_bytes == 0)
+  if (end == 0 || tensor->element_bytes == 0)
     return EMBQ_OK;
+  const int64_t row_bytes = tensor->columns * tensor->element_bytes;
   const int64_t step = embq_min(end, embq_ceil_div(EMBQ_MIB, row_bytes));
   uint8_t *buffer;
   EMBQ_TRY_ALLOC(buffer, embq_alloc_array(2 * step, row_bytes));

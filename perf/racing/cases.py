@@ -127,6 +127,21 @@ def quantize(subject: Subject) -> Iterator[Pair]:
         yield Pair(FBGEMM, ours, Runner(lambda _: peers.fbgemm_quantize(values, subject.format)))
 
 
+def search(subject: Subject) -> Iterator[Pair]:
+    """The mse method against `optimized_qparams`, which PyTorch lacks at 8 bits."""
+    if subject.format == "int8":
+        return
+    values = torch.randn((1 << 17) // subject.dim, subject.dim)
+    prepack = peers.pytorch_operator(subject.format, "prepack")
+    unpack = peers.pytorch_operator(subject.format, "unpack")
+    yield Pair(
+        PYTORCH,
+        Runner(lambda _: embq.pack(values, subject.format, "mse")),
+        Runner(lambda _: prepack(values, True)),
+        error_of=lambda rows: float((unpack(rows) - values).norm(dim=1).mean()),
+    )
+
+
 def two_threads(subject: Subject, size: int) -> Iterator[Pair]:
     """embq against itself. Each lookup follows an operator that leaves PyTorch's threads busy."""
     table = subject.table(size)

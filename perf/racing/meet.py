@@ -26,6 +26,8 @@ def _times(name: str, group: Group, subject: Subject) -> dict[str, Times]:
             raise DisagreementError(
                 f"{name}, {subject.format}, dim {subject.dim}: {error}"
             ) from None
+    if not pairs:
+        return {}
     if subject.is_tiny:
         print(f"{name:15}{subject.format:7}dim {subject.dim:<4}", *(p.peer for p in pairs), "agree")
         return {}

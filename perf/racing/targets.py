@@ -63,6 +63,7 @@ CPU_GROUPS = {
     "batch-1": Group(cases.one_bag),
     "26-tables": Group(cases.many_tables, by_format(4, 4, 4)),
     "quantize": Group(cases.quantize, by_format(2, 2, 2)),
+    "mse": Group(cases.search, floor=40, dims=(16, 32, 64, 256)),
     "threads-cached": Group(
         partial(cases.two_threads, size=CACHED_BYTES), by_format(1.8, 1.8, 1.8), ONE_THREAD
     ),

@@ -54,12 +54,16 @@ class Runner:
 
 
 class Pair(NamedTuple):
-    """A peer, and embq doing the same work. A `tolerance` of 0 asks for equal bits."""
+    """A peer, and embq doing the same work. A `tolerance` of 0 asks for equal bits.
+
+    Where the results are meant to differ, `error_of` rates one, and embq's must be no worse.
+    """
 
     peer: str
     ours: Runner
     theirs: Runner
     tolerance: float = 0
+    error_of: Callable[[torch.Tensor], float] | None = None
 
 
 class Times(NamedTuple):
@@ -77,6 +81,8 @@ def check(pair: Pair) -> None:
     ours, theirs = pair.ours.run(0).clone(), pair.theirs.run(0)
     if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
         agree = False
+    elif pair.error_of:
+        agree = pair.error_of(ours) <= pair.error_of(theirs)
     elif pair.tolerance:
         agree = bool((ours - theirs).abs().max() <= pair.tolerance * theirs.abs().max())
     else:

@@ -30,7 +30,9 @@ def safetensors():
     index = {"weight_map": {"a": "shard-00001.safetensors", "d": "shard-00002.safetensors"}}
     yield tied
     yield struct.pack("<Q", tied.index(b"\n") + 1) + tied
-    yield BORDER.join([tied, tensor_file({"d": (1, 1)}, dtype="F64"), b"I" + json.dumps(index).encode()])
+    yield BORDER.join(
+        [tied, tensor_file({"d": (1, 1)}, dtype="F64"), b"I" + json.dumps(index).encode()]
+    )
     yield BORDER.join([shard([0, 0], (2, 3)), shard([1, 0], (2, 2)), shard([2, 2], (1, 1))])
     yield BORDER.join([shard([0, 0], (0, 2)), shard([0, 0], (2, 2))])
     yield from (b"PK\3\4" + bytes(22) + b"\5\0\0\0a.npy", b"\x80\2 pickle it", b"<html> a page")

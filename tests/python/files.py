@@ -29,7 +29,10 @@ def embq(*arguments, status=0):
 
 
 def tables_of(path):
-    return {table["name"]: table for table in json.loads(embq("inspect", path, "--json").stdout)["tables"]}
+    return {
+        table["name"]: table
+        for table in json.loads(embq("inspect", path, "--json").stdout)["tables"]
+    }
 
 
 def expect_tables(source, expected):
@@ -43,7 +46,10 @@ def expect_tables(source, expected):
     shapes = {name: (table["rows"], table["dim"]) for name, table in tables_of(source).items()}
     assert shapes == {name: tuple(values.shape) for name, values in expected.items()}
     measured = [
-        {t["name"]: t for t in json.loads(embq("eval", path, "--json", "--sample", "9").stdout)["tables"]}
+        {
+            t["name"]: t
+            for t in json.loads(embq("eval", path, "--json", "--sample", "9").stdout)["tables"]
+        }
         for path in (source, "model.embq")
     ]
     assert measured[0] == measured[1]

@@ -48,7 +48,8 @@ def test_a_sample_is_seeded_and_spans_the_table():
     values[15000:] = 0
     np.save("w.npy", values)
     whole, first, again, other = (
-        evaluate("w.npy", *options)["w"] for options in (["--sample", "all"], [], [], ["--seed", "2"])
+        evaluate("w.npy", *options)["w"]
+        for options in (["--sample", "all"], [], [], ["--seed", "2"])
     )
     assert (whole["sampled_rows"], first["sampled_rows"]) == (30000, 8192)
     assert first == again != other
@@ -60,14 +61,15 @@ def test_only_the_sample_of_a_huge_table_is_read():
     np.lib.format.open_memmap("w.npy", "w+", np.float32, (200_000_000, 128))
     table = evaluate("w.npy")["w"]
     assert (table["checked_rows"], table["int2", "mse"]["cosine"]) == (8192, 1)
-    assert "no others were read" in embq("eval", "w.npy").stdout
+    assert "not every row was read" in embq("eval", "w.npy").stdout
     Path("w.npy").unlink()
 
 
 def test_formats_that_are_wasteful_or_cannot_hold_a_row_are_pointed_out():
     large, broken = gaussian(20000, 16), gaussian(3, 16)
     large[12345, 3], broken[2, 1] = -1e6, np.nan
-    save_file({"narrow": gaussian(4, 6), "large": large, "broken": broken}, "source")
+    tables = {"narrow": gaussian(4, 6), "large": large, "broken": broken}
+    save_file(tables | {"a row of é" * 50: np.array([[1, 1e300]])}, "source")
     tables = evaluate("source", "--sample", "5")
 
     def formats(name, test):
@@ -79,6 +81,7 @@ def test_formats_that_are_wasteful_or_cannot_hold_a_row_are_pointed_out():
     text = embq("eval", "source").stdout
     for part in ("larger than fp16", "cannot hold the values: row 12345", "row 2 has a NaN"):
         assert part in text
+    assert "values: row 0 has a value too large for fp32" in text
 
 
 def test_a_checkpoints_float_tables_are_measured():
@@ -122,7 +125,9 @@ def test_a_budget_gets_the_least_total_error(method, budget):
 def test_a_budget_counts_the_tables_that_it_may_not_change():
     pinned = ["--table", "*", "--table", "a=fp32"]
     embq("quantize", "source", "-o", "model", "--budget", "76.7kB", *pinned)
-    assert [table["format"] for _, table in sorted(tables_of("model").items())] == ["fp32"] + ["int2"] * 3
+    assert [table["format"] for _, table in sorted(tables_of("model").items())] == ["fp32"] + [
+        "int2"
+    ] * 3
     embq("quantize", "model", "-o", "model", "--budget", "25K")
     assert tables_of("model")["a"]["format"] == "int4"
 
@@ -134,6 +139,17 @@ def test_a_budget_that_cannot_be_met_says_what_would_do():
     assert "such as 80G" in embq(*quantize, "lots", status=2).stderr
     assert "--format" in embq(*quantize, "1G", "--format", "int4", status=2).stderr
     assert not Path("model").exists()
+
+
+def test_a_budget_on_meta_samples_a_checkpoint_as_it_does_a_file():
+    np.save("w.npy", gaussian(50000, 16))
+    embq("quantize", "w.npy", "-o", "floats", "--format", "fp32")
+    choices = [
+        embq("quantize", source, "-o", "shapes", "--budget", "1MB", "--device", "meta").stderr
+        for source in ("w.npy", "floats")
+    ]
+    assert choices[0] == choices[1]
+    assert "w: chose int8h" in choices[0]
 
 
 def test_a_budget_sees_a_row_that_is_not_in_the_sample():

@@ -31,7 +31,8 @@ def test_every_peer_agrees_in_every_group():
     lines = run_script("peers.py", "--check").splitlines()
     for group in targets.CPU_GROUPS:
         peers = "one thread" if group.startswith("threads") else "PyTorch FBGEMM"
-        assert sum(line.startswith(group) and f"{peers} agree" in line for line in lines) == 12
+        peers, cases = ("PyTorch", 8) if group == "mse" else (peers, 12)
+        assert sum(line.startswith(group) and f"{peers} agree" in line for line in lines) == cases
 
 
 def test_the_gpu_groups_peers_agree_on_the_cpu_too():

@@ -128,7 +128,9 @@ def write_parts(names=("model-00001-of-00002.safetensors", "model-00002-of-00002
 
 
 def write_index(weight_map):
-    text = json.dumps({"weight_map": weight_map, "metadata": {}}, indent=1)
+    text = json.dumps(
+        {"weight_map": weight_map, "metadata": {"head": "a", "total_size": 1}}, indent=1
+    )
     Path("hub", INDEX).write_text(text, encoding="utf-8-sig", newline="\r\n")
 
 
@@ -147,6 +149,7 @@ def test_an_index_says_which_file_counts():
     write_index(files)
     said = expect_tables("hub/", {"a": W, "b": -W, "unlisted": W})
     assert "'model.safetensors' is not read" in said
+    assert tables_of("model.embq")["a"]["aliases"] == ["head"]
     for name in files.values():
         Path("hub", name).unlink()
     assert "is not used" in expect_tables("hub", {"a": W + 2})
@@ -181,7 +184,11 @@ def test_a_folders_files_are_told_by_content():
     Path("hub").mkdir()
     save_file({"a": W}, "hub/weights.bin")
     np.save("hub/b.npy", -W)
-    expect_tables("hub", {"a": W, "b": -W})
+    np.savez("hub/c.npz", W)
+    Path("hub/manifest.json").write_text("{}")
+    Path("hub/embq-0123456789abcdef.partial").write_text("left by an export that was killed")
+    assert "'c.npz' is not read" in expect_tables("hub", {"a": W, "b": -W})
+    assert "is the source" in embq("quantize", "hub", "-o", "hub/", status=2).stderr
 
 
 def test_the_shards_that_pytorch_writes_are_assembled(monkeypatch):
@@ -202,7 +209,9 @@ def write_shards(whole, *places):
     for rank, (rows, columns) in enumerate(places):
         info = json.dumps({"w": {"saved_offsets": [rows.start, columns.start]}})
         path = f"ranks/shard-{rank + 1:05}-model-00001-of-00001.safetensors"
-        save_file({"w": np.ascontiguousarray(whole[rows, columns])}, path, {"DCP_SHARDING_INFO": info})
+        save_file(
+            {"w": np.ascontiguousarray(whole[rows, columns])}, path, {"DCP_SHARDING_INFO": info}
+        )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -214,7 +223,9 @@ def test_shards_may_be_any_rectangles_that_cover_the_table(seed):
     while not covered.all():
         row, column = np.argwhere(covered == 0)[0].tolist()
         top, left = max(0, row - seed % 2), max(0, column - seed % 4 // 2)
-        places.append(np.s_[top : row + random.integers(1, 6), left : column + random.integers(1, 5)])
+        places.append(
+            np.s_[top : row + random.integers(1, 6), left : column + random.integers(1, 5)]
+        )
         covered[places[-1]] += 1
     write_shards(whole, *places)
     expect_tables("ranks", {"w": whole})
@@ -230,6 +241,7 @@ def test_large_column_shards_are_streamed():
 
 def test_shards_that_overlap_must_agree():
     write_shards(W, np.s_[0:3, 0:7], np.s_[2:5, 0:7])
+    expect_tables("ranks", {"w": W})
     (last,) = Path("ranks").glob("shard-00002-*")
     changed = W[2:].copy()
     changed[0, 4] += 1
