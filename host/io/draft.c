@@ -36,7 +36,7 @@ embq_status embq_draft_add(embq_manifest *draft, const embq_stored_table *table)
   for (; copy->alias_count < table->alias_count; copy->alias_count++)
     copy->aliases[copy->alias_count] = table->aliases[copy->alias_count];
   if (table->is_meta)
-    return EMBQ_OK;
+    return embq_draft_replace_shards(copy, 0);
   EMBQ_TRY(embq_draft_replace_shards(copy, embq_max(table->shard_count, 1)));
   copy->shards->region = embq_whole(table->rows, table->dim);
   for (int64_t index = 0; index < table->shard_count; index++)

@@ -59,10 +59,10 @@ static embq_status read_shard(const json_t *entry, const embq_stored_table *tabl
 static embq_status read_shards(const json_t *entry, embq_stored_table *table) {
   const json_t *shards;
   EMBQ_TRY(embq_json_get_array(entry, "shards", &shards));
+  EMBQ_TRY_ALLOC(table->shards, embq_alloc_array(embq_json_length(shards), sizeof *table->shards));
   if (table->is_meta)
     return embq_json_length(shards) ? EMBQ_FAIL(EMBQ_ERROR_FILE, "it is meta, but has shards")
                                     : EMBQ_OK;
-  EMBQ_TRY_ALLOC(table->shards, embq_alloc_array(embq_json_length(shards), sizeof *table->shards));
   table->shard_count = embq_json_length(shards);
   for (int64_t index = 0; index < table->shard_count; index++) {
     const json_t *shard = embq_json_at(shards, index);
@@ -174,6 +174,8 @@ static embq_status check_checksum(const json_t *document) {
 static embq_status read_document(embq_manifest *manifest) {
   static const char *const keys[] = {"format", "version", "checksum", "tables", NULL};
   const json_t *document = manifest->document;
+  if (!json_object_get(document, "format") && json_object_get(document, "tables"))
+    EMBQ_TRY(embq_json_check_keys(document, keys)); /* it may only be misspelt */
   if (!embq_is_manifest(document))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not the manifest of an embq checkpoint");
   EMBQ_TRY(embq_json_check_document(document, EMBQ_MANIFEST_FORMAT, EMBQ_MANIFEST_VERSION, keys));

@@ -1,6 +1,6 @@
 # Other builds list them only for the linter.
 foreach(reader safetensors npy manifest descriptors plan)
-  add_executable(fuzz-${reader} ${reader}.c support.c)
+  add_executable(fuzz-${reader} ${reader}.c mutator.c support.c)
   target_link_libraries(fuzz-${reader} PRIVATE embq_cli)
   target_compile_definitions(fuzz-${reader} PRIVATE EMBQ_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
   target_link_options(fuzz-${reader} PRIVATE -fsanitize=fuzzer)

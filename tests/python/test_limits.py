@@ -116,4 +116,4 @@ def test_any_misspelt_key_is_named():
     manifest = Path("model/manifest.json")
     for key, changed in with_each_key_misspelt(json.loads(manifest.read_text())):
         manifest.write_text(json.dumps(changed))
-        assert key.removesuffix("x") in embq("inspect", "model", status=1).stderr
+        assert f'"{key}"' in embq("inspect", "model", status=1).stderr
