@@ -36,7 +36,7 @@ def write_sources(folder: Path, count: int) -> None:
     (folder / "ranks").mkdir()
     for first in range(0, ROWS, ROWS // RANKS):
         shards = {name: rows[first : first + ROWS // RANKS] for name, rows in tables.items()}
-        info = json.dumps(dict.fromkeys(tables, {"saved_offsets": [first, 0]}))
+        info = json.dumps({name: {"saved_offsets": [first, 0]} for name in tables})
         save_file(shards, folder / f"ranks/{first}.safetensors", {"DCP_SHARDING_INFO": info})
 
 

@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 4)
   }
   embq_quantizer minmax;
   if (!embq_fit_quantizer(target.shape.encoding, range, &minmax) && int(threadIdx.x) < count)
-    atomicMin(first_bad_row, embq_atomic64(first_row + threadIdx.x));
+    atomicMin(first_bad_row, embq_atomic64(first_row) + threadIdx.x);
   const embq_observed ends = embq_ends_of(range);
   encode_rows(&rows, target,
               search_quantizer(&rows, &target.shape, &starts, ends.least, ends.greatest,

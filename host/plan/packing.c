@@ -23,6 +23,7 @@ embq_status embq_packing_open(embq_packing *packing, const embq_plan *plan) {
   packing->plan = plan;
   EMBQ_TRY_ALLOC(packing->owners, embq_alloc_array(ranks, sizeof *packing->owners));
   EMBQ_TRY_ALLOC(packing->order, embq_alloc_array(ranks, sizeof *packing->order));
+  EMBQ_TRY_ALLOC(packing->places, embq_alloc_array(ranks, sizeof *packing->places));
   EMBQ_TRY_ALLOC(packing->keys, embq_alloc_array(ranks, sizeof *packing->keys));
   EMBQ_TRY_ALLOC(packing->ranks, embq_alloc_array(ranks, sizeof *packing->ranks));
   EMBQ_TRY_ALLOC(packing->sizes, embq_alloc_array(ranks, sizeof *packing->sizes));
@@ -32,6 +33,7 @@ embq_status embq_packing_open(embq_packing *packing, const embq_plan *plan) {
 void embq_packing_close(embq_packing *packing) {
   free(packing->owners);
   free(packing->order);
+  free(packing->places);
   free(packing->keys);
   free(packing->ranks);
   free(packing->sizes);
@@ -85,14 +87,37 @@ static void update_key(embq_packing *packing, int32_t rank) {
       packing->policy.by_room ? -own_room(packing, rank) : load_of(&packing->owners[rank]);
 }
 
-/* Few keys change at a time, so an insertion sort is the quickest. */
-static void sort_ranks(const embq_packing *packing) {
+static int by_key_then_place(const void *left, const void *right, void *context) {
+  const embq_packing *packing = context;
+  const int32_t a = *(const int32_t *)left;
+  const int32_t b = *(const int32_t *)right;
+  if (packing->keys[a] != packing->keys[b])
+    return packing->keys[a] < packing->keys[b] ? -1 : 1;
+  return packing->places[a] - packing->places[b];
+}
+
+static void sort_ranks_anew(embq_packing *packing) {
+  const int32_t ranks = packing->plan->options.ranks;
+  for (int32_t at = 0; at < ranks; at++)
+    packing->places[packing->order[at]] = at;
+  qsort_r(packing->order, (size_t)ranks, sizeof *packing->order, by_key_then_place, packing);
+}
+
+/* Mostly few keys change at a time, and an insertion sort is the quickest. Where many have, it
+ * would be quadratic. */
+static void sort_ranks(embq_packing *packing) {
+  int64_t moves_left = INT64_C(64) * packing->plan->options.ranks;
   for (int32_t next = 1; next < packing->plan->options.ranks; next++) {
     const int32_t rank = packing->order[next];
     int32_t at = next;
     for (; at > 0 && packing->keys[packing->order[at - 1]] > packing->keys[rank]; at--)
       packing->order[at] = packing->order[at - 1];
     packing->order[at] = rank;
+    moves_left -= next - at;
+    if (moves_left < 0) {
+      sort_ranks_anew(packing);
+      return;
+    }
   }
 }
 
@@ -161,6 +186,8 @@ static bool try_uneven(embq_packing *packing, const embq_planned_table *table, i
   const embq_shard_cost empty = embq_cost_of_shard(packing->plan, table, 0, table->shape.dim);
   const double stride = (double)packing->plan->table_bytes(table->shape, 1) - empty.owner.table;
   const double everywhere = (double)most * empty.common.buffer;
+  if (least_room < everywhere)
+    return false;
   int64_t left = table->rows;
   packing->placement = EMBQ_PLACE_ROW;
   packing->count = 0;
@@ -174,7 +201,7 @@ static bool try_uneven(embq_packing *packing, const embq_planned_table *table, i
     left -= packing->sizes[packing->count++] =
         embq_min(left, fit < INT32_MAX ? (int64_t)fit : INT32_MAX);
   }
-  return left == 0 && packing->count > 1 && least_room >= everywhere;
+  return left == 0 && packing->count > 1;
 }
 
 /* 2, 3, 4, 6, 9 and so on, up to `most`; then 0. */

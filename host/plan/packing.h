@@ -33,8 +33,9 @@ typedef struct embq_packing {
   double headroom;
   bool was_starved; /* a cut was passed over for lack of that */
   double most_load;
-  int32_t *order; /* the ranks, the most deserving first */
-  double *keys;   /* for each rank; less is more deserving */
+  int32_t *order;  /* the ranks, the most deserving first */
+  int32_t *places; /* each rank's in that order, before a sort */
+  double *keys;    /* for each rank; less is more deserving */
   /* The latest choice. */
   embq_placement placement;
   int64_t count;

@@ -17,7 +17,7 @@ static const embq_format widths[] = {EMBQ_FORMAT_INT8, EMBQ_FORMAT_INT4, EMBQ_FO
 static const int32_t dims[] = {32, 64, ODD_DIM, 128, 256};
 
 #define FOR_EACH(item, list)                                                                       \
-  for (__typeof__(&*(list)) item = (list); (item) < (list) + EMBQ_COUNT_OF(list); (item)++)
+  for (__typeof__ (&*(list))(item) = (list); (item) < (list) + EMBQ_COUNT_OF(list); (item)++)
 
 typedef struct chooser {
   perf_cases *cases;

@@ -20,8 +20,8 @@ static embq_status try_mse(matrix source, embq_format format, uint8_t **packed) 
                                source.dtype, source.rows, source.dim, source.place);
   guarded rows =
       guard_output(EMBQ_DTYPE_U8, source.rows, oracle_row_bytes(format, source.dim), source.place);
-  const embq_status status = embq_quantize(&values.view, &rows.view,
-                                           QUANTIZING(format, EMBQ_METHOD_MSE, .name = "users"), NULL);
+  const embq_status status = embq_quantize(
+      &values.view, &rows.view, QUANTIZING(format, EMBQ_METHOD_MSE, .name = "users"), NULL);
   guard_release(&values);
   *packed = guard_release(&rows);
   return status;
@@ -30,10 +30,14 @@ static embq_status try_mse(matrix source, embq_format format, uint8_t **packed) 
 static uint8_t *plain_rows(matrix source, embq_format format) {
   embq_row_shape shape;
   OK(embq_make_row_shape(format, source.dim, &shape));
-  const embq_view values = {(void *)source.values, source.rows, source.dim, 4 * source.dim,
-                            EMBQ_DTYPE_F32, embq_cpu()};
-  const embq_view rows = {temporary(source.rows * shape.row_bytes), source.rows, shape.row_bytes,
-                          shape.row_bytes, EMBQ_DTYPE_U8, embq_cpu()};
+  const embq_view values = {(void *)source.values, source.rows,    source.dim,
+                            4 * source.dim,        EMBQ_DTYPE_F32, embq_cpu()};
+  const embq_view rows = {temporary(source.rows * shape.row_bytes),
+                          source.rows,
+                          shape.row_bytes,
+                          shape.row_bytes,
+                          EMBQ_DTYPE_U8,
+                          embq_cpu()};
   const embq_row_map map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &rows);
   cr_assert(embq_reference_kernels.quantize_mse(&values, &map, 0, source.rows) == EMBQ_NO_BAD_ROW);
   return rows.data;
@@ -53,8 +57,8 @@ static double expect_no_worse(matrix source, embq_format format) {
   OK(try_mse(source, format, &packed));
   SAME_BYTES(packed, plain_rows(source, format), source.rows * oracle_row_bytes(format, dim));
   const float *ours = oracle_decode(format, packed, source.rows, dim);
-  const float *usual = oracle_decode(format, oracle_quantize(format, source.values, source.rows, dim),
-                                     source.rows, dim);
+  const float *usual = oracle_decode(
+      format, oracle_quantize(format, source.values, source.rows, dim), source.rows, dim);
   double sums[2] = {0, 0};
   for (int64_t at = 0; at < source.rows * dim; at += dim) {
     const double errors[] = {distance(source.values + at, ours + at, dim),
@@ -65,9 +69,9 @@ static double expect_no_worse(matrix source, embq_format format) {
       sums[side] += errors[side] / distance(source.values + at, NULL, dim);
   }
   embq_table *table; /* prepacking refuses a row of which any code would not decode */
-  const embq_prepack_source rows = {
-      sizeof rows, .dim = dim,
-      .data = embq_matrix(packed, EMBQ_DTYPE_U8, source.rows, oracle_row_bytes(format, dim), embq_cpu())};
+  const embq_prepack_source rows = {sizeof rows, .dim = dim,
+                                    .data = embq_matrix(packed, EMBQ_DTYPE_U8, source.rows,
+                                                        oracle_row_bytes(format, dim), embq_cpu())};
   OK(embq_table_prepack(&table, &rows, PLACING(.format = format), NULL));
   embq_table_free(table);
   return sums[0] / sums[1];
@@ -77,8 +81,10 @@ static matrix gaussian(uint64_t seed, int64_t rows, int64_t dim) {
   embq_random random = {seed};
   float *values = temporary(4 * rows * dim);
   for (int64_t at = 0; at < rows * dim; at++) {
-    const double radius = sqrt(-2 * log((double)(1 + embq_random_below(&random, 1 << 30)) / (1 << 30)));
-    values[at] = (float)(radius * cos(M_PI * (double)embq_random_below(&random, 1 << 30) / (1 << 30)));
+    const double radius =
+        sqrt(-2 * log((double)(1 + embq_random_below(&random, 1 << 30)) / (1 << 30)));
+    values[at] =
+        (float)(radius * cos(M_PI * (double)embq_random_below(&random, 1 << 30) / (1 << 30)));
   }
   return (matrix){values, rows, dim, EMBQ_DTYPE_F32, {0}};
 }
@@ -99,14 +105,21 @@ CONFORMANCE(mse_gives_the_same_bytes_everywhere_and_no_worse_a_row) {
 }
 
 CONFORMANCE(mse_ends_on_rows_that_are_hard_to_search) {
-  const float rows[][4] = {{1, 1, 1, 1.000001F},    {0, 0, 0, 0},
-                           {0, -0.0F, 0, -0.0F},    {0.3F, 0.3F, 0.3F, 0.3F},
-                           {0, 1e-45F, 0, 3e-45F},  {1e-38F, 2e-38F, 5e-38F, 3e-38F},
-                           {0, 1e-8F, 3e-9F, 7e-9F}, {1e-20F, -2e-20F, 5e-20F, 0},
-                           {-65504, 65504, 1, 2},   {65500, 65501, 65502, 65504},
-                           {0, 0, 0, 60000},        {1000, 1000.001F, 1000.002F, 1000.004F},
+  const float rows[][4] = {{1, 1, 1, 1.000001F},
+                           {0, 0, 0, 0},
+                           {0, -0.0F, 0, -0.0F},
+                           {0.3F, 0.3F, 0.3F, 0.3F},
+                           {0, 1e-45F, 0, 3e-45F},
+                           {1e-38F, 2e-38F, 5e-38F, 3e-38F},
+                           {0, 1e-8F, 3e-9F, 7e-9F},
+                           {1e-20F, -2e-20F, 5e-20F, 0},
+                           {-65504, 65504, 1, 2},
+                           {65500, 65501, 65502, 65504},
+                           {0, 0, 0, 60000},
+                           {1000, 1000.001F, 1000.002F, 1000.004F},
                            /* for int8 alone */
-                           {0, 1e38F, 2.1e38F, 3.3e38F}, {-FLT_MAX, -3e38F, -1e38F, -2.2e38F},
+                           {0, 1e38F, 2.1e38F, 3.3e38F},
+                           {-FLT_MAX, -3e38F, -1e38F, -2.2e38F},
                            {-1.7e38F, 1.7e38F, 1, 1e37F}};
   EACH_INTEGER_FORMAT(format) {
     trying("%s", embq_format_name(format));
@@ -139,12 +152,12 @@ Test(avx2, mse_reaches_its_error_on_gaussian_rows) {
 
 CONFORMANCE(mse_names_the_first_row_that_cannot_be_held) {
   const matrix source = gaussian(2, 200, 5);
-  float *values = (float *)source.values;
+  float(*values)[5] = (void *)source.values;
   uint8_t *packed;
-  values[5 * 199] = 1e6F;
+  values[199][0] = 1e6F;
   FAILS(try_mse(source, EMBQ_FORMAT_INT4, &packed), EMBQ_ERROR_VALUE, "'users'", "row 199", "int8");
-  values[5 * 131 + 4] = NAN;
-  values[5 * 140] = INFINITY;
+  values[131][4] = NAN;
+  values[140][0] = INFINITY;
   FAILS(try_mse(source, EMBQ_FORMAT_INT8, &packed), EMBQ_ERROR_VALUE, "row 131 has a NaN");
 }
 
@@ -171,8 +184,8 @@ CONFORMANCE(mse_is_heeded_by_tables_updates_and_models) {
   expect_rows(table, &expected);
 
   embq_table *floats = owned_rows(table_of_values(EMBQ_FORMAT_FP32, source.values, 3, 33)).handle;
-  embq_model *model = model_of(
-      TABLES({"whole", floats}, {"cut", sharded(floats, SHARDS(EMBQ_SHARD_COLUMNS, target, target))}));
+  embq_model *model = model_of(TABLES(
+      {"whole", floats}, {"cut", sharded(floats, SHARDS(EMBQ_SHARD_COLUMNS, target, target))}));
   OK(embq_model_quantize(model, NULL, QUANTIZING(format, .method = EMBQ_METHOD_MSE)));
   expect_rows(embq_model_table(model, "whole"), &expected);
   expect_rows(embq_model_table(model, "cut"), &expected);

@@ -84,7 +84,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 // It keeps the call's rules, but has no time to give.
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
   const auto lock = lock_machine();
-  for (const cudaEvent_t event : {start, end})
+  for (cudaEvent_t event : {start, end})
     if (!event->was_recorded || !event->is_timed || event->device != start->device)
       return remember(cudaErrorInvalidResourceHandle);
   if (!has_been_reached(start->clock) || !has_been_reached(end->clock))

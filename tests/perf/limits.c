@@ -63,13 +63,13 @@ static uint64_t gather(const perf_gather *job) {
 }
 
 /* Works from the ids that the lookups of `senders` are given. */
-static uint64_t expected_digest(const staged *own, staged *const *senders, int64_t batch) {
+static uint64_t expected_digest(const staged *own, staged *const senders[2], int64_t batch) {
   uint64_t digest = 0;
   for (int64_t index = 0; index < own->placement.part_count; index++) {
     const perf_part *part = &own->placement.parts[index];
     const int64_t stride = part->stored.columns;
     const uint8_t *rows = fetch(part->stored.data, part->stored.rows * stride);
-    for (int32_t rank = 0; rank < own->rig.ranks; rank++) {
+    for (int32_t rank = 0; rank < 2; rank++) {
       embq_batch given = {0};
       perf_batches_select(&senders[rank]->batches, batch, &given);
       const int32_t *ids = fetch(given.indices.data, 4 * given.indices.rows);

@@ -28,7 +28,7 @@ __attribute__((constructor)) static void read_wishes(void) {
 
 static embq_status flip_last_byte(const embq_view *output, void *stream) {
   const int64_t bytes = output->rows * output->columns * embq_dtype_bytes(output->dtype);
-  uint8_t byte;
+  uint8_t byte = 0;
   const embq_view there =
       embq_vector((char *)output->data + bytes - 1, EMBQ_DTYPE_U8, 1, output->device);
   const embq_view here = embq_vector(&byte, EMBQ_DTYPE_U8, 1, embq_cpu());
