@@ -31,6 +31,7 @@ typedef struct perf_case {
   embq_placement placement;
   int64_t rank_memory_bytes; /* what the planner may fill; 0 for no limit */
 
+  embq_method method;       /* to quantize by */
   embq_layout layout;       /* of the rows to prepack */
   embq_shard_kind saved_by; /* how the checkpoint to load is cut */
 } perf_case;

@@ -60,7 +60,8 @@ static embq_status set_up_quantize(perf_trial *trial) {
 
 static embq_status quantize(perf_trial *trial) {
   const rows_state *state = trial->state;
-  const embq_quantize_options options = {sizeof options, .format = trial->timed.format};
+  const embq_quantize_options options = {sizeof options, trial->timed.format,
+                                         .method = trial->timed.method};
   return embq_quantize(&state->source, &state->target, &options, trial->rig->stream);
 }
 

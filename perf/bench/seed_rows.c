@@ -32,9 +32,10 @@ embq_status perf_make_repeated(embq_view *matrix, perf_trial *trial, const embq_
   return perf_repeat_rows(matrix);
 }
 
-/* Every later check trusts the seed, so it is held to the values themselves. */
+/* Every later check trusts the seed, so it is held to the values themselves. The mse method
+ * clips single values, and keeps to the bound only over a whole row. */
 static embq_status check_rounding(const embq_view *values, const embq_view *decoded,
-                                  embq_format format) {
+                                  embq_format format, embq_method method) {
   const float steps = format == EMBQ_FORMAT_INT2 ? 3 : format == EMBQ_FORMAT_INT4 ? 15 : 255;
   for (int64_t row = 0; row < decoded->rows; row++) {
     const float *given = rows_of(*values, row, 1).data;
@@ -42,10 +43,18 @@ static embq_status check_rounding(const embq_view *values, const embq_view *deco
     float largest = 0;
     for (int64_t column = 0; column < decoded->columns; column++)
       largest = fmaxf(largest, fabsf(given[column]));
-    for (int64_t column = 0; column < decoded->columns; column++)
-      if (!(fabsf(found[column] - given[column]) <= largest * (1 / steps + 0x1p-8F)))
-        return EMBQ_FAIL(EMBQ_ERROR_VALUE, "wrong result: %g was quantized to %g", given[column],
-                         found[column]);
+    float worst = 0;
+    float squares = 0;
+    for (int64_t column = 0; column < decoded->columns; column++) {
+      const float miss = fabsf(found[column] - given[column]);
+      worst = fmaxf(worst, miss);
+      squares += miss * miss;
+    }
+    const float error =
+        method == EMBQ_METHOD_MSE ? sqrtf(squares / (float)decoded->columns) : worst;
+    if (isnan(squares) || error > largest * (1 / steps + 0x1p-8F))
+      return EMBQ_FAIL(EMBQ_ERROR_VALUE, "wrong result: row %" PRId64 " was quantized %g away", row,
+                       error);
   }
   return EMBQ_OK;
 }
@@ -70,11 +79,11 @@ embq_status perf_seed_rows_make(perf_seed_rows *seed, perf_trial *trial, embq_fo
   }
   embq_view twice;
   EMBQ_TRY(perf_make_repeated(&twice, trial, &seed->values, 2 * drawn.rows, embq_cpu()));
-  const embq_table_options options = {sizeof options, .format = format};
+  const embq_table_options options = {sizeof options, format, .method = trial->timed.method};
   EMBQ_TRY(perf_arena_keep(arena, embq_table_quantize(&seed->table, &twice, &options, NULL),
                            &seed->table));
   EMBQ_TRY(embq_table_dequantize(seed->table, 0, &seed->decoded, NULL));
-  return check_rounding(&drawn, &seed->decoded, format);
+  return check_rounding(&drawn, &seed->decoded, format, options.method);
 }
 
 embq_status perf_seed_rows_export(const perf_seed_rows *seed, perf_trial *trial, embq_layout layout,

@@ -164,6 +164,10 @@ static void quantize_suite(chooser *choice) {
     next.dtype = EMBQ_DTYPE_F16;
     extend_name(&next, "/from-f16");
     offer(choice, next);
+    next = rows_case(PERF_QUANTIZE, *format, USUAL_DIM, source_bytes(choice) / 16);
+    next.method = EMBQ_METHOD_MSE;
+    extend_name(&next, "/mse");
+    offer(choice, next);
   }
 }
 

@@ -1,9 +1,5 @@
 #include "tests/fuzz/support.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-/* NULL if the text is refused. */
 static char *read_and_write(const char *text) {
   embq_descriptor *descriptors;
   int64_t count;
@@ -15,12 +11,6 @@ static char *read_and_write(const char *text) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  char *text = as_text(data, size);
-  char *written = read_and_write(text);
-  char *again = written ? read_and_write(written) : NULL;
-  require(!written || (again && strcmp(written, again) == 0), "what is written reads the same");
-  free(text);
-  free(written);
-  free(again);
+  rewrite_twice(read_and_write, data, size);
   return 0;
 }

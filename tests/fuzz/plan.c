@@ -1,10 +1,8 @@
 #include "host/io/json.h"
 #include "tests/fuzz/support.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-/* NULL if the text is refused. */
 static char *read_and_write(const char *text) {
   embq_plan *plan;
   char *written = NULL;
@@ -26,12 +24,6 @@ static bool has_many_ranks(const uint8_t *data, size_t size) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (has_many_ranks(data, size))
     return 0;
-  char *text = as_text(data, size);
-  char *written = read_and_write(text);
-  char *again = written ? read_and_write(written) : NULL;
-  require(!written || (again && strcmp(written, again) == 0), "what is written reads the same");
-  free(text);
-  free(written);
-  free(again);
+  rewrite_twice(read_and_write, data, size);
   return 0;
 }

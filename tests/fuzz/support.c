@@ -59,10 +59,15 @@ void empty_scratch(void) {
     (void)closedir(listing);
 }
 
-char *as_text(const uint8_t *data, size_t size) {
+void rewrite_twice(text_rewriter *rewrite, const uint8_t *data, size_t size) {
   char *text = strndup((const char *)data, size);
   require(text, "there is memory");
-  return text;
+  char *written = rewrite(text);
+  char *again = written ? rewrite(written) : NULL;
+  require(!written || (again && strcmp(written, again) == 0), "what is written reads the same");
+  free(text);
+  free(written);
+  free(again);
 }
 
 /* Over zeros and over ones, so that a byte that no shard wrote would differ. */
@@ -96,7 +101,8 @@ void read_source(const char *path) {
     require(*embq_tensor_to_text(tensor).text, "a tensor can be described");
     (void)accepts(embq_source_check_overlaps(&source, tensor));
     for (int64_t alias = 0; alias < ties.of_tensor[index].alias_count; alias++)
-      (void)accepts(cli_check_tie(&source, tensor->name, ties.of_tensor[index].aliases[alias], true));
+      (void)accepts(
+          cli_check_tie(&source, tensor->name, ties.of_tensor[index].aliases[alias], true));
     if (tensor->rank <= 2 && tensor->element_bytes > 0 && tensor->bytes > 0)
       read_tensor(&source, tensor);
   }

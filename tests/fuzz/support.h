@@ -1,5 +1,5 @@
-/* What the libFuzzer targets share. Beyond the sanitizers, each holds its reader to what it promises
- * of an input that it accepts. */
+/* What the libFuzzer targets share. Beyond the sanitizers, each holds its reader to what it
+ * promises of an input that it accepts. */
 #ifndef EMBQ_TESTS_FUZZ_SUPPORT_H
 #define EMBQ_TESTS_FUZZ_SUPPORT_H
 
@@ -23,8 +23,11 @@ const char *write_scratch(const char *name, const void *head, size_t head_bytes,
                           size_t rest_bytes);
 void empty_scratch(void);
 
-/* The caller frees it. */
-char *as_text(const uint8_t *data, size_t size);
+/* Reads a text and writes it anew, or gives NULL if it is refused. The caller frees the result. */
+typedef char *text_rewriter(const char *text);
+
+/* What is written must read the same. */
+void rewrite_twice(text_rewriter *rewrite, const uint8_t *data, size_t size);
 
 /* Opens a source, and reads all that the commands would. */
 void read_source(const char *path);

@@ -63,8 +63,9 @@ Test(run, the_suites_cover_what_the_manual_says) {
   MENTIONS(perf(0, "run --suite full --list --device cpu --memory 1GiB").output,
            "lookup/int8/dim32/cached/ids20/uniform/batch2048\n", "/int2/dim256/uncached/",
            "/dim75/", "/ids1/", "/ids100/", "/ragged20/", "/weighted\n", "/zipf/", "/batch1\n",
-           "/batch65536\n", "lookup/fp16/", "quantize/int2/dim75/256MiB\n", "prepack/int8/",
-           "/by-column\n", "mlperf/int4/1GiB/", "sharded/int8/1GiB/batch1024/row\n");
+           "/batch65536\n", "lookup/fp16/", "quantize/int2/dim75/256MiB\n", "/mse\n",
+           "prepack/int8/", "/by-column\n", "mlperf/int4/1GiB/",
+           "sharded/int8/1GiB/batch1024/row\n");
   cr_assert(!*listing("*"));
 }
 
