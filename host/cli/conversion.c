@@ -25,6 +25,8 @@ embq_status cli_conversion_read_options(cli_conversion *conversion, cli_call *ca
 }
 
 embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *path) {
+  if (embq_path_is_checkpoint(path))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is a folder that holds a checkpoint already", path);
   EMBQ_TRY(cli_open_source(&conversion->source, &conversion->ties, path));
   const int64_t tensors = conversion->source.count;
   EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(tensors, sizeof *conversion->inputs));

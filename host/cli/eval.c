@@ -35,6 +35,11 @@ static bool is_wasteful(const embq_stored_table *table, embq_format format) {
   return cli_has_codes(format) && size_as(table, format) > size_as(table, EMBQ_FORMAT_FP16);
 }
 
+/* Values under a format's floor are not refused, but little of them is left. */
+static bool loses_values(const cli_score *score) {
+  return score->mean_cosine < 0.5;
+}
+
 static void print_choice(const embq_stored_table *table, const cli_evaluation *result,
                          embq_format format, int method) {
   const cli_score *score = &result->scores[format][method];
@@ -42,9 +47,10 @@ static void print_choice(const embq_stored_table *table, const cli_evaluation *r
   const char *method_name = cli_has_codes(format) ? cli_method_names[method] : "";
   const embq_size_text size = embq_size_to_text(size_as(table, format));
   if (!*result->refusals[format])
-    cli_print(LEAD "  %10.3e  %11.3e  %8.6f%s", name, method_name, size.text, score->mean_error,
+    cli_print(LEAD "  %10.3e  %11.3e  %8.6f%s%s", name, method_name, size.text, score->mean_error,
               score->worst_error, score->mean_cosine,
-              is_wasteful(table, format) ? "  larger than fp16" : "");
+              is_wasteful(table, format) ? "  larger than fp16" : "",
+              loses_values(score) ? "  cannot hold the values: they are mostly lost" : "");
   else if (method == 0)
     cli_print(LEAD "  cannot hold the values: %s", name, "", size.text, result->refusals[format]);
 }
@@ -76,6 +82,8 @@ static json_t *describe_choice(const embq_stored_table *table, const cli_evaluat
   const cli_score *score = &result->scores[format][method];
   entry = embq_json_put(entry, "mean_error", json_real(score->mean_error));
   entry = embq_json_put(entry, "worst_error", json_real(score->worst_error));
+  if (loses_values(score))
+    entry = embq_json_put(entry, "loses_values", json_true());
   if (score->worst_error > 0)
     entry = embq_json_put(entry, "worst_row", json_integer(score->worst_row));
   return embq_json_put(entry, "cosine", json_real(score->mean_cosine));
@@ -119,8 +127,10 @@ static embq_status evaluate_all(eval_run *run, json_t *tables) {
   }
   return run->shown > 0
              ? EMBQ_OK
-             : EMBQ_FAIL(EMBQ_ERROR_FILE, "the checkpoint has no float table with rows "
-                                          "to measure; give the model that it came from");
+             : EMBQ_FAIL(
+                   EMBQ_ERROR_FILE,
+                   "the checkpoint has no float table with rows "
+                   "to measure; give the model that it came from, or a checkpoint of it in fp32");
 }
 
 static embq_status evaluate(eval_run *run, cli_call *call, json_t **report) {

@@ -121,7 +121,8 @@ static embq_status show_source(const embq_source *source, const cli_ties *ties, 
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
        tensor++)
     if (!as_json && !embq_tensor_is_float_matrix(tensor))
-      cli_print("not a float table: %s, %s", tensor->name, embq_tensor_to_text(tensor).text);
+      cli_print("not a table of F64, F32, F16 or BF16: %s, %s", tensor->name,
+                embq_tensor_to_text(tensor).text);
   return EMBQ_OK;
 }
 

@@ -4,6 +4,7 @@
 #include "host/cli/planning.h"
 #include "host/cli/rules.h"
 #include "host/io/checkpoint_read.h"
+#include "host/io/file_kind.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -89,7 +90,21 @@ static embq_status plan_checkpoint(plan_run *run, cli_call *call) {
   return embq_plan_create(&run->plan, run->tables, manifest->count, &run->options);
 }
 
+static bool is_model_file(const char *path) {
+  embq_file file;
+  embq_file_kind kind = EMBQ_FILE_UNKNOWN;
+  if (embq_file_open(&file, path) == EMBQ_OK)
+    (void)embq_identify_file(&file, &kind);
+  embq_file_close(&file);
+  return kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY;
+}
+
 static embq_status plan_spec(plan_run *run, cli_call *call) {
+  if (is_model_file(call->operand))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "'%s' is a model's file, not a checkpoint or a spec; 'embq quantize --device "
+                     "meta' makes a checkpoint of its shapes at once",
+                     call->operand);
   if (cli_get(call, "--shard") || cli_get(call, "--ids-per-bag"))
     return CLI_FAIL_USAGE(
         call,

@@ -15,7 +15,10 @@ static embq_status read_rule(cli_rule *rule, const char *text, cli_rule_form for
   if (!equals)
     return EMBQ_OK;
   rule->pattern[equals - text] = '\0';
-  return read_value(equals + 1, &rule->value);
+  const embq_status status = read_value(equals + 1, &rule->value);
+  if (status != EMBQ_OK && form == CLI_PATTERN_FIRST)
+    embq_prefix_error("what follows the last '=' is a format, so a name with '=' needs one too");
+  return status;
 }
 
 embq_status cli_rules_read(cli_rules *rules, cli_call *call, const char *option, cli_rule_form form,

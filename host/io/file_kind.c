@@ -64,13 +64,15 @@ static embq_file_kind identify_by_magic(const file_start *start) {
 embq_status embq_identify_file(const embq_file *file, embq_file_kind *kind) {
   static const file_start zeros;
   file_start start = {0};
-  EMBQ_TRY(embq_file_read(file, 0, start.bytes, embq_min(file->bytes, START_BYTES)));
+  const char *header = start.bytes + LENGTH_BYTES;
+  EMBQ_TRY(embq_file_read(file, 0, start.bytes, embq_min(file->bytes, LENGTH_BYTES + 1)));
   uint64_t length;
   memcpy(&length, start.bytes, sizeof length);
-  const char *header = start.bytes + LENGTH_BYTES;
-  const bool has_header = header[strspn(header, SPACES)] == '{';
+  if (*header != '{' || length > INT32_MAX)
+    EMBQ_TRY(embq_file_read(file, 0, start.bytes, embq_min(file->bytes, START_BYTES)));
   /* A header's length can look like any short magic number, so a plausible one goes first. */
-  *kind = has_header && length <= INT32_MAX ? EMBQ_FILE_SAFETENSORS : identify_by_magic(&start);
+  const bool is_plausible = header[strspn(header, SPACES)] == '{' && length <= INT32_MAX;
+  *kind = is_plausible ? EMBQ_FILE_SAFETENSORS : identify_by_magic(&start);
   if (*kind != EMBQ_FILE_NPY && file->bytes <= LENGTH_BYTES)
     *kind = EMBQ_FILE_TOO_SHORT;
   else if (*kind == EMBQ_FILE_UNKNOWN && *header == '{')

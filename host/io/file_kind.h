@@ -4,7 +4,9 @@
 
 #include "host/io/file.h"
 
-#define EMBQ_CONVERT_ADVICE "convert it with `python -m embq.torch convert SRC -o CKPT`"
+#define EMBQ_CONVERT_ADVICE                                                                        \
+  "convert it with `python -m embq.torch convert SRC -o CKPT`, adding `--format fp32` if it is "   \
+  "for eval or --budget"
 
 typedef enum embq_file_kind {
   EMBQ_FILE_UNKNOWN,

@@ -2,6 +2,7 @@
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/base/sizes.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -10,15 +11,8 @@
 #include <string.h>
 #include <strings.h>
 
-static embq_status refuse_utf16(const char *text, int64_t bytes) {
-  return bytes >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)
-             ? EMBQ_FAIL(EMBQ_ERROR_FILE, "it is UTF-16 text; save it as UTF-8")
-             : EMBQ_OK;
-}
-
 /* The text is within the limits. */
 static embq_status parse(const char *text, int64_t bytes, size_t flags, json_t **object) {
-  EMBQ_TRY(refuse_utf16(text, bytes));
   if (bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
     text += 3;
     bytes -= 3;
@@ -44,13 +38,22 @@ embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object) {
   return parse(text, bytes, 0, object);
 }
 
+/* A large text is checked before it is given memory, and so is read twice. The caller frees it. */
+static embq_status read_checked(const embq_file *file, int64_t offset, int64_t bytes, char **text) {
+  *text = NULL;
+  const bool is_large = bytes > EMBQ_MIB;
+  if (is_large)
+    EMBQ_TRY(embq_json_check_range(file, offset, bytes));
+  EMBQ_TRY_ALLOC(*text, embq_alloc_array(bytes + 1, 1));
+  EMBQ_TRY(embq_file_read(file, offset, *text, bytes));
+  return is_large ? EMBQ_OK : embq_json_check_text(*text, bytes);
+}
+
 embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes, size_t flags,
                            json_t **object) {
   *object = NULL;
-  EMBQ_TRY(embq_json_check_range(file, offset, bytes));
   char *text;
-  EMBQ_TRY_ALLOC(text, embq_alloc_array(bytes, 1));
-  embq_status status = embq_file_read(file, offset, text, bytes);
+  embq_status status = read_checked(file, offset, bytes, &text);
   if (status == EMBQ_OK)
     status = parse(text, bytes, flags, object);
   free(text);
@@ -67,21 +70,11 @@ embq_status embq_json_read_file(const char *path, json_t **object) {
   return EMBQ_OK;
 }
 
-static embq_status read_text(const embq_file *file, char **text) {
-  EMBQ_TRY(embq_json_check_range(file, 0, file->bytes));
-  EMBQ_TRY_ALLOC(*text, embq_alloc_array(file->bytes + 1, 1));
-  EMBQ_TRY(embq_file_read(file, 0, *text, file->bytes));
-  EMBQ_TRY(refuse_utf16(*text, file->bytes));
-  return strlen(*text) == (size_t)file->bytes
-             ? EMBQ_OK
-             : EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not JSON, nor any UTF-8 text");
-}
-
 embq_status embq_json_read_text(const char *path, char **text) {
   *text = NULL;
   embq_file file;
   EMBQ_TRY(embq_file_open(&file, path));
-  const embq_status status = read_text(&file, text);
+  const embq_status status = read_checked(&file, 0, file.bytes, text);
   embq_file_close(&file);
   if (status != EMBQ_OK) {
     free(*text);
@@ -239,10 +232,10 @@ embq_status embq_json_to_lines(json_t *document, char **text) {
 
 static embq_status write_line(const embq_file *file, char *text) {
   const int64_t bytes = (int64_t)strlen(text) + 1;
+  text[bytes - 1] = '\n';
   if (embq_json_check_text(text, bytes) != EMBQ_OK)
     return embq_in_operation(EMBQ_ERROR_ARGUMENT,
                              "it could not be read back, so use fewer tables or shards", NULL);
-  text[bytes - 1] = '\n';
   return embq_file_write(file, 0, text, bytes);
 }
 

@@ -49,6 +49,9 @@ static embq_status enter(json_scan *scan, bool is_array) {
 
 static embq_status scan_piece(json_scan *scan, const char *text, int64_t bytes) {
   for (const char *at = text; at < text + bytes; at++) {
+    if (*at == '\0')
+      return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is not JSON: it is binary, or is UTF-16 text and must "
+                                        "be saved as UTF-8");
     if (scan->in_string) {
       scan->in_string = scan->is_escaped || *at != '"';
       scan->is_escaped = !scan->is_escaped && *at == '\\';

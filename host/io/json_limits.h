@@ -14,7 +14,7 @@ enum {
   EMBQ_MAX_JSON_KEY_BYTES = 16384 /* the longest table name fits, escaped and with a suffix */
 };
 
-/* These two pass a text that is no JSON, unless it is past a limit too. */
+/* These two also refuse a NUL. Other bad JSON is left to the parser. */
 embq_status embq_json_check_text(const char *text, int64_t bytes);
 embq_status embq_json_check_range(const embq_file *file, int64_t offset, int64_t bytes);
 

@@ -63,7 +63,9 @@ static embq_status check_same_kind(const embq_source *source, int64_t index,
                      path);
   if (strcmp(known->dtype_name, given->dtype_name) != 0 || known->rank != given->rank ||
       (!is_distributed && !json_equal(known->shape, given->shape)))
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is %s here, which conflicts with %s in '%s'",
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "it is %s here, which conflicts with %s in '%s'; if these are variants of a "
+                     "model, give one file",
                      embq_tensor_to_text(given).text, embq_tensor_to_text(known).text, path);
   return EMBQ_OK;
 }

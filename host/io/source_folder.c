@@ -169,6 +169,11 @@ static embq_status choose_by_content(folder *place) {
       return EMBQ_FAIL(EMBQ_ERROR_FILE,
                        "'%s' is a native distributed checkpoint; " EMBQ_CONVERT_ADVICE,
                        place->path);
+    if (kind == EMBQ_FILE_TORCH && strncmp(name, "pytorch_model", strlen("pytorch_model")) == 0)
+      return EMBQ_FAIL(
+          EMBQ_ERROR_FILE,
+          "'%s' has its model in torch.save files; with the folder as SRC, " EMBQ_CONVERT_ADVICE,
+          place->path);
     if (kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY || embq_text_ends_with(name, ".npy"))
       EMBQ_TRY(choose(place, name));
     else if (!pointer && may_stand_for_tables(kind))
@@ -274,7 +279,7 @@ embq_status embq_source_add_folder(embq_source_builder *builder, const char *pat
   if (status == EMBQ_OK && builder->source->file_count == 0)
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
                      "'%s' has no safetensors or .npy files, and no " EMBQ_MANIFEST_NAME
-                     " as a checkpoint does",
+                     " as a checkpoint does; if the model is in a subfolder, give that",
                      path);
   return status;
 }

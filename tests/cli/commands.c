@@ -6,6 +6,7 @@
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,8 +20,9 @@ TestSuite(commands, .init = set_up);
 
 Test(commands, every_command_has_help) {
   const char *overview = embq(0, "--help").output;
-  for (const char *const *name = WORDS("demo", "devices", "quantize", "prepack", "lookup", "export",
-                                       "inspect", "verify", "reshard", "resize", "load", "plan", "eval");
+  for (const char *const *name =
+           WORDS("demo", "devices", "quantize", "prepack", "lookup", "export", "inspect", "verify",
+                 "reshard", "resize", "load", "plan", "eval");
        *name; name++) {
     MENTIONS(overview, *name);
     MENTIONS(embq(0, text_of("%s --help", *name)).output, text_of("Usage: embq %s", *name),
@@ -63,9 +65,10 @@ Test(commands, a_failed_run_exits_with_1) {
   WRITE_TENSORS("half", TENSOR("users.indices", "I32", "1", (int32_t[]){1}));
   WRITE_TENSORS("floats", TENSOR("users.indices", "F32", "1", (float[]){1}));
   write_raw_tensors("empty", "{}", "", 0);
+  cr_assert(mkdir("bare", 0777) == 0);
   const char *const cases[][2] = {
       {"quantize absent -o out", "'absent'"},
-      {"quantize . -o out", "no manifest.json"},
+      {"quantize bare -o out", "no manifest.json"},
       {"prepack model -o out --from packed --format int8", "a folder"},
       {"quantize empty -o out", "no tensors"},
       {"quantize vector -o out", "no 2-D float tensor"},
@@ -158,7 +161,7 @@ Test(commands, likely_mistakes_get_a_warning) {
   MENTIONS(embq(0, "lookup model --batch batch -o pooled").errors, "warning", "0 to 2", "3 ids");
   cr_assert(*(float *)read_tensor("pooled", "users", "F32 [1, 4]") == 10);
   write_raw_tensors("shard",
-                    "{'__metadata__':{'DCP_SHARDING_INFO':'{}'},"
+                    "{'__metadata__':{'DCP_SHARDING_INFO':'{\\'w\\':{\\'saved_offsets\\':[0,0]}}'},"
                     "'w':{'dtype':'F32','shape':[3,4],'data_offsets':[0,48]}}",
                     SAMPLE, 48);
   MENTIONS(embq(0, "quantize shard -o model").errors, "warning", "part of each table");

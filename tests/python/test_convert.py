@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from huggingface_hub import save_torch_state_dict
 from support import assert_same_bits, torchrun
 from torch import nn
 from torch.ao.nn import quantized
@@ -134,3 +135,24 @@ def test_a_prefix_picks_the_model_and_torchrecs_rows_are_not_passed_over(convert
     assert list(embq.load("model")) == ["e.weight"]
     torch.save({"t.weight": torch.ones(2, 16, dtype=torch.uint8), "w": torch.ones(2, 2)}, "source")
     assert "'t.weight' looks like TorchRec's" in convert(1)
+
+
+def test_a_file_cut_anywhere_is_called_damaged(convert):
+    torch.save({"w": torch.ones(300, 300)}, "whole")
+    for kept in (10, 5000, 200000):
+        Path("source").write_bytes(Path("whole").read_bytes()[:kept])
+        assert "damaged" in convert(1)
+
+
+@pytest.mark.parametrize("part_bytes", [300, 10**6])
+def test_a_hugging_face_folder_of_bin_files_is_converted_whole(convert, part_bytes):
+    state = {name: torch.randn(8, 8) for name in "abc"}
+    os.mkdir("source")
+    save_torch_state_dict(state, "source", max_shard_size=part_bytes, safe_serialization=False)
+    convert(0, "--format", "fp32")
+    tables = embq.load("model")
+    assert tables.keys() == state.keys()
+    assert all((tables[name].dequantize() == state[name].numpy()).all() for name in state)
+    if part_bytes == 300:
+        os.remove("source/pytorch_model-00002-of-00003.bin")
+        assert "lacks its file" in convert(1)

@@ -69,6 +69,7 @@ def test_formats_that_are_wasteful_or_cannot_hold_a_row_are_pointed_out():
     large, broken = gaussian(20000, 16), gaussian(3, 16)
     large[12345, 3], broken[2, 1] = -1e6, np.nan
     tables = {"narrow": gaussian(4, 6), "large": large, "broken": broken}
+    tables["tiny"] = gaussian(9, 16) * np.float32(1e-9)
     save_file(tables | {"a row of é" * 50: np.array([[1, 1e300]])}, "source")
     tables = evaluate("source", "--sample", "5")
 
@@ -78,6 +79,8 @@ def test_formats_that_are_wasteful_or_cannot_hold_a_row_are_pointed_out():
     assert formats("narrow", lambda result: "larger_than_fp16" in result) == {"int8"}
     assert formats("large", lambda result: result["holds"]) == {"int8", "bf16", "fp32"}
     assert formats("broken", lambda result: result["holds"]) == set()
+    assert formats("tiny", lambda result: "loses_values" in result) >= {"fp16", "int8h", "int4"}
+    assert formats("narrow", lambda result: "loses_values" in result) == set()
     text = embq("eval", "source").stdout
     for part in ("larger than fp16", "cannot hold the values: row 12345", "row 2 has a NaN"):
         assert part in text

@@ -90,6 +90,13 @@ def test_a_spec_may_be_written_in_many_ways():
     assert "UTF-16" in plan_of(spec, 1, "utf-16")
 
 
+def test_a_model_is_not_taken_for_a_spec():
+    np.save("w.npy", np.frombuffer(b"[" * 400, dtype=np.float32).reshape(10, 10))
+    assert "--device meta" in embq("plan", "w.npy", "--ranks", "2", status=1).stderr
+    embq("quantize", "w.npy", "-o", "model")
+    assert "not JSON" in embq("load", "model", "--like", "w.npy", status=1).stderr
+
+
 def with_each_key_misspelt(value):
     if isinstance(value, list):
         for at, item in enumerate(value):

@@ -295,6 +295,8 @@ def test_files_of_numpy_and_pytorch_get_advice():
         torch.save({"w": torch.ones(2, 2)}, "hub/model.bin", _use_new_zipfile_serialization=as_zip)
         expect_refusal("hub/model.bin", "torch.save file", advice)
         expect_refusal("hub", "torch.save file", advice)
+    Path("hub/model.bin").rename("hub/pytorch_model-00001-of-00002.bin")
+    expect_refusal("hub", "with the folder as SRC", advice)
     dcp.save({"w": torch.ones(2, 2)}, checkpoint_id="native")
     for path in ("native", "native/.metadata", "native/__0_0.distcp"):
         expect_refusal(path, "native distributed checkpoint", advice)

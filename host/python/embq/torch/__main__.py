@@ -1,6 +1,7 @@
 """python -m embq.torch convert SRC -o CKPT"""
 
 import argparse
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -102,6 +103,8 @@ def _choose(source: Source, options: Any) -> list[tuple[dict[str, str], str]]:
 
 def convert(options: Any) -> None:
     source = open_source(options.source)
+    if re.search(r"-\d{5}-of-\d{5}\.bin$", options.source.name):
+        _say(f"warning: '{options.source}' is one part of a model; give its folder for them all")
     tables: dict[str, embq.Table] = {}
     chosen: set[str] = set()
     for group, format in _choose(source, options):

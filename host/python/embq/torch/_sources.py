@@ -1,5 +1,7 @@
 """Reading torch.save files and distributed checkpoints without running code from them."""
 
+import errno
+import json
 import math
 import pickle
 import re
@@ -17,6 +19,7 @@ from torch.distributed.checkpoint import metadata as records
 import embq
 from embq.torch._swapping import identity_of
 
+_MODEL = "pytorch_model.bin"
 _METADATA_CLASSES = {
     "torch.distributed.checkpoint.metadata": {
         *("Metadata", "MetadataIndex", "StorageMeta", "TensorProperties", "_MEM_FORMAT_ENCODING"),
@@ -57,9 +60,10 @@ class _SavedFile(Source):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-        except OSError:
-            raise
         except Exception as error:
+            # Seeking in a file that is cut short gives EINVAL.
+            if isinstance(error, OSError) and error.errno != errno.EINVAL:
+                raise
             found = re.search(r"GLOBAL (\S+)", str(error))
             reason = (
                 f"it names {found[1]}, and loading that could run code; save a state_dict"
@@ -76,6 +80,32 @@ class _SavedFile(Source):
             self.outline[name or path.stem] = tensor
 
 
+class _SavedParts(Source):
+    """A Hugging Face model that is saved in several files."""
+
+    def __init__(self, index: Path) -> None:
+        try:
+            listed = json.loads(index.read_bytes())["weight_map"]
+            homes = {name: Path(file) for name, file in listed.items()}
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise embq.FileError(f"'{index}' is not an index with a \"weight_map\"") from error
+        parts = {
+            file: _SavedFile(_file_within(index.parent, file)).outline
+            for file in sorted(set(homes.values()))
+        }
+        self.outline = {name: one for part in parts.values() for name, one in part.items()}
+        for name, file in homes.items():
+            if name not in parts[file]:
+                raise embq.FileError(f"'{index}' puts '{name}' in '{file}', which does not hold it")
+            self.outline[name] = parts[file][name]
+
+
+def _file_within(folder: Path, name: Path) -> Path:
+    if name.is_absolute() or ".." in name.parts or not (folder / name).is_file():
+        raise embq.FileError(f"'{folder}' lacks its file '{name}'")
+    return folder / name
+
+
 class _MetadataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name not in _METADATA_CLASSES.get(module, ()):
@@ -90,7 +120,9 @@ class _Reader(dcp.FileSystemReader):  # type: ignore[misc, name-defined]
         super().__init__(folder)
         path = folder / ".metadata"
         if not path.is_file():
-            raise embq.FileError(f"'{folder}' has no .metadata, so is no distributed checkpoint")
+            raise embq.FileError(
+                f"'{folder}' has no .metadata as a distributed checkpoint does, and no {_MODEL}"
+            )
         try:
             with path.open("rb") as file:
                 self.metadata: records.Metadata = _MetadataUnpickler(file).load()
@@ -98,8 +130,7 @@ class _Reader(dcp.FileSystemReader):  # type: ignore[misc, name-defined]
         except Exception as error:
             raise embq.FileError(f"'{path}' cannot be read: {error}") from error
         for name in sorted(files):
-            if name.is_absolute() or ".." in name.parts or not (folder / name).is_file():
-                raise embq.FileError(f"'{folder}' lacks its file '{name}'")
+            _file_within(folder, name)
 
     def read_metadata(self, *arguments: Any, **named: Any) -> records.Metadata:
         return self.metadata
@@ -135,4 +166,8 @@ class _DistributedCheckpoint(Source):
 
 
 def open_source(path: Path) -> Source:
-    return _DistributedCheckpoint(path) if path.is_dir() else _SavedFile(path)
+    if not path.is_dir():
+        return _SavedFile(path)
+    if (index := path / f"{_MODEL}.index.json").exists():
+        return _SavedParts(index)
+    return _SavedFile(path / _MODEL) if (path / _MODEL).exists() else _DistributedCheckpoint(path)
