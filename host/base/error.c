@@ -5,15 +5,31 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static _Thread_local char message[EMBQ_MESSAGE_BYTES];
+
+/* A text that is too long loses its middle, since long names come before the cause. */
+static void format_within(char text[EMBQ_MESSAGE_BYTES], const char *format, va_list arguments) {
+  enum { KEPT_BYTES = EMBQ_MESSAGE_BYTES / 3 };
+  va_list again;
+  va_copy(again, arguments);
+  char *whole;
+  if (vsnprintf(text, EMBQ_MESSAGE_BYTES, format, arguments) >= EMBQ_MESSAGE_BYTES &&
+      vasprintf(&whole, format, again) >= 0) {
+    (void)snprintf(text + KEPT_BYTES, EMBQ_MESSAGE_BYTES - KEPT_BYTES, "...%s",
+                   whole + strlen(whole) - KEPT_BYTES);
+    free(whole);
+  }
+  va_end(again);
+}
 
 /* An over-long head gives way to the cause, which matters more. */
 static void compose(const char *format, va_list arguments, const char *cause) {
   char head[EMBQ_MESSAGE_BYTES];
   char joined[EMBQ_MESSAGE_BYTES];
-  (void)vsnprintf(head, sizeof head, format, arguments);
+  format_within(head, format, arguments);
   if (cause)
     (void)snprintf(joined, sizeof joined, "%.*s: %s", EMBQ_MESSAGE_BYTES / 4, head, cause);
   embq_escape_text(message, sizeof message, cause ? joined : head);

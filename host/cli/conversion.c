@@ -151,7 +151,8 @@ static void report(const cli_conversion *conversion, const char *path) {
 
 embq_status cli_conversion_write(cli_conversion *conversion, cli_call *call, const char *activity,
                                  embq_row_producer *produce, void *context) {
-  if (!conversion->checkpoint && embq_paths_are_one_file(cli_get(call, "--output"), call->operand))
+  if (!conversion->checkpoint && embq_path_is_folder(call->operand) &&
+      embq_paths_are_one_file(cli_get(call, "--output"), call->operand))
     return CLI_FAIL_USAGE(
         call, "the output '%s' is the source, which a checkpoint there would hide", call->operand);
   conversion->progress.activity = activity;

@@ -11,7 +11,7 @@ enum {
   EMBQ_MAX_JSON_ENTRIES = 500000, /* the keys of an object, or the objects and arrays in an array */
   EMBQ_MAX_JSON_CONTAINERS = 2000000,
   EMBQ_MAX_JSON_VALUES = 10000000,
-  EMBQ_MAX_JSON_KEY_BYTES = 16384 /* the longest table name fits, escaped and with a suffix */
+  EMBQ_MAX_JSON_KEY_BYTES = 32768 /* the longest table name fits, escaped and with a suffix */
 };
 
 /* These two also refuse a NUL. Other bad JSON is left to the parser. */

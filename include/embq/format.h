@@ -14,7 +14,7 @@ extern "C" {
 
 /* These two hold in checkpoints and plans. */
 #define EMBQ_MAX_TABLES 100000
-#define EMBQ_MAX_NAME_BYTES 1024
+#define EMBQ_MAX_NAME_BYTES 4096
 
 typedef enum embq_format {
   EMBQ_FORMAT_INT8 = 0,  /* 8-bit codes, fp32 scale and bias */

@@ -28,7 +28,7 @@ PAST_A_LIMIT = {
     "500000 tensors": lambda: tensors(500_002),
     "500000 tensors, tables": lambda: b'{"tables":[' + b"{}," * 9_000_000 + b"{}]}",
     "32 levels": lambda: b'{"w":' + b"[" * 30_000_000,
-    "16384 bytes in a name": lambda: b'{"' + b"n" * 60_000_000 + b'":{}}',
+    "32768 bytes in a name": lambda: b'{"' + b"n" * 60_000_000 + b'":{}}',
     "10000000 JSON values": lambda: b'{"w":[' + b"1," * 30_000_000 + b"1]}",
     "2000000 JSON objects": lambda: b'{"w":[' + (b"[" + b"{}," * 9000 + b"0],") * 300 + b"0]}",
     "limit is 100000000": lambda: b"{}" + b" " * 99_999_999,
@@ -56,10 +56,16 @@ def test_a_header_that_claims_too_much_is_refused():
     assert "limit is 1048576" in refusal_in_little_memory("inspect", "file")
     write_raw("file", {"w": {"dtype": "F32", "shape": [0] * 65, "data_offsets": [0, 0]}})
     assert "64 axes" in refusal_in_little_memory("inspect", "file")
-    write_raw("file", b'{"%s":%s}' % (b"n" * 1025, TENSOR))
-    assert "limit is 1024" in refusal_in_little_memory("inspect", "file")
+    write_raw("file", b'{"%s":%s}' % (b"n" * 4097, TENSOR))
+    assert "limit is 4096" in refusal_in_little_memory("inspect", "file")
     write_raw("file", b'{"a\\u0000b":%s}' % TENSOR)
     assert "name may not hold" in refusal_in_little_memory("inspect", "file")
+
+
+def test_the_longest_name_leaves_room_for_the_cause():
+    entry = {"dtype": "F64", "shape": [1, 1], "data_offsets": [0, 8]}
+    write_raw("file", {"n" * 4096: entry}, struct.pack("<d", 1e300))
+    assert "too large for fp32" in embq("quantize", "file", "-o", "model", status=1).stderr
 
 
 def test_what_is_at_a_limit_is_read():

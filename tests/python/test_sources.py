@@ -94,7 +94,7 @@ def test_an_array_that_is_no_table_is_explained(array, cause):
 
 
 def test_safetensors_as_it_is_found():
-    names = ["", "用户/é😀", "../../up", "%s%n", "\x1b[31m\x9b2J\n", "*[a", "n" * 1024]
+    names = ["", "用户/é😀", "../../up", "%s%n", "\x1b[31m\x9b2J\n", "*[a", "n" * 4096]
     header = {
         name: {"data_offsets": [3 + 280 * at, 283 + 280 * at], "shape": [5, 7], "dtype": "F64"}
         for at, name in reversed(list(enumerate(names)))
