@@ -16,7 +16,7 @@ enum { UNCACHED_IDS = 2 << 20, CACHED_IDS = 16 << 10, MOST_BATCHES = 1 << 16, CO
 
 typedef struct made_up {
   perf_seed_rows seed;
-  char names[MLPERF_TABLES][16];
+  char names[MLPERF_TABLES][24];
   embq_plan_table tables[MLPERF_TABLES];
   perf_feature features[MLPERF_TABLES];
 } made_up;
