@@ -18,3 +18,9 @@ set_source_files_properties(cpu/avx512.c PROPERTIES
 # Bunching instructions of one kind, as GCC's scheduler does, fills one pipe and starves the others.
 set_property(SOURCE cpu/avx2.c cpu/avx512.c APPEND PROPERTY
   COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns2>)
+# The same checks in less code, which halves these files' build. UBSan's then stop with SIGILL.
+if(EMBQ_SANITIZE)
+  set_property(SOURCE cpu/avx2.c cpu/avx512.c APPEND PROPERTY COMPILE_OPTIONS
+    -fsanitize-undefined-trap-on-error
+    $<$<C_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+endif()
