@@ -13,7 +13,8 @@ static void link_data_files(void) {
   require(glob(EMBQ_FIXTURES "/*/*.safetensors", 0, NULL, &found) == 0, "there are fixtures");
   for (size_t index = 0; index < found.gl_pathc; index++) {
     char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/%s", scratch_folder(), embq_path_name(found.gl_pathv[index]));
+    (void)snprintf(path, sizeof path, "%s/%s", scratch_folder(),
+                   embq_path_name(found.gl_pathv[index]));
     require(symlink(found.gl_pathv[index], path) == 0, "the fixtures are linked");
   }
   globfree(&found);

@@ -1,5 +1,5 @@
-#include "host/base/random.h"
 #include "host/cli/knapsack.h"
+#include "host/base/random.h"
 #include "tests/support/expect.h"
 
 #include <math.h>
@@ -8,7 +8,8 @@ static cli_offer_group *made_up_groups(embq_random *random, int64_t count) {
   cli_offer_group *groups = temporary(count * (int64_t)sizeof *groups);
   for (cli_offer_group *group = groups; group < groups + count; group++) {
     const int64_t rows = 1 + embq_random_below(random, INT64_C(1) << embq_random_below(random, 20));
-    for (int offers = 1 + (int)embq_random_below(random, 7); group->count < offers; group->count++) {
+    for (int offers = 1 + (int)embq_random_below(random, 7); group->count < offers;
+         group->count++) {
       const int64_t bits = 1 + embq_random_below(random, 12);
       const double error = (double)(rows * embq_random_below(random, 9)) / (double)(1 << bits);
       group->offers[group->count] = (cli_offer){rows * bits, error, group->count};
