@@ -1,5 +1,6 @@
 /* Finding and describing GPUs. Nothing here creates a context. */
 #include "cuda/errors.h"
+#include "cuda/fork.h"
 #include "cuda/operations.h"
 
 #include <ctype.h>
@@ -20,13 +21,16 @@ static embq_status explain_old_driver(void) {
 }
 
 embq_status embq_cuda_count_devices(int32_t *count) {
+  *count = 0;
+  EMBQ_TRY(embq_cuda_check_process());
+  embq_cuda_set_started(true); /* every use of CUDA begins here */
   int found = 0;
   const cudaError_t error = cudaGetDeviceCount(&found);
   if (error == cudaSuccess) {
     *count = found < EMBQ_MAX_CUDA_DEVICES ? found : EMBQ_MAX_CUDA_DEVICES;
     return EMBQ_OK;
   }
-  *count = 0;
+  embq_cuda_set_started(false);
   (void)cudaGetLastError();
   if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary)
     return EMBQ_OK;

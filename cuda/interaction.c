@@ -18,7 +18,12 @@ enum { ALIGNMENT = 256 };
 
 static struct functions { EMBQ_FOR_EACH_CUBLAS_FUNCTION(EMBQ_DECLARE_POINTER) } cublas;
 
+/* The one that came with our toolkit is first, since the driver is known to run it. */
+#if CUDART_VERSION >= 13000
 static const char *const sonames[] = {"libcublas.so.13", "libcublas.so.12", NULL};
+#else
+static const char *const sonames[] = {"libcublas.so.12", "libcublas.so.13", NULL};
+#endif
 static const embq_symbol symbols[] = {EMBQ_FOR_EACH_CUBLAS_FUNCTION(EMBQ_LIST_SYMBOL){0}};
 static embq_library library = {"cuBLAS", "EMBQ_CUBLAS", sonames, symbols, &cublas, false};
 

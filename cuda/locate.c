@@ -1,5 +1,6 @@
 /* Finding the device that an address belongs to. */
 #include "cuda/driver.h"
+#include "cuda/fork.h"
 #include "cuda/operations.h"
 
 #include <sys/uio.h>
@@ -14,6 +15,8 @@ static bool host_can_read(const void *address) {
 }
 
 embq_device embq_cuda_locate(const void *address, embq_device stated) {
+  if (embq_cuda_was_left_behind())
+    return stated;
   /* A program that keeps to the CPU does not pay for starting the driver. */
   if (!embq_cuda_driver() && stated.kind == EMBQ_DEVICE_CUDA &&
       embq_cuda_check_device(stated.index) == EMBQ_OK)

@@ -2,6 +2,7 @@
  *
  * Our communicators are nonblocking, the only kind that can be aborted safely. ncclGroupEnd then
  * hands the work to a thread, so it is not in the stream until the communicator reports success. */
+#include "cuda/fork.h"
 #include "cuda/library.h"
 #include "cuda/nccl_api.h"
 #include "cuda/operations.h"
@@ -26,6 +27,7 @@ static embq_library library = {"NCCL", "EMBQ_NCCL", sonames, symbols, &nccl, fal
 
 typedef struct nccl_link {
   void *comm; /* NULL once it has been aborted */
+  int32_t gpu;
   bool is_adopted;
   char failure[600];
 } nccl_link;
@@ -65,43 +67,58 @@ static const char *poll_state(void *context, bool *done) {
   return describe(link, result == EMBQ_NCCL_SUCCESS ? state : result, "reach the other ranks");
 }
 
-static void *abort_comm(void *comm) {
-  (void)nccl.ncclCommAbort(comm);
+typedef struct disposal {
+  int (*call)(void *comm);
+  void *comm;
+  int32_t gpu;
+} disposal;
+
+/* NCCL sets the thread's device back when it is done, and a new thread's would be GPU 0. */
+static void make_call(const disposal *job) {
+  if (embq_cuda_enter(job->gpu) != EMBQ_OK)
+    return;
+  (void)job->call(job->comm);
+  embq_cuda_leave();
+}
+
+static void *make_call_and_free(void *job) {
+  make_call(job);
+  free(job);
   return NULL;
 }
 
-static void *destroy_comm(void *comm) {
-  (void)nccl.ncclCommDestroy(comm);
-  return NULL;
-}
-
-/* Both calls wait until the graphs that captured the communicator are destroyed, which the program
- * may mean to do next. So a thread makes them, and is left to it if it is slow. An abort stops the
- * kernels first. */
-static void dispose(nccl_link *link, void *(*how)(void *), int wait_seconds) {
-  pthread_t thread;
+/* Aborting and destroying wait until the graphs that captured the communicator are destroyed, which
+ * the program may mean to do next. So a thread does it, and is left to it if it is slow. An abort
+ * stops the kernels first. */
+static void dispose(nccl_link *link, int (*call)(void *comm), int wait_seconds) {
+  if (link->is_adopted || !link->comm || embq_cuda_was_left_behind())
+    return;
+  const disposal job = {call, link->comm, link->gpu};
+  link->comm = NULL;
   struct timespec until;
   (void)clock_gettime(CLOCK_REALTIME, &until);
   until.tv_sec += wait_seconds;
-  if (!embq_start_thread(&thread, how, link->comm))
-    (void)how(link->comm);
-  else if (pthread_timedjoin_np(thread, NULL, &until) != 0)
+  pthread_t thread;
+  disposal *copy = malloc(sizeof job);
+  if (copy)
+    *copy = job;
+  if (!copy || !embq_start_thread(&thread, make_call_and_free, copy)) {
+    free(copy);
+    make_call(&job);
+  } else if (pthread_timedjoin_np(thread, NULL, &until) != 0) {
     (void)pthread_detach(thread);
-  link->comm = NULL;
+  }
 }
 
 static bool give_up(void *context) {
   nccl_link *link = context;
-  if (!link->is_adopted && link->comm)
-    dispose(link, abort_comm, ABORT_WAIT_SECONDS);
+  dispose(link, nccl.ncclCommAbort, ABORT_WAIT_SECONDS);
   return !link->is_adopted;
 }
 
 static void release(void *context) {
-  nccl_link *link = context;
-  if (!link->is_adopted && link->comm)
-    dispose(link, destroy_comm, DESTROY_WAIT_SECONDS);
-  free(link);
+  dispose(context, nccl.ncclCommDestroy, DESTROY_WAIT_SECONDS);
+  free(context);
 }
 
 static embq_status fill_table(embq_transport *transport, nccl_link *link, const char *failure) {
@@ -120,6 +137,7 @@ static embq_status fill_table(embq_transport *transport, nccl_link *link, const 
 }
 
 embq_status embq_cuda_nccl_make_id(embq_nccl_id *id) {
+  EMBQ_TRY(embq_cuda_check_process());
   EMBQ_TRY(embq_load_library(&library));
   nccl_link link;
   const char *failure = describe(&link, nccl.ncclGetUniqueId(id), "make an id");
@@ -136,6 +154,7 @@ embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *i
                      version / 10000, version / 100 % 100);
   nccl_link *link;
   EMBQ_TRY_ALLOC(link, embq_alloc_array(1, sizeof *link));
+  link->gpu = transport->device.index;
   embq_nccl_config config = {sizeof config, EMBQ_NCCL_CONFIG_MAGIC, EMBQ_NCCL_CONFIG_VERSION,
                              .blocking = 0};
   const int result =
@@ -144,6 +163,7 @@ embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *i
 }
 
 embq_status embq_cuda_nccl_adopt(embq_transport *transport, void *comm) {
+  EMBQ_TRY(embq_cuda_check_process());
   EMBQ_TRY(embq_load_library(&library));
   nccl_link *link;
   EMBQ_TRY_ALLOC(link, embq_alloc_array(1, sizeof *link));

@@ -49,13 +49,15 @@ void embq_prefix_error(const char *format, ...) {
   va_end(arguments);
 }
 
-void embq_set_system_error(const char *format, ...) {
+bool embq_set_system_error(const char *format, ...) {
+  const bool lacks_memory = errno == ENOMEM;
   char buffer[128];
   const char *cause = strerror_r(errno, buffer, sizeof buffer);
   va_list arguments;
   va_start(arguments, format);
   compose(format, arguments, cause);
   va_end(arguments);
+  return lacks_memory;
 }
 
 embq_saved_error embq_save_error(void) {

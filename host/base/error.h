@@ -4,6 +4,7 @@
 
 #include "embq/status.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { EMBQ_MESSAGE_BYTES = 2048 };
@@ -16,8 +17,8 @@ void embq_set_error(const char *format, ...) EMBQ_PRINTF(1);
 /* Puts "TEXT: " before the thread's message. */
 void embq_prefix_error(const char *format, ...) EMBQ_PRINTF(1);
 
-/* Sets the message to "TEXT: " and the description of errno. */
-void embq_set_system_error(const char *format, ...) EMBQ_PRINTF(1);
+/* Sets the message to "TEXT: " and the description of errno, and says whether that is ENOMEM. */
+bool embq_set_system_error(const char *format, ...) EMBQ_PRINTF(1);
 
 /* Carries a message past clean-up that may fail too, or from one thread to another. */
 typedef struct embq_saved_error {
@@ -30,7 +31,8 @@ void embq_restore_error(const embq_saved_error *saved);
 /* Macros rather than functions, so that static analysis sees the status come back. */
 #define EMBQ_FAIL(status, ...) (embq_set_error(__VA_ARGS__), (status))
 #define EMBQ_FAIL_ARGUMENT(...) EMBQ_FAIL(EMBQ_ERROR_ARGUMENT, __VA_ARGS__)
-#define EMBQ_FAIL_ERRNO(...) (embq_set_system_error(__VA_ARGS__), EMBQ_ERROR_IO)
+#define EMBQ_FAIL_ERRNO(...)                                                                       \
+  (embq_set_system_error(__VA_ARGS__) ? EMBQ_ERROR_MEMORY : EMBQ_ERROR_IO)
 
 #define EMBQ_TRY(call)                                                                             \
   do {                                                                                             \

@@ -4,6 +4,7 @@
 #include "host/base/error.h"
 #include "host/base/memory.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,12 +16,12 @@ embq_status embq_name_index_add(embq_name_index *index, const char *name, int64_
     return EMBQ_FAIL(refusal, "the name '%s' is used twice", name);
   if (!index->positions)
     index->positions = json_object();
-  json_t *value = index->positions ? json_integer(position) : NULL;
-  if (!value)
+  errno = 0; /* jansson has one result for both failures */
+  if (index->positions && json_object_set_new(index->positions, name, json_integer(position)) == 0)
+    return EMBQ_OK;
+  if (!index->positions || errno == ENOMEM)
     return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while listing names");
-  if (json_object_set_new(index->positions, name, value) != 0)
-    return EMBQ_FAIL(refusal, "the name '%s' is not UTF-8", name);
-  return EMBQ_OK;
+  return EMBQ_FAIL(refusal, "the name '%s' is not UTF-8", name);
 }
 
 int64_t embq_name_index_find(const embq_name_index *index, const char *name) {

@@ -25,7 +25,9 @@ embq_status cli_conversion_read_options(cli_conversion *conversion, cli_call *ca
 }
 
 embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *path) {
-  if (embq_path_is_checkpoint(path))
+  bool is_checkpoint = false;
+  EMBQ_TRY(embq_path_is_checkpoint(path, &is_checkpoint));
+  if (is_checkpoint)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is a folder that holds a checkpoint already", path);
   EMBQ_TRY(cli_open_source(&conversion->source, &conversion->ties, path));
   const int64_t tensors = conversion->source.count;

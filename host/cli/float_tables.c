@@ -46,8 +46,9 @@ static embq_status choose_stored_tables(cli_conversion *conversion, const char *
 }
 
 embq_status cli_choose_float_tables(cli_conversion *conversion, const char *path) {
-  return embq_path_is_checkpoint(path) ? choose_stored_tables(conversion, path)
-                                       : choose_tensors(conversion, path);
+  bool is_checkpoint = false;
+  EMBQ_TRY(embq_path_is_checkpoint(path, &is_checkpoint));
+  return is_checkpoint ? choose_stored_tables(conversion, path) : choose_tensors(conversion, path);
 }
 
 embq_status cli_read_floats(const cli_conversion *conversion, cli_buffer *buffer, int64_t index,

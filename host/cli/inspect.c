@@ -140,8 +140,10 @@ static embq_status inspect_source(const char *path, bool as_json) {
 
 static embq_status run_command(cli_call *call) {
   const bool as_json = cli_get(call, "--json");
-  return embq_path_is_checkpoint(call->operand) ? inspect_checkpoint(call->operand, as_json)
-                                                : inspect_source(call->operand, as_json);
+  bool is_checkpoint = false;
+  EMBQ_TRY(embq_path_is_checkpoint(call->operand, &is_checkpoint));
+  return is_checkpoint ? inspect_checkpoint(call->operand, as_json)
+                       : inspect_source(call->operand, as_json);
 }
 
 const cli_command cli_inspect = {

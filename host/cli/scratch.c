@@ -14,10 +14,10 @@ embq_status cli_scratch_create(char **folder, const char *parent) {
   EMBQ_TRY_ALLOC(*folder, embq_path_join(parent && *parent ? parent : "/tmp", "embq-XXXXXX"));
   if (mkdtemp(*folder))
     return EMBQ_OK;
-  embq_set_system_error("cannot create the folder '%s'", *folder);
+  const embq_status status = EMBQ_FAIL_ERRNO("cannot create the folder '%s'", *folder);
   free(*folder);
   *folder = NULL;
-  return EMBQ_ERROR_IO;
+  return status;
 }
 
 static int delete_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {

@@ -53,7 +53,7 @@ static embq_status start(embq_background_save **made, const char *path, const em
   }
   return embq_start_thread(&save->thread, run, save)
              ? EMBQ_OK
-             : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "cannot start a thread");
+             : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory or threads for the save");
 }
 
 embq_status embq_background_save_start(embq_background_save **save, const char *path,

@@ -19,9 +19,9 @@ static embq_status open_with(embq_file *file, const char *path, int flags, const
   EMBQ_TRY_ALLOC(copy, embq_copy_text(path));
   const int descriptor = open(path, flags | O_CLOEXEC, 0666);
   if (descriptor < 0) {
-    embq_set_system_error("cannot %s '%s'", action, path);
+    const embq_status status = EMBQ_FAIL_ERRNO("cannot %s '%s'", action, path);
     free(copy);
-    return EMBQ_ERROR_IO;
+    return status;
   }
   *file = (embq_file){.path = copy, .descriptor = descriptor};
   return EMBQ_OK;

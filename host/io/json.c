@@ -3,6 +3,7 @@
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
+#include "host/io/json_parse.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,31 +12,10 @@
 #include <string.h>
 #include <strings.h>
 
-/* The text is within the limits. */
-static embq_status parse(const char *text, int64_t bytes, size_t flags, json_t **object) {
-  if (bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
-    text += 3;
-    bytes -= 3;
-  }
-  json_error_t error;
-  *object = json_loadb(text, (size_t)bytes, flags | JSON_REJECT_DUPLICATES, &error);
-  if (!*object) {
-    const enum json_error_code code = json_error_code(&error);
-    const bool has_nul = code == json_error_null_character || code == json_error_null_byte_in_key;
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "bad JSON at line %d, column %d: %s", error.line,
-                     error.column, has_nul ? "a name may not hold \\u0000" : error.text);
-  }
-  if (json_is_object(*object))
-    return EMBQ_OK;
-  json_decref(*object);
-  *object = NULL;
-  return EMBQ_FAIL(EMBQ_ERROR_FILE, "its JSON is not an object");
-}
-
 embq_status embq_json_parse(const char *text, int64_t bytes, json_t **object) {
   *object = NULL;
   EMBQ_TRY(embq_json_check_text(text, bytes));
-  return parse(text, bytes, 0, object);
+  return embq_json_parse_object(text, bytes, 0, object);
 }
 
 /* A large text is checked before it is given memory, and so is read twice. The caller frees it. */
@@ -55,7 +35,7 @@ embq_status embq_json_read(const embq_file *file, int64_t offset, int64_t bytes,
   char *text;
   embq_status status = read_checked(file, offset, bytes, &text);
   if (status == EMBQ_OK)
-    status = parse(text, bytes, flags, object);
+    status = embq_json_parse_object(text, bytes, flags, object);
   free(text);
   return status;
 }
@@ -192,42 +172,77 @@ json_t *embq_json_put(json_t *object, const char *key, json_t *value) {
   return NULL;
 }
 
-embq_status embq_json_to_text(json_t *document, size_t flags, char **text) {
-  *text = document ? json_dumps(document, flags) : NULL;
-  json_decref(document);
-  return *text ? EMBQ_OK : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
+/* jansson overlooks some failures of its output, so this remembers them. */
+typedef struct json_text {
+  char *text;
+  int64_t bytes;
+  int64_t capacity;
+  bool has_failed;
+} json_text;
+
+static int add_bytes(const char *bytes, size_t count, void *context) {
+  json_text *self = context;
+  char *grown = self->has_failed ? NULL
+                                 : embq_grow_array(self->text, 1, self->bytes + (int64_t)count + 1,
+                                                   &self->capacity);
+  self->has_failed = !grown;
+  if (!grown)
+    return -1;
+  self->text = grown;
+  memcpy(grown + self->bytes, bytes, count);
+  self->bytes += (int64_t)count;
+  return 0;
 }
 
-static bool print_member(FILE *stream, const json_t *value) {
+static void add_text(json_text *self, const char *text) {
+  (void)add_bytes(text, strlen(text), self);
+}
+
+static void add_value(json_text *self, const json_t *value, size_t flags) {
+  if (json_dump_callback(value, add_bytes, self, flags) != 0)
+    self->has_failed = true;
+}
+
+static embq_status hand_over(json_text *self, json_t *document, char **text) {
+  *text = document && !self->has_failed ? self->text : NULL;
+  json_decref(document);
+  if (*text)
+    return EMBQ_OK;
+  free(self->text);
+  return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
+}
+
+embq_status embq_json_to_text(json_t *document, size_t flags, char **text) {
+  json_text written = {0};
+  add_value(&written, document, flags);
+  return hand_over(&written, document, text);
+}
+
+static void add_member(json_text *self, const json_t *value) {
   const size_t flags = JSON_ENCODE_ANY | JSON_ENSURE_ASCII;
-  if (!json_is_object(json_array_get(value, 0)))
-    return json_dumpf(value, stream, flags) == 0;
-  for (size_t index = 0; index < json_array_size(value); index++)
-    if (fputs(index ? ",\n  " : "[\n  ", stream) < 0 ||
-        json_dumpf(json_array_get(value, index), stream, flags) != 0)
-      return false;
-  return fputs("\n ]", stream) >= 0;
+  if (!json_is_object(json_array_get(value, 0))) {
+    add_value(self, value, flags);
+    return;
+  }
+  for (size_t index = 0; index < json_array_size(value); index++) {
+    add_text(self, index ? ",\n  " : "[\n  ");
+    add_value(self, json_array_get(value, index), flags);
+  }
+  add_text(self, "\n ]");
 }
 
 embq_status embq_json_to_lines(json_t *document, char **text) {
-  size_t bytes;
-  *text = NULL;
-  FILE *stream = document ? open_memstream(text, &bytes) : NULL;
-  bool is_whole = stream;
-  const char *separator = "{";
+  json_text written = {0};
   const char *key;
   json_t *value;
   json_object_foreach(document, key, value) {
-    is_whole = is_whole && fprintf(stream, "%s\n \"%s\": ", separator, key) > 0 &&
-               print_member(stream, value);
-    separator = ",";
+    add_text(&written, written.bytes ? ",\n \"" : "{\n \"");
+    add_text(&written, key);
+    add_text(&written, "\": ");
+    add_member(&written, value);
   }
-  is_whole = is_whole && fputs("\n}", stream) >= 0;
-  json_decref(document);
-  if (stream && fclose(stream) == 0 && is_whole)
-    return EMBQ_OK;
-  free(*text);
-  return embq_json_to_text(NULL, 0, text);
+  add_text(&written, "\n}");
+  return hand_over(&written, document, text);
 }
 
 static embq_status write_line(const embq_file *file, char *text) {

@@ -29,9 +29,9 @@ static embq_status map_rows(embq_table *dense, const embq_file *file, int64_t of
     return EMBQ_FAIL_ERRNO("cannot map '%s'", file->path);
   if (mmap(mapping.start, (size_t)(lead + bytes), PROT_READ, MAP_SHARED | MAP_FIXED,
            file->descriptor, offset - lead) == MAP_FAILED) {
-    embq_set_system_error("cannot map '%s'", file->path);
+    const embq_status status = EMBQ_FAIL_ERRNO("cannot map '%s'", file->path);
     (void)munmap(mapping.start, mapping.bytes);
-    return EMBQ_ERROR_IO;
+    return status;
   }
   (void)madvise(mapping.start, mapping.bytes, MADV_RANDOM); /* a row says nothing of the next */
   embq_table_adopt_mapping(dense, mapping, (uint8_t *)mapping.start + lead);

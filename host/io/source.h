@@ -53,7 +53,7 @@ embq_status embq_source_open(embq_source *source, const char *path);
 void embq_source_close(embq_source *source);
 
 /* Whether `path` is a folder that embq has saved into, rather than a source. */
-bool embq_path_is_checkpoint(const char *path);
+embq_status embq_path_is_checkpoint(const char *path, bool *is_checkpoint);
 
 /* The tensor called `name` followed by `suffix`, or NULL. */
 embq_status embq_source_find(const embq_source *source, const char *name, const char *suffix,

@@ -36,6 +36,8 @@ static int by_name(const struct dirent **a, const struct dirent **b) {
 
 static embq_status list(folder *place, const char *path) {
   *place = (folder){.path = path, .chosen = json_object()};
+  if (!place->chosen)
+    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while listing files");
   place->count = scandir(path, &place->entries, is_listed, by_name);
   return place->count < 0 ? EMBQ_FAIL_ERRNO("cannot list '%s'", path) : EMBQ_OK;
 }
@@ -131,9 +133,10 @@ static embq_status identify(folder *place, const char *name, embq_file_kind *kin
   EMBQ_TRY(join(place, name));
   *kind = EMBQ_FILE_UNKNOWN;
   embq_file file;
-  if (embq_file_open(&file, place->joined) != EMBQ_OK) /* such as a subfolder */
-    return embq_text_ends_with(name, ".npy") ? EMBQ_ERROR_IO : EMBQ_OK;
-  const embq_status status = embq_identify_file(&file, kind);
+  embq_status status = embq_file_open(&file, place->joined);
+  if (status != EMBQ_OK) /* such as a subfolder */
+    return status == EMBQ_ERROR_MEMORY || embq_text_ends_with(name, ".npy") ? status : EMBQ_OK;
+  status = embq_identify_file(&file, kind);
   embq_file_close(&file);
   return status;
 }
@@ -149,7 +152,8 @@ static embq_status warn_of_unread(embq_source *source, folder *place) {
     embq_file_kind kind = EMBQ_FILE_UNKNOWN;
     if (json_object_get(place->chosen, name))
       continue;
-    (void)identify(place, name, &kind);
+    if (identify(place, name, &kind) == EMBQ_ERROR_MEMORY)
+      return EMBQ_ERROR_MEMORY;
     if (kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY || may_stand_for_tables(kind) ||
         embq_text_ends_with(name, ENDING))
       EMBQ_TRY(
@@ -284,25 +288,33 @@ embq_status embq_source_add_folder(embq_source_builder *builder, const char *pat
   return status;
 }
 
-bool embq_path_is_checkpoint(const char *path) {
-  folder place;
-  bool is_checkpoint = false;
-  if (list(&place, path) == EMBQ_OK) {
-    bool has_manifest = false;
-    bool has_others = false;
-    for (int index = 0; index < place.count; index++) {
-      const char *name = place.entries[index]->d_name;
-      has_manifest |= strcmp(name, EMBQ_MANIFEST_NAME) == 0;
-      is_checkpoint |= embq_after_fresh_name(name) && embq_text_ends_with(name, ENDING);
-      has_others |= embq_text_ends_with(name, ENDING) || embq_text_ends_with(name, ".npy") ||
-                    strcmp(name, RANKS_FOLDER) == 0;
-    }
-    /* Other tools have manifests too. A damaged one is left to the checkpoint's reader. */
-    if (!is_checkpoint && has_manifest)
-      is_checkpoint = !has_others || join(&place, EMBQ_MANIFEST_NAME) != EMBQ_OK ||
-                      embq_json_read_file(place.joined, &place.index) != EMBQ_OK ||
-                      embq_is_manifest(place.index);
+static embq_status find_checkpoint(folder *place, const char *path, bool *is_checkpoint) {
+  EMBQ_TRY(list(place, path));
+  bool has_manifest = false;
+  bool has_others = false;
+  for (int index = 0; index < place->count; index++) {
+    const char *name = place->entries[index]->d_name;
+    has_manifest |= strcmp(name, EMBQ_MANIFEST_NAME) == 0;
+    *is_checkpoint |= embq_after_fresh_name(name) && embq_text_ends_with(name, ENDING);
+    has_others |= embq_text_ends_with(name, ENDING) || embq_text_ends_with(name, ".npy") ||
+                  strcmp(name, RANKS_FOLDER) == 0;
   }
+  if (*is_checkpoint || !has_manifest)
+    return EMBQ_OK;
+  /* Other tools have manifests too. A damaged one is left to the checkpoint's reader. */
+  *is_checkpoint = true;
+  if (has_others) {
+    EMBQ_TRY(join(place, EMBQ_MANIFEST_NAME));
+    EMBQ_TRY(embq_json_read_file(place->joined, &place->index));
+    *is_checkpoint = embq_is_manifest(place->index);
+  }
+  return EMBQ_OK;
+}
+
+embq_status embq_path_is_checkpoint(const char *path, bool *is_checkpoint) {
+  folder place;
+  *is_checkpoint = false;
+  const embq_status status = find_checkpoint(&place, path, is_checkpoint);
   forget(&place);
-  return is_checkpoint;
+  return status == EMBQ_ERROR_MEMORY ? status : EMBQ_OK; /* the path's reader names other faults */
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* MPI counts are ints. */
 #define MOST_PIECE_BYTES ((size_t)1 << 30)
@@ -15,11 +16,19 @@ typedef struct mpi_link {
   MPI_Request *requests; /* at first, that of duplicating the communicator */
   int count;
   int capacity;
+  pid_t process;
   bool gave_up;
   char failure[MPI_MAX_ERROR_STRING + 16];
 } mpi_link;
 
 static atomic_bool any_gave_up;
+static pid_t starter;
+
+/* A forked child shares its parent's connections, and must leave them alone. */
+static bool is_running_in(pid_t process) {
+  int finalized;
+  return process == getpid() && MPI_Finalized(&finalized) == MPI_SUCCESS && !finalized;
+}
 
 static const char *describe(mpi_link *link, int code) {
   if (code == MPI_SUCCESS)
@@ -64,6 +73,8 @@ static const char *post(mpi_link *link, const embq_message *message) {
 static const char *start(void *context, const embq_message *messages, int64_t count, void *stream) {
   (void)stream;
   mpi_link *link = context;
+  if (!is_running_in(link->process))
+    return "MPI has been finalized, or this process is a fork of the rank";
   const char *failure = describe(link, MPI_Comm_set_errhandler(link->comm, MPI_ERRORS_RETURN));
   for (int64_t index = 0; index < count && !failure; index++)
     failure = post(link, &messages[index]);
@@ -88,10 +99,9 @@ static bool give_up(void *context) {
 
 static void release(void *context) {
   mpi_link *link = context;
-  int finalized;
   if (link->count > 0) /* MPI may yet write to it */
     return;
-  if (!link->gave_up && MPI_Finalized(&finalized) == MPI_SUCCESS && !finalized)
+  if (!link->gave_up && is_running_in(link->process))
     (void)MPI_Comm_free(&link->comm);
   free(link->requests);
   free(link);
@@ -99,17 +109,23 @@ static void release(void *context) {
 
 /* It would wait for the rank that was given up on. */
 static void finalize(void) {
-  int finalized;
-  if (!any_gave_up && MPI_Finalized(&finalized) == MPI_SUCCESS && !finalized)
+  if (!any_gave_up && is_running_in(starter))
     (void)MPI_Finalize();
 }
 
-static const char *start_mpi(void) {
-  int started;
+/* With MPI not running, its other functions would abort the process. */
+static const char *require_mpi(bool may_start) {
+  int started = 0;
   int provided;
-  if (MPI_Initialized(&started) != MPI_SUCCESS ||
-      (!started && (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS ||
-                    atexit(finalize) != 0)))
+  if (!is_running_in(getpid()))
+    return "MPI has been finalized, and cannot start again";
+  if (MPI_Initialized(&started) == MPI_SUCCESS && started)
+    return NULL;
+  if (!may_start)
+    return "MPI has not been started, so there can be no communicator yet";
+  starter = getpid();
+  if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS ||
+      atexit(finalize) != 0)
     return "MPI could not start";
   return NULL;
 }
@@ -118,7 +134,7 @@ const char *embq_mpi_transport(embq_transport *transport, const void *mpi_comm) 
   if (!transport ||
       transport->struct_size < offsetof(embq_transport, free) + sizeof transport->free)
     return "transport is NULL, or its struct_size is not set";
-  const char *failure = mpi_comm ? NULL : start_mpi();
+  const char *failure = require_mpi(!mpi_comm);
   if (failure)
     return failure;
   MPI_Comm given = mpi_comm ? *(const MPI_Comm *)mpi_comm : MPI_COMM_WORLD;
@@ -133,6 +149,7 @@ const char *embq_mpi_transport(embq_transport *transport, const void *mpi_comm) 
     free(link);
     return "MPI could not duplicate the communicator";
   }
+  link->process = getpid();
   const size_t size = transport->struct_size;
   memset(transport, 0, size);
   *transport =

@@ -23,7 +23,7 @@ embq_status embq_event_record(void **event, embq_device device, void *stream) {
   EMBQ_REQUIRE(event);
   *event = NULL;
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, device, stream));
+  EMBQ_TRY(embq_enter_to_queue(&scope, device, stream));
   return embq_leave(&scope, record(&scope, event));
 }
 

@@ -231,7 +231,7 @@ static embq_status backward(const embq_view *gradient, const embq_view *mask,
   if (given->rows == 0 || embq_is_meta(given->device))
     return EMBQ_OK;
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, given->device, stream));
+  EMBQ_TRY(embq_enter_to_queue(&scope, given->device, stream));
   return embq_leave(&scope, scope.backend->mask_gradient(&job, stream));
 }
 

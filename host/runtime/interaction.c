@@ -124,7 +124,7 @@ embq_status embq_interaction_run(embq_interaction *interaction, const embq_inter
   const embq_interaction_job job = {ours.dense, ours.pooled, ours.output, ours.workspace,
                                     interaction->features + 1};
   embq_scope scope;
-  EMBQ_TRY_AS(embq_enter(&scope, interaction->options.device, stream), "interaction");
+  EMBQ_TRY_AS(embq_enter_to_queue(&scope, interaction->options.device, stream), "interaction");
   return embq_in_operation(
       embq_leave(&scope, scope.backend->interaction_run(interaction->state, &job, stream)),
       "interaction", NULL);

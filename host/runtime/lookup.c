@@ -208,7 +208,7 @@ static embq_status run_held(const embq_scope *scope, const embq_lookup *lookup,
 
 static embq_status run(const embq_lookup *lookup, const embq_lookup_job *job, void *stream) {
   embq_scope scope;
-  EMBQ_TRY_AS(embq_enter(&scope, lookup->rules.device, stream), "lookup");
+  EMBQ_TRY_AS(embq_enter_to_queue(&scope, lookup->rules.device, stream), "lookup");
   embq_fault_report seen = {0};
   embq_hold_begin_lookup(&lookup->hold);
   const embq_status status = run_held(&scope, lookup, job, &seen);

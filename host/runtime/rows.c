@@ -104,7 +104,7 @@ static embq_status dequantize(const embq_view *rows, embq_format format, const e
   if (embq_is_meta(rows->device))
     return embq_refuse_meta_input("rows", values->device);
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, checked.device, stream));
+  EMBQ_TRY(embq_enter_to_queue(&scope, checked.device, stream));
   return embq_leave(&scope,
                     checked.rows ? scope.backend->dequantize(&source, &checked, stream) : EMBQ_OK);
 }

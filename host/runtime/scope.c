@@ -16,10 +16,26 @@ embq_status embq_find_backend(embq_device device, const embq_backend **backend) 
   return EMBQ_OK;
 }
 
-embq_status embq_enter(embq_scope *scope, embq_device device, void *stream) {
+embq_status embq_enter_to_queue(embq_scope *scope, embq_device device, void *stream) {
   *scope = (embq_scope){.device = device, .stream = stream};
   EMBQ_TRY(embq_find_backend(device, &scope->backend));
   return scope->backend->enter(device.index);
+}
+
+static embq_status check_can_wait(const embq_scope *scope) {
+  bool capturing = false;
+  if (scope->stream && scope->backend->is_capturing)
+    EMBQ_TRY(scope->backend->is_capturing(scope->stream, &capturing));
+  if (capturing)
+    return EMBQ_FAIL_ARGUMENT("the stream is capturing a CUDA graph, and this call waits for its "
+                              "stream; make it before or after the capture");
+  return EMBQ_OK;
+}
+
+embq_status embq_enter(embq_scope *scope, embq_device device, void *stream) {
+  EMBQ_TRY(embq_enter_to_queue(scope, device, stream));
+  const embq_status status = check_can_wait(scope);
+  return status == EMBQ_OK ? status : embq_leave(scope, status);
 }
 
 embq_status embq_leave(embq_scope *scope, embq_status status) {

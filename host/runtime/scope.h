@@ -17,7 +17,11 @@ typedef struct embq_scope {
 /* Fails unless `device` names a kind of device and a possible index. */
 embq_status embq_find_backend(embq_device device, const embq_backend **backend);
 
+/* Refuses a stream that is capturing a graph, since waiting for it would spoil the capture. */
 embq_status embq_enter(embq_scope *scope, embq_device device, void *stream);
+
+/* For a call that only queues work, which a graph can capture. */
+embq_status embq_enter_to_queue(embq_scope *scope, embq_device device, void *stream);
 
 /* Frees the scratch memory, and passes `status` through. */
 embq_status embq_leave(embq_scope *scope, embq_status status);

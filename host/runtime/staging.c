@@ -226,7 +226,8 @@ static void run_workers(staging *all, worker *workers, int64_t count) {
   while (started < count && embq_start_thread(&workers[started].thread, work, &workers[started]))
     started++;
   if (started < count)
-    record_failure(all, (piece){0}, EMBQ_FAIL(EMBQ_ERROR_MEMORY, "cannot start a staging thread"));
+    record_failure(all, (piece){0},
+                   EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory or threads for staging"));
   if (first)
     (void)work(workers);
   while (started > first)

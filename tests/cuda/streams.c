@@ -2,6 +2,7 @@
 #include "tests/support/scenario.h"
 
 #include <cuda_runtime_api.h>
+#include <pthread.h>
 
 #define CUDA(call) cr_assert((call) == cudaSuccess)
 
@@ -18,7 +19,7 @@ static const float *output_of(const staged_lookup *staged) {
   return copy.data;
 }
 
-/* A capture fails on any allocation or wait, and its first launch is the kernel's first. */
+/* The captured launch is the kernel's first. */
 static void replay(const scenario *first, size_t expected_launches) {
   staged_lookup staged = stage(first);
   void *stream;
@@ -153,6 +154,78 @@ GPU_CASE(an_event_orders_another_stream_and_a_capture_gives_none) {
   CUDA(cudaGraphDestroy(graph));
   cr_assert(!event);
   embq_stream_free(stream, target);
+  unstage(&staged);
+  embq_table_free(table.handle);
+}
+
+static void *begin_capture(void) {
+  void *stream;
+  OK(embq_stream_create(&stream, target));
+  CUDA(cudaSetDevice(target.index));
+  CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  return stream;
+}
+
+static void expect_whole_capture(void *stream) {
+  cudaGraph_t graph;
+  CUDA(cudaStreamEndCapture(stream, &graph));
+  CUDA(cudaGraphDestroy(graph));
+  embq_stream_free(stream, target);
+}
+
+GPU_CASE(a_call_that_would_wait_for_a_capturing_stream_is_refused_and_spoils_nothing) {
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  const test_feature feature = {.table = &table};
+  staged_lookup staged = stage(&(scenario){&feature, 1, NUMBERS(1), .offsets = NUMBERS(0, 1)});
+  const embq_view values = embq_matrix(SAMPLE, EMBQ_DTYPE_F32, 1, 4, embq_cpu());
+  const embq_view ids = embq_vector(&(int32_t){0}, EMBQ_DTYPE_I32, 1, embq_cpu());
+  const embq_table_options options = options_for(EMBQ_FORMAT_INT8);
+  embq_table *made;
+  void *stream = begin_capture();
+  REFUSED(embq_lookup_check(staged.lookup, NULL, stream), "capturing");
+  REFUSED(embq_stream_wait(target, stream), "capturing");
+  REFUSED(embq_copy(&values, &staged.batch.output, stream), "capturing");
+  REFUSED(embq_table_quantize(&made, &values, &options, stream), "capturing");
+  REFUSED(embq_table_to(&made, table.handle, &options, stream), "capturing");
+  REFUSED(embq_table_update(table.handle, &ids, &values, NULL, stream), "capturing");
+  REFUSED(embq_table_dequantize(table.handle, 0, &values, stream), "capturing");
+  expect_whole_capture(stream);
+  OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  unstage(&staged);
+  embq_table_free(table.handle);
+}
+
+static void *make_and_free_a_table(void *gpu) {
+  const embq_view values = embq_matrix(SAMPLE, EMBQ_DTYPE_F32, 3, 4, embq_cpu());
+  const embq_table_options options = {sizeof options, .device = *(embq_device *)gpu};
+  embq_table *table;
+  const embq_status status = embq_table_quantize(&table, &values, &options, NULL);
+  embq_table_free(table);
+  return status == EMBQ_OK ? gpu : NULL;
+}
+
+/* A garbage collector frees whenever it likes, and a server loads one model while it serves one. */
+GPU_CASE(allocating_and_freeing_spoil_no_capture_in_this_thread_or_another) {
+  embq_table *table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4).handle;
+  void *stream = begin_capture();
+  embq_table_free(table);
+  pthread_t thread;
+  void *succeeded;
+  cr_assert(pthread_create(&thread, NULL, make_and_free_a_table, &target) == 0);
+  cr_assert(pthread_join(thread, &succeeded) == 0 && succeeded);
+  expect_whole_capture(stream);
+  enum cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
+  CUDA(cudaThreadExchangeStreamCaptureMode(&mode));
+  cr_assert(mode == cudaStreamCaptureModeGlobal);
+}
+
+GPU_CASE(the_legacy_handle_is_the_default_stream) {
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  const test_feature feature = {.table = &table};
+  const scenario plan = {&feature, 1, NUMBERS(0, 1, 2), .offsets = NUMBERS(0, 3)};
+  staged_lookup staged = stage(&plan);
+  OK(embq_lookup_run(staged.lookup, &staged.batch, cudaStreamLegacy));
+  cr_assert(*output_of(&staged) == 30);
   unstage(&staged);
   embq_table_free(table.handle);
 }

@@ -82,7 +82,7 @@ int cublasCreate_v2(void **handle) {
 
 int cublasDestroy_v2(void *handle) {
   const auto lock = lock_machine();
-  wait_for_device(static_cast<Handle *>(handle)->device);
+  synchronize_device(static_cast<Handle *>(handle)->device);
   delete static_cast<Handle *>(handle);
   return EMBQ_CUBLAS_SUCCESS;
 }

@@ -42,6 +42,9 @@ void cudasim_count_sectors(const void *start, int64_t bytes);
 /* Makes one allocation run out of memory, after `successes` more have succeeded. -1 cancels it. */
 void cudasim_fail_allocation(int64_t successes);
 
+/* From now on its calls fail, as they do after a kernel has faulted. Releases still release. */
+void cudasim_break_context(int device);
+
 /* From now on, NCCL reports to every rank that shares a communicator with that device that it died.
  */
 void cudasim_kill_rank(int device);

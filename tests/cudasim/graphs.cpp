@@ -26,6 +26,8 @@ using namespace cudasim;
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
   const auto lock = lock_machine();
+  if (const cudaError_t error = check_context())
+    return error;
   *event = new CUevent_st;
   (*event)->device = use_current_device();
   (*event)->is_timed = !(flags & cudaEventDisableTiming);
@@ -45,7 +47,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return remember(cudaErrorInvalidResourceHandle);
   *event = {event->device, source.clock,   false, source.capture, source.capture ? source.id : -1,
             true,          event->is_timed};
-  return cudaSuccess;
+  return check_context();
 }
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
@@ -67,7 +69,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
     return error;
   counts.waits++;
   const bool may_run = std::exchange(event->was_queried, true) || has_been_reached(event->clock);
-  return may_run && try_to_reach(event->clock) ? cudaSuccess : remember(cudaErrorNotReady);
+  return may_run && try_to_reach(event->clock) ? check_context() : remember(cudaErrorNotReady);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
@@ -78,7 +80,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return error;
   counts.waits++;
   wait_for(event->clock);
-  return cudaSuccess;
+  return check_context();
 }
 
 // It keeps the call's rules, but has no time to give.

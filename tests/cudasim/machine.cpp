@@ -4,9 +4,11 @@
 #include "tests/cudasim/memory.h"
 
 #include <cuda.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -26,7 +28,16 @@ thread_local cudaError_t last_error = cudaSuccess;
 thread_local std::array<CUcontext, 16> context_stack;
 thread_local size_t context_depth = 0;
 std::array<CUctx_st, MAX_DEVICES> primary_contexts;
+std::array<cudaError_t, MAX_DEVICES> sticky_errors;
 std::mutex machine_mutex;
+
+void check_process() {
+  static std::atomic<pid_t> starter;
+  pid_t known = 0;
+  if (configuration().driver_version && !starter.compare_exchange_strong(known, getpid()) &&
+      known != getpid())
+    fatal("CUDA is called in a process that was forked after CUDA had started");
+}
 
 __attribute__((constructor)) void start_machine() {
   attach_stand_ins();
@@ -114,6 +125,7 @@ const Configuration &configuration() {
 }
 
 std::unique_lock<std::mutex> lock_machine() {
+  check_process();
   return std::unique_lock(machine_mutex);
 }
 
@@ -145,7 +157,12 @@ cudaError_t remember(cudaError_t error) {
   return error;
 }
 
+cudaError_t check_context() {
+  return remember(sticky_errors.at(use_current_device()));
+}
+
 cudaError_t check_device(int device) {
+  check_process();
   if (configuration().driver_version < CUDART_VERSION / 1000 * 1000)
     return remember(cudaErrorInsufficientDriver);
   if (configuration().devices == 0)
@@ -171,6 +188,11 @@ using namespace cudasim;
 cudasim_counts cudasim_get_counts() {
   const auto lock = lock_machine();
   return counts;
+}
+
+void cudasim_break_context(int device) {
+  const auto lock = lock_machine();
+  sticky_errors.at(device) = cudaErrorIllegalAddress;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
@@ -244,7 +266,7 @@ cudaError_t cudaGetDriverEntryPoint(const char *symbol, void **funcPtr, unsigned
 cudaError_t cudaGetLastError() {
   const cudaError_t error = last_error;
   last_error = cudaSuccess;
-  return error;
+  return error || !context_depth ? error : sticky_errors.at(use_current_device());
 }
 
 const char *cudaGetErrorName(cudaError_t error) {
@@ -259,6 +281,7 @@ const char *cudaGetErrorName(cudaError_t error) {
       NAMED(cudaErrorInsufficientDriver),
       NAMED(cudaErrorNoDevice),
       NAMED(cudaErrorNotReady),
+      NAMED(cudaErrorIllegalAddress),
       NAMED(cudaErrorCapturedEvent),
       NAMED(cudaErrorStreamCaptureIsolation),
       NAMED(cudaErrorStreamCaptureUnjoined),

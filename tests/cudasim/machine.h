@@ -41,6 +41,9 @@ void attach_stand_ins();
 // Keeps an error for cudaGetLastError, and passes it through.
 cudaError_t remember(cudaError_t error);
 
+// Fails for good once the current context has been broken.
+cudaError_t check_context();
+
 // Fails unless the machine has a driver and that device.
 cudaError_t check_device(int device);
 

@@ -76,6 +76,8 @@ size_t footprint(size_t bytes) {
 }
 
 cudaError_t admit_allocation(bool fits) {
+  if (const cudaError_t error = check_context())
+    return error;
   if (const cudaError_t error = refuse_during_capture())
     return error;
   if (!fits || (successes_before_failure >= 0 && successes_before_failure-- == 0))
@@ -194,7 +196,7 @@ cudaError_t cudaFree(void *devPtr) {
   allocations.erase(found);
   recently_used = {};
   counts.live_allocations--;
-  return cudaSuccess;
+  return check_context();
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
@@ -233,5 +235,5 @@ cudaError_t cudaFreeHost(void *ptr) {
   if (pinned.erase(static_cast<char *>(ptr)) == 0)
     fatal("cudaFreeHost of %p, which is not a live allocation", ptr);
   counts.live_allocations--;
-  return cudaSuccess;
+  return check_context();
 }

@@ -235,6 +235,7 @@ int ncclCommGetAsyncError(void *handle, int *state) {
 int dispose(void *handle, bool aborts) {
   const auto lock = lock_machine();
   Comm &comm = aborts ? find(handle) : find_ready(handle);
+  use_current_device(); // NCCL ends by setting the device that it found
   comm.aborted = aborts;
   (aborts ? counts.nccl_aborts : counts.nccl_destroys)++;
   wait_until([&] { return comm.graph_holds.use_count() == 1; },

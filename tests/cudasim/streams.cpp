@@ -12,6 +12,7 @@ namespace {
 
 Clock host_clock;
 int64_t operations_run;
+thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
 
 CUstream_st &add_stream(int device) {
   CUstream_st &stream = streams.emplace_back();
@@ -27,9 +28,11 @@ CUstream_st &resolve_on(int device, cudaStream_t handle) {
   if (handle == cudaStreamPerThread)
     return *(per_thread.at(device) =
                  per_thread.at(device) ? per_thread.at(device) : &add_stream(device));
-  if (handle && handle->destroyed)
+  if (!handle || handle == cudaStreamLegacy)
+    return streams.at(device);
+  if (handle->destroyed)
     fatal("a stream is used after cudaStreamDestroy");
-  return handle ? *handle : streams.at(device);
+  return *handle;
 }
 
 // Runs that many of a stream's operations, what they wait for, and nothing else.
@@ -50,6 +53,17 @@ bool run_up_to(CUstream_st &stream, int64_t count) { // NOLINT(misc-no-recursion
   return true;
 }
 
+cudaError_t spoil_captures(const std::function<bool(const CUstream_st &)> &conflicts) {
+  cudaError_t error = cudaSuccess;
+  for (const CUstream_st &stream : streams) {
+    if (stream.capture && conflicts(stream)) {
+      stream.capture->spoiled = true;
+      error = cudaErrorStreamCaptureUnsupported;
+    }
+  }
+  return remember(error);
+}
+
 void run_exchanges() {
   for (CUstream_st &stream : streams) {
     const auto last = std::find_if(stream.queue.rbegin(), stream.queue.rend(),
@@ -67,7 +81,8 @@ void wait_for(
 }
 
 CUstream_st &resolve(cudaStream_t handle) {
-  return resolve_on(handle && handle != cudaStreamPerThread ? 0 : use_current_device(), handle);
+  const bool is_default = !handle || handle == cudaStreamLegacy || handle == cudaStreamPerThread;
+  return resolve_on(is_default ? use_current_device() : 0, handle);
 }
 
 bool has_been_reached(const Clock &clock) {
@@ -109,6 +124,8 @@ cudaError_t enqueue(cudaStream_t handle, Work work) {
   CUstream_st &stream = resolve(handle);
   if (stream.device != use_current_device())
     return remember(cudaErrorInvalidResourceHandle);
+  if (const cudaError_t error = check_context())
+    return error;
   add_task(stream, {std::move(work), nullptr});
   return cudaSuccess;
 }
@@ -137,15 +154,22 @@ void wait_for_device(int device) {
 }
 
 cudaError_t refuse_during_capture() {
-  cudaError_t error = cudaSuccess;
-  for (const CUstream_st &stream : streams) {
-    if (stream.capture && (stream.capture->mode == cudaStreamCaptureModeGlobal ||
-                           stream.capture->thread == std::this_thread::get_id())) {
-      stream.capture->spoiled = true;
-      error = cudaErrorStreamCaptureUnsupported;
-    }
-  }
-  return remember(error);
+  if (thread_mode == cudaStreamCaptureModeRelaxed)
+    return cudaSuccess;
+  return spoil_captures([](const CUstream_st &stream) {
+    const Capture &capture = *stream.capture;
+    if (capture.thread == std::this_thread::get_id())
+      return capture.mode != cudaStreamCaptureModeRelaxed;
+    return capture.mode == cudaStreamCaptureModeGlobal && thread_mode == capture.mode;
+  });
+}
+
+cudaError_t synchronize_device(int device) {
+  const cudaError_t error =
+      spoil_captures([=](const CUstream_st &stream) { return stream.device == device; });
+  if (error == cudaSuccess)
+    wait_for_device(device);
+  return error;
 }
 
 } // namespace cudasim
@@ -156,6 +180,8 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
   const auto lock = lock_machine();
   if (flags != cudaStreamNonBlocking)
     fatal("streams that synchronise with the default one are not simulated");
+  if (const cudaError_t error = check_context())
+    return error;
   *pStream = &add_stream(resolve(nullptr).device);
   return cudaSuccess;
 }
@@ -166,19 +192,26 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
+  const auto lock = lock_machine();
+  std::swap(*mode, thread_mode);
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto lock = lock_machine();
-  if (resolve(stream).capture)
-    return refuse_during_capture();
+  const CUstream_st &awaited = resolve(stream);
+  if (awaited.capture)
+    return spoil_captures([&](const CUstream_st &any) { return &any == &awaited; });
+  if (const cudaError_t error = refuse_during_capture())
+    return error;
   counts.waits++;
-  wait_for(resolve(stream).clock);
-  return cudaSuccess;
+  wait_for(awaited.clock);
+  return check_context();
 }
 
 cudaError_t cudaDeviceSynchronize() {
   const auto lock = lock_machine();
-  const cudaError_t error = refuse_during_capture();
-  if (error == cudaSuccess)
-    wait_for_device(use_current_device());
-  return error;
+  const cudaError_t error = synchronize_device(use_current_device());
+  return error == cudaSuccess ? check_context() : error;
 }

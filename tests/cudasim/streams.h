@@ -25,7 +25,11 @@ void wait_for_device(int device);
 // A bit for it, and for each that shares a communicator with it.
 uint32_t devices_joined_by_nccl(int device);
 
-// For calls that a capture forbids. As in CUDA, making one spoils the capture.
+// For calls that a capture forbids, unless it or the thread is in the relaxed mode. As in CUDA,
+// making one spoils the capture.
 cudaError_t refuse_during_capture();
+
+// Conflicts with the device's captures in every mode.
+cudaError_t synchronize_device(int device);
 
 } // namespace cudasim

@@ -3,7 +3,7 @@
  */
 #include "embq/embq.h"
 #include "embq/mpi.h"
-#include "tests/mpi/require.h"
+#include "tests/support/require.h"
 
 #include <mpi.h>
 #include <signal.h>

@@ -4,6 +4,8 @@
 
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static void expect_auto(const char *name) {
   embq_device device;
@@ -133,4 +135,54 @@ Test(machine, a_task_that_slurm_shows_one_gpu_takes_that_one) {
   embq_launch launch = {.struct_size = sizeof launch};
   OK(embq_get_launch(&launch));
   cr_assert(launch.device.kind == EMBQ_DEVICE_CUDA && launch.device.index == 0);
+}
+
+Test(machine, a_faulted_gpu_fails_every_call_with_the_remedy_and_spares_the_others) {
+  target = embq_cuda(2);
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  const test_feature feature = {.table = &table};
+  staged_lookup staged = stage(&(scenario){&feature, 1, NUMBERS(1), .offsets = NUMBERS(0, 1)});
+  const embq_view values = embq_matrix(temporary(48), EMBQ_DTYPE_F32, 3, 4, embq_cpu());
+  const embq_table_options options = options_for(EMBQ_FORMAT_INT8);
+  embq_table *made;
+  cudasim_break_context(2);
+#define BROKEN(call) FAILS(call, EMBQ_ERROR_DEVICE, "cudaErrorIllegalAddress", "process restarts")
+  for (int turn = 0; turn < 2; turn++) {
+    BROKEN(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+    BROKEN(embq_lookup_check(staged.lookup, NULL, NULL));
+    BROKEN(embq_table_quantize(&made, &values, &options, NULL));
+    BROKEN(embq_table_dequantize(table.handle, 0, &values, NULL));
+  }
+  embq_lookup_free(staged.lookup);
+  embq_table_free(table.handle);
+  target = embq_cpu();
+  embq_table_free(table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4).handle);
+}
+
+static bool keeps_to_the_cpu(embq_table *on_gpu) {
+  float rows[12];
+  const embq_view values = embq_matrix(rows, EMBQ_DTYPE_F32, 3, 4, embq_cpu());
+  if (embq_table_dequantize(on_gpu, 0, &values, NULL) != EMBQ_ERROR_DEVICE ||
+      !strstr(embq_last_error(), "forked after CUDA had started"))
+    return false;
+  embq_table_free(on_gpu);
+  memcpy(rows, SAMPLE, sizeof rows);
+  embq_device best;
+  int32_t count;
+  embq_table *table;
+  return embq_cuda_device_count(&count) == EMBQ_ERROR_DEVICE &&
+         embq_device_parse("auto", &best) == EMBQ_OK && best.kind == EMBQ_DEVICE_CPU &&
+         embq_table_quantize(&table, &values, NULL, NULL) == EMBQ_OK;
+}
+
+Test(machine, a_forked_child_is_refused_the_gpus_and_keeps_the_cpu) {
+  use_gpu();
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  const pid_t child = fork();
+  if (child == 0)
+    _exit(!keeps_to_the_cpu(table.handle));
+  int status;
+  cr_assert(waitpid(child, &status, 0) == child && status == 0);
+  run_bags((test_feature){.table = &table}, NUMBERS(1), NUMBERS(0, 1), NULL);
+  embq_table_free(table.handle);
 }

@@ -417,3 +417,13 @@ Test(nccl_ranks, a_launched_rank_takes_its_local_gpu) {
   OK(embq_get_launch(&launch));
   cr_assert(launch.device.kind == EMBQ_DEVICE_CUDA && launch.device.index == 5);
 }
+
+Test(nccl_ranks, a_communicator_leaves_no_context_on_another_gpu) {
+  embq_nccl_id id;
+  embq_communicator *communicator;
+  OK(embq_nccl_make_id(&id));
+  OK(embq_communicator_create_nccl(&communicator, &id, 0, 1, embq_cuda(3), NULL));
+  embq_communicator_free(communicator);
+  const cudasim_counts counts = cudasim_get_counts();
+  cr_assert(counts.nccl_disposed == 1 && counts.contexts == 1 << 3);
+}

@@ -99,3 +99,32 @@ GPU_CASE(an_event_that_was_never_recorded_is_reached_and_a_capture_may_fork) {
   for (int index = 0; index < 2; index++)
     CUDA(cudaStreamDestroy(streams[index]));
 }
+
+static cudaError_t capture_around(enum cudaStreamCaptureMode thread_mode, bool waits_for_device) {
+  cudaStream_t stream;
+  CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  CUDA(cudaThreadExchangeStreamCaptureMode(&thread_mode));
+  void *memory;
+  if (cudaMalloc(&memory, 8) == cudaSuccess)
+    CUDA(cudaFree(memory));
+  if (waits_for_device)
+    cr_assert(cudaDeviceSynchronize() == cudaErrorStreamCaptureUnsupported);
+  CUDA(cudaThreadExchangeStreamCaptureMode(&thread_mode));
+  cudaGraph_t graph;
+  const cudaError_t error = cudaStreamEndCapture(stream, &graph);
+  if (error == cudaSuccess)
+    CUDA(cudaGraphDestroy(graph));
+  (void)cudaGetLastError();
+  CUDA(cudaStreamDestroy(stream));
+  return error;
+}
+
+GPU_CASE(the_relaxed_mode_lets_a_thread_allocate_in_a_capture_but_not_wait_for_the_device) {
+  CUDA(cudaSetDevice(target.index));
+  CUDA(capture_around(cudaStreamCaptureModeRelaxed, false));
+  cr_assert(capture_around(cudaStreamCaptureModeGlobal, false) ==
+            cudaErrorStreamCaptureInvalidated);
+  cr_assert(capture_around(cudaStreamCaptureModeRelaxed, true) ==
+            cudaErrorStreamCaptureInvalidated);
+}

@@ -1,6 +1,6 @@
 /* A plain test program stops at its first failure. */
-#ifndef EMBQ_TESTS_MPI_REQUIRE_H
-#define EMBQ_TESTS_MPI_REQUIRE_H
+#ifndef EMBQ_TESTS_SUPPORT_REQUIRE_H
+#define EMBQ_TESTS_SUPPORT_REQUIRE_H
 
 #include "embq/status.h"
 

@@ -1,0 +1,118 @@
+/* One rank running out of memory in a collective call: all must fail alike, and none may hang. */
+#include "tests/stress/starving.h"
+#include "tests/support/files.h"
+#include "tests/support/ranks.h"
+
+enum { RANKS = 2 };
+
+/* It frees what it makes. */
+typedef embq_status collective(const test_rank *self, const void *argument);
+
+static void starve_each_rank(const test_rank *self, collective *call, const void *argument) {
+  static starving state;
+  static embq_status statuses[RANKS];
+  OK(call(self, argument)); /* NCCL connects, and the library fills its caches */
+  for (int32_t starved = 0; starved < RANKS; starved++) {
+    is_spared = self->rank != starved;
+    meet();
+    if (!is_spared)
+      state = (starving){.call = text_of("rank %d", starved)};
+    meet();
+    while (!state.is_over) {
+      if (!is_spared)
+        begin_attempt(&state);
+      meet();
+      statuses[self->rank] = call(self, argument);
+      meet();
+      if (!is_spared) {
+        end_attempt(&state, statuses[starved]);
+        cr_assert(statuses[0] == statuses[1], "[%s]: %d and %d", what_is_tried(), statuses[0],
+                  statuses[1]);
+        expect_holdings(&state.before);
+      }
+      meet();
+    }
+  }
+}
+
+typedef struct sharded_table {
+  const embq_plan *plan;
+  embq_table *part;
+} sharded_table;
+
+static embq_status create_lookup(const test_rank *self, const void *argument) {
+  const sharded_table *table = argument;
+  const embq_feature feature = {sizeof feature, .table = table->part};
+  const embq_lookup_options options = {sizeof options, .communicator = self->communicator,
+                                       .plan = table->plan};
+  embq_lookup *lookup;
+  const embq_status status = embq_lookup_create(&lookup, &feature, 1, &options);
+  embq_lookup_free(lookup);
+  return status;
+}
+
+static embq_status save(const test_rank *self, const void *model) {
+  return embq_checkpoint_save("c", model, SAVING(.communicator = self->communicator));
+}
+
+static embq_status agree_on_checkpoint(const test_rank *self, const void *checkpoint) {
+  return embq_checkpoint_agree(checkpoint, self->communicator);
+}
+
+static embq_status quantize_columns(const test_rank *self, const void *values) {
+  const embq_float_shard shard = {
+      sizeof shard, 3, 8, 0, 4 * (int64_t)self->rank, *(const embq_view *)values};
+  embq_table *table;
+  const embq_status status =
+      embq_table_quantize_together(&table, &shard, NULL, self->communicator, NULL);
+  embq_table_free(table);
+  return status;
+}
+
+static void starve_collectives(test_rank *self) {
+  const embq_plan *plan = sample_plan(RANKS, "", "'shard': 'row'");
+  const test_feature feature = placed_feature(self, plan, 0, sample_table());
+  const sharded_table table = {plan, feature.table->handle};
+  guarded values = guard_input(SAMPLE, EMBQ_DTYPE_F32, 3, 4, (placement){0});
+  starve_each_rank(self, create_lookup, &table);
+  starve_each_rank(self, quantize_columns, &values.view);
+  starve_each_rank(self, save, model_of(TABLES({"w", table.part})));
+  starve_each_rank(self, agree_on_checkpoint, opened("c"));
+  guard_release(&values);
+  const scenario bags = sharded_bags(self, plan, &feature, NUMBERS(2, 0), NUMBERS(0, 2));
+  run_scenario(&bags);
+}
+
+STRESS(collectives) {
+  enter_scratch_folder();
+  run_on_ranks(RANKS, starve_collectives, NULL);
+}
+
+static embq_status place(embq_table *table, const embq_plan *plan) {
+  embq_model *model;
+  embq_status status = embq_model_create(&model, &(embq_named_table){"w", table}, 1);
+  if (status == EMBQ_OK)
+    status = embq_model_place(model, plan, 1, target);
+  embq_model_free(model);
+  return status;
+}
+
+STRESS(joining_ranks) {
+  enter_scratch_folder();
+  const embq_plan *plan = sample_plan(RANKS, "", "'shard': 'column'");
+  embq_table *table = sample_table().handle;
+  STARVE(place(table, plan), {}, {});
+
+  embq_communicator *made[RANKS];
+  embq_nccl_id id;
+  if (target.kind == EMBQ_DEVICE_CPU) {
+    STARVE(embq_communicator_create_threads(made, RANKS, NULL), cr_assert(!made[0] && !made[1]), {
+      embq_communicator_free(made[0]);
+      embq_communicator_free(made[1]);
+    });
+  } else {
+    STARVE(embq_nccl_share_id(&id, "id", 0, 1, NULL), {}, cr_assert(!exists("id")));
+    STARVE_MAKING(*made, embq_communicator_create_launched(made, "id", NULL),
+                  embq_communicator_free(*made));
+  }
+}
