@@ -116,8 +116,15 @@ static bool give_up(void *context) {
   return !link->is_adopted;
 }
 
+/* One that is still starting, or has failed, can only be aborted. */
 static void release(void *context) {
-  dispose(context, nccl.ncclCommDestroy, DESTROY_WAIT_SECONDS);
+  nccl_link *link = context;
+  bool is_ready = false;
+  if (!link->is_adopted && link->comm && !embq_cuda_was_left_behind() &&
+      !poll_state(link, &is_ready) && is_ready)
+    dispose(link, nccl.ncclCommDestroy, DESTROY_WAIT_SECONDS);
+  else
+    (void)give_up(link);
   free(context);
 }
 
@@ -125,7 +132,7 @@ static embq_status fill_table(embq_transport *transport, nccl_link *link, const 
   if (failure) {
     embq_set_error("%s", failure);
     (void)give_up(link);
-    release(link);
+    free(link);
     return EMBQ_ERROR_DEVICE;
   }
   transport->context = link;

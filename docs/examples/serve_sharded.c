@@ -103,7 +103,7 @@ static void *serve(void *argument) {
 
   /* These may wait for a GPU, so all ranks get past them before any starts a lookup. */
   check(embq_interaction_run(interaction, &pairs, NULL));
-  check(embq_communicator_agree(self->communicator, embq_stream_wait(device, NULL)));
+  check(embq_communicator_agree(self->communicator, embq_stream_wait(NULL, device)));
 
   check(embq_lookup_run(lookup, &batch, NULL));
   check(embq_interaction_run(interaction, &pairs, NULL));

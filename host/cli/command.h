@@ -56,6 +56,11 @@ typedef struct cli_command {
     .name = "--shard", .value = "KIND",                                                            \
     .help = "auto (the default: by row), row, column, table or replicate"                          \
   }
+#define CLI_FILL_OPTION                                                                            \
+  {                                                                                                \
+    .name = "--fill", .value = "FILL",                                                             \
+    .help = "what new rows hold: zero (the default), or the old rows' mean"                        \
+  }
 #define CLI_MAP_OPTION                                                                             \
   { .name = "--map", .help = "serve tables from the mapped files, on the CPU" }
 #define CLI_CHECKPOINT_OUTPUT_OPTION                                                               \
@@ -98,7 +103,7 @@ embq_status cli_get_integer(cli_call *call, const char *name, int64_t least, int
 embq_status cli_get_format(cli_call *call, embq_format *format);
 embq_status cli_get_method(cli_call *call, embq_method *method);
 embq_status cli_get_size(cli_call *call, const char *name, int64_t *bytes);
-embq_status cli_get_fill(cli_call *call, const char *name, embq_fill *fill);
+embq_status cli_get_fill(cli_call *call, embq_fill *fill);
 
 /* Reads --row-align, giving 0 if it was not given. It is only for the TBE layout. */
 embq_status cli_get_row_align(cli_call *call, bool tbe, int64_t *alignment);

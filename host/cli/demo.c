@@ -72,7 +72,7 @@ static embq_status load(demo_run *run) {
     EMBQ_TRY(embq_table_load(&run->tables[index], run->checkpoint, table->name, &options));
     features[index] = (embq_feature){.struct_size = sizeof(embq_feature),
                                      .table = run->tables[index],
-                                     .usual_bag_length = table->ids_per_bag};
+                                     .ids_per_bag = (double)table->ids_per_bag};
   }
   return embq_lookup_create(&run->lookup, features, MLPERF_TABLES, NULL);
 }
@@ -83,7 +83,7 @@ static embq_status look_up(demo_run *run, cli_buffer *result, double *median_sec
   for (int index = 0; index < runs; index++) {
     const double start = embq_seconds();
     EMBQ_TRY(embq_lookup_run(run->lookup, &run->batch, NULL));
-    EMBQ_TRY(embq_stream_wait(run->device, NULL));
+    EMBQ_TRY(embq_stream_wait(NULL, run->device));
     seconds[index] = embq_seconds() - start;
   }
   *median_seconds = embq_median(seconds, runs);

@@ -127,10 +127,7 @@ static embq_status gather(evaluating *work, const embq_view *values, int64_t row
       embq_matrix((uint8_t *)values->data + row * bytes, EMBQ_DTYPE_U8, 1, bytes, embq_cpu());
   const embq_view target = embq_matrix((float *)work->batch.data + work->batch.rows * dim,
                                        EMBQ_DTYPE_F32, 1, dim, embq_cpu());
-  const embq_format format = values->dtype == EMBQ_DTYPE_F32   ? EMBQ_FORMAT_FP32
-                             : values->dtype == EMBQ_DTYPE_F16 ? EMBQ_FORMAT_FP16
-                                                               : EMBQ_FORMAT_BF16;
-  EMBQ_TRY(embq_dequantize(&source, format, &target, NULL));
+  EMBQ_TRY(embq_dequantize(&source, cli_format_of_floats(values->dtype), &target, NULL));
   ((int64_t *)work->numbers.data)[work->batch.rows++] = number;
   return work->batch.rows == work->numbers.rows ? score_batch(work) : EMBQ_OK;
 }

@@ -3,17 +3,9 @@
 #define EMBQ_CLI_EVALUATION_H
 
 #include "host/cli/float_tables.h"
+#include "host/cli/formats.h"
 
-enum {
-  CLI_FORMATS = EMBQ_FORMAT_FP32 + 1,
-  CLI_METHODS = EMBQ_METHOD_MSE + 1,
-  CLI_USUAL_SAMPLE_ROWS = 8192,
-  CLI_USUAL_SEED = 1
-};
-
-static inline bool cli_has_codes(embq_format format) {
-  return format < EMBQ_FORMAT_FP16;
-}
+enum { CLI_METHODS = EMBQ_METHOD_MSE + 1, CLI_USUAL_SAMPLE_ROWS = 8192, CLI_USUAL_SEED = 1 };
 
 /* A row's error is the L2 norm of its change over its own. */
 typedef struct cli_score {

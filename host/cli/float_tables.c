@@ -1,5 +1,7 @@
 #include "host/cli/float_tables.h"
 
+#include "host/cli/formats.h"
+
 #include "host/io/draft.h"
 
 static embq_status choose_tensors(cli_conversion *conversion, const char *path) {
@@ -16,14 +18,6 @@ static embq_status choose_tensors(cli_conversion *conversion, const char *path) 
   return cli_conversion_check(conversion, "2-D float tensor");
 }
 
-/* NONE for a format that has codes. */
-static embq_dtype float_dtype(embq_format format) {
-  return format == EMBQ_FORMAT_FP32   ? EMBQ_DTYPE_F32
-         : format == EMBQ_FORMAT_FP16 ? EMBQ_DTYPE_F16
-         : format == EMBQ_FORMAT_BF16 ? EMBQ_DTYPE_BF16
-                                      : EMBQ_DTYPE_NONE;
-}
-
 /* Every table is kept, since the output may be the input's own folder. */
 static embq_status choose_stored_tables(cli_conversion *conversion, const char *path) {
   EMBQ_TRY(cli_conversion_open_checkpoint(conversion, path));
@@ -31,7 +25,7 @@ static embq_status choose_stored_tables(cli_conversion *conversion, const char *
     embq_stored_table *table = &conversion->draft.tables[index];
     cli_choice choice;
     EMBQ_TRY(cli_conversion_choose(conversion, table, &choice));
-    const bool has_floats = float_dtype(table->format) != EMBQ_DTYPE_NONE;
+    const bool has_floats = !cli_has_codes(table->format);
     conversion->inputs[index].is_settled =
         !choice.is_selected || !has_floats || choice.has_own_format;
     if (choice.is_selected && has_floats)
@@ -57,7 +51,7 @@ embq_status cli_read_floats(const cli_conversion *conversion, cli_buffer *buffer
     return cli_buffer_read_source(buffer, &conversion->source, conversion->inputs[index].tensor,
                                   first_row, rows, values);
   const embq_stored_table *stored = &conversion->checkpoint->manifest.tables[index];
-  *values = embq_matrix(NULL, float_dtype(stored->format), rows, stored->dim, embq_cpu());
+  *values = embq_matrix(NULL, embq_format_dtype(stored->format), rows, stored->dim, embq_cpu());
   EMBQ_TRY(cli_buffer_back(buffer, values));
   EMBQ_TRY(embq_in_stored_table(embq_check_stored_rows(stored), stored));
   return embq_checkpoint_read_rows(conversion->checkpoint, stored, first_row, rows, values->data);

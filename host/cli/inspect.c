@@ -1,6 +1,7 @@
 #include "host/base/text.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
+#include "host/cli/formats.h"
 #include "host/cli/sources.h"
 #include "host/io/checkpoint_read.h"
 
@@ -81,14 +82,11 @@ static json_t *describe_float_matrix(const embq_source *source, const embq_tenso
   json_t *aliases = json_array();
   for (int64_t alias = 0; alias < tie->alias_count; alias++)
     aliases = embq_json_append(aliases, json_string(tie->aliases[alias]));
-  const char *format = tensor->dtype == EMBQ_DTYPE_F32    ? "fp32"
-                       : tensor->dtype == EMBQ_DTYPE_F16  ? "fp16"
-                       : tensor->dtype == EMBQ_DTYPE_BF16 ? "bf16"
-                                                          : "fp64";
+  const char *format = embq_format_name(cli_format_of_floats(tensor->dtype));
   return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:o}", "name", tensor->name, "rows",
-                   (json_int_t)tensor->rows, "dim", (json_int_t)tensor->columns, "format", format,
-                   "bytes", (json_int_t)tensor->bytes, "aliases", aliases, "shards",
-                   describe_shards(source, embq_assembly_of(source, tensor)));
+                   (json_int_t)tensor->rows, "dim", (json_int_t)tensor->columns, "format",
+                   format ? format : "fp64", "bytes", (json_int_t)tensor->bytes, "aliases", aliases,
+                   "shards", describe_shards(source, embq_assembly_of(source, tensor)));
 }
 
 static embq_status check_source(const embq_source *source) {

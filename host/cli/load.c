@@ -35,8 +35,10 @@ static embq_status read_devices(load_run *run, cli_call *call, bool must_be_pres
 }
 
 static embq_status check_combination(cli_call *call) {
-  static const char *const needs[][2] = {
-      {"--shard", "--devices"}, {"--grow", "--like"}, {"--truncate", "--like"}};
+  static const char *const needs[][2] = {{"--shard", "--devices"},
+                                         {"--grow", "--like"},
+                                         {"--fill", "--grow"},
+                                         {"--truncate", "--like"}};
   static const char *const clashes[][2] = {{"--like", "--devices"}, {"--like", "--map"}};
   for (size_t index = 0; index < sizeof needs / sizeof *needs; index++)
     if (cli_get(call, needs[index][0]) && !cli_get(call, needs[index][1]))
@@ -54,7 +56,7 @@ static embq_status read_options(load_run *run, cli_call *call) {
                    (cli_get(call, "--map") ? EMBQ_LOAD_MAP : 0) |
                    (cli_get(call, "--grow") ? EMBQ_LOAD_GROW : 0) |
                    (cli_get(call, "--truncate") ? EMBQ_LOAD_TRUNCATE : 0);
-  EMBQ_TRY(cli_get_fill(call, "--grow", &options->fill));
+  EMBQ_TRY(cli_get_fill(call, &options->fill));
   if (cli_get(call, "--device") || !(cli_get(call, "--devices") || cli_get(call, "--like")))
     EMBQ_TRY(cli_get_device(call, &options->device));
   if (!cli_get(call, "--devices"))
@@ -70,7 +72,7 @@ static embq_status load_like(load_run *run, const char *path) {
   EMBQ_TRY(embq_json_read_text(path, &run->text));
   int64_t count;
   const embq_device device = run->options.device;
-  EMBQ_TRY_AS(embq_descriptors_from_json(run->text, &run->descriptors, &count), "'%s'", path);
+  EMBQ_TRY_AS(embq_descriptors_from_json(&run->descriptors, &count, run->text), "'%s'", path);
   EMBQ_TRY_AS(embq_model_rebuild(&run->model, run->descriptors, count,
                                  device.kind == EMBQ_DEVICE_UNSET ? NULL : &device),
               "'%s'", path);
@@ -191,9 +193,8 @@ const cli_command cli_load = {
             {.name = "--like",
              .value = "FILE",
              .help = "lay the tables out as these descriptors say"},
-            {.name = "--grow",
-             .value = "FILL",
-             .help = "allow described tables to have more rows, of zero or the mean"},
+            {.name = "--grow", .help = "allow described tables to have more rows"},
+            CLI_FILL_OPTION,
             {.name = "--truncate", .help = "allow described tables to have fewer rows"},
             CLI_BIND_OPTION,
             CLI_MAP_OPTION,

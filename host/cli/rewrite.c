@@ -46,7 +46,7 @@ static embq_status reshard_as_planned(cli_call *call) {
 
 static embq_status reshard(cli_call *call) {
   static const char *const kinds[] = {
-      [EMBQ_SHARD_ROWS] = "row", [EMBQ_SHARD_COLUMNS] = "column", [EMBQ_SHARD_TABLES] = "table"};
+      [EMBQ_SHARD_ROW] = "row", [EMBQ_SHARD_COLUMN] = "column", [EMBQ_SHARD_TABLE] = "table"};
   if (cli_get(call, "--plan"))
     return reshard_as_planned(call);
   if (!cli_get(call, "--shards"))
@@ -78,7 +78,7 @@ static embq_status resize(cli_call *call) {
                                  .truncate = cli_get(call, "--truncate")};
   int64_t rows = 0;
   EMBQ_TRY(cli_get_integer(call, "--rows", 0, INT64_MAX, &rows));
-  EMBQ_TRY(cli_get_fill(call, "--fill", &options.fill));
+  EMBQ_TRY(cli_get_fill(call, &options.fill));
   embq_checkpoint *source;
   EMBQ_TRY(embq_checkpoint_open(&source, call->operand));
   const embq_status status = resize_open(source, call, rows, &options);
@@ -124,9 +124,7 @@ const cli_command cli_resize = {
              .help = "the table, or an alias",
              .required = true},
             {.name = "--rows", .value = "N", .help = "its new number of rows", .required = true},
-            {.name = "--fill",
-             .value = "FILL",
-             .help = "what new rows hold: zero (the default), or the old rows' mean"},
+            CLI_FILL_OPTION,
             {.name = "--truncate", .help = "allow fewer rows than it has"},
             CLI_DISCARD_OPTION,
             {0}},

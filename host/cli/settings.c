@@ -57,18 +57,18 @@ embq_status cli_get_size(cli_call *call, const char *name, int64_t *bytes) {
   return EMBQ_OK;
 }
 
-embq_status cli_get_fill(cli_call *call, const char *name, embq_fill *fill) {
+embq_status cli_get_fill(cli_call *call, embq_fill *fill) {
   static const char *const fills[] = {[EMBQ_FILL_ZERO] = "zero", [EMBQ_FILL_MEAN] = "mean", NULL};
   int choice = (int)*fill;
-  EMBQ_TRY(cli_get_choice(call, name, fills, &choice));
+  EMBQ_TRY(cli_get_choice(call, "--fill", fills, &choice));
   *fill = (embq_fill)choice;
   return EMBQ_OK;
 }
 
 embq_status cli_get_shard_kind(cli_call *call, embq_shard_kind *kind) {
   static const char *const names[] = {"auto", "row", "column", "table", "replicate", NULL};
-  static const embq_shard_kind kinds[] = {EMBQ_SHARD_ROWS, EMBQ_SHARD_ROWS, EMBQ_SHARD_COLUMNS,
-                                          EMBQ_SHARD_TABLES, EMBQ_SHARD_TABLES};
+  static const embq_shard_kind kinds[] = {EMBQ_SHARD_ROW, EMBQ_SHARD_ROW, EMBQ_SHARD_COLUMN,
+                                          EMBQ_SHARD_TABLE, EMBQ_SHARD_TABLE};
   int choice = 0;
   EMBQ_TRY(cli_get_choice(call, "--shard", names, &choice));
   *kind = kinds[choice];

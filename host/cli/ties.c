@@ -82,7 +82,8 @@ static embq_status compare(const embq_source *source, const embq_tensor *a, cons
   if (strcmp(a->dtype_name, b->dtype_name) != 0 || !json_equal(a->shape, b->shape))
     return EMBQ_FAIL(EMBQ_ERROR_VALUE, "'%s' and '%s' are tied, but are %s and %s", a->name,
                      b->name, embq_tensor_to_text(a).text, embq_tensor_to_text(b).text);
-  if (!reads_values || a->bytes == 0 || a->element_bytes == 0)
+  if (!reads_values || a->bytes == 0 || !embq_source_can_read(source, a) ||
+      !embq_source_can_read(source, b))
     return EMBQ_OK;
   EMBQ_TRY(embq_source_check_overlaps(source, b));
   const int64_t row_bytes = a->bytes / a->rows;
@@ -102,7 +103,7 @@ embq_status cli_check_tie(const embq_source *source, const char *name, const cha
     const embq_tensor *b;
     EMBQ_TRY(embq_source_find(source, name, suffixes[index], &a));
     EMBQ_TRY(embq_source_find(source, alias, suffixes[index], &b));
-    if (a && b && a->rank <= 2)
+    if (a && b)
       EMBQ_TRY_AS(compare(source, a, b, reads_values), "'%s'", source->path);
   }
   return EMBQ_OK;

@@ -17,6 +17,10 @@ const char *embq_format_name(embq_format format) {
   return (unsigned)format < EMBQ_FORMAT_COUNT ? formats[format].name : NULL;
 }
 
+embq_dtype embq_format_dtype(embq_format format) {
+  return embq_format_name(format) ? formats[format].encoding.stored_dtype : EMBQ_DTYPE_NONE;
+}
+
 embq_status embq_format_parse(const char *text, embq_format *format) {
   EMBQ_REQUIRE(text);
   EMBQ_REQUIRE(format);

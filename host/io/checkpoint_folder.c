@@ -191,9 +191,10 @@ embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, const embq_wr
                                    int64_t data_files) {
   EMBQ_TRY(review(folder, job));
   for (int64_t index = 0; index < data_files; index++)
-    EMBQ_TRY_ALLOC(folder->journal,
-                   embq_json_put(folder->journal, embq_data_file_name(&folder->stem, index).text,
-                                 json_true()));
+    folder->journal =
+        embq_json_put(folder->journal, embq_data_file_name(&folder->stem, index).text, json_true());
+  if (!folder->journal)
+    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory for the list of files");
   embq_file journal;
   EMBQ_TRY(embq_file_create(&journal, folder->path, journal_name(folder).text));
   const embq_status status = fill_journal(folder, &journal);

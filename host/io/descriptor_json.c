@@ -33,10 +33,12 @@ static json_t *put_device(json_t *entry, const char *key, embq_device device) {
 }
 
 static json_t *descriptor_to_json(const embq_descriptor *descriptor) {
-  json_t *entry =
-      json_pack("{s:s, s:s*, s:I, s:I, s:s}", "kind", kinds[descriptor->kind].name, "name",
-                descriptor->name, "rows", (json_int_t)descriptor->rows, "dim",
-                (json_int_t)descriptor->dim, "format", embq_format_name(descriptor->format));
+  json_t *entry = json_pack("{s:s}", "kind", kinds[descriptor->kind].name);
+  if (descriptor->name) /* json_pack's optional strings also vanish if memory runs out */
+    entry = embq_json_put(entry, "name", json_string(descriptor->name));
+  entry = embq_json_put(entry, "rows", json_integer(descriptor->rows));
+  entry = embq_json_put(entry, "dim", json_integer(descriptor->dim));
+  entry = embq_json_put(entry, "format", json_string(embq_format_name(descriptor->format)));
   if (descriptor->kind == EMBQ_TABLE_DENSE)
     return put_device(put_device(entry, "device", descriptor->device), "home", descriptor->home);
   if (descriptor->kind != EMBQ_TABLE_SHARDED) {
@@ -162,8 +164,8 @@ static embq_status read_document(const json_t *document, embq_descriptor **descr
   return check_names(*descriptors, *count);
 }
 
-embq_status embq_descriptors_from_json(const char *json, embq_descriptor **descriptors,
-                                       int64_t *count) {
+embq_status embq_descriptors_from_json(embq_descriptor **descriptors, int64_t *count,
+                                       const char *json) {
   EMBQ_REQUIRE(descriptors);
   *descriptors = NULL;
   EMBQ_REQUIRE(count);

@@ -68,7 +68,7 @@ static embq_status cut_all(embq_manifest *draft, const embq_sharding *sharding,
         draft->tables[index].is_meta ? 0 : embq_stored_bytes(&draft->tables[index]);
   EMBQ_TRY(embq_deal_tables(sharding, dealt, draft->count));
   /* A row tensor's columns are not the table's, so it follows only a cut of the rows. */
-  const embq_sharding whole = {.kind = EMBQ_SHARD_TABLES, .count = 1};
+  const embq_sharding whole = {.kind = EMBQ_SHARD_TABLE, .count = 1};
   for (int64_t index = 0; index < draft->count; index++) {
     embq_stored_table *table = &draft->tables[index];
     if (table->is_meta)
@@ -76,7 +76,7 @@ static embq_status cut_all(embq_manifest *draft, const embq_sharding *sharding,
     EMBQ_TRY(cut(table, sharding, dealt[index].place));
     for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
       EMBQ_TRY(cut(&draft->tables[table->first_row_tensor + tensor],
-                   sharding->kind == EMBQ_SHARD_ROWS ? sharding : &whole, dealt[index].place));
+                   sharding->kind == EMBQ_SHARD_ROW ? sharding : &whole, dealt[index].place));
   }
   return EMBQ_OK;
 }

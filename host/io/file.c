@@ -98,14 +98,15 @@ embq_status embq_file_sync(const embq_file *file) {
   return fsync(file->descriptor) == 0 ? EMBQ_OK : EMBQ_FAIL_ERRNO("cannot write '%s'", file->path);
 }
 
+/* It follows a rename, so it must not need memory. */
 embq_status embq_folder_sync(const char *path) {
-  embq_file folder;
-  EMBQ_TRY(open_with(&folder, path, O_RDONLY | O_DIRECTORY, "open"));
+  const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0)
+    return EMBQ_FAIL_ERRNO("cannot open '%s'", path);
   /* EINVAL is a file system that has no such operation for folders. */
-  const embq_status status = fsync(folder.descriptor) == 0 || errno == EINVAL
-                                 ? EMBQ_OK
-                                 : EMBQ_FAIL_ERRNO("cannot sync '%s'", path);
-  embq_file_close(&folder);
+  const embq_status status =
+      fsync(folder) == 0 || errno == EINVAL ? EMBQ_OK : EMBQ_FAIL_ERRNO("cannot sync '%s'", path);
+  (void)close(folder);
   return status;
 }
 

@@ -3,7 +3,6 @@
  * An id that a failed job left there would hang this one. So each rank first writes a random token
  * to PATH.RANK, and rank 0 writes the id to PATH together with the tokens that it has seen. A rank
  * takes the id only beside its own token, and says so by removing its file. */
-#include "embq/plan.h"
 #include "host/base/deadline.h"
 #include "host/base/memory.h"
 #include "host/io/output.h"
@@ -141,8 +140,7 @@ static embq_status follow(const sharing *work, int32_t rank, embq_nccl_id *id) {
 
 static embq_status share(sharing *work, embq_nccl_id *id, int32_t rank,
                          const embq_communicator_options *options) {
-  if (work->ranks > EMBQ_MAX_RANKS || rank < 0 || rank >= work->ranks)
-    return EMBQ_FAIL_ARGUMENT("there is no rank %d of %d", rank, work->ranks);
+  EMBQ_TRY(embq_check_rank(rank, work->ranks));
   int64_t timeout_ms;
   EMBQ_TRY(embq_read_timeout(options, &timeout_ms));
   work->deadline = embq_deadline_after(timeout_ms);

@@ -17,7 +17,7 @@ static embq_status read_options(new_load *load, const embq_checkpoint *checkpoin
   EMBQ_REQUIRE(checkpoint);
   EMBQ_TRY(embq_read_load_options(options, &load->options));
   load->device = load->options.device;
-  load->sharding = (embq_sharding){.kind = EMBQ_SHARD_TABLES, .count = 1, .devices = &load->device};
+  load->sharding = (embq_sharding){.kind = EMBQ_SHARD_TABLE, .count = 1, .devices = &load->device};
   load->options.flags |= EMBQ_LOAD_MATERIALIZE;
   /* The default device is no home, so that a later load may choose one. */
   if (!load->options.sharding && !load->options.plan &&

@@ -73,7 +73,8 @@ embq_status embq_in_stored_table(embq_status status, const embq_stored_table *ta
 /* The dtype and shape of the tensor that holds a shard. */
 embq_tensor embq_shard_tensor(const embq_stored_table *table, const embq_stored_shard *shard);
 
-/* Fails unless rows of `format` can be read from or written to a file in `layout`. */
+/* Fails unless rows of `format` can be read from or written to a file in `layout`. It is here for
+ * the command, which may not include host/format. */
 embq_status embq_check_stored_layout(embq_format format, embq_layout layout);
 
 static inline int64_t embq_shard_blocks(const embq_stored_shard *shard) {

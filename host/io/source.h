@@ -55,6 +55,9 @@ void embq_source_close(embq_source *source);
 /* Whether `path` is a folder that embq has saved into, rather than a source. */
 embq_status embq_path_is_checkpoint(const char *path, bool *is_checkpoint);
 
+/* Not if its dtype is unknown, or if it has over two axes and is in distributed shards. */
+bool embq_source_can_read(const embq_source *source, const embq_tensor *tensor);
+
 /* The tensor called `name` followed by `suffix`, or NULL. */
 embq_status embq_source_find(const embq_source *source, const char *name, const char *suffix,
                              const embq_tensor **tensor);

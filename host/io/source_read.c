@@ -118,9 +118,14 @@ static embq_status read_shard(const embq_source *source, const embq_source_shard
   return status;
 }
 
+bool embq_source_can_read(const embq_source *source, const embq_tensor *tensor) {
+  return tensor->element_bytes > 0 &&
+         (tensor->rank <= 2 || !embq_assembly_of(source, tensor)->is_distributed);
+}
+
 embq_status embq_source_read_rows(const embq_source *source, const embq_tensor *tensor,
                                   int64_t first_row, int64_t rows, void *data) {
-  if (tensor->rank > 2 || tensor->element_bytes == 0)
+  if (!embq_source_can_read(source, tensor))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is %s, which embq does not read", tensor->name,
                      embq_tensor_to_text(tensor).text);
   const embq_assembly *assembly = embq_assembly_of(source, tensor);

@@ -95,21 +95,20 @@ static embq_status read_settings(loading *load, const embq_stored_table *table) 
   embq_observer_settings settings = {.struct_size = sizeof settings};
   if (!json_object_get(table->attributes, "observer.format"))
     return EMBQ_FAIL_ARGUMENT("it was saved without an observer");
-  const char *scheme = "";
-  double averaging = 0;
-  int switches[2] = {0};
+  const char *scheme = json_string_value(json_object_get(table->attributes, "observer.scheme"));
+  const double averaging =
+      json_number_value(json_object_get(table->attributes, "observer.averaging"));
+  const json_t *is_frozen = json_object_get(table->attributes, "observer.is_frozen");
+  const json_t *is_off = json_object_get(table->attributes, "observer.is_off");
   int choice = 0;
-  if (!embq_stored_observer_format(table, &settings.format) ||
-      json_unpack(table->attributes, "{s:s, s:F, s:b, s:b}", "observer.scheme", &scheme,
-                  "observer.averaging", &averaging, "observer.is_frozen", &switches[0],
-                  "observer.is_off", &switches[1]) != 0 ||
+  if (!embq_stored_observer_format(table, &settings.format) || !scheme ||
       embq_parse_choice(scheme, scheme_names, &choice) != EMBQ_OK ||
-      !(averaging > 0 && averaging <= 1))
+      !(averaging > 0 && averaging <= 1) || !json_is_boolean(is_frozen) || !json_is_boolean(is_off))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "its observer's settings are damaged, or of a later embq");
   settings.scheme = (embq_scheme)choice;
   settings.averaging = (float)averaging;
-  settings.is_frozen = switches[0];
-  settings.is_off = switches[1];
+  settings.is_frozen = json_is_true(is_frozen);
+  settings.is_off = json_is_true(is_off);
   return embq_read_observer_settings(&settings, &load->settings);
 }
 

@@ -148,8 +148,8 @@ void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables
 }
 
 static embq_region even_region(const embq_planned_table *table, way cut, int64_t shard) {
-  const embq_sharding even = {.kind = cut.placement == EMBQ_PLACE_COLUMN ? EMBQ_SHARD_COLUMNS
-                                                                         : EMBQ_SHARD_ROWS,
+  const embq_sharding even = {.kind = cut.placement == EMBQ_PLACE_COLUMN ? EMBQ_SHARD_COLUMN
+                                                                         : EMBQ_SHARD_ROW,
                               .count = cut.count};
   return embq_shard_region(&even, table->rows, table->shape.dim, shard);
 }

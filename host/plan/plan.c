@@ -64,7 +64,7 @@ embq_status embq_plan_cut(embq_planned_table *table, embq_placement placement, i
   table->placement = placement;
   const bool by_column = placement == EMBQ_PLACE_COLUMN;
   const int64_t dim = table->shape.dim;
-  const embq_sharding even = {.kind = by_column ? EMBQ_SHARD_COLUMNS : EMBQ_SHARD_ROWS,
+  const embq_sharding even = {.kind = by_column ? EMBQ_SHARD_COLUMN : EMBQ_SHARD_ROW,
                               .count = by_column && !sizes ? embq_min(count, dim) : count};
   for (int64_t given = 0, start = 0; given < even.count; given++) {
     const embq_region region = embq_shard_region(&even, table->rows, dim, given);

@@ -17,21 +17,21 @@ embq_status embq_read_sharding(const embq_sharding *theirs, embq_sharding *ours)
   if (!theirs)
     return EMBQ_FAIL_ARGUMENT("sharding is NULL");
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, theirs, "sharding"));
-  if ((unsigned)ours->kind > EMBQ_SHARD_TABLES)
+  if ((unsigned)ours->kind > EMBQ_SHARD_TABLE)
     return EMBQ_FAIL_ARGUMENT("%d is not an embq_shard_kind", (int)ours->kind);
   return embq_check_shard_count(ours->count);
 }
 
 int64_t embq_shard_count(const embq_sharding *sharding, int64_t dim) {
-  if (sharding->kind == EMBQ_SHARD_TABLES)
+  if (sharding->kind == EMBQ_SHARD_TABLE)
     return 1;
-  return sharding->kind == EMBQ_SHARD_COLUMNS ? embq_min(sharding->count, dim) : sharding->count;
+  return sharding->kind == EMBQ_SHARD_COLUMN ? embq_min(sharding->count, dim) : sharding->count;
 }
 
 embq_region embq_shard_region(const embq_sharding *sharding, int64_t rows, int64_t dim,
                               int64_t index) {
   const int64_t count = embq_shard_count(sharding, dim);
-  if (sharding->kind == EMBQ_SHARD_COLUMNS)
+  if (sharding->kind == EMBQ_SHARD_COLUMN)
     return (embq_region){0, rows, index * (dim / count) + embq_min(index, dim % count),
                          dim / count + (index < dim % count)};
   const int64_t step = embq_ceil_div(rows, count);
@@ -60,7 +60,7 @@ static void deal(embq_dealt_table **order, int64_t count, double *loads, int64_t
 
 embq_status embq_deal_tables(const embq_sharding *sharding, embq_dealt_table *tables,
                              int64_t count) {
-  const int64_t places = sharding->kind == EMBQ_SHARD_TABLES ? embq_min(sharding->count, count) : 1;
+  const int64_t places = sharding->kind == EMBQ_SHARD_TABLE ? embq_min(sharding->count, count) : 1;
   embq_dealt_table **order = embq_alloc_array(count, sizeof(embq_dealt_table *));
   double *loads = embq_alloc_array(places, sizeof *loads);
   const bool allocated = order && loads;

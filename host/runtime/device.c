@@ -124,7 +124,7 @@ void embq_stream_free(void *stream, embq_device device) {
   (void)embq_leave(&scope, EMBQ_OK);
 }
 
-embq_status embq_stream_wait(embq_device device, void *stream) {
+embq_status embq_stream_wait(void *stream, embq_device device) {
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, stream));
   return embq_leave(&scope, scope.backend->stream_wait(stream));

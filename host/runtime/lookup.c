@@ -33,8 +33,8 @@ static embq_status check_feature(const embq_lookup *lookup, const embq_feature *
     EMBQ_TRY(embq_in_operation(check_table(feature->table), "table", feature->table->name));
   if ((unsigned)feature->pooling > EMBQ_POOLING_NONE)
     return EMBQ_FAIL_ARGUMENT("%d is not an embq_pooling", (int)feature->pooling);
-  if (feature->usual_bag_length < 0)
-    return EMBQ_FAIL_ARGUMENT("usual_bag_length is %" PRId64, feature->usual_bag_length);
+  if (!(feature->ids_per_bag >= 0 && feature->ids_per_bag <= EMBQ_MAX_BATCH_LENGTH))
+    return EMBQ_FAIL_ARGUMENT("ids_per_bag is %g", feature->ids_per_bag);
   if (feature->padding_id != 0 && !feature->has_padding_id)
     return EMBQ_FAIL_ARGUMENT("padding_id is set, but has_padding_id is not");
   if (lookup->plan.feature_count == 0)
@@ -67,7 +67,7 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
                           .pooling = feature.pooling,
                           .has_padding_id = feature.has_padding_id,
                           .padding_id = feature.padding_id,
-                          .ids_per_bag = feature.usual_bag_length,
+                          .ids_per_bag = (int64_t)feature.ids_per_bag,
                           .first_column = plan->pooled ? plan->output_columns : 0,
                           .index = (int32_t)index};
   plan->output_columns = plan->features[index].first_column + feature.table->storage.shape.dim;

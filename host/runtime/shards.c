@@ -39,7 +39,7 @@ embq_status embq_new_outlined(embq_table **table, const embq_outline *outline,
   embq_shard *shards;
   EMBQ_TRY_ALLOC(shards, embq_alloc_array(count, sizeof *shards));
   embq_status status = add_shards(shards, count, outline, sharding);
-  if (status == EMBQ_OK && sharding->kind == EMBQ_SHARD_TABLES)
+  if (status == EMBQ_OK && sharding->kind == EMBQ_SHARD_TABLE)
     *table = embq_table_retain(shards->table);
   else if (status == EMBQ_OK)
     status = embq_table_join(table, shards, count, outline->name);

@@ -89,10 +89,10 @@ embq_status embq_copy_table(const embq_table *source, embq_table *target) {
   return status;
 }
 
-embq_status embq_table_copy(const embq_table *source, embq_table *target) {
+embq_status embq_table_copy_from(embq_table *table, const embq_table *source) {
+  EMBQ_REQUIRE(table);
   EMBQ_REQUIRE(source);
-  EMBQ_REQUIRE(target);
-  return embq_in_operation(embq_copy_table(source, target), "copy into", target->name);
+  return embq_in_operation(embq_copy_table(source, table), "copy into", table->name);
 }
 
 static embq_status copy_to(embq_table **table, const embq_table *source,

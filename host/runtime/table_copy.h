@@ -4,7 +4,7 @@
 
 #include "host/runtime/table.h"
 
-/* embq_table_copy, without naming the operation in its errors. */
+/* embq_table_copy_from, without naming the operation in its errors. */
 embq_status embq_copy_table(const embq_table *source, embq_table *target);
 
 #endif

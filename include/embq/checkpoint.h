@@ -1,5 +1,4 @@
-/* Checkpoints: models in a folder. docs/checkpoints.md describes the files. Every function here
- * blocks until it is done. */
+/* Checkpoints: models in a folder. docs/checkpoints.md describes the files. */
 #ifndef EMBQ_CHECKPOINT_H
 #define EMBQ_CHECKPOINT_H
 
@@ -30,24 +29,29 @@ typedef struct embq_checkpoint_entry {
   embq_format observer_format;
 } embq_checkpoint_entry;
 
-/* Opens a checkpoint, reading no rows. It keeps its contents even if `path` is saved over, and many
- * threads may use it. The caller frees it with embq_checkpoint_free, which accepts NULL. On failure
- * *checkpoint is NULL. */
+/* Opens a checkpoint, reading no rows. It keeps its contents even if `path` is saved over.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_open(embq_checkpoint **checkpoint, const char *path);
+
+/* Frees; no wait; thread-safe. */
 EMBQ_API void embq_checkpoint_free(embq_checkpoint *checkpoint);
 
-/* Collective. Fails on every rank unless all have opened the same save, or copies of it. A save
- * that lands while ranks open would otherwise have them serve a mixture of old and new rows. */
+/* Fails on every rank unless all have opened the same save, or copies of it. A save that lands
+ * while ranks open would otherwise have them serve a mixture of old and new rows.
+ * Borrows; collective; one thread for each communicator. */
 EMBQ_API embq_status embq_checkpoint_agree(const embq_checkpoint *checkpoint,
                                            embq_communicator *communicator);
 
-/* The number of stored tables, not counting aliases. */
+/* The number of stored tables, not counting aliases.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API int64_t embq_checkpoint_count(const embq_checkpoint *checkpoint);
 
+/* Lends; no wait; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t index,
                                                embq_checkpoint_entry *entry);
 
-/* Reads and checks every row of the table called `name`, or with NULL of every table. */
+/* Reads and checks every row of the table called `name`, or with NULL of every table.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_verify(const embq_checkpoint *checkpoint, const char *name);
 
 /* What the new rows of a grown table hold, quantized in its format. */
@@ -83,17 +87,21 @@ typedef struct embq_resize_options {
   bool truncate; /* without it, fewer rows are an error */
 } embq_resize_options;
 
-/* The next three functions write the folder `path`, replacing the checkpoint that it may hold. If
- * one fails or the process dies, the folder opens as it did before, or as the complete new
+/* The next three functions write the folder `path`, replacing the checkpoint that it may hold.
+ * If one fails or the process dies, the folder opens as it did before, or as the complete new
  * checkpoint. */
 
-/* A table with several names is stored once. A view is stored as a table of its own. */
+/* A table with several names is stored once. A view is stored as a table of its own.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_save(const char *path, const embq_model *model,
                                           const embq_save_options *options);
 
-/* These two stream `source` in little memory, and `path` may be its own. */
+/* These two stream `source` in little memory, and `path` may be its own.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_reshard(const char *path, const embq_checkpoint *source,
                                              const embq_save_options *options);
+
+/* Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_resize(const char *path, const embq_checkpoint *source,
                                             const char *name, int64_t rows,
                                             const embq_resize_options *options);
@@ -137,9 +145,12 @@ typedef struct embq_load_options {
 /* A load reads only the blocks that it needs, and verifies each. `name` may be an alias. */
 
 /* These two make new tables. One that was saved as meta is meta, and its home is the device that
- * the options gave it, if any. The caller frees the result, which on failure is NULL. */
+ * the options gave it, if any.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_load(embq_table **table, const embq_checkpoint *checkpoint,
                                      const char *name, const embq_load_options *options);
+
+/* Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_model_load(embq_model **model, const embq_checkpoint *checkpoint,
                                      const embq_load_options *options);
 
@@ -151,17 +162,22 @@ EMBQ_API embq_status embq_model_load(embq_model **model, const embq_checkpoint *
  * If they fail, the target is as it was. For that, a table that has values is loaded into a spare
  * copy on its device first. Lookups may run meanwhile, and see all the old rows or all the new.
  *
- * Replacing rows on a GPU waits for that whole device, here and in embq_table_copy. Meanwhile no
- * thread may capture a graph there, or replay one that reads the table. */
+ * Replacing rows on a GPU waits for that whole device, here and in embq_table_copy_from. Meanwhile
+ * no thread may capture a graph there, or replay one that reads the table.
+ *
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_load_into(embq_table *table, const embq_checkpoint *checkpoint,
                                           const char *name, const embq_load_options *options);
+
+/* Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_model_load_into(embq_model *model, const embq_checkpoint *checkpoint,
                                           const embq_load_options *options);
 
 /* Gives an observer the settings and ranges that were saved with a table, for the same format. It
  * takes the table's rows, or those of options->region, and stays on its device. On meta it reads
  * none. With EMBQ_LOAD_GROW, rows past the stored ones are unobserved. If it fails, it is as it
- * was. */
+ * was.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_observer_load(embq_observer *observer, const embq_checkpoint *checkpoint,
                                         const char *name, const embq_load_options *options);
 

@@ -1,7 +1,7 @@
 /* Communicators: one rank's link to the others.
  *
- * A *collective* call is one that every rank makes, in the same order. One thread at a time may use
- * a communicator and the lookups over it.
+ * A *collective* call is one that every rank makes, in the same order. One thread at a time may
+ * use a communicator and the lookups over it, and not within an NCCL group of its own.
  *
  * With a thread for each GPU, allocating or freeing on one GPU may wait for the kernels of the
  * others. So do neither while another rank may be in a lookup that this one has yet to run; call
@@ -51,72 +51,83 @@ typedef struct embq_launch {
   embq_device device; /* the local rank's GPU, or the only one visible; the CPU if there is none */
 } embq_launch;
 
-/* Reads the launcher's environment variables. */
+/* Reads the launcher's environment variables.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_get_launch(embq_launch *launch);
 
 /* NCCL, of 2.27 or later unless a communicator is adopted, is loaded at first use: the libnccl.so.2
  * that the process already has, or else the one that the system finds. EMBQ_NCCL names another
- * file. */
+ * file.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_nccl_make_id(embq_nccl_id *id);
 
-/* Collective. Rank 0 makes an id, and the others get it through `path` and files beside it, in a
- * folder that all can write. The files are then removed, and those of a failed job do no harm. */
+/* Rank 0 makes an id, and the others get it through `path` and files beside it, in a folder that
+ * all can write. The files are then removed, and those of a failed job do no harm.
+ * Borrows; collective; thread-safe. */
 EMBQ_API embq_status embq_nccl_share_id(embq_nccl_id *id, const char *path, int32_t rank,
                                         int32_t ranks, const embq_communicator_options *options);
 
-/* The next five functions make communicators, which the caller frees with embq_communicator_free.
- * On failure they are NULL. */
-
-/* Collective. Each rank has a GPU, and a thread or a process, of its own. */
+/* Each rank has a GPU, and a thread or a process, of its own.
+ * Gives; collective; thread-safe. */
 EMBQ_API embq_status embq_communicator_create_nccl(embq_communicator **communicator,
                                                    const embq_nccl_id *id, int32_t rank,
                                                    int32_t ranks, embq_device device,
                                                    const embq_communicator_options *options);
 
-/* Collective. It is embq_get_launch, embq_nccl_share_id and the function above. */
+/* It is embq_get_launch, embq_nccl_share_id and the function above.
+ * Gives; collective; thread-safe. */
 EMBQ_API embq_status embq_communicator_create_launched(embq_communicator **communicator,
                                                        const char *id_path,
                                                        const embq_communicator_options *options);
 
 /* Uses the caller's ncclComm_t, which outlives it and which embq never aborts or destroys. After
  * EMBQ_ERROR_PEER, abort it yourself before you free anything on its GPU. If it is a blocking one,
- * NCCL may wait past the timeout while it connects to a peer. */
+ * NCCL may wait past the timeout while it connects to a peer.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_communicator_adopt_nccl(embq_communicator **communicator, void *nccl_comm,
                                                   const embq_communicator_options *options);
 
-/* Fills an array with `ranks` communicators on the CPU, one for each thread of this process. */
+/* Fills an array with `ranks` communicators on the CPU, one for each thread of this process.
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_communicator_create_threads(embq_communicator **communicators,
                                                       int32_t ranks,
                                                       const embq_communicator_options *options);
 
-/* Copies the table and takes over its context, also if it fails. */
+/* Copies the table and takes over its context, also if it fails.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_communicator_create(embq_communicator **communicator,
                                               const embq_transport *transport,
                                               const embq_communicator_options *options);
 
-/* NULL is accepted. It lives on while a lookup uses it. NCCL keeps its resources until the CUDA
- * graphs that captured it are destroyed. */
+/* It lives on while a lookup uses it. NCCL keeps its resources until the CUDA graphs that captured
+ * it are destroyed.
+ * Frees; blocks; one thread for each communicator. */
 EMBQ_API void embq_communicator_free(embq_communicator *communicator);
 
+/* Borrows; no wait; one thread for each communicator. */
 EMBQ_API embq_status embq_communicator_get_info(const embq_communicator *communicator,
                                                 embq_communicator_info *info);
 
-/* A save may need longer than a lookup. 0 restores the default. */
+/* A save may need longer than a lookup. 0 restores the default.
+ * Borrows; no wait; one thread for each communicator. */
 EMBQ_API embq_status embq_communicator_set_timeout(embq_communicator *communicator,
                                                    int64_t timeout_ms);
 
-/* The next three functions are collective, block, and take memory on the CPU. They are for setting
- * up and for decisions, and are not fast. */
+/* The next three functions take memory on the CPU. They are for setting up and for decisions,
+ * and are not fast. */
 
 /* Gives EMBQ_OK if every rank passed that. Otherwise a rank that failed gets its own status back,
- * and the others get that of the first such rank, with its embq_last_error(). */
+ * and the others get that of the first such rank, with its embq_last_error().
+ * Borrows; collective; one thread for each communicator. */
 EMBQ_API embq_status embq_communicator_agree(embq_communicator *communicator, embq_status status);
 
-/* Rank 0's bytes replace the others'. */
+/* Rank 0's bytes replace the others'.
+ * Borrows; collective; one thread for each communicator. */
 EMBQ_API embq_status embq_communicator_broadcast(embq_communicator *communicator, void *data,
                                                  size_t bytes);
 
-/* Rank 0 gets every rank's `bytes` in order. On the others `all` may be NULL. */
+/* Rank 0 gets every rank's `bytes` in order. On the others `all` may be NULL.
+ * Borrows; collective; one thread for each communicator. */
 EMBQ_API embq_status embq_communicator_gather(embq_communicator *communicator, const void *own,
                                               size_t bytes, void *all);
 

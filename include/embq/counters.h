@@ -1,5 +1,5 @@
-/* How many bytes of rows and buffers the process has handled. Headers and manifests do not count.
- */
+/* How many bytes of rows and buffers the process has handled. Headers and manifests do not
+ * count. */
 #ifndef EMBQ_COUNTERS_H
 #define EMBQ_COUNTERS_H
 
@@ -22,6 +22,7 @@ typedef struct embq_counters {
   int64_t bytes_skipped;   /* left uncopied because their target is on meta */
 } embq_counters;
 
+/* Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_get_counters(embq_counters *counters);
 
 #ifdef __cplusplus

@@ -1,5 +1,5 @@
-/* Descriptors: a model's structure as plain data, with no values. docs/models.md shows their JSON.
- */
+/* Descriptors: a model's structure as plain data, with no values. docs/models.md shows their
+ * JSON. */
 #ifndef EMBQ_DESCRIPTOR_H
 #define EMBQ_DESCRIPTOR_H
 
@@ -32,24 +32,27 @@ typedef struct embq_descriptor {
   int64_t reserved[6]; /* zero; later fields go here, so that arrays keep their stride */
 } embq_descriptor;
 
-/* These two give an array that the caller may edit, and frees with embq_descriptors_free. On
- * failure *descriptors is NULL. */
+/* These two give an array that the caller may edit.
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_model_describe(const embq_model *model, embq_descriptor **descriptors,
                                          int64_t *count);
-EMBQ_API embq_status embq_descriptors_from_json(const char *json, embq_descriptor **descriptors,
-                                                int64_t *count);
 
-/* It frees the names and shards that came with the array, whatever its fields now point to. */
+/* Gives; no wait; thread-safe. */
+EMBQ_API embq_status embq_descriptors_from_json(embq_descriptor **descriptors, int64_t *count,
+                                                const char *json);
+
+/* It frees the names and shards that came with the array, whatever its fields now point to.
+ * Frees; no wait; thread-safe. */
 EMBQ_API void embq_descriptors_free(embq_descriptor *descriptors);
 
-/* The caller frees the text with free(). */
+/* Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_descriptors_to_json(const embq_descriptor *descriptors, int64_t count,
                                               char **json);
 
 /* Makes the described tables as embq_table_create does: with memory and no values. Each lies on its
  * recorded device unless `device` is given, which then holds for every shard and every view's base.
- * A table that is so put on meta has its recorded device as its home. The caller frees the model.
- * On failure *model is NULL. */
+ * A table that is so put on meta has its recorded device as its home.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_model_rebuild(embq_model **model, const embq_descriptor *descriptors,
                                         int64_t count, const embq_device *device);
 

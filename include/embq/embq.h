@@ -1,20 +1,46 @@
 /* embq: rowwise quantized embedding tables and pooled lookups, on CUDA GPUs and on CPUs.
  *
+ * Each function's comment ends with its terms, in these words.
+ *
+ * Ownership. Arguments are borrowed for the call, unless the comment says that one is kept.
+ *   Borrows      Nothing changes hands.
+ *   Lends        The result points into memory that is not the caller's to free.
+ *   Gives        The caller owns the result, and frees it with its type's _free, or a text
+ *                with free(). On failure it is NULL.
+ *   Frees        It ends the caller's hold, which no other call may then be using. NULL is
+ * accepted.
+ *
+ * Waiting.
+ *   no wait      It waits for no device, file or rank.
+ *   queues       On a GPU it only queues work in `stream`, so its buffers must live until that
+ * ends. A CUDA graph can capture it. On the CPU it blocks. blocks       It is done when it returns.
+ * It refuses a stream that is being captured. Freeing or replacing memory on a GPU waits for that
+ * whole device. collective   It blocks, and every rank calls it: see communicator.h.
+ *
+ * Threads.
+ *   thread-safe  Any number of threads may call it at once, also with the same objects, each with
+ *                its own outputs.
+ *   one thread   Meanwhile, no other thread may use that object.
+ *
  * These rules hold for every function:
  *
  * - It returns EMBQ_OK or an error whose text is in embq_last_error(). The library never prints,
- *   exits or aborts.
- * - Arguments are borrowed for the call. Where work outlives the call, the function says so.
+ *   exits or aborts, also when memory runs out.
+ * - What it makes or acts on comes first, then its other arguments, its options, and the stream.
+ *   Between two buffers, the source comes first.
  * - A struct that begins with `struct_size` must have it set to the struct's size. Any other field
  *   left zero takes its default, and options may be NULL. Such structs only ever grow at the end.
- * - `stream` is a cudaStream_t of the device that does the work; NULL is its default stream. Work
- *   on the CPU ignores it and is finished when the call returns.
- * - It may be called from any thread, and leaves that thread's current CUDA device and
- *   floating-point mode as it found them.
+ * - `stream` is a cudaStream_t of the device that does the work; NULL is its default stream. The
+ * CPU ignores it.
+ * - It leaves the thread's current CUDA device and floating-point mode as it found them.
  * - A buffer or a table on the meta device has a shape and no storage. Writing to one is skipped
  *   without reading the source, and reading one into anything real is an error.
  * - embq keeps hold of each GPU's primary context from its first use, so a program must not call
  *   cudaDeviceReset and then use embq on that GPU again.
+ * - After a kernel of any library has faulted on a GPU, every call there gives EMBQ_ERROR_DEVICE
+ *   until the process restarts.
+ * - A forked child may use the CPU, and the objects that no other thread was using at the fork. If
+ *   its parent had used CUDA, a GPU gives it EMBQ_ERROR_DEVICE.
  */
 #ifndef EMBQ_EMBQ_H
 #define EMBQ_EMBQ_H

@@ -2,7 +2,7 @@
 #ifndef EMBQ_FORMAT_H
 #define EMBQ_FORMAT_H
 
-#include "embq/status.h"
+#include "embq/view.h"
 
 #include <stdint.h>
 
@@ -32,13 +32,21 @@ typedef enum embq_method {
   EMBQ_METHOD_MSE = 1     /* by a search for the least squared error; it takes no observer */
 } embq_method;
 
-/* Reads a name such as "int4", in any letter case. */
+/* Reads a name such as "int4", in any letter case.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_format_parse(const char *text, embq_format *format);
 
-/* The static name of a format, or NULL if `format` is not one. */
+/* The static name of a format, or NULL if `format` is not one.
+ * Lends; no wait; thread-safe. */
 EMBQ_API const char *embq_format_name(embq_format format);
 
-/* The size of one portable row, or 0 if `format` or `dim` is invalid. */
+/* The dtype of a float format's elements, U8 for a format that has codes, or NONE if `format` is
+ * not one.
+ * Borrows; no wait; thread-safe. */
+EMBQ_API embq_dtype embq_format_dtype(embq_format format);
+
+/* The size of one portable row, or 0 if `format` or `dim` is invalid.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API int64_t embq_row_bytes(embq_format format, int64_t dim);
 
 #ifdef __cplusplus

@@ -1,6 +1,6 @@
-/* DLRM's dot interaction. For each sample, the dense vector and the pooled ones are the rows of a
- * matrix T. The output is the dense vector, and then the elements of T * T' below the diagonal, row
- * by row. Products are summed in fp32, in an order that depends on the device. */
+/* DLRM's dot interaction. For each sample, the dense vector and the pooled ones are the rows of
+ * a matrix T. The output is the dense vector, and then the elements of T * T' below the
+ * diagonal, row by row. Products are summed in fp32, in an order that depends on the device. */
 #ifndef EMBQ_INTERACTION_H
 #define EMBQ_INTERACTION_H
 
@@ -30,20 +30,23 @@ typedef struct embq_interaction_batch {
 } embq_interaction_batch;
 
 /* On a GPU it loads cuBLAS: the copy that the process already has, or else the one that the system
- * finds. EMBQ_CUBLAS names another file. The caller frees the result with embq_interaction_free,
- * which accepts NULL. On failure *interaction is NULL. */
+ * finds. EMBQ_CUBLAS names another file.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_interaction_create(embq_interaction **interaction, int64_t features,
                                              int64_t dim, const embq_interaction_options *options);
+
+/* Frees; blocks; thread-safe. */
 EMBQ_API void embq_interaction_free(embq_interaction *interaction);
 
-/* The workspace that a batch of up to `samples` needs. It may be 0. */
+/* The workspace that a batch of up to `samples` needs. It may be 0.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_interaction_workspace_size(const embq_interaction *interaction,
                                                      int64_t samples, size_t *bytes);
 
-/* Many threads may run one interaction, each with its own output and workspace. On a GPU it only
- * queues the work, and a CUDA graph can capture it. cuBLAS loads a kernel at its first use, which
- * may wait for the GPU. So run each batch size once before capturing it, or queueing it behind a
- * sharded lookup. */
+/* Each of the runs that overlap needs a workspace of its own. cuBLAS loads a kernel at its first
+ * use, which may wait for the GPU. So run each batch size once before capturing it, or queueing it
+ * behind a sharded lookup.
+ * Borrows; queues; thread-safe. */
 EMBQ_API embq_status embq_interaction_run(embq_interaction *interaction,
                                           const embq_interaction_batch *batch, void *stream);
 

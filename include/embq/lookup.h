@@ -29,8 +29,8 @@ typedef struct embq_feature {
   embq_table *table;
   embq_pooling pooling;
   bool has_padding_id;
-  int64_t padding_id;       /* adds nothing and is not counted; it need not be a row, so -1 works */
-  int64_t usual_bag_length; /* a hint: a GPU starts on the features with the longest bags */
+  int64_t padding_id; /* adds nothing and is not counted; it need not be a row, so -1 works */
+  double ids_per_bag; /* on average; a hint, by which a GPU starts on the longest bags */
   /* Sharded: the most ids that it has in one batch, padding included; by default as the plan has
    * it. A replicated table may take more. */
   int64_t id_capacity;
@@ -50,7 +50,7 @@ typedef struct embq_lookup_options {
    * output. Each table is this rank's part of the plan's table of the same name. */
   embq_communicator *communicator;
   const embq_plan *plan;
-  int64_t samples; /* sharded: the most in one batch; by default the plan's batch */
+  int64_t batch; /* sharded: the most samples that a rank brings; by default the plan's */
 } embq_lookup_options;
 
 /* Bag `i` holds indices[offsets[i]] up to, but not including, indices[offsets[i + 1]]. Bags are
@@ -79,27 +79,28 @@ typedef struct embq_faults {
 
 /* Prepares a lookup over `count` features whose tables are dense and share one device. It keeps the
  * tables alive, and does all the allocating and waiting that lookups need. The array is stepped
- * through by its first struct_size, which all must share. The caller frees it with
- * embq_lookup_free. On failure *lookup is NULL.
+ * through by its first struct_size, which all must share.
  *
  * Creating a sharded one is collective, and fails on every rank if it fails on any, or if their
  * plans, batch sizes or features differ; only padding ids may. It keeps the communicator alive, but
- * not the plan. */
+ * not the plan.
+ *
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
                                         int64_t count, const embq_lookup_options *options);
 
-/* Waits for the device if it is a GPU, though not for a rank past the timeout. NULL is accepted. */
+/* Waits for the device if it is a GPU, though not for a rank past the timeout.
+ * Frees; blocks; thread-safe. */
 EMBQ_API void embq_lookup_free(embq_lookup *lookup);
 
-/* The workspace that a batch of up to `samples` samples and `ids` ids needs. It may be 0. */
+/* The workspace that a batch of up to `samples` samples and `ids` ids needs. It may be 0.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64_t samples,
                                                 int64_t ids, size_t *bytes);
 
-/* Fills batch->output. Many threads may run one lookup, each with its own output and workspace.
+/* Fills batch->output. Each of the runs that overlap needs a workspace of its own.
  *
- * On a GPU it only queues the work, so the buffers must live until that ends. It neither allocates
- * nor waits, except while a load or a copy replaces a table's rows, and a CUDA graph can capture
- * it.
+ * On a GPU it neither allocates nor waits, except while a table's rows are being replaced.
  *
  * EMBQ_ERROR_INDEX never stops the work: the whole output is still written. The CPU returns it for
  * this batch. A GPU returns it for an earlier batch that has run by now, and goes on doing so until
@@ -108,7 +109,9 @@ EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64
  * A sharded lookup is collective, and has its own buffers, so its runs must not overlap on the GPU.
  * A rank's faults are its own: if its batch is refused, it still serves the others. Overflowing the
  * wire gives EMBQ_ERROR_VALUE, which is reported like EMBQ_ERROR_INDEX. On a GPU the call may poll
- * until NCCL has queued its work. */
+ * until NCCL has queued its work.
+ *
+ * Borrows; queues; thread-safe unless it is sharded. */
 EMBQ_API embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *stream);
 
 /* Blocks until `stream` is done, then hands over and clears the faults met since the last check.
@@ -117,7 +120,8 @@ EMBQ_API embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batc
  *
  * For a sharded lookup on a GPU this is the way to wait, since it keeps the communicator's timeout.
  * It is not collective. After EMBQ_ERROR_PEER, the outputs since the last check are not to be used.
- */
+ *
+ * Borrows; blocks; thread-safe unless it is sharded. */
 EMBQ_API embq_status embq_lookup_check(embq_lookup *lookup, embq_faults *faults, void *stream);
 
 #ifdef __cplusplus

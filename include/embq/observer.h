@@ -1,7 +1,7 @@
 /* Fake quantization: training against the numbers that will be served.
  *
  * An observer keeps a range for each row of a table. A row is quantized within that range, or
- * within its own while it is unobserved. Calls on one observer take turns, and block until done. */
+ * within its own while it is unobserved. Calls on one observer take turns. */
 #ifndef EMBQ_OBSERVER_H
 #define EMBQ_OBSERVER_H
 
@@ -38,28 +38,38 @@ typedef struct embq_observer_info {
   embq_view ranges;
 } embq_observer_info;
 
-/* Makes one for `rows` rows of a table from `first_row`, all unobserved. The caller frees it with
- * embq_observer_free, which accepts NULL. On failure *observer is NULL. */
+/* Makes one for `rows` rows of a table from `first_row`, all unobserved.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_observer_create(embq_observer **observer, int64_t first_row, int64_t rows,
                                           embq_device device,
                                           const embq_observer_settings *settings);
+
+/* Frees; blocks; thread-safe. */
 EMBQ_API void embq_observer_free(embq_observer *observer);
 
+/* Lends; blocks; thread-safe. */
 EMBQ_API embq_status embq_observer_get_info(embq_observer *observer, embq_observer_info *info);
+
+/* Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_observer_get_settings(embq_observer *observer,
                                                 embq_observer_settings *settings);
+
+/* Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_observer_set_settings(embq_observer *observer,
                                                 const embq_observer_settings *settings);
 
-/* The rows that stay keep their ranges, and new ones are unobserved. */
+/* The rows that stay keep their ranges, and new ones are unobserved.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_observer_resize(embq_observer *observer, int64_t rows);
 
-/* Below, `values` is F32, F16 or BF16 [n, dim], and `ids` is I32 or I64 [n] and says which row of
- * the table each is. Without ids, they are all the observer's rows. Everything lies on its device.
- * A bad id gives EMBQ_ERROR_INDEX, and a row that the format cannot hold EMBQ_ERROR_VALUE. */
+/* Below, `values` is F32, F16 or BF16 [n, dim], and `ids` is I32 or I64 [n] and says which row
+ * of the table each is. Without ids, they are all the observer's rows. Everything lies on its
+ * device. A bad id gives EMBQ_ERROR_INDEX, and a row that the format cannot hold
+ * EMBQ_ERROR_VALUE. */
 
 /* Moves the rows' ranges, or if it fails none. `ids` may be NULL. An id that repeats has the same
- * values each time, and moves once. */
+ * values each time, and moves once.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_observe(embq_observer *observer, const embq_view *values,
                                   const embq_view *ids, void *stream);
 
@@ -73,12 +83,14 @@ typedef struct embq_fake_batch {
   embq_view rows;   /* U8 [n, row_bytes]: the portable rows, also while it is off */
 } embq_fake_batch;
 
-/* It does not observe. */
+/* It does not observe.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_fake_quantize(embq_observer *observer, const embq_fake_batch *batch,
                                         void *stream);
 
 /* The straight-through backward pass: `output` is `gradient`, with zeros where the mask is 0. It
- * has the same shape and dtype, and may be the same view. On a GPU it only queues the work. */
+ * has the same shape and dtype, and may be the same view.
+ * Borrows; queues; thread-safe. */
 EMBQ_API embq_status embq_fake_quantize_backward(const embq_view *gradient, const embq_view *mask,
                                                  const embq_view *output, void *stream);
 

@@ -1,5 +1,5 @@
-/* Plans: which rank holds which part of each table, and what that costs. Planning needs no GPU and
- * no rows. docs/sharding.md shows a plan's JSON. */
+/* Plans: which rank holds which part of each table, and what that costs. Planning needs no GPU
+ * and no rows. docs/sharding.md shows a plan's JSON. */
 #ifndef EMBQ_PLAN_H
 #define EMBQ_PLAN_H
 
@@ -72,35 +72,43 @@ typedef struct embq_rank_cost {
   int64_t received_bytes;
 } embq_rank_cost;
 
-/* The next two functions place what is not yet placed; the same input always gives the same plan.
- * If the tables do not fit they give EMBQ_ERROR_MEMORY, and say by how much. The caller frees the
- * plan with embq_plan_free, which accepts NULL. On failure *plan is NULL. */
+/* The next two functions place what is not yet placed; the same input always gives the same
+ * plan. If the tables do not fit they give EMBQ_ERROR_MEMORY, and say by how much. */
 
-/* The array is stepped through by its first struct_size, which all must share. */
+/* The array is stepped through by its first struct_size, which all must share.
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_create(embq_plan **plan, const embq_plan_table *tables,
                                       int64_t count, const embq_plan_options *options);
 
-/* Reads a plan, or a spec, which lists only tables. Options that are set override its own. */
+/* Reads a plan, or a spec, which lists only tables. Options that are set override its own.
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_from_json(embq_plan **plan, const char *json,
                                          const embq_plan_options *options);
 
+/* Frees; no wait; thread-safe. */
 EMBQ_API void embq_plan_free(embq_plan *plan);
 
-/* The caller frees the text with free(). */
+/* Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_to_json(const embq_plan *plan, char **json);
 
-/* The number of tables. */
+/* The number of tables.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API int64_t embq_plan_count(const embq_plan *plan);
 
-/* The next two functions fill in every default. Their pointers live as long as the plan. */
+/* The next two functions fill in every default. Their pointers live as long as the plan.
+ * Lends; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_get_table(const embq_plan *plan, int64_t index,
                                          embq_plan_table *table);
+
+/* Lends; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_get_options(const embq_plan *plan, embq_plan_options *options);
 
+/* Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_get_cost(const embq_plan *plan, int32_t rank, embq_rank_cost *cost);
 
 /* Converts every table as embq_model_shard does, to what `rank` holds of it: its own shards lie on
- * `device`, and those of other ranks on meta. The plan has each table under one of its names. */
+ * `device`, and those of other ranks on meta. The plan has each table under one of its names.
+ * Borrows; blocks; one thread for each model. */
 EMBQ_API embq_status embq_model_place(embq_model *model, const embq_plan *plan, int32_t rank,
                                       embq_device device);
 

@@ -1,5 +1,5 @@
-/* Handing a training job's tables to serving: each rank quantizes its own shard, and the ranks then
- * save one checkpoint, perhaps while training goes on. */
+/* Handing a training job's tables to serving: each rank quantizes its own shard, and the ranks
+ * then save one checkpoint, perhaps while training goes on. */
 #ifndef EMBQ_PUBLISH_H
 #define EMBQ_PUBLISH_H
 
@@ -21,28 +21,33 @@ typedef struct embq_float_shard {
   embq_view values; /* F32, F16 or BF16; left out, empty or on meta if this rank has none */
 } embq_float_shard;
 
-/* Collective, and as embq_table_quantize otherwise. It gives a sharded table in which the shards of
+/* As embq_table_quantize, for all ranks. It gives a sharded table in which the shards of
  * other ranks are on meta, with the bytes that the whole table would have. The shards cover the
  * table as for embq_table_join, and several ranks may have the same one. If none has any, it is a
  * meta table.
  *
  * Ranks that share rows exchange those rows' ranges, and no values. The communicator may be on any
- * device. EMBQ_METHOD_MSE needs shards of whole rows. options->first_row is not used. */
+ * device. EMBQ_METHOD_MSE needs shards of whole rows. options->first_row is not used.
+ *
+ * Gives; collective; one thread for each communicator. */
 EMBQ_API embq_status embq_table_quantize_together(embq_table **table, const embq_float_shard *shard,
-                                                  const embq_table_options *options,
-                                                  embq_communicator *communicator, void *stream);
+                                                  embq_communicator *communicator,
+                                                  const embq_table_options *options, void *stream);
 
 /* Runs embq_checkpoint_save on a thread of its own, and keeps the model's tables alive. Until it is
  * finished, the options' plan and sharding must live, and their communicator has no other user. One
- * on the CPU cannot get in the way of the job's NCCL. On failure *save is NULL. */
+ * on the CPU cannot get in the way of the job's NCCL.
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_background_save_start(embq_background_save **save, const char *path,
                                                 const embq_model *model,
                                                 const embq_save_options *options);
 
-/* Whether the next function would return at once. */
+/* Whether the next function would return at once.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API bool embq_background_save_is_done(const embq_background_save *save);
 
-/* Waits, frees it, and gives the save's status. NULL is accepted. */
+/* Waits, frees it, and gives the save's status.
+ * Frees; blocks; thread-safe. */
 EMBQ_API embq_status embq_background_save_finish(embq_background_save *save);
 
 #ifdef __cplusplus

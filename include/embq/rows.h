@@ -18,13 +18,15 @@ typedef struct embq_quantize_options {
 } embq_quantize_options;
 
 /* Quantizes `values` (F32, F16 or BF16, [n, dim]) into the output `rows` (U8, [n, row_bytes]) on
- * the device that holds both. It blocks until done. A row that the format cannot hold gives
- * EMBQ_ERROR_VALUE, naming the first such row, and leaves `rows` partly written. */
+ * the device that holds both. A row that the format cannot hold gives EMBQ_ERROR_VALUE, naming the
+ * first such row, and leaves `rows` partly written.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_quantize(const embq_view *values, const embq_view *rows,
                                    const embq_quantize_options *options, void *stream);
 
 /* Decodes `rows` (U8, [n, row_bytes]) into the output `values` (F32, F16 or BF16, [n, dim]) on the
- * device that holds both. On a GPU it only queues the work: the buffers must live until it ends. */
+ * device that holds both.
+ * Borrows; queues; thread-safe. */
 EMBQ_API embq_status embq_dequantize(const embq_view *rows, embq_format format,
                                      const embq_view *values, void *stream);
 

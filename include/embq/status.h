@@ -29,10 +29,12 @@ typedef enum embq_status {
 } embq_status;
 
 /* The message of the calling thread's latest failure: one line, never NULL. It is valid until that
- * thread's next failure. */
+ * thread's next failure.
+ * Lends; no wait; thread-safe. */
 EMBQ_API const char *embq_last_error(void);
 
-/* The loaded library's version, as "major.minor.patch". The text is static. */
+/* The loaded library's version, as "major.minor.patch". The text is static.
+ * Lends; no wait; thread-safe. */
 EMBQ_API const char *embq_version(void);
 
 #ifdef __cplusplus

@@ -1,5 +1,5 @@
-/* Tables: quantized rows, prepacked into the layout that their device's lookups read fastest. Any
- * number of threads may read one table at once, and a load or a copy into it waits its turn. */
+/* Tables: quantized rows, prepacked into the layout that their device's lookups read fastest.
+ * Any number of threads may read one table at once, and a load or a copy into it waits its turn. */
 #ifndef EMBQ_TABLE_H
 #define EMBQ_TABLE_H
 
@@ -85,55 +85,63 @@ typedef struct embq_table_info {
   embq_region region;  /* of a view, within its base */
 } embq_table_info;
 
-/* The next five functions each make a dense table, which the caller frees with embq_table_free. On
- * failure *table is NULL. The first two take a source on the CPU or on the table's device, block
- * until the table is complete, and give EMBQ_ERROR_VALUE for the first row that cannot be held. */
+/* The next five functions each make a dense table. The first two take a source on the CPU or on
+ * the table's device, and give EMBQ_ERROR_VALUE for the first row that cannot be held. */
 
-/* Quantizes `values` (F32, F16 or BF16, [rows, dim]). */
+/* Quantizes `values` (F32, F16 or BF16, [rows, dim]).
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_quantize(embq_table **table, const embq_view *values,
                                          const embq_table_options *options, void *stream);
 
-/* Copies rows that are already quantized as options->format. The codes are kept unchanged. */
+/* Copies rows that are already quantized as options->format. The codes are kept unchanged.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_prepack(embq_table **table, const embq_prepack_source *source,
                                         const embq_table_options *options, void *stream);
 
 /* Makes a table with memory and no values: reading it is an error until a load or a copy gives it
- * some. With `rows` and `dim` both 0 it has no size yet, and takes that of its first load. */
+ * some. With `rows` and `dim` both 0 it has no size yet, and takes that of its first load.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_create(embq_table **table, int64_t rows, int64_t dim,
                                        const embq_table_options *options, void *stream);
 
-/* Copies a table of any kind to options->device, with or without peer access, and blocks until
- * done. It keeps the source's format, and by default its name. Freeing the source completes a move.
- */
+/* Copies a table of any kind to options->device, with or without peer access. It keeps the source's
+ * format, and by default its name. Freeing the source completes a move.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_to(embq_table **table, const embq_table *source,
                                    const embq_table_options *options, void *stream);
 
 /* Opens a table over options->memory, without reading it. That memory holds, or is a copy of, a
- * table of the same shape, format and embq_table_layout_id. */
+ * table of the same shape, format and embq_table_layout_id.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,
                                      const embq_table_options *options);
 
-/* The memory that a table of options->format needs on options->device. `alignment` may be NULL. */
+/* The memory that a table of options->format needs on options->device. `alignment` may be NULL.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_table_memory_size(int64_t rows, int64_t dim,
                                             const embq_table_options *options, size_t *bytes,
                                             size_t *alignment);
 
 /* Names the private layout of tables on a device, and is 0 for meta. It differs between kinds of
- * device, and changes whenever a release changes the layout. */
+ * device, and changes whenever a release changes the layout.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API int32_t embq_table_layout_id(embq_device device);
 
-/* Gives the caller one more hold on a table, for embq_table_free to give up. It returns `table`. */
+/* Gives the caller one more hold on a table, for embq_table_free to give up. It returns `table`.
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_table *embq_table_retain(embq_table *table);
 
-/* Gives up the caller's hold; NULL is accepted. The table lives on while anything else uses it.
- * Releasing its GPU memory waits for the device. */
+/* The table lives on while anything else uses it.
+ * Frees; blocks; thread-safe. */
 EMBQ_API void embq_table_free(embq_table *table);
 
+/* Lends; no wait; thread-safe. */
 EMBQ_API embq_status embq_table_get_info(const embq_table *table, embq_table_info *info);
 
-/* Gives `target` the values of `source`, which has the same shape and format, and blocks until
- * done. The target keeps its devices and shards, and is as it was if this fails. */
-EMBQ_API embq_status embq_table_copy(const embq_table *source, embq_table *target);
+/* Gives `table` the values of `source`, which has the same shape and format. The table keeps its
+ * devices and shards, and is as it was if this fails.
+ * Borrows; blocks; thread-safe. */
+EMBQ_API embq_status embq_table_copy_from(embq_table *table, const embq_table *source);
 
 typedef struct embq_update_options {
   size_t struct_size;
@@ -146,20 +154,24 @@ typedef struct embq_update_options {
  * last of a repeated id wins, and shards on meta are skipped. A bad id (EMBQ_ERROR_INDEX) or a row
  * that cannot be held (EMBQ_ERROR_VALUE) changes nothing.
  *
- * It blocks until done. A lookup sees all of an update or none: one that was queued before it, in
- * any stream, none. For that it waits for a GPU as embq_table_load_into does. */
+ * A lookup sees all of an update or none: one that was queued before it, in any stream, none. For
+ * that it waits for a GPU as embq_table_load_into does.
+ *
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_update(embq_table *table, const embq_view *ids,
                                        const embq_view *values, const embq_update_options *options,
                                        void *stream);
 
-/* The next two functions fill an output on the CPU or on the table's device with as many rows as it
- * has, starting at `first_row`. They block until done. */
+/* The next two functions fill an output on the CPU or on the table's device with as many rows as
+ * it has, starting at `first_row`. */
 
-/* Writes quantized rows in the PACKED or the TBE layout; padding is zeroed. */
+/* Writes quantized rows in the PACKED or the TBE layout; padding is zeroed.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_export(const embq_table *table, int64_t first_row,
                                        embq_layout layout, const embq_view *rows, void *stream);
 
-/* Writes decoded values: F32, F16 or BF16, [n, dim]. */
+/* Writes decoded values: F32, F16 or BF16, [n, dim].
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_dequantize(const embq_table *table, int64_t first_row,
                                            const embq_view *values, void *stream);
 

@@ -1,5 +1,5 @@
-/* Transports: the functions that move bytes between ranks. NCCL, MPI and threads each fill in this
- * table, and so can a program. */
+/* Transports: the functions that move bytes between ranks. NCCL, MPI and threads each fill in
+ * this table, and so can a program. */
 #ifndef EMBQ_TRANSPORT_H
 #define EMBQ_TRANSPORT_H
 
@@ -17,8 +17,8 @@ typedef struct embq_message {
 } embq_message;
 
 /* Each function is called with the device current, by one thread at a time, and none should wait
- * for a peer: embq keeps the deadline. Those that return a text return NULL for success, or else a
- * message that lives until the next call. After a failure only `abort` and `free` are called. */
+ * for a peer: embq keeps the deadline. Those that return a text return NULL for success, or else
+ * a message that lives until the next call. After a failure only `abort` and `free` are called. */
 typedef struct embq_transport {
   size_t struct_size;
   void *context;

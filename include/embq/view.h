@@ -19,10 +19,10 @@ typedef enum embq_dtype {
 } embq_dtype;
 
 /* A matrix whose rows are each contiguous. A vector has one column. `data` and the stride are
- * multiples of the element's size. A call writes only through the views that it calls outputs, and
- * an output must not overlap an input. Memory that lies on another device than `device` says is
- * refused, though a GPU's memory passes for the CPU's until embq has first been given a GPU. CUDA's
- * managed memory may be given as any. */
+ * multiples of the element's size. A call writes only through the views that it calls outputs,
+ * and an output must not overlap an input. Memory that lies on another device than `device` says
+ * is refused, though a GPU's memory passes for the CPU's until embq has first been given a GPU.
+ * CUDA's managed memory may be given as any. */
 typedef struct embq_view {
   void *data; /* may be NULL where there are no elements, and on meta */
   int64_t rows;
@@ -43,12 +43,13 @@ static inline embq_view embq_vector(const void *data, embq_dtype dtype, int64_t 
   return embq_matrix(data, dtype, length, 1, device);
 }
 
-/* The size of one element, or 0 if `dtype` is not one. */
+/* The size of one element, or 0 if `dtype` is not one.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API int64_t embq_dtype_bytes(embq_dtype dtype);
 
 /* Copies `source` to the output `target`, which has the same shape and dtype, between any two
- * devices. It runs in `stream`, which is the target's if that is on a GPU and else the source's,
- * and blocks until the copy is done. */
+ * devices. It runs in `stream`, which is the target's if that is on a GPU and else the source's.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_copy(const embq_view *source, const embq_view *target, void *stream);
 
 #ifdef __cplusplus

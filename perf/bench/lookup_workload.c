@@ -33,7 +33,7 @@ static embq_status set_up(perf_trial *trial) {
     embq_feature *feature = &state->features[index];
     *feature = model->pooling;
     feature->table = state->placement.tables[wanted->table];
-    feature->usual_bag_length = wanted->id_count / model->samples;
+    feature->ids_per_bag = (double)wanted->id_count / (double)model->samples;
     feature->id_capacity = trial->timed.is_sharded ? embq_max(1, wanted->id_count) : 0;
     columns += model->tables[wanted->table].dim;
   }

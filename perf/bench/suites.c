@@ -187,18 +187,18 @@ static void offer_load(chooser *choice, embq_format format, int32_t dim, int64_t
                        embq_shard_kind saved_by) {
   perf_case next = rows_case(PERF_LOAD, format, dim, bytes);
   next.saved_by = saved_by;
-  extend_name(&next, saved_by == EMBQ_SHARD_ROWS ? "/by-row" : "/by-column");
+  extend_name(&next, saved_by == EMBQ_SHARD_ROW ? "/by-row" : "/by-column");
   offer(choice, next);
 }
 
 static void load_suite(chooser *choice) {
   const int64_t bytes = 256 * EMBQ_MIB;
-  offer_load(choice, EMBQ_FORMAT_INT8, 128, bytes, EMBQ_SHARD_ROWS);
-  offer_load(choice, EMBQ_FORMAT_INT4, 64, bytes, EMBQ_SHARD_ROWS);
-  offer_load(choice, EMBQ_FORMAT_INT2, 32, bytes, EMBQ_SHARD_ROWS);
-  offer_load(choice, EMBQ_FORMAT_FP16, 128, bytes, EMBQ_SHARD_ROWS);
-  offer_load(choice, EMBQ_FORMAT_INT8, 128, bytes, EMBQ_SHARD_COLUMNS);
-  offer_load(choice, EMBQ_FORMAT_INT4, 64, bytes, EMBQ_SHARD_COLUMNS);
+  offer_load(choice, EMBQ_FORMAT_INT8, 128, bytes, EMBQ_SHARD_ROW);
+  offer_load(choice, EMBQ_FORMAT_INT4, 64, bytes, EMBQ_SHARD_ROW);
+  offer_load(choice, EMBQ_FORMAT_INT2, 32, bytes, EMBQ_SHARD_ROW);
+  offer_load(choice, EMBQ_FORMAT_FP16, 128, bytes, EMBQ_SHARD_ROW);
+  offer_load(choice, EMBQ_FORMAT_INT8, 128, bytes, EMBQ_SHARD_COLUMN);
+  offer_load(choice, EMBQ_FORMAT_INT4, 64, bytes, EMBQ_SHARD_COLUMN);
 }
 
 static perf_case mlperf_case(const char *title, embq_format format, int64_t bytes,
@@ -267,7 +267,7 @@ static void smoke_suite(chooser *choice) {
   offer_lookup(choice, usual_lookup(choice, EMBQ_FORMAT_INT4, false));
   offer(choice, rows_case(PERF_QUANTIZE, EMBQ_FORMAT_INT4, USUAL_DIM, bytes));
   offer(choice, rows_case(PERF_PREPACK, EMBQ_FORMAT_INT4, USUAL_DIM, bytes));
-  offer_load(choice, EMBQ_FORMAT_INT4, USUAL_DIM, bytes, EMBQ_SHARD_ROWS);
+  offer_load(choice, EMBQ_FORMAT_INT4, USUAL_DIM, bytes, EMBQ_SHARD_ROW);
   offer_sharded(choice, bytes, 64, EMBQ_PLACE_TABLE, 0);
 }
 

@@ -129,9 +129,9 @@ Test(checkpoints, load_resizes_to_the_descriptors_only_when_asked) {
   write_file("layout", layout, (int64_t)strlen(layout));
   edit_file("layout", "\"rows\": 3", "\"rows\": 5");
   MENTIONS(embq(1, "load model --like layout").errors, "[3, 4]", "[5, 4]");
-  MENTIONS(embq(0, "load model --like layout --grow mean").output, "users: 5 x 4");
+  MENTIONS(embq(0, "load model --like layout --grow --fill mean").output, "users: 5 x 4");
   MENTIONS(embq(0, "load model --map").output, "mapped on cpu");
-  MENTIONS(embq(2, "load model --grow zero").errors, "needs --like");
+  MENTIONS(embq(2, "load model --grow").errors, "needs --like");
 }
 
 Test(checkpoints, a_1_gb_checkpoint_is_rewritten_and_verified_in_under_512_mb) {

@@ -39,7 +39,7 @@ static int64_t count_files(const char *pattern) {
 /* It also shows that a save clears up after the last one, whatever became of that. */
 static void restore_old(void) {
   OK(save_tables("model", TABLES({"users", old_rows.handle}),
-                 SAVING(.sharding = FILES(EMBQ_SHARD_ROWS, 3))));
+                 SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 3))));
   cr_assert(count_files("model/embq-*") == 3, "%s: %s", what_is_tried(), listing("model/*"));
 }
 

@@ -66,7 +66,7 @@ CONFORMANCE(prepack_takes_other_libraries_rows) {
   WRITE_TENSORS("packed", {"w", "U8", "1,6", "\x50\xfa\x66\x32\x00\x49", 6});
   WRITE_TENSORS("tbe", TENSOR("w", "U8", "1,16", (uint8_t[16]){0x66, 0x32, 0, 0x49, 0x50, 0xfa}));
   WRITE_TENSORS("codes", TENSOR("w", "U8", "1,4", (uint8_t[]){0, 5, 10, 15}),
-                TENSOR("w.scale", "F32", "1", (float[]){0.2F}),
+                TENSOR("w.scale", "F32", "1,1,1", (float[]){0.2F}),
                 TENSOR("w.zero_point", "F32", "1", (float[]){-50}));
   for (const char *const *source =
            WORDS("packed --from packed", "tbe --from tbe --dim w=4 --dim 9", "codes --from codes");

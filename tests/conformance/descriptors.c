@@ -25,7 +25,7 @@ static embq_model *rebuilt(const char *json, const embq_device *device) {
   embq_descriptor *descriptors;
   int64_t count;
   embq_model *model;
-  OK(embq_descriptors_from_json(json, &descriptors, &count));
+  OK(embq_descriptors_from_json(&descriptors, &count, json));
   OK(embq_model_rebuild(&model, descriptors, count, device));
   embq_descriptors_free(descriptors);
   return owned_model(model);
@@ -34,7 +34,7 @@ static embq_model *rebuilt(const char *json, const embq_device *device) {
 /* Every kind of table. The view is named before its base. */
 static described describe_every_kind(void) {
   described all = {.rows = owned_rows(random_table(&(embq_random){1}, EMBQ_FORMAT_INT4, 7, 9))};
-  embq_table *split = sharded(all.rows.handle, SHARDS(EMBQ_SHARD_ROWS, target, embq_cpu()));
+  embq_table *split = sharded(all.rows.handle, SHARDS(EMBQ_SHARD_ROW, target, embq_cpu()));
   embq_shard shard;
   OK(embq_table_get_shard(split, 1, &shard));
   all.model = model_of(TABLES(

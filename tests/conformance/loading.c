@@ -17,7 +17,7 @@ CONFORMANCE(any_saved_shards_load_as_any_others) {
       OK(save_tables("model", TABLES({"w", table.handle}), SAVING(.sharding = &saved)));
     else
       OK(save_tables("model", TABLES({"w", sharded(table.handle, &saved)}), NULL));
-    for (embq_shard_kind kind = EMBQ_SHARD_ROWS; kind <= EMBQ_SHARD_TABLES; kind++) {
+    for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_TABLE; kind++) {
       trying("seed %d, loaded as kind %d", (int)seed, (int)kind);
       const embq_sharding wanted = {sizeof wanted, kind, random_between(&random, 1, 5), devices};
       expect_rows(loaded("model", "w", LOADING(.sharding = &wanted)), &table);
@@ -54,7 +54,7 @@ CONFORMANCE(a_larger_table_is_loaded_only_when_asked_to_grow) {
     const test_table saved = owned_rows(random_table(&random, format, 3, 7));
     const test_table held = owned_rows(random_table(&random, format, 5, 7));
     OK(save_tables("model", TABLES({"w", saved.handle}),
-                   SAVING(.sharding = FILES(EMBQ_SHARD_COLUMNS, 2))));
+                   SAVING(.sharding = FILES(EMBQ_SHARD_COLUMN, 2))));
     const embq_checkpoint *checkpoint = opened("model");
     REFUSED(embq_table_load_into(held.handle, checkpoint, "w", NULL), "[3, 7]", "[5, 7]", "GROW");
     REFUSED(
@@ -73,7 +73,7 @@ CONFORMANCE(a_larger_table_is_loaded_only_when_asked_to_grow) {
       expect_rows(
           loaded("model", "w",
                  LOADING(.flags = EMBQ_LOAD_GROW, .fill = fill, .region = REGION(0, 5, 0, 7),
-                         .sharding = SHARDS(EMBQ_SHARD_COLUMNS, target, target, target))),
+                         .sharding = SHARDS(EMBQ_SHARD_COLUMN, target, target, target))),
           &expected);
       OK(embq_checkpoint_resize("larger", checkpoint, "w", 5, RESIZING(.fill = fill)));
       expect_rows(loaded("larger", "w", NULL), &expected);
@@ -174,7 +174,7 @@ CONFORMANCE(a_prepared_lookup_sees_the_old_rows_before_a_load_and_the_new_after)
     OK(embq_table_load_into(held.handle, opened("model"), "w", LOADING(.flags = flags)));
     cr_assert(counted().bytes_read == (flags ? 72 : 36));
     OK(embq_lookup_run(after.lookup, &after.batch, stream));
-    OK(embq_stream_wait(target, stream));
+    OK(embq_stream_wait(stream, target));
     expect_values(&plan, unstage(&before));
     held.packed = saved.packed;
     expect_values(&plan, unstage(&after));
@@ -217,12 +217,12 @@ CONFORMANCE(a_mapped_table_serves_lookups_and_outlives_its_file) {
     saved.handle = loaded("model", name, mapping);
     cr_assert(info_of(saved.handle).is_mapped);
     REFUSED(embq_table_load_into(saved.handle, opened("model"), name, NULL), "mapped");
-    REFUSED(embq_table_copy(source, saved.handle), "mapped");
+    REFUSED(embq_table_copy_from(saved.handle, source), "mapped");
     flip_bit(data_file_of("model"), -8);
     FAILS(embq_table_load(&table, opened("model"), name, mapping), EMBQ_ERROR_FILE, "checksum");
     flip_bit(data_file_of("model"), -8);
     OK(save_tables("model", TABLES({"w", saved.handle}),
-                   SAVING(.sharding = FILES(EMBQ_SHARD_ROWS, 2))));
+                   SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 2))));
     run_bags((test_feature){.table = &saved}, NUMBERS(7, 0, 7), NUMBERS(0, 3), NULL);
     run_bags((test_feature){.table = &tail}, NUMBERS(2, 0), NUMBERS(0, 2), NULL);
     REFUSED(embq_table_load(&table, opened("model"), "w", mapping), "reshard");

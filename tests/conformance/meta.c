@@ -31,8 +31,8 @@ CONFORMANCE(copies_to_meta_are_skipped) {
   embq_table *meta = moved(real.handle, embq_meta());
   expect_only_skipped(36);
   expect_devices(meta, text_of("meta>%s", target_name()));
-  OK(embq_table_copy(real.handle, meta));
-  OK(embq_table_copy(moved(meta, embq_meta()), meta));
+  OK(embq_table_copy_from(meta, real.handle));
+  OK(embq_table_copy_from(meta, moved(meta, embq_meta())));
   expect_only_skipped(108);
   for (const embq_view *const *source = (const embq_view *[]){&values.view, &meta_values, NULL};
        *source; source++) {
@@ -71,7 +71,7 @@ CONFORMANCE(reading_values_from_meta_is_an_error) {
   REFUSED(embq_table_dequantize(meta, 0, &values.view, NULL), "'users'", "on meta");
   REFUSED(embq_table_export(meta, 0, EMBQ_LAYOUT_PACKED, &rows.view, NULL), "on meta");
   REFUSED(embq_table_to(&table, meta, PLACING(.device = target), NULL), "on meta");
-  REFUSED(embq_table_copy(meta, real.handle), "on meta");
+  REFUSED(embq_table_copy_from(real.handle, meta), "on meta");
   REFUSED(embq_table_quantize(&table, &meta_values, PLACING(.device = target), NULL), "on meta");
   REFUSED(embq_quantize(&meta_values, &rows.view, NULL, NULL), "on meta", target_name());
   REFUSED(embq_dequantize(&meta_rows, EMBQ_FORMAT_INT8, &values.view, NULL), "on meta");
@@ -85,7 +85,7 @@ CONFORMANCE(reading_values_from_meta_is_an_error) {
 static embq_counters take_through_every_step(embq_model *model, const char *path) {
   counted();
   OK(embq_model_quantize(model, NULL, QUANTIZING(.format = EMBQ_FORMAT_INT4)));
-  OK(embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_ROWS, target, embq_cpu())));
+  OK(embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_ROW, target, embq_cpu())));
   OK(embq_checkpoint_save(path, model, NULL));
   loaded_model(path, LOADING(.device = target));
   OK(embq_model_load_into(model, opened(path), NULL));
@@ -154,11 +154,11 @@ CONFORMANCE(a_partly_meta_table_holds_and_loads_only_its_real_shards) {
   enter_scratch_folder();
   const test_table table = owned_rows(random_table(&(embq_random){1}, EMBQ_FORMAT_FP16, 6, 4));
   OK(save_tables("model", TABLES({"users", table.handle}),
-                 SAVING(.sharding = FILES(EMBQ_SHARD_ROWS, 3))));
+                 SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 3))));
   counted();
   embq_table *part =
       loaded("model", "users",
-             LOADING(.sharding = SHARDS(EMBQ_SHARD_ROWS, embq_meta(), target, embq_meta())));
+             LOADING(.sharding = SHARDS(EMBQ_SHARD_ROW, embq_meta(), target, embq_meta())));
   const embq_counters gained = counted();
   cr_assert(gained.bytes_read == 16 && gained.bytes_skipped == 32);
   expect_devices(part, text_of("meta %s meta", target_name()));
@@ -166,7 +166,7 @@ CONFORMANCE(a_partly_meta_table_holds_and_loads_only_its_real_shards) {
   expect_rows(view_of(part, REGION(2, 2, 0, 4)), &middle);
   embq_table *whole;
   REFUSED(embq_table_to(&whole, part, PLACING(.device = target), NULL), "rows 0 to 1 are on meta");
-  REFUSED(embq_table_shard(&whole, part, SHARDS(EMBQ_SHARD_ROWS, target, target)), "on meta");
+  REFUSED(embq_table_shard(&whole, part, SHARDS(EMBQ_SHARD_ROW, target, target)), "on meta");
 
   embq_model *model = model_of(TABLES({"users", part}));
   OK(embq_model_quantize(model, NULL, NULL));
@@ -191,7 +191,7 @@ CONFORMANCE(a_meta_model_is_materialized_onto_its_devices) {
   counted();
   embq_model *model = loaded_model("model", LOADING(.device = embq_meta()));
   expect_only_skipped(63 + 55 + huge_bytes(EMBQ_FORMAT_INT2));
-  OK(embq_model_shard(model, "users", SHARDS(EMBQ_SHARD_ROWS, embq_cpu(), target)));
+  OK(embq_model_shard(model, "users", SHARDS(EMBQ_SHARD_ROW, embq_cpu(), target)));
   embq_table *view = view_of(embq_model_table(model, "users"), REGION(3, 2, 1, 5));
   counted();
   OK(embq_model_load_into(model, opened("model"), NULL));

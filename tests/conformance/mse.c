@@ -185,7 +185,7 @@ CONFORMANCE(mse_is_heeded_by_tables_updates_and_models) {
 
   embq_table *floats = owned_rows(table_of_values(EMBQ_FORMAT_FP32, source.values, 3, 33)).handle;
   embq_model *model = model_of(TABLES(
-      {"whole", floats}, {"cut", sharded(floats, SHARDS(EMBQ_SHARD_COLUMNS, target, target))}));
+      {"whole", floats}, {"cut", sharded(floats, SHARDS(EMBQ_SHARD_COLUMN, target, target))}));
   OK(embq_model_quantize(model, NULL, QUANTIZING(format, .method = EMBQ_METHOD_MSE)));
   expect_rows(embq_model_table(model, "whole"), &expected);
   expect_rows(embq_model_table(model, "cut"), &expected);
@@ -205,10 +205,10 @@ static void quantize_halves(test_rank *self) {
   const embq_table_options *options = PLACING(EMBQ_FORMAT_INT2, .method = EMBQ_METHOD_MSE);
   embq_table *table;
   const embq_float_shard rows = {sizeof rows, 6, 4, INT64_C(3) * self->rank, 0, values.view};
-  OK(embq_table_quantize_together(&table, &rows, options, self->communicator, NULL));
+  OK(embq_table_quantize_together(&table, &rows, self->communicator, options, NULL));
   embq_table_free(table);
   const embq_float_shard columns = {sizeof columns, 3, 8, 0, INT64_C(4) * self->rank, values.view};
-  REFUSED(embq_table_quantize_together(&table, &columns, options, self->communicator, NULL),
+  REFUSED(embq_table_quantize_together(&table, &columns, self->communicator, options, NULL),
           "mse method needs whole rows");
   guard_release(&values);
 }

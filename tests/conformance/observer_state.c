@@ -68,7 +68,7 @@ CONFORMANCE(an_observers_state_loads_into_a_fresh_one_on_its_own_device) {
 
 CONFORMANCE(an_observers_state_reshards_and_resizes_with_its_table) {
   save_training();
-  for (embq_shard_kind kind = EMBQ_SHARD_ROWS; kind <= EMBQ_SHARD_TABLES; kind++) {
+  for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_TABLE; kind++) {
     OK(embq_checkpoint_reshard("model", opened("model"), SAVING(.sharding = FILES(kind, 4))));
     expect_training();
     OK(save_with(sharded(floats(), SHARDS(kind, target, embq_cpu())),

@@ -30,9 +30,9 @@ static embq_status quantize_own(const test_rank *self, const job *whole, embq_ta
                     : NULL;
   const embq_float_shard shard = {sizeof shard,   whole->rows,       whole->dim,
                                   own->first_row, own->first_column, values.view};
-  const embq_status status = embq_table_quantize_together(
-      table, &shard, PLACING(whole->format, .name = "w", .observer = observer), self->communicator,
-      NULL);
+  const embq_status status =
+      embq_table_quantize_together(table, &shard, self->communicator,
+                                   PLACING(whole->format, .name = "w", .observer = observer), NULL);
   embq_observer_free(observer);
   guard_release(&values);
   return status;

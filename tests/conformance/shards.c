@@ -48,9 +48,9 @@ CONFORMANCE(shards_and_views_hold_the_bytes_of_their_region) {
 CONFORMANCE(five_rows_over_four_leave_the_last_shard_empty) {
   const test_table table = owned_rows(random_table(&(embq_random){1}, EMBQ_FORMAT_INT2, 5, 6));
   const embq_table *by_row =
-      sharded(table.handle, SHARDS(EMBQ_SHARD_ROWS, target, target, target, target));
+      sharded(table.handle, SHARDS(EMBQ_SHARD_ROW, target, target, target, target));
   const embq_table *by_column =
-      sharded(table.handle, SHARDS(EMBQ_SHARD_COLUMNS, target, target, target, target));
+      sharded(table.handle, SHARDS(EMBQ_SHARD_COLUMN, target, target, target, target));
   for (int index = 0; index < 4; index++) {
     embq_shard shard;
     OK(embq_table_get_shard(by_row, index, &shard));
@@ -63,7 +63,7 @@ CONFORMANCE(five_rows_over_four_leave_the_last_shard_empty) {
 
 CONFORMANCE(a_sharded_table_decodes_and_a_shard_serves_lookups) {
   const test_table table = owned_rows(random_table(&(embq_random){2}, EMBQ_FORMAT_INT4, 6, 7));
-  embq_table *cut = sharded(table.handle, SHARDS(EMBQ_SHARD_COLUMNS, embq_cpu(), target));
+  embq_table *cut = sharded(table.handle, SHARDS(EMBQ_SHARD_COLUMN, embq_cpu(), target));
   guarded values = guard_output(EMBQ_DTYPE_F32, 4, 7, (placement){.gap = 2});
   OK(embq_table_dequantize(cut, 1, &values.view, NULL));
   SAME_BYTES(guard_release(&values), oracle_decode(table.format, table.packed, 6, 7) + 7, 112);
@@ -84,19 +84,20 @@ CONFORMANCE(a_copy_keeps_the_targets_devices_and_views_show_it) {
   embq_random random = {3};
   const test_table first = owned_rows(random_table(&random, EMBQ_FORMAT_INT8H, 5, 9));
   const test_table second = owned_rows(random_table(&random, EMBQ_FORMAT_INT8H, 5, 9));
-  embq_table *table = sharded(first.handle, SHARDS(EMBQ_SHARD_ROWS, embq_cpu(), target));
+  embq_table *table = sharded(first.handle, SHARDS(EMBQ_SHARD_ROW, embq_cpu(), target));
   embq_table *view = view_of(table, REGION(2, 2, 3, 4));
-  OK(embq_table_copy(second.handle, table));
+  OK(embq_table_copy_from(table, second.handle));
   expect_devices(table, text_of("cpu %s", target_name()));
   const test_table window = region_of(&second, (embq_region){2, 2, 3, 4});
   expect_rows(view, &window);
 
-  REFUSED(embq_table_copy(view, table), "int8h [2, 4]", "int8h [5, 9]");
-  REFUSED(embq_table_copy(owned(blank_table(EMBQ_FORMAT_INT8, 5, 9, target)), table),
+  REFUSED(embq_table_copy_from(table, view), "int8h [2, 4]", "int8h [5, 9]");
+  REFUSED(embq_table_copy_from(table, owned(blank_table(EMBQ_FORMAT_INT8, 5, 9, target))),
           "int8 [5, 9]");
-  REFUSED(embq_table_copy(owned(blank_table(first.format, 5, 9, target)), table), "no values yet");
-  REFUSED(embq_table_copy(moved(view, target), view), "through its base");
-  REFUSED(embq_table_copy(view_of(table, REGION(0, 5, 0, 9)), table), "share memory");
+  REFUSED(embq_table_copy_from(table, owned(blank_table(first.format, 5, 9, target))),
+          "no values yet");
+  REFUSED(embq_table_copy_from(view, moved(view, target)), "through its base");
+  REFUSED(embq_table_copy_from(table, view_of(table, REGION(0, 5, 0, 9))), "share memory");
   expect_rows(table, &second);
 }
 
@@ -106,7 +107,7 @@ CONFORMANCE(columns_that_were_quantized_apart_do_not_pass_for_one_row) {
   embq_table *joined;
   OK(embq_table_join(&joined, (embq_shard[]){{right.handle, 0, 2}, {left.handle, 0, 0}}, 2, "w"));
   const test_table kept = owned_rows(table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4));
-  FAILS(embq_table_copy(owned(joined), kept.handle), EMBQ_ERROR_VALUE, "row 0", "column 2");
+  FAILS(embq_table_copy_from(kept.handle, owned(joined)), EMBQ_ERROR_VALUE, "row 0", "column 2");
   expect_rows(kept.handle, &kept);
 }
 
@@ -120,7 +121,7 @@ CONFORMANCE(a_table_with_no_values_cannot_be_read) {
   const scenario plan = {&(test_feature){.table = &table}, 1, NUMBERS(2), .offsets = NUMBERS(0, 1)};
   staged_lookup staged = stage(&plan);
   REFUSED(embq_lookup_run(staged.lookup, &staged.batch, NULL), "'users'", "no values yet");
-  OK(embq_table_copy(source, table.handle));
+  OK(embq_table_copy_from(table.handle, source));
   OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
   expect_values(&plan, unstage(&staged));
 }

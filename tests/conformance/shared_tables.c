@@ -27,7 +27,7 @@ CONFORMANCE(a_tied_table_is_converted_once_stored_once_and_stays_shared) {
   OK(save_tables("model", TABLES({"a", converted}, {"b", converted}), NULL));
   cr_assert(counted().bytes_written == 18);
   const embq_model *again =
-      loaded_model("model", LOADING(.sharding = SHARDS(EMBQ_SHARD_TABLES, target, embq_cpu())));
+      loaded_model("model", LOADING(.sharding = SHARDS(EMBQ_SHARD_TABLE, target, embq_cpu())));
   cr_assert(counted().bytes_read == 18 && embq_model_count(again) == 2);
   cr_assert(embq_model_table(again, "a") == embq_model_table(again, "b"));
   expect_rows(embq_model_table(again, "b"), &expected);
@@ -37,7 +37,7 @@ CONFORMANCE(converting_a_second_time_changes_nothing) {
   embq_table *floats = owned_rows(table_of_values(EMBQ_FORMAT_BF16, SAMPLE, 3, 4)).handle;
   embq_model *model = model_of(
       TABLES({"a", floats}, {"b", moved(floats, target)}, {"c", moved(floats, embq_meta())}));
-  const embq_sharding *halves = SHARDS(EMBQ_SHARD_COLUMNS, target, embq_cpu());
+  const embq_sharding *halves = SHARDS(EMBQ_SHARD_COLUMN, target, embq_cpu());
   OK(embq_model_quantize(model, "b", QUANTIZING(.format = EMBQ_FORMAT_INT2)));
   OK(embq_model_quantize(model, NULL, NULL));
   OK(embq_model_shard(model, NULL, halves));
@@ -60,7 +60,7 @@ CONFORMANCE(sharded_floats_are_quantized_to_the_unsharded_bytes) {
   const embq_table *floats = owned_rows(table_of_values(EMBQ_FORMAT_FP32, values, 7, 11)).handle;
   EACH_FORMAT(format) {
     const test_table expected = {format, 7, 11, oracle_quantize(format, values, 7, 11), NULL};
-    for (embq_shard_kind kind = EMBQ_SHARD_ROWS; kind <= EMBQ_SHARD_COLUMNS; kind++) {
+    for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_COLUMN; kind++) {
       embq_model *model =
           model_of(TABLES({"a", sharded(floats, SHARDS(kind, target, embq_cpu(), target))}));
       OK(embq_model_quantize(model, NULL, QUANTIZING(.format = format)));
@@ -75,8 +75,8 @@ CONFORMANCE(a_failed_conversion_leaves_the_model_as_it_was) {
   embq_table *fine = owned_rows(table_of_values(EMBQ_FORMAT_FP32, SAMPLE, 3, 4)).handle;
   const float large[] = {0, 1, 2, 3, 70000, 70001};
   embq_table *floats = owned_rows(table_of_values(EMBQ_FORMAT_FP32, large, 3, 2)).handle;
-  embq_model *model = model_of(
-      TABLES({"a", fine}, {"b", sharded(floats, SHARDS(EMBQ_SHARD_ROWS, target, target))}));
+  embq_model *model =
+      model_of(TABLES({"a", fine}, {"b", sharded(floats, SHARDS(EMBQ_SHARD_ROW, target, target))}));
   FAILS(embq_model_quantize(model, NULL, QUANTIZING(.format = EMBQ_FORMAT_INT4)), EMBQ_ERROR_VALUE,
         "'b'", "row 2 ", "int8 would hold it");
   cr_assert(embq_model_table(model, "a") == fine);
@@ -120,7 +120,7 @@ CONFORMANCE(tied_names_must_be_loaded_with_the_same_values) {
 
 CONFORMANCE(tables_that_share_only_a_shard_are_not_converted_apart) {
   const test_table table = owned_rows(table_of_values(EMBQ_FORMAT_FP32, SAMPLE, 3, 4));
-  embq_table *all = sharded(table.handle, SHARDS(EMBQ_SHARD_ROWS, target, target));
+  embq_table *all = sharded(table.handle, SHARDS(EMBQ_SHARD_ROW, target, target));
   embq_shard head;
   OK(embq_table_get_shard(all, 0, &head));
   embq_model *model = model_of(TABLES({"all", all}, {"head", head.table}));

@@ -42,7 +42,7 @@ CONFORMANCE(update_requantizes_its_rows_alone_and_the_last_of_an_id_wins) {
 
 CONFORMANCE(update_with_a_bad_id_or_row_changes_nothing) {
   const test_table before = owned_rows(table_of_values(EMBQ_FORMAT_INT4, SAMPLE, 3, 4));
-  embq_table *table = sharded(before.handle, SHARDS(EMBQ_SHARD_ROWS, target, embq_cpu()));
+  embq_table *table = sharded(before.handle, SHARDS(EMBQ_SHARD_ROW, target, embq_cpu()));
   float values[12] = {5, 5, 5, 5};
   FAILS(update_rows(table, NUMBERS(0, 3), values, NULL), EMBQ_ERROR_INDEX, "id 3 at ids[1]");
   FAILS(update_rows(table, NUMBERS(0, -1), values, NULL), EMBQ_ERROR_INDEX, "id -1");
@@ -90,7 +90,7 @@ CONFORMANCE(update_comes_between_the_lookups_of_a_stream) {
   OK(embq_lookup_run(before.lookup, &before.batch, stream));
   OK(embq_table_update(table.handle, &before.batch.indices, &values.view, NULL, stream));
   OK(embq_lookup_run(after.lookup, &after.batch, stream));
-  OK(embq_stream_wait(target, stream));
+  OK(embq_stream_wait(stream, target));
   cr_assert(*unstage(&before) == 10 && *unstage(&after) == 20);
   guard_release(&values);
   embq_stream_free(stream, target);

@@ -36,7 +36,7 @@ static void replay(test_rank *self) {
   void *stream;
   OK(embq_stream_create(&stream, target));
   OK(embq_interaction_run(interaction, &pairs, stream));
-  OK(embq_communicator_agree(self->communicator, embq_stream_wait(target, stream)));
+  OK(embq_communicator_agree(self->communicator, embq_stream_wait(stream, target)));
 
   cudaGraph_t graph;
   cudaGraphExec_t executable;

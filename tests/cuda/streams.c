@@ -178,16 +178,17 @@ GPU_CASE(a_call_that_would_wait_for_a_capturing_stream_is_refused_and_spoils_not
   const test_feature feature = {.table = &table};
   staged_lookup staged = stage(&(scenario){&feature, 1, NUMBERS(1), .offsets = NUMBERS(0, 1)});
   const embq_view values = embq_matrix(SAMPLE, EMBQ_DTYPE_F32, 1, 4, embq_cpu());
-  const embq_view ids = embq_vector(&(int32_t){0}, EMBQ_DTYPE_I32, 1, embq_cpu());
   const embq_table_options options = options_for(EMBQ_FORMAT_INT8);
   embq_table *made;
   void *stream = begin_capture();
   REFUSED(embq_lookup_check(staged.lookup, NULL, stream), "capturing");
-  REFUSED(embq_stream_wait(target, stream), "capturing");
+  REFUSED(embq_stream_wait(stream, target), "capturing");
   REFUSED(embq_copy(&values, &staged.batch.output, stream), "capturing");
   REFUSED(embq_table_quantize(&made, &values, &options, stream), "capturing");
   REFUSED(embq_table_to(&made, table.handle, &options, stream), "capturing");
-  REFUSED(embq_table_update(table.handle, &ids, &values, NULL, stream), "capturing");
+  REFUSED(
+      embq_table_update(table.handle, &staged.batch.indices, &staged.batch.output, NULL, stream),
+      "capturing");
   REFUSED(embq_table_dequantize(table.handle, 0, &values, stream), "capturing");
   expect_whole_capture(stream);
   OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));

@@ -296,5 +296,5 @@ const char *cudaGetErrorName(cudaError_t error) {
 }
 
 const char *cudaGetErrorString(cudaError_t error) {
-  return cudaGetErrorName(error);
+  return error == cudaErrorMemoryAllocation ? "out of memory" : cudaGetErrorName(error);
 }

@@ -79,8 +79,8 @@ static void *copy(void *unused) {
     const embq_view rows = filled(values, 500 + round);
     embq_table *other;
     must(embq_table_quantize(&other, &rows, NULL, NULL));
-    must(embq_table_copy(other, table));
-    must(embq_table_copy(table, other));
+    must(embq_table_copy_from(table, other));
+    must(embq_table_copy_from(other, table));
     must(embq_table_dequantize(other, 0, &rows, NULL));
     require_one_value(values, "a copy saw part of a write");
     embq_table_free(other);

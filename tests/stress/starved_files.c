@@ -47,7 +47,7 @@ STRESS(saving) {
   const test_table new = some_table(2);
   const embq_model *old_model = model_around(old.handle);
   const embq_model *new_model = model_around(new.handle);
-  const embq_save_options *in_two = SAVING(.sharding = FILES(EMBQ_SHARD_COLUMNS, 2));
+  const embq_save_options *in_two = SAVING(.sharding = FILES(EMBQ_SHARD_COLUMN, 2));
   OK(embq_checkpoint_save("c", old_model, NULL));
   STARVE(embq_checkpoint_save("c", new_model, in_two), expect_stored(&old), {
     expect_stored(&new);
@@ -64,7 +64,7 @@ Test(cpu, rewriting) {
   OK(embq_checkpoint_save("source", model_around(table.handle), NULL));
   const embq_checkpoint *source = opened("source");
   OK(embq_checkpoint_reshard("c", source, NULL));
-  STARVE(embq_checkpoint_reshard("c", source, SAVING(.sharding = FILES(EMBQ_SHARD_ROWS, 2))),
+  STARVE(embq_checkpoint_reshard("c", source, SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 2))),
          expect_stored(&table), expect_stored(&table));
   STARVE(embq_checkpoint_resize("c", source, "w", 4, RESIZING(.truncate = true)),
          expect_stored(&table), {
@@ -78,7 +78,7 @@ STRESS(loading) {
   const test_table old = some_table(1);
   const test_table stored = some_table(2);
   OK(embq_checkpoint_save("c", model_around(stored.handle),
-                          SAVING(.sharding = FILES(EMBQ_SHARD_COLUMNS, 2))));
+                          SAVING(.sharding = FILES(EMBQ_SHARD_COLUMN, 2))));
   embq_checkpoint *checkpoint;
   STARVE_MAKING(checkpoint, embq_checkpoint_open(&checkpoint, "c"), {
     OK(embq_checkpoint_verify(checkpoint, NULL));
@@ -87,7 +87,7 @@ STRESS(loading) {
   checkpoint = opened("c");
   STARVE(embq_checkpoint_verify(checkpoint, NULL), {}, {});
 
-  const embq_sharding *spread = SHARDS(EMBQ_SHARD_ROWS, target, embq_cpu());
+  const embq_sharding *spread = SHARDS(EMBQ_SHARD_ROW, target, embq_cpu());
   embq_table *table;
   embq_model *model;
   STARVE_MAKING(table, embq_table_load(&table, checkpoint, "w", LOADING(.device = target)),
@@ -106,12 +106,12 @@ STRESS(loading) {
   model = model_around(table);
   STARVE(embq_model_load_into(model, checkpoint, NULL), expect_rows(table, &old), {
     expect_rows(table, &stored);
-    OK(embq_table_copy(old.handle, table));
+    OK(embq_table_copy_from(table, old.handle));
   });
   STARVE(embq_table_load_into(table, checkpoint, "w", LOADING(.flags = EMBQ_LOAD_IN_PLACE)),
          if (info_of(table).has_values) expect_rows(table, &old), {
            expect_rows(table, &stored);
-           OK(embq_table_copy(old.handle, table));
+           OK(embq_table_copy_from(table, old.handle));
          });
 
   embq_observer *observer =
@@ -150,7 +150,7 @@ Test(cpu, sources) {
                 TENSOR("b", "F32", "4,3", SAMPLE));
   WRITE_TENSORS("b.safetensors", TENSOR("c", "F32", "3,4", SAMPLE));
   starve_source("a.safetensors", 2);
-  starve_source(".", 4);
+  starve_source(".", 3);
   const char *index = double_quoted("{'weight_map': {'a': 'a.safetensors', 'b': 'a.safetensors'}}");
   write_file("model.safetensors.index.json", index, (int64_t)strlen(index));
   starve_source(".", 2);

@@ -64,13 +64,13 @@ static embq_status quantize_columns(const test_rank *self, const void *values) {
       sizeof shard, 3, 8, 0, 4 * (int64_t)self->rank, *(const embq_view *)values};
   embq_table *table;
   const embq_status status =
-      embq_table_quantize_together(&table, &shard, NULL, self->communicator, NULL);
+      embq_table_quantize_together(&table, &shard, self->communicator, NULL, NULL);
   embq_table_free(table);
   return status;
 }
 
 static void starve_collectives(test_rank *self) {
-  const embq_plan *plan = sample_plan(RANKS, "", "'shard': 'row'");
+  const embq_plan *plan = sample_plan(RANKS, "", "'kind': 'row'");
   const test_feature feature = placed_feature(self, plan, 0, sample_table());
   const sharded_table table = {plan, feature.table->handle};
   guarded values = guard_input(SAMPLE, EMBQ_DTYPE_F32, 3, 4, (placement){0});
@@ -99,7 +99,7 @@ static embq_status place(embq_table *table, const embq_plan *plan) {
 
 STRESS(joining_ranks) {
   enter_scratch_folder();
-  const embq_plan *plan = sample_plan(RANKS, "", "'shard': 'column'");
+  const embq_plan *plan = sample_plan(RANKS, "", "'kind': 'column'");
   embq_table *table = sample_table().handle;
   STARVE(place(table, plan), {}, {});
 

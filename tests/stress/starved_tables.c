@@ -58,7 +58,7 @@ STRESS(making_tables_of_tables) {
   const test_table whole = some_table(EMBQ_FORMAT_INT2, 1);
   const test_table part = region_of(&whole, (embq_region){1, 7, 3, 5});
   embq_table *table;
-  for (embq_shard_kind kind = EMBQ_SHARD_ROWS; kind <= EMBQ_SHARD_TABLES; kind++) {
+  for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_TABLE; kind++) {
     const embq_sharding *sharding = SHARDS(kind, target, embq_cpu(), target);
     STARVE_MAKING(table, embq_table_shard(&table, whole.handle, sharding),
                   expect_and_free(table, &whole));
@@ -89,17 +89,28 @@ STRESS(giving_tables_values) {
   const embq_view values = floats_at(some_values(2), ROWS);
   const embq_view ids =
       embq_vector((int64_t[]){0, 1, 2, 3, 4, 5, 6, 7, 8}, EMBQ_DTYPE_I64, ROWS, embq_cpu());
-  for (embq_shard_kind kind = EMBQ_SHARD_ROWS; kind <= EMBQ_SHARD_TABLES; kind++) {
+  for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_TABLE; kind++) {
     embq_table *table = sharded(before.handle, SHARDS(kind, target, embq_cpu(), target));
-    STARVE(embq_table_copy(after.handle, table), expect_rows(table, &before), {
+    STARVE(embq_table_copy_from(table, after.handle), expect_rows(table, &before), {
       expect_rows(table, &after);
-      OK(embq_table_copy(before.handle, table));
+      OK(embq_table_copy_from(table, before.handle));
     });
     STARVE(embq_table_update(table, &ids, &values, NULL, NULL), expect_rows(table, &before), {
       expect_rows(table, &after);
-      OK(embq_table_copy(before.handle, table));
+      OK(embq_table_copy_from(table, before.handle));
     });
   }
+}
+
+/* An observer keeps the scratch memory of its first batch. */
+static embq_status use_new_observer(const embq_fake_batch *batch, bool observes) {
+  embq_observer *observer;
+  embq_status status = embq_observer_create(&observer, 0, ROWS, target, NULL);
+  if (status == EMBQ_OK)
+    status = observes ? embq_observe(observer, &batch->values, &batch->ids, NULL)
+                      : embq_fake_quantize(observer, batch, NULL);
+  embq_observer_free(observer);
+  return status;
 }
 
 STRESS(converting_and_observing_rows) {
@@ -118,9 +129,9 @@ STRESS(converting_and_observing_rows) {
 
   const embq_fake_batch batch = {sizeof batch, values.view, ids.view, output.view,
                                  .mask = mask.view};
+  STARVE(use_new_observer(&batch, true), {}, {});
+  STARVE(use_new_observer(&batch, false), {}, {});
   observer = new_observer(0, ROWS, NULL, settings);
-  STARVE(embq_observe(observer, &values.view, &ids.view, NULL), {}, {});
-  STARVE(embq_fake_quantize(observer, &batch, NULL), {}, {});
   STARVE(embq_observer_resize(observer, ROWS + 1),
          cr_assert(observer_info(observer).ranges.rows == ROWS),
          OK(embq_observer_resize(observer, ROWS)));
@@ -169,11 +180,11 @@ static embq_status quantize_model(embq_model *model) {
 }
 
 static embq_status shard_model(embq_model *model) {
-  return embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_COLUMNS, target, embq_cpu()));
+  return embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_COLUMN, target, embq_cpu()));
 }
 
 static embq_status shard_whole_tables(embq_model *model) {
-  return embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_TABLES, embq_cpu(), target));
+  return embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_TABLE, embq_cpu(), target));
 }
 
 static embq_status convert(table_list tables, conversion *change) {
@@ -190,7 +201,7 @@ static embq_status convert(table_list tables, conversion *change) {
 
 STRESS(models_and_descriptors) {
   const test_table floats = some_table(EMBQ_FORMAT_FP32, 1);
-  embq_table *shards = sharded(floats.handle, SHARDS(EMBQ_SHARD_ROWS, target, embq_cpu()));
+  embq_table *shards = sharded(floats.handle, SHARDS(EMBQ_SHARD_ROW, target, embq_cpu()));
   const table_list tables = TABLES({"dense", floats.handle}, {"tied", floats.handle},
                                    {"a name that is longer than a small buffer", shards},
                                    {"view", view_of(shards, REGION(1, 7, 3, 5))});
@@ -214,7 +225,7 @@ STRESS(models_and_descriptors) {
   STARVE_MAKING(model, embq_model_rebuild(&model, descriptors, count, NULL),
                 embq_model_free(model));
   embq_descriptors_free(descriptors);
-  STARVE_MAKING(descriptors, embq_descriptors_from_json(expected, &descriptors, &count), {
+  STARVE_MAKING(descriptors, embq_descriptors_from_json(&descriptors, &count, expected), {
     OK(embq_descriptors_to_json(descriptors, count, &json));
     cr_assert_str_eq(json, expected);
     ledger_free(json);
@@ -237,7 +248,7 @@ Test(cpu, plans) {
       {sizeof *tables, "fourteen bytes", 1 << 20, 64, EMBQ_FORMAT_INT4, .ids_per_bag = 20.5},
       {sizeof *tables, "b", 1000, 32, EMBQ_FORMAT_INT8, .placement = EMBQ_PLACE_COLUMN},
       {sizeof *tables, "c", 10, 8, .format = EMBQ_FORMAT_FP16}};
-  const embq_plan_options *options = PLANNING(.ranks = 3, .batch = 16, .memory_bytes = 16 << 20);
+  const embq_plan_options *options = PLANNING(.ranks = 3, .batch = 16, .memory_bytes = 32 << 20);
   embq_plan *plan;
   char *expected;
   char *json;

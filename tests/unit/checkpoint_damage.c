@@ -11,7 +11,7 @@ static void save_two_shards(void) {
   enter_scratch_folder();
   const test_table table = owned_rows(random_table(&(embq_random){1}, EMBQ_FORMAT_INT8, 5, 4));
   OK(save_tables("model", TABLES({"users", table.handle}),
-                 SAVING(.sharding = FILES(EMBQ_SHARD_ROWS, 2))));
+                 SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 2))));
 }
 
 TestSuite(damage, .init = save_two_shards);

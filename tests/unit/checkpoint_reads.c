@@ -22,8 +22,8 @@ static test_table save_six_blocks(const embq_sharding *files) {
 }
 
 Test(reads, a_row_shard_costs_its_bytes_and_a_block_at_each_end) {
-  const embq_sharding *const layouts[] = {NULL, FILES(EMBQ_SHARD_ROWS, 5),
-                                          FILES(EMBQ_SHARD_COLUMNS, 3)};
+  const embq_sharding *const layouts[] = {NULL, FILES(EMBQ_SHARD_ROW, 5),
+                                          FILES(EMBQ_SHARD_COLUMN, 3)};
   const embq_region regions[] = {
       {0, ROWS, 0, DIM}, {4095, 2, 0, DIM}, {4095, 16386, 0, DIM}, {ROWS - 1, 1, 0, DIM}};
   for (int layout = 0; layout < EMBQ_COUNT_OF(layouts); layout++) {
@@ -128,7 +128,7 @@ static void *save_table(void *table) {
 }
 
 static void *copy_twos_into(void *tables) {
-  OK(embq_table_copy(((embq_table **)tables)[0], ((embq_table **)tables)[1]));
+  OK(embq_table_copy_from(((embq_table **)tables)[1], ((embq_table **)tables)[0]));
   return NULL;
 }
 

@@ -22,7 +22,7 @@ static embq_status rebuild(const char *json, embq_model **model) {
   embq_descriptor *descriptors;
   int64_t count;
   *model = NULL;
-  embq_status status = embq_descriptors_from_json(json, &descriptors, &count);
+  embq_status status = embq_descriptors_from_json(&descriptors, &count, json);
   if (status == EMBQ_OK)
     status = embq_model_rebuild(model, descriptors, count, NULL);
   embq_descriptors_free(descriptors);

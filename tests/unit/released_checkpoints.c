@@ -52,7 +52,7 @@ Test(released, version_1_opens_whole) {
 }
 
 Test(released, row_tensors_and_attributes_follow_a_reshard_and_a_resize) {
-  for (embq_shard_kind kind = EMBQ_SHARD_ROWS; kind <= EMBQ_SHARD_TABLES; kind++) {
+  for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_TABLE; kind++) {
     OK(embq_checkpoint_reshard("model", opened(VERSION_1), SAVING(.sharding = FILES(kind, 3))));
     expect_tables("model");
     expect_extras("model", ROWS);

@@ -135,7 +135,7 @@ class Communicator:
         c.communicator_broadcast(self._handle, own, _VERDICT_BYTES)
         return own.value.decode(errors="replace")
 
-    def require_same(self, value: object, what: str) -> None:
+    def _require_same(self, value: object, what: str) -> None:
         """Collective. Fails on every rank unless `value` has the same repr on all."""
         own = hashlib.sha256(repr(value).encode()).digest()
         first = ctypes.create_string_buffer(own, len(own))

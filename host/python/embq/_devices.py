@@ -112,7 +112,7 @@ def current_stream(device: Device) -> int:
 
 def wait_for_stream(device: Device) -> None:
     if device.is_cuda:
-        c.stream_wait(device.struct, current_stream(device))
+        c.stream_wait(current_stream(device), device.struct)
 
 
 class Event:

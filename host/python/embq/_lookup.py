@@ -68,7 +68,7 @@ class Lookup:
         tolerate_bad_ids: bool = False,
         communicator: Communicator | None = None,
         plan: Plan | None = None,
-        samples: int | None = None,
+        batch: int | None = None,
         id_capacity: int | Sequence[int | None] | None = None,
         weighted: bool = False,
     ) -> None:
@@ -88,7 +88,7 @@ class Lookup:
                 _TOLERATE_BAD_IDS * bool(tolerate_bad_ids) | _WEIGHTED * bool(weighted),
                 communicator._handle.address if communicator else None,
                 plan._handle.address if plan else None,
-                whole(samples or 0, "samples"),
+                whole(batch or 0, "batch"),
             )
         address = made_by(c.lookup_create, features, count, options)
         self._handle = Handle(address, c.lookup_free, [t._handle for t in listed], communicator)

@@ -7,6 +7,7 @@ from ctypes import (
     c_bool,
     c_char,
     c_char_p,
+    c_double,
     c_float,
     c_int,
     c_int32,
@@ -101,12 +102,14 @@ class Feature(Sized):
         ("table", c_void_p),
         ("pooling", c_int),
         ("has_padding_id", c_bool),
-        *_each(c_int64, "padding_id usual_bag_length id_capacity"),
+        ("padding_id", c_int64),
+        ("ids_per_bag", c_double),
+        ("id_capacity", c_int64),
     )
 
 
 class LookupOptions(Sized):
-    _fields_ = (("flags", c_uint64), *_each(c_void_p, "communicator plan"), ("samples", c_int64))
+    _fields_ = (("flags", c_uint64), *_each(c_void_p, "communicator plan"), ("batch", c_int64))
 
 
 class Batch(Sized):

@@ -239,16 +239,17 @@ class Table:
     def copy_from(self, source: "Table") -> None:
         """Takes the values of a table of the same shape and format, or else stays as it was."""
         source._settle()
-        c.table_copy(source._handle, self._handle)
+        c.table_copy_from(self._handle, source._handle)
 
     def update(
-        self, ids: Any, rows: Any, method: str = "minmax", *, observer: Observer | None = None
+        self, ids: Any, new_rows: Any, method: str = "minmax", *, observer: Observer | None = None
     ) -> None:
         """Quantizes float rows into the table in place. The last of a repeated id wins.
 
         A bad id or row changes nothing. Shards on meta are skipped, so every rank takes all of it.
         """
-        named, values = read(ids, "ids", INDEXES, 1), read(rows, "rows", (*FLOATS, "float64"), 2)
+        named = read(ids, "ids", INDEXES, 1)
+        values = read(new_rows, "new_rows", (*FLOATS, "float64"), 2)
         options = _structs.UpdateOptions(
             method_number(method), observer and observer._handle.address
         )
@@ -363,7 +364,7 @@ def quantize_together(
             observer=observer and observer._handle.address,
         )
     stream = current_stream(own.device) if own else 0
-    address = made_by(c.table_quantize_together, shard, options, communicator._handle, stream)
+    address = made_by(c.table_quantize_together, shard, communicator._handle, options, stream)
     return Table(Handle(address, c.table_free), own.family if own else Family.NUMPY)
 
 

@@ -18,6 +18,12 @@ static embq_status choose_timeout(int64_t given, int64_t *timeout_ms) {
   return EMBQ_OK;
 }
 
+embq_status embq_check_rank(int32_t rank, int32_t ranks) {
+  if (ranks > EMBQ_MAX_RANKS || rank < 0 || rank >= ranks)
+    return EMBQ_FAIL_ARGUMENT("there is no rank %d of %d", rank, ranks);
+  return EMBQ_OK;
+}
+
 embq_status embq_read_timeout(const embq_communicator_options *options, int64_t *timeout_ms) {
   embq_communicator_options ours;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));

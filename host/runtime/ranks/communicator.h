@@ -29,6 +29,7 @@ struct embq_communicator {
   embq_neighbours *neighbours; /* NULL unless embq started its NCCL */
 };
 
+embq_status embq_check_rank(int32_t rank, int32_t ranks);
 embq_status embq_read_timeout(const embq_communicator_options *options, int64_t *timeout_ms);
 
 embq_communicator *embq_communicator_retain(embq_communicator *communicator);

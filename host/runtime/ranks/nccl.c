@@ -1,5 +1,4 @@
 /* Communicators over NCCL. */
-#include "embq/plan.h"
 #include "host/base/memory.h"
 #include "host/runtime/ranks/communicator.h"
 
@@ -17,9 +16,7 @@ static embq_status open_transport(embq_transport *transport, const embq_nccl_id 
                                   const embq_communicator_options *options) {
   int64_t timeout_ms;
   EMBQ_TRY(embq_read_timeout(options, &timeout_ms));
-  if (transport->ranks > EMBQ_MAX_RANKS || transport->rank < 0 ||
-      transport->rank >= transport->ranks)
-    return EMBQ_FAIL_ARGUMENT("there is no rank %d of %d", transport->rank, transport->ranks);
+  EMBQ_TRY(embq_check_rank(transport->rank, transport->ranks));
   if (transport->device.kind != EMBQ_DEVICE_CUDA)
     return EMBQ_FAIL_ARGUMENT("NCCL needs a GPU, not %s; ranks on the CPU use MPI or threads",
                               embq_device_to_name(transport->device).text);

@@ -218,8 +218,8 @@ static void free_slots(const quantizing *work) {
 }
 
 embq_status embq_table_quantize_together(embq_table **table, const embq_float_shard *shard,
-                                         const embq_table_options *options,
-                                         embq_communicator *communicator, void *stream) {
+                                         embq_communicator *communicator,
+                                         const embq_table_options *options, void *stream) {
   if (table)
     *table = NULL;
   EMBQ_REQUIRE(communicator);

@@ -142,9 +142,9 @@ static embq_status set_up(embq_lookup *lookup, const embq_lookup_options *option
   if (plan->options.ranks != transport->ranks)
     return EMBQ_FAIL_ARGUMENT("the plan is for %d ranks, but the communicator has %d",
                               plan->options.ranks, transport->ranks);
-  const int64_t samples = options->samples ? options->samples : plan->options.batch;
+  const int64_t samples = options->batch ? options->batch : plan->options.batch;
   if (samples < 1 || samples > EMBQ_MAX_ID_CAPACITY)
-    return EMBQ_FAIL_ARGUMENT("options.samples is %" PRId64, samples);
+    return EMBQ_FAIL_ARGUMENT("options.batch is %" PRId64, samples);
   EMBQ_TRY(embq_check_batch_size(&lookup->plan, samples, 0));
   sharded_lookup *sharded;
   EMBQ_TRY_ALLOC(sharded, lookup->sharded = embq_alloc_array(1, sizeof *sharded));

@@ -31,11 +31,12 @@ static void *use_table(void *argument) {
             10);
   OK(save_tables("model", TABLES({"users", table->handle}), NULL));
   OK(embq_table_load_into(table->handle, opened("model"), "users", NULL));
-  OK(embq_table_copy(sharded(table->handle, SHARDS(EMBQ_SHARD_COLUMNS, target, target)),
-                     table->handle));
+  OK(embq_table_copy_from(table->handle,
+                          sharded(table->handle, SHARDS(EMBQ_SHARD_COLUMN, target, target))));
   embq_model *model = model_of(TABLES({"users", table->handle}));
   OK(embq_model_quantize(model, NULL, NULL));
-  REFUSED(embq_table_copy(view_of(table->handle, REGION(0, 1, 0, 4)), table->handle), "[1, 4]");
+  REFUSED(embq_table_copy_from(table->handle, view_of(table->handle, REGION(0, 1, 0, 4))),
+          "[1, 4]");
   expect_rows(moved(table->handle, embq_cpu()), table);
   cr_assert(current_gpu() == before);
   return NULL;
@@ -110,7 +111,7 @@ Test(affinity, a_model_is_sharded_over_all_gpus_with_no_peers_at_all) {
   embq_device gpus[8];
   for (int gpu = 0; gpu < 8; gpu++)
     gpus[gpu] = embq_cuda(gpu);
-  for (embq_shard_kind kind = EMBQ_SHARD_ROWS; kind <= EMBQ_SHARD_COLUMNS; kind++) {
+  for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_COLUMN; kind++) {
     OK(embq_model_shard(model, NULL, &(embq_sharding){sizeof(embq_sharding), kind, 8, gpus}));
     expect_devices(embq_model_table(model, "users"),
                    "cuda:0 cuda:1 cuda:2 cuda:3 cuda:4 cuda:5 cuda:6 cuda:7");

@@ -256,7 +256,7 @@ static void stall_in_a_graph(test_rank *self) {
     cr_assert(cudaGraphLaunch(executable, stream) == cudaSuccess);
     FAILS(embq_lookup_check(staged.lookup, NULL, stream), EMBQ_ERROR_PEER, "timed out");
     cr_assert(cudasim_get_counts().nccl_aborts == 1 && cudasim_get_counts().nccl_disposed == 0);
-    OK(embq_stream_wait(target, stream));
+    OK(embq_stream_wait(stream, target));
     cr_assert(cudaGraphExecDestroy(executable) == cudaSuccess);
     while (cudasim_get_counts().nccl_disposed == 0)
       (void)usleep(1000);

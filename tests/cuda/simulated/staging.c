@@ -117,16 +117,16 @@ Test(staging, a_load_in_place_needs_no_room_for_a_second_copy) {
 
 static embq_status live_a_models_life(const embq_checkpoint *checkpoint) {
   embq_model *model;
-  const embq_sharding *rows = SHARDS(EMBQ_SHARD_ROWS, embq_cuda(1), embq_cuda(5));
+  const embq_sharding *rows = SHARDS(EMBQ_SHARD_ROW, embq_cuda(1), embq_cuda(5));
   embq_status status = embq_model_load(&model, checkpoint, LOADING(.sharding = rows));
   if (status == EMBQ_OK)
     status = embq_model_load_into(model, checkpoint, NULL);
   if (status == EMBQ_OK)
     status = embq_model_quantize(model, NULL, NULL);
   if (status == EMBQ_OK)
-    status = embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_COLUMNS, embq_cuda(2), embq_cuda(6)));
+    status = embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_COLUMN, embq_cuda(2), embq_cuda(6)));
   if (status == EMBQ_OK)
-    status = embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_TABLES, embq_cuda(3)));
+    status = embq_model_shard(model, NULL, SHARDS(EMBQ_SHARD_TABLE, embq_cuda(3)));
   if (status == EMBQ_OK)
     status = embq_checkpoint_save("saved", model, NULL);
   embq_model_free(model);

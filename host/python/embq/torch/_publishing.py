@@ -69,7 +69,7 @@ def quantize_together(
     sources: list[Source], communicator: embq.Communicator
 ) -> dict[str, embq.Table]:
     """Collective. A tensor that is no DTensor is the same on all ranks, which share the work."""
-    communicator.require_same([source.names for source in sources], "tables")
+    communicator._require_same([source.names for source in sources], "tables")
     tables: dict[str, embq.Table] = {}
     for number, (names, weight, format, observer) in enumerate(sources):
         with communicator.together():

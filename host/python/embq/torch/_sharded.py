@@ -126,7 +126,7 @@ class ShardedEmbeddingBagCollection(nn.Module):
         if checkpoint is not None:
             self.load(checkpoint)
         else:
-            self.communicator.require_same([_some_rows(bag.weight) for bag in bags], "tables")
+            self.communicator._require_same([_some_rows(bag.weight) for bag in bags], "tables")
         self._dims = [bag.weight.dim for bag in bags]
         tables = self.tables()
         self._lookup = embq.Lookup(
