@@ -6,8 +6,8 @@
 
 embq_status cli_open_source(embq_source *source, cli_ties *ties, const char *path) {
   EMBQ_TRY(embq_source_open(source, path));
-  for (int64_t index = 0; index < embq_json_length(source->warnings); index++)
-    cli_say("warning: %s", json_string_value(embq_json_at(source->warnings, index)));
+  for (int64_t index = 0; index < source->warnings.count; index++)
+    cli_say("warning: %s", source->warnings.lines[index]);
   return cli_ties_read(ties, source);
 }
 

@@ -4,6 +4,7 @@
 #define EMBQ_IO_SOURCE_H
 
 #include "host/base/name_index.h"
+#include "host/base/notes.h"
 #include "host/io/tensor.h"
 #include "host/plan/regions.h"
 
@@ -39,7 +40,7 @@ typedef struct embq_source {
   int64_t count;
   embq_name_index names;
   json_t *metadata; /* the strings of all its files */
-  json_t *warnings; /* texts for the user */
+  embq_notes warnings;
   embq_source_file *files;
   int64_t file_count;
   embq_source_shard *shards;

@@ -31,6 +31,4 @@ embq_status embq_source_add_folder(embq_source_builder *builder, const char *pat
 /* Sorts the shards, and checks that they cover their tensors. */
 embq_status embq_source_assemble(embq_source *source);
 
-embq_status embq_source_warn(embq_source *source, const char *format, ...) EMBQ_PRINTF(2);
-
 #endif

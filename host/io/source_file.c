@@ -181,10 +181,9 @@ static embq_status add_array(embq_source_builder *builder, embq_source_file *fil
   array->tensor.name = name;
   EMBQ_TRY(add_tensor(builder, &array->tensor, NULL));
   const int64_t rest = file->file.bytes - array->tensor.offset - array->tensor.bytes;
-  return rest ? embq_source_warn(builder->source,
-                                 "%" PRId64
-                                 " bytes follow the first array of '%s', and are not read",
-                                 rest, file->file.path)
+  return rest ? embq_notes_add(&builder->source->warnings,
+                               "%" PRId64 " bytes follow the first array of '%s', and are not read",
+                               rest, file->file.path)
               : EMBQ_OK;
 }
 

@@ -122,7 +122,8 @@ static embq_status follow_index(embq_source_builder *builder, folder *place, con
   EMBQ_TRY(is_left_over(place, &is_stale));
   if (is_stale) {
     (void)json_object_clear(place->chosen);
-    return embq_source_warn(builder->source, "'%s' is not used: none of its files is there", name);
+    return embq_notes_add(&builder->source->warnings,
+                          "'%s' is not used: none of its files is there", name);
   }
   builder->weight_map = weight_map;
   /* A model that is saved in parts has its ties here, and not in its files. */
@@ -156,8 +157,8 @@ static embq_status warn_of_unread(embq_source *source, folder *place) {
       return EMBQ_ERROR_MEMORY;
     if (kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY || may_stand_for_tables(kind) ||
         embq_text_ends_with(name, ENDING))
-      EMBQ_TRY(
-          embq_source_warn(source, "'%s' is not read; if it has tables, give it by itself", name));
+      EMBQ_TRY(embq_notes_add(&source->warnings,
+                              "'%s' is not read; if it has tables, give it by itself", name));
   }
   return EMBQ_OK;
 }
@@ -228,8 +229,8 @@ static embq_status follow_ranks(embq_source *source, const char *name, long *lat
   const long before = *latest;
   *latest = number > before ? number : before;
   return number > 1 && number - 1 > before
-             ? embq_source_warn(source, "there is no file shard-%05ld, so tables may be missing",
-                                before + 1)
+             ? embq_notes_add(&source->warnings,
+                              "there is no file shard-%05ld, so tables may be missing", before + 1)
              : EMBQ_OK;
 }
 

@@ -84,12 +84,12 @@ static embq_status note_differences(perf_comparison *comparison) {
     const char *before = perf_results_fact(comparison->base, 0, keys[index]);
     const char *after = perf_results_fact(comparison->next, 0, keys[index]);
     if (strcmp(before, after) != 0)
-      EMBQ_TRY(perf_note(&comparison->notes, "The %s was %s, and is now %s.", keys[index], before,
-                         after));
+      EMBQ_TRY(embq_notes_add(&comparison->notes, "The %s was %s, and is now %s.", keys[index],
+                              before, after));
   }
   const json_t *seed = json_object_get(comparison->base->document, "seed");
   if (seed && !json_equal(seed, json_object_get(comparison->next->document, "seed")))
-    EMBQ_TRY(perf_note(&comparison->notes, "The seeds differ, and so do the rows and ids."));
+    EMBQ_TRY(embq_notes_add(&comparison->notes, "The seeds differ, and so do the rows and ids."));
   return EMBQ_OK;
 }
 
@@ -101,7 +101,7 @@ static bool limit_slowed_too(const perf_change *change, double threshold) {
 }
 
 static embq_status note_outcome(perf_comparison *comparison, double threshold) {
-  perf_notes *notes = &comparison->notes;
+  embq_notes *notes = &comparison->notes;
   const int64_t *verdicts = comparison->verdicts;
   int64_t doubtful = 0;
   int64_t blurred = 0;
@@ -111,29 +111,30 @@ static embq_status note_outcome(perf_comparison *comparison, double threshold) {
     blurred += change->verdict == PERF_SAME && change->ratio > 1 + threshold;
   }
   if (doubtful)
-    EMBQ_TRY(perf_note(notes,
-                       "The limit slowed too in %" PRId64 " of the slower cases, so the "
-                       "machine may be the cause. 'embq-perf alternate' tells the two apart.",
-                       doubtful));
+    EMBQ_TRY(embq_notes_add(notes,
+                            "The limit slowed too in %" PRId64 " of the slower cases, so the "
+                            "machine may be the cause. 'embq-perf alternate' tells the two apart.",
+                            doubtful));
   if (blurred)
-    EMBQ_TRY(perf_note(notes,
-                       "Noise can explain the slower median of %" PRId64 " case%s. More "
-                       "samples would settle it.",
-                       blurred, cli_plural(blurred)));
+    EMBQ_TRY(embq_notes_add(notes,
+                            "Noise can explain the slower median of %" PRId64 " case%s. More "
+                            "samples would settle it.",
+                            blurred, cli_plural(blurred)));
   const int64_t regressions = perf_count_regressions(comparison);
   if (regressions)
-    return perf_note(notes,
-                     "%" PRId64 " regression%s: %" PRId64 " slower by over %g%%, and %" PRId64
-                     " missing.",
-                     regressions, cli_plural(regressions), verdicts[PERF_SLOWER], 100 * threshold,
-                     verdicts[PERF_MISSING]);
+    return embq_notes_add(notes,
+                          "%" PRId64 " regression%s: %" PRId64 " slower by over %g%%, and %" PRId64
+                          " missing.",
+                          regressions, cli_plural(regressions), verdicts[PERF_SLOWER],
+                          100 * threshold, verdicts[PERF_MISSING]);
   if (verdicts[PERF_TOO_FEW_SAMPLES])
-    return perf_note(notes,
-                     "No verdict: in %" PRId64 " case%s there are too few samples for any "
-                     "change to be significant.",
-                     verdicts[PERF_TOO_FEW_SAMPLES], cli_plural(verdicts[PERF_TOO_FEW_SAMPLES]));
-  return perf_note(notes, "No regression past %g%% in %" PRId64 " case%s.", 100 * threshold,
-                   comparison->base->count, cli_plural(comparison->base->count));
+    return embq_notes_add(notes,
+                          "No verdict: in %" PRId64 " case%s there are too few samples for any "
+                          "change to be significant.",
+                          verdicts[PERF_TOO_FEW_SAMPLES],
+                          cli_plural(verdicts[PERF_TOO_FEW_SAMPLES]));
+  return embq_notes_add(notes, "No regression past %g%% in %" PRId64 " case%s.", 100 * threshold,
+                        comparison->base->count, cli_plural(comparison->base->count));
 }
 
 embq_status perf_comparison_make(perf_comparison *comparison, const perf_results *base,
@@ -166,5 +167,5 @@ embq_status perf_comparison_make(perf_comparison *comparison, const perf_results
 
 void perf_comparison_free(perf_comparison *comparison) {
   free(comparison->changes);
-  perf_notes_free(&comparison->notes);
+  embq_notes_free(&comparison->notes);
 }

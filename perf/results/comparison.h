@@ -2,8 +2,8 @@
 #ifndef EMBQ_PERF_COMPARISON_H
 #define EMBQ_PERF_COMPARISON_H
 
+#include "host/base/notes.h"
 #include "host/cli/command.h"
-#include "perf/results/notes.h"
 #include "perf/results/results.h"
 
 /* The worst first. */
@@ -35,7 +35,7 @@ typedef struct perf_comparison {
   perf_change *changes; /* the worst first */
   int64_t count;
   int64_t verdicts[PERF_VERDICTS]; /* how many there are of each */
-  perf_notes notes;                /* the last is the outcome */
+  embq_notes notes;                /* the last is the outcome */
 } perf_comparison;
 
 /* Reads --threshold, as a fraction. */

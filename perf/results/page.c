@@ -110,12 +110,12 @@ embq_status perf_write_page(FILE *page, const perf_results *runs, int count,
                             const perf_comparison *comparison) {
   (void)fputs(head, page);
   write_element(page, "<p>On ", perf_results_fact(runs, 0, "hardware"), ".</p>\n");
-  perf_notes alone = {0};
+  embq_notes alone = {0};
   const embq_status status = count > 1 ? EMBQ_OK : perf_note_stragglers(&alone, runs, "run 1");
-  const perf_notes *notes = count > 1 ? &comparison->notes : &alone;
+  const embq_notes *notes = count > 1 ? &comparison->notes : &alone;
   for (int64_t index = notes->count - 1; index >= 0; index--)
     write_element(page, "<p><strong>", notes->lines[index], "</strong></p>\n");
-  perf_notes_free(&alone);
+  embq_notes_free(&alone);
   write_cases(page, runs, count, comparison);
   write_runs(page, runs, count);
   (void)fputs("</html>\n", page);

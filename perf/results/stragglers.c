@@ -39,7 +39,7 @@ static void judge_case(const perf_result *result, int64_t ranks, int64_t tests,
   }
 }
 
-static embq_status note_all(perf_notes *notes, const perf_results *results, const char *title,
+static embq_status note_all(embq_notes *notes, const perf_results *results, const char *title,
                             perf_samples *ordered, rank_record *records) {
   int64_t cases = 0;
   for (int64_t index = 0; index < results->count; index++)
@@ -49,7 +49,8 @@ static embq_status note_all(perf_notes *notes, const perf_results *results, cons
       judge_case(&results->cases[index], results->ranks, cases * results->ranks, ordered, records);
   for (int64_t rank = 0; rank < results->ranks; rank++)
     if (records[rank].slow_cases > 0)
-      EMBQ_TRY(perf_note(notes,
+      EMBQ_TRY(
+          embq_notes_add(notes,
                          "Straggler in %s: rank %" PRId64 " on host %s (%s) is slower than the "
                          "others in %" PRId64 " of %" PRId64 " cases, by up to %.0f%% in %s.",
                          title, rank, perf_results_fact(results, rank, "host"),
@@ -58,7 +59,7 @@ static embq_status note_all(perf_notes *notes, const perf_results *results, cons
   return EMBQ_OK;
 }
 
-embq_status perf_note_stragglers(perf_notes *notes, const perf_results *results,
+embq_status perf_note_stragglers(embq_notes *notes, const perf_results *results,
                                  const char *title) {
   perf_samples *ordered = embq_alloc_array(results->ranks, sizeof *ordered);
   rank_record *records = embq_alloc_array(results->ranks, sizeof *records);

@@ -23,7 +23,7 @@ static void print_table(const perf_results *results) {
 
 embq_status perf_print_summary(json_t *document) {
   perf_results results;
-  perf_notes notes = {0};
+  embq_notes notes = {0};
   embq_status status = perf_results_borrow(&results, document, "this run");
   if (status == EMBQ_OK) {
     print_table(&results);
@@ -31,7 +31,7 @@ embq_status perf_print_summary(json_t *document) {
   }
   for (int64_t index = 0; index < notes.count; index++)
     cli_print("%s", notes.lines[index]);
-  perf_notes_free(&notes);
+  embq_notes_free(&notes);
   perf_results_free(&results);
   return status;
 }

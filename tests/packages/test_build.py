@@ -93,3 +93,13 @@ def test_the_real_library_has_every_function_that_is_used(name):
     symbols = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
     assert len(used) > 5
     assert set(used) <= set(symbols)
+
+
+def test_the_readmes_first_command():
+    assert "Device: " in run(ROOT / "scripts/run")
+
+
+def test_the_manuals_way_to_run_some_cases():
+    page = (ROOT / "docs/testing.md").read_text()
+    (command,) = re.findall(r"^build/sanitize/.*", page, re.MULTILINE)
+    assert re.search(r"Passing: [1-9]", run("bash", "-c", f"{command} 2>&1", cwd=ROOT))

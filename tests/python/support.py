@@ -5,16 +5,18 @@ import os
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import embq
 from embq._devices import CPU, parse_device
-from embq._library import c, made_by
+from embq._library import c, library_path, made_by
 from embq._result import numpy_over
 from embq._structs import Device, View
 
+ROOT = Path(__file__).parents[2]
 W = [[0.0, 1, 2, 3], [10, 11, 12, 13], [20, 21, 22, 23]]
 OPERATORS = {"int8": "byte", "int4": "4bit", "int2": "2bit"}
 FORMATS = ["int8", "int8h", "int4", "int2", "fp16", "bf16", "fp32"]
@@ -110,3 +112,11 @@ class GpuArray:
         result = np.empty(self.whole.shape, self.whole.dtype)
         copy_bytes(self.address, self.device, result.ctypes.data, CPU, result.nbytes, stream)
         return result
+
+
+def build_c_program(source):
+    """Links it to the library under test, into the current folder."""
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/include"]
+    linking = [library_path(), f"-Wl,-rpath,{library_path().parent}"]
+    subprocess.run(["gcc", *flags, source, *linking], check=True)
+    return Path("a.out").absolute()

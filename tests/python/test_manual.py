@@ -1,20 +1,141 @@
-"""The manual's Python examples run as they are printed."""
+"""The manual's examples run as they are printed, and its links lead somewhere."""
 
+import ctypes
+import itertools
+import json
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
+from support import ROOT, W, build_c_program
 
-ROOT = Path(__file__).parents[2]
+import embq
+from embq._library import c, library_path
+
+PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+WORDS = "embeddings.word_embeddings.weight"
+
+# Blocks that build or test the project, by their first word, and what runs each.
+RUN_ELSEWHERE = {
+    "scripts/run": "tests/packages/test_build.py",
+    "find_package(embq": "tests/packages/test_packages.py",
+    "cc": "tests/packages/test_packages.py",
+    "build/sanitize/bin/test-conformance": "tests/packages/test_build.py",
+    "scripts/gpu-check": "scripts/test",
+    "pip": "tests/python/test_perf_scripts.py",
+}
+
+# Stand-ins that fit a cluster's commands onto loopback, and keep benchmarks short. Noise may pass
+# for a regression, so a verdict of either kind will do.
+STAND_INS = {
+    "mpirun": """while [[ $1 == -* ]]; do shift 2; done
+        PATH=${PATH#*:} exec mpirun --allow-run-as-root --oversubscribe --mca btl self,vader \\
+          --mca oob_tcp_if_include lo -n 2 "$(command -v "$1")" "${@:2}" """,
+    "sbatch": 'SLURM_JOB_ID=1 exec "$ROOT/$1" "${@:2}"',
+    "srun": 'SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0 exec "${@:2}"',
+    "embq-perf": """case $1 in
+        run | alternate) set -- "$@" --device cpu --samples 8 --memory 8MB --filter '*quantize*' ;;
+        esac
+        "$BIN/embq-perf" "$@" || [[ $? == 1 && $1 != run && $1 != report ]]""",
+}
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/pytorch.md", "docs/training.md"]
-)
-def test_a_pages_examples_run_in_order(page, monkeypatch):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
+def blocks(page):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+    return [(language, text) for language, text in found if text.split()[0] not in RUN_ELSEWHERE]
+
+
+@pytest.fixture
+def _a_model_and_the_commands(monkeypatch):
+    random = np.random.default_rng(0)
+    shapes = {WORDS: (100, 384), "users": (100, 16)}
+    weights = {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    save_file(weights, "model.safetensors")
+    embq.save("model.embq", {WORDS: embq.quantize(weights[WORDS], "int4")})
+    batch = {f"{WORDS}.indices": np.arange(6), f"{WORDS}.offsets": np.arange(7)}
+    save_file(batch, "batch.safetensors")
+
+    programs, stand_ins = library_path().parents[1] / "bin", Path("stand_ins/bin").absolute()
+    stand_ins.mkdir(parents=True)
+    for name, script in STAND_INS.items():
+        (stand_ins / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+        (stand_ins / name).chmod(0o755)
+    for build in ("old", "new"):
+        Path(build).symlink_to("stand_ins")
+    monkeypatch.setenv("PATH", f"{stand_ins}:{programs}:{os.environ['PATH']}")
+    monkeypatch.setenv("ROOT", str(ROOT))
+    monkeypatch.setenv("BIN", str(programs))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    subprocess.run([sys.executable, "-c", "\n".join(examples)], check=True)
+
+
+def run_c(text):
+    Path("main.c").write_text(text)
+    arguments = ["model.embq", "spread.embq"] if "argv" in text else []
+    printed = subprocess.check_output([build_c_program("main.c"), *arguments], text=True)
+    if arguments:
+        assert np.array_equal(*(embq.load(path)[WORDS].packed() for path in arguments))
+    else:
+        assert printed in ("20\n", "20 10\n")
+
+
+def read_json(text):
+    document = json.loads(text)
+    if document["format"] == "embq-plan":
+        assert embq.Plan(text).to_dict()["tables"][0]["ranks"] == [3, 1, 0]
+    elif document["format"] == "embq-descriptors":
+        library = ctypes.CDLL(library_path())
+        made, count = ctypes.c_void_p(), ctypes.c_int64()
+        outputs = ctypes.byref(made), ctypes.byref(count)
+        assert library.embq_descriptors_from_json(*outputs, text.encode()) == 0, c.last_error()
+        library.embq_descriptors_free(made)
+        assert count.value == len(document["tables"])
+    else:
+        rows = embq.pack(np.array(W, "f4"), "int8")
+        Path("printed").mkdir()
+        Path("printed/manifest.json").write_text(text)
+        save_file({"users": rows}, "printed/" + document["tables"][0]["shards"][0]["file"])
+        assert np.array_equal(embq.load("printed")["users"].packed(), rows)
+
+
+RUNNERS = {
+    "c": run_c,
+    "json": read_json,
+    "python": lambda text: subprocess.run([sys.executable, "-c", text], check=True),
+    "sh": lambda text: subprocess.run(["bash", "-euxo", "pipefail", "-c", text], check=True),
+}
+
+
+def names_gpus(page):
+    return any(language == "sh" and "cuda:" in text for language, text in blocks(page))
+
+
+@pytest.mark.usefixtures("_a_model_and_the_commands")
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.cuda] if names_gpus(page) else [])
+        for page in sorted(PAGES)
+        if blocks(page)
+    ],
+)
+def test_a_pages_examples_run_in_order(page, request):
+    if names_gpus(page):
+        request.getfixturevalue("simulated_gpu")
+    for language, neighbours in itertools.groupby(blocks(page), lambda block: block[0]):
+        RUNNERS[language]("\n".join(text for _, text in neighbours))
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_a_pages_links_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", PAGES[page]):
+        target = folder / (name or page)
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]

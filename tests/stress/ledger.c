@@ -128,6 +128,12 @@ int ledger_close(int file) {
   return close(file);
 }
 
+/* Thousands of saves would otherwise wait for the disk. */
+int ledger_fsync(int file) {
+  (void)file;
+  return 0;
+}
+
 FILE *ledger_fopen(const char *path, const char *mode) {
   return refuses("fopen") ? NULL : entered(OPEN_FILES, fopen(path, mode));
 }

@@ -2,6 +2,10 @@
 
 Arrays are numpy arrays, torch tensors or DLPack producers. This package does not import torch;
 `embq.torch` does.
+
+A call borrows its arrays, and has finished when it returns, except that a GPU only queues lookups,
+`unpack`, `Interaction` and `fake_quantize_backward`. Threads may share any object but a
+`Communicator` and the lookups over it.
 """
 
 from embq._checkpoint import load, load_into, load_observer, place, save

@@ -173,9 +173,7 @@ static embq_status set_up(embq_communicator *communicator, const embq_scope *sco
 static embq_status check_table(const embq_transport *transport) {
   if (!transport->start || !transport->poll)
     return EMBQ_FAIL_ARGUMENT("the transport lacks start or poll");
-  if (transport->ranks > EMBQ_MAX_RANKS || transport->rank < 0 ||
-      transport->rank >= transport->ranks)
-    return EMBQ_FAIL_ARGUMENT("the transport is rank %d of %d", transport->rank, transport->ranks);
+  EMBQ_TRY_AS(embq_check_rank(transport->rank, transport->ranks), "the transport");
   if (embq_is_meta(transport->device))
     return EMBQ_FAIL_ARGUMENT("the transport is on meta");
   return EMBQ_OK;

@@ -1,4 +1,8 @@
-"""embq's tables as PyTorch modules."""
+"""embq's tables as PyTorch modules.
+
+Threads may call a quantized module at once. Converting, loading, training and sharded modules take
+one thread at a time. `quantize`, `prepare_qat` and `convert` change the model that they are given.
+"""
 
 from embq.torch._collection import KeyedOutput, QuantizedEmbeddingBagCollection, TableConfig
 from embq.torch._fake_quantize import FakeQuantize

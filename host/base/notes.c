@@ -1,4 +1,4 @@
-#include "perf/results/notes.h"
+#include "host/base/notes.h"
 
 #include "host/base/memory.h"
 
@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-embq_status perf_note(perf_notes *notes, const char *format, ...) {
+embq_status embq_notes_add(embq_notes *notes, const char *format, ...) {
   char line[EMBQ_MESSAGE_BYTES];
   va_list arguments;
   va_start(arguments, format);
@@ -18,9 +18,9 @@ embq_status perf_note(perf_notes *notes, const char *format, ...) {
   return EMBQ_OK;
 }
 
-void perf_notes_free(perf_notes *notes) {
+void embq_notes_free(embq_notes *notes) {
   while (notes->count > 0)
     free(notes->lines[--notes->count]);
   free(notes->lines);
-  *notes = (perf_notes){0};
+  *notes = (embq_notes){0};
 }
