@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c plan/*.c cpu/*.c meta/*.c runtime/*.c
   runtime/ranks/*.c io/*.c)
-if(EMBQ_FUZZ OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(NOT EMBQ_VECTOR_KERNELS OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER sources EXCLUDE REGEX "/avx[0-9]+\\.c$")
 else()
   set_source_files_properties(cpu/dispatch.c PROPERTIES COMPILE_DEFINITIONS EMBQ_HAS_AVX_KERNELS)

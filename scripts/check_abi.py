@@ -2,6 +2,8 @@
 """Fails if a program that was built against the stored ABI could not run with this build."""
 
 import argparse
+import copy
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,16 +14,44 @@ ROOT = Path(__file__).resolve().parent.parent
 LIBRARIES = ("libembq", "libembq_mpi")
 
 
-def describe(library: Path) -> str:
+def hide_private_structs(corpus: ElementTree.Element) -> None:
+    """abidw tells headers apart by base name, so it takes host/runtime/table.h for a public one."""
+    headers = "".join(path.read_text() for path in (ROOT / "include" / "embq").glob("*.h"))
+    public = set(re.findall(r"struct (\w+) \{", headers))
+    for struct in corpus.findall(".//class-decl"):
+        if struct.get("name") not in public:
+            kept = {key: struct.attrib[key] for key in ("name", "is-struct", "visibility", "id")}
+            struct.clear()
+            struct.attrib = kept | {"is-declaration-only": "yes"}
+
+
+def keep_what_functions_reach(corpus: ElementTree.Element) -> None:
+    """As one unit in a fixed order, so that moving code between files changes nothing."""
+    units = corpus.findall("abi-instr")
+    types = {one.get("id"): one for unit in units for one in unit}
+    functions = corpus.findall("abi-instr/function-decl[@elf-symbol-id]")
+    kept = sorted(functions, key=lambda function: function.attrib["name"])
+    for declaration in kept:
+        for part in declaration.iter():
+            for key in ("type-id", "naming-typedef-id"):
+                if key in part.attrib and part.get(key) in types:
+                    kept.append(types.pop(part.get(key)))
+    for unit in units:
+        corpus.remove(unit)
+    ElementTree.SubElement(corpus, "abi-instr", units[0].attrib, path="embq.h").extend(kept)
+
+
+def describe(library: Path) -> ElementTree.Element:
     """Its exported functions and the public types that they reach, with no paths."""
-    options = ["--no-corpus-path", "--no-comp-dir-path", "--no-show-locs", "--short-locs"]
-    options += ["--no-elf-needed", "--no-architecture", "--type-id-style", "hash"]
-    options += ["--exported-interfaces-only", "--drop-private-types"]
-    command = ["abidw", *options, "--headers-dir", str(ROOT / "include"), str(library)]
-    text = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    if "<function-decl" not in text:
+    options = ["--no-corpus-path", "--no-comp-dir-path", "--no-show-locs", "--no-elf-needed"]
+    options += ["--no-architecture", "--type-id-style", "hash", "--exported-interfaces-only"]
+    corpus = ElementTree.fromstring(subprocess.check_output(["abidw", *options, str(library)]))
+    if corpus.find(".//function-decl") is None:
         sys.exit(f"{library} has no debug information; use the abi preset")
-    return text
+    hide_private_structs(corpus)
+    keep_what_functions_reach(corpus)
+    ElementTree.indent(corpus)
+    return corpus
 
 
 def sized_structs(corpus: ElementTree.Element) -> list[ElementTree.Element]:
@@ -48,8 +78,8 @@ def drop_later_fields(current: ElementTree.Element, stored: ElementTree.Element)
                 struct.remove(field)
 
 
-def is_compatible(current_text: str, baseline: Path) -> bool:
-    current = ElementTree.fromstring(current_text)
+def is_compatible(current: ElementTree.Element, baseline: Path) -> bool:
+    current = copy.deepcopy(current)
     drop_later_fields(current, ElementTree.parse(baseline).getroot())
     with tempfile.NamedTemporaryFile(suffix=".abi") as file:
         file.write(ElementTree.tostring(current))
@@ -73,7 +103,7 @@ def main() -> int:
             print(f"{name} breaks the ABI of {baseline}", file=sys.stderr)
             return 1
         if arguments.store:
-            baseline.write_text(current)
+            baseline.write_bytes(ElementTree.tostring(current) + b"\n")
     return 0
 
 

@@ -53,6 +53,12 @@ CHANGES = {
 }
 
 
+def test_the_baseline_leaves_opaque_structs_free_to_change():
+    baseline = ElementTree.parse(ROOT / "tests/compatibility/libembq.abi")
+    assert baseline.find(".//class-decl[@name='embq_table'][@is-declaration-only]") is not None
+    assert baseline.find(STRUCT.format("embq_table")) is None
+
+
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change(name, tmp_path):
     edit, status = CHANGES[name]
