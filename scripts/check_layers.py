@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if a folder includes from one that is not below it. docs/architecture.md draws the layers."""
+"""Fails if a folder includes from one that is not below it. See docs/architecture.md."""
 
 import re
 import sys

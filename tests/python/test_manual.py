@@ -34,14 +34,15 @@ RUN_ELSEWHERE = {
 # for a regression, so a verdict of either kind will do.
 STAND_INS = {
     "mpirun": """while [[ $1 == -* ]]; do shift 2; done
-        PATH=${PATH#*:} exec mpirun --allow-run-as-root --oversubscribe --mca btl self,vader \\
+        PATH=${PATH#*:} exec mpirun --allow-run-as-root --oversubscribe --mca plm isolated \\
+          --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo \\
           --mca oob_tcp_if_include lo -n 2 "$(command -v "$1")" "${@:2}" """,
     "sbatch": 'SLURM_JOB_ID=1 exec "$ROOT/$1" "${@:2}"',
     "srun": 'SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0 exec "${@:2}"',
-    "embq-perf": """case $1 in
-        run | alternate) set -- "$@" --device cpu --samples 8 --memory 8MB --filter '*quantize*' ;;
+    "embq-perf": """[[ -n $IS_NESTED ]] || case $1 in
+        run | alternate) set -- "$@" --device cpu --samples 8 --memory 8MB --filter '*/16MiB*' ;;
         esac
-        "$BIN/embq-perf" "$@" || [[ $? == 1 && $1 != run && $1 != report ]]""",
+        IS_NESTED=1 "$BIN/embq-perf" "$@" || [[ $? == 1 && $1 != run && $1 != report ]]""",
 }
 
 
@@ -133,7 +134,8 @@ def test_a_pages_examples_run_in_order(page, request):
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_a_pages_links_lead_somewhere(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
-    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", PAGES[page]):
+    prose = re.sub(r"^```.*?^```", "", PAGES[page], flags=re.DOTALL | re.MULTILINE)
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", prose):
         target = folder / (name or page)
         assert target.exists(), name
         if anchor:

@@ -141,6 +141,21 @@ Test(arguments, an_unknown_cpu_path_is_an_error) {
   FAILS(quantize_view(sample()), EMBQ_ERROR_DEVICE, "EMBQ_CPU", "'neon'");
 }
 
+/* The vector kernels' own tests would skip in a build that had lost them. */
+Test(arguments, the_best_cpu_path_is_the_default) {
+  unsetenv("EMBQ_CPU");
+  embq_device_info info = {.struct_size = sizeof info};
+  OK(embq_device_get_info(embq_cpu(), &info));
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512bw"))
+    cr_assert(strcmp(info.kernels, "avx512") == 0, "%s", info.kernels);
+  else if (__builtin_cpu_supports("avx2"))
+    cr_assert(strncmp(info.kernels, "avx", 3) == 0, "%s", info.kernels);
+#else
+  cr_assert(strcmp(info.kernels, "scalar") == 0, "%s", info.kernels);
+#endif
+}
+
 static void *fail_differently(void *unused) {
   embq_format format;
   (void)embq_format_parse("theirs", &format);
