@@ -120,6 +120,17 @@ CONFORMANCE(a_moving_average_starts_at_the_row_moves_once_and_can_be_frozen) {
   embq_observer_free(observer);
 }
 
+CONFORMANCE(an_observer_names_the_first_of_several_bad_ids) {
+  enum { IDS = 400 };
+  embq_observer *observer = new_observer(0, 3, NULL, NULL);
+  int64_t ids[IDS] = {0};
+  for (int at = 70; at < IDS; at++)
+    ids[at] = at;
+  FAILS(observe_rows(observer, (const float[IDS]){0}, IDS, 1, (numbers){ids, IDS}),
+        EMBQ_ERROR_INDEX, "id 70 at ids[70]");
+  embq_observer_free(observer);
+}
+
 CONFORMANCE(a_bad_row_or_id_is_named_and_the_observer_recovers) {
   embq_observer *observer = new_observer(
       0, 3, NULL, SETTINGS(EMBQ_FORMAT_INT4, EMBQ_SCHEME_MOVING_AVERAGE, .averaging = 0.5F));

@@ -90,6 +90,18 @@ CONFORMANCE(bad_offsets_are_reported_and_give_zeros) {
   embq_table_free(table.handle);
 }
 
+/* A GPU checks the first 16,384 bags in one pass, and strides over the rest. */
+CONFORMANCE(bad_offsets_are_found_anywhere_in_a_large_batch) {
+  enum { BAGS = 40000 };
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  int64_t *offsets = temporary((BAGS + 1) * (int64_t)sizeof *offsets);
+  offsets[100] = offsets[20000] = offsets[BAGS] = -1;
+  const outcome result =
+      run_bags(plain(&table, EMBQ_POOLING_NONE), NUMBERS(1), (numbers){offsets, BAGS + 1}, NULL);
+  cr_assert(result.faults.bad_bags == 5);
+  embq_table_free(table.handle);
+}
+
 CONFORMANCE(weights_must_match_the_ids_and_the_pooling) {
   const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
   for (embq_pooling pooling = EMBQ_POOLING_SUM; pooling <= EMBQ_POOLING_NONE; pooling++) {
@@ -99,6 +111,9 @@ CONFORMANCE(weights_must_match_the_ids_and_the_pooling) {
     staged.batch.weights.rows -= pooling < EMBQ_POOLING_MAX;
     REFUSED(embq_lookup_run(staged.lookup, &staged.batch, NULL),
             pooling < EMBQ_POOLING_MAX ? "2 weights for 3 ids" : "takes none");
+    staged.batch.indices.rows = 1;
+    REFUSED(embq_lookup_run(staged.lookup, &staged.batch, NULL),
+            pooling < EMBQ_POOLING_MAX ? "2 weights for 1 ids" : "takes none");
     cr_assert(isnan(unstage(&staged)[0]), "the output should be untouched");
   }
   embq_table_free(table.handle);

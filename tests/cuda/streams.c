@@ -1,5 +1,6 @@
 /* What only a GPU has: streams, graphs, faults that surface later, and a current device. */
-#include "tests/support/scenario.h"
+#include "tests/support/files.h"
+#include "tests/support/observers.h"
 
 #include <cuda_runtime_api.h>
 #include <pthread.h>
@@ -86,6 +87,39 @@ GPU_CASE(a_later_lookup_reports_a_fault_until_it_is_checked) {
   cr_assert(faults.bad_ids == 0);
   unstage(&staged);
   embq_table_free(table.handle);
+}
+
+static embq_status update_to_zeros(embq_table *table, const embq_table *zeros) {
+  (void)zeros;
+  return update_rows(table, NUMBERS(0, 1, 2), (const float[12]){0}, NULL);
+}
+
+static embq_status load_zeros(embq_table *table, const embq_table *zeros) {
+  (void)zeros;
+  return embq_table_load_into(table, opened("zeros"), "w", NULL);
+}
+
+GPU_CASE(a_queued_lookup_sees_the_rows_from_before_a_later_write) {
+  embq_status (*const writes[])(embq_table *, const embq_table *) = {update_to_zeros, load_zeros,
+                                                                     embq_table_copy_from};
+  const test_table zeros = owned_rows(table_of_values(EMBQ_FORMAT_INT8, (float[12]){0}, 3, 4));
+  enter_scratch_folder();
+  OK(save_tables("zeros", TABLES({"w", zeros.handle}), NULL));
+  void *stream;
+  OK(embq_stream_create(&stream, target));
+  for (int index = 0; index < EMBQ_COUNT_OF(writes); index++) {
+    const test_table table = owned_rows(table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4));
+    const test_feature feature = {.table = &table};
+    staged_lookup staged =
+        stage(&(scenario){&feature, 1, NUMBERS(0, 1, 2), .offsets = NUMBERS(0, 3)});
+    OK(embq_lookup_run(staged.lookup, &staged.batch, stream));
+    OK(writes[index](table.handle, zeros.handle));
+    OK(embq_lookup_check(staged.lookup, NULL, stream));
+    cr_assert(*output_of(&staged) == 30, "write %d", index);
+    OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+    cr_assert(unstage(&staged)[0] == 0, "write %d", index);
+  }
+  embq_stream_free(stream, target);
 }
 
 GPU_CASE(work_stays_in_the_stream_that_it_is_given) {
@@ -208,7 +242,10 @@ static void *make_and_free_a_table(void *gpu) {
 /* A garbage collector frees whenever it likes, and a server loads one model while it serves one. */
 GPU_CASE(allocating_and_freeing_spoil_no_capture_in_this_thread_or_another) {
   embq_table *table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4).handle;
+  embq_lookup *lookup;
+  OK(embq_lookup_create(&lookup, &(embq_feature){sizeof(embq_feature), .table = table}, 1, NULL));
   void *stream = begin_capture();
+  embq_lookup_free(lookup);
   embq_table_free(table);
   pthread_t thread;
   void *succeeded;

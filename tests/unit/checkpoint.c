@@ -103,6 +103,19 @@ Test(checkpoint, saving_again_removes_only_its_own_files) {
   embq_checkpoint_free(old);
 }
 
+Test(checkpoint, a_journal_deletes_nothing_outside_its_folder) {
+  OK(save_rows(SAMPLE, 3, 4));
+  cr_assert(mkdir("model/embq-0123456789abcdef", 0777) == 0);
+  const char *journal = "{\"embq-0123456789abcdef/../../outside\": true, \"notes\": true, "
+                        "\"embq-0123456789abcdef-00000.safetensors\": true}";
+  write_file("model/embq-0123456789abcdef.journal", journal, (int64_t)strlen(journal));
+  const char *listed = "model/embq-0123456789abcdef-00000.safetensors";
+  for (const char *const *name = WORDS("outside", "model/notes", listed); *name; name++)
+    write_file(*name, "", 0);
+  OK(save_rows(SAMPLE, 2, 4));
+  cr_assert(!exists(listed) && exists("outside") && exists("model/notes"));
+}
+
 Test(checkpoint, another_programs_manifest_is_not_replaced) {
   cr_assert(mkdir("model", 0777) == 0);
   write_file(MANIFEST, "{\"name\": 1}", 11);

@@ -1,7 +1,10 @@
 /* Checkpoints that were damaged, or edited wrongly. */
+#include "host/io/blocks.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <unistd.h>
 
 #define MANIFEST "model/manifest.json"
@@ -51,6 +54,19 @@ Test(damage, a_damaged_file_is_named_with_its_rows) {
   FAILS(load(), EMBQ_ERROR_IO, "'users'", "rows 3 to 4", path);
   cr_assert(unlink(MANIFEST) == 0);
   FAILS(load(), EMBQ_ERROR_FILE, "no manifest.json");
+}
+
+Test(damage, a_nan_under_a_right_checksum_is_named_by_its_row_in_the_table) {
+  enum { SHARD_BYTES = 2 * 12 };
+  int64_t bytes;
+  char *data = read_file(data_file(1), &bytes);
+  const uint64_t sound = embq_hash_block(data + bytes - SHARD_BYTES, SHARD_BYTES);
+  memcpy(data + bytes - sizeof(float), &(float){NAN}, sizeof(float));
+  write_file(data_file(1), data, bytes);
+  edit_file(MANIFEST, text_of("%016" PRIx64, sound),
+            text_of("%016" PRIx64, embq_hash_block(data + bytes - SHARD_BYTES, SHARD_BYTES)));
+  drop_manifest_checksum("model");
+  FAILS(load(), EMBQ_ERROR_FILE, data_file(1), "row 4 holds a NaN");
 }
 
 Test(damage, every_flipped_bit_is_an_error_that_names_its_file) {

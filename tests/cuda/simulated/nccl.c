@@ -105,6 +105,32 @@ Test(nccl_ranks, the_planners_own_plan_sends_the_predicted_bytes) {
   run_on_ranks(8, measure_mlperf, NULL);
 }
 
+static int64_t bytes_loaded_by(const staged_lookup *staged, numbers offsets, embq_status expected) {
+  const embq_view source = embq_vector(offsets.at, EMBQ_DTYPE_I64, offsets.count, embq_cpu());
+  OK(embq_copy(&source, &staged->batch.offsets, NULL));
+  const int64_t before = cudasim_get_counts().bytes_loaded;
+  cr_assert(run_and_check(staged, NULL) == expected);
+  return cudasim_get_counts().bytes_loaded - before;
+}
+
+/* Bad offsets make each block search every bag, which gives right results for any batch. */
+static void follow_bad_offsets(test_rank *self) {
+  const embq_plan *placing = sample_plan(1, "", "'kind': 'row'");
+  test_feature feature = placed_feature(self, placing, 0, sample_table());
+  feature.pooling = EMBQ_POOLING_NONE;
+  scenario plan = sharded_bags(self, placing, &feature, NUMBERS(2, 1), NUMBERS(0, 2));
+  plan.wide_offsets = true;
+  staged_lookup staged = stage(&plan);
+  const int64_t usual = bytes_loaded_by(&staged, plan.offsets, EMBQ_OK);
+  (void)bytes_loaded_by(&staged, NUMBERS(2, 0), EMBQ_ERROR_INDEX);
+  cr_assert(bytes_loaded_by(&staged, plan.offsets, EMBQ_OK) == usual);
+  unstage(&staged);
+}
+
+Test(nccl_ranks, bad_offsets_do_not_slow_the_next_lookup) {
+  run_on_ranks(1, follow_bad_offsets, NULL);
+}
+
 static void weigh_memory(test_rank *self) {
   const embq_plan *placing = plan_of(
       "{'batch': 500, 'wire': 'int8', 'weighted': true, 'tables': ["
