@@ -96,7 +96,7 @@ static embq_status update_to_zeros(embq_table *table, const embq_table *zeros) {
 
 static embq_status load_zeros(embq_table *table, const embq_table *zeros) {
   (void)zeros;
-  return embq_table_load_into(table, opened("zeros"), "w", NULL);
+  return embq_table_load_into(table, opened("zeros"), "w", LOADING(.flags = EMBQ_LOAD_IN_PLACE));
 }
 
 GPU_CASE(a_queued_lookup_sees_the_rows_from_before_a_later_write) {

@@ -35,7 +35,8 @@ struct Grid {
     for (unsigned z = size.z; z-- > 0;) // not the order that code may count on
       for (unsigned y = size.y; y-- > 0;)
         for (unsigned x = size.x; x-- > 0;) {
-          running.block = {x, y, z};
+          // Starts midway, so neither the first nor the last to write is the lowest block.
+          running.block = {unsigned((uint64_t(x) + size.x / 2 + 1) % size.x), y, z};
           run_block(body, arguments.data());
         }
     fesetenv(&hosts_mode);

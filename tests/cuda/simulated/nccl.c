@@ -105,25 +105,35 @@ Test(nccl_ranks, the_planners_own_plan_sends_the_predicted_bytes) {
   run_on_ranks(8, measure_mlperf, NULL);
 }
 
-static int64_t bytes_loaded_by(const staged_lookup *staged, numbers offsets, embq_status expected) {
+static int64_t sectors_of_offsets(const staged_lookup *staged, numbers offsets,
+                                  embq_status expected) {
   const embq_view source = embq_vector(offsets.at, EMBQ_DTYPE_I64, offsets.count, embq_cpu());
   OK(embq_copy(&source, &staged->batch.offsets, NULL));
-  const int64_t before = cudasim_get_counts().bytes_loaded;
+  cudasim_count_sectors(staged->batch.offsets.data, offsets.count * 8);
   cr_assert(run_and_check(staged, NULL) == expected);
-  return cudasim_get_counts().bytes_loaded - before;
+  return cudasim_get_counts().sectors_touched;
 }
 
 /* Bad offsets make each block search every bag, which gives right results for any batch. */
 static void follow_bad_offsets(test_rank *self) {
-  const embq_plan *placing = sample_plan(1, "", "'kind': 'row'");
+  enum { BAGS = 2048 };
+  const embq_plan *placing =
+      plan_of("{'tables': [{'name': 'w', 'rows': 3, 'dim': 4, 'format': 'fp32', 'ids_per_bag': 1, "
+              "'kind': 'row'}]}",
+              PLANNING(.ranks = 1, .batch = BAGS));
   test_feature feature = placed_feature(self, placing, 0, sample_table());
   feature.pooling = EMBQ_POOLING_NONE;
-  scenario plan = sharded_bags(self, placing, &feature, NUMBERS(2, 1), NUMBERS(0, 2));
+  int64_t offsets[BAGS + 1];
+  for (int bag = 0; bag <= BAGS; bag++)
+    offsets[bag] = bag;
+  scenario plan = sharded_bags(self, placing, &feature, (numbers){(const int64_t[BAGS]){0}, BAGS},
+                               (numbers){offsets, BAGS + 1});
   plan.wide_offsets = true;
   staged_lookup staged = stage(&plan);
-  const int64_t usual = bytes_loaded_by(&staged, plan.offsets, EMBQ_OK);
-  (void)bytes_loaded_by(&staged, NUMBERS(2, 0), EMBQ_ERROR_INDEX);
-  cr_assert(bytes_loaded_by(&staged, plan.offsets, EMBQ_OK) == usual);
+  offsets[BAGS] = -1;
+  const int64_t searching = sectors_of_offsets(&staged, plan.offsets, EMBQ_ERROR_INDEX);
+  offsets[BAGS] = BAGS;
+  cr_assert(sectors_of_offsets(&staged, plan.offsets, EMBQ_OK) < searching / 2);
   unstage(&staged);
 }
 
