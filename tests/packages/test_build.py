@@ -17,7 +17,8 @@ def run(*command, **options):
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     build, installed = ROOT / "build" / "cpu-only", tmp_path_factory.mktemp("prefix")
-    run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", "-DEMBQ_CUDA=OFF")
+    options = ["-DEMBQ_CUDA=OFF", "-DEMBQ_VECTOR_KERNELS=OFF"]
+    run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", *options)
     run("cmake", "--build", build)
     run("cmake", "--install", build, "--prefix", installed)
     return installed

@@ -11,6 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PYTHON = Path(sys.base_prefix) / "bin" / "python3"
+# They take most of a build's time, and the wheel and the archive have them.
+NO_VECTOR_KERNELS = "-DEMBQ_VECTOR_KERNELS=OFF"
 MAIN_JOB = """
 import numpy as np, embq
 embq.save("model", {"w": embq.quantize(np.array([[0, 3], [10, 13], [20, 23]], "f4"), "int2")})
@@ -55,7 +57,7 @@ def test_the_machine_is_bare():
 
 def install_and_run(package):
     run(PYTHON, "-m", "venv", "venv")
-    bare("venv/bin/pip", "install", package)
+    bare("env", f"CMAKE_ARGS={NO_VECTOR_KERNELS}", "venv/bin/pip", "install", package)
     assert bare("venv/bin/python", "-c", MAIN_JOB) == "[[30. 39.]]\n"
     assert '"int2"' in bare("venv/bin/embq", "inspect", "model", "--json")
     (folder,) = Path("venv").absolute().glob("lib/*/site-packages/embq")
@@ -125,5 +127,6 @@ def test_an_archive_through_pkg_config(unpacked):
 def test_fetch_content_from_git(git_url):
     build_with_cmake(
         f"include(FetchContent)\nFetchContent_Declare(embq GIT_REPOSITORY {git_url} GIT_TAG main)\n"
-        "FetchContent_MakeAvailable(embq)"
+        "FetchContent_MakeAvailable(embq)",
+        NO_VECTOR_KERNELS,
     )

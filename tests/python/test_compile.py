@@ -46,6 +46,7 @@ def exported(model):
     return torch.export.export(model, batch(7), dynamic_shapes=[any_size] * 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [None, True])
 def test_it_compiles_as_one_graph_and_sees_a_later_load(dynamic):
     torch.compiler.reset()
@@ -69,6 +70,7 @@ def test_it_compiles_into_cuda_graphs(real_gpu):
     embq.torch.check(compiled)
 
 
+@pytest.mark.slow
 def test_an_exported_program_runs_in_another_process():
     model, given = Model(), batch(4)
     program = exported(model)

@@ -82,6 +82,7 @@ def test_quantized_state_keeps_its_bytes_and_loads_into_the_model(convert):
         assert_same_bits(table.packed(), expected[name].packed())
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_two_ranks_is_assembled(convert):
     Path("save.py").write_text(SHARDED_SAVE)
     torchrun(2, "save.py")

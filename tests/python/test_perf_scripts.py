@@ -27,6 +27,7 @@ def run_script(name, *arguments, status=0):
     return ran.stdout + ran.stderr
 
 
+@pytest.mark.slow
 def test_every_peer_agrees_in_every_group():
     lines = run_script("peers.py", "--check").splitlines()
     for group in targets.CPU_GROUPS:
@@ -43,6 +44,7 @@ def test_the_gpu_groups_peers_agree_on_the_cpu_too():
         timing.check(pair)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="there is no AVX2")
 def test_the_peers_can_be_held_to_avx2():
     printed = run_script("peers.py", "--check", "--avx2", "--group", "cached")

@@ -9,6 +9,7 @@ from support import torchrun
 import embq.torch
 
 
+@pytest.mark.slow
 def test_three_processes_over_gloo():
     output = torchrun(3, sharded_job.__file__, "cpu", "gloo")
     assert output.count("is done") == 3

@@ -12,6 +12,7 @@ JOB = Path(__file__).with_name("training_job.py")
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/train_recommender.py"
 
 
+@pytest.mark.slow
 def test_four_processes_over_gloo():
     torchrun(4, JOB, "cpu", "gloo")
     assert embq.load("served")["0.weight"].format == "int4"
@@ -23,6 +24,7 @@ def test_a_process_for_each_gpu_over_nccl(real_gpu):
     assert embq.load("served")["0.weight"].format == "int4"
 
 
+@pytest.mark.slow
 def test_the_manuals_recommender_stops_resumes_and_is_served_with_its_bits(command):
     from safetensors.torch import load_file
 

@@ -12,8 +12,8 @@ static test_table some_table(uint64_t seed) {
 
 /* A table with two names and an observer, and a meta table. */
 static embq_model *model_around(embq_table *table) {
-  embq_model *model = model_of(TABLES({"w", table}, {"tied", table},
-                                      {"meta", blank_table(EMBQ_FORMAT_INT8, 3, 4, embq_meta())}));
+  embq_table *meta = owned(blank_table(EMBQ_FORMAT_INT8, 3, 4, embq_meta()));
+  embq_model *model = model_of(TABLES({"w", table}, {"tied", table}, {"meta", meta}));
   embq_observer *observer = new_observer(0, ROWS, NULL, SETTINGS(.format = EMBQ_FORMAT_INT4));
   OK(embq_model_set_observer(model, "w", observer));
   embq_observer_free(observer);
