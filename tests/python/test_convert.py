@@ -13,6 +13,7 @@ from huggingface_hub import save_torch_state_dict
 from support import assert_same_bits, torchrun
 from torch import nn
 from torch.ao.nn import quantized
+from torch.distributed.checkpoint.metadata import _MEM_FORMAT_ENCODING, Metadata
 
 import embq
 import embq.torch
@@ -107,6 +108,27 @@ def test_a_gap_between_shards_is_an_error(convert):
     metadata.state_dict_metadata["w"].size = torch.Size([5, 2])
     path.write_bytes(pickle.dumps(metadata))
     assert "'w': its shards have 8 of its 10 elements" in convert(1)
+
+
+def test_enums_may_be_pickled_by_name_as_in_python_3_11_2(convert, monkeypatch):
+    monkeypatch.setattr(
+        _MEM_FORMAT_ENCODING, "__reduce_ex__", lambda self, _: (getattr, (type(self), self.name))
+    )
+    dcp.save({"w": torch.ones(4, 2)}, checkpoint_id="source")
+    assert b"getattr" in Path("source/.metadata").read_bytes()
+    convert(0)
+    assert (embq.load("model")["w"].dequantize() == 1).all()
+
+
+@pytest.mark.parametrize("owner", [_MEM_FORMAT_ENCODING, Metadata])
+def test_no_other_attribute_is_read(convert, owner):
+    class Attribute:
+        def __reduce__(self):
+            return getattr, (owner, "__init__")
+
+    os.mkdir("source")
+    Path("source/.metadata").write_bytes(pickle.dumps(Attribute()))
+    assert "the attribute '__init__', which could run code" in convert(1)
 
 
 def test_no_code_from_the_source_is_run(convert):

@@ -1,5 +1,6 @@
 """Reading torch.save files and distributed checkpoints without running code from them."""
 
+import enum
 import errno
 import json
 import math
@@ -106,8 +107,16 @@ def _file_within(folder: Path, name: Path) -> Path:
     return folder / name
 
 
+def _enum_member(owner: object, name: str) -> Any:
+    if not isinstance(owner, enum.EnumMeta) or name not in owner.__members__:
+        raise pickle.UnpicklingError(f"it reads the attribute '{name}', which could run code")
+    return owner.__members__[name]
+
+
 class _MetadataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("builtins", "getattr"):  # early 3.11s pickle an enum's member so
+            return _enum_member
         if name not in _METADATA_CLASSES.get(module, ()):
             raise pickle.UnpicklingError(f"it names {module}.{name}, which could run code")
         return super().find_class(module, name)
