@@ -38,6 +38,7 @@ static size_t feed(void *buffer, size_t capacity, void *context) {
     memcpy(buffer, from->text, (size_t)bytes);
     from->text += bytes;
   } else {
+    /* NOLINTNEXTLINE(bugprone-suspicious-memset-usage): these are a number's digits */
     memset(buffer, '0', (size_t)bytes);
   }
   from->bytes -= bytes;

@@ -21,6 +21,21 @@ CUstream_st &add_stream(int device) {
   return stream;
 }
 
+// Clocks have an entry for each stream, so a long run reuses those that the host has seen end.
+// A short one does not, so that a use after cudaStreamDestroy shows.
+CUstream_st &add_or_reuse_stream(int device) {
+  constexpr size_t FRESH_STREAMS = 128;
+  const auto over = std::find_if(streams.begin(), streams.end(), [](const CUstream_st &old) {
+    return old.destroyed && !old.capture && old.queue.empty() && host_clock[old.id] >= old.started;
+  });
+  if (streams.size() < FRESH_STREAMS || over == streams.end())
+    return add_stream(device);
+  over->device = device;
+  over->destroyed = false;
+  over->clock = {{over->id, over->started}};
+  return *over;
+}
+
 CUstream_st &resolve_on(int device, cudaStream_t handle) {
   while (streams.size() < MAX_DEVICES)
     add_stream(int(streams.size()));
@@ -182,7 +197,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
     fatal("streams that synchronise with the default one are not simulated");
   if (const cudaError_t error = check_context())
     return error;
-  *pStream = &add_stream(resolve(nullptr).device);
+  *pStream = &add_or_reuse_stream(resolve(nullptr).device);
   return cudaSuccess;
 }
 
