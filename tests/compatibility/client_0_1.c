@@ -13,10 +13,12 @@ _Static_assert(EMBQ_LOAD_GROW == 1 && EMBQ_LOAD_TRUNCATE == 2 && EMBQ_LOAD_MATER
                    EMBQ_LOAD_UNVERIFIED == 64,
                "load flags");
 _Static_assert(EMBQ_PLAN_WEIGHTED == 1, "plan flags");
-_Static_assert(EMBQ_MAX_DIM >= 65536 && EMBQ_MAX_TABLES >= 100000 && EMBQ_MAX_NAME_BYTES >= 4096 &&
-                   EMBQ_MAX_SHARDS >= 65536 && EMBQ_MAX_RANKS >= 65536 &&
-                   EMBQ_MAX_BATCH_LENGTH >= 2147483647,
-               "limits");
+_Static_assert(EMBQ_MAX_DIM >= 65536, "a limit");
+_Static_assert(EMBQ_MAX_TABLES >= 100000, "a limit");
+_Static_assert(EMBQ_MAX_NAME_BYTES >= 4096, "a limit");
+_Static_assert(EMBQ_MAX_SHARDS >= 65536, "a limit");
+_Static_assert(EMBQ_MAX_RANKS >= 65536, "a limit");
+_Static_assert(EMBQ_MAX_BATCH_LENGTH >= 2147483647, "a limit");
 
 #define EXPECT(condition) expect(condition, #condition)
 #define CALL(call) EXPECT((call) == EMBQ_OK)
