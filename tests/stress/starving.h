@@ -27,9 +27,9 @@ bool end_attempt(starving *state, embq_status status);
     begin_attempt(&state_);                                                                        \
     if (end_attempt(&state_, attempt)) {                                                           \
       if_done;                                                                                     \
-    } else {                                                                                       \
-      if_failed;                                                                                   \
+      continue;                                                                                    \
     }                                                                                              \
+    { if_failed; }                                                                                 \
   }
 
 /* The same for a call that makes `handle`. */
