@@ -202,7 +202,7 @@ const cli_command perf_alternate = {
              .value = "COMMAND",
              .help = "what starts each run; it is split at spaces, with no shell"},
             PERF_THRESHOLD_OPTION,
-            PERF_FORMAT_OPTION,
+            PERF_MARKUP_OPTION,
             PERF_CASE_OPTIONS,
             {0}},
     .run = run_command,

@@ -40,8 +40,8 @@ enum { PERF_MOST_SAMPLES = 10000 };
   {.name = "--threshold", .value = "PERCENT",                                                      \
    .help = "the slowdown past which a case regresses; 5 by default"}
 
-#define PERF_FORMAT_OPTION                                                                         \
-  {.name = "--format", .value = "FORMAT", .help = "text (the default), markdown or junit"}
+#define PERF_MARKUP_OPTION                                                                         \
+  {.name = "--as", .value = "MARKUP", .help = "text (the default), markdown or junit"}
 // clang-format on
 
 #endif

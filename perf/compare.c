@@ -54,7 +54,7 @@ const cli_command perf_compare = {
         "Exit status: 0 no regression, 1 a regression, 2 not comparable: the hardware differs,\n"
         "there are too few samples, or a file cannot be read.\n\n"
         "Example:\n"
-        "  embq-perf compare main.json branch.json --format junit > perf.xml",
-    .options = (const cli_option[]){PERF_THRESHOLD_OPTION, PERF_FORMAT_OPTION, {0}},
+        "  embq-perf compare main.json branch.json --as junit > perf.xml",
+    .options = (const cli_option[]){PERF_THRESHOLD_OPTION, PERF_MARKUP_OPTION, {0}},
     .run = run_command,
 };

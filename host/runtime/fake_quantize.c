@@ -119,7 +119,7 @@ static embq_status observe(embq_observer *observer, embq_fake_batch *batch, void
   return embq_leave(&scope, observe_in(&scope, observer, batch, shape));
 }
 
-embq_status embq_observe(embq_observer *observer, const embq_view *values, const embq_view *ids,
+embq_status embq_observe(embq_observer *observer, const embq_view *ids, const embq_view *values,
                          void *stream) {
   EMBQ_REQUIRE(observer);
   EMBQ_REQUIRE(values);

@@ -8,14 +8,15 @@
  *   Gives        The caller owns the result, and frees it with its type's _free, or a text
  *                with free(). On failure it is NULL.
  *   Frees        It ends the caller's hold, which no other call may then be using. NULL is
- * accepted.
+ *                accepted.
  *
  * Waiting.
  *   no wait      It waits for no device, file or rank.
  *   queues       On a GPU it only queues work in `stream`, so its buffers must live until that
- * ends. A CUDA graph can capture it. On the CPU it blocks. blocks       It is done when it returns.
- * It refuses a stream that is being captured. Freeing or replacing memory on a GPU waits for that
- * whole device. collective   It blocks, and every rank calls it: see communicator.h.
+ *                ends. A CUDA graph can capture it. On the CPU it blocks.
+ *   blocks       It is done when it returns. It refuses a stream that is being captured.
+ *                Freeing or replacing memory on a GPU waits for that whole device.
+ *   collective   It blocks, and every rank calls it: see communicator.h.
  *
  * Threads.
  *   thread-safe  Any number of threads may call it at once, also with the same objects, each with
@@ -27,11 +28,11 @@
  * - It returns EMBQ_OK or an error whose text is in embq_last_error(). The library never prints,
  *   exits or aborts, also when memory runs out.
  * - What it makes or acts on comes first, then its other arguments, its options, and the stream.
- *   Between two buffers, the source comes first.
+ *   Between two buffers, the source comes first, and ids come before their values.
  * - A struct that begins with `struct_size` must have it set to the struct's size. Any other field
  *   left zero takes its default, and options may be NULL. Such structs only ever grow at the end.
- * - `stream` is a cudaStream_t of the device that does the work; NULL is its default stream. The
- * CPU ignores it.
+ * - `stream` is a cudaStream_t of the device that does the work; NULL is its default stream.
+ *   The CPU ignores it.
  * - It leaves the thread's current CUDA device and floating-point mode as it found them.
  * - A buffer or a table on the meta device has a shape and no storage. Writing to one is skipped
  *   without reading the source, and reading one into anything real is an error.

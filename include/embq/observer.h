@@ -70,14 +70,14 @@ EMBQ_API embq_status embq_observer_resize(embq_observer *observer, int64_t rows)
 /* Moves the rows' ranges, or if it fails none. `ids` may be NULL. An id that repeats has the same
  * values each time, and moves once.
  * Borrows; blocks; thread-safe. */
-EMBQ_API embq_status embq_observe(embq_observer *observer, const embq_view *values,
-                                  const embq_view *ids, void *stream);
+EMBQ_API embq_status embq_observe(embq_observer *observer, const embq_view *ids,
+                                  const embq_view *values, void *stream);
 
 /* Any of the outputs may be left out. */
 typedef struct embq_fake_batch {
   size_t struct_size;
-  embq_view values;
   embq_view ids;
+  embq_view values;
   embq_view output; /* the shape and dtype of `values`: quantized, and then decoded */
   embq_view mask;   /* U8 [n, dim]: 0 where a value was clipped, and otherwise 1 */
   embq_view rows;   /* U8 [n, row_bytes]: the portable rows, also while it is off */

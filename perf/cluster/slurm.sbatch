@@ -26,5 +26,5 @@ srun --kill-on-bad-exit=1 "$program" run --output "$run.json" "$@" || exit 2
 
 [[ -e $folder/baseline.json ]] || cp "$run.json" "$folder/baseline.json"
 "$program" report "$folder"/runs/*.json --output "$folder/report.html" || true
-"$program" compare "$folder/baseline.json" "$run.json" --format junit >"$run.xml" || true
+"$program" compare "$folder/baseline.json" "$run.json" --as junit >"$run.xml" || true
 exec "$program" compare "$folder/baseline.json" "$run.json"

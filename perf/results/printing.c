@@ -15,7 +15,7 @@ embq_status perf_get_markup(cli_call *call, perf_markup *markup) {
   static const char *const names[] = {
       [PERF_PLAIN] = "text", [PERF_MARKDOWN] = "markdown", [PERF_XML] = "junit", NULL};
   int choice = PERF_PLAIN;
-  EMBQ_TRY(cli_get_choice(call, "--format", names, &choice));
+  EMBQ_TRY(cli_get_choice(call, "--as", names, &choice));
   *markup = (perf_markup)choice;
   return EMBQ_OK;
 }

@@ -5,7 +5,7 @@
 #include "perf/results/comparison.h"
 #include "perf/results/wording.h"
 
-/* Reads --format. */
+/* Reads --as. */
 embq_status perf_get_markup(cli_call *call, perf_markup *markup);
 
 void perf_print_comparison(const perf_comparison *comparison, perf_markup markup);

@@ -77,7 +77,7 @@ static void update(embq_table *table) {
   const embq_view values = embq_matrix(WEIGHTS[1], EMBQ_DTYPE_F32, 1, 4, embq_cpu());
   embq_update_options options = {.struct_size = sizeof options};
   CALL(embq_observer_create(&options.observer, 0, 3, embq_cpu(), &settings));
-  CALL(embq_observe(options.observer, &values, &ids, NULL));
+  CALL(embq_observe(options.observer, &ids, &values, NULL));
   CALL(embq_table_update(table, &ids, &values, &options, NULL));
   embq_observer_free(options.observer);
 }

@@ -15,9 +15,9 @@ static faked fake(embq_observer *observer, embq_format format, const guarded *va
   guarded mask = guard_output(EMBQ_DTYPE_U8, shape->rows, shape->columns, place);
   guarded rows =
       guard_output(EMBQ_DTYPE_U8, shape->rows, oracle_row_bytes(format, shape->columns), place);
-  embq_fake_batch batch = {sizeof batch, *shape, ids ? *ids : (embq_view){0}, .rows = rows.view};
+  embq_fake_batch batch = {sizeof batch, ids ? *ids : (embq_view){0}, *shape, .rows = rows.view};
   embq_status status = embq_fake_quantize(observer, &batch, NULL);
-  batch = (embq_fake_batch){sizeof batch, *shape, batch.ids, output.view, .mask = mask.view};
+  batch = (embq_fake_batch){sizeof batch, batch.ids, *shape, output.view, .mask = mask.view};
   if (status == EMBQ_OK)
     status = embq_fake_quantize(observer, &batch, NULL);
   return (faked){status, guard_release(&output), guard_release(&mask), guard_release(&rows)};
@@ -66,7 +66,7 @@ static int64_t try_a_shape(embq_random *random, embq_format format, embq_dtype d
                          NULL));
   expect_rows(table, &(test_table){format, rows, dim, packed, NULL});
   embq_table_free(table);
-  OK(embq_observe(observer, &given.view, NULL, NULL));
+  OK(embq_observe(observer, NULL, &given.view, NULL));
   expect_ranges(observer, oracle_ranges(values, rows, dim), rows);
   guard_release(&given);
   embq_observer_free(observer);
@@ -172,10 +172,10 @@ CONFORMANCE(an_observer_refuses_what_is_not_its_own) {
   REFUSED(embq_observer_set_settings(observer, SETTINGS(.averaging = NAN)), "averaging is");
   REFUSED(observe_rows(observer, SAMPLE, 3, 4, (numbers){0}), "values", "[2, 4]");
   REFUSED(observe_rows(observer, SAMPLE, 3, 4, NUMBERS(0)), "ids");
-  const embq_fake_batch in_place = {sizeof in_place, values.view, .output = values.view};
+  const embq_fake_batch in_place = {sizeof in_place, .values = values.view, .output = values.view};
   REFUSED(embq_fake_quantize(observer, &in_place, NULL), "overlaps");
   const embq_view on_meta = embq_matrix(NULL, EMBQ_DTYPE_F32, 2, 4, embq_meta());
-  REFUSED(embq_observe(observer, &on_meta, NULL, NULL), "on meta", target_name());
+  REFUSED(embq_observe(observer, NULL, &on_meta, NULL), "on meta", target_name());
   guard_release(&values);
   guard_release(&rows);
   embq_observer_free(observer);

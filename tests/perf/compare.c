@@ -78,10 +78,10 @@ Test(compare, every_format_puts_the_worst_first_and_keeps_names_as_text) {
                   WORDS("c0ffee", "dropped", "MISSING", "<script>&\"|`*\\x1b[2J%s%n\\xef\\xbf\\xbf",
                         "2.00 ms +-0.2%", "3.00 ms", "+50.0%", "slow ", "same", "gained", "added",
                         "The host was one, and is now two", "3 regressions"));
-  expect_in_order(perf(1, "compare base new --format markdown").output,
+  expect_in_order(perf(1, "compare base new --as markdown").output,
                   WORDS("\\<b\\>", "|---|", "| dropped |", "**MISSING**",
                         "| \\<script\\>\\&\"\\|\\`\\*\\\\x1b\\[2J", "**REGRESSION**", "| added |"));
-  text = perf(1, "compare base new --format junit").output;
+  text = perf(1, "compare base new --as junit").output;
   expect_in_order(text,
                   WORDS("tests=\"6\" failures=\"3\" errors=\"0\"", "name=\"dropped\"", "<failure",
                         "&#60;script&#62;&#38;&#34;", "time=\"0.003000000\"", "</testsuites>"));

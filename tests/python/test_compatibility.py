@@ -52,3 +52,13 @@ def test_every_c_function_states_its_terms():
     for header in (ROOT / "include" / "embq").glob("*.h"):
         for before, name in re.findall(r"(.*)\nEMBQ_API [^(]*?(embq_\w+)\(", header.read_text()):
             assert re.search(rf"{terms} \*/$", before), name
+
+
+def test_the_main_header_defines_each_term_on_a_line_of_its_own():
+    header = (ROOT / "include" / "embq" / "embq.h").read_text()
+    defined = re.findall(r"^ \*   (\w[\w -]*?)  +[A-Z]", header, re.MULTILINE)
+    assert defined == [
+        *("Borrows", "Lends", "Gives", "Frees"),
+        *("no wait", "queues", "blocks", "collective"),
+        *("thread-safe", "one thread"),
+    ]

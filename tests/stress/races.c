@@ -47,7 +47,7 @@ static void *look_up(void *unused) {
   const embq_batch batch = {sizeof batch, embq_vector(IDS, EMBQ_DTYPE_I64, ROWS, embq_cpu()),
                             embq_vector((int64_t[]){0, ROWS}, EMBQ_DTYPE_I64, 2, embq_cpu()),
                             .output = matrix_of(rows)};
-  const embq_fake_batch fake = {sizeof fake, batch.output, .output = matrix_of(faked)};
+  const embq_fake_batch fake = {sizeof fake, .values = batch.output, .output = matrix_of(faked)};
   float last = 0;
   for (int round = 0; !is_over; round++) {
     embq_lookup *own = round % 4 == 0 ? new_lookup() : NULL;
@@ -57,7 +57,7 @@ static void *look_up(void *unused) {
     require_one_value(rows, "a lookup saw part of a write");
     changes_seen += *rows != last;
     last = *rows;
-    must(embq_observe(observer, &batch.output, NULL, NULL));
+    must(embq_observe(observer, NULL, &batch.output, NULL));
     must(embq_fake_quantize(observer, &fake, NULL));
   }
   return unused;

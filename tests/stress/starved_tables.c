@@ -107,7 +107,7 @@ static embq_status use_new_observer(const embq_fake_batch *batch, bool observes)
   embq_observer *observer;
   embq_status status = embq_observer_create(&observer, 0, ROWS, target, NULL);
   if (status == EMBQ_OK)
-    status = observes ? embq_observe(observer, &batch->values, &batch->ids, NULL)
+    status = observes ? embq_observe(observer, &batch->ids, &batch->values, NULL)
                       : embq_fake_quantize(observer, batch, NULL);
   embq_observer_free(observer);
   return status;
@@ -127,7 +127,7 @@ STRESS(converting_and_observing_rows) {
   STARVE_MAKING(observer, embq_observer_create(&observer, 0, ROWS, target, settings),
                 embq_observer_free(observer));
 
-  const embq_fake_batch batch = {sizeof batch, values.view, ids.view, output.view,
+  const embq_fake_batch batch = {sizeof batch, ids.view, values.view, output.view,
                                  .mask = mask.view};
   STARVE(use_new_observer(&batch, true), {}, {});
   STARVE(use_new_observer(&batch, false), {}, {});

@@ -29,7 +29,7 @@ embq_status observe_rows(embq_observer *observer, const float *values, int64_t r
   guarded given = guard_input(values, EMBQ_DTYPE_F32, rows, dim, (placement){.gap = 1});
   guarded named = guard_input(ids.at, EMBQ_DTYPE_I64, ids.count, 1, (placement){0});
   const embq_status status =
-      embq_observe(observer, &given.view, ids.count ? &named.view : NULL, NULL);
+      embq_observe(observer, ids.count ? &named.view : NULL, &given.view, NULL);
   guard_release(&given);
   guard_release(&named);
   return status;

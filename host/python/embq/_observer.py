@@ -140,11 +140,11 @@ class Observer:
         if ranges is not None:
             self.set_ranges(ranges)
 
-    def observe(self, values: Any, ids: Any = None) -> None:
+    def observe(self, values: Any, *, ids: Any = None) -> None:
         """Moves the ranges of the rows `ids`, which have these values. Without ids, of all rows."""
         given = read(values, "values", (*FLOATS, "float64"), 2)
         named = None if ids is None else read(ids, "ids", INDEXES, 1)
-        c.observe(self._handle, given.view(), named and named.view(), current_stream(self._device))
+        c.observe(self._handle, named and named.view(), given.view(), current_stream(self._device))
 
     def _fake(self, values: Any, ids: Any, wants_values: bool) -> Faked:
         given = read(values, "values", (*FLOATS, "float64"), 2)
@@ -154,7 +154,7 @@ class Observer:
         def new(dtype: str, columns: int) -> tuple[Any, Borrowed]:
             return output(None, (dtype,), None, given.family, (rows, columns), given.device)
 
-        batch = _structs.FakeBatch(given.fields(), named.fields() if named else ())
+        batch = _structs.FakeBatch(named.fields() if named else (), given.fields())
         made = dict.fromkeys(Faked._fields)
         shapes = {"output": (given.dtype, dim), "mask": ("uint8", dim)} if wants_values else {}
         for name, shape in (shapes | {"rows": ("uint8", row_bytes(self.format, dim))}).items():
@@ -164,7 +164,7 @@ class Observer:
         c.fake_quantize(self._handle, batch, current_stream(self._device))
         return Faked(**made)
 
-    def fake_quantize(self, values: Any, ids: Any = None) -> Faked:
+    def fake_quantize(self, values: Any, *, ids: Any = None) -> Faked:
         """The values quantized and decoded, their mask, and unless it is off their rows."""
         return self._fake(values, ids, wants_values=True)
 

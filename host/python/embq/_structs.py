@@ -210,7 +210,7 @@ class ObserverInfo(Sized):
 
 
 class FakeBatch(Sized):
-    _fields_ = _each(View, "values ids output mask rows")
+    _fields_ = _each(View, "ids values output mask rows")
 
 
 class UpdateOptions(Sized):

@@ -101,7 +101,7 @@ static embq_status find_own_ranges(quantizing *work) {
   EMBQ_TRY(status);
   EMBQ_TRY(embq_observer_create(&work->merged, work->own.first_row, work->own.rows, values->device,
                                 &any_finite));
-  EMBQ_TRY(embq_observe(work->merged, values, NULL, work->stream));
+  EMBQ_TRY(embq_observe(work->merged, NULL, values, work->stream));
   work->merged->settings.format = work->options.format;
   const int64_t count = embq_min(PIECE_ROWS, work->own.rows) * (1 + work->peer_count);
   EMBQ_TRY_ALLOC(work->ranges, embq_alloc_array(count, sizeof *work->ranges));

@@ -118,9 +118,11 @@ class FakeQuantize(nn.Module):
             return torch.empty(self.observer.rows, 2, dtype=torch.float32, device="meta")
         return torch.from_numpy(self.observer.ranges())
 
+    @property
     def min_val(self) -> Tensor:
         return self.ranges()[:, 0]
 
+    @property
     def max_val(self) -> Tensor:
         return self.ranges()[:, 1]
 
@@ -134,10 +136,10 @@ class FakeQuantize(nn.Module):
         if ids is None and values.dim() == 2 and len(values) > observer.rows:
             observer.resize(len(values))
         if self.training:
-            observer.observe(values, ids)
+            observer.observe(values, ids=ids)
         if observer.is_off:
             return values
-        faked = observer.fake_quantize(values, ids)
+        faked = observer.fake_quantize(values, ids=ids)
         return straight_through(values, faked.output, faked.mask)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FakeQuantize":

@@ -93,7 +93,8 @@ class TrainingModule(nn.Module):
                 raise embq.BatchError(f"id {id} is outside the table's {len(weight)} rows")
         rows = functional.embedding(own, weight, self.padding_idx, sparse=self.sparse)
         if observes:
-            observer.observe(rows if seen is own else weight.detach().index_select(0, seen), seen)
+            values = rows if seen is own else weight.detach().index_select(0, seen)
+            observer.observe(values, ids=seen)
         if observer.is_off:
             return _Touched(slots, rows, None)
         faked = observer._fake(rows, own, wants_values=torch.is_grad_enabled())
