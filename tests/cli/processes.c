@@ -68,6 +68,11 @@ GPU_CASE(a_process_for_each_gpu_gets_the_id_through_a_file) {
   cr_assert(!*listing("*nccl-id*"));
 }
 
+GPU_CASE(the_id_goes_through_the_file_that_is_named) {
+  write_model_and_batch();
+  MENTIONS(launch_on_gpus(2, true, "--timeout 3 --id-file absent/id").errors, "absent/id");
+}
+
 Test(one_gpu, two_processes_share_it_as_if_from_two_hosts) {
   if (!getenv("EMBQ_TRY_ONE_GPU"))
     cr_skip_test("NCCL does not support this, so only scripts/gpu-check tries it");

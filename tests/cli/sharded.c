@@ -78,6 +78,8 @@ Test(plans, a_spec_gets_a_table_of_ranks_or_what_it_lacks) {
   MENTIONS(embq(0, "plan spec --ranks 2").output, "replicated", "sends 0 B", "No --memory");
   MENTIONS(embq(0, "plan spec --ranks 2 --memory 1.5G,5GiB --json").output, "\"row\"",
            "1610612736");
+  MENTIONS(embq(0, "plan spec --ranks 2 --json").output, "\"weighted\": false");
+  MENTIONS(embq(0, "plan spec --ranks 2 --json --weighted").output, "\"weighted\": true");
   MENTIONS(embq(1, "plan spec --ranks 2 --memory 2GB").errors, "'big'", "does not fit",
            "more on each rank");
   MENTIONS(embq(0, "plan model --ranks 2 --ids-per-bag 4 --ids-per-bag u*=2.5").output,

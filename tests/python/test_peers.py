@@ -123,6 +123,8 @@ def test_a_quantized_collection_is_swapped_and_keeps_its_order(is_weighted, keys
     expected = theirs(batch)
     result = embq.torch.quantize(torch.nn.Sequential(theirs))(batch)
     assert (result.keys(), result.length_per_key()) == (expected.keys(), expected.length_per_key())
+    assert result.offset_per_key() == expected.offset_per_key()
+    assert result.key_dim() == expected.key_dim()
     assert_same_features(result, expected)
 
 

@@ -145,3 +145,21 @@ def test_threads_share_a_lookup_and_each_gets_its_own_error():
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(look_up, range(200))) == list(range(0, 800, 4))
     embq.set_num_threads(0)
+
+
+def test_a_copy_gives_an_empty_table_its_values_or_leaves_it_as_it_was():
+    source, table = embq.quantize(torch.tensor(W), "int4"), embq.Table.empty(3, 4, "int4")
+    table.copy_from(source)
+    with pytest.raises(ValueError, match="int8"):
+        table.copy_from(embq.quantize(torch.zeros(3, 4), "int8"))
+    assert_same_bits(table.packed(), source.packed())
+
+
+def test_a_meta_table_replaces_stored_rows_only_when_told_to():
+    embq.save("model", {"w": embq.quantize(torch.tensor(W))})
+    meta = {"w": embq.Table.empty(3, 4, device="meta")}
+    with pytest.raises(ValueError, match="holds rows of table 'w'"):
+        embq.save("model", meta)
+    assert embq.load("model")["w"].device == "cpu"
+    embq.save("model", meta, discard_stored_rows=True)
+    assert embq.load("model")["w"].device == "meta"

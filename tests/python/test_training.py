@@ -212,6 +212,7 @@ def assert_trained(fake, device):
     assert (str(fake.device), fake.scheme, fake.averaging) == (device, "moving_average", 0.5)
     assert (fake.observer_enabled, fake.fake_quant_enabled) == (False, True)
     assert fake.ranges().tolist() == [[0, 3], [10, 13], [20, 23]]
+    assert (fake.min_val.tolist(), fake.max_val.tolist()) == ([0, 10, 20], [3, 13, 23])
 
 
 def test_the_state_loads_into_a_fresh_object_on_its_own_device(device):

@@ -69,6 +69,13 @@ def observers_stay_equal(device):
             model(torch.tensor([[1]], device=device))
 
 
+def unsynced_observers_see_only_their_own_ids(device):
+    model = embq.torch.prepare_qat(nn.Sequential(nn.EmbeddingBag(101, 8)).to(device), sync=False)
+    model(torch.tensor([[dist.get_rank()]], device=device))
+    observed = model[0].weight_fake_quant.min_val.isfinite().nonzero().flatten()
+    assert observed.tolist() == [dist.get_rank()]
+
+
 def publish_dtensors(kind, device):
     ranks = dist.get_world_size()
     line = init_device_mesh(kind, (ranks,))
@@ -125,6 +132,7 @@ def main(kind, backend):
         torch.cuda.set_device(device)
     dist.init_process_group(backend)
     observers_stay_equal(device)
+    unsynced_observers_see_only_their_own_ids(device)
     publish_dtensors(kind, device)
     train_fully_sharded(kind, device)
     dist.barrier()
