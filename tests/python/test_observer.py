@@ -1,7 +1,5 @@
 """Observers on plain arrays, without PyTorch's modules."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 from support import W
@@ -50,17 +48,3 @@ def test_ranges_are_saved_beside_their_table():
     embq.save("model", {"w": embq.quantize(np.array(W), "fp32")}, observers={"w": observer})
     embq.load_observer("model", "w", loaded)
     assert (loaded.ranges().tolist(), loaded.scheme) == (ranges, "moving_average")
-
-
-def test_ranks_with_columns_of_a_table_get_the_bytes_of_the_whole():
-    weight = np.array(W, np.float32)
-
-    def quantize_and_save(communicator):
-        first = 2 * communicator.rank
-        own = weight[:, first : first + 2]
-        table = embq.quantize_together(own, weight.shape, communicator, "int4", first_column=first)
-        embq.save("model", {"w": table}, communicator=communicator)
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(quantize_and_save, embq.Communicator.threads(2, timeout=20)))
-    assert np.array_equal(embq.load("model")["w"].packed(), embq.pack(weight, "int4"))

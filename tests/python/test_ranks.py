@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import GpuArray
+from support import GpuArray, W
 
 import embq
 
@@ -91,6 +91,19 @@ def test_one_ranks_failure_is_every_ones():
         return own
 
     on_ranks(load, embq.Communicator.threads(2, timeout=1))
+
+
+def test_ranks_with_columns_of_a_table_get_the_bytes_of_the_whole():
+    weight = np.array(W, np.float32)
+
+    def quantize_and_save(communicator):
+        first = 2 * communicator.rank
+        own = weight[:, first : first + 2]
+        table = embq.quantize_together(own, weight.shape, communicator, "int4", first_column=first)
+        embq.save("model", {"w": table}, communicator=communicator)
+
+    on_ranks(quantize_and_save, embq.Communicator.threads(2, timeout=20))
+    assert np.array_equal(embq.load("model")["w"].packed(), embq.pack(weight, "int4"))
 
 
 @pytest.mark.usefixtures("_model")
