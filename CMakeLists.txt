@@ -36,9 +36,10 @@ if(EMBQ_BACKEND STREQUAL SIMULATED)
 endif()
 add_subdirectory(cuda)
 
+get_property(vector_objects TARGET embq_host PROPERTY EMBQ_VECTOR_OBJECTS)
 foreach(kind SHARED STATIC)
   string(TOLOWER embq_${kind} library)
-  add_library(${library} ${kind} $<TARGET_OBJECTS:embq_host> $<TARGET_OBJECTS:embq_cuda>)
+  add_library(${library} ${kind} $<TARGET_OBJECTS:embq_host> ${vector_objects} $<TARGET_OBJECTS:embq_cuda>)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME embq LINKER_LANGUAGE C)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

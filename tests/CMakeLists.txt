@@ -127,9 +127,3 @@ if(TARGET embq_perf AND NOT EMBQ_COVERAGE)
   embq_run_tests(perf-cpu perf "!(cuda)/*" cpu FAIL)
   embq_run_cuda_tests(perf-cuda perf "")
 endif()
-
-if(EMBQ_EMULATE_AVX512 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(../host/cpu/avx512.c ../host/cpu/dispatch.c
-    TARGET_DIRECTORY embq_host PROPERTIES COMPILE_OPTIONS
-    "-mavx2;-mfma;-mf16c;-Wno-psabi;-include;${CMAKE_CURRENT_SOURCE_DIR}/support/avx512_emulation.h")
-endif()

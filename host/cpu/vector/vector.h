@@ -1,5 +1,5 @@
-/* What the vector kernels need from an instruction set. Its file defines LANES, includes this,
- * defines the functions declared here, and then includes the kernels. */
+/* What the vector kernels need from an instruction set. Its header defines LANES, SET_NAME and
+ * OF_SET, includes this, and defines the functions declared here. */
 #ifndef EMBQ_CPU_VECTOR_H
 #define EMBQ_CPU_VECTOR_H
 

@@ -2,7 +2,7 @@
 #ifndef EMBQ_CPU_VECTOR_DECODE_H
 #define EMBQ_CPU_VECTOR_DECODE_H
 
-#include "host/cpu/vector.h"
+#include "host/cpu/vector/set.h"
 
 INLINE void decode_row_as(embq_encoding encoding, const embq_row_shape *shape, const uint8_t *row,
                           embq_dtype dtype, uint8_t *values) {

@@ -1,11 +1,16 @@
-/* The vector kernels on AVX2 with FMA and F16C: eight floats to a vector. */
+/* The operations of vector.h on AVX2 with FMA and F16C: eight floats to a vector. */
+#ifndef EMBQ_CPU_VECTOR_AVX2_H
+#define EMBQ_CPU_VECTOR_AVX2_H
+
 #include "host/cpu/kernels.h"
 
 #include <immintrin.h>
 
 #define LANES 8
+#define SET_NAME "avx2"
+#define OF_SET(name) embq_avx2_##name
 
-#include "host/cpu/vector.h"
+#include "host/cpu/vector/vector.h"
 
 INLINE __m256i first_lanes(int count) {
   const ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -130,13 +135,4 @@ INLINE void store_codes(uint8_t *at, const floats steps[4], int bits) {
     _mm_storeu_si64(at, _mm_packus_epi32(ordered, ordered));
 }
 
-#include "host/cpu/block_scan.h"
-#include "host/cpu/vector_decode.h"
-#include "host/cpu/vector_dot.h"
-#include "host/cpu/vector_mse.h"
-#include "host/cpu/vector_pool.h"
-#include "host/cpu/vector_quantize.h"
-
-const embq_cpu_kernels embq_avx2_kernels = {"avx2",       quantize,          quantize_mse,
-                                            range_of_row, decode_row,        pool,
-                                            hash_bytes,   are_plainly_valid, dot_rows};
+#endif

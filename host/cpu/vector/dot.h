@@ -2,7 +2,7 @@
 #ifndef EMBQ_CPU_VECTOR_DOT_H
 #define EMBQ_CPU_VECTOR_DOT_H
 
-#include "host/cpu/vector.h"
+#include "host/cpu/vector/set.h"
 
 INLINE floats load_unaligned(const float *at) {
   floats vector;

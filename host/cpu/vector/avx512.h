@@ -1,11 +1,16 @@
-/* The vector kernels on AVX-512 (F, BW, DQ and VL): sixteen floats to a vector. */
+/* The operations of vector.h on AVX-512 (F, BW, DQ and VL): sixteen floats to a vector. */
+#ifndef EMBQ_CPU_VECTOR_AVX512_H
+#define EMBQ_CPU_VECTOR_AVX512_H
+
 #include "host/cpu/kernels.h"
 
 #include <immintrin.h>
 
 #define LANES 16
+#define SET_NAME "avx512"
+#define OF_SET(name) embq_avx512_##name
 
-#include "host/cpu/vector.h"
+#include "host/cpu/vector/vector.h"
 
 INLINE __mmask16 first_lanes(int count) {
   return (__mmask16)((1U << count) - 1);
@@ -123,13 +128,4 @@ INLINE void store_codes(uint8_t *at, const floats steps[4], int bits) {
                                         _mm512_madd_epi16(pairs, _mm512_set1_epi32(1 | 16 << 16))));
 }
 
-#include "host/cpu/block_scan.h"
-#include "host/cpu/vector_decode.h"
-#include "host/cpu/vector_dot.h"
-#include "host/cpu/vector_mse.h"
-#include "host/cpu/vector_pool.h"
-#include "host/cpu/vector_quantize.h"
-
-const embq_cpu_kernels embq_avx512_kernels = {"avx512",     quantize,          quantize_mse,
-                                              range_of_row, decode_row,        pool,
-                                              hash_bytes,   are_plainly_valid, dot_rows};
+#endif

@@ -1,8 +1,5 @@
 /* Quantizing by the `mse` search, with a row to each lane. */
-#ifndef EMBQ_CPU_VECTOR_MSE_H
-#define EMBQ_CPU_VECTOR_MSE_H
-
-#include "host/cpu/vector_quantize.h"
+#include "host/cpu/vector/quantize_steps.h"
 
 /* They stay in the first-level cache. A wider row is staged again for each pass. */
 enum { STAGED_COLUMNS = (24 << 10) / sizeof(floats) };
@@ -55,8 +52,8 @@ INLINE floats choose(ints takes_first, floats first, floats second) {
 
 #include "host/format/mse_search.h"
 
-static int64_t quantize_mse(const embq_view *values, const embq_row_map *target, int64_t begin,
-                            int64_t end) {
+int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_map *target, int64_t begin,
+                             int64_t end) {
   const embq_row_shape shape = target->shape;
   const embq_mse_starts *starts = embq_mse_starts_for(&shape);
   mse_rows rows;
@@ -90,5 +87,3 @@ static int64_t quantize_mse(const embq_view *values, const embq_row_map *target,
   }
   return EMBQ_NO_BAD_ROW;
 }
-
-#endif

@@ -1,20 +1,14 @@
-/* Pooling. A panel is as many columns as fit in registers, and has a kernel for each format and
- * width. A bag's rows are added to those registers in order, while rows further on, in this bag or
- * the next ones, are prefetched. Wider rows are cut into panels. */
-#ifndef EMBQ_CPU_VECTOR_POOL_H
-#define EMBQ_CPU_VECTOR_POOL_H
+/* A panel's kernels. A bag's rows are added to registers in order, while rows further on, in this
+ * bag or the next ones, are prefetched. The including file names its PANEL_FAMILY first. */
+#ifndef EMBQ_CPU_VECTOR_PANEL_KERNELS_H
+#define EMBQ_CPU_VECTOR_PANEL_KERNELS_H
 
-#include "host/cpu/lookahead.h"
-#include "host/cpu/vector.h"
-
-enum { CACHED_BYTES = 16 << 10 };
+#include "host/cpu/vector/panel.h"
 
 /* Each addition waits for the one before, which leaves the arithmetic units idle unless two bags
  * are added side by side. Wider rows fill the units alone. */
 enum { MAX_PAIRED_VECTORS = 4 };
 
-/* AVX2 keeps a few of 16 vectors on the stack, which costs less than a second pass over the ids. */
-enum { MAX_PANEL_VECTORS = 16 };
 #define FOUR_WIDTHS(X, a, b, c, d, ...)                                                            \
   X(a, __VA_ARGS__) X(b, __VA_ARGS__) X(c, __VA_ARGS__) X(d, __VA_ARGS__)
 #define FOR_EACH_PANEL_WIDTH(X, ...)                                                               \
@@ -22,14 +16,6 @@ enum { MAX_PANEL_VECTORS = 16 };
   FOUR_WIDTHS(X, 5, 6, 7, 8, __VA_ARGS__)                                                          \
   FOUR_WIDTHS(X, 9, 10, 11, 12, __VA_ARGS__)                                                       \
   FOUR_WIDTHS(X, 13, 14, 15, 16, __VA_ARGS__)
-
-typedef struct panel_span {
-  int32_t first_column;
-  int32_t columns;
-  embq_lookahead lookahead;
-} panel_span;
-
-typedef bool panel_kernel(const embq_bag_run *run, const panel_span *panel);
 
 /* What the loop over a bag's ids needs, copied to where stores cannot seem to change it. */
 typedef struct row_source {
@@ -249,40 +235,13 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
 #define DEFINE_FORMAT(format, name, ...) FOR_EACH_PANEL_WIDTH(DEFINE_KERNELS, format, __VA_ARGS__)
 EMBQ_FOR_EACH_FORMAT(DEFINE_FORMAT)
 
-#define LIST_KERNELS(vectors, format) {sum_##format##_##vectors, max_##format##_##vectors},
-#define LIST_FORMAT(format, ...) [format] = {FOR_EACH_PANEL_WIDTH(LIST_KERNELS, format)},
-static panel_kernel *const panel_kernels[EMBQ_FORMAT_COUNT][MAX_PANEL_VECTORS][2] = {
-    EMBQ_FOR_EACH_FORMAT(LIST_FORMAT)};
-
-static bool run_panel(const embq_bag_run *run, const panel_span *panel) {
-  const embq_feature_plan *feature = run->feature;
-  return panel_kernels[feature->table.shape.format][(panel->columns - 1) / LANES]
-                      [feature->pooling == EMBQ_POOLING_MAX](run, panel);
-}
-
-static bool pool(const embq_bag_run *run) {
-  const embq_lookup_job *job = run->job;
-  const int32_t dim = run->feature->table.shape.dim;
-  const embq_lookahead lookahead = embq_start_lookahead(run);
-  const int64_t panels = embq_ceil_div(dim, (int64_t)MAX_PANEL_VECTORS * LANES);
-  if (panels == 1)
-    return run_panel(run, &(panel_span){0, dim, lookahead});
-
-  /* A few bags at a time, so that later panels find the rest of their rows in the cache. */
-  const int32_t width = (int32_t)embq_round_up(embq_ceil_div(dim, panels), LANES);
-  const int64_t bag_bytes =
-      (1 + job->id_count / job->bag_count) * (int64_t)run->feature->table.shape.row_bytes;
-  const int32_t step = (int32_t)embq_max(1, CACHED_BYTES / bag_bytes);
-  bool skipped_any = false;
-  for (int32_t index = 0, count; index < run->count; index += count) {
-    count = (int32_t)embq_min(step, run->count - index);
-    const embq_bag_run some = {job, run->feature, run->first_bag + index, run->first_sample + index,
-                               count};
-    for (int32_t column = 0; column < dim; column += width)
-      skipped_any |= run_panel(
-          &some, &(panel_span){column, (int32_t)embq_min(width, dim - column), lookahead});
-  }
-  return skipped_any;
-}
+/* Only the kernels that a file's table names are compiled there. */
+#define IF_IN_FAMILY(bits, kernel) (PANEL_FAMILY_OF(bits) == PANEL_FAMILY ? (kernel) : NULL)
+#define LIST_KERNELS(vectors, format, bits)                                                        \
+  {IF_IN_FAMILY(bits, sum_##format##_##vectors), IF_IN_FAMILY(bits, max_##format##_##vectors)},
+#define LIST_FORMAT(format, name, bits, ...)                                                       \
+  [format] = {FOR_EACH_PANEL_WIDTH(LIST_KERNELS, format, bits)},
+#define FAMILYS_KERNELS                                                                            \
+  { EMBQ_FOR_EACH_FORMAT(LIST_FORMAT) }
 
 #endif

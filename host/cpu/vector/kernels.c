@@ -1,0 +1,14 @@
+/* An instruction set's table of kernels, with those that are quick to compile. */
+#include "host/cpu/block_scan.h"
+#include "host/cpu/vector/decode.h"
+#include "host/cpu/vector/dot.h"
+
+const embq_cpu_kernels OF_SET(kernels) = {.name = SET_NAME,
+                                          .quantize = OF_SET(quantize),
+                                          .quantize_mse = OF_SET(quantize_mse),
+                                          .row_range = OF_SET(row_range),
+                                          .decode_row = decode_row,
+                                          .pool = OF_SET(pool),
+                                          .hash = hash_bytes,
+                                          .are_plainly_valid = are_plainly_valid,
+                                          .dot_rows = dot_rows};
