@@ -14,6 +14,7 @@ option(EMBQ_SANITIZE "Build host code with ASan and UBSan" OFF)
 option(EMBQ_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(EMBQ_FUZZ "With clang: build the fuzzers" OFF)
 option(EMBQ_VECTOR_KERNELS "Build the AVX2 and AVX-512 kernels, which take most of the time" ON)
+set(EMBQ_VECTOR_SETS "avx2;avx512" CACHE STRING "Which of those two to build")
 option(EMBQ_EMULATE_AVX512 "For tests: run the AVX-512 kernels on AVX2" OFF)
 option(EMBQ_COVERAGE "Count the lines that simulated kernels run" OFF)
 

@@ -1,5 +1,5 @@
 /* A CUDA GPU as a device. Its tables have the layout of kernels/layout.h. */
-#include "cuda/kernels/launchers.h"
+#include "cuda/kernels/lookup_launchers.h"
 #include "cuda/operations.h"
 
 static int64_t workspace_size(const embq_lookup_plan *plan) {
@@ -52,6 +52,8 @@ const embq_backend embq_cuda_backend = {
     .interaction_free = embq_cuda_interaction_free,
     .interaction_workspace_size = embq_cuda_interaction_workspace_size,
     .load_exchange_kernels = embq_cuda_load_exchange_kernels,
+    .own_stream = embq_cuda_own_stream,
+    .note_queued = embq_cuda_note_queued,
     .is_per_thread = embq_cuda_is_per_thread,
     .is_capturing = embq_cuda_is_capturing,
     .event_mark = embq_cuda_event_mark,

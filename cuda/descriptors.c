@@ -46,40 +46,23 @@ static int32_t cut_into_units(embq_cuda_feature feature, embq_pool_unit *units) 
   return count;
 }
 
-typedef struct ranked_feature {
-  int64_t ids_per_bag;
-  int32_t index;
-} ranked_feature;
-
-/* Blocks start roughly in order, and the slowest should not start last. */
-static int longest_bags_first(const void *left, const void *right) {
-  const ranked_feature *a = left;
-  const ranked_feature *b = right;
-  if (a->ids_per_bag != b->ids_per_bag)
-    return a->ids_per_bag > b->ids_per_bag ? -1 : 1;
-  return a->index - b->index;
+int32_t embq_count_units(int32_t lanes) {
+  return cut_into_units((embq_cuda_feature){.table.lanes = lanes}, NULL);
 }
 
-static embq_status describe_units(const embq_lookup_plan *plan, embq_descriptors *descriptors) {
-  ranked_feature *order;
-  EMBQ_TRY_ALLOC(order, embq_alloc_array(plan->feature_count, sizeof *order));
-  int32_t count = 0;
-  for (int32_t index = 0; index < plan->feature_count; index++) {
-    order[index] = (ranked_feature){plan->features[index].ids_per_bag, index};
-    count += cut_into_units(describe_feature(plan, index), NULL);
-  }
-  qsort(order, (size_t)plan->feature_count, sizeof *order, longest_bags_first);
-  embq_pool_unit *units = embq_alloc_array(count, sizeof *units);
-  for (int32_t rank = 0, written = 0; units && rank < plan->feature_count; rank++)
-    written += cut_into_units(describe_feature(plan, order[rank].index), units + written);
-  free(order);
-  *descriptors = (embq_descriptors){units, count, count * (int64_t)sizeof *units};
-  return units ? EMBQ_OK : EMBQ_ERROR_MEMORY;
+embq_status embq_describe_units(const embq_lookup_plan *plan, const embq_pool_schedule *schedule,
+                                embq_descriptors *descriptors) {
+  const embq_scheduled_feature *end = &schedule->features[schedule->count];
+  embq_pool_unit *units;
+  EMBQ_TRY_ALLOC(units, embq_alloc_array(end->units_before, sizeof *units));
+  for (const embq_scheduled_feature *next = schedule->features; next < end; next++)
+    (void)cut_into_units(describe_feature(plan, next->index), units + next->units_before);
+  *descriptors =
+      (embq_descriptors){units, end->units_before, end->units_before * (int64_t)sizeof *units};
+  return EMBQ_OK;
 }
 
-embq_status embq_describe_plan(const embq_lookup_plan *plan, embq_descriptors *descriptors) {
-  if (plan->pooled)
-    return describe_units(plan, descriptors);
+embq_status embq_describe_features(const embq_lookup_plan *plan, embq_descriptors *descriptors) {
   const int32_t count = (int32_t)plan->feature_count;
   embq_cuda_feature *features;
   EMBQ_TRY_ALLOC(features, embq_alloc_array(count, sizeof *features));

@@ -20,6 +20,11 @@ static const char *advice_on(cudaError_t error) {
            "restarts";
   case cudaErrorInitializationError: /* as when another library started CUDA before a fork */
     return "; if this process is a fork, " EMBQ_FORK_ADVICE;
+  case cudaErrorStreamCaptureImplicit:
+    return "; the default stream is unusable while a blocking stream captures a graph, so give "
+           "this call another stream, or capture on a non-blocking one";
+  case cudaErrorNoKernelImageForDevice:
+    return "; this build of embq has no code for this GPU, so add it to CMAKE_CUDA_ARCHITECTURES";
   default:
     return "";
   }

@@ -25,7 +25,7 @@ static const char *const sonames[] = {"libcublas.so.13", "libcublas.so.12", NULL
 static const char *const sonames[] = {"libcublas.so.12", "libcublas.so.13", NULL};
 #endif
 static const embq_symbol symbols[] = {EMBQ_FOR_EACH_CUBLAS_FUNCTION(EMBQ_LIST_SYMBOL){0}};
-static embq_library library = {"cuBLAS", "EMBQ_CUBLAS", sonames, symbols, &cublas, false};
+static embq_library library = {"cuBLAS", "EMBQ_CUBLAS", sonames, symbols, .functions = &cublas};
 
 typedef struct cuda_interaction {
   void *handle;

@@ -3,24 +3,49 @@
 #include "host/base/error.h"
 
 #include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void *open_library(const embq_library *library) {
-  const char *path = secure_getenv(library->variable);
-  if (path && *path)
-    return dlopen(path, RTLD_NOW);
+static void *open_by_soname(const embq_library *library, int flags) {
   void *handle = NULL;
   for (const char *const *name = library->sonames; *name && !handle; name++)
-    handle = dlopen(*name, RTLD_NOW | RTLD_NOLOAD);
-  for (const char *const *name = library->sonames; *name && !handle; name++)
-    handle = dlopen(*name, RTLD_NOW);
+    handle = dlopen(*name, flags);
   return handle;
 }
 
+static bool has_replaced_malloc(void) {
+  return dlsym(RTLD_DEFAULT, "free") != dlsym(dlopen(LIBC_SO, RTLD_NOW | RTLD_NOLOAD), "free");
+}
+
+/* A file that does not load gives NULL. */
+static embq_status open_library(embq_library *library, void **handle) {
+  const char *path = library->variable ? secure_getenv(library->variable) : NULL;
+  void *present = open_by_soname(library, RTLD_NOW | RTLD_NOLOAD);
+  library->is_second_copy = false;
+  if (!path || !*path) {
+    *handle = present ? present : open_by_soname(library, RTLD_NOW);
+    return EMBQ_OK;
+  }
+  library->is_second_copy = present && !dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+  /* NCCL calls its own public functions, which would resolve to a copy that the program links.
+   * Binding deeply cures that, but would also give it libc's `free` for another malloc's memory. */
+  const bool is_shadowed = library->is_second_copy && dlsym(RTLD_DEFAULT, library->symbols->name);
+  if (is_shadowed && has_replaced_malloc())
+    return EMBQ_FAIL(EMBQ_ERROR_DEVICE,
+                     "%s names a second copy of %s, but this program links the first and replaces "
+                     "malloc; put that file in LD_PRELOAD too, so that both use it",
+                     library->variable, library->title);
+  *handle = dlopen(path, RTLD_NOW | (is_shadowed ? RTLD_DEEPBIND : 0));
+  return EMBQ_OK;
+}
+
 static embq_status load(embq_library *library) {
-  void *handle = open_library(library);
+  void *handle;
+  EMBQ_TRY(open_library(library, &handle));
+  if (!handle && !library->variable)
+    return EMBQ_FAIL(EMBQ_ERROR_DEVICE, "cannot load %s: %s", library->title, dlerror());
   if (!handle)
     return EMBQ_FAIL(EMBQ_ERROR_DEVICE, "cannot load %s: %s; install it, or set %s to its file",
                      library->title, dlerror(), library->variable);

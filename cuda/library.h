@@ -15,11 +15,12 @@ typedef struct embq_symbol {
 
 typedef struct embq_library {
   const char *title;
-  const char *variable;       /* which may name the file */
+  const char *variable;       /* which may name the file; NULL to take the usual copy */
   const char *const *sonames; /* it ends with NULL */
   const embq_symbol *symbols; /* it ends with a zeroed one */
   void *functions;
   bool loaded;
+  bool is_second_copy; /* the variable named it, and the program has another of its own */
 } embq_library;
 
 /* For the lists of nccl_api.h and cublas_api.h. The table's type is `struct functions`.

@@ -11,6 +11,7 @@ typedef struct cuda_lookup {
   const embq_lookup_plan *plan;
   void *descriptors; /* on the device */
   int32_t descriptor_count;
+  embq_pool_schedule schedule;
   embq_fault_record faults;    /* as kernels address it */
   embq_fault_mailbox *mailbox; /* as the host does */
   pthread_rwlock_t collecting; /* held for writing while the mailbox is emptied */
@@ -20,9 +21,9 @@ static embq_status upload_descriptors(cuda_lookup *lookup, const embq_descriptor
   lookup->descriptor_count = descriptors->count;
   EMBQ_TRY(embq_cuda_alloc(descriptors->bytes, &lookup->descriptors));
   EMBQ_TRY_CUDA(cudaMemcpyAsync(lookup->descriptors, descriptors->items, (size_t)descriptors->bytes,
-                                cudaMemcpyHostToDevice, NULL),
+                                cudaMemcpyHostToDevice, embq_cuda_own_stream()),
                 "copy the features");
-  return embq_cuda_stream_wait(NULL);
+  return embq_cuda_stream_wait(embq_cuda_own_stream());
 }
 
 static embq_status create_fault_record(cuda_lookup *lookup) {
@@ -34,8 +35,8 @@ static embq_status create_fault_record(cuda_lookup *lookup) {
   EMBQ_TRY(embq_cuda_alloc(sizeof(embq_fault_counters), &memory));
   lookup->faults.counters = memory;
   lookup->faults.tolerate_bad_ids = lookup->plan->tolerate_bad_ids;
-  EMBQ_TRY(embq_cuda_fill(memory, 0, sizeof(embq_fault_counters), NULL));
-  return embq_cuda_stream_wait(NULL);
+  EMBQ_TRY(embq_cuda_fill(memory, 0, sizeof(embq_fault_counters), embq_cuda_own_stream()));
+  return embq_cuda_stream_wait(embq_cuda_own_stream());
 }
 
 static embq_status set_up(cuda_lookup *lookup) {
@@ -46,7 +47,12 @@ static embq_status set_up(cuda_lookup *lookup) {
   if (lookup->plan->feature_count == 0)
     return EMBQ_OK;
   embq_descriptors descriptors;
-  EMBQ_TRY(embq_describe_plan(lookup->plan, &descriptors));
+  if (lookup->plan->pooled) {
+    EMBQ_TRY(embq_schedule_pooling(lookup->plan, &lookup->schedule));
+    EMBQ_TRY(embq_describe_units(lookup->plan, &lookup->schedule, &descriptors));
+  } else {
+    EMBQ_TRY(embq_describe_features(lookup->plan, &descriptors));
+  }
   const embq_status status = upload_descriptors(lookup, &descriptors);
   free(descriptors.items);
   return status;
@@ -67,11 +73,12 @@ embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state) 
 
 void embq_cuda_lookup_free(void *state) {
   cuda_lookup *lookup = state;
-  /* These wait for the device, so no kernel is left that could write to the mailbox. */
+  /* These wait for queued work, so no kernel is left that could write to the mailbox. */
   embq_cuda_free(lookup->descriptors);
   embq_cuda_free(lookup->faults.counters);
   embq_cuda_free_pinned(lookup->mailbox);
   pthread_rwlock_destroy(&lookup->collecting);
+  free(lookup->schedule.features);
   free(lookup);
 }
 
@@ -88,6 +95,17 @@ static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
   pthread_rwlock_unlock(&lookup->collecting);
 }
 
+static cudaError_t pool(const cuda_lookup *lookup, const embq_lookup_job *job, void *stream) {
+  const embq_pool_unit *units = lookup->descriptors;
+  const embq_pool_choice choice = embq_choose_pooling(&lookup->schedule, job);
+  const cudaError_t error =
+      embq_launch_pool(choice.path, job, units, choice.split, lookup->faults, stream);
+  if (error != cudaSuccess || choice.split == lookup->descriptor_count)
+    return error;
+  return embq_launch_pool(EMBQ_POOL_SHORT, job, units + choice.split,
+                          lookup->descriptor_count - choice.split, lookup->faults, stream);
+}
+
 embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                  void *stream) {
   cuda_lookup *lookup = state;
@@ -98,8 +116,7 @@ embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_f
                                embq_cuda_lanes(lookup->plan->features->table.shape), lookup->faults,
                                stream);
   else if (job->samples > 0 && lookup->descriptor_count > 0)
-    error = embq_launch_pool(job, lookup->descriptors, lookup->descriptor_count, lookup->faults,
-                             stream);
+    error = pool(lookup, job, stream);
   return embq_cuda_status(error, "launch the lookup");
 }
 

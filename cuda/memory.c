@@ -27,6 +27,8 @@ embq_status embq_cuda_alloc(int64_t bytes, void **memory) {
 
 /* A release fails only on a GPU that has already failed, which the next call will report. */
 void embq_cuda_free(void *memory) {
+  if (memory)
+    embq_cuda_finish_queued();
   if (cudaFree(memory) != cudaSuccess)
     (void)cudaGetLastError();
 }

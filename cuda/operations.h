@@ -15,6 +15,10 @@ embq_device embq_cuda_locate(const void *address, embq_device stated);
 
 embq_status embq_cuda_enter(int32_t index);
 void embq_cuda_leave(void);
+void *embq_cuda_own_stream(void);
+embq_status embq_cuda_note_queued(void *stream);
+/* Waits for the work that the function above was told of. */
+void embq_cuda_finish_queued(void);
 
 embq_status embq_cuda_alloc(int64_t bytes, void **memory);
 void embq_cuda_free(void *memory);

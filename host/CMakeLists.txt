@@ -7,6 +7,5 @@ target_link_libraries(embq_host PRIVATE embq_flags embq_jansson embq_xxhash)
 set_source_files_properties(format/portable.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 if(EMBQ_VECTOR_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(cpu/dispatch.c PROPERTIES COMPILE_DEFINITIONS EMBQ_HAS_AVX_KERNELS)
   add_subdirectory(cpu/vector)
 endif()

@@ -9,10 +9,26 @@ import json
 import statistics
 import sys
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
 FORMATS = ("int8", "int4", "int2")
+# The title, the least rate and the case, for each format.
+OVER_LIMITS = (
+    (
+        "lookup of 20 ids a bag, over the gather",
+        0.85,
+        "lookup/{}/dim128/uncached/ids20/uniform/batch65536/cold",
+    ),
+    (
+        "lookup of 1 id a bag, over the gather",
+        0.85,
+        "lookup/{}/dim128/uncached/ids1/uniform/batch65536/cold",
+    ),
+    ("lookup of MLPerf's model, over the gather", 0.85, "mlperf/{}/*/batch8192/cold"),
+    ("quantize, over a copy", 0.8, "quantize/{}/dim128/1GiB/cold"),
+)
 
 
 class Target(NamedTuple):
@@ -27,10 +43,10 @@ class Target(NamedTuple):
         return "met" if self.measured >= self.least else "MISSED"
 
 
-def share_of_limit(results: Any, name: str) -> float | None:
+def share_of_limit(cases: list[Any], pattern: str) -> float | None:
     """A simulated device's cases have no samples."""
-    for case in results.get("cases", ()):
-        if case["name"] == name and case["samples_ns"]:
+    for case in cases:
+        if fnmatch(case["name"], pattern) and case["samples_ns"]:
             limit: float = statistics.median(case["limit"]["samples_ns"])
             return limit / float(statistics.median(case["samples_ns"]))
     return None
@@ -44,14 +60,12 @@ def over_fp16(peers: Any) -> float | None:
 
 
 def targets(results: Any, peers: Any) -> Iterator[Target]:
-    if not results.get("device", "").startswith("cuda"):
-        results = {}
-    for format in FORMATS:
-        case = f"lookup/{format}/dim128/uncached/ids20/uniform/batch65536/cold"
-        yield Target(f"`{format}` lookup, over the gather", 0.85, share_of_limit(results, case))
-    for format in FORMATS:
-        case = f"quantize/{format}/dim128/1GiB/cold"
-        yield Target(f"`{format}` quantize, over a copy", 0.8, share_of_limit(results, case))
+    cases = results["cases"] if results.get("device", "").startswith("cuda") else []
+    for title, least, pattern in OVER_LIMITS:
+        for format in FORMATS:
+            yield Target(
+                f"`{format}` {title}", least, share_of_limit(cases, pattern.format(format))
+            )
     yield Target("`int4` lookup, over PyTorch's fp16 `embedding_bag`", 2, over_fp16(peers))
 
 

@@ -9,6 +9,7 @@
 #include "perf/bench/suites.h"
 #include "perf/bench/user_model.h"
 #include "perf/commands.h"
+#include "perf/results/result_file.h"
 #include "perf/results/summary.h"
 
 #include <inttypes.h>
@@ -28,7 +29,7 @@ typedef struct run_settings {
   int64_t seed;
   int64_t memory_bytes;
   perf_user user;
-  embq_output file;
+  perf_result_file file;
   embq_status status; /* of opening those two */
   embq_saved_error error;
 } run_settings;
@@ -40,7 +41,8 @@ typedef struct rank_run {
   perf_cases cases;
   perf_timing *timings;
   perf_arena arena;
-  json_t *records;
+  double *gathered; /* one case's samples, from every rank */
+  json_t *records;  /* of the cases that have been reached */
 } rank_run;
 
 static embq_status agree(const rank_run *run, embq_status status) {
@@ -80,7 +82,32 @@ static embq_status prepare_cases(rank_run *run) {
     EMBQ_TRY_ALLOC(*sides, perf_arena_array(&run->arena, PERF_SIDES * samples, sizeof **sides));
     sides[PERF_LIMIT] = *sides + samples;
   }
+  const int64_t ranks = run->rig.rank ? 1 : run->rig.ranks;
+  EMBQ_TRY_ALLOC(run->gathered,
+                 perf_arena_array(&run->arena, ranks * PERF_SIDES * samples, sizeof(double)));
+  EMBQ_TRY_ALLOC(run->records, json_array());
   return EMBQ_OK;
+}
+
+static embq_status note_case(rank_run *run, int64_t index) {
+  json_t *entry = perf_record_case(&run->cases.items[index], &run->timings[index], run->gathered,
+                                   run->settings->samples, run->rig.ranks);
+  const int failed = index < embq_json_length(run->records)
+                         ? json_array_set_new(run->records, (size_t)index, entry)
+                         : json_array_append_new(run->records, entry);
+  return failed ? EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory for the results") : EMBQ_OK;
+}
+
+static embq_status collect(rank_run *run, int64_t index) {
+  const size_t bytes = (size_t)(PERF_SIDES * run->settings->samples) * sizeof(double);
+  EMBQ_TRY(embq_communicator_gather(run->rig.communicator, *run->timings[index].samples_ns, bytes,
+                                    run->gathered));
+  return agree(run, run->rig.rank == 0 ? note_case(run, index) : EMBQ_OK);
+}
+
+static json_t *record(const rank_run *run) {
+  return embq_json_put(perf_record_run(&run->rig, run->machines), "cases",
+                       json_incref(run->records));
 }
 
 static embq_status time_cases(rank_run *run) {
@@ -96,31 +123,20 @@ static embq_status time_cases(rank_run *run) {
       EMBQ_TRY(agree(run, hears_signals ? cli_advance(&(cli_progress){0}, 0) : EMBQ_OK));
       EMBQ_TRY(perf_measure(rig, &run->cases.items[index],
                             samples * (round + 1) / rounds - timing->sample_count, timing));
+      const bool is_last = round + 1 == rounds && index + 1 == run->cases.count;
+      EMBQ_TRY(collect(run, index));
+      if (!is_last && !rig->only_checks)
+        EMBQ_TRY(agree(run, rig->rank == 0
+                                ? perf_result_file_keep(&run->settings->file, record(run))
+                                : EMBQ_OK));
     }
   }
   return EMBQ_OK;
 }
 
-static embq_status collect(rank_run *run) {
-  const perf_rig *rig = &run->rig;
-  const size_t bytes = (size_t)(PERF_SIDES * run->settings->samples) * sizeof(double);
-  double *all = perf_arena_array(&run->arena, rig->rank ? 1 : rig->ranks, bytes);
-  EMBQ_TRY(agree(run, all ? EMBQ_OK : EMBQ_ERROR_MEMORY));
-  run->records = json_array();
-  for (int64_t index = 0; index < run->cases.count; index++) {
-    const perf_timing *timing = &run->timings[index];
-    EMBQ_TRY(embq_communicator_gather(rig->communicator, *timing->samples_ns, bytes, all));
-    if (rig->rank == 0)
-      run->records = embq_json_append(
-          run->records, perf_record_case(&run->cases.items[index], timing, all, rig->ranks));
-  }
-  return EMBQ_OK;
-}
-
 static embq_status publish(rank_run *run) {
-  json_t *document =
-      embq_json_put(perf_record_run(&run->rig, run->machines), "cases", json_incref(run->records));
-  embq_status status = perf_results_write(&run->settings->file, json_incref(document));
+  json_t *document = record(run);
+  embq_status status = perf_result_file_finish(&run->settings->file, json_incref(document));
   if (status == EMBQ_OK && run->rig.only_checks)
     cli_print("Every result is right. Nothing was timed%s.",
               run->machines->is_simulated ? ", since the device is simulated" : "");
@@ -146,7 +162,6 @@ static embq_status run_cases(rank_run *run) {
               cli_plural(embq_get_num_threads()));
   (void)fflush(stdout);
   EMBQ_TRY(time_cases(run));
-  EMBQ_TRY(collect(run));
   return agree(run, rig->rank == 0 ? publish(run) : EMBQ_OK);
 }
 
@@ -227,7 +242,7 @@ static embq_status open_files(run_settings *settings, cli_call *call) {
   }
   EMBQ_TRY(preview_cases(settings, call));
   const bool writes = settings->ranks.launch.rank == 0 && !cli_get(call, "--list");
-  return writes ? embq_output_open(&settings->file, path, NULL) : EMBQ_OK;
+  return writes ? perf_result_file_open(&settings->file, path) : EMBQ_OK;
 }
 
 static embq_status run_all(run_settings *settings, cli_call *call) {
@@ -244,7 +259,7 @@ static embq_status run_all(run_settings *settings, cli_call *call) {
 static embq_status run_command(cli_call *call) {
   run_settings settings = {call, .samples = USUAL_SAMPLES, .seed = 1};
   const embq_status status = run_all(&settings, call);
-  embq_output_close(&settings.file);
+  perf_result_file_close(&settings.file);
   perf_user_close(&settings.user);
   cli_ranks_free(&settings.ranks);
   return status;
@@ -256,6 +271,8 @@ const cli_command perf_run = {
     .details =
         "Each case is checked first, and is timed beside its limit: a gather of the same rows, a\n"
         "copy or a plain read. A simulated device is only checked.\n\n"
+        "A run that is stopped keeps its samples so far in FILE, or in FILE.partial if FILE was\n"
+        "there before.\n\n"
         "With --devices, or under torchrun, mpirun or srun, every rank runs every case, and the\n"
         "slowest rank's time counts. A rank that is slower than the others is named.\n\n"
         "Examples:\n"

@@ -5,15 +5,18 @@ import argparse
 import re
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
 CHIPS = ("sm_80", "sm_90")
 INSTRUCTION_BYTES = 16
 LOOP_ROWS = 4
-LOOP_ELEMENTS = 16 * LOOP_ROWS
+LANE_ELEMENTS = 16
+LANE_STORES = 4
+LOOP_ELEMENTS = LANE_ELEMENTS * LOOP_ROWS
 SLOW_OPERATIONS = ("I2F", "I2FP", "MUFU")
 # The bits of a lane's two loads from a row: its codes, and the scale with the bias.
 ROW_LOADS = {"int8": (128, 64), "int8h": (128, 32), "int4": (64, 32), "int2": (32, 32)}
@@ -22,7 +25,7 @@ ROW_LOADS = {"int8": (128, 64), "int8h": (128, 32), "int4": (64, 32), "int2": (3
 @dataclass(frozen=True)
 class Variant:
     title: str
-    symbol: str  # the kernel's name, with its mangled template arguments
+    arguments: str  # the kernels' template arguments, mangled
     most_registers: int
     # The most instructions an element. They are decimal strings, so that they compare exactly.
     f16_limit: str
@@ -34,11 +37,17 @@ class Variant:
 
 # A padding id has no loop of its own, so it is held to the limit of the loop that it shares.
 VARIANTS = (
-    Variant("plain, or a padding id", "pool_kernelIiLb0E", 64, "4.4", "5.5"),
-    Variant("int64 ids", "pool_kernelIlLb0E", 64, "6.0", "6.0"),
-    Variant("weights", "pool_kernelIiLb1E", 80, "6.0", "6.0"),
-    Variant("weights and int64 ids", "pool_kernelIlLb1E", 80, "6.0", "6.0"),
+    Variant("plain, or a padding id", "IiLb0E", 64, "4.4", "5.5"),
+    Variant("int64 ids", "IlLb0E", 64, "6.0", "6.0"),
+    Variant("weights", "IiLb1E", 80, "6.0", "6.0"),
+    Variant("weights and int64 ids", "IlLb1E", 80, "6.0", "6.0"),
 )
+
+SHORT_REGISTERS = 48
+# Under half of the 420 that the general kernel takes for an int4 bag of one id.
+ONE_ID_INSTRUCTIONS = 209
+# The bits that a bag's id and its weight take to load.
+ID_LOADS = {"IiLb0E": (32,), "IlLb0E": (64,), "IiLb1E": (32, 32), "IlLb1E": (64, 32)}
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,12 @@ class Instruction:
         width = re.search(r"\.[US]?(8|16|64|128)\b", self.opcode)
         return int(width[1]) if width else 32
 
+    @property
+    def may_fall_through(self) -> bool:
+        is_jump = self.operation in ("BRA", "BRX", "EXIT", "RET")
+        has_condition = self.guard or (self.operation == "BRA" and "," in self.operands)
+        return not is_jump or bool(has_condition)
+
     def loaded_registers(self) -> set[int]:
         first = int(re.findall(r"\bR(\d+)", self.operands)[0])
         return set(range(first, first + max(1, self.loaded_bits // 32)))
@@ -85,7 +100,7 @@ def read_kernel(sass: str, symbol: str) -> list[Instruction]:
     return [
         Instruction(int(address, 16), guard, opcode, operands)
         for function in sass.split("Function : ")[1:]
-        if symbol in function.split()[0]
+        if symbol in function.split(maxsplit=1)[0]
         for address, guard, opcode, operands in re.findall(line, function)
     ]
 
@@ -139,7 +154,7 @@ def loop_problems(loop: list[Instruction], limit: str) -> Iterator[str]:
 
 def check_loops(where: str, variant: Variant, sass: str, report: Report) -> list[str]:
     """Gives each format's instructions an element. A loop's loads tell which format it serves."""
-    loops = list(sum_loops(read_kernel(sass, variant.symbol)))
+    loops = list(sum_loops(read_kernel(sass, f"pool_kernel{variant.arguments}")))
     costs = []
     for format, widths in ROW_LOADS.items():
         own = [loop for loop in loops if row_loads(loop) == sorted(LOOP_ROWS * widths)]
@@ -156,30 +171,116 @@ def check_loops(where: str, variant: Variant, sass: str, report: Report) -> list
     return costs
 
 
+def successors(kernel: list[Instruction]) -> list[list[int]]:
+    """The listing has no jump tables, so a BRX may go to any later code that nothing runs into."""
+    positions = {instruction.address: index for index, instruction in enumerate(kernel)}
+    starts = [index + 1 for index, step in enumerate(kernel[:-1]) if not step.may_fall_through]
+    ways = []
+    for index, step in enumerate(kernel):
+        onward = [index + 1] if step.may_fall_through and index + 1 < len(kernel) else []
+        if step.operation == "BRA":
+            onward.append(positions[step.target])
+        if step.operation == "BRX":
+            onward += [start for start in starts if start > index]
+        ways.append(onward)
+    return ways
+
+
+def one_id_paths(kernel: list[Instruction], most_loads: int) -> dict[tuple[int, ...], int]:
+    """The fewest instructions that decode one row and store it as fp32, by the bits of their loads.
+
+    Only ids, weights and rows are loaded as CONSTANT. Instructions under a false guard count too.
+    """
+    ways = successors(kernel)
+    lengths: dict[tuple[int, ...], int] = {}
+    start: tuple[int, tuple[int, ...], int, int] = (0, (), 0, 0)
+    waiting, seen = deque([(start, 1)] if kernel else []), {start}
+    while waiting:
+        (index, loads, decoded, stores), length = waiting.popleft()
+        step = kernel[index]
+        if step.operation == "LDG" and ".CONSTANT" in step.opcode:
+            loads = tuple(sorted((*loads, step.loaded_bits)))
+        decoded += step.operation == "FFMA"
+        if step.operation == "STG":
+            if step.loaded_bits != 128 or decoded < LANE_ELEMENTS:
+                continue
+            stores += 1
+        if len(loads) > most_loads or decoded > LANE_ELEMENTS or stores > LANE_STORES:
+            continue
+        if step.operation == "EXIT" and stores == LANE_STORES:
+            lengths.setdefault(loads, length)
+        for onward in ways[index]:
+            if (state := (onward, loads, decoded, stores)) not in seen:
+                seen.add(state)
+                waiting.append((state, length + 1))
+    return lengths
+
+
+def check_short(where: str, variant: Variant, sass: str, report: Report) -> list[str]:
+    """Gives each format's instructions for a bag of one id."""
+    kernel = read_kernel(sass, f"pool_short_kernel{variant.arguments}")
+    if any(step.operation == "BAR" for step in kernel):
+        report.problems.append(f"{where}: it has a barrier")
+    own_loads = ID_LOADS[variant.arguments]
+    lengths = one_id_paths(kernel, len(own_loads) + 2)
+    costs = []
+    for format, widths in ROW_LOADS.items():
+        length = lengths.get(tuple(sorted(own_loads + widths)))
+        if length is None:
+            report.problems.append(f"{where}, {format}: found no path for a bag of one id")
+        elif length > ONE_ID_INSTRUCTIONS:
+            problem = f"{length} instructions for one id is over {ONE_ID_INSTRUCTIONS}"
+            report.problems.append(f"{where}, {format}: {problem}")
+        costs.append(str(length or "-"))
+    return costs
+
+
 def table_row(chip: str, title: str, registers: object, cells: list[str]) -> str:
-    return f"{chip:7}{title:23}{registers!s:>9}" + "".join(f"{cell:>7}" for cell in cells)
+    return f"{chip:7}{title:32}{registers!s:>9}" + "".join(f"{cell:>7}" for cell in cells)
+
+
+class Usage(NamedTuple):
+    name: str
+    registers: int
+    stack: int
+    shared: int
+    local: int
+
+
+def find_usage(
+    where: str, kernels: list[Usage], symbol: str, most_registers: int, report: Report
+) -> Usage | None:
+    found = [kernel for kernel in kernels if symbol in kernel.name]
+    if len(found) != 1:
+        report.problems.append(f"{where}: found {len(found)} kernels, not one")
+        return None
+    if found[0].registers > most_registers:
+        report.problems.append(f"{where}: {found[0].registers} registers is over {most_registers}")
+    return found[0]
 
 
 def check_chip(chip: str, resources: str, sass: str) -> Report:
     """The two listings are what cuobjdump prints for -res-usage and for -sass."""
     report = Report()
-    usage = r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:\d+ LOCAL:(\d+)"
-    kernels = re.findall(usage, resources)
-    for name, _, stack, local in kernels:
-        if int(stack) or int(local):
+    line = r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+) LOCAL:(\d+)"
+    kernels = [Usage(name, *map(int, sizes)) for name, *sizes in re.findall(line, resources)]
+    for name, _, stack, _, local in kernels:
+        if stack or local:
             problem = f"{name} spills: {stack} bytes of stack, {local} of local memory"
             report.problems.append(f"{chip}: {problem}")
     for variant in VARIANTS:
-        where = f"{chip}, {variant.title}"
-        registers = [int(count) for name, count, _, _ in kernels if variant.symbol in name]
-        if len(registers) != 1:
-            report.problems.append(f"{where}: found {len(registers)} kernels, not one")
-            continue
-        if registers[0] > variant.most_registers:
-            problem = f"{registers[0]} registers is over {variant.most_registers}"
-            report.problems.append(f"{where}: {problem}")
-        costs = check_loops(where, variant, sass, report)
-        report.table.append(table_row(chip, variant.title, registers[0], costs))
+        where, symbol = f"{chip}, {variant.title}", f"pool_kernel{variant.arguments}"
+        if usage := find_usage(where, kernels, symbol, variant.most_registers, report):
+            costs = check_loops(where, variant, sass, report)
+            report.table.append(table_row(chip, variant.title, usage.registers, costs))
+    for variant in VARIANTS:
+        title, symbol = f"short: {variant.title}", f"pool_short_kernel{variant.arguments}"
+        where = f"{chip}, {title}"
+        if usage := find_usage(where, kernels, symbol, SHORT_REGISTERS, report):
+            if usage.shared:
+                report.problems.append(f"{where}: it has {usage.shared} bytes of shared memory")
+            costs = check_short(where, variant, sass, report)
+            report.table.append(table_row(chip, title, usage.registers, costs))
     report.table.append(f"{chip:7}{len(kernels)} kernels checked for spills")
     return report
 
@@ -193,7 +294,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", help="libembq.so, or a fatbin; cuobjdump must be on PATH")
     library = parser.parse_args().path
-    print(table_row("chip", "sum", "registers", list(ROW_LOADS)), " instructions an element")
+    print("Instructions an element in the general kernel, and for one id in the short one")
+    print(table_row("chip", "sum", "registers", list(ROW_LOADS)))
     problems = []
     for chip in CHIPS:
         report = check_chip(chip, dump(library, chip, "-res-usage"), dump(library, chip, "-sass"))

@@ -88,6 +88,16 @@ __device__ __forceinline__ void load_padded_run(const uint8_t *values, int colum
   }
 }
 
+// `at` is aligned to the run's size.
+__device__ __forceinline__ void store_whole_run(uint8_t *at, embq_dtype dtype, const float *run) {
+  if (dtype == EMBQ_DTYPE_F32)
+    *reinterpret_cast<float4 *>(at) = make_float4(run[0], run[1], run[2], run[3]);
+  else
+    *reinterpret_cast<uint2 *>(at) =
+        make_uint2(narrow(run[0], dtype) | narrow(run[1], dtype) << 16,
+                   narrow(run[2], dtype) | narrow(run[3], dtype) << 16);
+}
+
 // Stores the run that starts at `column`, as far as it lies within `dim`.
 __device__ __forceinline__ void store_run(uint8_t *values, int column, int dim, embq_dtype dtype,
                                           const float *run) {
@@ -98,12 +108,8 @@ __device__ __forceinline__ void store_run(uint8_t *values, int column, int dim, 
     for (int index = 0; index < EMBQ_RUN_COLUMNS; index++)
       if (column + index < dim)
         store_value(at, index, dtype, run[index]);
-  } else if (dtype == EMBQ_DTYPE_F32) {
-    *reinterpret_cast<float4 *>(at) = make_float4(run[0], run[1], run[2], run[3]);
   } else {
-    *reinterpret_cast<uint2 *>(at) =
-        make_uint2(narrow(run[0], dtype) | narrow(run[1], dtype) << 16,
-                   narrow(run[2], dtype) | narrow(run[3], dtype) << 16);
+    store_whole_run(at, dtype, run);
   }
 }
 

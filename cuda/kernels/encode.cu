@@ -2,6 +2,7 @@
 // and a row has ROW_THREADS threads, which take runs of four columns in turn.
 #include "cuda/kernels/elements.cuh"
 #include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/lookup_launchers.h"
 
 namespace embq {
 namespace {

@@ -1,6 +1,7 @@
 // Handing a lookup's faults to the host. One thread does it, with atomics, because lookups on other
 // streams may be adding to them: what this misses is left for the next time.
 #include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/lookup_launchers.h"
 
 namespace embq {
 namespace {

@@ -1,7 +1,7 @@
 // Recording a lookup's faults. All are counted, and the first error to arrive is described.
 #pragma once
 
-#include "cuda/kernels/launchers.h"
+#include "cuda/kernels/lookup_launchers.h"
 
 namespace embq {
 

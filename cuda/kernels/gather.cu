@@ -5,6 +5,8 @@
 //
 // Which feature an id belongs to depends on all the offsets being in order, which no one block can
 // see. So a small kernel checks them first, and leaves its verdicts in the workspace.
+//
+// With no offsets, all ids are one feature's. A thread then needs nothing from any other.
 #include "cuda/kernels/faults.cuh"
 #include "cuda/kernels/lane.cuh"
 #include "cuda/kernels/launch.cuh"
@@ -37,10 +39,10 @@ struct FoundRow {
 
 __device__ __forceinline__ FoundRow find_row(const embq_lookup_job &job,
                                              const embq_cuda_feature &feature, int position,
-                                             const embq_fault_record &faults) {
+                                             bool reports, const embq_fault_record &faults) {
   const int64_t id = embq_index_at(job.ids, job.wide_ids, position);
   const embq_id_kind kind = classify(feature, id);
-  if (kind == EMBQ_ID_BAD && blockIdx.y == 0)
+  if (kind == EMBQ_ID_BAD && reports)
     record_bad_ids(faults, 1, embq_id_fault(feature.index, -1, position, id));
   const embq_cuda_table &table = feature.table;
   return {kind == EMBQ_ID_ROW ? table.row_zero + id * table.stride_bytes : nullptr, table.format};
@@ -58,6 +60,15 @@ __device__ __forceinline__ void decode_lane(const uint8_t *start, int lanes, int
     values[index] = decode<F>(params, row.element(index));
 }
 
+__device__ __forceinline__ void write_lane(const embq_lookup_job &job, FoundRow row,
+                                           int64_t position, int dim, int lanes, int lane) {
+  float values[EMBQ_LANE_ELEMENTS] = {};
+  if (row.start)
+    EMBQ_WITH_FORMAT(row.format, decode_lane<F>(row.start, lanes, lane, values));
+  store_lane_quickly(job.output + position * job.output_stride_bytes, job.output_dtype, dim, lanes,
+                     lane, values);
+}
+
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     gather_kernel(const __grid_constant__ embq_lookup_job job, const embq_cuda_feature *features,
                   int feature_count, unsigned check_blocks,
@@ -69,7 +80,8 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
       threadIdx.x < check_blocks && static_cast<const uint32_t *>(job.workspace)[threadIdx.x]);
   const int bag = find_owning_bag(job, feature_count, first_position, has_bad_bags);
   found[threadIdx.x] =
-      bag < 0 ? FoundRow{} : find_row(job, features[bag / job.samples], int(position), faults);
+      bag < 0 ? FoundRow{}
+              : find_row(job, features[bag / job.samples], int(position), blockIdx.y == 0, faults);
   __syncthreads();
 
   const int dim = features->table.dim;
@@ -80,13 +92,40 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   for (int item = int(threadIdx.x); item < rows * slice_lanes; item += EMBQ_BLOCK_THREADS) {
     const int slot = item / slice_lanes;
     const int lane = first_lane + item % slice_lanes;
-    const FoundRow row = found[slot];
-    float values[EMBQ_LANE_ELEMENTS] = {};
-    if (row.start)
-      EMBQ_WITH_FORMAT(row.format, decode_lane<F>(row.start, lanes, lane, values));
-    store_lane(job.output + (first_position + slot) * job.output_stride_bytes, job.output_dtype,
-               dim, lanes, lane, values);
+    write_lane(job, found[slot], first_position + slot, dim, lanes, lane);
   }
+}
+
+// A row of the grid has a slice of the lanes, and a block as many ids as it has threads for.
+struct Slices {
+  int count;
+  int lanes;
+  int block_ids;
+
+  explicit Slices(int all_lanes)
+      : count((all_lanes + EMBQ_MAX_SLICE_LANES - 1) / EMBQ_MAX_SLICE_LANES),
+        lanes((all_lanes + count - 1) / count), block_ids(EMBQ_BLOCK_THREADS / lanes) {}
+};
+
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
+    gather_all_kernel(const __grid_constant__ embq_lookup_job job,
+                      const embq_cuda_feature *__restrict__ feature, Slices slices,
+                      const __grid_constant__ embq_fault_record faults) {
+  const unsigned slot = threadIdx.x / slices.lanes;
+  const unsigned position = blockIdx.x * slices.block_ids + slot;
+  const int lane = int(blockIdx.y * slices.lanes + threadIdx.x - slot * slices.lanes);
+  const embq_cuda_table &table = feature->table;
+  if (int(slot) < slices.block_ids && position < unsigned(job.id_count) && lane < table.lanes)
+    write_lane(job, find_row(job, *feature, int(position), lane == 0, faults), position, table.dim,
+               table.lanes, lane);
+}
+
+cudaError_t launch_gather_all(const embq_lookup_job &job, const embq_cuda_feature *feature,
+                              int lanes, embq_fault_record faults, cudaStream_t stream) {
+  const Slices slices(lanes);
+  const dim3 grid((unsigned(job.id_count) + slices.block_ids - 1) / slices.block_ids, slices.count);
+  return job.id_count ? launch(gather_all_kernel, grid, stream, job, feature, slices, faults)
+                      : cudaSuccess;
 }
 
 } // namespace
@@ -95,6 +134,8 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
 cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_feature *features,
                                int32_t feature_count, int32_t lanes, embq_fault_record faults,
                                cudaStream_t stream) {
+  if (!job->offsets)
+    return embq::launch_gather_all(*job, features, lanes, faults, stream);
   const unsigned wanted = embq::blocks_for(job->bag_count);
   const unsigned check_blocks = wanted < EMBQ_MAX_CHECK_BLOCKS ? wanted : +EMBQ_MAX_CHECK_BLOCKS;
   cudaError_t error = cudaSuccess;
@@ -109,6 +150,8 @@ cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_featu
 }
 
 cudaError_t embq_load_gather_kernels(void) {
-  const cudaError_t error = embq::load(embq::check_offsets_kernel);
+  cudaError_t error = embq::load(embq::check_offsets_kernel);
+  if (error == cudaSuccess)
+    error = embq::load(embq::gather_all_kernel);
   return error != cudaSuccess ? error : embq::load(embq::gather_kernel);
 }

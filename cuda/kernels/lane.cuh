@@ -42,6 +42,10 @@ struct LaneRow {
         words[word + 3] = piece.w;
       }
     }
+    load_params(params);
+  }
+
+  __device__ __forceinline__ void load_params(const uint8_t *params) {
     if constexpr (F::param_dtype == EMBQ_DTYPE_F32)
       stored_params = __ldg(reinterpret_cast<const uint2 *>(params));
     else if constexpr (F::has_codes)
@@ -88,6 +92,34 @@ struct LaneRow {
   }
 };
 
+// One run of a lane. Its elements are 0 to 3 here, whichever they are in the lane.
+template <class F>
+struct RunRow : LaneRow<F> {
+  static constexpr int BYTES = EMBQ_RUN_COLUMNS * F::bits / 8;
+
+  __device__ __forceinline__ void load(const uint8_t *elements, int, const uint8_t *params) {
+    auto &own = this->words;
+    if constexpr (BYTES == 1) {
+      own[0] = __ldg(elements);
+    } else if constexpr (BYTES == 2) {
+      own[0] = __ldg(reinterpret_cast<const uint16_t *>(elements));
+    } else if constexpr (BYTES == 4) {
+      own[0] = __ldg(reinterpret_cast<const uint32_t *>(elements));
+    } else if constexpr (BYTES == 8) {
+      const uint2 run = __ldg(reinterpret_cast<const uint2 *>(elements));
+      own[0] = run.x;
+      own[1] = run.y;
+    } else {
+      const uint4 run = __ldg(reinterpret_cast<const uint4 *>(elements));
+      own[0] = run.x;
+      own[1] = run.y;
+      own[2] = run.z;
+      own[3] = run.w;
+    }
+    this->load_params(params);
+  }
+};
+
 template <class F>
 __device__ __forceinline__ float decode(embq_params params, float element) {
   return F::has_codes ? fmaf(params.scale, element, params.bias) : element;
@@ -114,6 +146,46 @@ __device__ __forceinline__ void store_lane(uint8_t *values, embq_dtype dtype, in
 #pragma unroll
   for (int element = 0; element < EMBQ_LANE_ELEMENTS; element += EMBQ_RUN_COLUMNS)
     store_run(values, embq_lane_column(lanes, lane, element), dim, dtype, &elements[element]);
+}
+
+// Emits no instruction. It makes nvcc forget where an address in device memory came from, so that
+// it neither adds its parts again at each use nor hoists loads from it.
+template <class T>
+__device__ __forceinline__ T *settle(T *address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
+template <embq_dtype Dtype>
+__device__ __forceinline__ void store_whole_runs(uint8_t *values, int dim, int lanes, int lane,
+                                                 const float (&elements)[EMBQ_LANE_ELEMENTS]) {
+  constexpr uint32_t RUN_BYTES = EMBQ_RUN_COLUMNS * (Dtype == EMBQ_DTYPE_F32 ? 4 : 2);
+  const uint32_t runs = uint32_t(dim) / EMBQ_RUN_COLUMNS;
+  values = settle(values);
+#pragma unroll
+  for (int turn = 0; turn < EMBQ_LANE_ELEMENTS / EMBQ_RUN_COLUMNS; turn++)
+    if (const uint32_t run = turn * lanes + lane; run < runs)
+      store_whole_run(values + uint64_t(run) * RUN_BYTES, Dtype,
+                      &elements[turn * EMBQ_RUN_COLUMNS]);
+}
+
+// store_lane in fewer instructions and more code: one test finds the usual row, whose runs are all
+// whole and aligned.
+__device__ __forceinline__ void store_lane_quickly(uint8_t *values, embq_dtype dtype, int dim,
+                                                   int lanes, int lane,
+                                                   const float (&elements)[EMBQ_LANE_ELEMENTS]) {
+  const uint32_t run_bytes = EMBQ_RUN_COLUMNS * embq_float_bytes(dtype);
+  if (uint32_t(dim) % EMBQ_RUN_COLUMNS | (uint32_t(uintptr_t(values)) & (run_bytes - 1)))
+    store_lane(values, dtype, dim, lanes, lane, elements);
+  else if (dtype == EMBQ_DTYPE_F32)
+    store_whole_runs<EMBQ_DTYPE_F32>(values, dim, lanes, lane, elements);
+  else if (dtype == EMBQ_DTYPE_F16)
+    store_whole_runs<EMBQ_DTYPE_F16>(values, dim, lanes, lane, elements);
+  else
+    store_whole_runs<EMBQ_DTYPE_BF16>(values, dim, lanes, lane, elements);
 }
 
 } // namespace embq

@@ -1,7 +1,7 @@
 // With no pooling: finding the bag that each of a block's ids belongs to.
 #pragma once
 
-#include "cuda/kernels/launchers.h"
+#include "cuda/kernels/lookup_launchers.h"
 
 namespace embq {
 

@@ -4,6 +4,7 @@
 // tile is on its way.
 #pragma once
 
+#include "cuda/kernels/pool_grid.cuh"
 #include "cuda/kernels/pool_rows.cuh"
 
 namespace embq {
@@ -14,16 +15,6 @@ struct Tile {
   uint32_t words[EMBQ_BLOCK_THREADS * 16];     // row by row, and within a row lane by lane
   embq_params weighed[EMBQ_BLOCK_THREADS * 4]; // for each row
   int skipped;
-};
-
-// A thread's place: it fetches one lane of every bags_per_block'th row.
-struct SlicePlace {
-  int slot;
-  int lane; // within the slice
-
-  __device__ __forceinline__ SlicePlace(const embq_pool_unit &unit, int thread)
-      : slot(int(uint32_t(thread) * unit.lanes_reciprocal >> 16)),
-        lane(thread - slot * unit.slice_lanes) {}
 };
 
 template <class F>
@@ -56,7 +47,7 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
   constexpr int STEP = ROWS_IN_FLIGHT<F> - (F::bits == 8);
   // Each turn fetches `incoming` rows and adds up the `staged` ones of the turn before.
   for (int staged = 0; length > 0 || staged > 0;) {
-    const SlicePlace place(unit, thread);
+    const SlicePlace place(unit, thread); // it fetches one lane of every `slots`th row
     const int slots = unit.bags_per_block;
     const bool is_max = !Weighted && unit.feature.pooling == EMBQ_POOLING_MAX;
     const RowFetcher<F, Id> fetcher(unit.feature, unit.first_lane + place.lane, is_max);

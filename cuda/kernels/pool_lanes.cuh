@@ -2,71 +2,9 @@
 // issues the loads of several rows, and then those of the next ids, before it decodes any.
 #pragma once
 
-#include "cuda/kernels/pool_rows.cuh"
+#include "cuda/kernels/poolers.cuh"
 
 namespace embq {
-
-using LaneResult = float[EMBQ_LANE_ELEMENTS];
-
-template <class F>
-struct WeightedSum {
-  static __device__ __forceinline__ float start() { return 0; }
-
-  static __device__ __forceinline__ void add_row(LaneResult &sums, const LaneRow<F> &row,
-                                                 float weight) {
-    const embq_params weighed = weigh(row.params(), weight);
-#pragma unroll
-    for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
-      sums[index] = add<F>(weighed, row.element(index), sums[index]);
-  }
-
-  static __device__ __forceinline__ float finish(float sum, int) {
-    return sum;
-  }
-};
-
-// An unweighted sum that needs no conversion. Masked in place, a code is the subnormal float
-// code * 2^(shift - 149). So the scale is raised by 2^100, and the sum is kept 2^(shift - 49) times
-// its size until the end. With an fp16 scale and bias nothing can then underflow or overflow, and
-// scaling by a power of two changes no rounding.
-template <class F>
-struct SubnormalSum {
-  static __device__ __forceinline__ float two_to(int power) {
-    return __uint_as_float(uint32_t(127 + power) << 23);
-  }
-
-  static __device__ __forceinline__ float start() { return 0; }
-
-  static __device__ __forceinline__ void add_row(LaneResult &sums, const LaneRow<F> &row, float) {
-    const embq_params params = row.params();
-    const float scale = params.scale * two_to(100);
-#pragma unroll
-    for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
-      sums[index] = fmaf(scale, __uint_as_float(row.field(index)),
-                         fmaf(params.bias, two_to(row.shift(index) - 49), sums[index]));
-  }
-
-  static __device__ __forceinline__ float finish(float sum, int index) {
-    return sum * two_to(49 - LaneRow<F>::shift(index));
-  }
-};
-
-template <class F>
-struct Maximum {
-  static __device__ __forceinline__ float start() { return embq_pool_start(EMBQ_POOLING_MAX); }
-
-  static __device__ __forceinline__ void add_row(LaneResult &greatest, const LaneRow<F> &row,
-                                                 float) {
-    const embq_params params = row.params();
-#pragma unroll
-    for (int index = 0; index < EMBQ_LANE_ELEMENTS; index++)
-      greatest[index] = greater(greatest[index], decode<F>(params, row.element(index)));
-  }
-
-  static __device__ __forceinline__ float finish(float greatest, int) {
-    return greatest;
-  }
-};
 
 template <class F, class Pooler, class Id, bool Weighted>
 __device__ __forceinline__ void walk_bag(const embq_cuda_feature &feature, int lane, const Id *ids,
@@ -154,11 +92,7 @@ pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
   const int sample = task.sample;
   const int lane = task.lane;
   const int length = task.length;
-  if (feature.pooling != EMBQ_POOLING_SUM) {
-#pragma unroll
-    for (float &value : result)
-      value = embq_pool_finish(feature.pooling, value, length - tally.skipped());
-  }
+  finish_bag(feature.pooling, length - tally.skipped(), result);
   store_lane(bag_output(job, feature, sample), output_dtype(job, feature), feature.table.dim,
              feature.table.lanes, lane, result);
   if (tally.met_bad_id<Id>(feature) && lane == 0)

@@ -1,4 +1,4 @@
-// From ids to one lane's share of their rows, for both ways of pooling a bag.
+// From ids to one lane's share of their rows, for every way of pooling a bag.
 #pragma once
 
 #include "cuda/kernels/faults.cuh"
@@ -78,8 +78,15 @@ public:
     read_bounds(feature);
   }
 
+  // From now on it fetches only that run of the lane, into a RunRow.
+  __device__ __forceinline__ void narrow_to(int run) {
+    const int byte = run * RunRow<F>::BYTES;
+    elements += uint32_t(byte / F::piece_bytes * between_pieces + byte % F::piece_bytes);
+  }
+
   // Returns whether the id counts.
-  __device__ __forceinline__ bool fetch(Id id, LaneRow<F> &row, IdTally &tally) const {
+  template <class Row>
+  __device__ __forceinline__ bool fetch(Id id, Row &row, IdTally &tally) const {
     const bool is_padding = id == padding_id;
     const bool skip = is_padding || Unsigned(id) >= rows;
     const Id index = skip ? identity_row : id;
@@ -145,8 +152,9 @@ __device__ __forceinline__ embq_dtype output_dtype(const embq_lookup_job &job,
 
 __device__ __forceinline__ uint8_t *bag_output(const embq_lookup_job &job,
                                                const embq_cuda_feature &feature, int sample) {
-  return job.output + sample * job.output_stride_bytes +
-         int64_t(feature.first_column) * embq_float_bytes(output_dtype(job, feature));
+  return job.output + uint32_t(sample) * uint64_t(job.output_stride_bytes) +
+         uint64_t(uint32_t(feature.first_column)) *
+             uint32_t(embq_float_bytes(output_dtype(job, feature)));
 }
 
 } // namespace embq

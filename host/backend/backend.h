@@ -37,7 +37,7 @@ typedef struct embq_backend {
   void (*leave)(void);
 
   embq_status (*alloc)(int64_t bytes, void **memory);
-  void (*free)(void *memory);
+  void (*free)(void *memory); /* it first waits for all work that `note_queued` was told of */
   embq_status (*stream_create)(void **stream);
   void (*stream_free)(void *stream);
   embq_status (*stream_wait)(void *stream);
@@ -99,6 +99,10 @@ typedef struct embq_backend {
   int64_t (*interaction_workspace_size)(int32_t vectors, int64_t vector_bytes, int64_t samples);
 
   embq_status (*load_exchange_kernels)(void);
+  /* For calls that have no stream of their caller's. Its work follows the default stream's. */
+  void *(*own_stream)(void);
+  /* A call is about to return with work still queued in the stream. */
+  embq_status (*note_queued)(void *stream);
   bool (*is_per_thread)(const void *stream);
   embq_status (*is_capturing)(void *stream, bool *capturing);
   embq_status (*event_create)(void **event);

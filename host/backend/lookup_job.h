@@ -24,7 +24,7 @@ typedef struct embq_feature_plan {
   embq_pooling pooling;
   bool has_padding_id;
   int64_t padding_id;
-  int64_t ids_per_bag;
+  double ids_per_bag;      /* a hint, or 0 */
   int64_t first_column;    /* in the output */
   int32_t index;           /* its first bag is this times the job's feature_stride */
   int32_t weights_offset;  /* from an id's position to its weight's */
@@ -37,11 +37,12 @@ typedef struct embq_lookup_plan {
   int64_t output_columns;
   bool pooled;
   bool tolerate_bad_ids;
+  bool shares_its_jobs; /* their ids and bags are not all its features' */
 } embq_lookup_plan;
 
 typedef struct embq_lookup_job {
   const void *ids;
-  const void *offsets;
+  const void *offsets;  /* NULL if all the ids are one bag, which is only with no pooling */
   const float *weights; /* NULL if there are none */
   uint8_t *output;
   void *workspace;
@@ -100,7 +101,18 @@ EMBQ_SCALAR embq_id_kind embq_classify_id(int64_t id, int64_t rows, bool has_pad
   return (uint64_t)id < (uint64_t)rows ? EMBQ_ID_ROW : EMBQ_ID_BAD;
 }
 
+EMBQ_SCALAR int64_t embq_offset_at(const embq_lookup_job *job, int64_t index) {
+  return job->offsets ? embq_index_at(job->offsets, job->wide_offsets, index)
+                      : index * job->id_count;
+}
+
 EMBQ_SCALAR embq_bag embq_bag_at(const embq_lookup_job *job, int64_t index) {
+  const embq_bag bag = {embq_offset_at(job, index), embq_offset_at(job, index + 1)};
+  return bag;
+}
+
+/* The same for the pooling kernels, whose jobs always have offsets. */
+EMBQ_SCALAR embq_bag embq_listed_bag_at(const embq_lookup_job *job, int64_t index) {
   const embq_bag bag = {embq_index_at(job->offsets, job->wide_offsets, index),
                         embq_index_at(job->offsets, job->wide_offsets, index + 1)};
   return bag;
@@ -129,7 +141,7 @@ EMBQ_SCALAR int32_t embq_feature_of_position(const embq_lookup_job *job, int32_t
   int32_t started = 0; /* how many of the feature_count + 1 borders are at or before `position` */
   for (int32_t limit = feature_count + 1; started < limit;) {
     const int32_t middle = started + (limit - started) / 2;
-    if (embq_index_at(job->offsets, job->wide_offsets, (int64_t)middle * job->samples) <= position)
+    if (embq_offset_at(job, (int64_t)middle * job->samples) <= position)
       started = middle + 1;
     else
       limit = middle;

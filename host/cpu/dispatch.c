@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#if defined(EMBQ_HAS_AVX_KERNELS)
+#if defined(__x86_64__)
 #include <cpuid.h>
 #endif
 
@@ -17,40 +17,50 @@ static char refusal[160];
 
 typedef struct candidate {
   const char *name;
-  const embq_cpu_kernels *kernels; /* NULL if this CPU cannot run them */
+  const embq_cpu_kernels *kernels; /* NULL if this build leaves them out */
+  bool can_run;
 } candidate;
 
-static void find_vector_kernels(candidate *avx2, candidate *avx512) {
-#if defined(EMBQ_HAS_AVX_KERNELS)
+static void examine_cpu(candidate *avx2, candidate *avx512) {
+#if defined(__x86_64__)
   __builtin_cpu_init();
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
   const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-  if (!has_f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-    return;
-  avx2->kernels = &embq_avx2_kernels;
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-    avx512->kernels = &embq_avx512_kernels;
+  avx2->can_run = has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  avx512->can_run = avx2->can_run && __builtin_cpu_supports("avx512f") &&
+                    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                    __builtin_cpu_supports("avx512vl");
 #else
-  (void)avx2;
-  (void)avx512;
+  avx2->can_run = avx512->can_run = false;
 #endif
 }
 
 static void select_once(void) {
-  candidate best_first[] = {{"avx512", NULL}, {"avx2", NULL}, {"scalar", &embq_reference_kernels}};
-  find_vector_kernels(&best_first[1], &best_first[0]);
+  candidate best_first[] = {
+      {.name = "avx512"}, {.name = "avx2"}, {"scalar", &embq_reference_kernels, true}};
+#if defined(EMBQ_HAS_AVX512)
+  best_first[0].kernels = &embq_avx512_kernels;
+#endif
+#if defined(EMBQ_HAS_AVX2)
+  best_first[1].kernels = &embq_avx2_kernels;
+#endif
+  examine_cpu(&best_first[1], &best_first[0]);
   const char *forced = getenv("EMBQ_CPU");
+#if defined(EMBQ_EMULATES_AVX512) /* a test build, whose slow emulation runs only when asked for   \
+                                   */
+  best_first[0].can_run = best_first[1].can_run && forced && *forced;
+#endif
   for (int index = 0; index < EMBQ_COUNT_OF(best_first); index++) {
     const candidate *next = &best_first[index];
-    if (forced && *forced ? strcasecmp(forced, next->name) != 0 : !next->kernels)
+    const bool is_usable = next->kernels && next->can_run;
+    if (forced && *forced ? strcasecmp(forced, next->name) != 0 : !is_usable)
       continue;
-    selected = next->kernels;
-    if (!selected)
-      (void)snprintf(refusal, sizeof refusal, "EMBQ_CPU is %s, which this CPU lacks", next->name);
+    selected = is_usable ? next->kernels : NULL;
+    (void)snprintf(refusal, sizeof refusal, "EMBQ_CPU is %s, which this %s lacks", next->name,
+                   next->can_run ? "build of embq" : "CPU");
     return;
   }
   (void)snprintf(refusal, sizeof refusal, "EMBQ_CPU is '%.64s'; choose scalar, avx2 or avx512",

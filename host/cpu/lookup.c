@@ -90,8 +90,7 @@ static int32_t find_owner(const lookup_call *call, int64_t position, int64_t *ru
   }
   const int32_t owner =
       embq_feature_of_position(job, (int32_t)call->lookup->plan->feature_count, position);
-  const int64_t border =
-      embq_index_at(job->offsets, job->wide_offsets, (int64_t)(owner + 1) * job->samples);
+  const int64_t border = embq_offset_at(job, (int64_t)(owner + 1) * job->samples);
   *run_end = border > position && job->samples > 0 ? border : job->id_count;
   return owner;
 }

@@ -138,7 +138,7 @@ static embq_status read_ranges(loading *load, int64_t first_row, int64_t count) 
     const embq_view source = embq_ranges_view(load->ranges, rows, embq_cpu());
     const embq_view target =
         embq_ranges_view(load->spare->ranges + done, rows, load->spare->device);
-    EMBQ_TRY(embq_copy(&source, &target, NULL));
+    EMBQ_TRY(embq_copy(&source, &target, EMBQ_OWN_STREAM));
   }
   return EMBQ_OK;
 }

@@ -24,8 +24,29 @@ static embq_status check_input(const embq_batch_rules *rules, embq_view *input, 
   return embq_check_apart(output, "output", input, what);
 }
 
+static bool is_absent(const embq_view *view) {
+  return view->dtype == EMBQ_DTYPE_NONE && !view->data;
+}
+
+static embq_status count_bags(const embq_batch_rules *rules, embq_batch *batch, int64_t *bags) {
+  const embq_lookup_plan *plan = rules->plan;
+  *bags = 1;
+  if (is_absent(&batch->offsets) && !plan->pooled && plan->feature_count == 1)
+    return EMBQ_OK;
+  if (is_absent(&batch->offsets))
+    return EMBQ_FAIL_ARGUMENT("there are no offsets, and only a lookup of one feature with no "
+                              "pooling can do without them");
+  EMBQ_TRY(check_input(rules, &batch->offsets, "offsets", EMBQ_ANY_INDEX, &batch->output));
+  *bags = batch->offsets.rows - 1;
+  if (*bags < 0 || *bags % plan->feature_count != 0)
+    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " offsets; there must be %" PRId64
+                              " for each sample, and one more for the end of the last bag",
+                              batch->offsets.rows, plan->feature_count);
+  return EMBQ_OK;
+}
+
 static embq_status check_weights(const embq_batch_rules *rules, embq_batch *batch) {
-  if (batch->weights.dtype == EMBQ_DTYPE_NONE && !batch->weights.data)
+  if (is_absent(&batch->weights))
     return EMBQ_OK;
   if (rules->weightless_feature >= 0)
     return EMBQ_FAIL_ARGUMENT("weights were given, but feature %" PRId64
@@ -47,16 +68,13 @@ embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *ba
   EMBQ_TRY(embq_check_view(&ours.output, "output", EMBQ_ANY_FLOAT, &ours.output));
   EMBQ_TRY(embq_check_on(&ours.output, "output", rules->device, "the lookup"));
   EMBQ_TRY(check_input(rules, &ours.indices, "indices", EMBQ_ANY_INDEX, &ours.output));
-  EMBQ_TRY(check_input(rules, &ours.offsets, "offsets", EMBQ_ANY_INDEX, &ours.output));
+  int64_t bags;
+  EMBQ_TRY(count_bags(rules, &ours, &bags));
   EMBQ_TRY(check_weights(rules, &ours));
-  EMBQ_TRY(embq_check_workspace(ours.workspace, ours.workspace_bytes, rules->workspace_bytes,
+  EMBQ_TRY(embq_check_workspace(ours.workspace, ours.workspace_bytes,
+                                is_absent(&ours.offsets) ? 0 : rules->workspace_bytes,
                                 WORKSPACE_ALIGNMENT, rules->device));
 
-  const int64_t bags = ours.offsets.rows - 1;
-  if (bags < 0 || bags % plan->feature_count != 0)
-    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " offsets; there must be %" PRId64
-                              " for each sample, and one more for the end of the last bag",
-                              ours.offsets.rows, plan->feature_count);
   const int64_t samples = bags / plan->feature_count;
   EMBQ_TRY(embq_check_batch_size(plan, samples, ours.indices.rows));
   EMBQ_TRY(embq_check_shape(&ours.output, "output", plan->pooled ? samples : ours.indices.rows,

@@ -95,7 +95,7 @@ static embq_status rebuild_dense(embq_table **table, const embq_descriptor *desc
                                 .name = descriptor->name};
   if (embq_is_meta(options.device))
     options.home = embq_is_meta(descriptor->device) ? descriptor->home : descriptor->device;
-  return embq_table_create(table, descriptor->rows, descriptor->dim, &options, NULL);
+  return embq_table_create(table, descriptor->rows, descriptor->dim, &options, EMBQ_OWN_STREAM);
 }
 
 static embq_status rebuild_sharded(embq_table **table, const embq_descriptor *descriptor,

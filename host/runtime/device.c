@@ -96,13 +96,13 @@ embq_status embq_memory_alloc(void **memory, embq_device device, size_t bytes) {
     return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on %s: %zu bytes needed",
                      embq_device_to_name(device).text, bytes);
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, device, NULL));
+  EMBQ_TRY(embq_enter(&scope, device, EMBQ_OWN_STREAM));
   return embq_leave(&scope, bytes ? scope.backend->alloc((int64_t)bytes, memory) : EMBQ_OK);
 }
 
 void embq_memory_free(void *memory, embq_device device) {
   embq_scope scope;
-  if (!memory || embq_enter(&scope, device, NULL) != EMBQ_OK)
+  if (!memory || embq_enter(&scope, device, EMBQ_OWN_STREAM) != EMBQ_OK)
     return;
   scope.backend->free(memory);
   (void)embq_leave(&scope, EMBQ_OK);
@@ -112,13 +112,13 @@ embq_status embq_stream_create(void **stream, embq_device device) {
   EMBQ_REQUIRE(stream);
   *stream = NULL;
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, device, NULL));
+  EMBQ_TRY(embq_enter(&scope, device, EMBQ_OWN_STREAM));
   return embq_leave(&scope, scope.backend->stream_create(stream));
 }
 
 void embq_stream_free(void *stream, embq_device device) {
   embq_scope scope;
-  if (!stream || embq_enter(&scope, device, NULL) != EMBQ_OK)
+  if (!stream || embq_enter(&scope, device, EMBQ_OWN_STREAM) != EMBQ_OK)
     return;
   scope.backend->stream_free(stream);
   (void)embq_leave(&scope, EMBQ_OK);

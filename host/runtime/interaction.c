@@ -40,7 +40,7 @@ static embq_status prepare(embq_interaction *interaction, int64_t features, int6
   interaction->features = (int32_t)features;
   interaction->dim = dim;
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, ours->device, NULL));
+  EMBQ_TRY(embq_enter(&scope, ours->device, EMBQ_OWN_STREAM));
   const embq_backend *backend = interaction->backend = scope.backend;
   return embq_leave(&scope, backend->interaction_create
                                 ? backend->interaction_create(&interaction->state)
@@ -62,7 +62,7 @@ embq_status embq_interaction_create(embq_interaction **interaction, int64_t feat
 void embq_interaction_free(embq_interaction *interaction) {
   embq_scope scope;
   if (interaction && interaction->state &&
-      embq_enter(&scope, interaction->options.device, NULL) == EMBQ_OK) {
+      embq_enter(&scope, interaction->options.device, EMBQ_OWN_STREAM) == EMBQ_OK) {
     scope.backend->interaction_free(interaction->state);
     (void)embq_leave(&scope, EMBQ_OK);
   }

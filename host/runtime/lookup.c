@@ -67,7 +67,7 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
                           .pooling = feature.pooling,
                           .has_padding_id = feature.has_padding_id,
                           .padding_id = feature.padding_id,
-                          .ids_per_bag = (int64_t)feature.ids_per_bag,
+                          .ids_per_bag = feature.ids_per_bag,
                           .first_column = plan->pooled ? plan->output_columns : 0,
                           .index = (int32_t)index};
   plan->output_columns = plan->features[index].first_column + feature.table->storage.shape.dim;
@@ -117,7 +117,7 @@ static embq_status prepare(embq_lookup **made, const embq_feature *features, int
   EMBQ_TRY(status);
   embq_hold_settle(&lookup->hold);
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, lookup->rules.device, NULL));
+  EMBQ_TRY(embq_enter(&scope, lookup->rules.device, EMBQ_OWN_STREAM));
   lookup->rules.workspace_bytes = scope.backend->workspace_size(&lookup->plan);
   return embq_leave(&scope, scope.backend->lookup_create(&lookup->plan, &lookup->state));
 }
@@ -139,7 +139,7 @@ void embq_lookup_free(embq_lookup *lookup) {
     return;
   embq_scope scope;
   if ((lookup->state || lookup->sharded) &&
-      embq_enter(&scope, lookup->rules.device, NULL) == EMBQ_OK) {
+      embq_enter(&scope, lookup->rules.device, EMBQ_OWN_STREAM) == EMBQ_OK) {
     const bool is_stuck = lookup->sharded && !embq_sharded_free(lookup, &scope);
     if (lookup->state && !is_stuck)
       scope.backend->lookup_free(lookup->state);

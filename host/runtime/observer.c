@@ -36,7 +36,7 @@ static embq_status mark_unobserved(const embq_observer *observer) {
     const int64_t rows = embq_min(step, observer->rows - first);
     const embq_view source = embq_ranges_view(piece, rows, embq_cpu());
     const embq_view target = embq_ranges_view(observer->ranges + first, rows, observer->device);
-    status = embq_copy(&source, &target, NULL);
+    status = embq_copy(&source, &target, EMBQ_OWN_STREAM);
   }
   free(piece);
   return status;
@@ -149,7 +149,7 @@ static embq_status resize(embq_observer *observer, int64_t rows, embq_observer *
   const int64_t kept = embq_min(rows, observer->rows);
   const embq_view source = embq_ranges_view(observer->ranges, kept, observer->device);
   const embq_view target = embq_ranges_view((*spare)->ranges, kept, observer->device);
-  EMBQ_TRY(embq_copy(&source, &target, NULL));
+  EMBQ_TRY(embq_copy(&source, &target, EMBQ_OWN_STREAM));
   embq_observer_swap_ranges(observer, *spare);
   return EMBQ_OK;
 }
@@ -201,7 +201,7 @@ embq_status embq_fetch_ranges(embq_observer *observer, int64_t first_row, int64_
     const embq_view source = embq_ranges_view(observer->ranges + (first_row - observer->first_row),
                                               rows, observer->device);
     const embq_view target = embq_ranges_view(ranges, rows, embq_cpu());
-    status = embq_copy(&source, &target, NULL);
+    status = embq_copy(&source, &target, EMBQ_OWN_STREAM);
   }
   embq_observer_unlock(observer);
   return status;

@@ -19,7 +19,7 @@ embq_status embq_wait_for_lookups(const embq_table *dense) {
   if (!dense->has_values)
     return EMBQ_OK;
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, dense->device, NULL));
+  EMBQ_TRY(embq_enter(&scope, dense->device, EMBQ_OWN_STREAM));
   return embq_leave(&scope, scope.backend->device_wait());
 }
 
@@ -38,7 +38,7 @@ static embq_view private_rows(const embq_backend *backend, const embq_table *den
 embq_status embq_copy_private_rows(const embq_table *source, int64_t source_row, embq_table *target,
                                    int64_t target_row, int64_t rows) {
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, target->device, NULL));
+  EMBQ_TRY(embq_enter(&scope, target->device, EMBQ_OWN_STREAM));
   const embq_view from = private_rows(scope.backend, source, source_row, rows);
   const embq_view to = private_rows(scope.backend, target, target_row, rows);
   return embq_leave(&scope, rows > 0 ? embq_copy_now(&scope, &from, &to) : EMBQ_OK);
@@ -58,8 +58,8 @@ static embq_status make_spare(const embq_refill *refill, embq_refill_item *item)
   if (!lacks_memory(target) && (refill->in_place || !target->has_values))
     return EMBQ_OK;
   const embq_table_options options = {.format = transfer->format, .device = item->device};
-  const embq_status status =
-      embq_new_dense(&item->spare, transfer->region.rows, transfer->region.columns, &options, NULL);
+  const embq_status status = embq_new_dense(&item->spare, transfer->region.rows,
+                                            transfer->region.columns, &options, EMBQ_OWN_STREAM);
   if (status == EMBQ_ERROR_MEMORY && target->has_values)
     embq_prefix_error("no room for a spare copy%s",
                       refill->is_held ? "" : ", which EMBQ_LOAD_IN_PLACE does without");

@@ -77,7 +77,8 @@ static embq_status quantize_band(const band *shards) {
   }
   EMBQ_TRY(embq_check_readable(shards->source, &shards->region));
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, shards->count == 1 ? shards->old->dense->device : embq_cpu(), NULL));
+  EMBQ_TRY(embq_enter(&scope, shards->count == 1 ? shards->old->dense->device : embq_cpu(),
+                      EMBQ_OWN_STREAM));
   EMBQ_TRY(embq_leave(&scope, quantize_pieces(&scope, shards)));
   for (int64_t index = 0; index < shards->count; index++)
     shards->new[index].table->has_values = true;
@@ -93,7 +94,7 @@ static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
         .format = format, .device = old->device, .name = old->name, .home = old->home};
     shards[index] = (embq_shard){NULL, part->place.first_row, part->place.first_column};
     EMBQ_TRY(embq_new_dense(&shards[index].table, part->place.rows, part->place.columns, &options,
-                            NULL));
+                            EMBQ_OWN_STREAM));
   }
   band next = {.source = source, .method = method};
   EMBQ_TRY(embq_make_row_shape(format, source->storage.shape.dim, &next.shape));

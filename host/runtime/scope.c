@@ -16,16 +16,37 @@ embq_status embq_find_backend(embq_device device, const embq_backend **backend) 
   return EMBQ_OK;
 }
 
-embq_status embq_enter_to_queue(embq_scope *scope, embq_device device, void *stream) {
+char embq_own_stream_token;
+
+static embq_status enter(embq_scope *scope, embq_device device, void *stream) {
   *scope = (embq_scope){.device = device, .stream = stream};
   EMBQ_TRY(embq_find_backend(device, &scope->backend));
-  return scope->backend->enter(device.index);
+  EMBQ_TRY(scope->backend->enter(device.index));
+  if (stream == EMBQ_OWN_STREAM)
+    scope->stream = scope->backend->own_stream ? scope->backend->own_stream() : NULL;
+  return EMBQ_OK;
+}
+
+/* It also fails for a stream that another's capture makes unusable, before a use spoils that. */
+static embq_status examine_stream(const embq_scope *scope, bool *capturing) {
+  *capturing = false;
+  return scope->backend->is_capturing ? scope->backend->is_capturing(scope->stream, capturing)
+                                      : EMBQ_OK;
+}
+
+embq_status embq_enter_to_queue(embq_scope *scope, embq_device device, void *stream) {
+  EMBQ_TRY(enter(scope, device, stream));
+  bool capturing;
+  const embq_status status = examine_stream(scope, &capturing);
+  if (status != EMBQ_OK)
+    return embq_leave(scope, status);
+  scope->leaves_work = scope->backend->note_queued && !capturing;
+  return EMBQ_OK;
 }
 
 static embq_status check_can_wait(const embq_scope *scope) {
-  bool capturing = false;
-  if (scope->stream && scope->backend->is_capturing)
-    EMBQ_TRY(scope->backend->is_capturing(scope->stream, &capturing));
+  bool capturing;
+  EMBQ_TRY(examine_stream(scope, &capturing));
   if (capturing)
     return EMBQ_FAIL_ARGUMENT("the stream is capturing a CUDA graph, and this call waits for its "
                               "stream; make it before or after the capture");
@@ -33,12 +54,24 @@ static embq_status check_can_wait(const embq_scope *scope) {
 }
 
 embq_status embq_enter(embq_scope *scope, embq_device device, void *stream) {
-  EMBQ_TRY(embq_enter_to_queue(scope, device, stream));
-  const embq_status status = check_can_wait(scope);
+  EMBQ_TRY(enter(scope, device, stream));
+  const embq_status status = stream == EMBQ_OWN_STREAM ? EMBQ_OK : check_can_wait(scope);
   return status == EMBQ_OK ? status : embq_leave(scope, status);
 }
 
+/* A call that fails may have queued some of its work. */
+static embq_status note_work(const embq_scope *scope, embq_status status) {
+  if (status == EMBQ_OK)
+    return scope->backend->note_queued(scope->stream);
+  const embq_saved_error error = embq_save_error();
+  (void)scope->backend->note_queued(scope->stream);
+  embq_restore_error(&error);
+  return status;
+}
+
 embq_status embq_leave(embq_scope *scope, embq_status status) {
+  if (scope->leaves_work)
+    status = note_work(scope, status);
   while (scope->scratch_count > 0)
     scope->backend->free(scope->scratch[--scope->scratch_count]);
   scope->backend->leave();
@@ -58,7 +91,7 @@ static _Thread_local kept_block kept[KEPT_BLOCKS];
 
 static void drop(kept_block *block) {
   embq_scope scope;
-  if (block->memory && embq_enter(&scope, block->device, NULL) == EMBQ_OK) {
+  if (block->memory && embq_enter(&scope, block->device, EMBQ_OWN_STREAM) == EMBQ_OK) {
     scope.backend->free(block->memory);
     (void)embq_leave(&scope, EMBQ_OK);
   }

@@ -10,6 +10,7 @@ typedef struct embq_scope {
   const embq_backend *backend;
   embq_device device;
   void *stream;
+  bool leaves_work; /* queued, on a GPU */
   void *scratch[EMBQ_MAX_SCRATCH_BLOCKS];
   int scratch_count;
 } embq_scope;
@@ -17,10 +18,16 @@ typedef struct embq_scope {
 /* Fails unless `device` names a kind of device and a possible index. */
 embq_status embq_find_backend(embq_device device, const embq_backend **backend);
 
+/* The stream to give where the caller gave none. NULL would be the default stream, which a graph
+ * capture can make unusable. Any call that blocks takes this, the public ones too. */
+extern char embq_own_stream_token;
+#define EMBQ_OWN_STREAM ((void *)&embq_own_stream_token)
+
 /* Refuses a stream that is capturing a graph, since waiting for it would spoil the capture. */
 embq_status embq_enter(embq_scope *scope, embq_device device, void *stream);
 
-/* For a call that only queues work, which a graph can capture. */
+/* For a call that only queues work, which a graph can capture. Freeing memory on the device
+ * will wait for that work, though not for a graph's replays of it. */
 embq_status embq_enter_to_queue(embq_scope *scope, embq_device device, void *stream);
 
 /* Frees the scratch memory, and passes `status` through. */

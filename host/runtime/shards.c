@@ -28,7 +28,8 @@ static embq_status add_shards(embq_shard *shards, int64_t count, const embq_outl
                                         .name = outline->name,
                                         .home = embq_is_meta(device) ? outline->home : device};
     shards[index] = (embq_shard){NULL, region.first_row, region.first_column};
-    EMBQ_TRY(embq_new_dense(&shards[index].table, region.rows, region.columns, &options, NULL));
+    EMBQ_TRY(embq_new_dense(&shards[index].table, region.rows, region.columns, &options,
+                            EMBQ_OWN_STREAM));
   }
   return EMBQ_OK;
 }

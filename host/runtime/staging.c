@@ -187,7 +187,7 @@ static void *work(void *argument) {
   embq_scope scope;
   embq_status status = self->staging->bind ? embq_bind_thread(self->queue->device) : EMBQ_OK;
   if (status == EMBQ_OK)
-    status = embq_enter(&scope, self->queue->device, NULL);
+    status = embq_enter(&scope, self->queue->device, EMBQ_OWN_STREAM);
   embq_keep_scratch();
   if (status == EMBQ_OK)
     status = embq_leave(&scope, serve(self, scope.backend));

@@ -142,7 +142,8 @@ void embq_table_adopt_mapping(embq_table *table, embq_mapping mapping, uint8_t *
 embq_status embq_table_go_home(embq_table *table) {
   const embq_table_options options = {.format = table->storage.shape.format, .device = table->home};
   embq_table *donor;
-  EMBQ_TRY(embq_new_dense(&donor, table->storage.rows, table->storage.shape.dim, &options, NULL));
+  EMBQ_TRY(embq_new_dense(&donor, table->storage.rows, table->storage.shape.dim, &options,
+                          EMBQ_OWN_STREAM));
   embq_table_adopt(table, donor);
   embq_table_free(donor);
   return EMBQ_OK;
@@ -169,9 +170,11 @@ embq_status embq_table_create(embq_table **table, int64_t rows, int64_t dim,
   *table = NULL;
   embq_table_options ours;
   EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "create");
-  return embq_in_operation(rows == 0 && dim == 0 ? new_unsized(table, &ours)
-                                                 : embq_new_dense(table, rows, dim, &ours, stream),
-                           "create", ours.name);
+  return embq_in_operation(
+      rows == 0 && dim == 0
+          ? new_unsized(table, &ours)
+          : embq_new_dense(table, rows, dim, &ours, embq_stream_to_make(&ours, stream)),
+      "create", ours.name);
 }
 
 embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,

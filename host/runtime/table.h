@@ -115,4 +115,10 @@ static inline int64_t embq_staging_rows(int64_t rows, int64_t dim) {
   return embq_min(rows, embq_round_up(32 * EMBQ_MIB / (dim * (int64_t)sizeof(float) + 16), 8));
 }
 
+/* For making a table from nothing that the caller has on a GPU. With no memory lent either, the
+ * default stream would order nothing, and another thread's capture can make it unusable. */
+static inline void *embq_stream_to_make(const embq_table_options *options, void *stream) {
+  return stream || options->memory ? stream : EMBQ_OWN_STREAM;
+}
+
 #endif

@@ -107,7 +107,7 @@ static embq_status copy_to(embq_table **table, const embq_table *source,
     EMBQ_TRY(embq_check_readable(source, &all));
   ours.format = source->storage.shape.format;
   ours.name = ours.name ? ours.name : source->name;
-  EMBQ_TRY(embq_new_dense(table, all.rows, all.columns, &ours, stream));
+  EMBQ_TRY(embq_new_dense(table, all.rows, all.columns, &ours, embq_stream_to_make(&ours, stream)));
   return embq_table_keep_if_ok(table, embq_copy_table(source, *table));
 }
 

@@ -62,7 +62,8 @@ static embq_status read_dense(const embq_table *table, table_read read, int64_t 
 
 embq_status embq_table_read_rows(const embq_table *table, int64_t first_row,
                                  const embq_view *rows) {
-  return read_dense(table, (table_read){.layout = EMBQ_LAYOUT_PACKED}, first_row, rows, NULL);
+  return read_dense(table, (table_read){.layout = EMBQ_LAYOUT_PACKED}, first_row, rows,
+                    EMBQ_OWN_STREAM);
 }
 
 /* Pieces are put together on the host, and pass through a dense table on the output's device. */
@@ -102,8 +103,9 @@ static embq_status read_held(const embq_table *table, table_read read, const emb
   if (table->part_count == 1 && region->columns == part->dense->storage.shape.dim)
     return read_dense(part->dense, read, part->first_row + region->first_row, output, stream);
   relay through = {0};
-  const embq_status status = read_through(&through, table, read, region, output,
-                                          output->device.kind == EMBQ_DEVICE_CPU ? NULL : stream);
+  const embq_status status =
+      read_through(&through, table, read, region, output,
+                   output->device.kind == EMBQ_DEVICE_CPU ? EMBQ_OWN_STREAM : stream);
   embq_table_free(through.dense);
   free(through.rows.data);
   return status;

@@ -154,6 +154,8 @@ static embq_status create_and_fill(embq_table **table, const embq_view *values,
                                          (int64_t)options->memory_bytes, options->device);
     EMBQ_TRY(embq_check_apart(&memory, "memory", input, "the source"));
   }
+  if (input->device.kind == EMBQ_DEVICE_CPU)
+    stream = embq_stream_to_make(options, stream);
   EMBQ_TRY(embq_new_dense(table, values ? values->rows : source_rows(source),
                           values ? values->columns : source->dim, options, stream));
   return embq_table_keep_if_ok(table, fill(*table, values, source, options, stream));
@@ -191,6 +193,6 @@ embq_status embq_table_prepack(embq_table **table, const embq_prepack_source *so
 embq_status embq_table_write_rows(embq_table *table, int64_t first_row, const embq_view *rows) {
   const embq_prepack_source source = {.layout = EMBQ_LAYOUT_PACKED, .data = *rows};
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, table->device, NULL));
+  EMBQ_TRY(embq_enter(&scope, table->device, EMBQ_OWN_STREAM));
   return embq_leave(&scope, write_source(&scope, table, first_row, &source, first_row));
 }

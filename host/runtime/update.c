@@ -86,7 +86,7 @@ static embq_status upload(embq_view *view, const void *data, embq_dtype dtype, i
                           int64_t columns, embq_device device) {
   const embq_view source = embq_matrix(data, dtype, rows, columns, embq_cpu());
   EMBQ_TRY(allocate(view, dtype, rows, columns, device));
-  return embq_copy(&source, view, NULL);
+  return embq_copy(&source, view, EMBQ_OWN_STREAM);
 }
 
 static embq_status quantize(updating *work) {
@@ -166,9 +166,10 @@ static embq_status store_share(const embq_table *dense, const share *own) {
   EMBQ_TRY(embq_wait_for_lookups(dense));
   const embq_row_map map = embq_map_rows(dense->storage.shape, EMBQ_LAYOUT_PACKED, &own->rows);
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, dense->device, NULL));
-  const embq_status status = scope.backend->scatter(&map, &dense->storage, own->targets.data, NULL);
-  return embq_leave(&scope, status == EMBQ_OK ? scope.backend->stream_wait(NULL) : status);
+  EMBQ_TRY(embq_enter(&scope, dense->device, EMBQ_OWN_STREAM));
+  const embq_status status =
+      scope.backend->scatter(&map, &dense->storage, own->targets.data, scope.stream);
+  return embq_leave(&scope, status == EMBQ_OK ? scope.backend->stream_wait(scope.stream) : status);
 }
 
 static embq_status apply(updating *work) {

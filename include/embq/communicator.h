@@ -8,6 +8,10 @@
  * embq_communicator_agree between the two. On an adopted communicator, that itself spins in a
  * kernel, so there the threads must meet by other means before any collective call.
  *
+ * NCCL can deadlock if two communicators of one GPU, embq's or another library's, work at once. So
+ * order their streams, or else set NCCL_LAUNCH_ORDER_IMPLICIT=1 before the program starts and use
+ * them in the same order on every rank.
+ *
  * No wait for another rank outlasts the timeout. After that, or a failure of the transport, the
  * call gives EMBQ_ERROR_PEER and the communicator is broken: free it and its lookups, and make a
  * new one among the ranks that remain. Tables are not affected. */
@@ -48,7 +52,7 @@ typedef struct embq_launch {
   int32_t rank;
   int32_t ranks;
   int32_t local_rank; /* among those on this host */
-  embq_device device; /* the local rank's GPU, or the only one visible; the CPU if there is none */
+  embq_device device; /* the local rank's GPU, or the first that Slurm gave it; else the CPU */
 } embq_launch;
 
 /* Reads the launcher's environment variables.
@@ -57,7 +61,7 @@ EMBQ_API embq_status embq_get_launch(embq_launch *launch);
 
 /* NCCL, of 2.27 or later unless a communicator is adopted, is loaded at first use: the libnccl.so.2
  * that the process already has, or else the one that the system finds. EMBQ_NCCL names another
- * file.
+ * file, which is loaded beside any that the process has. An adopted communicator keeps to that one.
  * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_nccl_make_id(embq_nccl_id *id);
 

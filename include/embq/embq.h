@@ -15,7 +15,9 @@
  *   queues       On a GPU it only queues work in `stream`, so its buffers must live until that
  *                ends. A CUDA graph can capture it. On the CPU it blocks.
  *   blocks       It is done when it returns. It refuses a stream that is being captured.
- *                Freeing or replacing memory on a GPU waits for that whole device.
+ *                Replacing memory on a GPU waits for that whole device. Freeing it waits for all
+ *                that embq has queued there, and CUDA may wait for the rest; wait for your own
+ *                kernels and graph replays first.
  *   collective   It blocks, and every rank calls it: see communicator.h.
  *
  * Threads.

@@ -30,7 +30,7 @@ typedef struct embq_feature {
   embq_pooling pooling;
   bool has_padding_id;
   int64_t padding_id; /* adds nothing and is not counted; it need not be a row, so -1 works */
-  double ids_per_bag; /* on average; a hint, by which a GPU starts on the longest bags */
+  double ids_per_bag; /* on average; a hint, by which a GPU chooses its kernels */
   /* Sharded: the most ids that it has in one batch, padding included; by default as the plan has
    * it. A replicated table may take more. */
   int64_t id_capacity;
@@ -55,7 +55,10 @@ typedef struct embq_lookup_options {
 
 /* Bag `i` holds indices[offsets[i]] up to, but not including, indices[offsets[i + 1]]. Bags are
  * feature-major: that of feature `f` and sample `s` is `f * samples + s`. Everything lies on the
- * tables' device, and the vectors are contiguous. */
+ * tables' device, and the vectors are contiguous.
+ *
+ * A lookup of one feature with no pooling may leave `offsets` zeroed. All the ids are then one bag,
+ * it needs no workspace, and on a GPU it saves a launch. */
 typedef struct embq_batch {
   size_t struct_size;
   embq_view indices; /* I32 or I64 [ids] */
@@ -89,7 +92,7 @@ typedef struct embq_faults {
 EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
                                         int64_t count, const embq_lookup_options *options);
 
-/* Waits for the device if it is a GPU, though not for a rank past the timeout.
+/* On a GPU it waits for the runs that are queued, though not for a rank past the timeout.
  * Frees; blocks; thread-safe. */
 EMBQ_API void embq_lookup_free(embq_lookup *lookup);
 

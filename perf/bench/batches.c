@@ -88,7 +88,6 @@ static embq_status make_gathers(perf_batches *batches, const perf_model *model,
   EMBQ_TRY_ALLOC(segments, perf_arena_array(arena, model->batch_count * parts, sizeof *segments));
   EMBQ_TRY_ALLOC(batches->gathers,
                  perf_arena_array(arena, model->batch_count, sizeof(perf_gather)));
-  int64_t most_blocks = 0;
   for (int64_t batch = 0; batch < model->batch_count; batch++) {
     int64_t *blocks = &batches->gathers[batch].block_count;
     for (int64_t index = 0; index < parts; index++) {
@@ -100,22 +99,18 @@ static embq_status make_gathers(perf_batches *batches, const perf_model *model,
                                 *blocks};
       *blocks += device.kind == EMBQ_DEVICE_CUDA ? perf_gather_blocks(segment) : 0;
     }
-    most_blocks = embq_max(most_blocks, *blocks);
   }
   const embq_view listed = embq_vector(list->ids, EMBQ_DTYPE_I32, list->count, embq_cpu());
   embq_view ids = embq_vector(NULL, EMBQ_DTYPE_I32, list->count, device);
-  embq_view digests =
-      embq_matrix(NULL, EMBQ_DTYPE_I32, most_blocks, PERF_GATHER_BLOCK_THREADS, device);
   embq_view placed = embq_matrix(segments, EMBQ_DTYPE_U8, model->batch_count * parts,
                                  sizeof *segments, embq_cpu());
   EMBQ_TRY(perf_arena_back(arena, &ids));
   EMBQ_TRY(embq_copy(&listed, &ids, NULL));
-  EMBQ_TRY(perf_arena_back(arena, &digests));
   EMBQ_TRY(perf_arena_place(arena, device, &placed));
   for (int64_t batch = 0; batch < model->batch_count && parts > 0; batch++)
     batches->gathers[batch] =
         (perf_gather){(const perf_segment *)placed.data + batch * parts, parts, ids.data,
-                      batches->gathers[batch].block_count, digests.data};
+                      .block_count = batches->gathers[batch].block_count};
   return EMBQ_OK;
 }
 

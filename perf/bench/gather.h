@@ -1,10 +1,11 @@
-/* The yardstick for a lookup: fetching the same rows, and doing next to nothing with them. */
+/* The yardstick for a lookup: fetching the same rows, and doing next to nothing with them. On a GPU
+ * it also writes an output of the same size, which is most of the traffic for short bags. */
 #ifndef EMBQ_PERF_GATHER_H
 #define EMBQ_PERF_GATHER_H
 
 #include <stdint.h>
 
-enum { PERF_GATHER_PIECE_BYTES = 16, PERF_GATHER_GROUP_ROWS = 16, PERF_GATHER_BLOCK_THREADS = 128 };
+enum { PERF_GATHER_PIECE_BYTES = 16, PERF_GATHER_GROUP_ROWS = 4, PERF_GATHER_BLOCK_THREADS = 128 };
 
 /* The ids that fall to one table or shard. */
 typedef struct perf_segment {
@@ -20,8 +21,11 @@ typedef struct perf_gather {
   const perf_segment *segments;
   int64_t segment_count;
   const uint32_t *ids;
-  int64_t block_count;
-  uint32_t *digests; /* on a GPU: one for each thread, the XOR of the words that it read */
+  /* The rest is for a GPU. */
+  int64_t block_count; /* of those that read */
+  uint8_t *output;     /* aligned to 16 bytes */
+  int64_t output_bytes;
+  uint32_t *digests; /* NULL, or one for each thread that reads: their XOR is that of all it read */
 } perf_gather;
 
 /* On a GPU, a thread reads one piece of each of a group of rows. */

@@ -9,10 +9,13 @@
 extern "C" {
 #endif
 
-/* Loads the kernel onto the current device. One thread at a time may call it. */
+/* Loads the kernels onto the current device. One thread at a time may call it. */
 cudaError_t perf_load_gather(void);
 
 cudaError_t perf_launch_gather(const perf_gather *job, cudaStream_t stream);
+
+/* Reads every sector of memory that holds zeros. */
+cudaError_t perf_launch_read(uint32_t *zeros, int64_t bytes, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

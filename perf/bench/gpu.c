@@ -43,10 +43,12 @@ embq_status perf_gpu_create(perf_gpu **gpu, embq_device device, void *stream) {
   int l2_bytes = 0;
   EMBQ_TRY(status_of(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, device.index),
                      "read the size of L2"));
-  /* More than L2 holds, since it does not replace strictly the oldest line. Writing that much also
+  /* More than L2 holds, since it does not replace strictly the oldest line. Reading that much also
    * gives the host time to queue the timed call. */
   made->filler_bytes = 4 * (size_t)l2_bytes;
-  return embq_memory_alloc(&made->filler, device, made->filler_bytes);
+  EMBQ_TRY(embq_memory_alloc(&made->filler, device, made->filler_bytes));
+  EMBQ_TRY(status_of(cudaMemsetAsync(made->filler, 0, made->filler_bytes, stream), "clear memory"));
+  return embq_stream_wait(stream, device);
 }
 
 void perf_gpu_free(perf_gpu *gpu) {
@@ -73,8 +75,10 @@ void perf_gpu_describe_driver(char *text, size_t capacity) {
                  version % 1000 / 10);
 }
 
+/* By reading. Writing would leave dirty lines, for the timed kernel to write back. */
 embq_status perf_gpu_empty_l2(perf_gpu *gpu) {
-  return status_of(cudaMemsetAsync(gpu->filler, 0, gpu->filler_bytes, gpu->stream), "empty L2");
+  return status_of(perf_launch_read(gpu->filler, (int64_t)gpu->filler_bytes, gpu->stream),
+                   "empty L2");
 }
 
 embq_status perf_gpu_start(perf_gpu *gpu) {

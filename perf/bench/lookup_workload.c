@@ -85,10 +85,13 @@ static embq_status check(perf_trial *trial) {
 
 static embq_status gather(perf_trial *trial) {
   lookup_state *state = trial->state;
-  const perf_gather *job = &state->batches.gathers[take_batch(state)];
+  const embq_view *output = &state->batch.output;
+  perf_gather job = state->batches.gathers[take_batch(state)];
+  job.output = output->data;
+  job.output_bytes = output->rows * output->columns * embq_dtype_bytes(output->dtype);
   if (trial->rig->gpu)
-    return perf_gpu_gather(trial->rig->gpu, job);
-  (void)perf_gather_on_cpu(job);
+    return perf_gpu_gather(trial->rig->gpu, &job);
+  (void)perf_gather_on_cpu(&job);
   return EMBQ_OK;
 }
 

@@ -45,14 +45,14 @@ static json_t *list_slowest(const double *samples_ns, int64_t count, int32_t ran
 }
 
 json_t *perf_record_case(const perf_case *timed, const perf_timing *timing,
-                         const double *samples_ns, int32_t ranks) {
+                         const double *samples_ns, int64_t room, int32_t ranks) {
   const int64_t count = timing->sample_count;
-  const int64_t stride = PERF_SIDES * count;
+  const int64_t stride = PERF_SIDES * room;
   json_t *entry = json_pack(
       "{s:s, s:I, s:I, s:o, s:{s:s, s:o}}", "name", timed->name, "rows", (json_int_t)timing->rows,
       "calls", (json_int_t)timing->calls[PERF_OPERATION], "samples_ns",
       list_slowest(samples_ns, count, ranks, stride), "limit", "name", timing->limit_name,
-      "samples_ns", list_slowest(samples_ns + count, count, ranks, stride));
+      "samples_ns", list_slowest(samples_ns + room, count, ranks, stride));
   if (timed->is_sharded)
     entry = embq_json_put(entry, "sharded", json_true());
   if (ranks == 1)

@@ -100,6 +100,13 @@ static bool limit_slowed_too(const perf_change *change, double threshold) {
          perf_median(after) > (1 + threshold) * perf_median(before);
 }
 
+static embq_status note_if_unfinished(embq_notes *notes, const perf_results *results) {
+  if (!json_is_true(json_object_get(results->document, "unfinished")))
+    return EMBQ_OK;
+  return embq_notes_add(notes, "The run of '%s' was stopped, so it may lack cases and samples.",
+                        results->path);
+}
+
 static embq_status note_outcome(perf_comparison *comparison, double threshold) {
   embq_notes *notes = &comparison->notes;
   const int64_t *verdicts = comparison->verdicts;
@@ -160,6 +167,8 @@ embq_status perf_comparison_make(perf_comparison *comparison, const perf_results
   }
   qsort(comparison->changes, (size_t)comparison->count, sizeof *comparison->changes, worst_first);
   EMBQ_TRY(note_differences(comparison));
+  EMBQ_TRY(note_if_unfinished(&comparison->notes, base));
+  EMBQ_TRY(note_if_unfinished(&comparison->notes, next));
   EMBQ_TRY(perf_note_stragglers(&comparison->notes, base, "the base run"));
   EMBQ_TRY(perf_note_stragglers(&comparison->notes, next, "the new run"));
   return note_outcome(comparison, threshold);

@@ -36,6 +36,18 @@ file(GLOB targets ${toolkit}/targets/*)
 find_path(EMBQ_CUDA_INCLUDE_DIR cuda_runtime_api.h
   HINTS ${toolkit} ${targets} PATH_SUFFIXES include REQUIRED)
 
+execute_process(COMMAND ${EMBQ_NVCC} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+set(embq_every_chip "")
+foreach(chip 80 86 89 90 100 120)
+  if(known MATCHES "sm_${chip}(\n|$)")
+    list(APPEND embq_every_chip ${chip}-real)
+    set(newest ${chip})
+  endif()
+endforeach()
+# Machine code serves only its own major version. A chip with none, such as sm_110, compiles the
+# newest PTX that is no newer than itself.
+list(APPEND embq_every_chip 80-virtual ${newest}-virtual)
+
 if(EMBQ_CUDA STREQUAL SIMULATED)
   set(EMBQ_BACKEND SIMULATED)
   enable_language(CXX)
@@ -47,16 +59,7 @@ endif()
 
 set(EMBQ_BACKEND REAL)
 if(NOT CMAKE_CUDA_ARCHITECTURES)
-  execute_process(COMMAND ${EMBQ_NVCC} --list-gpu-code
-    OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
-  foreach(chip 80 86 89 90 100 120)
-    if(known MATCHES "sm_${chip}(\n|$)")
-      list(APPEND chips ${chip}-real)
-      set(newest ${chip})
-    endif()
-  endforeach()
-  # Later chips compile the newest one's PTX when they load it.
-  set(CMAKE_CUDA_ARCHITECTURES ${chips} ${newest}-virtual CACHE STRING "The GPUs to build for")
+  set(CMAKE_CUDA_ARCHITECTURES ${embq_every_chip} CACHE STRING "The GPUs to build for")
 endif()
 set(CMAKE_CUDA_COMPILER ${EMBQ_NVCC})
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)

@@ -58,13 +58,9 @@ static void expect_every_kind(int ranks, bool share_gpu_0) {
   }
 }
 
-/* The simulator's NCCL stays within a process, so there the ranks get only as far as the id. */
 GPU_CASE(a_process_for_each_gpu_gets_the_id_through_a_file) {
   write_model_and_batch();
-  if (target_is_simulated())
-    MENTIONS(launch_on_gpus(2, false, "--timeout 3").errors, "cannot reach another process");
-  else
-    expect_every_kind(target.index + 1, false);
+  expect_every_kind(target_is_simulated() ? 3 : target.index + 1, false);
   cr_assert(!*listing("*nccl-id*"));
 }
 

@@ -1,4 +1,5 @@
 /* Lookups that other libraries get wrong, each with its right answer spelt out. */
+#include "tests/support/models.h"
 #include "tests/support/scenario.h"
 
 #include <math.h>
@@ -239,5 +240,24 @@ CONFORMANCE(an_fp16_output_is_rounded_once_at_the_end) {
                            .output_dtype = EMBQ_DTYPE_F16};
     cr_assert(run_scenario(&plan).values[0] == (format == EMBQ_FORMAT_BF16 ? 59904 : 60000));
     embq_table_free(table.handle);
+  }
+}
+
+CONFORMANCE(only_one_feature_with_no_pooling_does_without_offsets) {
+  const test_table table = owned_rows(table_of_values(EMBQ_FORMAT_INT4, SAMPLE, 3, 4));
+  test_feature features[] = {padded(&table, EMBQ_POOLING_NONE, 1),
+                             plain(&table, EMBQ_POOLING_NONE)};
+  scenario plan = {features, 1, NUMBERS(2, 1, 3, 0), NUMBERS(0, 4), .omits_offsets = true};
+  const outcome result = run_scenario(&plan);
+  MENTIONS(result.error, "id 3 at indices[2]");
+  cr_assert(result.values[0] == 20 && result.values[4] == 0 && result.values[8] == 0);
+  run_scenario(&(scenario){features, 1, .offsets = NUMBERS(0, 0), .omits_offsets = true});
+
+  for (plan.feature_count = 2; plan.feature_count > 0; plan.feature_count--) {
+    staged_lookup staged = stage(&plan);
+    REFUSED(embq_lookup_run(staged.lookup, &staged.batch, NULL), "there are no offsets",
+            "one feature with no pooling");
+    unstage(&staged);
+    features->pooling = EMBQ_POOLING_SUM;
   }
 }

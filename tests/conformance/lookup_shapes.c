@@ -74,6 +74,23 @@ CONFORMANCE(no_pooling_matches_the_oracle_on_random_batches) {
   }
 }
 
+CONFORMANCE(ids_with_no_offsets_match_the_oracle) {
+  const int64_t dims[] = {1, 16, 20, 50, 384, 520, 1100};
+  embq_random random = {9};
+  EACH_FORMAT(format) for (int index = 0; index < EMBQ_COUNT_OF(dims); index++) {
+    trying("%s, dim %d", embq_format_name(format), (int)dims[index]);
+    const test_table table = random_table(&random, format, 6, dims[index]);
+    const test_feature feature = {&table, EMBQ_POOLING_NONE, .has_padding_id = index % 2};
+    scenario plan = {&feature, 1, .omits_offsets = true};
+    draw_bags(&plan, &random, NUMBERS(dims[index] < 100 ? 131 : 11));
+    vary_types(&plan, &random);
+    spoil(plan.ids, &random, random_between(&random, -1, 3));
+    run_scenario(&plan);
+    embq_table_free(table.handle);
+    forget_temporaries();
+  }
+}
+
 /* Kinds 0 to 7 are sum, mean, max and weighted sum, each with int32 and with int64 ids. */
 static void run_kind(const test_table *table, int kind, embq_random *random, numbers lengths,
                      int64_t bad_ids) {
@@ -137,6 +154,28 @@ CONFORMANCE(very_long_bags_keep_their_order) {
     const test_table table = random_table(&random, format, 40, dims[(kind + format) % 4]);
     run_kind(&table, kind, &random, NUMBERS(2, LONG_BAG, 0, LONG_BAG - 1, 1100),
              embq_random_below(&random, 2) * 9);
+    embq_table_free(table.handle);
+    forget_temporaries();
+  }
+}
+
+/* The batch is large, and its hints and its mean say that the second feature's bags are short. */
+CONFORMANCE(a_very_long_bag_among_short_ones_pools) {
+  enum { SAMPLES = 700 };
+  embq_random random = {10};
+  EACH_FORMAT(format) {
+    const test_table table = random_table(&random, format, 40, 24);
+    const test_feature features[] = {
+        {&table, EMBQ_POOLING_MEAN, .ids_per_bag = 5},
+        {&table, (embq_pooling)(format % 3), true, 7, .ids_per_bag = 1}};
+    int64_t *lengths = temporary(2L * SAMPLES * 8);
+    for (int bag = 0; bag < 2 * SAMPLES; bag++)
+      lengths[bag] = bag < SAMPLES ? 5 : bag == SAMPLES + 333 ? 3001 : 1;
+    scenario plan = {features, .feature_count = 2};
+    draw_bags(&plan, &random, (numbers){lengths, 2L * SAMPLES});
+    vary_types(&plan, &random);
+    spoil(plan.ids, &random, 12);
+    run_scenario(&plan);
     embq_table_free(table.handle);
     forget_temporaries();
   }

@@ -131,6 +131,24 @@ RANKS_CASE(3)
 RANKS_CASE(5)
 RANKS_CASE(8)
 
+static void try_without_offsets(test_rank *self) {
+  for (embq_placement kind = EMBQ_PLACE_REPLICATE; kind <= EMBQ_PLACE_COLUMN; kind++) {
+    trying("rank %d, placement %d", self->rank, kind);
+    embq_random random = {kind};
+    test_feature feature;
+    scenario plan = {&feature, 1, .omits_offsets = true, .communicator = self->communicator};
+    plan.plan = draw_model(self, &random, (sweep){kind, EMBQ_WIRE_FP32, false}, false, &feature, 1);
+    draw_bags(&plan, &random, NUMBERS(9L * self->rank));
+    if (self->rank == 2)
+      ((int64_t *)plan.ids.at)[5] = 99;
+    run_scenario(&plan);
+  }
+}
+
+CONFORMANCE(sharded_ids_need_no_offsets) {
+  run_on_ranks(3, try_without_offsets, NULL);
+}
+
 static void try_every_wire(test_rank *self) {
   uint64_t seed = 100;
   for (int round = 0; round < rounds(); round++) {

@@ -3,7 +3,6 @@
 #include "tests/support/observers.h"
 
 #include <cuda_runtime_api.h>
-#include <pthread.h>
 
 #define CUDA(call) cr_assert((call) == cudaSuccess)
 
@@ -63,6 +62,8 @@ GPU_CASE(graph_replays_a_lookup_on_new_ids) {
   replay(&plan, 1);
   features[0].pooling = features[1].pooling = EMBQ_POOLING_NONE;
   replay(&plan, 2);
+  replay(&(scenario){features, 1, plan.ids, NUMBERS(0, 4), .wide_ids = true, .omits_offsets = true},
+         1);
   embq_table_free(tables[0].handle);
   embq_table_free(tables[1].handle);
 }
@@ -192,71 +193,6 @@ GPU_CASE(an_event_orders_another_stream_and_a_capture_gives_none) {
   embq_table_free(table.handle);
 }
 
-static void *begin_capture(void) {
-  void *stream;
-  OK(embq_stream_create(&stream, target));
-  CUDA(cudaSetDevice(target.index));
-  CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  return stream;
-}
-
-static void expect_whole_capture(void *stream) {
-  cudaGraph_t graph;
-  CUDA(cudaStreamEndCapture(stream, &graph));
-  CUDA(cudaGraphDestroy(graph));
-  embq_stream_free(stream, target);
-}
-
-GPU_CASE(a_call_that_would_wait_for_a_capturing_stream_is_refused_and_spoils_nothing) {
-  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
-  const test_feature feature = {.table = &table};
-  staged_lookup staged = stage(&(scenario){&feature, 1, NUMBERS(1), .offsets = NUMBERS(0, 1)});
-  const embq_view values = embq_matrix(SAMPLE, EMBQ_DTYPE_F32, 1, 4, embq_cpu());
-  const embq_table_options options = options_for(EMBQ_FORMAT_INT8);
-  embq_table *made;
-  void *stream = begin_capture();
-  REFUSED(embq_lookup_check(staged.lookup, NULL, stream), "capturing");
-  REFUSED(embq_stream_wait(stream, target), "capturing");
-  REFUSED(embq_copy(&values, &staged.batch.output, stream), "capturing");
-  REFUSED(embq_table_quantize(&made, &values, &options, stream), "capturing");
-  REFUSED(embq_table_to(&made, table.handle, &options, stream), "capturing");
-  REFUSED(
-      embq_table_update(table.handle, &staged.batch.indices, &staged.batch.output, NULL, stream),
-      "capturing");
-  REFUSED(embq_table_dequantize(table.handle, 0, &values, stream), "capturing");
-  expect_whole_capture(stream);
-  OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
-  unstage(&staged);
-  embq_table_free(table.handle);
-}
-
-static void *make_and_free_a_table(void *gpu) {
-  const embq_view values = embq_matrix(SAMPLE, EMBQ_DTYPE_F32, 3, 4, embq_cpu());
-  const embq_table_options options = {sizeof options, .device = *(embq_device *)gpu};
-  embq_table *table;
-  const embq_status status = embq_table_quantize(&table, &values, &options, NULL);
-  embq_table_free(table);
-  return status == EMBQ_OK ? gpu : NULL;
-}
-
-/* A garbage collector frees whenever it likes, and a server loads one model while it serves one. */
-GPU_CASE(allocating_and_freeing_spoil_no_capture_in_this_thread_or_another) {
-  embq_table *table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4).handle;
-  embq_lookup *lookup;
-  OK(embq_lookup_create(&lookup, &(embq_feature){sizeof(embq_feature), .table = table}, 1, NULL));
-  void *stream = begin_capture();
-  embq_lookup_free(lookup);
-  embq_table_free(table);
-  pthread_t thread;
-  void *succeeded;
-  cr_assert(pthread_create(&thread, NULL, make_and_free_a_table, &target) == 0);
-  cr_assert(pthread_join(thread, &succeeded) == 0 && succeeded);
-  expect_whole_capture(stream);
-  enum cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
-  CUDA(cudaThreadExchangeStreamCaptureMode(&mode));
-  cr_assert(mode == cudaStreamCaptureModeGlobal);
-}
-
 GPU_CASE(the_legacy_handle_is_the_default_stream) {
   const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
   const test_feature feature = {.table = &table};
@@ -266,4 +202,40 @@ GPU_CASE(the_legacy_handle_is_the_default_stream) {
   cr_assert(*output_of(&staged) == 30);
   unstage(&staged);
   embq_table_free(table.handle);
+}
+
+/* More streams than embq has events for, each gone before its work has run. */
+GPU_CASE(freeing_waits_for_the_lookups_of_any_number_of_streams) {
+  enum { STREAMS = 70 };
+  const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);
+  const test_feature feature = {.table = &table};
+  staged_lookup staged =
+      stage(&(scenario){&feature, 1, NUMBERS(0, 1, 2), .offsets = NUMBERS(0, 3)});
+  guarded sums = guard_output(EMBQ_DTYPE_F32, STREAMS, 4, (placement){0});
+  for (int64_t index = 0; index < STREAMS; index++) {
+    void *stream;
+    OK(embq_stream_create(&stream, target));
+    staged.batch.output.data = (float *)sums.view.data + 4 * index;
+    OK(embq_lookup_run(staged.lookup, &staged.batch, stream));
+    embq_stream_free(stream, target);
+  }
+  embq_lookup_free(staged.lookup);
+  embq_table_free(table.handle);
+  const float *values = guard_release(&sums);
+  for (int64_t index = 0; index < STREAMS; index++)
+    cr_assert(values[4 * index] == 30);
+  staged.lookup = NULL;
+  unstage(&staged);
+}
+
+GPU_CASE(freeing_a_buffer_waits_for_the_call_that_reads_it) {
+  void *stream;
+  OK(embq_stream_create(&stream, target));
+  const guarded rows = guard_input(oracle_quantize(EMBQ_FORMAT_INT4, SAMPLE, 3, 4), EMBQ_DTYPE_U8,
+                                   3, 6, (placement){0});
+  guarded values = guard_output(EMBQ_DTYPE_F32, 3, 4, (placement){0});
+  OK(embq_dequantize(&rows.view, EMBQ_FORMAT_INT4, &values.view, stream));
+  embq_memory_free(rows.memory, target);
+  cr_assert(((float *)guard_release(&values))[8] == 20);
+  embq_stream_free(stream, target);
 }

@@ -97,18 +97,23 @@ bool complete_exchange(int index, int threads) {
   for (int lane = 0; lane < lanes; lane++)
     if (takes_part(lane) && (warp[lane].state != State::at_exchange || warp[lane].mask != mask))
       return false;
+  uint64_t all = UINT64_MAX;
+  for (int lane = 0; lane < lanes; lane++)
+    all &= takes_part(lane) ? warp[lane].offered : UINT64_MAX;
   for (int lane = 0; lane < lanes; lane++) {
     if (!takes_part(lane))
       continue;
-    if (!takes_part(warp[lane].source_lane))
-      fatal("a shuffle reads lane %d, which takes no part in it", warp[lane].source_lane);
-    warp[lane].received = warp[warp[lane].source_lane].offered;
+    const int source = warp[lane].source_lane;
+    if (source != ALL_LANES && !takes_part(source))
+      fatal("a shuffle reads lane %d, which takes no part in it", source);
+    warp[lane].received = source == ALL_LANES ? all : warp[source].offered;
     warp[lane].state = State::ready;
   }
   return true;
 }
 
 void complete_barrier(int threads) {
+  counts.barriers++;
   uint64_t votes = 0;
   for (int index = 0; index < threads; index++) {
     if (fibers[index].state != State::at_barrier || fibers[index].line != fibers[0].line)

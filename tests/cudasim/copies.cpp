@@ -67,7 +67,8 @@ cudaError_t queue_copy(Copy copy, cudaMemcpyKind kind, cudaStream_t stream) {
   const cudaMemcpyKind actual =
       from_device ? (to_device ? cudaMemcpyDeviceToDevice : cudaMemcpyDeviceToHost)
                   : (to_device ? cudaMemcpyHostToDevice : cudaMemcpyHostToHost);
-  if (kind != cudaMemcpyDefault && kind != actual)
+  if (kind != cudaMemcpyDefault && kind != actual && !is_managed(copy.source) &&
+      !is_managed(copy.target))
     fatal("a copy of kind %d has pointers of kind %d", int(kind), int(actual));
   counter_for(copy) += int64_t(copy.width * copy.rows);
   if (!from_device && !is_pinned(copy.source, 1))

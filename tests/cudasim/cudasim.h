@@ -10,6 +10,8 @@ extern "C" {
 
 typedef struct cudasim_counts {
   int64_t launches;
+  int64_t blocks;            /* in those launches */
+  int64_t barriers;          /* that blocks have passed */
   int64_t allocations;       /* of device and pinned memory */
   int64_t live_allocations;  /* those not yet freed */
   int64_t waits;             /* calls that block the host, or poll the GPU */

@@ -116,6 +116,10 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
   return cudasim::shuffle(mask, value, cudasim::own_lane() ^ lane_mask);
 }
 
+inline int __all_sync(unsigned mask, int vote) {
+  return int(cudasim::warp_exchange(mask, vote != 0, cudasim::ALL_LANES));
+}
+
 // Memory is sequentially consistent here, so a missing fence goes unseen.
 inline void __threadfence() {}
 inline void __threadfence_system() {}

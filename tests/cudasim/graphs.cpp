@@ -42,9 +42,12 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto lock = lock_machine();
-  const CUstream_st &source = resolve(stream);
+  CUstream_st &source = resolve(stream);
   if (source.device != event->device)
     return remember(cudaErrorInvalidResourceHandle);
+  if (const cudaError_t error = admit(source))
+    return error;
+  follow_implicitly(source);
   *event = {event->device, source.clock,   false, source.capture, source.capture ? source.id : -1,
             true,          event->is_timed};
   return check_context();
@@ -98,6 +101,8 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   const auto lock = lock_machine();
   CUstream_st &waiter = resolve(stream);
+  if (const cudaError_t error = admit(waiter))
+    return error;
   const std::shared_ptr<Capture> capture = event->capture.lock();
   if (!capture && (waiter.capture || event->captured_stream >= 0))
     return remember(cudaErrorStreamCaptureIsolation);
@@ -115,7 +120,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   const auto lock = lock_machine();
-  if (!stream)
+  if (!stream || stream == cudaStreamLegacy)
     return remember(cudaErrorStreamCaptureUnsupported);
   const auto capture = resolve(stream).capture = std::make_shared<Capture>();
   capture->mode = mode;
@@ -125,6 +130,8 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus) {
   const auto lock = lock_machine();
+  if (is_unusable(resolve(stream)))
+    return remember(cudaErrorStreamCaptureImplicit);
   *pCaptureStatus =
       is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
@@ -161,6 +168,8 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
   const auto lock = lock_machine();
+  if (const cudaError_t error = admit(resolve(stream)))
+    return error;
   for (const Task &node : graphExec->nodes) {
     add_task(resolve(stream), node);
     if (node.event)

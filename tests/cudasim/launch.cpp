@@ -7,6 +7,7 @@
 
 #include <cfenv>
 #include <cstring>
+#include <sstream>
 
 namespace cudasim {
 namespace {
@@ -15,6 +16,18 @@ constexpr size_t MAX_ARGUMENT_BYTES = 4096;
 
 bool is_within(dim3 size, unsigned most_x, unsigned most_y, unsigned most_z) {
   return size.x - 1 < most_x && size.y - 1 < most_y && size.z - 1 < most_z;
+}
+
+// Machine code runs on the later chips of its major version, and PTX on any later chip.
+cudaError_t check_code() {
+  const char *given = getenv("CUDASIM_CHIPS");
+  std::istringstream chips(given ? given : CUDASIM_EVERY_CHIP);
+  const int own = configuration().compute_capability;
+  int chip;
+  for (std::string kind; chips >> chip && std::getline(chips, kind, ',');)
+    if (chip <= own && (kind == "-virtual" || chip / 10 == own / 10))
+      return cudaSuccess;
+  return remember(cudaErrorNoKernelImageForDevice);
 }
 
 struct Grid {
@@ -54,7 +67,10 @@ cudaError_t launch(const cudaLaunchConfig_t &config, KernelBody body, const void
   if (!is_within(config.gridDim, INT32_MAX, 65535, 65535) || !is_within(block, 1024, 1024, 64) ||
       block.x * block.y * block.z > MAX_BLOCK_THREADS || argument_bytes > MAX_ARGUMENT_BYTES)
     return remember(cudaErrorInvalidConfiguration);
+  if (const cudaError_t error = check_code())
+    return error;
   counts.launches++;
+  counts.blocks += int64_t(config.gridDim.x) * config.gridDim.y * config.gridDim.z;
   const char *bytes = static_cast<const char *>(arguments);
   return enqueue(config.stream, Grid{use_current_device(), config.gridDim, block, body,
                                      std::vector<char>(bytes, bytes + argument_bytes)});
@@ -66,5 +82,5 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *) {
   const auto lock = cudasim::lock_machine();
   cudasim::use_current_device();
   *attr = {};
-  return cudaSuccess;
+  return cudasim::check_code();
 }

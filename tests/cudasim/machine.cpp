@@ -92,7 +92,9 @@ CUresult describe_pointer(unsigned count, const CUpointer_attribute *attributes,
       value = on_device ? CU_MEMORYTYPE_DEVICE : is_pinned(address, 1) ? CU_MEMORYTYPE_HOST : 0;
     else if (attributes[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
       value = on_device ? device_of(address) : CU_DEVICE_INVALID;
-    else if (attributes[index] != CU_POINTER_ATTRIBUTE_IS_MANAGED)
+    else if (attributes[index] == CU_POINTER_ATTRIBUTE_IS_MANAGED)
+      value = is_managed(address);
+    else
       fatal("pointer attribute %d is not simulated", int(attributes[index]));
     memcpy(values[index], &value, sizeof value);
   }
@@ -118,9 +120,11 @@ cudasim_counts counts;
 const Configuration &configuration() {
   static const Configuration read = {
       int(std::clamp<long long>(setting("CUDASIM_DEVICES", MAX_DEVICES), 0, MAX_DEVICES)),
-      int(setting("CUDASIM_DRIVER", CUDART_VERSION)), int(setting("CUDASIM_COMPUTE", 90)),
+      int(setting("CUDASIM_DRIVER", CUDART_VERSION)),
+      int(setting("CUDASIM_COMPUTE", 90)),
       size_t(setting("CUDASIM_MEMORY", 16LL << 30)),
-      int(std::max(1LL, setting("CUDASIM_PEERS", 4)))};
+      int(std::max(1LL, setting("CUDASIM_PEERS", 4))),
+      int(setting("CUDASIM_PROCESSORS", 1))};
   return read;
 }
 
@@ -228,7 +232,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
   prop->major = configuration().compute_capability / 10;
   prop->minor = configuration().compute_capability % 10;
   prop->totalGlobalMem = configuration().memory_bytes;
-  prop->multiProcessorCount = 1;
+  prop->multiProcessorCount = configuration().processors;
   return check_device(device);
 }
 
@@ -239,8 +243,8 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {
-  if (attr == cudaDevAttrL2CacheSize) {
-    *value = 64 << 10;
+  if (attr == cudaDevAttrL2CacheSize || attr == cudaDevAttrMultiProcessorCount) {
+    *value = attr == cudaDevAttrL2CacheSize ? 64 << 10 : configuration().processors;
     return check_device(device);
   }
   if (attr != cudaDevAttrComputeCapabilityMajor && attr != cudaDevAttrComputeCapabilityMinor)
@@ -282,6 +286,8 @@ const char *cudaGetErrorName(cudaError_t error) {
       NAMED(cudaErrorNoDevice),
       NAMED(cudaErrorNotReady),
       NAMED(cudaErrorIllegalAddress),
+      NAMED(cudaErrorNoKernelImageForDevice),
+      NAMED(cudaErrorStreamCaptureImplicit),
       NAMED(cudaErrorCapturedEvent),
       NAMED(cudaErrorStreamCaptureIsolation),
       NAMED(cudaErrorStreamCaptureUnjoined),

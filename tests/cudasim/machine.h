@@ -12,14 +12,15 @@ namespace cudasim {
 
 constexpr int MAX_DEVICES = 8;
 
-// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY and
-// CUDASIM_PEERS.
+// Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY,
+// CUDASIM_PEERS and CUDASIM_PROCESSORS.
 struct Configuration {
   int devices;
   int driver_version; // 0 for no driver
   int compute_capability;
   size_t memory_bytes;
   int peer_group; // each run of this many devices can have peer access
+  int processors;
 };
 
 const Configuration &configuration();

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <set>
 #include <string_view>
 
 namespace cudasim {
@@ -39,6 +40,7 @@ std::array<Arena, MAX_DEVICES> arenas;
 Allocations allocations;
 std::array<Allocations::value_type *, 4> recently_used;
 std::map<const char *, std::vector<char>> pinned;
+std::set<const char *> managed; // those of `pinned` that stand for managed memory
 int64_t successes_before_failure = -1;
 struct sigaction earlier_fault_action;
 
@@ -50,13 +52,17 @@ void explain_fault(int number, siginfo_t *fault, void *) {
   sigaction(number, &earlier_fault_action, nullptr); // the access repeats, and faults for it
 }
 
+char *reserve_addresses(char *at, size_t bytes) {
+  void *reserved = mmap(at, bytes, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
+  if (reserved == MAP_FAILED)
+    fatal("cannot reserve addresses for device memory");
+  return static_cast<char *>(reserved);
+}
+
 char *arena_start(int device) {
   if (!arenas_start) {
-    void *reserved = mmap(nullptr, MAX_DEVICES * ARENA_BYTES, PROT_NONE,
-                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (reserved == MAP_FAILED)
-      fatal("cannot reserve addresses for device memory");
-    arenas_start = static_cast<char *>(reserved);
+    arenas_start = reserve_addresses(nullptr, MAX_DEVICES * ARENA_BYTES);
     struct sigaction action = {};
     action.sa_sigaction = explain_fault;
     action.sa_flags = SA_SIGINFO;
@@ -75,6 +81,23 @@ size_t footprint(size_t bytes) {
   return (ALIGNMENT + bytes + 2 * GAP_BYTES) / GAP_BYTES * GAP_BYTES;
 }
 
+// Opening an arena walks its page tables. Mapping the hole between the neighbours afresh drops
+// the freed memory's tables along with its pages.
+void release(Allocations::iterator freed) {
+  const int device = device_of(freed->first);
+  const char *begin = arena_start(device);
+  const char *end = begin + arenas.at(device).reserved;
+  if (freed != allocations.begin())
+    begin = std::max(begin, std::prev(freed)->first - ALIGNMENT +
+                                footprint(std::prev(freed)->second.bytes));
+  if (std::next(freed) != allocations.end())
+    end = std::min(end, std::next(freed)->first - ALIGNMENT);
+  reserve_addresses(const_cast<char *>(begin), size_t(end - begin));
+  arenas.at(device).allocated -= freed->second.bytes;
+  allocations.erase(freed);
+  recently_used = {};
+}
+
 cudaError_t admit_allocation(bool fits) {
   if (const cudaError_t error = check_context())
     return error;
@@ -87,11 +110,13 @@ cudaError_t admit_allocation(bool fits) {
   return cudaSuccess;
 }
 
-void wait_to_free(int device) {
+// Freeing may wait for these GPUs, or may not. So the memory goes first, and work that still needs
+// it is caught, as is a hang.
+void stall_after_freeing(int device) {
   const uint32_t joined = devices_joined_by_nccl(device);
   for (int other = 0; other < MAX_DEVICES; other++)
     if (joined >> other & 1)
-      wait_for_device(other);
+      stall_for_device(other);
 }
 
 bool holds(const char *start, size_t size, const char *address, size_t bytes) {
@@ -130,6 +155,11 @@ bool is_pinned(const void *address, size_t bytes) {
     return false;
   --found;
   return holds(found->first, found->second.size(), at, bytes);
+}
+
+bool is_managed(const void *address) {
+  return is_pinned(address, 1) &&
+         managed.count(std::prev(pinned.upper_bound(static_cast<const char *>(address)))->first);
 }
 
 void check_device_access(Access access, const void *address, size_t bytes) {
@@ -179,8 +209,21 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
   return cudaSuccess;
 }
 
-cudaError_t cudaFree(void *devPtr) {
+// Like pinned memory, it is open to the host and to every device.
+cudaError_t cudaMallocManaged(void **devPtr, size_t size, unsigned) {
+  const cudaError_t error = cudaHostAlloc(devPtr, size, 0);
   const auto lock = lock_machine();
+  if (error == cudaSuccess)
+    managed.insert(static_cast<char *>(*devPtr));
+  return error;
+}
+
+cudaError_t cudaFree(void *devPtr) {
+  auto lock = lock_machine();
+  if (managed.erase(static_cast<char *>(devPtr))) {
+    lock.unlock();
+    return cudaFreeHost(devPtr);
+  }
   use_current_device();
   if (!devPtr)
     return cudaSuccess;
@@ -190,12 +233,9 @@ cudaError_t cudaFree(void *devPtr) {
   const auto found = allocations.find(start);
   if (found == allocations.end())
     fatal("cudaFree of %p, which is not a live allocation", devPtr);
-  wait_to_free(device_of(start));
-  arenas.at(device_of(start)).allocated -= found->second.bytes;
-  madvise(start - ALIGNMENT, footprint(found->second.bytes), MADV_DONTNEED);
-  allocations.erase(found);
-  recently_used = {};
+  release(found);
   counts.live_allocations--;
+  stall_after_freeing(device_of(start));
   return check_context();
 }
 
@@ -231,9 +271,9 @@ cudaError_t cudaFreeHost(void *ptr) {
   const auto lock = lock_machine();
   if (const cudaError_t error = refuse_during_capture())
     return error;
-  wait_to_free(use_current_device());
   if (pinned.erase(static_cast<char *>(ptr)) == 0)
     fatal("cudaFreeHost of %p, which is not a live allocation", ptr);
   counts.live_allocations--;
+  stall_after_freeing(use_current_device());
   return check_context();
 }

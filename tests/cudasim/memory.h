@@ -12,6 +12,7 @@ int device_of(const void *address);
 
 bool is_allocated(const void *address);
 bool is_pinned(const void *address, size_t bytes);
+bool is_managed(const void *address);
 
 // Checks that a range lies within one live allocation, and that nothing conflicts with the access.
 void check_device_access(Access access, const void *address, size_t bytes);

@@ -1,22 +1,20 @@
-// NCCL's sends and receives, among ranks that are threads of this process. As in NCCL:
+// NCCL's sends and receives, among threads and processes. As in NCCL:
 //
+// - two ranks may share a GPU only if their NCCL_HOSTID differs;
 // - a nonblocking communicator queues a group only after it has been polled, and takes no other
-// call
-//   until then;
+//   call until then;
 // - the first message between two ranks waits until both have asked for it;
 // - a group holds its stream up until each of its messages has been posted at both ends;
-// - freeing memory waits for the GPUs of the communicator's other ranks too;
+// - freeing memory may wait for the GPUs of the communicator's other ranks too;
 // - aborting or destroying waits for the graphs that captured the communicator.
 #include "tests/cudasim/machine.h"
 #include "tests/cudasim/memory.h"
 #include "tests/cudasim/stand_ins.h"
 #include "tests/cudasim/streams.h"
-
-#include <unistd.h>
+#include "tests/cudasim/world.h"
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
 #include <map>
 #include <set>
 
@@ -27,25 +25,6 @@ constexpr int SYSTEM_ERROR = 2;
 constexpr int INVALID_ARGUMENT = 4;
 constexpr int REMOTE_ERROR = 6;
 constexpr int POLLS_BEFORE_QUEUEING = 2;
-
-struct Id {
-  pid_t process;
-  int serial;
-};
-
-// From one rank to another.
-struct Channel {
-  bool sender_asked = false;
-  bool receiver_asked = false;
-  int64_t unmatched_sends = 0;
-  std::deque<std::vector<char>> in_flight;
-};
-
-struct World {
-  int ranks = 0;
-  std::map<int, int> devices; // of the ranks that have joined
-  std::map<std::pair<int, int>, Channel> channels;
-};
 
 struct Message {
   char *data;
@@ -66,13 +45,10 @@ struct Comm : std::enable_shared_from_this<Comm> {
   cudaStream_t stream = nullptr;
   std::shared_ptr<int> graph_holds = std::make_shared<int>();
 
-  Channel &channel(const Message &message) const {
-    return world
-        ->channels[message.is_send ? std::pair(rank, message.peer) : std::pair(message.peer, rank)];
-  }
+  End end(const Message &message) const { return {rank, message.peer, message.is_send}; }
+  Channel &channel(const Message &message) const { return world->channel(end(message)); }
 };
 
-std::map<int, std::shared_ptr<World>> worlds;
 std::map<void *, std::shared_ptr<Comm>> comms;
 uint32_t dead_devices;
 const char *last_error = "";
@@ -96,17 +72,16 @@ Comm &find_ready(void *handle) {
 void post(const Comm &comm, const std::vector<Message> &messages) {
   const OpenDevice open(comm.device);
   for (const Message &message : messages) {
-    Channel &channel = comm.channel(message);
-    channel.unmatched_sends += message.is_send ? 1 : -1;
-    if (!message.is_send || comm.aborted)
-      continue;
-    check_device_access(Access::copy_out, message.data, message.bytes);
-    channel.in_flight.emplace_back(message.data, message.data + message.bytes);
-    counts.nccl_sent_bytes[comm.device] += int64_t(message.bytes);
+    const size_t sent = message.is_send && !comm.aborted ? message.bytes : 0;
+    if (sent > 0)
+      check_device_access(Access::copy_out, message.data, sent);
+    comm.world->post(comm.end(message), message.data, sent);
+    counts.nccl_sent_bytes[comm.device] += int64_t(sent);
   }
 }
 
 bool can_finish(const Comm &comm, const std::vector<Message> &messages) {
+  comm.world->catch_up();
   return comm.aborted || std::all_of(messages.begin(), messages.end(), [&](const Message &message) {
            const Channel &channel = comm.channel(message);
            return message.is_send ? channel.unmatched_sends <= 0 : !channel.in_flight.empty();
@@ -134,19 +109,20 @@ void queue_group(Comm &comm) {
   const auto messages = std::make_shared<std::vector<Message>>(std::move(comm.group));
   const auto hold = is_capturing(comm.stream) ? comm.graph_holds : nullptr;
   enqueue_exchange(
-      comm.device, comm.stream, [self, messages, hold] { post(*self, *messages); },
+      comm.device, &comm, comm.stream, [self, messages, hold] { post(*self, *messages); },
       [=] { return can_finish(*self, *messages); }, [=] { finish(*self, *messages); });
   comm.group.clear();
 }
 
 int state_of(Comm &comm) {
-  std::set<int> devices;
-  for (const auto &[rank, device] : comm.world->devices) {
-    devices.insert(device);
-    if (dead_devices >> device & 1)
+  comm.world->catch_up();
+  std::set<std::pair<size_t, int>> devices;
+  for (const auto &[rank, member] : comm.world->members) {
+    devices.emplace(member.host, member.device);
+    if (dead_devices >> member.device & 1)
       return last_error = "a connection was closed by its peer", REMOTE_ERROR;
   }
-  if (devices.size() < comm.world->devices.size())
+  if (devices.size() < comm.world->members.size())
     return last_error = "Duplicate GPU detected", EMBQ_NCCL_INVALID_USAGE;
   const bool is_connected =
       std::all_of(comm.group.begin(), comm.group.end(), [&](const Message &message) {
@@ -177,29 +153,23 @@ int ncclGetVersion(int *version) {
 
 int ncclGetUniqueId(embq_nccl_id *id) {
   const auto lock = lock_machine();
-  const Id made = {getpid(), int(worlds.size())};
-  worlds[made.serial] = std::make_shared<World>();
-  *id = {};
-  memcpy(id, &made, sizeof made);
+  World::create(id);
   return EMBQ_NCCL_SUCCESS;
 }
 
 int ncclCommInitRankConfig(void **handle, int ranks, embq_nccl_id id, int rank,
                            embq_nccl_config *config) {
   const auto lock = lock_machine();
-  Id given;
-  memcpy(&given, &id, sizeof given);
   *handle = nullptr;
-  if (given.process != getpid())
-    return last_error = "the simulator cannot reach another process", SYSTEM_ERROR;
-  World &world = *worlds.at(given.serial);
-  if (config->magic != EMBQ_NCCL_CONFIG_MAGIC || (world.ranks && world.ranks != ranks))
+  const std::shared_ptr<World> world = World::find(id);
+  if (!world)
+    return last_error = "the process that made the id is gone", SYSTEM_ERROR;
+  world->catch_up();
+  if (config->magic != EMBQ_NCCL_CONFIG_MAGIC || (world->ranks && world->ranks != ranks))
     return last_error = "a bad config, or another number of ranks", INVALID_ARGUMENT;
-  if (!world.devices.emplace(rank, use_current_device()).second)
-    fatal("rank %d joins twice with one NCCL id", rank);
-  world.ranks = ranks;
+  world->join(rank, ranks, use_current_device());
   const auto comm = std::make_shared<Comm>();
-  comm->world = worlds.at(given.serial);
+  comm->world = world;
   comm->rank = rank;
   comm->device = use_current_device();
   comm->blocking = config->blocking;
@@ -237,6 +207,7 @@ int dispose(void *handle, bool aborts) {
   Comm &comm = aborts ? find(handle) : find_ready(handle);
   use_current_device(); // NCCL ends by setting the device that it found
   comm.aborted = aborts;
+  forget_exchanges(comm.device, &comm);
   (aborts ? counts.nccl_aborts : counts.nccl_destroys)++;
   wait_until([&] { return comm.graph_holds.use_count() == 1; },
              "NCCL waits for a graph that captured its communicator to be destroyed");
@@ -268,10 +239,11 @@ int ncclGroupEnd() {
     return EMBQ_NCCL_SUCCESS;
   counts.nccl_groups++;
   for (const Message &message : comm->group) {
-    Channel &channel = comm->channel(message);
-    bool &asked = message.is_send ? channel.sender_asked : channel.receiver_asked;
-    counts.nccl_connections += !asked;
-    asked = true;
+    const Channel &channel = comm->channel(message);
+    if (message.is_send ? channel.sender_asked : channel.receiver_asked)
+      continue;
+    counts.nccl_connections++;
+    comm->world->ask(comm->end(message));
   }
   return begin_call(*comm);
 }
@@ -324,8 +296,8 @@ uint32_t devices_joined_by_nccl(int device) {
   uint32_t joined = 1U << device;
   for (const auto &[handle, comm] : comms)
     if (comm->device == device && !comm->aborted)
-      for (const auto &[rank, other] : comm->world->devices)
-        joined |= 1U << other;
+      for (const auto &[rank, member] : comm->world->members)
+        joined |= unsigned(comm->world->is_local(rank)) << member.device;
   return joined;
 }
 

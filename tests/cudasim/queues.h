@@ -38,6 +38,8 @@ struct CUstream_st {
   int64_t id = 0;
   int device = 0;
   bool destroyed = false;
+  bool blocking = true; // it takes turns with its device's legacy stream
+  unsigned long long serial = 0;
   int64_t started = 0;
   cudasim::Clock clock;
   std::deque<Operation> queue;
@@ -51,6 +53,14 @@ extern std::deque<CUstream_st> streams;
 
 CUstream_st &resolve(cudaStream_t handle);
 void add_task(CUstream_st &stream, Task task);
+
+// Before any use of a stream. The legacy one cannot follow a blocking stream that is capturing, and
+// trying spoils the capture.
+cudaError_t admit(const CUstream_st &stream);
+bool is_unusable(const CUstream_st &stream);
+
+// Orders what comes next in a legacy stream after the blocking ones' work, and the other way round.
+void follow_implicitly(CUstream_st &stream);
 
 // Runs what `clock` counts as far as it can, and returns whether all of it is over.
 bool try_to_reach(const Clock &clock);

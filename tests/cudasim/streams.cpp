@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 namespace cudasim {
 
@@ -12,12 +13,16 @@ namespace {
 
 Clock host_clock;
 int64_t operations_run;
+unsigned long long streams_made;
+thread_local bool host_learns = true;
+std::array<std::map<const void *, Clock>, MAX_DEVICES> last_exchanges; // by communicator
 thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
 
 CUstream_st &add_stream(int device) {
   CUstream_st &stream = streams.emplace_back();
   stream.id = int64_t(streams.size()) - 1;
   stream.device = device;
+  stream.serial = ++streams_made;
   return stream;
 }
 
@@ -32,6 +37,7 @@ CUstream_st &add_or_reuse_stream(int device) {
     return add_stream(device);
   over->device = device;
   over->destroyed = false;
+  over->serial = ++streams_made;
   over->clock = {{over->id, over->started}};
   return *over;
 }
@@ -68,15 +74,44 @@ bool run_up_to(CUstream_st &stream, int64_t count) { // NOLINT(misc-no-recursion
   return true;
 }
 
-cudaError_t spoil_captures(const std::function<bool(const CUstream_st &)> &conflicts) {
+cudaError_t spoil_captures(const std::function<bool(const CUstream_st &)> &conflicts,
+                           cudaError_t refusal = cudaErrorStreamCaptureUnsupported) {
   cudaError_t error = cudaSuccess;
   for (const CUstream_st &stream : streams) {
     if (stream.capture && conflicts(stream)) {
       stream.capture->spoiled = true;
-      error = cudaErrorStreamCaptureUnsupported;
+      error = refusal;
     }
   }
   return remember(error);
+}
+
+bool is_legacy(const CUstream_st &stream) {
+  return stream.id < MAX_DEVICES;
+}
+
+bool holds_up(const CUstream_st &stream, const CUstream_st &legacy) {
+  return is_legacy(legacy) && stream.blocking && stream.device == legacy.device;
+}
+
+bool covers(const Clock &clock, const Clock &earlier) {
+  return std::all_of(earlier.begin(), earlier.end(), [&](const auto &entry) {
+    const auto known = clock.find(entry.first);
+    return entry.second == 0 || (known != clock.end() && known->second >= entry.second);
+  });
+}
+
+void order_communicators(CUstream_st &stream, const void *communicator) {
+  const char *implicit = getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  follow_implicitly(stream);
+  merge(stream.clock, host_clock);
+  for (const auto &[other, clock] : last_exchanges.at(stream.device)) {
+    if (implicit && *implicit == '1')
+      merge(stream.clock, clock);
+    else if (other != communicator && !covers(stream.clock, clock))
+      fatal("two NCCL communicators work on cuda:%d in no order, which can deadlock",
+            stream.device);
+  }
 }
 
 void run_exchanges() {
@@ -112,12 +147,32 @@ bool try_to_reach(const Clock &clock) {
     for (const auto &[id, count] : clock)
       run_up_to(streams.at(id), count);
     if (has_been_reached(clock)) {
-      merge(host_clock, clock);
+      if (host_learns)
+        merge(host_clock, clock);
       return true;
     }
     run_exchanges();
   }
   return false;
+}
+
+bool is_unusable(const CUstream_st &stream) {
+  return std::any_of(streams.begin(), streams.end(), [&](const CUstream_st &other) {
+    return other.capture && holds_up(other, stream);
+  });
+}
+
+cudaError_t admit(const CUstream_st &stream) {
+  return spoil_captures([&](const CUstream_st &other) { return holds_up(other, stream); },
+                        cudaErrorStreamCaptureImplicit);
+}
+
+void follow_implicitly(CUstream_st &stream) {
+  if (stream.capture || !stream.blocking)
+    return;
+  for (const CUstream_st &other : streams)
+    if (&other != &stream && (holds_up(other, stream) || holds_up(stream, other)))
+      merge(stream.clock, other.clock);
 }
 
 void add_task(CUstream_st &stream, Task task) {
@@ -127,6 +182,7 @@ void add_task(CUstream_st &stream, Task task) {
       stream.capture->unjoined.insert(stream.id);
     return;
   }
+  follow_implicitly(stream);
   merge(stream.clock, host_clock);
   stream.clock[stream.id]++;
   stream.queue.push_back({stream.clock, std::move(task)});
@@ -141,15 +197,25 @@ cudaError_t enqueue(cudaStream_t handle, Work work) {
     return remember(cudaErrorInvalidResourceHandle);
   if (const cudaError_t error = check_context())
     return error;
+  if (const cudaError_t error = admit(stream))
+    return error;
   add_task(stream, {std::move(work), nullptr});
   return cudaSuccess;
 }
 
-void enqueue_exchange(int device, cudaStream_t handle, Work post, std::function<bool()> can_finish,
-                      Work finish) {
+void enqueue_exchange(int device, const void *communicator, cudaStream_t handle, Work post,
+                      std::function<bool()> can_finish, Work finish) {
   CUstream_st &stream = resolve_on(device, handle);
+  if (!stream.capture)
+    order_communicators(stream, communicator);
   add_task(stream, {std::move(post), nullptr});
   add_task(stream, {std::move(finish), std::move(can_finish)});
+  if (!stream.capture)
+    last_exchanges.at(device)[communicator] = stream.clock;
+}
+
+void forget_exchanges(int device, const void *communicator) {
+  last_exchanges.at(device).erase(communicator);
 }
 
 int device_of_stream(int device_if_default, cudaStream_t handle) {
@@ -166,6 +232,12 @@ void wait_for_device(int device) {
        index++) // NOLINT(modernize-loop-convert): it may grow
     if (streams[index].device == device)
       wait_for(streams[index].clock);
+}
+
+void stall_for_device(int device) {
+  host_learns = false;
+  wait_for_device(device);
+  host_learns = true;
 }
 
 cudaError_t refuse_during_capture() {
@@ -193,12 +265,22 @@ using namespace cudasim;
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
   const auto lock = lock_machine();
-  if (flags != cudaStreamNonBlocking)
-    fatal("streams that synchronise with the default one are not simulated");
   if (const cudaError_t error = check_context())
     return error;
   *pStream = &add_or_reuse_stream(resolve(nullptr).device);
+  (*pStream)->blocking = !(flags & cudaStreamNonBlocking);
   return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t *pStream) {
+  return cudaStreamCreateWithFlags(pStream, cudaStreamDefault);
+}
+
+cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long *streamId) {
+  const auto lock = lock_machine();
+  const CUstream_st &stream = resolve(hStream);
+  *streamId = stream.serial;
+  return spoil_captures([&](const CUstream_st &any) { return &any == &stream; });
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
@@ -218,6 +300,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const CUstream_st &awaited = resolve(stream);
   if (awaited.capture)
     return spoil_captures([&](const CUstream_st &any) { return &any == &awaited; });
+  if (const cudaError_t error = admit(awaited))
+    return error;
   if (const cudaError_t error = refuse_during_capture())
     return error;
   counts.waits++;

@@ -21,7 +21,9 @@ extern Coordinates running;
 // Returns how many threads of the block voted. `line` tells one barrier from another.
 int block_barrier(bool vote, int line);
 
-// Returns the `value` of `source_lane`.
+constexpr int ALL_LANES = -1;
+
+// Returns the `value` of `source_lane`, or for ALL_LANES the AND of the values.
 uint64_t warp_exchange(uint32_t mask, uint64_t value, int source_lane);
 
 void note_atomic(const void *address, size_t bytes);

@@ -1,7 +1,7 @@
 /* A limit means something only if the gather fetches the very rows that the lookup does. */
 #include "perf/bench/batches.h"
 #include "perf/bench/gpu.h"
-#include "tests/support/target.h"
+#include "tests/support/guarded.h"
 
 #include <stdlib.h>
 
@@ -47,19 +47,37 @@ static uint64_t digest_row(const uint8_t *row, int64_t bytes, uint64_t digest) {
   return digest + row[bytes - 1];
 }
 
-static uint64_t gather(const perf_gather *job) {
-  if (target.kind == EMBQ_DEVICE_CPU)
-    return perf_gather_on_cpu(job);
+/* On a GPU it must also fill an output, and touch no byte past it. */
+static uint64_t gather_and_write(perf_gather job, int64_t output_bytes) {
+  const int64_t threads = job.block_count * PERF_GATHER_BLOCK_THREADS;
+  guarded digests = guard_output(EMBQ_DTYPE_I32, threads, 1, (placement){0});
+  guarded outputs[2];
   perf_gpu *gpu;
   OK(perf_gpu_create(&gpu, target, NULL));
-  OK(perf_gpu_gather(gpu, job));
-  const int64_t threads = job->block_count * PERF_GATHER_BLOCK_THREADS;
-  const uint32_t *digests = fetch(job->digests, 4 * threads);
+  OK(perf_gpu_empty_l2(gpu));
+  for (int turn = 0; turn < 2; turn++) { /* a byte that is left alone then differs between them */
+    const void *start = memset(temporary(output_bytes), turn, (size_t)output_bytes);
+    const embq_view here = embq_vector(start, EMBQ_DTYPE_U8, output_bytes, embq_cpu());
+    outputs[turn] = guard_output(EMBQ_DTYPE_U8, output_bytes, 1, (placement){0});
+    OK(embq_copy(&here, &outputs[turn].view, NULL));
+    job.digests = turn ? NULL : digests.view.data;
+    job.output = outputs[turn].view.data;
+    job.output_bytes = output_bytes;
+    OK(perf_gpu_gather(gpu, &job));
+  }
+  const void *written = guard_release(&outputs[0]);
+  SAME_BYTES(guard_release(&outputs[1]), written, output_bytes);
   perf_gpu_free(gpu);
+  const uint32_t *words = guard_release(&digests);
   uint64_t digest = 0;
   for (int64_t thread = 0; thread < threads; thread++)
-    digest ^= digests[thread];
+    digest ^= words[thread];
   return digest;
+}
+
+static uint64_t gather(const perf_gather *job, int64_t output_bytes) {
+  return target.kind == EMBQ_DEVICE_CPU ? perf_gather_on_cpu(job)
+                                        : gather_and_write(*job, output_bytes);
 }
 
 /* Works from the ids that the lookups of `senders` are given. */
@@ -96,9 +114,9 @@ CONFORMANCE(the_gather_reads_the_rows_that_fall_to_a_rank) {
                              .placement = kind};
     staged *const ranks[] = {stage(timed, 0, 2), stage(timed, 1, 2)};
     for (int rank = 0; rank < 2; rank++) {
-      const uint64_t digest = gather(&ranks[rank]->batches.gathers[1]);
+      const uint64_t digest = gather(&ranks[rank]->batches.gathers[1], rank ? 1002 : 1500006);
       cr_assert(digest != 0 && digest == expected_digest(ranks[rank], ranks, 1), "kind %d", kind);
-      cr_assert(digest != gather(&ranks[rank]->batches.gathers[0]));
+      cr_assert(digest != gather(&ranks[rank]->batches.gathers[0], 16));
     }
     unstage(ranks[0]);
     unstage(ranks[1]);

@@ -204,14 +204,50 @@ Test(run, builds_take_turns_under_their_launcher) {
   cr_assert(strcmp(read_file("order", NULL), "ABBAAB") == 0);
 }
 
-Test(run, an_interrupt_leaves_nothing_behind) {
+/* Each has at least that many samples, and as many of its limit. */
+static size_t count_cases_of(const char *path, size_t least_samples) {
+  json_t *document = read_results(path);
+  const json_t *cases = json_object_get(document, "cases");
+  const size_t count = json_array_size(cases);
+  for (size_t index = 0; index < count; index++) {
+    const json_t *entry = json_array_get(cases, index);
+    const size_t samples = json_array_size(json_object_get(entry, "samples_ns"));
+    cr_assert(samples >= least_samples);
+    expect_samples(json_object_get(json_object_get(entry, "limit"), "samples_ns"), samples);
+  }
+  json_decref(document);
+  return count;
+}
+
+/* Stops a long run once `kept` holds a case. */
+static ran stop_run(int signal, const char *kept) {
   const pid_t process = start_program(EMBQ_PERF " run --suite full --filter load/* --filter "
                                                 "*/cached/* --device cpu --scratch . -o out");
-  while (!*read_file(".output", NULL))
+  while (!exists(kept))
     usleep(10000);
-  kill(process, SIGINT);
+  kill(process, signal);
   const ran result = wait_for_embq(process);
-  cr_assert(WIFSIGNALED(result.status) && !*listing("*"));
+  cr_assert(WIFSIGNALED(result.status));
+  json_t *document = read_results(kept);
+  cr_assert(json_is_true(json_object_get(document, "unfinished")));
+  json_decref(document);
+  cr_assert(count_cases_of(kept, 3) >= 1);
+  return result;
+}
+
+Test(run, a_stopped_run_keeps_its_finished_cases_and_nothing_else) {
+  MENTIONS(stop_run(SIGINT, "out").errors, "unfinished", "'out' keeps");
+  cr_assert(strcmp(listing("*"), "out ") == 0);
+  MENTIONS(wait_for_embq(start_program(EMBQ_PERF " compare out out")).output, "'out' was stopped");
+  perf(0, "report out -o page");
+}
+
+Test(run, a_killed_run_keeps_them_too_and_spares_an_earlier_result) {
+  write_file("out", "old", 3);
+  stop_run(SIGKILL, "out.partial");
+  cr_assert(strcmp(read_file("out", NULL), "old") == 0);
+  perf(0, "run " QUICK " --samples 2 -o out");
+  cr_assert(!exists("out.partial") && !strstr(read_file("out", NULL), "unfinished"));
 }
 
 Test(run, wrong_calls_say_what_is_wrong) {

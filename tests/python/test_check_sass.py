@@ -25,8 +25,40 @@ def loop_at_its_limit(kernel, format):
     return body + (length - 1 - len(body)) * ["NOP"]
 
 
-def listings(loops=(), registers=(), stack=0, local=0):
-    """`loops` replaces a kernel's loop for a format with a list of loops."""
+def short_kernel(kernel, longer=None, extra="NOP"):
+    """A jump table over the formats, whose paths each have 209 instructions, or for one 210."""
+    bits = {32: "", 64: ".64"}
+    own = SCRIPT["ID_LOADS"][kernel.removeprefix("pool_kernel")]
+    lines = [
+        "LDG.E R2, [R2.64]",
+        "@P0 EXIT",
+        *(f"LDG.E{bits[n]}.CONSTANT R4, [R2.64]" for n in own),
+    ]
+    lines += ["BRX R2 -0x10"]
+    ending = [*4 * ["@!P0 STG.E.128 [R2.64], R8"], "@!P1 EXIT"]
+    start = len(lines)
+    for format, widths in LOADS.items():
+        body = [f"LDG.E{width}.CONSTANT R8, [R2.64]" for width in widths] + 16 * [
+            "FFMA R0, R8, R9, R0"
+        ]
+        lines += body + [extra] * (format == longer)
+        lines += (209 - start - len(body) - 2 - len(ending)) * ["NOP"] + ["BRA {join}"]
+    # A slower way to store, which the count must pass over.
+    join = 16 * len(lines)
+    lines += [f"@P2 BRA {join + 16 * 4:#x}", "STG.E [R2.64], R8", "NOP", "EXIT", *ending, "EXIT"]
+    return [line.format(join=hex(join)) for line in lines]
+
+
+def listing_of(name, lines):
+    return f"\t\tFunction : {name}\n" + "".join(
+        f"  /*{16 * at:04x}*/  {line} ;\n" for at, line in enumerate(lines)
+    )
+
+
+def listings(
+    loops=(), registers=(), stack=0, local=0, short=(), short_usage="REG:48 STACK:0 SHARED:0"
+):
+    """`loops` replaces a kernel's loop for a format with a list of loops, and `short` its twin."""
     resources = f" Function quantize_kernel:\n  REG:96 STACK:{stack} SHARED:0 LOCAL:{local}\n"
     sass = ""
     for kernel, count in (REGISTERS | dict(registers)).items():
@@ -37,8 +69,10 @@ def listings(loops=(), registers=(), stack=0, local=0):
                 start, after = 16 * len(lines), 16 * (len(lines) + len(body) + 1)
                 lines += [line.format(after=hex(after)) for line in body]
                 lines += [f"@P0 BRA {start:#x}", "NOP"]
-        sass += f"\t\tFunction : _Z{kernel}v\n"
-        sass += "".join(f"  /*{16 * at:04x}*/  {line} ;\n" for at, line in enumerate(lines))
+        sass += listing_of(f"_Z{kernel}v", lines)
+        name = "_Z" + kernel.replace("pool_", "pool_short_")
+        resources += f" Function {name}:\n  {short_usage} LOCAL:0\n"
+        sass += listing_of(name, dict(short).get(kernel) or short_kernel(kernel))
     return resources, sass
 
 
@@ -122,6 +156,36 @@ def test_a_call_may_leave_the_loop(body):
     assert problems_with([*body[:-1], "@!P0 CALL.REL.NOINC {after}"]) == []
 
 
+@pytest.mark.parametrize(("kernel", "format"), LOOPS)
+def test_one_more_instruction_for_a_bag_of_one_id_fails(kernel, format):
+    (problem,) = problems(short={kernel: short_kernel(kernel, longer=format)})
+    assert f", {format}: 210 instructions for one id is over 209" in problem
+
+
+@pytest.mark.parametrize(
+    ("usage", "reason"),
+    [
+        ("REG:49 STACK:0 SHARED:0", "49 registers is over 48"),
+        ("REG:48 STACK:0 SHARED:4", "4 bytes of shared memory"),
+    ],
+)
+def test_the_short_kernel_has_few_registers_and_no_shared_memory(usage, reason):
+    assert [reason in problem for problem in problems(short_usage=usage)] == 4 * [True]
+
+
+def test_a_barrier_in_the_short_kernel_fails():
+    (problem,) = problems(short={PLAIN: [*short_kernel(PLAIN), "BAR.SYNC.DEFER_BLOCKING 0x0"]})
+    assert "has a barrier" in problem
+
+
+@pytest.mark.parametrize(
+    "extra", ["LDG.E.CONSTANT R8, [R2.64]", "FFMA R0, R8, R9, R0", "STG.E [R2.64], R8"]
+)
+def test_a_path_with_other_work_is_not_taken_for_one_id(extra):
+    (problem,) = problems(short={PLAIN: short_kernel(PLAIN, "int4", extra)})
+    assert "int4: found no path" in problem
+
+
 @pytest.mark.parametrize("absent", [None, "sm_80", "sm_90"])
 def test_the_command_needs_both_chips(absent, monkeypatch, capsys):
     good = dict(zip(["-res-usage", "-sass"], listings(), strict=True))
@@ -131,4 +195,4 @@ def test_the_command_needs_both_chips(absent, monkeypatch, capsys):
     )
     monkeypatch.setattr(sys, "argv", ["check_sass.py", "libembq.so"])
     assert main() == (1 if absent else 0)
-    assert capsys.readouterr().err.count(f"{absent}, ") == (4 if absent else 0)
+    assert capsys.readouterr().err.count(f"{absent}, ") == (8 if absent else 0)

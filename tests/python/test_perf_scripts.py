@@ -90,7 +90,7 @@ def test_a_slow_dim_or_a_low_mean_is_a_miss():
 
 def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
     results, peers = tmp_path / "results", tmp_path / "peers"
-    assert run_script("gpu_targets.py", results, peers).count("|  | unmeasured |") == 7
+    assert run_script("gpu_targets.py", results, peers).count("|  | unmeasured |") == 13
 
     def case(name, samples):
         return {"name": name, "samples_ns": samples, "limit": {"samples_ns": [90, 90, 1]}}
@@ -98,13 +98,17 @@ def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
     listed = [
         case("lookup/int8/dim128/uncached/ids20/uniform/batch65536/cold", [100, 100, 999]),
         case("lookup/int4/dim128/uncached/ids20/uniform/batch65536/cold", []),
+        case("lookup/int2/dim128/uncached/ids1/uniform/batch65536/cold", [180]),
+        case("mlperf/int4/32GiB/batch8192/cold", [90]),
         case("quantize/int2/dim128/1GiB/cold", [120]),
     ]
     results.write_text(json.dumps({"device": "cuda:0", "cases": listed}))
     row = {"group": "dim-128", "format": "int4", "peer": "PyTorch fp16", "mean_ratio": 2.5}
     peers.write_text(json.dumps({"rows": [row]}))
     table = run_script("gpu_targets.py", results, peers, status=1)
-    assert "`int8` lookup, over the gather | 0.85 | 0.900 | met" in table
-    assert "`int4` lookup, over the gather | 0.85 |  | unmeasured" in table
+    assert "`int8` lookup of 20 ids a bag, over the gather | 0.85 | 0.900 | met" in table
+    assert "`int4` lookup of 20 ids a bag, over the gather | 0.85 |  | unmeasured" in table
     assert "`int2` quantize, over a copy | 0.80 | 0.750 | MISSED" in table
+    assert "`int2` lookup of 1 id a bag, over the gather | 0.85 | 0.500 | MISSED" in table
+    assert "`int4` lookup of MLPerf's model, over the gather | 0.85 | 1.000 | met" in table
     assert "| 2.00 | 2.500 | met" in table

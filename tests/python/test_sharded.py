@@ -1,5 +1,7 @@
 """The sharded module, with ranks from torch.distributed."""
 
+from types import SimpleNamespace
+
 import pytest
 import sharded_job
 import torch
@@ -33,6 +35,35 @@ def test_one_rank_on_a_gpu_makes_its_own_nccl_communicator(torch_gpu, monkeypatc
         sharded_job.err(whole, sharded, torch_gpu)
     finally:
         dist.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        ({}, "start every rank with NCCL_LAUNCH_ORDER_IMPLICIT=1"),
+        ({"NCCL_LAUNCH_ORDER_IMPLICIT": "1", "EMBQ_NCCL": "other.so"}, "another copy than torch's"),
+        ({"NCCL_LAUNCH_ORDER_IMPLICIT": "1"}, None),
+    ],
+)
+def test_a_communicator_beside_torchs_nccl_warns_of_their_order(
+    monkeypatch, recwarn, settings, warning
+):
+    for name in ("NCCL_LAUNCH_ORDER_IMPLICIT", "EMBQ_NCCL"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(dist, "get_backend_config", lambda _: "cpu:gloo,cuda:nccl")
+    monkeypatch.setattr(dist, "get_global_rank", lambda *_: 0)
+    second_rank = SimpleNamespace(rank=lambda: 1, size=lambda: 2)
+
+    def broadcast(shared, *_, **__):
+        shared[0] = "the first rank has no NCCL"
+
+    monkeypatch.setattr(dist, "broadcast_object_list", broadcast)
+    monkeypatch.setattr(dist, "ProcessGroup", SimpleNamespace)
+    with pytest.raises(embq.Error, match="the first rank has no NCCL"):
+        embq.torch.communicator(second_rank, "cuda:0")
+    assert [warning in str(one.message) for one in recwarn] == [True] * bool(warning)
 
 
 def test_a_group_is_needed():

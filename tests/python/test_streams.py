@@ -46,6 +46,24 @@ def test_a_batch_is_never_moved_for_the_caller(gpu):
             embq.quantize(WEIGHT, device="cuda:0").lookup(ids, offsets)
 
 
+class ManagedArray(GpuArray):
+    """DLPack gives managed memory the number 0, whichever GPU made it."""
+
+    def __dlpack_device__(self):
+        return 13, 0
+
+
+def test_managed_memory_is_on_the_calls_gpu(gpu):
+    table = embq.quantize(ManagedArray(WEIGHT, gpu), "fp32", device=gpu)
+    ids, offsets = ManagedArray(np.array([1, 2]), gpu), ManagedArray(np.array([0, 2]), gpu)
+    out = ManagedArray(np.zeros((1, 4), np.float32), gpu)
+    table.lookup(ids, offsets, out=out)
+    table.check()
+    assert out.numpy().tolist() == [[30, 32, 34, 36]]
+    with embq.use_stream(new_stream(gpu), gpu):
+        assert embq.quantize(ManagedArray(WEIGHT, gpu)).device == gpu
+
+
 def test_a_bad_id_is_raised_by_check_once(gpu):
     table = embq.quantize(WEIGHT, device=gpu, name="users")
     result = table.lookup(*batch_on(gpu, 1, 7))

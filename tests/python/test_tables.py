@@ -163,3 +163,28 @@ def test_a_meta_table_replaces_stored_rows_only_when_told_to():
     assert embq.load("model")["w"].device == "cpu"
     embq.save("model", meta, discard_stored_rows=True)
     assert embq.load("model")["w"].device == "meta"
+
+
+def test_one_feature_with_no_pooling_needs_no_offsets(device):
+    table = embq.quantize(torch.tensor(W).to(device), "fp16")
+    ids = torch.tensor([2, 0, 2]).to(device)
+    assert embq.Lookup([table], pooling="none")(ids, None).cpu().tolist() == [W[2], W[0], W[2]]
+    for lookup in (embq.Lookup([table]), embq.Lookup([table, table], pooling="none")):
+        with pytest.raises(TypeError, match="offsets is a NoneType"):
+            lookup(ids, None)
+
+
+@pytest.mark.parametrize("hint", [1, 500, [1, 40.5], [None, 2]])
+def test_a_hint_of_the_bags_lengths_changes_no_result(device, hint):
+    table = embq.quantize(torch.randn(50, 24).to(device), "int4")
+    batch = [part.to(device) for part in random_bags(50, 2 * 9)]
+    hinted = embq.Lookup([table, table], ids_per_bag=hint)
+    assert_same_bits(hinted(*batch), embq.Lookup([table, table])(*batch))
+
+
+def test_a_hint_must_be_a_number_of_ids():
+    table = embq.quantize(torch.tensor(W))
+    with pytest.raises(TypeError, match="ids_per_bag is a str"):
+        embq.Lookup([table], ids_per_bag="few")
+    with pytest.raises(ValueError, match="ids_per_bag"):
+        embq.Lookup([table], ids_per_bag=-1)

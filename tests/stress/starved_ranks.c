@@ -97,8 +97,18 @@ static embq_status place(embq_table *table, const embq_plan *plan) {
   return status;
 }
 
+/* What a GPU's first use takes is kept for good, but only if it has all been granted. */
+static void starve_first_use(embq_device device) {
+  for (starving state = {.call = "the first use of a device"};; expect_holdings(&state.before)) {
+    begin_attempt(&state);
+    if (end_attempt(&state, embq_stream_wait(NULL, device)))
+      return;
+  }
+}
+
 STRESS(joining_ranks) {
   enter_scratch_folder();
+  starve_first_use(target);
   const embq_plan *plan = sample_plan(RANKS, "", "'kind': 'column'");
   embq_table *table = sample_table().handle;
   STARVE(place(table, plan), {}, {});
@@ -112,6 +122,7 @@ STRESS(joining_ranks) {
     });
   } else {
     STARVE(embq_nccl_share_id(&id, "id", 0, 1, NULL), {}, cr_assert(!exists("id")));
+    starve_first_use(embq_cuda(0));
     STARVE_MAKING(*made, embq_communicator_create_launched(made, "id", NULL),
                   embq_communicator_free(*made));
   }

@@ -5,8 +5,6 @@
 #include <string.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses): the names are Intel's
-#define __builtin_cpu_supports(feature) __builtin_cpu_supports("avx2")
-
 #define EMULATED static __attribute__((noinline, unused))
 
 /* Defines a function whose result has `type`, and whose lane `i` is `value`. */

@@ -66,6 +66,8 @@ staged_lookup stage(const scenario *plan) {
                               .output = staged.output.view,
                               .workspace = staged.workspace.view.data,
                               .workspace_bytes = workspace_bytes};
+  if (plan->omits_offsets)
+    staged.batch = (embq_batch){sizeof staged.batch, staged.ids.view, .output = staged.output.view};
   if (plan->communicator) /* the buffers are allocated on every rank before any runs */
     OK(embq_communicator_agree(plan->communicator, EMBQ_OK));
   return staged;

@@ -30,6 +30,7 @@ typedef struct scenario {
   const float *weights;
   bool wide_ids;
   bool wide_offsets;
+  bool omits_offsets; /* they are 0 and the number of ids, and the library is given none */
   bool tolerate_bad_ids;
   embq_dtype output_dtype; /* F32 by default */
   placement place;

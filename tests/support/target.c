@@ -12,8 +12,8 @@ static embq_device_info describe_target(void) {
 
 void use_cpu_kernels(const char *name) {
   setenv("EMBQ_CPU", name, 1);
-  if (embq_device_check(target) != EMBQ_OK && strstr(embq_last_error(), "this CPU lacks"))
-    cr_skip_test("this CPU lacks %s", name);
+  if (embq_device_check(target) != EMBQ_OK && strstr(embq_last_error(), " lacks"))
+    cr_skip_test("%s", embq_last_error());
   cr_assert(strcmp(describe_target().kernels, name) == 0);
 }
 

@@ -139,8 +139,8 @@ INLINE int32_t sum_pairs(loop_kind kind, const embq_bag_run *run, int32_t column
   const embq_lookup_job job = *run->job;
   int32_t done = 0;
   for (; done + 1 < run->count; done += 2, output += 2 * job.output_stride_bytes) {
-    const embq_bag one = embq_bag_at(&job, (int64_t)run->first_bag + done);
-    const embq_bag other = embq_bag_at(&job, (int64_t)run->first_bag + done + 1);
+    const embq_bag one = embq_listed_bag_at(&job, (int64_t)run->first_bag + done);
+    const embq_bag other = embq_listed_bag_at(&job, (int64_t)run->first_bag + done + 1);
     if (!embq_bag_is_valid(&job, one) || !embq_bag_is_valid(&job, other) ||
         one.end - one.begin != other.end - other.begin)
       break;
@@ -174,7 +174,7 @@ INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span 
   for (int64_t index = (int64_t)run->first_bag + done,
                output_offset = done * job.output_stride_bytes;
        index < end; index++, output_offset += job.output_stride_bytes) {
-    embq_bag bag = embq_bag_at(&job, index);
+    embq_bag bag = embq_listed_bag_at(&job, index);
     if (__builtin_expect(!embq_bag_is_valid(&job, bag), 0)) {
       skipped_in_all++;
       bag = (embq_bag){0, 0};

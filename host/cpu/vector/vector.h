@@ -5,8 +5,15 @@
 
 #include "host/base/sizes.h"
 
+/* A build that only checks these kernels does without a copy for each case, which is slow to make.
+ */
+#ifdef EMBQ_UNSPECIALIZED
+#define INLINE static inline
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from embq._borrowing import DTYPE_NUMBERS, Borrowed, Family, borrow, dtype_name
-from embq._devices import CPU, META, Device, current_stream, has_chosen_stream, keep_until_done
+from embq._devices import (
+    CPU,
+    META,
+    UNSET,
+    Device,
+    current_stream,
+    has_chosen_stream,
+    keep_until_done,
+)
 from embq._errors import ArgumentError, DtypeError
 from embq._library import c
 from embq._result import Array, numpy_over
@@ -58,8 +66,10 @@ def readable(source: Borrowed, what: str) -> Borrowed:
     return gathered
 
 
-def read(array: Any, what: str, dtypes: tuple[str, ...], dimensions: int) -> Borrowed:
-    return readable(borrow(array, what, dtypes, dimensions), what)
+def read(
+    array: Any, what: str, dtypes: tuple[str, ...], dimensions: int, near: Device = UNSET
+) -> Borrowed:
+    return readable(borrow(array, what, dtypes, dimensions, near), what)
 
 
 def empty(family: Family, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
@@ -90,7 +100,7 @@ def output(
     if out is None:
         out = empty(family, shape, dtypes[0], device)
         return out, borrow(out, "out", dtypes, 2)
-    target = borrow(out, "out", dtypes, 2)
+    target = borrow(out, "out", dtypes, 2, device)
     if target.shape != shape:
         raise ArgumentError(f"out has shape {list(target.shape)}, and must have {list(shape)}")
     if not target.is_writable or not target.has_contiguous_rows():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from embq import _dlpack
-from embq._devices import CPU, CUDA_KIND, META, Device, current_stream
+from embq._devices import CPU, CUDA_KIND, META, UNSET, Device, current_stream
 from embq._errors import ArgumentError, DtypeError
 from embq._structs import View
 
@@ -124,8 +124,8 @@ def _from_torch(tensor: Any, what: str, torch: Any) -> Borrowed:
     )
 
 
-def _from_dlpack(producer: Any, what: str) -> Borrowed:
-    device = _dlpack.device_of(producer, what)
+def _from_dlpack(producer: Any, what: str, near: Device) -> Borrowed:
+    device = _dlpack.device_of(producer, what, near)
     capsule = _dlpack.capsule_of(producer, current_stream(device) if device.is_cuda else None)
     tensor, is_writable = _dlpack.open_capsule(capsule)
     shape = tuple(tensor.shape[: tensor.ndim])
@@ -137,15 +137,17 @@ def _from_dlpack(producer: Any, what: str) -> Borrowed:
     )
 
 
-def borrow(array: Any, what: str, dtypes: tuple[str, ...], dimensions: int) -> Borrowed:
-    """Any strides pass here; see _arrays.readable."""
+def borrow(
+    array: Any, what: str, dtypes: tuple[str, ...], dimensions: int, near: Device = UNSET
+) -> Borrowed:
+    """Any strides pass here; see _arrays.readable. `near` is the call's device, if it has one."""
     torch = sys.modules.get("torch")
     if isinstance(array, np.ndarray):
         borrowed = _from_numpy(array)
     elif torch is not None and isinstance(array, torch.Tensor):
         borrowed = _from_torch(array, what, torch)
     elif hasattr(array, "__dlpack__"):
-        borrowed = _from_dlpack(array, what)
+        borrowed = _from_dlpack(array, what, near)
     else:
         raise DtypeError(
             f"{what} is a {type(array).__name__}, and must be a numpy array, a torch tensor "

@@ -100,6 +100,15 @@ def has_chosen_stream(device: Device) -> bool:
     return device in _chosen_streams.get()
 
 
+def current_gpu() -> Device:
+    """The last that `use_stream` added, or else torch's current one, or else the first."""
+    if chosen := [device for device in _chosen_streams.get() if device.is_cuda]:
+        return chosen[-1]
+    if _torch_has_started_cuda():
+        return Device(CUDA_KIND, sys.modules["torch"].cuda.current_device())
+    return Device(CUDA_KIND)
+
+
 def current_stream(device: Device) -> int:
     if not device.is_cuda:
         return 0

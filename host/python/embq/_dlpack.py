@@ -4,7 +4,7 @@ import ctypes
 from ctypes import POINTER, Structure, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any
 
-from embq._devices import CPU, CUDA_KIND, Device
+from embq._devices import CPU, CUDA_KIND, Device, current_gpu
 from embq._errors import ArgumentError
 
 HOST, CUDA, PINNED, MANAGED = 1, 2, 3, 13
@@ -53,10 +53,17 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-def device_of(producer: Any, what: str) -> Device:
+def device_of(producer: Any, what: str, near: Device) -> Device:
+    """Any GPU can use managed memory, whose number DLPack sets to 0. So that is taken to be on
+    `near`, the call's device, or else on the current GPU. CuPy gives a true number all the same.
+    """
     kind, ordinal = producer.__dlpack_device__()
     if kind in (HOST, PINNED):
         return CPU
+    if kind == MANAGED and near.is_cuda:
+        return near
+    if kind == MANAGED and ordinal == 0:
+        return current_gpu()
     if kind in (CUDA, MANAGED):
         return Device(CUDA_KIND, ordinal)
     raise ArgumentError(f"{what} is on DLPack device type {int(kind)}, not the CPU or a CUDA GPU")

@@ -27,8 +27,8 @@ class Interaction:
 
     def __call__(self, dense: Any, pooled: Any, out: Any = None) -> Any:
         """Takes [samples, dim] and [samples, features * dim]."""
-        first = read(dense, "dense", self._dtypes, 2)
-        rest = read(pooled, "pooled", self._dtypes, 2)
+        first = read(dense, "dense", self._dtypes, 2, self._device)
+        rest = read(pooled, "pooled", self._dtypes, 2, self._device)
         shape, device = (first.shape[0], self._columns), first.device
         out, target = output(out, self._dtypes, None, first.family, shape, device)
         size = c_size_t()

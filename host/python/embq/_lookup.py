@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ctypes import c_size_t
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from embq import _quick, _structs
@@ -39,15 +40,22 @@ def _for_each(value: Any, count: int, what: str) -> Sequence[Any]:
 
 
 def _feature(
-    table: "Table", pooling: str, padding_id: int | None, id_capacity: int | None
+    table: "Table",
+    pooling: str,
+    padding_id: int | None,
+    id_capacity: int | None,
+    ids_per_bag: float | None,
 ) -> _structs.Feature:
     if not hasattr(table, "_handle"):
         raise DtypeError(f"a lookup takes embq tables, not a {type(table).__name__}")
+    if not isinstance(ids_per_bag, Real | None):
+        raise DtypeError(f"ids_per_bag is a {type(ids_per_bag).__name__}, and must be a number")
     return _structs.Feature(
         table._handle.address,
         choice(pooling, POOLINGS, "pooling"),
         padding_id is not None,
         whole(padding_id or 0, "padding_id"),
+        ids_per_bag=ids_per_bag or 0,
         id_capacity=whole(id_capacity or 0, "id_capacity"),
     )
 
@@ -55,7 +63,8 @@ def _feature(
 class Lookup:
     """One call for all of a model's features. `tables` has an entry for each, and may repeat.
 
-    `pooling`, `padding_id` and `id_capacity` are one value, or a list with one for each feature.
+    `pooling`, `padding_id`, `id_capacity` and `ids_per_bag` are one value, or a list with one for
+    each feature. The last is a hint: the mean length of its bags, by which a GPU picks its kernels.
     With a `communicator` and a `plan` it is sharded: creating and calling it are then collective.
     """
 
@@ -71,6 +80,7 @@ class Lookup:
         batch: int | None = None,
         id_capacity: int | Sequence[int | None] | None = None,
         weighted: bool = False,
+        ids_per_bag: float | Sequence[float | None] | None = None,
     ) -> None:
         with together(communicator):
             listed = list(tables)
@@ -82,6 +92,7 @@ class Lookup:
                     _for_each(pooling, count, "pooling"),
                     _for_each(padding_id, count, "padding_id"),
                     _for_each(id_capacity, count, "id_capacity"),
+                    _for_each(ids_per_bag, count, "ids_per_bag"),
                 )
             )
             options = _structs.LookupOptions(
@@ -114,21 +125,25 @@ class Lookup:
     def _stage(
         self, indices: Any, offsets: Any, weights: Any, out: Any, dtype: Any
     ) -> tuple[_structs.Batch, Any, list[Any]]:
-        ids = read(indices, "indices", INDEXES, 1)
-        ends = read(offsets, "offsets", INDEXES, 1)
-        factors = None if weights is None else read(weights, "weights", SINGLES, 1)
         device = self._device
+        ids = read(indices, "indices", INDEXES, 1, device)
+        is_one_bag = offsets is None and self._features == 1 and not self._is_pooled
+        ends = None if is_one_bag else read(offsets, "offsets", INDEXES, 1, device)
+        factors = None if weights is None else read(weights, "weights", SINGLES, 1, device)
         if ids.device != device:
             raise ArgumentError(f"indices is on {ids.device}, but the lookup is on {device}")
-        samples, stray = divmod(max(ends.shape[0] - 1, 0), self._features)
+        samples, stray = divmod(max(ends.shape[0] - 1, 0) if ends else 1, self._features)
         shape = (samples if self._is_pooled else ids.shape[0], self._columns)
         # The library explains a wrong number of offsets, which `out` would be blamed for here.
         out, target = output(None if stray else out, FLOATS, dtype, ids.family, shape, device)
         batch = _structs.Batch(
-            ids.fields(), ends.fields(), factors.fields() if factors else (), target.fields()
+            ids.fields(),
+            ends.fields() if ends else (),
+            factors.fields() if factors else (),
+            target.fields(),
         )
         used = [ids, ends, factors, target]
-        if device.is_cuda:
+        if device.is_cuda and ends:
             size = c_size_t()
             c.lookup_workspace_size(self._handle, samples, ids.shape[0], size)
             if size.value:
@@ -142,7 +157,8 @@ class Lookup:
         """Gives [samples, sum of dims], or with no pooling [ids, dim], as float32 by default.
 
         Bag `f * samples + s` is that of feature `f` and sample `s`, and `offsets` has one more
-        entry than there are bags. A GPU raises a bad id in `check`, or in a later call.
+        entry than there are bags. For one feature with no pooling it may be None. A GPU raises a
+        bad id in `check`, or in a later call.
         """
         device = self._device
         on_gpu = device.is_cuda

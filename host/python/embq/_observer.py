@@ -110,7 +110,7 @@ class Observer:
 
     def set_ranges(self, ranges: Any) -> None:
         """Takes float32 [rows, 2] from any device, and that number of rows."""
-        given = read(ranges, "ranges", SINGLES, 2)
+        given = read(ranges, "ranges", SINGLES, 2, self._device)
         if given.shape[1] != 2 or (given.device == META and self._device != META):
             raise ArgumentError(f"ranges is {list(given.shape)} on {given.device}, not [rows, 2]")
         self.resize(given.shape[0])
@@ -142,13 +142,13 @@ class Observer:
 
     def observe(self, values: Any, *, ids: Any = None) -> None:
         """Moves the ranges of the rows `ids`, which have these values. Without ids, of all rows."""
-        given = read(values, "values", (*FLOATS, "float64"), 2)
-        named = None if ids is None else read(ids, "ids", INDEXES, 1)
+        given = read(values, "values", (*FLOATS, "float64"), 2, self._device)
+        named = None if ids is None else read(ids, "ids", INDEXES, 1, self._device)
         c.observe(self._handle, named and named.view(), given.view(), current_stream(self._device))
 
     def _fake(self, values: Any, ids: Any, wants_values: bool) -> Faked:
-        given = read(values, "values", (*FLOATS, "float64"), 2)
-        named = None if ids is None else read(ids, "ids", INDEXES, 1)
+        given = read(values, "values", (*FLOATS, "float64"), 2, self._device)
+        named = None if ids is None else read(ids, "ids", INDEXES, 1, self._device)
         rows, dim = given.shape
 
         def new(dtype: str, columns: int) -> tuple[Any, Borrowed]:
@@ -171,7 +171,8 @@ class Observer:
 
 def fake_quantize_backward(gradient: Any, mask: Any, out: Any = None) -> Any:
     """The gradient, with zeros where the mask is 0."""
-    given, marks = read(gradient, "gradient", FLOATS, 2), read(mask, "mask", BYTES, 2)
+    given = read(gradient, "gradient", FLOATS, 2)
+    marks = read(mask, "mask", BYTES, 2, given.device)
     rows, dim = given.shape
     out, target = output(out, (given.dtype,), None, given.family, (rows, dim), given.device)
     c.fake_quantize_backward(

@@ -4,7 +4,7 @@ from typing import Any
 
 from embq._arrays import is_readable, keep_for_gpu, output, read, readable
 from embq._borrowing import BYTES, FLOATS, Borrowed, borrow
-from embq._devices import current_stream
+from embq._devices import UNSET, Device, current_stream
 from embq._formats import dim_of, format_number, method_number, row_bytes
 from embq._library import c
 from embq._structs import QuantizeOptions
@@ -12,8 +12,8 @@ from embq._structs import QuantizeOptions
 _PIECE_ELEMENTS = 1 << 22
 
 
-def borrow_weight(weight: Any) -> Borrowed:
-    return borrow(weight, "weight", (*FLOATS, "float64"), 2)
+def borrow_weight(weight: Any, near: Device = UNSET) -> Borrowed:
+    return borrow(weight, "weight", (*FLOATS, "float64"), 2, near)
 
 
 def pack_borrowed(values: Borrowed, format: str, options: QuantizeOptions, out: Any) -> Any:

@@ -48,7 +48,9 @@ class _Placing:
     def __init__(
         self, format: str, device: DeviceLike | None, default: Device, name: str, memory: Any
     ) -> None:
-        self.memory = None if memory is None else borrow(memory, "memory", BYTES, 1)
+        self.memory = (
+            None if memory is None else borrow(memory, "memory", BYTES, 1, parse_device(device))
+        )
         self.device = parse_device(device, self.memory.device if self.memory else default)
         self.options = _structs.TableOptions(
             format_number(format), device=self.device, name=c_text(name, "the name")
@@ -88,7 +90,7 @@ class Table:
         memory: Any = None,
     ) -> "Table":
         """Copies portable rows, or FBGEMM's with `layout="tbe"`. `dim` may be needed to tell."""
-        data, number = read(rows, "rows", BYTES, 2), layout_number(layout)
+        data, number = read(rows, "rows", BYTES, 2, parse_device(device)), layout_number(layout)
         if dim is None and number != PACKED:
             raise ArgumentError("dim is needed, since TBE rows may be padded")
         source = _structs.PrepackSource(number, dim_of(format, data.shape[1], dim), data.fields())
@@ -248,8 +250,8 @@ class Table:
 
         A bad id or row changes nothing. Shards on meta are skipped, so every rank takes all of it.
         """
-        named = read(ids, "ids", INDEXES, 1)
-        values = read(new_rows, "new_rows", (*FLOATS, "float64"), 2)
+        named = read(ids, "ids", INDEXES, 1, self._device)
+        values = read(new_rows, "new_rows", (*FLOATS, "float64"), 2, self._device)
         options = _structs.UpdateOptions(
             method_number(method), observer and observer._handle.address
         )
@@ -319,7 +321,7 @@ def quantize(
     `name` is what messages call it. `memory` is for it to live in; see `Table.memory_size`.
     With an `observer`, rows are quantized within its ranges.
     """
-    values = borrow_weight(weight)
+    values = borrow_weight(weight, parse_device(device))
     placing = _Placing(format, device, values.device, name, memory)
     placing.options.method = method_number(method)
     placing.options.observer = observer and observer._handle.address
@@ -354,7 +356,11 @@ def quantize_together(
     `values` is None on a rank that has none. The shards of other ranks are on meta.
     """
     with communicator.together():
-        own = None if values is None else readable(borrow_weight(values), "values")
+        own = (
+            None
+            if values is None
+            else readable(borrow_weight(values, communicator._device), "values")
+        )
         place = [whole(one, "a size") for one in (*shape, first_row, first_column)]
         shard = _structs.FloatShard(*place, own.fields() if own else ())
         options = _structs.TableOptions(
@@ -384,8 +390,9 @@ def prepack(
     `codes` is uint8 [rows, dim]. With `dim`, it is a vector packed across the whole table, as in
     PyTorch's quint4x2.
     """
-    data = read(codes, "codes", BYTES, 2 if dim is None else 1)
-    scales, zeros = read(scale, "scale", SINGLES, 1), read(zero_point, "zero_point", SINGLES, 1)
+    data = read(codes, "codes", BYTES, 2 if dim is None else 1, parse_device(device))
+    scales = read(scale, "scale", SINGLES, 1, data.device)
+    zeros = read(zero_point, "zero_point", SINGLES, 1, data.device)
     layout, columns = (CODES, data.shape[1]) if dim is None else (BITSTREAM, whole(dim, "dim"))
     source = _structs.PrepackSource(layout, columns, data.fields(), scales.fields(), zeros.fields())
     return _prepacked(source, data, _Placing(format, device, data.device, name, memory))

@@ -184,7 +184,7 @@ static embq_status open_communicator(embq_communicator *communicator,
   EMBQ_TRY(check_table(&communicator->transport));
   EMBQ_TRY(embq_read_timeout(options, &communicator->timeout_ms));
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, communicator->transport.device, NULL));
+  EMBQ_TRY(embq_enter(&scope, communicator->transport.device, EMBQ_OWN_STREAM));
   return embq_leave(&scope, embq_break_if_failed(communicator, set_up(communicator, &scope)));
 }
 
@@ -233,7 +233,8 @@ void embq_communicator_free(embq_communicator *communicator) {
   if (!communicator || --communicator->references > 0)
     return;
   embq_scope scope;
-  const bool entered = embq_enter(&scope, communicator->transport.device, NULL) == EMBQ_OK;
+  const bool entered =
+      embq_enter(&scope, communicator->transport.device, EMBQ_OWN_STREAM) == EMBQ_OK;
   if (entered)
     free_on_device(communicator, &scope);
   if (communicator->transport.free)

@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct launcher {
   const char *name;
@@ -48,11 +49,29 @@ static embq_status read_variables(embq_launch *launch) {
   return EMBQ_OK;
 }
 
+/* Slurm writes COUNT or TYPE:COUNT. It gives 0 if the job did not ask for GPUs by the task. */
+static int64_t gpus_per_task(void) {
+  const char *text = getenv("SLURM_GPUS_PER_TASK");
+  const char *colon = text ? strrchr(text, ':') : NULL;
+  int64_t count;
+  return text && embq_parse_int64(colon ? colon + 1 : text, &count) && count > 0 ? count : 0;
+}
+
+/* srun may show a task only its own GPUs, or those that it shares with a few others. */
+static int32_t choose_gpu(const embq_launch *launch, int32_t visible) {
+  if (strcmp(launch->launcher, "srun") != 0)
+    return visible == 1 ? 0 : launch->local_rank;
+  const int64_t own = gpus_per_task();
+  if (own == 0)
+    return launch->local_rank % visible;
+  return own >= visible ? 0 : (int32_t)(launch->local_rank * own % visible);
+}
+
 embq_status embq_get_launch(embq_launch *launch) {
   embq_launch ours = {.ranks = 1};
   EMBQ_TRY(read_variables(&ours));
   int32_t gpus;
   (void)embq_cuda_device_count(&gpus);
-  ours.device = gpus == 0 ? embq_cpu() : embq_cuda(gpus == 1 ? 0 : ours.local_rank);
+  ours.device = gpus == 0 ? embq_cpu() : embq_cuda(choose_gpu(&ours, gpus));
   return embq_struct_write(launch, &ours, sizeof ours, "launch");
 }

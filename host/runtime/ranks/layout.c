@@ -299,6 +299,11 @@ static void add_to_segment(const drafting *draft, int32_t index) {
   draft->first_segments[route->feature + 1] = *count;
 }
 
+double embq_expected_ids(const embq_layout_request *request, int64_t feature) {
+  const double hint = request->lookup->features[feature].ids_per_bag;
+  return hint > 0 ? hint : (double)request->features[feature].capacity / request->samples;
+}
+
 /* Adds the owner's work for one slot of one rank's request. */
 static void serve_slot(drafting *draft, const piece *route, int32_t client, int64_t slot) {
   embq_exchange_layout *layout = draft->layout;
@@ -320,7 +325,7 @@ static void serve_slot(drafting *draft, const piece *route, int32_t client, int6
                                                                   : pooling,
       .has_padding_id = true,
       .padding_id = -1,
-      .ids_per_bag = routed->capacity / draft->request->samples,
+      .ids_per_bag = draft->pooled ? embq_expected_ids(draft->request, route->feature) : 1,
       .first_column = (draft->encodes ? draft->scratch_used : in_outbox) / embq_float_bytes(dtype),
       .index = (int32_t)first_bag,
       .weights_offset = (int32_t)holder->weight_words,
@@ -341,6 +346,7 @@ static void describe_work(drafting *draft) {
   embq_exchange_layout *layout = draft->layout;
   uint8_t *memory = layout->memory;
   layout->owned.pooled = true;
+  layout->owned.shares_its_jobs = true;
   layout->owned_job = (embq_lookup_job){
       .ids = memory + draft->inbox_at,
       .offsets = memory + (draft->pooled ? draft->inbox_at : draft->counting_at),

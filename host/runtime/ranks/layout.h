@@ -43,6 +43,9 @@ embq_status embq_lay_out_exchange(embq_exchange_layout *layout, const embq_layou
                                   const embq_scope *scope);
 
 /* All but `memory`. */
+/* In one of a feature's bags: its own hint, or else as many as it has room for. */
+double embq_expected_ids(const embq_layout_request *request, int64_t feature);
+
 void embq_exchange_layout_free(embq_exchange_layout *layout);
 
 #endif

@@ -21,7 +21,7 @@ static embq_status open_transport(embq_transport *transport, const embq_nccl_id 
     return EMBQ_FAIL_ARGUMENT("NCCL needs a GPU, not %s; ranks on the CPU use MPI or threads",
                               embq_device_to_name(transport->device).text);
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, transport->device, NULL));
+  EMBQ_TRY(embq_enter(&scope, transport->device, EMBQ_OWN_STREAM));
   return embq_leave(&scope, scope.backend->nccl_open(transport, id));
 }
 

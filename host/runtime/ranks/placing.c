@@ -18,7 +18,8 @@ embq_status embq_new_planned(embq_table **table, const embq_planned_table *plann
     if (embq_rank_holds(planned, index, rank) && !embq_is_meta(device))
       options.home = device;
     shards[index] = (embq_shard){NULL, region->first_row, region->first_column};
-    status = embq_new_dense(&shards[index].table, region->rows, region->columns, &options, NULL);
+    status = embq_new_dense(&shards[index].table, region->rows, region->columns, &options,
+                            EMBQ_OWN_STREAM);
   }
   if (status == EMBQ_OK && planned->placement <= EMBQ_PLACE_TABLE)
     *table = embq_table_retain(shards->table);

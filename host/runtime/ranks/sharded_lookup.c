@@ -1,6 +1,6 @@
 /* A run is: pack, exchange the requests, look up what this rank owns, perhaps encode, exchange the
  * results, assemble. Replicated tables are looked up from the caller's batch during the first
- * exchange, unless that would take a fifth kernel. */
+ * exchange, unless that would take a fifth step. */
 #include "host/runtime/ranks/sharded_lookup.h"
 
 #include "host/base/fingerprint.h"
@@ -97,7 +97,8 @@ static embq_status list_replicas(const embq_lookup *lookup) {
     any_sharded |= sharded->routed[index].planned->placement != EMBQ_PLACE_REPLICATE;
   embq_lookup_plan *replicas = &sharded->replicas;
   *replicas = (embq_lookup_plan){.pooled = all->pooled || any_sharded,
-                                 .tolerate_bad_ids = all->tolerate_bad_ids};
+                                 .tolerate_bad_ids = all->tolerate_bad_ids,
+                                 .shares_its_jobs = any_sharded};
   if (embq_routes_replicas(sharded->request.wire, all->pooled, any_sharded))
     return EMBQ_OK;
   EMBQ_TRY_ALLOC(replicas->features, embq_alloc_array(all->feature_count, sizeof *all->features));
@@ -108,8 +109,7 @@ static embq_status list_replicas(const embq_lookup *lookup) {
     embq_feature_plan *feature = &replicas->features[replicas->feature_count++];
     *feature = all->features[index];
     feature->table = *routed->shards;
-    feature->ids_per_bag =
-        embq_max(feature->ids_per_bag, routed->capacity / sharded->request.samples);
+    feature->ids_per_bag = embq_expected_ids(&sharded->request, index);
     replicas->output_columns =
         (all->pooled ? replicas->output_columns : 0) + feature->table.shape.dim;
     routed->planned = NULL;

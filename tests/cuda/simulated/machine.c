@@ -137,6 +137,58 @@ Test(machine, a_task_that_slurm_shows_one_gpu_takes_that_one) {
   cr_assert(launch.device.kind == EMBQ_DEVICE_CUDA && launch.device.index == 0);
 }
 
+static int32_t gpu_of_task(const char *local_id, const char *gpus_per_task) {
+  setenv("SLURM_STEP_NUM_TASKS", "8", 1);
+  setenv("SLURM_PROCID", local_id, 1);
+  setenv("SLURM_LOCALID", local_id, 1);
+  cr_assert((gpus_per_task ? setenv("SLURM_GPUS_PER_TASK", gpus_per_task, 1)
+                           : unsetenv("SLURM_GPUS_PER_TASK")) == 0);
+  embq_launch launch = {.struct_size = sizeof launch};
+  OK(embq_get_launch(&launch));
+  cr_assert(launch.device.kind == EMBQ_DEVICE_CUDA);
+  return launch.device.index;
+}
+
+Test(machine, a_task_that_slurm_shows_its_own_two_gpus_takes_the_first) {
+  setenv("CUDASIM_DEVICES", "2", 1);
+  cr_assert(gpu_of_task("1", "2") == 0 && gpu_of_task("3", "h100:2") == 0);
+  /* As with --gpu-bind=closest, where neighbours share theirs. */
+  cr_assert(gpu_of_task("2", NULL) == 0 && gpu_of_task("3", NULL) == 1);
+}
+
+Test(machine, a_task_that_slurm_shows_all_gpus_takes_the_first_of_its_share) {
+  cr_assert(gpu_of_task("3", "2") == 6 && gpu_of_task("3", "1") == 3 &&
+            gpu_of_task("3", NULL) == 3);
+  setenv("WORLD_SIZE", "2", 1);
+  setenv("RANK", "1", 1);
+  setenv("LOCAL_RANK", "1", 1);
+  cr_assert(gpu_of_task("0", "8") == 1, "torchrun's ranks share the task's GPUs");
+}
+
+Test(machine, the_usual_build_has_code_for_every_chip_since_sm_80) {
+  for (const char *const *chip =
+           WORDS("80", "86", "87", "88", "89", "90", "100", "103", "110", "120", "121", "130");
+       *chip; chip++) {
+    const pid_t child = fork();
+    if (child == 0) {
+      setenv("CUDASIM_COMPUTE", *chip, 1);
+      embq_table *table;
+      const embq_table_options options = {sizeof options, .device = embq_cuda(0)};
+      _exit(embq_table_create(&table, 1, 1, &options, NULL) != EMBQ_OK);
+    }
+    int status;
+    cr_assert(waitpid(child, &status, 0) == child && status == 0, "sm_%s", *chip);
+  }
+}
+
+Test(machine, a_build_for_other_chips_says_how_to_add_this_one) {
+  setenv("CUDASIM_COMPUTE", "110", 1);
+  setenv("CUDASIM_CHIPS", "100-real,120-real,120-virtual", 1);
+  use_gpu();
+  FAILS(build_and_free_a_lookup(), EMBQ_ERROR_DEVICE, "no code for this GPU",
+        "CMAKE_CUDA_ARCHITECTURES");
+}
+
 Test(machine, a_faulted_gpu_fails_every_call_with_the_remedy_and_spares_the_others) {
   target = embq_cuda(2);
   const test_table table = table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4);

@@ -3,6 +3,8 @@
 #include "tests/cudasim/cudasim.h"
 #include "tests/support/scenario.h"
 
+#include <stdlib.h>
+
 enum {
   SECTOR = 32,
   WARP = 32,
@@ -152,8 +154,13 @@ static void expect_output_sectors(scenario plan, embq_dtype dtype) {
   expect_values(&plan, unstage(&staged));
 }
 
-static void expect_lookup_sectors(embq_pooling pooling, bool weighted) {
+static void use_kernel(const char *name) {
   use_gpu();
+  setenv("EMBQ_POOL_KERNEL", name, 1);
+}
+
+static void expect_lookup_sectors(const char *kernel, embq_pooling pooling, bool weighted) {
+  use_kernel(kernel);
   EACH_FORMAT(format) for (int index = 0; index < EMBQ_COUNT_OF(DIMS); index++) {
     trying("%s at dim %ld", embq_format_name(format), DIMS[index]);
     const placed_table placed = place_table(format, 3L * BAGS * BAG_IDS, DIMS[index]);
@@ -171,23 +178,48 @@ static void expect_lookup_sectors(embq_pooling pooling, bool weighted) {
 }
 
 Test(sectors, a_sum_touches_what_the_layout_needs) {
-  expect_lookup_sectors(EMBQ_POOLING_SUM, false);
+  expect_lookup_sectors("general", EMBQ_POOLING_SUM, false);
 }
 
 Test(sectors, a_weighted_sum_of_int64_ids_touches_what_the_layout_needs) {
-  expect_lookup_sectors(EMBQ_POOLING_SUM, true);
+  expect_lookup_sectors("general", EMBQ_POOLING_SUM, true);
 }
 
 Test(sectors, a_maximum_touches_what_the_layout_needs) {
-  expect_lookup_sectors(EMBQ_POOLING_MAX, false);
+  expect_lookup_sectors("general", EMBQ_POOLING_MAX, false);
 }
 
 Test(sectors, a_lookup_with_no_pooling_touches_what_the_layout_needs) {
-  expect_lookup_sectors(EMBQ_POOLING_NONE, false);
+  expect_lookup_sectors("general", EMBQ_POOLING_NONE, false);
+}
+
+Test(sectors, the_short_kernel_touches_what_the_layout_needs) {
+  expect_lookup_sectors("short", EMBQ_POOLING_SUM, false);
+}
+
+/* Its warps have a quarter of the others' lanes, so they share rows and repeat their parameters. */
+Test(sectors, the_narrow_kernel_touches_only_what_the_layout_needs) {
+  use_kernel("narrow");
+  EACH_FORMAT(format) for (int64_t dim = 16; dim <= BLOCK_COLUMNS; dim *= 2) {
+    trying("%s at dim %ld", embq_format_name(format), dim);
+    const placed_table placed = place_table(format, 3L * BAGS * BAG_IDS, dim);
+    const test_feature feature = {.table = &placed.table};
+    const scenario plan = spaced_bags(&feature, BAGS, BAG_IDS);
+    sectors needed = {0};
+    for (int64_t position = 0; position < plan.ids.count; position++)
+      add_table_row(&needed, format, dim, plan.ids.at[position]);
+    staged_lookup staged = stage(&plan);
+    cudasim_count_sectors(placed.options.memory, (int64_t)placed.options.memory_bytes);
+    run(&staged);
+    cr_assert(cudasim_get_counts().sectors_touched == needed.touched, "%s", what_is_tried());
+    cudasim_count_sectors(NULL, 0);
+    expect_values(&plan, unstage(&staged));
+    free_table(&placed);
+  }
 }
 
 Test(sectors, a_long_bag_reads_what_the_layout_needs) {
-  use_gpu();
+  use_kernel("general");
   EACH_FORMAT(format) for (int index = 0; index < EMBQ_COUNT_OF(DIMS); index++) {
     trying("%s at dim %ld", embq_format_name(format), DIMS[index]);
     const placed_table placed = place_table(format, 3L * LONG_BAG_IDS, DIMS[index]);
@@ -201,7 +233,7 @@ Test(sectors, a_long_bag_reads_what_the_layout_needs) {
 /* Two blocks share a row of 1,024 columns. Both need the scale and bias, and any sector that is cut
  * between their codes. */
 Test(sectors, a_wide_row_repeats_only_the_sectors_that_its_blocks_share) {
-  use_gpu();
+  use_kernel("general");
   EACH_FORMAT(format) {
     trying("%s", embq_format_name(format));
     const placed_table placed = place_table(format, 3L * 4 * BAG_IDS, 2L * BLOCK_COLUMNS);

@@ -39,6 +39,11 @@ GPU_CASE(barriers_count_votes) {
   cr_assert(words[0] == 3410 && words[99] == 3410);
 }
 
+GPU_CASE(a_warps_vote_leaves_out_threads_that_have_ended) {
+  const uint32_t *words = run(PROBE_WARP_VOTES, one, line_of(96), NULL, 0);
+  cr_assert(words[0] == 1 && words[30] == 1 && words[32] == 0 && words[62] == 0 && words[64] == 1);
+}
+
 GPU_CASE(shuffles_stay_within_a_warp) {
   const uint32_t *words = run(PROBE_SHUFFLES, one, line_of(96), NULL, 0);
   for (unsigned index = 0; index < 96; index++)

@@ -128,3 +128,47 @@ GPU_CASE(the_relaxed_mode_lets_a_thread_allocate_in_a_capture_but_not_wait_for_t
   cr_assert(capture_around(cudaStreamCaptureModeRelaxed, true) ==
             cudaErrorStreamCaptureInvalidated);
 }
+
+/* Gives what the capture ends with, after memory was cleared in `other` meanwhile. */
+static cudaError_t clear_during_blocking_capture(cudaStream_t other, cudaError_t expected) {
+  void *memory;
+  cudaStream_t stream;
+  CUDA(cudaMalloc(&memory, 8));
+  CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamDefault));
+  CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+  enum cudaStreamCaptureStatus status;
+  cr_assert(cudaStreamIsCapturing(other, &status) == expected);
+  cr_assert(cudaMemsetAsync(memory, 0, 8, other) == expected);
+  if (expected == cudaSuccess)
+    CUDA(cudaStreamSynchronize(other));
+  cudaGraph_t graph;
+  const cudaError_t error = cudaStreamEndCapture(stream, &graph);
+  if (error == cudaSuccess)
+    CUDA(cudaGraphDestroy(graph));
+  (void)cudaGetLastError();
+  CUDA(cudaStreamDestroy(stream));
+  CUDA(cudaFree(memory));
+  return error;
+}
+
+GPU_CASE(a_blocking_streams_capture_bars_the_legacy_stream_and_no_other) {
+  CUDA(cudaSetDevice(target.index));
+  cr_assert(clear_during_blocking_capture(NULL, cudaErrorStreamCaptureImplicit) ==
+            cudaErrorStreamCaptureInvalidated);
+  cudaStream_t other;
+  CUDA(cudaStreamCreateWithFlags(&other, cudaStreamDefault));
+  CUDA(clear_during_blocking_capture(other, cudaSuccess));
+  CUDA(cudaStreamDestroy(other));
+}
+
+GPU_CASE(managed_memory_is_open_to_the_host_and_the_gpu) {
+  CUDA(cudaSetDevice(target.index));
+  void *memory;
+  CUDA(cudaMallocManaged(&memory, 8, cudaMemAttachGlobal));
+  memcpy(memory, "managed", 8);
+  guarded copy = guard_output(EMBQ_DTYPE_U8, 8, 1, (placement){0});
+  const embq_view source = embq_vector(memory, EMBQ_DTYPE_U8, 8, target);
+  OK(embq_copy(&source, &copy.view, NULL));
+  SAME_BYTES(guard_release(&copy), "managed", 8);
+  CUDA(cudaFree(memory));
+}

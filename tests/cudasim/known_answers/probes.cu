@@ -28,6 +28,12 @@ __global__ void votes(uint32_t *words) {
   words[threadIdx.x] = unsigned(multiples * 100 + any * 10 + none);
 }
 
+__global__ void warp_votes(uint32_t *words) {
+  if (threadIdx.x % 4 == 3)
+    return;
+  words[threadIdx.x] = __all_sync(~0U, threadIdx.x != 3 && threadIdx.x != 40) != 0;
+}
+
 __global__ void shuffles(uint32_t *words) {
   words[threadIdx.x] = __shfl_xor_sync(~0U, words[threadIdx.x], 5);
 }
@@ -61,8 +67,8 @@ __global__ void floats(uint32_t *words) {
 } // namespace
 
 cudaError_t launch_probe(probe which, dim3 grid, dim3 block, uint32_t *words) {
-  void (*const kernels[])(uint32_t *) = {coordinates, shared_memory, votes, shuffles,
-                                         atomics,     byte_permute,  floats};
+  void (*const kernels[])(uint32_t *) = {coordinates, shared_memory, votes,        warp_votes,
+                                         shuffles,    atomics,       byte_permute, floats};
   cudaLaunchConfig_t config = {};
   config.gridDim = grid;
   config.blockDim = block;

@@ -127,6 +127,23 @@ HOST_BUG(kernel_uses_freed_memory, "freed memory") {
   add_one(words, NULL);
 }
 
+HOST_BUG(host_counts_on_freeing_to_wait, "freed memory") {
+  int *words = zeroed_words();
+  add_one(words, new_stream());
+  if (!planted)
+    must(cudaDeviceSynchronize());
+  must(cudaFree(words));
+}
+
+HOST_BUG(default_stream_is_taken_to_order_a_non_blocking_one, "a missing wait") {
+  int *words = zeroed_words();
+  cudaStream_t stream;
+  must(cudaStreamCreateWithFlags(&stream, planted ? cudaStreamNonBlocking : cudaStreamDefault));
+  add_one(words, stream);
+  add_one(words, NULL);
+  add_one(words, stream);
+}
+
 HOST_BUG(kernel_is_given_host_memory, "not pinned") {
   void *pinned;
   must(cudaHostAlloc(&pinned, BYTES, cudaHostAllocMapped));
@@ -238,6 +255,32 @@ HOST_BUG(nccl_ends_disagree_on_a_size, "but rank 0 receives") {
   int *words[2];
   start_ranks(comms, words);
   pass_message(comms, words, BYTES - planted);
+}
+
+/* Rank 0 of each of two communicators receives in a stream of its own. */
+static void use_two_communicators(bool orders_streams) {
+  void *comms[2][2];
+  int *words[2][2];
+  for (int pair = 0; pair < 2; pair++)
+    start_ranks(comms[pair], words[pair]);
+  for (int pair = 0; pair < 2; pair++) {
+    cudaStream_t stream = orders_streams ? NULL : new_stream();
+    (void)nccl.ncclGroupStart();
+    (void)nccl.ncclRecv(words[pair][0], BYTES, EMBQ_NCCL_BYTE, 1, comms[pair][0], stream);
+    (void)nccl.ncclGroupEnd();
+    post_message(comms[pair], words[pair], 1, BYTES);
+    finish_call(comms[pair][0]);
+    finish_call(comms[pair][1]);
+  }
+}
+
+HOST_BUG(two_communicators_work_in_unordered_streams, "in no order") {
+  use_two_communicators(!planted);
+}
+
+HOST_BUG(two_communicators_lack_the_implicit_order, "in no order") {
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", planted ? "0" : "1", 1);
+  use_two_communicators(false);
 }
 
 HOST_BUG(nccl_message_has_one_end, "deadlock") {

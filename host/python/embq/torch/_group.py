@@ -1,6 +1,8 @@
 """A communicator among the ranks of a torch.distributed group."""
 
+import os
 import time
+import warnings
 from datetime import timedelta
 
 import torch
@@ -27,6 +29,23 @@ def _over_group(group: dist.ProcessGroup, timeout: float) -> embq.Communicator:
     return embq.Communicator.from_exchange(exchange, group.rank(), group.size())
 
 
+def _warn_of_unordered_launches() -> None:
+    """NCCL reads the variable once, which may be long past. So setting it here would be no cure."""
+    if os.environ.get("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" and not os.environ.get("EMBQ_NCCL"):
+        return
+    remedy = (
+        "EMBQ_NCCL may be another copy than torch's, and two copies cannot order their launches"
+        if os.environ.get("EMBQ_NCCL")
+        else "Or start every rank with NCCL_LAUNCH_ORDER_IMPLICIT=1"
+    )
+    warnings.warn(
+        "embq's NCCL communicator and torch's can deadlock if they work at once. Wait for torch's "
+        f"asynchronous collectives before each sharded lookup. {remedy}.",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+
+
 def communicator(
     group: dist.ProcessGroup | None = None,
     device: DeviceLike = "cpu",
@@ -44,6 +63,8 @@ def communicator(
         if not has_cpu_backend:
             raise embq.ArgumentError("ranks on the cpu need a group with a backend such as gloo")
         return _over_group(group, _DEFAULT_TIMEOUT if timeout is None else timeout)
+    if "nccl" in str(dist.get_backend_config(group)) and group.size() > 1:
+        _warn_of_unordered_launches()
     shared: list[bytes | str] = [b""]
     if group.rank() == 0:
         try:

@@ -123,8 +123,8 @@ class QuantizedEmbedding(_QuantizedModule):
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
-        batch = (input.reshape(-1), even_offsets(input, 1, input.numel()), None)
-        rows = _ops.lookup([weight.memory], weight.feature("none"), *batch, weight.dtype)
+        ids = input.reshape(-1)
+        rows = _ops.lookup([weight.memory], weight.feature("none"), ids, None, None, weight.dtype)
         return rows.view(*input.shape, weight.dim)
 
     def __repr__(self) -> str:

@@ -93,7 +93,11 @@ def _prepare(tables: Sequence[Tensor], numbers: Sequence[int]) -> Lookup:
 
 
 def _call(
-    lookup: Lookup, indices: Tensor, offsets: Tensor, weights: Tensor | None, dtype: torch.dtype
+    lookup: Lookup,
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    dtype: torch.dtype,
 ) -> Tensor:
     if _loans.outstanding:
         _loans.settle()
@@ -106,7 +110,7 @@ def _run(
     tables: list[Tensor],
     features: list[int],
     indices: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     weights: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
@@ -119,7 +123,7 @@ def _predict(
     tables: list[Tensor],
     features: list[int],
     indices: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     weights: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
@@ -129,6 +133,8 @@ def _predict(
     listed = _features_of(tables, features)
     if listed[0].pooling == POOLINGS["none"]:
         return indices.new_empty((indices.shape[0], listed[0].dim), dtype=dtype)
+    if offsets is None:
+        raise ArgumentError("a pooled lookup needs offsets")
     samples = (offsets.shape[0] - 1) // len(listed)
     return indices.new_empty((samples, sum(one.dim for one in listed)), dtype=dtype)
 
@@ -165,7 +171,7 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 
 def _define(name: str, arguments: str, run: Callable[..., Any], predict: Callable[..., Any]) -> Any:
-    batch = "Tensor indices, Tensor offsets, Tensor? weights, ScalarType dtype"
+    batch = "Tensor indices, Tensor? offsets, Tensor? weights, ScalarType dtype"
     _library.define(f"{name}({arguments}, {batch}) -> Tensor")
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"embq::{name}", predict, lib=_library)
@@ -193,7 +199,7 @@ def _weighted(
     operator: Any,
     which: tuple[Any, ...],
     indices: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     weights: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
@@ -209,7 +215,7 @@ def lookup(
     tables: list[Tensor],
     features: list[int],
     indices: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     weights: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
