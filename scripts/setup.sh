@@ -35,7 +35,16 @@ has_package() {
   esac
 }
 
+# Scripts that run side by side install one at a time.
 install_packages() {
+  mkdir -p "$cache"
+  (
+    flock 8
+    install_missing_packages "$@"
+  ) 8>"$cache/apt.lock"
+}
+
+install_missing_packages() {
   if ! has apt-get; then
     say "this is not Debian or Ubuntu, so these are assumed to be installed: $*"
     return
@@ -62,6 +71,14 @@ install_build_tools() {
 # Installs scripts/requirements/NAME.txt into the virtual environment $cache/NAME, and then any
 # NAME-alone.txt without its dependencies.
 install_wheels() {
+  mkdir -p "$cache"
+  (
+    flock 7
+    install_missing_wheels "$1"
+  ) 7>"$cache/$1.lock"
+}
+
+install_missing_wheels() {
   local wanted=$root/scripts/requirements/$1.txt home=$cache/$1
   local alone=${wanted%.txt}-alone.txt
   cat "${wanted%.txt}"*.txt | cmp -s - "$home/installed.txt" && return
@@ -103,4 +120,50 @@ install_toolkit() {
 
 has_nvidia_driver() {
   [[ -e /proc/driver/nvidia/version || -e /dev/nvidiactl || -e /dev/dxg ]]
+}
+
+# This host's GPUs of sm_80 or later, as CMAKE_CUDA_ARCHITECTURES lists them, or nothing. One that
+# $CUDACXX is too old to know gets PTX.
+present_chips() {
+  local chip known
+  known=$("${CUDACXX:-true}" --list-gpu-code)
+  for chip in $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    grep -xE '[0-9]+\.[0-9]' | tr -d .); do
+    ((chip >= 80)) || continue
+    if grep -qx "sm_$chip" <<<"$known"; then echo "$chip-real"; else echo 80-virtual; fi
+  done | sort -u | paste -sd ';'
+}
+
+# show_progress COMMAND...: runs a Ninja build. A terminal gets one changing line, and a log a line
+# for each tenth. The build's own output shows only if it fails, and a build with nothing to do is silent.
+show_progress() {
+  local log
+  log=$(mktemp)
+  NINJA_STATUS='[%f/%t] ' "$@" 2>&1 | tee "$log" | print_progress >&2 || {
+    cat "$log" >&2 && rm "$log"
+    die "failed: $*"
+  }
+  rm "$log"
+}
+
+print_progress() {
+  local line percent shown=-1
+  while IFS= read -r line; do
+    [[ $line =~ ^\[([0-9]+)/([0-9]+)\]\ (Building|Linking) ]] || continue
+    percent=$((100 * BASH_REMATCH[1] / BASH_REMATCH[2]))
+    if [[ -t 1 ]]; then
+      printf '\r%s: building, %d%% (%d s)\033[K' "${0##*/}" "$percent" "$SECONDS"
+    elif ((shown < 0 || percent / 10 > shown / 10)); then
+      printf '%s: building, %d%% (%d s)\n' "${0##*/}" "$percent" "$SECONDS"
+    fi
+    shown=$percent
+  done
+  [[ ! -t 1 ]] || ((shown < 0)) || echo
+}
+
+has_avx512() {
+  local feature
+  for feature in f bw dq vl; do
+    grep -qw "avx512$feature" /proc/cpuinfo || return
+  done
 }
