@@ -16,9 +16,8 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    build, installed = ROOT / "build" / "cpu-only", tmp_path_factory.mktemp("prefix")
-    options = ["-DEMBQ_CUDA=OFF", "-DEMBQ_VECTOR_KERNELS=OFF"]
-    run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", *options)
+    build, installed = ROOT / "build" / "abi", tmp_path_factory.mktemp("prefix")
+    run("cmake", "--preset", "abi", "-DEMBQ_TESTS=OFF", cwd=ROOT)
     run("cmake", "--build", build)
     run("cmake", "--install", build, "--prefix", installed)
     return installed
@@ -41,12 +40,12 @@ def build_program_of(page, prefix, folder, libraries):
 
 @pytest.mark.parametrize("link", ["shared", "static", "static with CUDA"])
 def test_the_manuals_c_program(prefix, tmp_path, link):
-    cache = (ROOT / "build/release/CMakeCache.txt").read_text()
+    cache = (ROOT / "build/two-chips/CMakeCache.txt").read_text()
     cudart = re.search("EMBQ_CUDART:FILEPATH=(.*)", cache)[1]
     libraries = {
         "shared": [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lembq"],
         "static": [prefix / "lib/libembq.a", "-ljansson", "-lm"],
-        "static with CUDA": [ROOT / "build/release/lib/libembq.a", cudart, "-ljansson", "-lm"],
+        "static with CUDA": [ROOT / "build/two-chips/lib/libembq.a", cudart, "-ljansson", "-lm"],
     }[link]
     assert run(build_program_of("c-api.md", prefix, tmp_path, libraries)) == "20 10\n"
 
@@ -71,7 +70,7 @@ def test_the_libraries_export_their_headers_functions_and_no_others():
         ("libembq.so", declared - {"embq_mpi_transport"}),
         ("libembq_mpi.so", {"embq_mpi_transport"}),
     ]:
-        symbols = run("nm", "-D", "--defined-only", ROOT / "build/release/lib" / library)
+        symbols = run("nm", "-D", "--defined-only", ROOT / "build/two-chips/lib" / library)
         assert set(re.findall(r" [^A] (\w+)", symbols)) == names
 
 
@@ -85,7 +84,7 @@ def test_the_layer_check_finds_a_wrong_include(tmp_path):
 
 @pytest.mark.parametrize("name", ["nccl", "cublas"])
 def test_the_real_library_has_every_function_that_is_used(name):
-    cache = (ROOT / "build/release/CMakeCache.txt").read_text()
+    cache = (ROOT / "build/two-chips/CMakeCache.txt").read_text()
     folder = Path(re.search("EMBQ_CUDART:FILEPATH=(.*)", cache)[1]).parent
     if not (found := sorted(folder.glob(f"lib{name}.so.*"))):
         pytest.skip(f"the toolkit has no {name}")
@@ -96,8 +95,14 @@ def test_the_real_library_has_every_function_that_is_used(name):
     assert set(used) <= set(symbols)
 
 
-def test_the_readmes_first_command():
-    assert "Device: " in run(ROOT / "scripts/run")
+@pytest.mark.release
+def test_the_release_preset_has_every_chip():
+    def chips(kind):
+        listed = run("cuobjdump", f"--list-{kind}", ROOT / "build/release/lib/libembq.so")
+        return {int(chip) for chip in re.findall(r"\.sm_(\d+)\.", listed)}
+
+    assert chips("elf") >= {80, 86, 89, 90}
+    assert chips("ptx") == {80, max(chips("elf"))}
 
 
 def test_the_manuals_way_to_run_some_cases():

@@ -69,6 +69,7 @@ def install_and_run(package):
     return folder
 
 
+@pytest.mark.release
 def test_a_wheel_with_cuda():
     one_chip = os.environ | {"CMAKE_ARGS": "-DEMBQ_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=90-real"}
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, env=one_chip)
@@ -111,12 +112,14 @@ def unpacked():
     return Path(archive.name.removesuffix(".tar.gz")).absolute()
 
 
+@pytest.mark.release
 def test_an_archive_through_find_package(unpacked):
     build_with_cmake("find_package(embq 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={unpacked}")
     assert "Device: cpu" in bare(unpacked / "bin/embq", "demo", "--device", "cpu")
     assert (unpacked / "share/doc/embq/jansson-copyright").stat().st_size > 0
 
 
+@pytest.mark.release
 def test_an_archive_through_pkg_config(unpacked):
     write_program()
     asking = ["env", f"PKG_CONFIG_PATH={unpacked}/lib/pkgconfig", "pkg-config"]
@@ -124,6 +127,7 @@ def test_an_archive_through_pkg_config(unpacked):
     assert bare("env", f"LD_LIBRARY_PATH={unpacked}/lib", "./a.out") == "20 10\n"
 
 
+@pytest.mark.release
 def test_fetch_content_from_git(git_url):
     build_with_cmake(
         f"include(FetchContent)\nFetchContent_Declare(embq GIT_REPOSITORY {git_url} GIT_TAG main)\n"

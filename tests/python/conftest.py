@@ -9,7 +9,7 @@ import pytest
 import torch  # before the simulator, which otherwise takes the place of torch's own libraries
 
 ROOT = Path(__file__).parents[2]
-LIBRARY = Path(os.environ.get("EMBQ_LIBRARY") or ROOT / "build/release/lib/libembq.so").absolute()
+LIBRARY = Path(os.environ.get("EMBQ_LIBRARY") or ROOT / "build/two-chips/lib/libembq.so").absolute()
 IS_SIMULATED = any(LIBRARY.parent.glob("libnccl.so*")) and not torch.cuda.is_available()
 os.environ["EMBQ_LIBRARY"] = str(LIBRARY)
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "host/python"), *sys.path])

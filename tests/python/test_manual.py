@@ -22,7 +22,7 @@ WORDS = "embeddings.word_embeddings.weight"
 
 # Blocks that build or test the project, by their first word, and what runs each.
 RUN_ELSEWHERE = {
-    "scripts/run": "tests/packages/test_build.py",
+    "scripts/run": "tests/packages/test_scripts.py",
     "find_package(embq": "tests/packages/test_packages.py",
     "cc": "tests/packages/test_packages.py",
     "build/sanitize/bin/test-conformance": "tests/packages/test_build.py",

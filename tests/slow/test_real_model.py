@@ -28,7 +28,7 @@ def embq(request, tmp_path, monkeypatch):
     """Runs the command in a scratch folder, on one backend."""
     monkeypatch.chdir(tmp_path)
     simulated = request.param == "simulated-cuda"
-    program = ROOT / "build" / ("sim" if simulated else "release") / "bin" / "embq"
+    program = ROOT / "build" / ("gpu-rehearsal" if simulated else "two-chips") / "bin" / "embq"
     environment = os.environ | {"EMBQ_CPU": "avx2" if request.param == "avx2" else ""}
 
     def run(command, *arguments):
