@@ -100,6 +100,17 @@ GPU_CASE(an_event_that_was_never_recorded_is_reached_and_a_capture_may_fork) {
     CUDA(cudaStreamDestroy(streams[index]));
 }
 
+/* It destroys the stream and any graph. */
+static cudaError_t end_capture(cudaStream_t stream) {
+  cudaGraph_t graph;
+  const cudaError_t error = cudaStreamEndCapture(stream, &graph);
+  if (error == cudaSuccess)
+    CUDA(cudaGraphDestroy(graph));
+  (void)cudaGetLastError();
+  CUDA(cudaStreamDestroy(stream));
+  return error;
+}
+
 static cudaError_t capture_around(enum cudaStreamCaptureMode thread_mode, bool waits_for_device) {
   cudaStream_t stream;
   CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -111,13 +122,7 @@ static cudaError_t capture_around(enum cudaStreamCaptureMode thread_mode, bool w
   if (waits_for_device)
     cr_assert(cudaDeviceSynchronize() == cudaErrorStreamCaptureUnsupported);
   CUDA(cudaThreadExchangeStreamCaptureMode(&thread_mode));
-  cudaGraph_t graph;
-  const cudaError_t error = cudaStreamEndCapture(stream, &graph);
-  if (error == cudaSuccess)
-    CUDA(cudaGraphDestroy(graph));
-  (void)cudaGetLastError();
-  CUDA(cudaStreamDestroy(stream));
-  return error;
+  return end_capture(stream);
 }
 
 GPU_CASE(the_relaxed_mode_lets_a_thread_allocate_in_a_capture_but_not_wait_for_the_device) {
@@ -141,12 +146,7 @@ static cudaError_t clear_during_blocking_capture(cudaStream_t other, cudaError_t
   cr_assert(cudaMemsetAsync(memory, 0, 8, other) == expected);
   if (expected == cudaSuccess)
     CUDA(cudaStreamSynchronize(other));
-  cudaGraph_t graph;
-  const cudaError_t error = cudaStreamEndCapture(stream, &graph);
-  if (error == cudaSuccess)
-    CUDA(cudaGraphDestroy(graph));
-  (void)cudaGetLastError();
-  CUDA(cudaStreamDestroy(stream));
+  const cudaError_t error = end_capture(stream);
   CUDA(cudaFree(memory));
   return error;
 }
