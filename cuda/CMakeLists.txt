@@ -6,10 +6,10 @@ if(EMBQ_BACKEND STREQUAL ABSENT)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c lookup/*.c libraries/*.c)
 list(FILTER sources EXCLUDE REGEX "/absent\\.c$")
 target_sources(embq_cuda PRIVATE ${sources})
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*/*.cu)
 embq_add_kernels(embq_cuda ${kernels})
 
 target_include_directories(embq_cuda_runtime SYSTEM INTERFACE ${EMBQ_CUDA_INCLUDE_DIR})

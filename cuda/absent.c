@@ -1,5 +1,5 @@
 /* The CUDA backend of a build without CUDA: no device can be entered, so it needs no operations. */
-#include "cuda/kernels/layout.h"
+#include "cuda/kernels/device_layout.h"
 #include "host/backend/backend.h"
 #include "host/base/error.h"
 

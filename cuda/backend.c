@@ -1,5 +1,5 @@
-/* A CUDA GPU as a device. Its tables have the layout of kernels/layout.h. */
-#include "cuda/kernels/lookup_launchers.h"
+/* A CUDA GPU as a device. Its tables have the layout of kernels/device_layout.h. */
+#include "cuda/kernels/lookup/lookup_launchers.h"
 #include "cuda/operations.h"
 
 static int64_t workspace_size(const embq_lookup_plan *plan) {

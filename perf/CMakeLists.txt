@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c bench/*.c results/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c bench/*.c models/*.c results/*.c)
 list(FILTER sources EXCLUDE REGEX "/(main|gpu|gpu_absent)\\.c$")
 add_library(embq_perf STATIC ${sources})
 target_link_libraries(embq_perf PUBLIC embq_cli embq_cuda_runtime)

@@ -39,7 +39,7 @@ def main() -> int:
     os.environ.update(ONLY_AVX2 if arguments.avx2 else {})
     os.environ["THP_MEM_ALLOC_ENABLE"] = str(int(arguments.equal_pages))
     import torch
-    from racing import meet, only_avx2, peers, targets, timing
+    from racing import only_avx2, peers, runner, targets, timing
 
     if arguments.avx2 and not only_avx2.hide_avx512():
         parser.error("--avx2: this build of PyTorch cannot be kept from AVX-512")
@@ -56,12 +56,12 @@ def main() -> int:
         hardware = torch.cuda.get_device_name()
     fbgemm = sys.modules["fbgemm_gpu"].__version__ if peers.has_fbgemm(device) else "absent"
     setting = f"PyTorch {torch.__version__}, FBGEMM {fbgemm}, on {hardware}"
-    print(setting, "" if arguments.check else meet.HEADING, sep="\n")
+    print(setting, "" if arguments.check else runner.HEADING, sep="\n")
     rows: list[dict[str, object]] = []
     try:
         for name in arguments.group or groups:
             for format in arguments.format or targets.FORMATS:
-                rows += meet.run_group(
+                rows += runner.run_group(
                     name, groups[name], format, device, arguments.check, arguments.equal_pages
                 )
     except timing.DisagreementError as error:

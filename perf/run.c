@@ -7,8 +7,8 @@
 #include "perf/bench/gpu.h"
 #include "perf/bench/record.h"
 #include "perf/bench/suites.h"
-#include "perf/bench/user_model.h"
 #include "perf/commands.h"
+#include "perf/models/user_model.h"
 #include "perf/results/result_file.h"
 #include "perf/results/summary.h"
 

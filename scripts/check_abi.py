@@ -15,7 +15,7 @@ LIBRARIES = ("libembq", "libembq_mpi")
 
 
 def hide_private_structs(corpus: ElementTree.Element) -> None:
-    """abidw tells headers apart by base name, so it takes host/runtime/table.h for a public one."""
+    """abidw tells headers apart by base name, so it takes host/table/table.h for a public one."""
     headers = "".join(path.read_text() for path in (ROOT / "include" / "embq").glob("*.h"))
     public = set(re.findall(r"struct (\w+) \{", headers))
     for struct in corpus.findall(".//class-decl"):

@@ -17,13 +17,13 @@ def main() -> int:
     build: Path = parser.parse_args().build
     lines: Counter[tuple[str, int]] = Counter()
     launches: Counter[str] = Counter()
-    for source in sorted(KERNELS.glob("*.cu")):
+    for source in sorted(KERNELS.rglob("*.cu")):
         (notes,) = (build / "cuda").rglob(f"{source.name}.gcno")
         command = ["gcov", "--json-format", "--stdout", str(notes)]
         report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
         for file in report["files"]:
             path = Path(file["file"]).resolve()
-            if path.parent != KERNELS:
+            if KERNELS not in path.parents:
                 continue
             for line in file["lines"]:
                 lines[path.name, line["line_number"]] += line["count"]

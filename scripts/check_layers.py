@@ -12,17 +12,36 @@ LEVELS = {
     "host/format": 2,
     "host/backend": 3,
     "host/plan": 3,
+    "host/file": 3,
     "host/cpu": 4,
     "host/meta": 4,
     "cuda": 4,
-    "host/runtime": 5,
-    "host/io": 6,
-    "host/cli": 7,
-    "host/mpi": 7,
-    "perf": 8,
+    "host/device": 5,
+    "host/quantize": 6,
+    "host/comm": 6,
+    "host/table": 7,
+    "host/model": 8,
+    "host/lookup": 8,
+    "host/checkpoint/manifest": 9,
+    "host/checkpoint/read": 10,
+    "host/source": 10,
+    "host/checkpoint/write": 11,
+    "host/convert": 12,
+    "host/cli": 13,
+    "host/mpi": 13,
+    "perf": 14,
 }
-PROGRAM_LEVEL = 7
-OPEN_TO_PROGRAMS = ("include/embq", "host/base", "host/io", "host/cli")
+PROGRAM_LEVEL = LEVELS["host/cli"]
+# Programs reach tables and devices through the public API alone.
+OPEN_TO_PROGRAMS = (
+    "include/embq",
+    "host/base",
+    "host/file",
+    "host/checkpoint",
+    "host/source",
+    "host/convert",
+    "host/cli",
+)
 MAY_USE_CUDA = ("cuda", "perf")
 STANDARD_HEADERS = ("stdbool.h", "stddef.h", "stdint.h")
 
@@ -39,7 +58,7 @@ def may_include(layer: str, header: str, is_ours: bool) -> bool:
     other = layer_of(f"include/{header}" if header.startswith("embq/") else header)
     if other is None or other == layer:
         return other == layer
-    is_open = LEVELS[layer] < PROGRAM_LEVEL or other in OPEN_TO_PROGRAMS
+    is_open = LEVELS[layer] < PROGRAM_LEVEL or other.startswith(OPEN_TO_PROGRAMS)
     return is_open and LEVELS[other] < LEVELS[layer]
 
 

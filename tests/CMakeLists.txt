@@ -47,7 +47,7 @@ if(EMBQ_BACKEND STREQUAL SIMULATED AND NOT EMBQ_COVERAGE)
   embq_run_tests(simulated-machine simulated "*" simulated FAIL)
 endif()
 
-embq_test_program(conformance conformance/*.c)
+embq_test_program(conformance conformance/*/*.c)
 embq_test_program(slow slow/*.c)
 foreach(kernels scalar avx2 avx512)
   set(if_absent SKIP)

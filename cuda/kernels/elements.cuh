@@ -1,7 +1,7 @@
 // Formats as types, and moving float elements with the GPU's own conversions.
 #pragma once
 
-#include "cuda/kernels/layout.h"
+#include "cuda/kernels/device_layout.h"
 #include "host/format/arithmetic.h"
 
 #include <cuda_bf16.h>

@@ -3,7 +3,7 @@
 #ifndef EMBQ_CUDA_KERNELS_LAUNCHERS_H
 #define EMBQ_CUDA_KERNELS_LAUNCHERS_H
 
-#include "cuda/kernels/layout.h"
+#include "cuda/kernels/device_layout.h"
 #include "host/backend/interaction_job.h"
 #include "host/backend/training_job.h"
 #include "host/format/mse_starts.h"

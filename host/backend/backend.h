@@ -8,7 +8,7 @@
 #include "host/backend/interaction_job.h"
 #include "host/backend/lookup_job.h"
 #include "host/backend/training_job.h"
-#include "host/format/row_map.h"
+#include "host/format/row_view.h"
 
 #define EMBQ_NO_BAD_ROW INT64_MAX
 

@@ -3,7 +3,7 @@
 #define EMBQ_BACKEND_TRAINING_JOB_H
 
 #include "host/format/observing.h"
-#include "host/format/row_map.h"
+#include "host/format/row_view.h"
 
 /* Copies ranges between an observer and an array that has one for each of a batch's rows. */
 typedef struct embq_range_move {

@@ -2,9 +2,9 @@
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
+#include "host/checkpoint/read/stored_observer.h"
 #include "host/cli/evaluation.h"
 #include "host/cli/knapsack.h"
-#include "host/io/stored_observer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #ifndef EMBQ_CLI_BUFFER_H
 #define EMBQ_CLI_BUFFER_H
 
-#include "host/io/safetensors.h"
-#include "host/io/source.h"
+#include "host/file/safetensors.h"
+#include "host/source/source.h"
 
 /* A zeroed one is empty. */
 typedef struct cli_buffer {

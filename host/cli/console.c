@@ -3,7 +3,7 @@
 #include "host/base/clock.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
-#include "host/io/json.h"
+#include "host/file/json.h"
 
 #include <signal.h>
 #include <stdarg.h>

@@ -2,9 +2,9 @@
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
+#include "host/checkpoint/manifest/blocks.h"
+#include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/cli/sources.h"
-#include "host/io/blocks.h"
-#include "host/io/draft.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,11 +2,11 @@
 #ifndef EMBQ_CLI_CONVERSION_H
 #define EMBQ_CLI_CONVERSION_H
 
+#include "host/checkpoint/write/checkpoint_write.h"
+#include "host/cli/aliases.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
 #include "host/cli/rules.h"
-#include "host/cli/ties.h"
-#include "host/io/checkpoint_write.h"
 
 #define CLI_TABLE_OPTION                                                                           \
   {                                                                                                \

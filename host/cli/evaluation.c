@@ -1,7 +1,7 @@
 #include "host/cli/evaluation.h"
 
 #include "host/base/random.h"
-#include "host/io/blocks.h"
+#include "host/checkpoint/manifest/blocks.h"
 
 #include <math.h>
 #include <stdio.h>

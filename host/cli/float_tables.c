@@ -2,7 +2,7 @@
 
 #include "host/cli/formats.h"
 
-#include "host/io/draft.h"
+#include "host/checkpoint/manifest/pending_manifest.h"
 
 static embq_status choose_tensors(cli_conversion *conversion, const char *path) {
   EMBQ_TRY(cli_conversion_open_tensors(conversion, path));

@@ -2,8 +2,8 @@
 #ifndef EMBQ_CLI_PLANNING_H
 #define EMBQ_CLI_PLANNING_H
 
+#include "host/checkpoint/manifest/manifest.h"
 #include "host/cli/command.h"
-#include "host/io/manifest.h"
 
 #define CLI_PLACEMENT_OPTION                                                                       \
   {                                                                                                \

@@ -4,8 +4,8 @@
 #define EMBQ_CLI_ROW_NOTE_H
 
 #include "embq/table.h"
-#include "host/io/manifest.h"
-#include "host/io/source.h"
+#include "host/checkpoint/manifest/manifest.h"
+#include "host/source/source.h"
 
 /* Adds the note to `metadata` as embq_json_put would. */
 json_t *cli_note_rows(json_t *metadata, const embq_stored_table *table, embq_layout layout);

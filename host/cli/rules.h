@@ -2,8 +2,8 @@
 #ifndef EMBQ_CLI_RULES_H
 #define EMBQ_CLI_RULES_H
 
+#include "host/checkpoint/manifest/manifest.h"
 #include "host/cli/command.h"
-#include "host/io/manifest.h"
 
 typedef struct cli_rule {
   char *pattern;

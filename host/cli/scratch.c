@@ -2,7 +2,7 @@
 
 #include "host/base/memory.h"
 #include "host/cli/console.h"
-#include "host/io/file.h"
+#include "host/file/file.h"
 
 #include <ftw.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef EMBQ_CLI_SOURCES_H
 #define EMBQ_CLI_SOURCES_H
 
-#include "host/cli/ties.h"
+#include "host/cli/aliases.h"
 
 /* Prints its warnings. The caller closes and frees both, also after a failure. */
 embq_status cli_open_source(embq_source *source, cli_ties *ties, const char *path);

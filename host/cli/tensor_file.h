@@ -2,9 +2,9 @@
 #ifndef EMBQ_CLI_TENSOR_FILE_H
 #define EMBQ_CLI_TENSOR_FILE_H
 
+#include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/command.h"
-#include "host/io/checkpoint_read.h"
-#include "host/io/output.h"
+#include "host/file/output.h"
 
 /* A zeroed one is closed. */
 typedef struct cli_tensor_file {

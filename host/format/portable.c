@@ -1,7 +1,7 @@
 #include "host/format/portable.h"
 
 #include "host/base/float_mode.h"
-#include "host/format/row_map.h"
+#include "host/format/row_view.h"
 
 /* Looks at exponents alone and has no early exit, so that the compiler vectorises it. */
 static bool all_are_finite(const uint8_t *values, embq_dtype dtype, int64_t count) {

@@ -1,9 +1,9 @@
 /* Opening a checkpoint in the page cache, and loading and verifying its table. Its limit is a plain
  * read of the same files into new memory, which for a GPU is then copied there. */
 #include "host/base/sizes.h"
+#include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/scratch.h"
-#include "host/io/checkpoint_read.h"
-#include "perf/bench/seed_rows.h"
+#include "perf/models/seed_rows.h"
 
 enum { FILES = 4 };
 

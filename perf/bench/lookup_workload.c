@@ -1,9 +1,9 @@
 /* Lookups, sharded or not. Their limit is a gather of the rows that this rank reads for them. */
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
-#include "perf/bench/batches.h"
 #include "perf/bench/gpu.h"
 #include "perf/bench/lookup_check.h"
+#include "perf/models/batches.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef EMBQ_PERF_RECORD_H
 #define EMBQ_PERF_RECORD_H
 
-#include "host/io/json.h"
+#include "host/file/json.h"
 #include "perf/bench/machine.h"
 #include "perf/bench/measure.h"
 

@@ -2,7 +2,7 @@
  * moves as many bytes, counting both reads and writes. */
 #include "host/base/sizes.h"
 #include "host/base/thread_pool.h"
-#include "perf/bench/seed_rows.h"
+#include "perf/models/seed_rows.h"
 
 typedef struct rows_state {
   perf_seed_rows seed;

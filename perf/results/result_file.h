@@ -2,7 +2,7 @@
 #ifndef EMBQ_PERF_RESULT_FILE_H
 #define EMBQ_PERF_RESULT_FILE_H
 
-#include "host/io/json.h"
+#include "host/file/json.h"
 
 typedef struct perf_result_file {
   const char *path;

@@ -3,8 +3,8 @@
 #define EMBQ_PERF_RESULTS_H
 
 #include "host/base/name_index.h"
-#include "host/io/json.h"
-#include "host/io/output.h"
+#include "host/file/json.h"
+#include "host/file/output.h"
 #include "perf/results/statistics.h"
 
 #define PERF_RESULTS_FORMAT "embq-perf"

@@ -3,9 +3,9 @@
 #ifndef CUDASIM_STAND_INS_H
 #define CUDASIM_STAND_INS_H
 
-#include "cuda/cublas_api.h"
-#include "cuda/library.h"
-#include "cuda/nccl_api.h"
+#include "cuda/libraries/cublas_api.h"
+#include "cuda/libraries/library.h"
+#include "cuda/libraries/nccl_api.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,5 +1,5 @@
 /* The input is the manifest of a folder that has a released checkpoint's data files. */
-#include "host/io/checkpoint_read.h"
+#include "host/checkpoint/read/checkpoint_read.h"
 #include "tests/fuzz/support.h"
 
 #include <glob.h>

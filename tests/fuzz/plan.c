@@ -1,4 +1,4 @@
-#include "host/io/json.h"
+#include "host/file/json.h"
 #include "tests/fuzz/support.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 /* One rank of a job whose ranks are processes, as scripts/gpu/launch-ranks starts them. Each case
  * counts its messages, and fails unless it sent some. */
-#include "host/runtime/ranks/communicator.h"
+#include "host/comm/communicator.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
 

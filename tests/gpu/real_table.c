@@ -1,6 +1,6 @@
 /* The main job on a trained table: quantize, prepack and look up on a GPU, with every bit compared
  * with the CPU's. EMBQ_REAL_TABLE names a safetensors file of one float matrix. */
-#include "host/io/safetensors.h"
+#include "host/file/safetensors.h"
 #include "tests/support/models.h"
 #include "tests/support/scenario.h"
 

@@ -76,7 +76,7 @@ def test_the_libraries_export_their_headers_functions_and_no_others():
 
 def test_the_layer_check_finds_a_wrong_include(tmp_path):
     (tmp_path / "host" / "cpu").mkdir(parents=True)
-    (tmp_path / "host/cpu/a.c").write_text('#include "host/io/file.h"\n#include <cuda.h>\n')
+    (tmp_path / "host/cpu/a.c").write_text('#include "host/table/table.h"\n#include <cuda.h>\n')
     checked = subprocess.run([ROOT / "scripts/check_layers.py", tmp_path], capture_output=True)
     assert checked.returncode == 1
     assert checked.stderr.count(b"may not include") == 2
@@ -88,7 +88,9 @@ def test_the_real_library_has_every_function_that_is_used(name):
     folder = Path(re.search("EMBQ_CUDART:FILEPATH=(.*)", cache)[1]).parent
     if not (found := sorted(folder.glob(f"lib{name}.so.*"))):
         pytest.skip(f"the toolkit has no {name}")
-    used = re.findall(rf"X\([^,]+,\s+({name}\w+),", (ROOT / "cuda" / f"{name}_api.h").read_text())
+    used = re.findall(
+        rf"X\([^,]+,\s+({name}\w+),", (ROOT / f"cuda/libraries/{name}_api.h").read_text()
+    )
     command = ["nm", "-D", "--defined-only", "--without-symbol-versions", found[0]]
     symbols = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
     assert len(used) > 5

@@ -1,6 +1,6 @@
 /* A limit means something only if the gather fetches the very rows that the lookup does. */
-#include "perf/bench/batches.h"
 #include "perf/bench/gpu.h"
+#include "perf/models/batches.h"
 #include "tests/support/guarded.h"
 
 #include <stdlib.h>

@@ -17,7 +17,7 @@ import torch
 from support import Lent, W, assert_same_bits, operator
 
 import embq
-from embq import _library, _quick, _structs
+from embq import _fast_path, _library, _structs
 from embq._borrowing import FLOATS, borrow
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +45,7 @@ def test_a_missing_library_is_an_import_error_that_says_what_to_do(monkeypatch):
 
 
 def test_the_structs_have_the_sizes_and_offsets_of_the_headers():
-    checks = [f"sizeof(embq_batch) == {_quick._BATCH.size}"]
+    checks = [f"sizeof(embq_batch) == {_fast_path._BATCH.size}"]
     for name, kind in vars(_structs).items():
         if getattr(kind, "__module__", "") == _structs.__name__ and hasattr(kind, "_fields_"):
             c_name = "embq" + re.sub("([A-Z])", r"_\1", name).lower()

@@ -9,7 +9,7 @@ from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_mo
 
 import embq
 import embq.torch
-from embq.torch import QuantizedEmbedding, _loans
+from embq.torch import QuantizedEmbedding, _write_back
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
 
@@ -91,7 +91,7 @@ def test_the_state_is_pytorchs_prepacked_rows_and_writing_to_it_reaches_the_modu
     del state
     assert module(torch.arange(3).to(device)).any(1).tolist() == [True, False, True]
     module.state_dict()
-    assert not _loans.outstanding
+    assert not _write_back.outstanding
 
 
 def test_a_load_in_place_refuses_another_format_of_the_same_size():

@@ -1,5 +1,5 @@
 /* Running out of memory while reading and writing files. */
-#include "host/io/source.h"
+#include "host/source/source.h"
 #include "tests/stress/starving.h"
 #include "tests/support/files.h"
 #include "tests/support/observers.h"

@@ -1,6 +1,6 @@
 #include "tests/support/files.h"
 
-#include "host/io/safetensors.h"
+#include "host/file/safetensors.h"
 
 #include <fcntl.h>
 #include <ftw.h>

@@ -1,4 +1,4 @@
-#include "host/io/checkpoint_read.h"
+#include "host/checkpoint/read/checkpoint_read.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 

@@ -1,5 +1,5 @@
 /* Checkpoints that were damaged, or edited wrongly. */
-#include "host/io/blocks.h"
+#include "host/checkpoint/manifest/blocks.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 

@@ -1,5 +1,5 @@
 /* Every release must open the checkpoints of tests/fixtures. Never rewrite them. */
-#include "host/io/checkpoint_read.h"
+#include "host/checkpoint/read/checkpoint_read.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 

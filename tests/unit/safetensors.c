@@ -1,4 +1,4 @@
-#include "host/io/safetensors.h"
+#include "host/file/safetensors.h"
 #include "tests/support/files.h"
 
 TestSuite(safetensors, .init = enter_scratch_folder);

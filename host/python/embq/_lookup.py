@@ -6,7 +6,7 @@ from ctypes import c_size_t
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from embq import _quick, _structs
+from embq import _fast_path, _structs
 from embq._arrays import Workspaces, keep_for_gpu, output, read
 from embq._borrowing import FLOATS, INDEXES, SINGLES
 from embq._communicator import Communicator, together
@@ -165,7 +165,7 @@ class Lookup:
         stream = current_stream(device) if on_gpu else 0
         if self._is_pooled and not (on_gpu and has_chosen_stream(device)):
             given = (indices, offsets, weights, out, dtype)
-            if staged := _quick.stage(self._features, self._columns, device, *given):
+            if staged := _fast_path.stage(self._features, self._columns, device, *given):
                 c.lookup_run(self._handle, staged[0], stream)
                 return staged[1]
         try:

@@ -1,7 +1,7 @@
 /* embq declares what it uses of NCCL and cuBLAS itself. Where their headers are installed,
  * compiling this holds those declarations to them. */
-#include "cuda/cublas_api.h"
-#include "cuda/nccl_api.h"
+#include "cuda/libraries/cublas_api.h"
+#include "cuda/libraries/nccl_api.h"
 
 /* Each real function must take our arguments. Ours are void where its are opaque.
  * NOLINTBEGIN(bugprone-macro-parentheses): they are declarations */

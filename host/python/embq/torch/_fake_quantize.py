@@ -14,7 +14,7 @@ import embq
 from embq._devices import DeviceLike
 from embq._formats import format_name, format_number
 from embq._observer import SCHEMES
-from embq.torch import _loans
+from embq.torch import _write_back
 from embq.torch._weight import probe
 
 _OWN_KEYS = ("format", "scheme", "averaging")
@@ -73,7 +73,7 @@ class FakeQuantize(nn.Module):
 
     @property
     def observer(self) -> embq.Observer:
-        _loans.settle()
+        _write_back.settle()
         return self._observer
 
     @property
@@ -172,7 +172,7 @@ class FakeQuantize(nn.Module):
                 **{key: torch.tensor([getattr(self, key)], dtype=torch.uint8) for key in _SWITCHES},
                 **dict(zip(_ENDS, ends, strict=True)),
             }
-            lent = _loans.lend(state, self._load)
+            lent = _write_back.lend(state, self._load)
         destination.update({prefix + key: tensor for key, tensor in lent.items()})
 
     def take(self, observer: embq.Observer) -> None:
@@ -232,7 +232,7 @@ class FakeQuantize(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        _loans.settle()
+        _write_back.settle()
         state = {
             key.removeprefix(prefix): one
             for key, one in state_dict.items()

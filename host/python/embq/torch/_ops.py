@@ -18,7 +18,7 @@ from embq._formats import format_name, format_number
 from embq._library import Handle, c
 from embq._lookup import POOLINGS
 from embq._table import open_table
-from embq.torch import _loans
+from embq.torch import _write_back
 
 _POOLING_NAMES = list(POOLINGS)
 _KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -99,8 +99,8 @@ def _call(
     weights: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
-    if _loans.outstanding:
-        _loans.settle()
+    if _write_back.outstanding:
+        _write_back.settle()
     if dtype in _KERNEL_DTYPES:
         return lookup(indices, offsets, weights, dtype=dtype)  # type: ignore[no-any-return]
     return lookup(indices, offsets, weights).to(dtype)  # type: ignore[no-any-return]

@@ -1,0 +1,108 @@
+/* The lookups' kernels, as the C side of the backend sees them. */
+#ifndef EMBQ_CUDA_KERNELS_LOOKUP_LOOKUP_LAUNCHERS_H
+#define EMBQ_CUDA_KERNELS_LOOKUP_LOOKUP_LAUNCHERS_H
+
+#include "cuda/kernels/launchers.h"
+#include "host/backend/exchange_job.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+  EMBQ_MAX_SLICE_LANES = 32,
+  /* A lookup with no pooling keeps a word of workspace for each block that checks its offsets. */
+  EMBQ_MAX_CHECK_BLOCKS = EMBQ_BLOCK_THREADS,
+  /* The general kernel gives a bag of this many ids to a whole block. */
+  EMBQ_LONG_BAG_IDS = 512,
+  /* The narrow kernel has this many threads for each of the others' one. */
+  EMBQ_LANE_RUNS = EMBQ_LANE_ELEMENTS / EMBQ_RUN_COLUMNS
+};
+
+/* The pooling kernels. All take the same units, and give the same bits and faults for any batch. */
+typedef enum embq_pool_path {
+  EMBQ_POOL_GENERAL,
+  EMBQ_POOL_SHORT,  /* for bags of a few ids */
+  EMBQ_POOL_NARROW, /* for a batch that would leave most of the GPU idle */
+  EMBQ_POOL_PATHS
+} embq_pool_path;
+
+typedef struct embq_cuda_feature {
+  embq_cuda_table table;
+  /* Where there is no padding id these are -1, which is skipped anyway. That spares the main loop
+   * a flag. The narrow one is for int32 ids, and there is none if it does not fit them. */
+  int64_t padding_id;
+  int32_t narrow_padding_id;
+  uint32_t narrow_rows; /* those that an int32 id can name */
+  int32_t index;
+  int32_t first_column;
+  int32_t weights_offset;
+  embq_pooling pooling;
+  embq_dtype output_dtype; /* NONE for the job's */
+  bool has_padding_id;
+  bool has_narrow_padding_id;
+} embq_cuda_feature;
+
+/* What one row of a pooling kernel's grid works on: a slice of a feature's lanes, for a part of
+ * the samples. A block pools `bags_per_block` bags. A grid row has a block for every
+ * EMBQ_BLOCK_THREADS samples, so a slice takes several rows, but their number does not depend on
+ * the batch, and so the units can be made once. */
+typedef struct embq_pool_unit {
+  embq_cuda_feature feature;
+  int32_t first_lane;
+  int32_t slice_lanes;
+  int32_t bags_per_block;
+  int32_t part;
+  uint32_t lanes_reciprocal; /* thread / slice_lanes is thread * lanes_reciprocal >> 16 */
+} embq_pool_unit;
+
+/* In device memory, where atomics are fast. */
+typedef struct embq_fault_counters {
+  embq_atomic64 bad_ids;
+  embq_atomic64 bad_bags;
+  embq_atomic64 dropped_bags;
+  embq_atomic64 wire_overflows;
+  uint32_t claimed; /* by the thread that writes the example */
+} embq_fault_counters;
+
+/* In mapped pinned memory, which the host reads without waiting. */
+typedef struct embq_fault_mailbox {
+  uint32_t published; /* set once `example` is whole */
+  embq_fault example;
+  embq_fault_report taken; /* what embq_launch_take_faults found */
+} embq_fault_mailbox;
+
+typedef struct embq_fault_record {
+  embq_fault_counters *counters;
+  embq_fault_mailbox *mailbox;
+  bool tolerate_bad_ids;
+} embq_fault_record;
+
+/* `units` and `features` lie on the device. */
+cudaError_t embq_launch_pool(embq_pool_path path, const embq_lookup_job *job,
+                             const embq_pool_unit *units, int32_t unit_count,
+                             embq_fault_record faults, cudaStream_t stream);
+/* It takes one launch for a job with no offsets, and two for any other. */
+cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_feature *features,
+                               int32_t feature_count, int32_t lanes, embq_fault_record faults,
+                               cudaStream_t stream);
+cudaError_t embq_launch_take_faults(embq_fault_record faults, cudaStream_t stream);
+
+cudaError_t embq_launch_pack(const embq_exchange_job *job, const embq_lookup_job *batch,
+                             embq_fault_record faults, cudaStream_t stream);
+cudaError_t embq_launch_encode(const embq_exchange_job *job, cudaStream_t stream);
+cudaError_t embq_launch_assemble(const embq_exchange_job *job, const embq_lookup_job *batch,
+                                 embq_fault_record faults, cudaStream_t stream);
+
+/* CUDA loads a kernel at its first use, which allocates and may wait. These do so ahead of time. */
+cudaError_t embq_load_pool_kernels(void);
+cudaError_t embq_load_gather_kernels(void);
+cudaError_t embq_load_fault_kernel(void);
+cudaError_t embq_load_pack_kernel(void);
+cudaError_t embq_load_encode_kernel(void);
+cudaError_t embq_load_assemble_kernels(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

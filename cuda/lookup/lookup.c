@@ -1,0 +1,163 @@
+/* A prepared lookup on a GPU: its descriptors, its fault record and its launches. */
+#include "cuda/errors.h"
+#include "cuda/lookup/pool_units.h"
+#include "cuda/operations.h"
+#include "host/base/memory.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+typedef struct cuda_lookup {
+  const embq_lookup_plan *plan;
+  void *descriptors; /* on the device */
+  int32_t descriptor_count;
+  embq_pool_schedule schedule;
+  embq_fault_record faults;    /* as kernels address it */
+  embq_fault_mailbox *mailbox; /* as the host does */
+  pthread_rwlock_t collecting; /* held for writing while the mailbox is emptied */
+} cuda_lookup;
+
+static embq_status upload_descriptors(cuda_lookup *lookup, const embq_descriptors *descriptors) {
+  lookup->descriptor_count = descriptors->count;
+  EMBQ_TRY(embq_cuda_alloc(descriptors->bytes, &lookup->descriptors));
+  EMBQ_TRY_CUDA(cudaMemcpyAsync(lookup->descriptors, descriptors->items, (size_t)descriptors->bytes,
+                                cudaMemcpyHostToDevice, embq_cuda_own_stream()),
+                "copy the features");
+  return embq_cuda_stream_wait(embq_cuda_own_stream());
+}
+
+static embq_status create_fault_record(cuda_lookup *lookup) {
+  void *memory;
+  EMBQ_TRY(embq_cuda_alloc_pinned(sizeof(embq_fault_mailbox), &memory));
+  lookup->mailbox = memset(memory, 0, sizeof(embq_fault_mailbox));
+  EMBQ_TRY_CUDA(cudaHostGetDevicePointer(&memory, lookup->mailbox, 0), "map pinned memory");
+  lookup->faults.mailbox = memory;
+  EMBQ_TRY(embq_cuda_alloc(sizeof(embq_fault_counters), &memory));
+  lookup->faults.counters = memory;
+  lookup->faults.tolerate_bad_ids = lookup->plan->tolerate_bad_ids;
+  EMBQ_TRY(embq_cuda_fill(memory, 0, sizeof(embq_fault_counters), embq_cuda_own_stream()));
+  return embq_cuda_stream_wait(embq_cuda_own_stream());
+}
+
+static embq_status set_up(cuda_lookup *lookup) {
+  EMBQ_TRY_CUDA(lookup->plan->pooled ? embq_load_pool_kernels() : embq_load_gather_kernels(),
+                "load the lookup's kernels");
+  EMBQ_TRY_CUDA(embq_load_fault_kernel(), "load the lookup's kernels");
+  EMBQ_TRY(create_fault_record(lookup));
+  if (lookup->plan->feature_count == 0)
+    return EMBQ_OK;
+  embq_descriptors descriptors;
+  if (lookup->plan->pooled) {
+    EMBQ_TRY(embq_schedule_pooling(lookup->plan, &lookup->schedule));
+    EMBQ_TRY(embq_describe_units(lookup->plan, &lookup->schedule, &descriptors));
+  } else {
+    EMBQ_TRY(embq_describe_features(lookup->plan, &descriptors));
+  }
+  const embq_status status = upload_descriptors(lookup, &descriptors);
+  free(descriptors.items);
+  return status;
+}
+
+embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state) {
+  cuda_lookup *lookup;
+  EMBQ_TRY_ALLOC(lookup, embq_alloc_array(1, sizeof *lookup));
+  lookup->plan = plan;
+  pthread_rwlock_init(&lookup->collecting, NULL);
+  const embq_status status = set_up(lookup);
+  if (status == EMBQ_OK)
+    *state = lookup;
+  else
+    embq_cuda_lookup_free(lookup);
+  return status;
+}
+
+void embq_cuda_lookup_free(void *state) {
+  cuda_lookup *lookup = state;
+  /* These wait for queued work, so no kernel is left that could write to the mailbox. */
+  embq_cuda_free(lookup->descriptors);
+  embq_cuda_free(lookup->faults.counters);
+  embq_cuda_free_pinned(lookup->mailbox);
+  pthread_rwlock_destroy(&lookup->collecting);
+  free(lookup->schedule.features);
+  free(lookup);
+}
+
+static bool has_published(const cuda_lookup *lookup) {
+  return __atomic_load_n(&lookup->mailbox->published, __ATOMIC_ACQUIRE);
+}
+
+/* During a check the example may be rewritten, and that check is reporting it anyway. */
+static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
+  if (!has_published(lookup) || pthread_rwlock_tryrdlock(&lookup->collecting) != 0)
+    return;
+  if (has_published(lookup))
+    *fault = lookup->mailbox->example;
+  pthread_rwlock_unlock(&lookup->collecting);
+}
+
+static cudaError_t pool(const cuda_lookup *lookup, const embq_lookup_job *job, void *stream) {
+  const embq_pool_unit *units = lookup->descriptors;
+  const embq_pool_choice choice = embq_choose_pooling(&lookup->schedule, job);
+  const cudaError_t error =
+      embq_launch_pool(choice.path, job, units, choice.split, lookup->faults, stream);
+  if (error != cudaSuccess || choice.split == lookup->descriptor_count)
+    return error;
+  return embq_launch_pool(EMBQ_POOL_SHORT, job, units + choice.split,
+                          lookup->descriptor_count - choice.split, lookup->faults, stream);
+}
+
+embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
+                                 void *stream) {
+  cuda_lookup *lookup = state;
+  peek_at_fault(lookup, &seen->example);
+  cudaError_t error = cudaSuccess;
+  if (!lookup->plan->pooled)
+    error = embq_launch_gather(job, lookup->descriptors, lookup->descriptor_count,
+                               embq_cuda_lanes(lookup->plan->features->table.shape), lookup->faults,
+                               stream);
+  else if (job->samples > 0 && lookup->descriptor_count > 0)
+    error = pool(lookup, job, stream);
+  return embq_cuda_status(error, "launch the lookup");
+}
+
+embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream) {
+  cuda_lookup *lookup = state;
+  pthread_rwlock_wrlock(&lookup->collecting);
+  embq_status status =
+      embq_cuda_status(embq_launch_take_faults(lookup->faults, stream), "collect the faults");
+  if (status == EMBQ_OK)
+    status = embq_cuda_stream_wait(stream);
+  if (status == EMBQ_OK)
+    *report = lookup->mailbox->taken;
+  pthread_rwlock_unlock(&lookup->collecting);
+  return status;
+}
+
+embq_status embq_cuda_load_exchange_kernels(void) {
+  EMBQ_TRY_CUDA(embq_load_pack_kernel(), "load the lookup's kernels");
+  EMBQ_TRY_CUDA(embq_load_encode_kernel(), "load the lookup's kernels");
+  return embq_cuda_status(embq_load_assemble_kernels(), "load the lookup's kernels");
+}
+
+embq_status embq_cuda_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                           embq_fault_report *seen, void *stream) {
+  cuda_lookup *lookup = state;
+  peek_at_fault(lookup, &seen->example);
+  if (!job->pooled)
+    EMBQ_TRY(embq_cuda_fill(job->met_bad_bag, 0, sizeof *job->met_bad_bag, stream));
+  return embq_cuda_status(embq_launch_pack(job, batch, lookup->faults, stream), "pack the ids");
+}
+
+embq_status embq_cuda_encode(void *state, const embq_exchange_job *job, void *stream) {
+  (void)state;
+  return embq_cuda_status(embq_launch_encode(job, stream), "encode the results");
+}
+
+embq_status embq_cuda_assemble(void *state, const embq_exchange_job *job,
+                               const embq_lookup_job *batch, embq_fault_report *seen,
+                               void *stream) {
+  (void)seen;
+  const cuda_lookup *lookup = state;
+  return embq_cuda_status(embq_launch_assemble(job, batch, lookup->faults, stream),
+                          "assemble the output");
+}

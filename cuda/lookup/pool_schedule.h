@@ -1,0 +1,40 @@
+/* Choosing the kernels for a pooled batch, from what the host knows without waiting: the features'
+ * hints, the batch's sizes and the GPU's. A wrong choice costs only time. */
+#ifndef EMBQ_CUDA_LOOKUP_POOL_SCHEDULE_H
+#define EMBQ_CUDA_LOOKUP_POOL_SCHEDULE_H
+
+#include "cuda/kernels/lookup/lookup_launchers.h"
+
+typedef struct embq_scheduled_feature {
+  double ids_per_bag; /* a hint, or 0 */
+  int32_t index;
+  int32_t units_before; /* of the features that come earlier */
+  int64_t lanes_before;
+} embq_scheduled_feature;
+
+/* The features lie in the order of their units: long bags, no hint, short bags. So those for the
+ * short kernel are always the last ones. */
+typedef struct embq_pool_schedule {
+  embq_scheduled_feature *features; /* and one more, with the totals */
+  int32_t count;
+  int32_t unhinted;
+  double hinted_ids; /* in a sample */
+  bool trusts_id_count;
+  int64_t wave_threads;  /* that the GPU runs at once */
+  embq_pool_path forced; /* or EMBQ_POOL_PATHS */
+} embq_pool_schedule;
+
+/* The first `split` units go to `path`, and any others to the short kernel. */
+typedef struct embq_pool_choice {
+  embq_pool_path path;
+  int32_t split;
+} embq_pool_choice;
+
+/* It is for the current device. The caller frees schedule->features, also after a failure. */
+embq_status embq_schedule_pooling(const embq_lookup_plan *plan, embq_pool_schedule *schedule);
+
+/* The job has samples. */
+embq_pool_choice embq_choose_pooling(const embq_pool_schedule *schedule,
+                                     const embq_lookup_job *job);
+
+#endif

@@ -1,0 +1,35 @@
+/* Rows are checksummed in blocks, and streamed in pieces of whole blocks. */
+#ifndef EMBQ_CHECKPOINT_MANIFEST_BLOCKS_H
+#define EMBQ_CHECKPOINT_MANIFEST_BLOCKS_H
+
+#include "host/checkpoint/manifest/manifest.h"
+#include "host/format/formats.h"
+
+uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed);
+
+/* Mixes a whole file into *hash. */
+embq_status embq_hash_file(const embq_file *file, uint64_t *hash);
+
+static inline uint64_t embq_hash_block(const void *data, int64_t bytes) {
+  return embq_hash_bytes(data, bytes, 0);
+}
+
+/* As embq_find_invalid_row, at the speed of the cache. */
+int64_t embq_screen_block(const uint8_t *data, const embq_row_shape *shape, int64_t rows);
+
+/* The block size that new checkpoints get: about 1 MiB of whole rows. A table's column shards all
+ * have it, so that their blocks line up. */
+static inline int64_t embq_default_block_rows(const embq_stored_table *table) {
+  return embq_max(1, EMBQ_MIB / embq_stored_row_bytes(table));
+}
+
+/* How many rows come to about 16 MiB as fp32 values, so that converting needs little memory. */
+static inline int64_t embq_piece_rows(const embq_stored_table *table) {
+  return 16 * EMBQ_MIB / embq_max(table->dim * 4, embq_stored_row_bytes(table));
+}
+
+/* Where to end a piece of about `rows` rows from `first_row`, so that no block is read twice. It
+ * passes that size by less than a block, and may lie past the table's end. */
+int64_t embq_piece_end(const embq_stored_table *table, int64_t first_row, int64_t rows);
+
+#endif

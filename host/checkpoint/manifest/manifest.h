@@ -1,0 +1,97 @@
+/* A checkpoint's manifest: what its tables are and where their rows lie. See docs/checkpoints.md.
+ */
+#ifndef EMBQ_CHECKPOINT_MANIFEST_MANIFEST_H
+#define EMBQ_CHECKPOINT_MANIFEST_MANIFEST_H
+
+#include "host/file/safetensors.h"
+#include "host/plan/regions.h"
+
+#define EMBQ_MANIFEST_NAME "manifest.json"
+#define EMBQ_MANIFEST_FORMAT "embq-checkpoint"
+enum { EMBQ_MANIFEST_VERSION = 1, EMBQ_HASH_DIGITS = 16, EMBQ_FILL_DIGITS = 8 };
+
+typedef struct embq_stored_shard {
+  embq_region region;
+  const char *file; /* a name within the folder */
+  const char *tensor;
+  int64_t block_rows;
+  uint64_t *hashes;   /* XXH3-64 of each block of rows */
+  int64_t file_index; /* among the files that are open, or to be written */
+  int64_t offset;     /* of its rows in that file */
+} embq_stored_shard;
+
+/* A table, or one of a table's row tensors, which is stored like an fp32 table of any values. */
+typedef struct embq_stored_table {
+  const char *name;
+  const char **aliases;
+  int64_t alias_count;
+  int64_t rows;
+  int64_t dim;
+  embq_format format;
+  bool is_meta;
+  embq_stored_shard *shards; /* in order; they tile the table, unless it is meta and has none */
+  int64_t shard_count;
+  json_t *attributes; /* an object of scalars, or NULL */
+  int64_t first_row_tensor;
+  int64_t row_tensor_count;
+  const char *owner;  /* a row tensor's table; NULL for a table */
+  uint32_t fill_bits; /* what a row tensor's new rows hold */
+  char *damage;       /* why a salvaged checkpoint could not open its files, or NULL */
+} embq_stored_table;
+
+/* It owns its arrays. Its strings and attributes are the document's, or in a draft are borrowed. A
+ * zeroed one is empty. */
+typedef struct embq_manifest {
+  embq_stored_table *tables; /* `count` tables, and then their row tensors */
+  int64_t count;
+  int64_t total;
+  int64_t capacity;
+  embq_name_index names; /* aliases too */
+  json_t *document;
+} embq_manifest;
+
+/* On failure it is left empty. */
+embq_status embq_manifest_read(embq_manifest *manifest, const char *path);
+embq_status embq_manifest_write(const embq_file *file, const embq_manifest *manifest);
+void embq_manifest_free(embq_manifest *manifest);
+
+/* Whether `document` claims to be a manifest, of any version. */
+bool embq_is_manifest(const json_t *document);
+
+/* Of everything but the "checksum" itself. Spacing and the order of keys do not change it. */
+uint64_t embq_manifest_checksum(const json_t *document);
+
+/* A table's entry, with or without its shards' hashes. NULL if memory runs out. */
+json_t *embq_stored_table_to_json(const embq_manifest *manifest, int64_t index, bool with_hashes);
+
+/* Lists a table's name and aliases, failing with `refusal` on a clash. */
+embq_status embq_index_table_names(embq_manifest *manifest, int64_t index, embq_status refusal);
+
+/* Names the table or the row tensor in a failure's message, and passes `status` through. */
+embq_status embq_in_stored_table(embq_status status, const embq_stored_table *table);
+
+/* The dtype and shape of the tensor that holds a shard. */
+embq_tensor embq_shard_tensor(const embq_stored_table *table, const embq_stored_shard *shard);
+
+/* Fails unless rows of `format` can be read from or written to a file in `layout`. It is here for
+ * the command, which may not include host/format. */
+embq_status embq_check_stored_layout(embq_format format, embq_layout layout);
+
+static inline int64_t embq_shard_blocks(const embq_stored_shard *shard) {
+  return embq_ceil_div(shard->region.rows, shard->block_rows);
+}
+
+static inline int64_t embq_stored_row_bytes(const embq_stored_table *table) {
+  return embq_row_bytes(table->format, table->dim);
+}
+
+/* It leaves room to add sizes and offsets without overflow. */
+static inline int64_t embq_most_rows(const embq_stored_table *table) {
+  return INT64_MAX / 4 / embq_max(embq_stored_row_bytes(table), 1);
+}
+
+static inline int64_t embq_stored_bytes(const embq_stored_table *table) {
+  return table->rows * embq_stored_row_bytes(table);
+}
+
+#endif

@@ -1,0 +1,109 @@
+/* New tables are laid out on meta, each shard with its home, and then materialized. */
+#include "host/base/memory.h"
+#include "host/checkpoint/read/load.h"
+#include "host/model/placing.h"
+#include "host/table/shards.h"
+
+#include <stdlib.h>
+
+typedef struct new_load {
+  embq_load_options options;
+  embq_device device;
+  embq_sharding sharding;
+} new_load;
+
+static embq_status read_options(new_load *load, const embq_checkpoint *checkpoint,
+                                const embq_load_options *options) {
+  EMBQ_REQUIRE(checkpoint);
+  EMBQ_TRY(embq_read_load_options(options, &load->options));
+  load->device = load->options.device;
+  load->sharding = (embq_sharding){.kind = EMBQ_SHARD_TABLE, .count = 1, .devices = &load->device};
+  load->options.flags |= EMBQ_LOAD_MATERIALIZE;
+  /* The default device is no home, so that a later load may choose one. */
+  if (!load->options.sharding && !load->options.plan &&
+      (!options || options->struct_size < offsetof(embq_load_options, flags) ||
+       options->device.kind == EMBQ_DEVICE_UNSET))
+    load->device = embq_meta();
+  else
+    load->options.device = embq_meta(); /* a shard with no home was asked for on meta */
+  return load->options.sharding ? embq_read_placed_sharding(load->options.sharding, &load->sharding)
+                                : EMBQ_OK;
+}
+
+static embq_status lay_out(embq_table **table, const new_load *load, const char *name,
+                           const embq_stored_table *stored, int64_t place) {
+  if (load->options.plan) {
+    const embq_planned_table *planned;
+    EMBQ_TRY(embq_plan_find(load->options.plan, stored->name, stored->aliases, stored->alias_count,
+                            &planned));
+    EMBQ_TRY(embq_plan_check_shape(planned, stored->format, stored->rows, stored->dim));
+    return embq_new_planned(table, planned, load->options.rank, load->device);
+  }
+  embq_region region;
+  EMBQ_TRY_AS(embq_wanted_region(stored, &load->options, &region), "table '%s'", name);
+  const embq_outline outline = {name, region.rows, region.columns, stored->format, .place = place};
+  return embq_new_outlined(table, &outline, &load->sharding);
+}
+
+static embq_status load_table(embq_table **table, const embq_checkpoint *checkpoint,
+                              const char *name, const embq_load_options *options) {
+  new_load load;
+  EMBQ_TRY(read_options(&load, checkpoint, options));
+  const embq_stored_table *stored;
+  EMBQ_TRY(embq_checkpoint_find(checkpoint, name, &stored));
+  EMBQ_TRY(lay_out(table, &load, name, stored, 0));
+  const embq_model_entry entry = {(char *)name, *table, NULL};
+  return embq_load_entries(&entry, 1, checkpoint, &load.options);
+}
+
+embq_status embq_table_load(embq_table **table, const embq_checkpoint *checkpoint, const char *name,
+                            const embq_load_options *options) {
+  EMBQ_REQUIRE(table);
+  *table = NULL;
+  return embq_in_operation(
+      embq_table_keep_if_ok(table, load_table(table, checkpoint, name, options)), "load", NULL);
+}
+
+static embq_status add_table(embq_model *model, const new_load *load,
+                             const embq_stored_table *stored, int64_t place) {
+  embq_table *table = NULL;
+  EMBQ_TRY(lay_out(&table, load, stored->name, stored, place));
+  embq_status status = embq_model_add(model, stored->name, table);
+  for (int64_t alias = 0; alias < stored->alias_count && status == EMBQ_OK; alias++)
+    status = embq_model_add(model, stored->aliases[alias], table);
+  embq_table_free(table);
+  return status;
+}
+
+static embq_status add_tables(embq_model *model, const new_load *load,
+                              const embq_manifest *manifest, embq_dealt_table *dealt) {
+  for (int64_t index = 0; index < manifest->count; index++)
+    dealt[index].bytes = embq_stored_bytes(&manifest->tables[index]);
+  EMBQ_TRY(embq_deal_tables(&load->sharding, dealt, manifest->count));
+  for (int64_t index = 0; index < manifest->count; index++)
+    EMBQ_TRY(add_table(model, load, &manifest->tables[index], dealt[index].place));
+  return EMBQ_OK;
+}
+
+static embq_status load_model(embq_model **model, const embq_checkpoint *checkpoint,
+                              const embq_load_options *options) {
+  new_load load;
+  EMBQ_TRY(read_options(&load, checkpoint, options));
+  if (load.options.region)
+    return EMBQ_FAIL_ARGUMENT("options.region is only for one table");
+  EMBQ_TRY(embq_model_create(model, NULL, 0));
+  embq_dealt_table *dealt;
+  EMBQ_TRY_ALLOC(dealt, embq_alloc_array(checkpoint->manifest.count, sizeof *dealt));
+  const embq_status status = add_tables(*model, &load, &checkpoint->manifest, dealt);
+  free(dealt);
+  EMBQ_TRY(status);
+  return embq_load_entries((*model)->entries, (*model)->count, checkpoint, &load.options);
+}
+
+embq_status embq_model_load(embq_model **model, const embq_checkpoint *checkpoint,
+                            const embq_load_options *options) {
+  EMBQ_REQUIRE(model);
+  *model = NULL;
+  return embq_in_operation(embq_model_keep_if_ok(model, load_model(model, checkpoint, options)),
+                           "load", NULL);
+}

@@ -1,0 +1,90 @@
+/* A save on a thread of its own. */
+#include "embq/publish.h"
+#include "host/base/memory.h"
+#include "host/base/thread_pool.h"
+#include "host/checkpoint/write/rewrite.h"
+#include "host/comm/communicator.h"
+#include "host/model/model.h"
+
+#include <stdlib.h>
+
+struct embq_background_save {
+  char *path;
+  embq_model *model;
+  embq_save_options options;
+  pthread_t thread;
+  atomic_bool is_done;
+  embq_status status;
+  embq_saved_error error;
+};
+
+static void *run(void *argument) {
+  embq_background_save *save = argument;
+  save->status = embq_checkpoint_save(save->path, save->model, &save->options);
+  save->error = embq_save_error();
+  save->is_done = true;
+  return NULL;
+}
+
+static void discard(embq_background_save *save) {
+  if (!save)
+    return;
+  embq_model_free(save->model);
+  embq_communicator_free(save->options.communicator);
+  free(save->path);
+  free(save);
+}
+
+static embq_status start(embq_background_save **made, const char *path, const embq_model *model,
+                         const embq_save_options *options) {
+  EMBQ_REQUIRE(path);
+  EMBQ_REQUIRE(model);
+  embq_background_save *save;
+  EMBQ_TRY_ALLOC(save, *made = embq_alloc_array(1, sizeof *save));
+  save->options = *options;
+  save->options.struct_size = sizeof save->options;
+  if (options->communicator)
+    (void)embq_communicator_retain(options->communicator);
+  EMBQ_TRY_ALLOC(save->path, embq_copy_text(path));
+  EMBQ_TRY(embq_model_create(&save->model, NULL, 0));
+  for (int64_t index = 0; index < model->count; index++) {
+    EMBQ_TRY(embq_model_add(save->model, model->entries[index].name, model->entries[index].table));
+    save->model->entries[index].observer = embq_observer_retain(model->entries[index].observer);
+  }
+  return embq_start_thread(&save->thread, run, save)
+             ? EMBQ_OK
+             : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory or threads for the save");
+}
+
+embq_status embq_background_save_start(embq_background_save **save, const char *path,
+                                       const embq_model *model, const embq_save_options *options) {
+  EMBQ_REQUIRE(save);
+  *save = NULL;
+  embq_save_options ours = {0};
+  embq_status status = embq_read_save_options(options, &ours);
+  if (status == EMBQ_OK)
+    status = start(save, path, model, &ours);
+  if (status == EMBQ_OK)
+    return EMBQ_OK;
+  discard(*save);
+  *save = NULL;
+  if (ours.communicator) /* the other ranks' saves begin with a vote */
+    status = embq_communicator_agree(ours.communicator, status);
+  return embq_in_operation(status, "save", NULL);
+}
+
+bool embq_background_save_is_done(const embq_background_save *save) {
+  return !save || save->is_done;
+}
+
+embq_status embq_background_save_finish(embq_background_save *save) {
+  if (!save)
+    return EMBQ_OK;
+  pthread_join(save->thread, NULL);
+  const embq_status status = save->status;
+  const embq_saved_error error = save->error;
+  discard(save);
+  if (status != EMBQ_OK)
+    embq_restore_error(&error);
+  return status;
+}

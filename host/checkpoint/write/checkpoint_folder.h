@@ -1,0 +1,41 @@
+/* A writer's hold on a checkpoint's folder, and the removal of the files that saves leave behind.
+ */
+#ifndef EMBQ_CHECKPOINT_WRITE_CHECKPOINT_FOLDER_H
+#define EMBQ_CHECKPOINT_WRITE_CHECKPOINT_FOLDER_H
+
+#include "host/checkpoint/write/checkpoint_write.h"
+#include "host/file/output.h"
+
+#include <dirent.h>
+
+typedef struct embq_checkpoint_folder {
+  const char *path;
+  char *manifest_path;
+  DIR *listing;
+  bool created;
+  bool locked;          /* some cluster file systems have no locks */
+  embq_fresh_name stem; /* begins the name of each file of this save */
+  json_t *journal;      /* its keys are the files that this save may create or replace */
+  embq_output new_manifest;
+  bool is_in_doubt; /* after a rename that may not be on the disk, all files may yet be needed */
+} embq_checkpoint_folder;
+
+/* Creates the folder if need be, waits for other writers, and clears up after dead ones. `path`
+ * outlives it. */
+embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path);
+
+embq_fresh_name embq_data_file_name(const embq_fresh_name *stem, int64_t index);
+
+/* Checks that the job may replace what is there, and puts the journal on the disk. Call it before
+ * creating any data file. */
+embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, const embq_write_job *job,
+                                   int64_t data_files);
+
+/* Renames the manifest into place. Its data files, and the folder, have been synced. */
+embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_write_job *job);
+
+/* Deletes the journal's files that the folder's manifest does not name, and a folder that claiming
+ * created if it is empty. Call it even if claiming failed. */
+void embq_folder_release(embq_checkpoint_folder *folder);
+
+#endif

@@ -1,0 +1,73 @@
+#include "host/checkpoint/write/overwrite.h"
+
+#include "host/base/error.h"
+
+#include <string.h>
+
+static const embq_stored_table *find(const embq_manifest *draft, const json_t *name) {
+  const int64_t index =
+      json_is_string(name) ? embq_name_index_find(&draft->names, json_string_value(name)) : -1;
+  return index >= 0 ? &draft->tables[index] : NULL;
+}
+
+static bool is_all_meta(const embq_manifest *draft) {
+  for (int64_t index = 0; index < draft->count; index++)
+    if (!draft->tables[index].is_meta)
+      return false;
+  return true;
+}
+
+/* What of an old entry `successor` leaves no place for, or NULL. */
+static const char *loss(const json_t *old, const embq_stored_table *successor) {
+  const bool has_rows = !json_is_true(json_object_get(old, "meta"));
+  if (!successor)
+    return NULL;
+  if (has_rows && successor->is_meta)
+    return "rows";
+  if (has_rows && embq_json_length(json_object_get(old, "row_tensors")) > 0 &&
+      successor->row_tensor_count == 0)
+    return "row tensors";
+  return json_object_size(json_object_get(old, "attributes")) > 0 && !successor->attributes
+             ? "attributes"
+             : NULL;
+}
+
+static embq_status check_losses(const embq_write_job *job, const json_t *old_tables) {
+  static const embq_stored_table nothing = {.is_meta = true};
+  const bool all_meta = is_all_meta(job->draft);
+  for (int64_t index = 0; index < embq_json_length(old_tables); index++) {
+    const json_t *old = embq_json_at(old_tables, index);
+    const json_t *name = json_object_get(old, "name");
+    const json_t *aliases = json_object_get(old, "aliases");
+    const embq_stored_table *successor = find(job->draft, name);
+    const char *lost = loss(old, !successor && all_meta ? &nothing : successor);
+    for (int64_t alias = 0; alias < embq_json_length(aliases) && !lost; alias++)
+      lost = loss(old, find(job->draft, embq_json_at(aliases, alias)));
+    if (lost)
+      return EMBQ_FAIL_ARGUMENT(
+          "'%s' holds %s of table '%s', and this save has none to put in their place%s; save "
+          "elsewhere, or discard them with --discard-stored-rows or EMBQ_SAVE_DISCARD_STORED_ROWS",
+          job->path, lost, json_is_string(name) ? json_string_value(name) : "",
+          strcmp(lost, "rows") == 0 ? ", only a meta table or nothing" : "");
+  }
+  return EMBQ_OK;
+}
+
+embq_status embq_check_overwrite(const embq_write_job *job, const json_t *old_manifest) {
+  if (!old_manifest)
+    return EMBQ_OK;
+  const json_int_t version = json_integer_value(json_object_get(old_manifest, "version"));
+  if (version > EMBQ_MANIFEST_VERSION)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "'%s' holds a checkpoint of version %lld, which is newer than this embq, and "
+                     "will not be replaced; remove it or choose another folder",
+                     job->path, version);
+  if (job->source && embq_paths_are_one_file(job->source->path, job->path) &&
+      !json_equal(job->source->manifest.document, old_manifest))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "'%s' has been saved over since it was opened, and rewriting it would undo "
+                     "that save; try again",
+                     job->path);
+  return job->discard_stored_rows ? EMBQ_OK
+                                  : check_losses(job, json_object_get(old_manifest, "tables"));
+}

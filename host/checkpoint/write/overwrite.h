@@ -1,0 +1,10 @@
+/* Refusing a save that would lose rows without having been asked to. */
+#ifndef EMBQ_CHECKPOINT_WRITE_OVERWRITE_H
+#define EMBQ_CHECKPOINT_WRITE_OVERWRITE_H
+
+#include "host/checkpoint/write/checkpoint_write.h"
+
+/* `old_manifest` is the one that the job would replace, or NULL. The draft's names are indexed. */
+embq_status embq_check_overwrite(const embq_write_job *job, const json_t *old_manifest);
+
+#endif

@@ -1,0 +1,119 @@
+#include "host/checkpoint/write/rewrite.h"
+
+#include "host/base/memory.h"
+#include "host/base/sized_struct.h"
+#include "host/checkpoint/manifest/pending_manifest.h"
+#include "host/checkpoint/read/stored_source.h"
+#include "host/table/parts.h"
+
+#include <stdlib.h>
+
+enum { KNOWN_FLAGS = EMBQ_SAVE_DISCARD_STORED_ROWS | EMBQ_SAVE_PARTLY_META_AS_META };
+
+typedef struct rewriting {
+  embq_write_job job;
+  embq_manifest draft;
+  embq_fill fill;
+  const embq_watcher *watcher;
+  int64_t total_bytes;
+  embq_stored_source reading;
+} rewriting;
+
+embq_status embq_read_save_options(const embq_save_options *options, embq_save_options *ours) {
+  EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
+  EMBQ_TRY_FLAGS(ours->flags, KNOWN_FLAGS);
+  if (!!ours->sharding + !!ours->plan + !!ours->communicator > 1)
+    return EMBQ_FAIL_ARGUMENT("only one of options.sharding, plan and communicator may be set");
+  return EMBQ_OK;
+}
+
+static embq_status copy_piece(void *context, int64_t index, int64_t first_row,
+                              const embq_view *rows) {
+  rewriting *work = context;
+  const embq_stored_table *table = &work->job.source->manifest.tables[index];
+  if (work->reading.table != table) {
+    free(work->reading.new_row);
+    work->reading = (embq_stored_source){work->job.source, table, NULL};
+  }
+  const embq_region region = {first_row, rows->rows, 0, table->dim};
+  if (embq_end_row(&region) > table->rows)
+    EMBQ_TRY(embq_stored_source_grow(&work->reading, work->fill));
+  EMBQ_TRY(embq_stored_source_read(&work->reading, &region, rows->data));
+  const embq_watcher *watcher = work->watcher;
+  return watcher ? watcher->advance(watcher->context, rows->rows * rows->columns, work->total_bytes)
+                 : EMBQ_OK;
+}
+
+static embq_status begin(rewriting *work, const char *path, const embq_checkpoint *source) {
+  EMBQ_REQUIRE(path);
+  EMBQ_REQUIRE(source);
+  work->job = (embq_write_job){path, &work->draft, copy_piece, work, .source = source};
+  return embq_draft_copy(&work->draft, &source->manifest);
+}
+
+static embq_status finish(rewriting *work, embq_status status, const char *operation) {
+  for (int64_t index = 0; index < work->draft.total; index++) {
+    const embq_stored_table *table = &work->draft.tables[index];
+    if (status == EMBQ_OK && !table->is_meta)
+      work->total_bytes = embq_capped_add(work->total_bytes, embq_stored_bytes(table));
+  }
+  if (status == EMBQ_OK)
+    status = embq_checkpoint_write(&work->job);
+  embq_manifest_free(&work->draft);
+  free(work->reading.new_row);
+  return embq_in_operation(status, operation, NULL);
+}
+
+static embq_status plan_reshard(rewriting *work, const char *path, const embq_checkpoint *source,
+                                const embq_save_options *options) {
+  embq_save_options ours;
+  EMBQ_TRY(embq_read_save_options(options, &ours));
+  EMBQ_TRY(begin(work, path, source));
+  work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
+  if (ours.communicator)
+    return EMBQ_FAIL_ARGUMENT("options.communicator is only for embq_checkpoint_save");
+  return embq_draft_lay_out(&work->draft, &ours);
+}
+
+embq_status embq_reshard_watched(const char *path, const embq_checkpoint *source,
+                                 const embq_save_options *options, const embq_watcher *watcher) {
+  rewriting work = {.watcher = watcher};
+  return finish(&work, plan_reshard(&work, path, source, options), "reshard");
+}
+
+embq_status embq_checkpoint_reshard(const char *path, const embq_checkpoint *source,
+                                    const embq_save_options *options) {
+  return embq_reshard_watched(path, source, options, NULL);
+}
+
+static embq_status plan_resize(rewriting *work, const char *path, const embq_checkpoint *source,
+                               const char *name, int64_t rows, const embq_resize_options *options) {
+  embq_resize_options ours;
+  EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
+  EMBQ_TRY_FLAGS(ours.flags, KNOWN_FLAGS);
+  EMBQ_TRY(embq_check_fill(ours.fill));
+  EMBQ_TRY(begin(work, path, source));
+  work->fill = ours.fill;
+  work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
+  const embq_stored_table *table;
+  EMBQ_TRY(embq_checkpoint_find(source, name, &table));
+  if (rows >= 0 && rows < table->rows && !ours.truncate)
+    return EMBQ_FAIL_ARGUMENT("table '%s' is %s, and %s would drop rows; ask to truncate it if you "
+                              "mean that",
+                              name, embq_shape_to_text(table->format, table->rows, table->dim).text,
+                              embq_shape_to_text(table->format, rows, table->dim).text);
+  return embq_draft_resize(&work->draft, table - source->manifest.tables, rows);
+}
+
+embq_status embq_resize_watched(const char *path, const embq_checkpoint *source, const char *name,
+                                int64_t rows, const embq_resize_options *options,
+                                const embq_watcher *watcher) {
+  rewriting work = {.watcher = watcher};
+  return finish(&work, plan_resize(&work, path, source, name, rows, options), "resize");
+}
+
+embq_status embq_checkpoint_resize(const char *path, const embq_checkpoint *source,
+                                   const char *name, int64_t rows,
+                                   const embq_resize_options *options) {
+  return embq_resize_watched(path, source, name, rows, options, NULL);
+}

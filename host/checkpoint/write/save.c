@@ -1,0 +1,123 @@
+/* Saving a model that is in memory. */
+#include "host/base/memory.h"
+#include "host/checkpoint/manifest/pending_manifest.h"
+#include "host/checkpoint/read/stored_observer.h"
+#include "host/checkpoint/write/rewrite.h"
+#include "host/checkpoint/write/save_together.h"
+#include "host/model/model.h"
+#include "host/table/lock_set.h"
+#include "host/table/parts.h"
+
+#include <stdlib.h>
+
+typedef struct saving {
+  embq_save_options options;
+  embq_manifest draft;
+  embq_saved_entry *entries; /* for each of the draft's */
+  embq_name_index addresses;
+  embq_hold hold;
+  bool is_held;
+} saving;
+
+static embq_status add_table(saving *save, const embq_model_entry *given) {
+  const embq_table *table = given->table;
+  EMBQ_TRY(embq_check_has_size(table));
+  const embq_region all = embq_table_extent(table);
+  const embq_presence presence = embq_region_presence(table, &all);
+  const bool is_alone = !save->options.communicator;
+  const bool is_meta = is_alone && presence != EMBQ_ALL_REAL;
+  if (is_alone && presence == EMBQ_PARTLY_META &&
+      !(save->options.flags & EMBQ_SAVE_PARTLY_META_AS_META))
+    return EMBQ_FAIL_ARGUMENT("only some of its shards are on meta, so it cannot be stored whole; "
+                              "save it from all ranks with options.communicator, or its shape "
+                              "alone with EMBQ_SAVE_PARTLY_META_AS_META");
+  if (is_alone && !is_meta)
+    EMBQ_TRY(embq_check_readable(table, &all));
+  const int64_t index = save->draft.count;
+  if (is_alone && given->observer && is_meta != embq_is_meta(given->observer->device))
+    return EMBQ_FAIL_ARGUMENT("only one of it and its observer is on meta");
+  if (is_alone && given->observer && !is_meta)
+    EMBQ_TRY(embq_check_observer_has(given->observer, &all));
+  save->entries[index] = (embq_saved_entry){table, given->observer};
+  const embq_stored_table entry = {.name = given->name,
+                                   .rows = all.rows,
+                                   .dim = all.columns,
+                                   .format = table->storage.shape.format,
+                                   .is_meta = is_meta};
+  EMBQ_TRY(embq_draft_add(&save->draft, &entry));
+  if (!is_meta && table->part_count > 1) {
+    embq_stored_table *added = &save->draft.tables[index];
+    EMBQ_TRY(embq_draft_replace_shards(added, table->part_count));
+    for (int64_t part = 0; part < table->part_count; part++)
+      added->shards[part].region = table->parts[part].place;
+  }
+  return embq_name_index_add_address(&save->addresses, table, index);
+}
+
+static embq_status read_piece(void *context, int64_t index, int64_t first_row,
+                              const embq_view *rows) {
+  const saving *save = context;
+  const embq_table *table = save->entries[index].table;
+  if (!table)
+    return embq_read_observer_rows(save->entries[index].observer, &save->draft.tables[index],
+                                   first_row, rows);
+  const embq_region region = embq_some_rows(embq_table_extent(table), first_row, rows->rows);
+  return embq_in_stored_table(embq_read_region(table, &region, rows->data),
+                              &save->draft.tables[index]);
+}
+
+/* A table's first name is its own, and the later ones are its aliases. */
+static embq_status add_tables(saving *save, const embq_model *model) {
+  for (int64_t index = 0; index < model->count; index++) {
+    const embq_model_entry *entry = &model->entries[index];
+    const int64_t earlier = embq_name_index_find_address(&save->addresses, entry->table);
+    EMBQ_TRY_AS(earlier < 0 ? add_table(save, entry)
+                            : embq_draft_add_alias(&save->draft.tables[earlier], entry->name),
+                "table '%s'", entry->name);
+  }
+  for (int64_t index = 0; index < save->draft.count; index++) {
+    int64_t next = save->draft.total;
+    if (save->entries[index].observer)
+      EMBQ_TRY(embq_draft_add_observer(&save->draft, index, save->entries[index].observer));
+    while (next < save->draft.total)
+      save->entries[next++].observer = save->entries[index].observer;
+  }
+  return embq_draft_lay_out(&save->draft, &save->options);
+}
+
+static embq_status lock_and_draft(saving *save, const char *path, const embq_model *model) {
+  EMBQ_REQUIRE(path);
+  EMBQ_REQUIRE(model);
+  EMBQ_TRY_ALLOC(save->entries, embq_alloc_array(3 * model->count, sizeof *save->entries));
+  for (int64_t index = 0; index < model->count; index++)
+    EMBQ_TRY(embq_hold_add(&save->hold, model->entries[index].table, EMBQ_TO_READ));
+  embq_hold_acquire(&save->hold);
+  save->is_held = true;
+  return add_tables(save, model);
+}
+
+embq_status embq_checkpoint_save(const char *path, const embq_model *model,
+                                 const embq_save_options *options) {
+  saving save = {0};
+  embq_status status = embq_read_save_options(options, &save.options);
+  if (status == EMBQ_OK)
+    status = lock_and_draft(&save, path, model);
+  const embq_write_job job = {path, &save.draft, read_piece, &save,
+                              .discard_stored_rows =
+                                  save.options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS};
+  embq_keep_scratch();
+  if (save.options.communicator)
+    status = embq_save_together(path, &save.draft, save.entries, &save.options, status);
+  else if (status == EMBQ_OK)
+    status = embq_checkpoint_write(&job);
+  embq_drop_scratch();
+  if (save.is_held)
+    embq_hold_release(&save.hold);
+  for (int64_t index = 0; index < save.draft.count; index++)
+    json_decref(save.draft.tables[index].attributes);
+  embq_manifest_free(&save.draft);
+  embq_name_index_free(&save.addresses);
+  embq_hold_free(&save.hold);
+  free(save.entries);
+  return embq_in_operation(status, "save", NULL);
+}

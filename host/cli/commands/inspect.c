@@ -1,0 +1,158 @@
+#include "host/base/text.h"
+#include "host/checkpoint/read/checkpoint_read.h"
+#include "host/cli/command.h"
+#include "host/cli/console.h"
+#include "host/cli/formats.h"
+#include "host/cli/sources.h"
+
+#include <inttypes.h>
+
+#define TABLE_ROW "%12s  %6s  %-6s  %10s  %6s  %s"
+
+static void print_table(const json_t *table) {
+  char rows[24];
+  char dim[24];
+  char shards[24] = "meta";
+  if (!json_is_true(json_object_get(table, "meta")))
+    (void)snprintf(shards, sizeof shards, "%" PRId64,
+                   embq_max(1, embq_json_length(json_object_get(table, "shards"))));
+  (void)snprintf(rows, sizeof rows, "%lld", json_integer_value(json_object_get(table, "rows")));
+  (void)snprintf(dim, sizeof dim, "%lld", json_integer_value(json_object_get(table, "dim")));
+  cli_print(TABLE_ROW, rows, dim, json_string_value(json_object_get(table, "format")),
+            embq_size_to_text(json_integer_value(json_object_get(table, "bytes"))).text, shards,
+            json_string_value(json_object_get(table, "name")));
+  const json_t *aliases = json_object_get(table, "aliases");
+  for (int64_t alias = 0; alias < embq_json_length(aliases); alias++)
+    cli_print(TABLE_ROW, "", "", "", "", "alias", json_string_value(embq_json_at(aliases, alias)));
+}
+
+static void print_report(const json_t *report) {
+  const json_t *tables = json_object_get(report, "tables");
+  const int64_t count = embq_json_length(tables);
+  int64_t bytes = 0;
+  cli_print(TABLE_ROW, "rows", "dim", "format", "size", "shards", "name");
+  for (int64_t index = 0; index < count; index++) {
+    print_table(embq_json_at(tables, index));
+    bytes = embq_capped_add(
+        bytes, json_integer_value(json_object_get(embq_json_at(tables, index), "bytes")));
+  }
+  cli_print("%" PRId64 " table%s, %s", count, cli_plural(count), embq_size_to_text(bytes).text);
+}
+
+static embq_status show(json_t *report, bool as_json) {
+  if (as_json || !report)
+    return cli_print_json(report);
+  print_report(report);
+  json_decref(report);
+  return EMBQ_OK;
+}
+
+static embq_status inspect_checkpoint(const char *path, bool as_json) {
+  embq_checkpoint *checkpoint;
+  EMBQ_TRY(embq_checkpoint_open(&checkpoint, path));
+  json_t *tables = json_array();
+  for (int64_t index = 0; index < checkpoint->manifest.count; index++) {
+    const int64_t bytes = embq_stored_bytes(&checkpoint->manifest.tables[index]);
+    tables = embq_json_append(
+        tables, embq_json_put(embq_stored_table_to_json(&checkpoint->manifest, index, false),
+                              "bytes", json_integer(bytes)));
+  }
+  embq_checkpoint_free(checkpoint);
+  return show(json_pack("{s:o}", "tables", tables), as_json);
+}
+
+static json_t *describe_shards(const embq_source *source, const embq_assembly *assembly) {
+  json_t *shards = json_array();
+  for (int64_t index = 0; assembly->is_distributed && index < assembly->shard_count; index++) {
+    const embq_region *region = &assembly->shards[index].region;
+    /* NULL if the name is not UTF-8, and then it is left out. */
+    json_t *file =
+        json_string(embq_path_name(source->files[assembly->shards[index].file].file.path));
+    shards = embq_json_append(shards, json_pack("{s:I, s:I, s:I, s:I, s:o*}", "first_row",
+                                                (json_int_t)region->first_row, "rows",
+                                                (json_int_t)region->rows, "first_column",
+                                                (json_int_t)region->first_column, "columns",
+                                                (json_int_t)region->columns, "file", file));
+  }
+  return shards;
+}
+
+static json_t *describe_float_matrix(const embq_source *source, const embq_tensor *tensor,
+                                     const cli_tie *tie) {
+  json_t *aliases = json_array();
+  for (int64_t alias = 0; alias < tie->alias_count; alias++)
+    aliases = embq_json_append(aliases, json_string(tie->aliases[alias]));
+  const char *format = embq_format_name(cli_format_of_floats(tensor->dtype));
+  return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:o}", "name", tensor->name, "rows",
+                   (json_int_t)tensor->rows, "dim", (json_int_t)tensor->columns, "format",
+                   format ? format : "fp64", "bytes", (json_int_t)tensor->bytes, "aliases", aliases,
+                   "shards", describe_shards(source, embq_assembly_of(source, tensor)));
+}
+
+static embq_status check_source(const embq_source *source) {
+  if (source->files->is_npy && source->count == 1 && !embq_tensor_is_float_matrix(source->tensors))
+    return cli_refuse_source(source, "2-D float tensor");
+  for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
+       tensor++) {
+    if (embq_tensor_is_float_matrix(tensor)) {
+      EMBQ_TRY(embq_source_check_overlaps(source, tensor));
+      cli_say_if_assembled(source, tensor);
+    }
+  }
+  return EMBQ_OK;
+}
+
+static embq_status show_source(const embq_source *source, const cli_ties *ties, bool as_json) {
+  EMBQ_TRY(check_source(source));
+  json_t *tables = json_array();
+  json_t *others = json_array();
+  for (int64_t index = 0; index < source->count; index++) {
+    const embq_tensor *tensor = &source->tensors[index];
+    if (!embq_tensor_is_float_matrix(tensor))
+      others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
+                                                  tensor->dtype_name, "shape", tensor->shape));
+    else if (!ties->of_tensor[index].is_alias)
+      tables =
+          embq_json_append(tables, describe_float_matrix(source, tensor, &ties->of_tensor[index]));
+  }
+  EMBQ_TRY(show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json));
+  for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
+       tensor++)
+    if (!as_json && !embq_tensor_is_float_matrix(tensor))
+      cli_print("not a table of F64, F32, F16 or BF16: %s, %s", tensor->name,
+                embq_tensor_to_text(tensor).text);
+  return EMBQ_OK;
+}
+
+static embq_status inspect_source(const char *path, bool as_json) {
+  embq_source source;
+  cli_ties ties = {0};
+  cli_release_interrupts();
+  embq_status status = cli_open_source(&source, &ties, path);
+  if (status == EMBQ_OK)
+    status = show_source(&source, &ties, as_json);
+  cli_ties_free(&ties);
+  embq_source_close(&source);
+  return status;
+}
+
+static embq_status run_command(cli_call *call) {
+  const bool as_json = cli_get(call, "--json");
+  bool is_checkpoint = false;
+  EMBQ_TRY(embq_path_is_checkpoint(call->operand, &is_checkpoint));
+  return is_checkpoint ? inspect_checkpoint(call->operand, as_json)
+                       : inspect_source(call->operand, as_json);
+}
+
+const cli_command cli_inspect = {
+    .name = "inspect",
+    .operand = "PATH",
+    .summary = "List the tables of a checkpoint, or of any source that quantize reads",
+    .details =
+        "It reads headers only, so it is quick and does not verify rows: 'embq verify' does.\n"
+        "Where a source's shards overlap, it also compares those rows.\n\n"
+        "Example:\n"
+        "  embq inspect model.embq --json",
+    .options = (const cli_option[]){CLI_JSON_OPTION, {0}},
+    .run = run_command,
+};

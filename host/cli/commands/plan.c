@@ -1,0 +1,239 @@
+#include "host/base/memory.h"
+#include "host/base/text.h"
+#include "host/checkpoint/read/checkpoint_read.h"
+#include "host/cli/console.h"
+#include "host/cli/planning.h"
+#include "host/cli/rules.h"
+#include "host/file/file_kind.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RANK_ROW "%5s  %6s  %10s  %10s  %10s  %10s  %10s"
+
+enum { MOST_RANKS_NAMED = 8, MILLIONTHS = 1000000 };
+
+typedef struct plan_run {
+  embq_plan_options options;
+  char *memory_text;
+  int64_t *memories;
+  cli_rules ids_per_bag; /* in millionths */
+  embq_checkpoint *checkpoint;
+  embq_plan_table *tables;
+  embq_plan *plan;
+} plan_run;
+
+static embq_status read_memory(plan_run *run, cli_call *call) {
+  if (!cli_get(call, "--memory"))
+    return EMBQ_OK;
+  EMBQ_TRY_ALLOC(run->memory_text, embq_copy_text(cli_get(call, "--memory")));
+  EMBQ_TRY_ALLOC(run->memories,
+                 embq_alloc_array((int64_t)strlen(run->memory_text) + 1, sizeof *run->memories));
+  int32_t count = 0;
+  for (char *rest = run->memory_text; rest; count++) {
+    const char *size = strsep(&rest, ",");
+    if (!embq_parse_size(size, &run->memories[count]))
+      return CLI_FAIL_USAGE(call, "--memory takes a size such as 80GB or 11.5GiB, not '%s'", size);
+  }
+  if (count == 1)
+    run->options.memory_bytes = *run->memories;
+  else if (count == run->options.ranks)
+    run->options.rank_memory_bytes = run->memories;
+  else
+    return CLI_FAIL_USAGE(call, "--memory has %d sizes, which needs --ranks %d", count, count);
+  return EMBQ_OK;
+}
+
+static embq_status read_options(plan_run *run, cli_call *call) {
+  static const char *const devices[] = {"", [EMBQ_DEVICE_CPU] = "cpu", [EMBQ_DEVICE_CUDA] = "cuda",
+                                        NULL};
+  int64_t ranks = 0;
+  int device = EMBQ_DEVICE_UNSET;
+  EMBQ_TRY(cli_get_integer(call, "--ranks", 1, EMBQ_MAX_RANKS, &ranks));
+  EMBQ_TRY(cli_get_choice(call, "--device", devices, &device));
+  run->options = (embq_plan_options){sizeof run->options, (int32_t)ranks,
+                                     .flags = cli_get(call, "--weighted") ? EMBQ_PLAN_WEIGHTED : 0,
+                                     .device_kind = (embq_device_kind)device};
+  EMBQ_TRY(cli_get_integer(call, "--batch", 1, INT32_MAX, &run->options.batch));
+  EMBQ_TRY(cli_get_wire(call, &run->options.wire));
+  return read_memory(run, call);
+}
+
+static embq_status read_ids_per_bag(const char *text, int64_t *millionths) {
+  char *end;
+  const double ids = strtod(text, &end);
+  if (*end || !(ids >= 1e-6 && ids <= INT32_MAX))
+    return EMBQ_FAIL_ARGUMENT("'%s' is not a number above 0", text);
+  *millionths = (int64_t)(ids * MILLIONTHS + 0.5);
+  return EMBQ_OK;
+}
+
+static embq_status plan_checkpoint(plan_run *run, cli_call *call) {
+  if (!run->options.ranks)
+    return CLI_FAIL_USAGE(call, "plan needs --ranks N");
+  embq_placement placement = EMBQ_PLACE_AUTO;
+  EMBQ_TRY(cli_get_placement(call, &placement));
+  EMBQ_TRY(cli_rules_read(&run->ids_per_bag, call, "--ids-per-bag", CLI_VALUE_FIRST,
+                          read_ids_per_bag, 0));
+  EMBQ_TRY(embq_checkpoint_open(&run->checkpoint, call->operand));
+  const embq_manifest *manifest = &run->checkpoint->manifest;
+  EMBQ_TRY_ALLOC(run->tables, embq_alloc_array(manifest->count, sizeof *run->tables));
+  for (int64_t index = 0; index < manifest->count; index++) {
+    const cli_rule *rule;
+    EMBQ_TRY(cli_rules_find_tied(&run->ids_per_bag, &manifest->tables[index], &rule));
+    run->tables[index] = cli_table_to_plan(&manifest->tables[index], placement);
+    run->tables[index].ids_per_bag = rule ? (double)rule->value / MILLIONTHS : 1;
+  }
+  EMBQ_TRY(cli_rules_check_matched(&run->ids_per_bag, "table"));
+  return embq_plan_create(&run->plan, run->tables, manifest->count, &run->options);
+}
+
+static bool is_model_file(const char *path) {
+  embq_file file;
+  embq_file_kind kind = EMBQ_FILE_UNKNOWN;
+  if (embq_file_open(&file, path) == EMBQ_OK)
+    (void)embq_identify_file(&file, &kind);
+  embq_file_close(&file);
+  return kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY;
+}
+
+static embq_status plan_spec(plan_run *run, cli_call *call) {
+  if (is_model_file(call->operand))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "'%s' is a model's file, not a checkpoint or a spec; 'embq quantize --device "
+                     "meta' makes a checkpoint of its shapes at once",
+                     call->operand);
+  if (cli_get(call, "--shard") || cli_get(call, "--ids-per-bag"))
+    return CLI_FAIL_USAGE(
+        call,
+        "--shard and --ids-per-bag are for a checkpoint; a spec has \"kind\" and \"ids_per_bag\"");
+  json_t *document = NULL;
+  const bool lacks_ranks = !run->options.ranks &&
+                           embq_json_read_file(call->operand, &document) == EMBQ_OK &&
+                           !json_object_get(document, "ranks") &&
+                           json_object_size(document) == 1; /* another key may be it, misspelt */
+  json_decref(document);
+  return lacks_ranks ? CLI_FAIL_USAGE(call, "plan needs --ranks N")
+                     : cli_read_plan(call->operand, &run->options, &run->plan);
+}
+
+static embq_status print_tables(const embq_plan *plan) {
+  static const char *const kinds[] = {[EMBQ_PLACE_REPLICATE] = "replicated",
+                                      [EMBQ_PLACE_TABLE] = "whole on rank",
+                                      [EMBQ_PLACE_ROW] = "by row on ranks",
+                                      [EMBQ_PLACE_COLUMN] = "by column on ranks"};
+  for (int64_t index = 0; index < embq_plan_count(plan); index++) {
+    embq_plan_table table = {.struct_size = sizeof table};
+    EMBQ_TRY(embq_plan_get_table(plan, index, &table));
+    char ranks[128] = "";
+    int used = 0;
+    for (int64_t shard = 0; shard < embq_min(table.shard_count, MOST_RANKS_NAMED); shard++)
+      used += snprintf(ranks + used, sizeof ranks - (size_t)used, " %d", table.ranks[shard]);
+    if (table.shard_count > MOST_RANKS_NAMED)
+      (void)snprintf(ranks + used, sizeof ranks - (size_t)used, " and %" PRId64 " more",
+                     table.shard_count - MOST_RANKS_NAMED);
+    cli_print("%s: %" PRId64 " x %" PRId64 ", %s, %s, %g id%s a bag: %s%s", table.name, table.rows,
+              table.dim, embq_format_name(table.format),
+              embq_size_to_text(table.rows * embq_row_bytes(table.format, table.dim)).text,
+              table.ids_per_bag, table.ids_per_bag == 1 ? "" : "s", kinds[table.placement], ranks);
+  }
+  return EMBQ_OK;
+}
+
+static embq_status print_costs(const embq_plan *plan) {
+  embq_plan_options options = {.struct_size = sizeof options};
+  EMBQ_TRY(embq_plan_get_options(plan, &options));
+  cli_print("%s", "");
+  cli_print(RANK_ROW, "rank", "shards", "tables", "buffers", "reads", "sends", "receives");
+  double sent = 0;
+  double read = 0;
+  int64_t most_read = 0;
+  for (int32_t rank = 0; rank < options.ranks; rank++) {
+    embq_rank_cost cost = {.struct_size = sizeof cost};
+    EMBQ_TRY(embq_plan_get_cost(plan, rank, &cost));
+    cli_print("%5d  %6" PRId64 "  %10s  %10s  %10s  %10s  %10s", rank, cost.shards,
+              embq_size_to_text(cost.table_bytes).text, embq_size_to_text(cost.buffer_bytes).text,
+              embq_size_to_text(cost.read_bytes).text, embq_size_to_text(cost.sent_bytes).text,
+              embq_size_to_text(cost.received_bytes).text);
+    sent += (double)cost.sent_bytes / options.ranks;
+    read += (double)cost.read_bytes / options.ranks;
+    most_read = embq_max(most_read, cost.read_bytes);
+  }
+  cli_print("For a batch of %" PRId64
+            " on each rank, a rank sends %s on average, and the busiest reads %.2f times the mean.",
+            options.batch, embq_size_to_text((int64_t)sent).text,
+            read > 0 ? (double)most_read / read : 1);
+  if (!options.rank_memory_bytes)
+    cli_print("No --memory was given, so everything fits.");
+  return EMBQ_OK;
+}
+
+static embq_status show(const embq_plan *plan, bool as_json) {
+  if (!as_json) {
+    EMBQ_TRY(print_tables(plan));
+    return print_costs(plan);
+  }
+  char *json;
+  EMBQ_TRY(embq_plan_to_json(plan, &json));
+  (void)puts(json);
+  free(json);
+  return EMBQ_OK;
+}
+
+static embq_status run_command(cli_call *call) {
+  plan_run run = {0};
+  cli_release_interrupts();
+  embq_status status = read_options(&run, call);
+  if (status == EMBQ_OK)
+    status =
+        embq_path_is_folder(call->operand) ? plan_checkpoint(&run, call) : plan_spec(&run, call);
+  if (status == EMBQ_OK)
+    status = show(run.plan, cli_get(call, "--json"));
+  embq_plan_free(run.plan);
+  embq_checkpoint_free(run.checkpoint);
+  cli_rules_free(&run.ids_per_bag);
+  free(run.tables);
+  free(run.memories);
+  free(run.memory_text);
+  return status;
+}
+
+const cli_command cli_plan = {
+    .name = "plan",
+    .operand = "CKPT|SPEC.json",
+    .summary = "Place tables on ranks, and show each rank's memory, work and traffic",
+    .details =
+        "It needs no GPU and reads no rows. A spec lists the tables:\n"
+        "  {\"tables\": [{\"name\": \"users\", \"rows\": 1000000, \"dim\": 128, \"format\": "
+        "\"int8\",\n"
+        "               \"ids_per_bag\": 20}]}\n"
+        "--json prints the plan, which you can edit and give to lookup and reshard. Given back to\n"
+        "this command, it keeps its placements, and a table that has none is placed anew.\n\n"
+        "Example:\n"
+        "  embq plan model.embq --ranks 8 --memory 80GB --ids-per-bag 20 --json > plan.json",
+    .options =
+        (const cli_option[]){{.name = "--ranks",
+                              .value = "N",
+                              .help = "the number of ranks, unless the file has it"},
+                             {.name = "--memory",
+                              .value = "SIZE",
+                              .help = "each rank's, such as 80GB, or a list with one for each"},
+                             {.name = "--batch",
+                              .value = "N",
+                              .help = "the samples that each rank brings; 8192 by default"},
+                             CLI_WIRE_OPTION,
+                             {.name = "--ids-per-bag",
+                              .value = "[GLOB=]N",
+                              .help = "for a checkpoint's tables; 1 by default; may repeat",
+                              .repeats = true},
+                             CLI_PLACEMENT_OPTION,
+                             {.name = "--weighted", .help = "leave room for a weight with each id"},
+                             {.name = "--device",
+                              .value = "KIND",
+                              .help = "whose layout the tables have: cuda (the default) or cpu"},
+                             CLI_JSON_OPTION,
+                             {0}},
+    .run = run_command,
+};

@@ -1,0 +1,61 @@
+/* What `lookup` is asked: a checkpoint, and a batch's tensors for some of its tables. */
+#ifndef EMBQ_CLI_COMMANDS_REQUESTS_H
+#define EMBQ_CLI_COMMANDS_REQUESTS_H
+
+#include "host/cli/buffer.h"
+#include "host/cli/console.h"
+#include "host/cli/tensor_file.h"
+
+enum { CLI_INDICES, CLI_OFFSETS, CLI_WEIGHTS, CLI_PARTS };
+
+/* The batch's tensors for one name of a table. */
+typedef struct cli_request {
+  const char *name;
+  const embq_stored_table *table;
+  const embq_tensor *parts[CLI_PARTS];
+} cli_request;
+
+/* A zeroed one is closed. */
+typedef struct cli_requests {
+  embq_feature feature; /* with no table */
+  uint64_t load_flags;
+  embq_checkpoint *checkpoint;
+  embq_safetensors batch;
+  bool *tensor_used;
+  cli_request *items;   /* those of one table are neighbours, so it is loaded once */
+  cli_tensor_file file; /* it has a tensor for each */
+  cli_progress progress;
+} cli_requests;
+
+embq_status cli_requests_read_options(cli_requests *requests, cli_call *call);
+embq_status cli_requests_open(cli_requests *requests, const char *checkpoint, const cli_call *call);
+void cli_requests_close(cli_requests *requests);
+
+/* Reads a request's offsets for a caller that walks its bags, and so needs them to be in order. */
+embq_status cli_requests_read_offsets(const cli_requests *requests, int64_t index,
+                                      cli_buffer *buffer, embq_view *offsets);
+
+int64_t cli_offset_at(const embq_view *offsets, int64_t index);
+void cli_warn_of_unused_ids(const cli_request *request, const embq_view *offsets);
+
+/* A table, its lookup and its buffers on one device. A zeroed one is empty. */
+typedef struct cli_server {
+  embq_device device;
+  embq_table *table;
+  embq_lookup *lookup;
+  cli_buffer inputs[CLI_PARTS]; /* on the CPU, for the caller to fill */
+  cli_buffer device_inputs[CLI_PARTS];
+  cli_buffer workspace;
+  cli_buffer device_output;
+} cli_server;
+
+/* Frees the lookup and the table that it has, and loads another. */
+embq_status cli_server_load(cli_server *server, const cli_requests *requests,
+                            const embq_stored_table *table, const embq_plan *plan, int32_t rank);
+
+/* Moves a batch's inputs to the device, and gives it its workspace and an F32 output there. */
+embq_status cli_server_stage(cli_server *server, embq_batch *batch, int64_t rows, int64_t dim);
+
+void cli_server_close(cli_server *server);
+
+#endif

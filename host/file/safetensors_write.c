@@ -1,0 +1,67 @@
+#include "host/file/safetensors.h"
+
+#include "host/base/error.h"
+#include "host/base/sizes.h"
+#include "host/format/formats.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT = 8 };
+
+/* Wider elements go first, so that every tensor is aligned with no gaps, which the format bans. */
+static embq_status place_tensors(embq_tensor *tensors, int64_t count) {
+  int64_t end = 0;
+  for (int64_t width = ALIGNMENT; width >= 1; width /= 2) {
+    for (embq_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+      if (embq_dtype_bytes(tensor->dtype) != width)
+        continue;
+      if (strcmp(tensor->name, EMBQ_METADATA_KEY) == 0)
+        return EMBQ_FAIL_ARGUMENT("safetensors reserves the name '%s'", tensor->name);
+      tensor->offset = end;
+      if (!embq_checked_mul(tensor->rows, tensor->columns * width, &tensor->bytes) ||
+          !embq_checked_add(end, tensor->bytes, &end) || end > INT64_MAX / 2)
+        return EMBQ_FAIL_ARGUMENT("'%s' is larger than a file can be", tensor->name);
+    }
+  }
+  return EMBQ_OK;
+}
+
+static json_t *describe(const embq_tensor *tensors, int64_t count, json_t *metadata) {
+  json_t *header = json_object();
+  if (json_object_size(metadata) > 0)
+    header = embq_json_put(header, EMBQ_METADATA_KEY, json_incref(metadata));
+  for (const embq_tensor *tensor = tensors; tensor < tensors + count; tensor++)
+    header = embq_json_put(
+        header, tensor->name,
+        json_pack("{s:s, s:[I,I], s:[I,I]}", "dtype", embq_dtype_name(tensor->dtype), "shape",
+                  (json_int_t)tensor->rows, (json_int_t)tensor->columns, "data_offsets",
+                  (json_int_t)tensor->offset, (json_int_t)tensor->offset + tensor->bytes));
+  return header;
+}
+
+static embq_status write_text(const embq_file *file, const char *text, int64_t *data_start) {
+  const int64_t text_bytes = (int64_t)strlen(text);
+  const int64_t length = embq_round_up(text_bytes, ALIGNMENT);
+  if (embq_json_check_size(length) != EMBQ_OK || embq_json_check_text(text, text_bytes) != EMBQ_OK)
+    return embq_in_operation(EMBQ_ERROR_ARGUMENT, "the header could not be read back", NULL);
+  const int64_t start = sizeof length;
+  *data_start = start + length;
+  EMBQ_TRY(embq_file_write(file, 0, &length, sizeof length));
+  EMBQ_TRY(embq_file_write(file, start, text, text_bytes));
+  return embq_file_write(file, start + text_bytes, "       ", length - text_bytes);
+}
+
+embq_status embq_safetensors_write_header(const embq_file *file, embq_tensor *tensors,
+                                          int64_t count, json_t *metadata) {
+  EMBQ_TRY(place_tensors(tensors, count));
+  char *text;
+  EMBQ_TRY(embq_json_to_text(describe(tensors, count, metadata), JSON_COMPACT, &text));
+  int64_t data_start = 0;
+  const embq_status status = write_text(file, text, &data_start);
+  free(text);
+  for (int64_t index = 0; index < count; index++)
+    tensors[index].offset += data_start;
+  return status;
+}

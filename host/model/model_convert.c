@@ -1,0 +1,193 @@
+/* Replacing a model's tables, each once however many names and views lead to it. */
+#include "host/base/memory.h"
+#include "host/base/sized_struct.h"
+#include "host/model/model.h"
+#include "host/model/placing.h"
+#include "host/quantize/rows.h"
+#include "host/table/requantize.h"
+#include "host/table/shards.h"
+
+#include <stdlib.h>
+
+typedef struct replacement {
+  embq_table *old;
+  const char *name;
+  embq_table *new; /* a reference, perhaps to `old` */
+} replacement;
+
+/* The tables to convert come first, and then the views of them. */
+typedef struct conversion {
+  embq_model *model;
+  replacement *items;
+  int64_t count;
+  embq_name_index addresses;
+  embq_name_index first_users; /* of each dense table, among the entries */
+  embq_dealt_table *dealt;
+} conversion;
+
+static replacement *find(const conversion *plan, const embq_table *old) {
+  const int64_t index = embq_name_index_find_address(&plan->addresses, old);
+  return index < 0 || !plan->items ? NULL : &plan->items[index];
+}
+
+static embq_status add(conversion *plan, embq_table *old, const char *name) {
+  plan->items[plan->count] = (replacement){old, name, NULL};
+  return embq_name_index_add_address(&plan->addresses, old, plan->count++);
+}
+
+static embq_status begin(conversion *plan, embq_model *model, const char *name) {
+  EMBQ_REQUIRE(model);
+  plan->model = model;
+  EMBQ_TRY_ALLOC(plan->items, embq_alloc_array(2 * model->count, sizeof *plan->items));
+  if (name) {
+    embq_table *table = embq_model_table(model, name);
+    return table ? add(plan, embq_table_root(table), name) : EMBQ_ERROR_ARGUMENT;
+  }
+  for (int64_t index = 0; index < model->count; index++) {
+    const embq_model_entry *entry = &model->entries[index];
+    if (!find(plan, embq_table_root(entry->table)))
+      EMBQ_TRY(add(plan, embq_table_root(entry->table), entry->name));
+  }
+  return EMBQ_OK;
+}
+
+static bool is_replaced(const conversion *plan, const embq_table *root) {
+  const replacement *found = find(plan, root);
+  return found && found->new != root;
+}
+
+/* Tables that have only some shards in common would be converted apart. */
+static embq_status check_ties_survive(conversion *plan) {
+  const embq_model_entry *entries = plan->model->entries;
+  for (int64_t index = 0; index < plan->model->count; index++) {
+    const embq_table *root = embq_table_root(entries[index].table);
+    for (const embq_part *part = root->parts; part < root->parts + root->part_count; part++) {
+      const int64_t first = embq_name_index_find_address(&plan->first_users, part->dense);
+      const embq_table *other = first < 0 ? root : embq_table_root(entries[first].table);
+      if (first < 0)
+        EMBQ_TRY(embq_name_index_add_address(&plan->first_users, part->dense, index));
+      if (other != root && (is_replaced(plan, root) || is_replaced(plan, other)))
+        return EMBQ_FAIL_ARGUMENT("'%s' and '%s' have a shard in common, and would no longer "
+                                  "share it; make one a view of the other",
+                                  entries[first].name, entries[index].name);
+    }
+  }
+  return EMBQ_OK;
+}
+
+static embq_status commit(conversion *plan) {
+  const embq_model *model = plan->model;
+  EMBQ_TRY(check_ties_survive(plan));
+  for (int64_t index = 0; index < model->count; index++) {
+    embq_table *view = model->entries[index].table;
+    const replacement *base = view->base ? find(plan, view->base) : NULL;
+    if (!base || base->new == base->old || find(plan, view))
+      continue;
+    EMBQ_TRY(add(plan, view, model->entries[index].name));
+    EMBQ_TRY(embq_table_view(&plan->items[plan->count - 1].new, base->new, &view->region));
+  }
+  for (int64_t index = 0; index < model->count; index++) {
+    embq_table *old = model->entries[index].table;
+    const replacement *found = find(plan, old);
+    if (found) {
+      model->entries[index].table = embq_table_retain(found->new);
+      embq_table_free(old);
+    }
+  }
+  return EMBQ_OK;
+}
+
+static embq_status end(conversion *plan, embq_status status, const char *operation) {
+  for (int64_t index = 0; index < plan->count; index++)
+    embq_table_free(plan->items[index].new);
+  free(plan->items);
+  free(plan->dealt);
+  embq_name_index_free(&plan->addresses);
+  embq_name_index_free(&plan->first_users);
+  return embq_in_operation(status, operation, NULL);
+}
+
+static embq_status quantize(conversion *plan, embq_model *model, const char *name,
+                            const embq_quantize_options *options) {
+  embq_quantize_options ours;
+  embq_row_shape shape;
+  EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
+  EMBQ_TRY(embq_check_method(ours.method, ours.observer, 0));
+  EMBQ_TRY(embq_make_row_shape(ours.format, 1, &shape));
+  EMBQ_TRY(begin(plan, model, name));
+  for (replacement *item = plan->items; item < plan->items + plan->count; item++) {
+    const embq_row_shape *old = &item->old->storage.shape;
+    if (!embq_table_has_size(item->old) || embq_has_codes(old->encoding) ||
+        old->format == ours.format)
+      item->new = embq_table_retain(item->old);
+    else if (ours.observer ||
+             model->entries[embq_name_index_find(&model->names, item->name)].observer)
+      return EMBQ_FAIL_ARGUMENT(
+          "table '%s' has an observer, whose ranges only embq_table_quantize uses", item->name);
+    else
+      EMBQ_TRY_AS(embq_requantize(&item->new, item->old, ours.format, ours.method), "table '%s'",
+                  item->name);
+  }
+  return commit(plan);
+}
+
+embq_status embq_model_quantize(embq_model *model, const char *name,
+                                const embq_quantize_options *options) {
+  conversion plan = {0};
+  return end(&plan, quantize(&plan, model, name, options), "quantize model");
+}
+
+static embq_status shard(conversion *plan, embq_model *model, const char *name,
+                         const embq_sharding *sharding) {
+  embq_sharding ours;
+  EMBQ_TRY(embq_read_placed_sharding(sharding, &ours));
+  EMBQ_TRY(begin(plan, model, name));
+  EMBQ_TRY_ALLOC(plan->dealt, embq_alloc_array(plan->count, sizeof *plan->dealt));
+  for (int64_t index = 0; index < plan->count; index++) {
+    const embq_storage *storage = &plan->items[index].old->storage;
+    plan->dealt[index].bytes = storage->rows * storage->shape.row_bytes;
+  }
+  EMBQ_TRY(embq_deal_tables(&ours, plan->dealt, plan->count));
+  for (int64_t index = 0; index < plan->count; index++) {
+    replacement *item = &plan->items[index];
+    EMBQ_TRY_AS(embq_shard_table(&item->new, item->old, &ours, plan->dealt[index].place, true),
+                "table '%s'", item->name);
+  }
+  return commit(plan);
+}
+
+embq_status embq_model_shard(embq_model *model, const char *name, const embq_sharding *sharding) {
+  conversion plan = {0};
+  return end(&plan, shard(&plan, model, name, sharding), "shard model");
+}
+
+static embq_status find_planned(const embq_model *model, const replacement *item,
+                                const embq_plan *wanted, const embq_planned_table **planned) {
+  for (const embq_model_entry *entry = model->entries; entry < model->entries + model->count;
+       entry++)
+    if (entry->table == item->old && embq_name_index_find(&wanted->names, entry->name) >= 0)
+      return embq_plan_find(wanted, entry->name, NULL, 0, planned);
+  return embq_plan_find(wanted, item->name, NULL, 0, planned);
+}
+
+static embq_status place(conversion *plan, embq_model *model, const embq_plan *wanted, int32_t rank,
+                         embq_device device) {
+  EMBQ_TRY(embq_plan_check_rank(wanted, rank));
+  const embq_backend *backend;
+  EMBQ_TRY(embq_find_backend(device, &backend));
+  EMBQ_TRY(begin(plan, model, NULL));
+  for (replacement *item = plan->items; item < plan->items + plan->count; item++) {
+    const embq_planned_table *planned;
+    EMBQ_TRY(find_planned(model, item, wanted, &planned));
+    EMBQ_TRY_AS(embq_place_table(&item->new, item->old, planned, rank, device), "table '%s'",
+                item->name);
+  }
+  return commit(plan);
+}
+
+embq_status embq_model_place(embq_model *model, const embq_plan *plan, int32_t rank,
+                             embq_device device) {
+  EMBQ_REQUIRE(plan);
+  conversion work = {0};
+  return end(&work, place(&work, model, plan, rank, device), "place model");
+}

@@ -1,0 +1,37 @@
+/* Making a plan, which needs the devices' table layouts. */
+#include "host/base/error.h"
+#include "host/base/memory.h"
+#include "host/device/scope.h"
+#include "host/plan/planner.h"
+
+static int64_t bytes_in(embq_table_layout layout, int64_t rows) {
+  return layout.leading_bytes + rows * layout.row_stride_bytes + layout.trailing_bytes;
+}
+
+static int64_t bytes_on_cpu(embq_row_shape shape, int64_t rows) {
+  return bytes_in(embq_cpu_backend.table_layout(shape), rows);
+}
+
+static int64_t bytes_on_gpu(embq_row_shape shape, int64_t rows) {
+  return bytes_in(embq_cuda_backend.table_layout(shape), rows);
+}
+
+static embq_status make_plan(embq_plan *plan, const embq_plan_table *tables, int64_t count,
+                             const embq_plan_options *options) {
+  EMBQ_TRY(embq_plan_set_options(plan, options));
+  plan->table_bytes = plan->options.device_kind == EMBQ_DEVICE_CPU ? bytes_on_cpu : bytes_on_gpu;
+  EMBQ_TRY(embq_plan_set_tables(plan, tables, count));
+  return embq_run_planner(plan);
+}
+
+embq_status embq_plan_create(embq_plan **plan, const embq_plan_table *tables, int64_t count,
+                             const embq_plan_options *options) {
+  EMBQ_REQUIRE(plan);
+  EMBQ_TRY_ALLOC(*plan, embq_alloc_array(1, sizeof **plan));
+  const embq_status status = make_plan(*plan, tables, count, options);
+  if (status != EMBQ_OK) {
+    embq_plan_free(*plan);
+    *plan = NULL;
+  }
+  return embq_in_operation(status, "plan", NULL);
+}

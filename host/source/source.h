@@ -1,0 +1,82 @@
+/* The tensors of a model as users have it: a safetensors or .npy file, or a folder of them, in
+ * which a tensor may lie in shards. docs/sources.md gives the rules. */
+#ifndef EMBQ_SOURCE_SOURCE_H
+#define EMBQ_SOURCE_SOURCE_H
+
+#include "host/base/name_index.h"
+#include "host/base/notes.h"
+#include "host/file/tensor.h"
+#include "host/plan/regions.h"
+
+typedef struct embq_source_file {
+  embq_file file;
+  bool is_npy;
+  bool is_column_major;
+  bool is_big_endian;
+} embq_source_file;
+
+/* The part of a tensor that one file holds. None is empty. */
+typedef struct embq_source_shard {
+  embq_region region;
+  int64_t tensor;
+  int64_t file;
+  int64_t offset;
+} embq_source_shard;
+
+typedef struct embq_assembly {
+  const embq_source_shard *shards; /* in order of their first row */
+  int64_t shard_count;
+  int64_t first_file;
+  bool is_distributed;      /* its shape is only what its shards come to */
+  int64_t first_shared_row; /* shards overlap only in these rows */
+  int64_t end_of_shared_rows;
+} embq_assembly;
+
+/* Its files stay open. A zeroed one is closed. */
+typedef struct embq_source {
+  const char *path;
+  embq_tensor *tensors;      /* whole; their offsets mean nothing */
+  embq_assembly *assemblies; /* for each tensor */
+  int64_t count;
+  embq_name_index names;
+  json_t *metadata; /* the strings of all its files */
+  embq_notes warnings;
+  embq_source_file *files;
+  int64_t file_count;
+  embq_source_shard *shards;
+  int64_t shard_count;
+  json_t *kept; /* what the tensors point to */
+} embq_source;
+
+/* Reads headers only, and fails if there is no tensor or one has a gap. `path` outlives the source,
+ * which on failure is left closed. */
+embq_status embq_source_open(embq_source *source, const char *path);
+void embq_source_close(embq_source *source);
+
+/* Whether `path` is a folder that embq has saved into, rather than a source. */
+embq_status embq_path_is_checkpoint(const char *path, bool *is_checkpoint);
+
+/* Not if its dtype is unknown, or if it has over two axes and is in distributed shards. */
+bool embq_source_can_read(const embq_source *source, const embq_tensor *tensor);
+
+/* The tensor called `name` followed by `suffix`, or NULL. */
+embq_status embq_source_find(const embq_source *source, const char *name, const char *suffix,
+                             const embq_tensor **tensor);
+
+static inline const char *embq_source_metadata(const embq_source *source, const char *key) {
+  return json_string_value(json_object_get(source->metadata, key));
+}
+
+static inline const embq_assembly *embq_assembly_of(const embq_source *source,
+                                                    const embq_tensor *tensor) {
+  return &source->assemblies[tensor - source->tensors];
+}
+
+/* Reads rows of a tensor of one or two axes, row-major and little-endian. */
+embq_status embq_source_read_rows(const embq_source *source, const embq_tensor *tensor,
+                                  int64_t first_row, int64_t rows, void *data);
+
+/* Reads the rows in which such a tensor's shards overlap, and fails if they differ there. */
+embq_status embq_source_check_overlaps(const embq_source *source, const embq_tensor *tensor);
+
+#endif

@@ -1,0 +1,137 @@
+#include "host/table/parts.h"
+
+#include "host/base/memory.h"
+#include "host/format/portable.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+bool embq_clip_part(const embq_part *part, const embq_region *region, embq_part *clipped) {
+  embq_region common;
+  if (!embq_intersect(&part->place, region, &common))
+    return false;
+  *clipped = (embq_part){embq_shift(common, -region->first_row, -region->first_column), part->dense,
+                         part->first_row + common.first_row - part->place.first_row,
+                         part->first_column + common.first_column - part->place.first_column};
+  return true;
+}
+
+static embq_device common_device(const embq_table *table, bool look_past_meta) {
+  if (table->part_count == 0) /* a view of no rows */
+    table = table->base;
+  embq_device common = {0};
+  for (int64_t index = 0; index < table->part_count; index++) {
+    const embq_table *dense = table->parts[index].dense;
+    const embq_device device =
+        look_past_meta && embq_is_meta(dense->device) ? dense->home : dense->device;
+    if (index > 0 && !embq_same_device(device, common))
+      return (embq_device){0};
+    common = device;
+  }
+  return common;
+}
+
+embq_device embq_table_device(const embq_table *table) {
+  return common_device(table, false);
+}
+
+embq_device embq_table_real_device(const embq_table *table) {
+  return common_device(table, true);
+}
+
+embq_presence embq_region_presence(const embq_table *table, const embq_region *region) {
+  bool any_meta = false;
+  bool any_real = false;
+  for (int64_t index = 0; index < table->part_count; index++) {
+    embq_part part;
+    if (embq_clip_part(&table->parts[index], region, &part))
+      *(embq_is_meta(part.dense->device) ? &any_meta : &any_real) = true;
+  }
+  if (any_real)
+    return any_meta ? EMBQ_PARTLY_META : EMBQ_ALL_REAL;
+  return any_meta || embq_is_meta(embq_table_device(table)) ? EMBQ_ALL_META : EMBQ_ALL_REAL;
+}
+
+embq_status embq_check_readable(const embq_table *table, const embq_region *region) {
+  for (int64_t index = 0; index < table->part_count; index++) {
+    const embq_part *part = &table->parts[index];
+    embq_region common;
+    if (!part->dense->has_values && embq_intersect(&part->place, region, &common))
+      return EMBQ_FAIL_ARGUMENT("%s %s",
+                                embq_region_to_text(&common, table->storage.shape.dim).text,
+                                embq_is_meta(part->dense->device)
+                                    ? "are on meta, which holds no values"
+                                    : "have no values yet; load or copy some into the table");
+  }
+  return EMBQ_OK;
+}
+
+embq_status embq_check_writable(const embq_table *table) {
+  if (table->kind == EMBQ_TABLE_VIEW)
+    return EMBQ_FAIL_ARGUMENT("a view is given values through its base");
+  for (int64_t index = 0; index < table->part_count; index++)
+    if (table->parts[index].dense->mapping.start)
+      return EMBQ_FAIL_ARGUMENT("a table that is served from a mapped file cannot be written");
+  return EMBQ_OK;
+}
+
+embq_status embq_refuse_splice(int64_t row, int64_t column, embq_status refusal) {
+  return EMBQ_FAIL(refusal,
+                   "row %" PRId64 " has another scale or bias from column %" PRId64
+                   " on; columns must be cut after quantizing",
+                   row, column);
+}
+
+static embq_status splice_part(const embq_part *part, const embq_region *region,
+                               embq_column_cursor target, embq_view buffer) {
+  const embq_column_cursor source = {buffer.data, part->dense->storage.shape, part->first_column};
+  const int64_t step = buffer.rows;
+  for (int64_t first = 0; first < part->place.rows; first += step) {
+    buffer.rows = embq_min(step, part->place.rows - first);
+    EMBQ_TRY(embq_table_read_rows(part->dense, part->first_row + first, &buffer));
+    const int64_t bad_row = embq_splice_columns(&source, &target, buffer.rows, part->place.columns);
+    if (bad_row >= 0)
+      return embq_refuse_splice(region->first_row + part->place.first_row + first + bad_row,
+                                region->first_column + target.column, EMBQ_ERROR_VALUE);
+    target.data += buffer.rows * target.shape.row_bytes;
+  }
+  return EMBQ_OK;
+}
+
+static embq_status read_part(const embq_part *part, const embq_region *region, uint8_t *data) {
+  const embq_row_shape stored = part->dense->storage.shape;
+  const embq_row_shape wanted = embq_narrow_shape(stored, region->columns);
+  const embq_column_cursor target = {data + part->place.first_row * wanted.row_bytes, wanted,
+                                     part->place.first_column};
+  if (part->place.columns == stored.dim && stored.dim == wanted.dim) {
+    const embq_view rows = embq_host_rows(target.data, part->place.rows, wanted);
+    return embq_table_read_rows(part->dense, part->first_row, &rows);
+  }
+  embq_view buffer = embq_host_rows(NULL, embq_staging_rows(part->place.rows, stored.dim), stored);
+  EMBQ_TRY_ALLOC(buffer.data, embq_alloc_payload(buffer.rows * stored.row_bytes));
+  const embq_status status = splice_part(part, region, target, buffer);
+  free(buffer.data);
+  return status;
+}
+
+embq_status embq_read_region(const embq_table *table, const embq_region *region, uint8_t *data) {
+  for (int64_t index = 0; index < table->part_count; index++) {
+    embq_part part;
+    if (embq_clip_part(&table->parts[index], region, &part))
+      EMBQ_TRY(read_part(&part, region, data));
+  }
+  return EMBQ_OK;
+}
+
+embq_shape_text embq_shape_to_text(embq_format format, int64_t rows, int64_t dim) {
+  embq_shape_text shown;
+  (void)snprintf(shown.text, sizeof shown.text, "%s [%" PRId64 ", %" PRId64 "]",
+                 embq_format_name(format), rows, dim);
+  return shown;
+}
+
+embq_shape_text embq_table_to_text(const embq_table *table) {
+  const embq_storage *storage = &table->storage;
+  return embq_shape_to_text(storage->shape.format, storage->rows, storage->shape.dim);
+}

@@ -1,0 +1,143 @@
+/* Everything that bad data or a lack of memory can stop happens first, on memory that no one reads.
+ * Only then are the targets' lookups stopped and their rows changed. */
+#include "host/table/replace_rows.h"
+
+#include "host/base/counters.h"
+#include "host/base/memory.h"
+#include "host/table/lock_set.h"
+
+#include <stdlib.h>
+
+embq_status embq_refill_add(embq_refill *refill, const embq_transfer *transfer,
+                            embq_device device) {
+  EMBQ_TRY_ALLOC_MORE(refill->items, refill->count + 1, &refill->capacity);
+  refill->items[refill->count++] = (embq_refill_item){*transfer, device, NULL};
+  return EMBQ_OK;
+}
+
+embq_status embq_wait_for_lookups(const embq_table *dense) {
+  if (!dense->has_values)
+    return EMBQ_OK;
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, dense->device, EMBQ_OWN_STREAM));
+  return embq_leave(&scope, scope.backend->device_wait());
+}
+
+static embq_view private_rows(const embq_backend *backend, const embq_table *dense,
+                              int64_t first_row, int64_t rows) {
+  const embq_table_layout layout = backend->table_layout(dense->storage.shape);
+  const int64_t stride = layout.row_stride_bytes;
+  return (embq_view){dense->storage.memory + layout.leading_bytes + first_row * stride,
+                     rows,
+                     stride,
+                     stride,
+                     EMBQ_DTYPE_U8,
+                     dense->device};
+}
+
+embq_status embq_copy_private_rows(const embq_table *source, int64_t source_row, embq_table *target,
+                                   int64_t target_row, int64_t rows) {
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, target->device, EMBQ_OWN_STREAM));
+  const embq_view from = private_rows(scope.backend, source, source_row, rows);
+  const embq_view to = private_rows(scope.backend, target, target_row, rows);
+  return embq_leave(&scope, rows > 0 ? embq_copy_now(&scope, &from, &to) : EMBQ_OK);
+}
+
+static bool lacks_memory(const embq_table *target) {
+  return embq_is_meta(target->device) || !embq_table_has_size(target);
+}
+
+static bool is_overwritten(const embq_refill_item *item) {
+  return !item->spare && item->transfer.target->has_values;
+}
+
+static embq_status make_spare(const embq_refill *refill, embq_refill_item *item) {
+  const embq_transfer *transfer = &item->transfer;
+  const embq_table *target = transfer->target;
+  if (!lacks_memory(target) && (refill->in_place || !target->has_values))
+    return EMBQ_OK;
+  const embq_table_options options = {.format = transfer->format, .device = item->device};
+  const embq_status status = embq_new_dense(&item->spare, transfer->region.rows,
+                                            transfer->region.columns, &options, EMBQ_OWN_STREAM);
+  if (status == EMBQ_ERROR_MEMORY && target->has_values)
+    embq_prefix_error("no room for a spare copy%s",
+                      refill->is_held ? "" : ", which EMBQ_LOAD_IN_PLACE does without");
+  return embq_in_operation(status, "table", target->name);
+}
+
+static embq_status prepare(embq_refill *refill, embq_transfer *transfers) {
+  int64_t count = 0;
+  for (embq_refill_item *item = refill->items; item < refill->items + refill->count; item++) {
+    EMBQ_TRY(make_spare(refill, item));
+    embq_transfer transfer = item->transfer;
+    if (item->spare || is_overwritten(item))
+      transfer.target = item->spare;
+    if (embq_is_meta(item->device))
+      embq_count(EMBQ_BYTES_SKIPPED,
+                 transfer.region.rows * embq_row_bytes(transfer.format, transfer.region.columns));
+    else
+      transfers[count++] = transfer;
+  }
+  return embq_run_transfers(transfers, count, refill->bind);
+}
+
+static embq_status overwrite(const embq_refill *refill, embq_transfer *transfers) {
+  int64_t count = 0;
+  for (int64_t index = 0; index < refill->count; index++) {
+    if (is_overwritten(&refill->items[index])) {
+      transfers[count] = refill->items[index].transfer;
+      transfers[count++].target->has_values = false;
+    }
+  }
+  return embq_run_transfers(transfers, count, refill->bind);
+}
+
+static embq_status commit(const embq_refill *refill, embq_transfer *transfers) {
+  const embq_refill_item *end = refill->items + refill->count;
+  for (const embq_refill_item *item = refill->items; item < end; item++)
+    EMBQ_TRY(embq_wait_for_lookups(item->transfer.target));
+  EMBQ_TRY(overwrite(refill, transfers));
+  for (const embq_refill_item *item = refill->items; item < end; item++) {
+    embq_table *target = item->transfer.target;
+    if (item->spare && lacks_memory(target))
+      embq_table_adopt(target, item->spare);
+    else if (item->spare)
+      EMBQ_TRY(embq_copy_private_rows(item->spare, 0, target, 0, target->storage.rows));
+    target->has_values = !embq_is_meta(target->device);
+  }
+  return EMBQ_OK;
+}
+
+static embq_status run(embq_refill *refill, embq_transfer *transfers, embq_hold *hold) {
+  for (int64_t index = 0; index < refill->count && !refill->is_held; index++)
+    EMBQ_TRY(embq_hold_add(hold, refill->items[index].transfer.target, EMBQ_TO_WRITE));
+  embq_hold_acquire(hold);
+  embq_status status = prepare(refill, transfers);
+  if (status == EMBQ_OK) {
+    embq_hold_stop_lookups(hold);
+    status = commit(refill, transfers);
+    embq_hold_resume_lookups(hold);
+  }
+  embq_hold_release(hold);
+  return status;
+}
+
+embq_status embq_refill_run(embq_refill *refill) {
+  if (refill->count == 0)
+    return EMBQ_OK;
+  embq_transfer *transfers;
+  EMBQ_TRY_ALLOC(transfers, embq_alloc_array(refill->count, sizeof *transfers));
+  embq_hold hold = {0};
+  const embq_status status = run(refill, transfers, &hold);
+  embq_hold_free(&hold);
+  free(transfers);
+  return status;
+}
+
+void embq_refill_free(embq_refill *refill) {
+  for (int64_t index = 0; index < refill->count; index++)
+    embq_table_free(refill->items[index].spare);
+  free(refill->items);
+  *refill = (embq_refill){0};
+}

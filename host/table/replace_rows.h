@@ -1,0 +1,35 @@
+/* Giving dense tables new values: all of them, or on failure none. */
+#ifndef EMBQ_TABLE_REPLACE_ROWS_H
+#define EMBQ_TABLE_REPLACE_ROWS_H
+
+#include "host/table/staging.h"
+
+typedef struct embq_refill_item {
+  embq_transfer transfer; /* its target may also be on meta, or have no size yet */
+  embq_device device;     /* where the target is to lie; only one on meta can change */
+  embq_table *spare;
+} embq_refill_item;
+
+/* A zeroed one is empty. */
+typedef struct embq_refill {
+  embq_refill_item *items;
+  int64_t count;
+  int64_t capacity;
+  bool in_place; /* as EMBQ_LOAD_IN_PLACE */
+  bool bind;
+  bool is_held; /* the caller has the targets' write locks */
+} embq_refill;
+
+/* No target is added twice. One that is to lie on meta only takes the region's shape. */
+embq_status embq_refill_add(embq_refill *refill, const embq_transfer *transfer, embq_device device);
+embq_status embq_refill_run(embq_refill *refill);
+void embq_refill_free(embq_refill *refill);
+
+/* Lookups that were queued on a GPU must end before its table's rows change. */
+embq_status embq_wait_for_lookups(const embq_table *dense);
+
+/* Copies rows between dense tables of one dim and format on one kind of device, and waits. */
+embq_status embq_copy_private_rows(const embq_table *source, int64_t source_row, embq_table *target,
+                                   int64_t target_row, int64_t rows);
+
+#endif

@@ -1,0 +1,286 @@
+/* A table's memory and lifetime. */
+#include "host/table/table.h"
+
+#include "host/base/memory.h"
+#include "host/base/sized_struct.h"
+#include "host/device/views.h"
+#include "host/table/parts.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *options,
+                           embq_row_shape *shape, int64_t *bytes) {
+  const embq_backend *backend;
+  EMBQ_TRY(embq_find_backend(options->device, &backend));
+  EMBQ_TRY(embq_make_row_shape(options->format, dim, shape));
+  const embq_table_layout layout = backend->table_layout(*shape);
+  if (rows < 0 || !embq_checked_mul(rows, shape->row_bytes, bytes) ||
+      !embq_checked_mul(rows, layout.row_stride_bytes, bytes) ||
+      !embq_checked_add(*bytes, layout.leading_bytes + layout.trailing_bytes, bytes))
+    return EMBQ_FAIL_ARGUMENT("a table cannot have %" PRId64 " rows", rows);
+  return EMBQ_OK;
+}
+
+static embq_status check_lent_memory(const embq_table_options *options, int64_t bytes) {
+  if (embq_is_meta(options->device))
+    return EMBQ_FAIL_ARGUMENT("options.memory is set, but a table on meta takes none");
+  if (options->memory_bytes < (uint64_t)bytes)
+    return EMBQ_FAIL_ARGUMENT("memory_bytes is %zu, but the table needs %" PRId64,
+                              options->memory_bytes, bytes);
+  if ((uintptr_t)options->memory % EMBQ_TABLE_ALIGNMENT != 0)
+    return EMBQ_FAIL_ARGUMENT("memory must be aligned to %d bytes", EMBQ_TABLE_ALIGNMENT);
+  return embq_check_address(options->memory, "memory", options->device);
+}
+
+/* A home need not be present, since a model may be planned on a host that lacks its GPUs. */
+static embq_status check_home(const embq_table_options *options) {
+  if (options->home.kind == EMBQ_DEVICE_UNSET)
+    return EMBQ_OK;
+  if (!embq_is_meta(options->device) || embq_is_meta(options->home))
+    return EMBQ_FAIL_ARGUMENT("a home is a real device for a table on meta, not %s for one on %s",
+                              embq_device_to_name(options->home).text,
+                              embq_device_to_name(options->device).text);
+  const embq_backend *backend;
+  EMBQ_TRY_AS(embq_find_backend(options->home, &backend), "home");
+  return EMBQ_OK;
+}
+
+embq_status embq_new_table(embq_table **table, embq_table_kind kind, int64_t rows,
+                           embq_row_shape shape, const char *name) {
+  embq_table *handle;
+  EMBQ_TRY_ALLOC(handle, embq_alloc_array(1, sizeof *handle));
+  *handle = (embq_table){.references = 1,
+                         .name = embq_copy_text(name ? name : ""),
+                         .kind = kind,
+                         .storage = {NULL, rows, shape},
+                         /* A steady flow of lookups must not keep a load waiting. */
+                         .turn = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+                         .serving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+  if (!handle->name) {
+    free(handle);
+    return EMBQ_ERROR_MEMORY;
+  }
+  *table = handle;
+  return EMBQ_OK;
+}
+
+/* A dense table over the lent memory, or over none yet. */
+static embq_status new_handle(embq_table **table, int64_t rows, embq_row_shape shape, int64_t bytes,
+                              const embq_table_options *options) {
+  EMBQ_TRY(embq_device_check(options->device));
+  EMBQ_TRY(check_home(options));
+  if (options->memory)
+    EMBQ_TRY(check_lent_memory(options, bytes));
+  EMBQ_TRY(embq_new_table(table, EMBQ_TABLE_DENSE, rows, shape, options->name));
+  embq_table *dense = *table;
+  dense->only_part = (embq_part){.place = embq_table_extent(dense), .dense = dense};
+  dense->parts = &dense->only_part;
+  dense->part_count = 1;
+  dense->storage.memory = options->memory;
+  dense->device = options->device;
+  dense->home = options->home;
+  dense->memory_bytes = bytes;
+  dense->owns_memory = !options->memory;
+  return EMBQ_OK;
+}
+
+static embq_status new_sized_handle(embq_table **table, int64_t rows, int64_t dim,
+                                    const embq_table_options *options) {
+  embq_row_shape shape;
+  int64_t bytes;
+  EMBQ_TRY(measure(rows, dim, options, &shape, &bytes));
+  return new_handle(table, rows, shape, bytes, options);
+}
+
+static embq_status set_up_memory(const embq_scope *scope, embq_table *table) {
+  if (table->owns_memory) {
+    void *memory;
+    EMBQ_TRY(scope->backend->alloc(table->memory_bytes, &memory));
+    table->storage.memory = memory;
+  }
+  EMBQ_TRY(scope->backend->table_init(&table->storage, scope->stream));
+  return scope->backend->stream_wait(scope->stream);
+}
+
+embq_status embq_new_dense(embq_table **table, int64_t rows, int64_t dim,
+                           const embq_table_options *options, void *stream) {
+  EMBQ_TRY(new_sized_handle(table, rows, dim, options));
+  if (embq_is_meta(options->device))
+    return EMBQ_OK;
+  (*table)->has_values = rows == 0;
+  embq_scope scope;
+  embq_status status = embq_enter(&scope, options->device, stream);
+  if (status == EMBQ_OK)
+    status = embq_leave(&scope, set_up_memory(&scope, *table));
+  return embq_table_keep_if_ok(table, status);
+}
+
+void embq_table_adopt(embq_table *table, embq_table *donor) {
+  table->storage = donor->storage;
+  table->only_part.place = donor->only_part.place;
+  table->device = donor->device;
+  if (!embq_is_meta(table->device))
+    table->home = (embq_device){0};
+  table->memory_bytes = donor->memory_bytes;
+  table->owns_memory = donor->owns_memory;
+  table->has_values = donor->has_values;
+  donor->storage.memory = NULL;
+}
+
+void embq_table_adopt_mapping(embq_table *table, embq_mapping mapping, uint8_t *rows) {
+  table->storage.memory = rows;
+  table->device = embq_cpu();
+  table->home = (embq_device){0};
+  table->memory_bytes = (int64_t)mapping.bytes;
+  table->owns_memory = false;
+  table->mapping = mapping;
+  table->has_values = true;
+}
+
+embq_status embq_table_go_home(embq_table *table) {
+  const embq_table_options options = {.format = table->storage.shape.format, .device = table->home};
+  embq_table *donor;
+  EMBQ_TRY(embq_new_dense(&donor, table->storage.rows, table->storage.shape.dim, &options,
+                          EMBQ_OWN_STREAM));
+  embq_table_adopt(table, donor);
+  embq_table_free(donor);
+  return EMBQ_OK;
+}
+
+embq_status embq_read_placed_options(const embq_table_options *options, embq_table_options *ours) {
+  EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
+  if (ours->device.kind == EMBQ_DEVICE_UNSET)
+    return EMBQ_FAIL_ARGUMENT("options.device must be set");
+  return EMBQ_OK;
+}
+
+static embq_status new_unsized(embq_table **table, const embq_table_options *options) {
+  if (options->memory)
+    return EMBQ_FAIL_ARGUMENT("options.memory is set, but a table with no size takes none");
+  embq_row_shape shape;
+  EMBQ_TRY(embq_make_row_shape(options->format, 1, &shape));
+  return new_handle(table, 0, (embq_row_shape){.format = shape.format}, 0, options);
+}
+
+embq_status embq_table_create(embq_table **table, int64_t rows, int64_t dim,
+                              const embq_table_options *options, void *stream) {
+  EMBQ_REQUIRE(table);
+  *table = NULL;
+  embq_table_options ours;
+  EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "create");
+  return embq_in_operation(
+      rows == 0 && dim == 0
+          ? new_unsized(table, &ours)
+          : embq_new_dense(table, rows, dim, &ours, embq_stream_to_make(&ours, stream)),
+      "create", ours.name);
+}
+
+embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,
+                            const embq_table_options *options) {
+  EMBQ_REQUIRE(table);
+  *table = NULL;
+  embq_table_options ours;
+  EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "open");
+  const embq_status status = ours.memory ? new_sized_handle(table, rows, dim, &ours)
+                                         : EMBQ_FAIL_ARGUMENT("options.memory is NULL");
+  if (status == EMBQ_OK)
+    (*table)->has_values = true;
+  return embq_in_operation(status, "open", ours.name);
+}
+
+embq_status embq_table_memory_size(int64_t rows, int64_t dim, const embq_table_options *options,
+                                   size_t *bytes, size_t *alignment) {
+  EMBQ_REQUIRE(bytes);
+  embq_table_options ours;
+  embq_row_shape shape;
+  int64_t needed;
+  EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "memory size");
+  EMBQ_TRY_AS(measure(rows, dim, &ours, &shape, &needed), "memory size");
+  *bytes = (size_t)needed;
+  if (alignment)
+    *alignment = EMBQ_TABLE_ALIGNMENT;
+  return EMBQ_OK;
+}
+
+int32_t embq_table_layout_id(embq_device device) {
+  const embq_backend *backend;
+  return embq_find_backend(device, &backend) == EMBQ_OK ? backend->layout_id : 0;
+}
+
+embq_table *embq_table_retain(embq_table *table) {
+  if (table)
+    atomic_fetch_add(&table->references, 1);
+  return table;
+}
+
+void embq_table_free(embq_table *table) { // NOLINT(misc-no-recursion): view, sharded, dense
+  if (!table || atomic_fetch_sub(&table->references, 1) > 1)
+    return;
+  for (int64_t index = 0; table->kind == EMBQ_TABLE_SHARDED && index < table->part_count; index++)
+    embq_table_free(table->parts[index].dense);
+  embq_table_free(table->base);
+  if (table->kind != EMBQ_TABLE_DENSE)
+    free(table->parts);
+  if (table->owns_memory)
+    embq_memory_free(table->storage.memory, table->device);
+  if (table->mapping.start)
+    (void)munmap(table->mapping.start, table->mapping.bytes);
+  pthread_rwlock_destroy(&table->turn);
+  pthread_rwlock_destroy(&table->serving);
+  free(table->name);
+  free(table);
+}
+
+embq_status embq_table_keep_if_ok(embq_table **table, embq_status status) {
+  if (status != EMBQ_OK) {
+    embq_table_free(*table);
+    *table = NULL;
+  }
+  return status;
+}
+
+embq_status embq_table_get_info(const embq_table *table, embq_table_info *info) {
+  EMBQ_REQUIRE(table);
+  const embq_storage *storage = &table->storage;
+  embq_table_info ours = {.name = table->name,
+                          .rows = storage->rows,
+                          .dim = storage->shape.dim,
+                          .row_bytes = storage->shape.row_bytes,
+                          .bytes = storage->rows * storage->shape.row_bytes,
+                          .device = embq_table_device(table),
+                          .home = table->home,
+                          .format = storage->shape.format,
+                          .kind = table->kind,
+                          .shard_count = table->kind == EMBQ_TABLE_SHARDED ? table->part_count : 0,
+                          .base = table->base,
+                          .region = table->region};
+  ours.has_values = embq_table_has_size(table) && !embq_is_meta(ours.device);
+  for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
+    ours.memory_bytes += table->base ? 0 : part->dense->memory_bytes;
+    ours.has_values &= part->dense->has_values || part->place.rows == 0;
+    ours.is_mapped |= part->dense->mapping.start != NULL;
+  }
+  return embq_struct_write(info, &ours, sizeof ours, "info");
+}
+
+embq_status embq_check_rows(const embq_view *rows, const char *what, embq_row_shape shape,
+                            embq_layout layout, embq_view *checked) {
+  if (layout != EMBQ_LAYOUT_PACKED && layout != EMBQ_LAYOUT_TBE)
+    return EMBQ_FAIL_ARGUMENT("layout %d is neither PACKED nor TBE", (int)layout);
+  EMBQ_TRY(embq_check_layout(shape.format, layout));
+  EMBQ_TRY(embq_check_view(rows, what, EMBQ_ONLY_U8, checked));
+  const int64_t padded = embq_round_up(shape.row_bytes, EMBQ_TBE_ALIGNMENT);
+  if (rows->columns == shape.row_bytes || (layout == EMBQ_LAYOUT_TBE && rows->columns == padded))
+    return EMBQ_OK;
+  return EMBQ_FAIL_ARGUMENT("%s has rows of %" PRId64 " bytes, but %s at dim %d takes %d%s", what,
+                            rows->columns, embq_format_name(shape.format), shape.dim,
+                            shape.row_bytes,
+                            layout == EMBQ_LAYOUT_TBE ? ", or that rounded up to 16" : "");
+}
+
+embq_status embq_check_reachable(const embq_view *view, const char *what, embq_device device) {
+  return view->device.kind == EMBQ_DEVICE_CPU ? EMBQ_OK
+                                              : embq_check_on(view, what, device, "the table");
+}

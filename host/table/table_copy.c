@@ -1,0 +1,120 @@
+/* Whole rows go straight from device to device where the two are of one kind. Everything else
+ * passes through the host as portable rows. */
+#include "host/table/table_copy.h"
+
+#include "host/base/counters.h"
+#include "host/table/lock_set.h"
+#include "host/table/parts.h"
+#include "host/table/replace_rows.h"
+
+static embq_status read_source(const void *source, const embq_region *region, uint8_t *data) {
+  return embq_read_region(source, region, data);
+}
+
+static bool goes_straight(const embq_table *source, const embq_part *target) {
+  for (int64_t index = 0; index < source->part_count; index++) {
+    embq_part part;
+    if (embq_clip_part(&source->parts[index], &target->place, &part) &&
+        (part.dense->device.kind != target->dense->device.kind ||
+         part.place.columns != target->place.columns ||
+         part.place.columns != part.dense->storage.shape.dim))
+      return false;
+  }
+  return true;
+}
+
+static embq_status copy_straight(const embq_table *source, const embq_part *target) {
+  EMBQ_TRY(embq_wait_for_lookups(target->dense));
+  for (int64_t index = 0; index < source->part_count; index++) {
+    embq_part part;
+    if (embq_clip_part(&source->parts[index], &target->place, &part))
+      EMBQ_TRY(embq_copy_private_rows(part.dense, part.first_row, target->dense,
+                                      part.place.first_row, part.place.rows));
+  }
+  target->dense->has_values = true;
+  return EMBQ_OK;
+}
+
+static embq_status copy_held(const embq_table *source, embq_table *target, embq_refill *refill) {
+  const embq_part *end = target->parts + target->part_count;
+  for (const embq_part *part = target->parts; part < end; part++) {
+    if (embq_is_meta(part->dense->device))
+      continue;
+    EMBQ_TRY_AS(embq_check_readable(source, &part->place), "the source");
+    const embq_transfer transfer = {{.read = read_source, .context = source},
+                                    part->place,
+                                    source->storage.shape.format,
+                                    part->dense};
+    if (!goes_straight(source, part))
+      EMBQ_TRY(embq_refill_add(refill, &transfer, part->dense->device));
+  }
+  EMBQ_TRY(embq_refill_run(refill));
+  for (const embq_part *part = target->parts; part < end; part++) {
+    if (embq_is_meta(part->dense->device))
+      embq_count(EMBQ_BYTES_SKIPPED, part->place.rows * part->dense->storage.shape.row_bytes);
+    else if (goes_straight(source, part))
+      EMBQ_TRY(copy_straight(source, part));
+  }
+  return EMBQ_OK;
+}
+
+static embq_status lock_and_copy(const embq_table *source, embq_table *target, embq_hold *hold) {
+  EMBQ_TRY(embq_hold_add(hold, source, EMBQ_TO_READ));
+  EMBQ_TRY(embq_hold_add(hold, target, EMBQ_TO_WRITE));
+  embq_hold_settle(hold);
+  if (hold->count < source->part_count + target->part_count)
+    return EMBQ_FAIL_ARGUMENT("the source and the target share memory");
+  embq_refill refill = {.is_held = true};
+  embq_hold_acquire(hold);
+  embq_hold_stop_lookups(hold);
+  const embq_status status = copy_held(source, target, &refill);
+  embq_hold_resume_lookups(hold);
+  embq_hold_release(hold);
+  embq_refill_free(&refill);
+  return status;
+}
+
+embq_status embq_copy_table(const embq_table *source, embq_table *target) {
+  EMBQ_TRY(embq_check_writable(target));
+  EMBQ_TRY(embq_check_has_size(source));
+  const embq_storage *given = &source->storage;
+  if (!embq_table_has_shape(target, given->shape.format, given->rows, given->shape.dim))
+    return EMBQ_FAIL_ARGUMENT("the source is %s, but the target is %s",
+                              embq_table_to_text(source).text, embq_table_to_text(target).text);
+  if (source == target)
+    return EMBQ_OK;
+  embq_hold hold = {0};
+  const embq_status status = lock_and_copy(source, target, &hold);
+  embq_hold_free(&hold);
+  return status;
+}
+
+embq_status embq_table_copy_from(embq_table *table, const embq_table *source) {
+  EMBQ_REQUIRE(table);
+  EMBQ_REQUIRE(source);
+  return embq_in_operation(embq_copy_table(source, table), "copy into", table->name);
+}
+
+static embq_status copy_to(embq_table **table, const embq_table *source,
+                           const embq_table_options *options, void *stream) {
+  embq_table_options ours;
+  EMBQ_TRY(embq_read_placed_options(options, &ours));
+  EMBQ_TRY(embq_check_has_size(source));
+  const embq_region all = embq_table_extent(source);
+  if (embq_is_meta(ours.device))
+    ours.home = embq_device_or(ours.home, embq_table_real_device(source));
+  else
+    EMBQ_TRY(embq_check_readable(source, &all));
+  ours.format = source->storage.shape.format;
+  ours.name = ours.name ? ours.name : source->name;
+  EMBQ_TRY(embq_new_dense(table, all.rows, all.columns, &ours, embq_stream_to_make(&ours, stream)));
+  return embq_table_keep_if_ok(table, embq_copy_table(source, *table));
+}
+
+embq_status embq_table_to(embq_table **table, const embq_table *source,
+                          const embq_table_options *options, void *stream) {
+  EMBQ_REQUIRE(table);
+  *table = NULL;
+  EMBQ_REQUIRE(source);
+  return embq_in_operation(copy_to(table, source, options, stream), "move", source->name);
+}

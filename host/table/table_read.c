@@ -1,0 +1,158 @@
+/* Reading tables back, as quantized rows or as values. */
+#include "host/base/error.h"
+#include "host/base/memory.h"
+#include "host/device/views.h"
+#include "host/table/lock_set.h"
+#include "host/table/parts.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct table_read {
+  const embq_storage *table;
+  bool decodes;
+  embq_layout layout;
+  embq_view row_buffer; /* portable rows on their way to being decoded */
+} table_read;
+
+/* `output` lies on the device. */
+static embq_status read_piece(embq_scope *scope, table_read *read, int64_t first_row,
+                              const embq_view *output) {
+  const embq_backend *backend = scope->backend;
+  const embq_row_shape shape = read->table->shape;
+  if (!read->decodes) {
+    const embq_row_map target = embq_map_rows(shape, read->layout, output);
+    return backend->unpack(read->table, first_row, &target, scope->stream);
+  }
+  if (backend->stores_portable_rows) {
+    const embq_row_map rows = embq_map_portable(read->table, first_row, output->rows);
+    return backend->dequantize(&rows, output, scope->stream);
+  }
+  if (!read->row_buffer.data)
+    EMBQ_TRY(embq_scratch(scope, EMBQ_DTYPE_U8, output->rows, shape.row_bytes, &read->row_buffer));
+  read->row_buffer.rows = output->rows;
+  const embq_row_map rows = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &read->row_buffer);
+  EMBQ_TRY(backend->unpack(read->table, first_row, &rows, scope->stream));
+  return backend->dequantize(&rows, output, scope->stream);
+}
+
+static embq_status read_pieces(embq_scope *scope, table_read *read, int64_t first_row,
+                               const embq_view *output) {
+  const int64_t step = embq_staging_rows(output->rows, read->table->shape.dim);
+  embq_view buffer = {0};
+  if (step > 0 && !embq_same_device(output->device, scope->device))
+    EMBQ_TRY(embq_kept_scratch(scope, output->dtype, step, output->columns, &buffer));
+  for (int64_t first = 0; first < output->rows; first += step) {
+    const embq_view piece = embq_slice_rows(output, first, embq_min(step, output->rows - first));
+    buffer.rows = piece.rows;
+    EMBQ_TRY(read_piece(scope, read, first_row + first, buffer.data ? &buffer : &piece));
+    if (buffer.data)
+      EMBQ_TRY(scope->backend->copy(&buffer, &piece, scope->stream));
+  }
+  return scope->backend->stream_wait(scope->stream);
+}
+
+static embq_status read_dense(const embq_table *table, table_read read, int64_t first_row,
+                              const embq_view *output, void *stream) {
+  read.table = &table->storage;
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, table->device, stream));
+  return embq_leave(&scope, read_pieces(&scope, &read, first_row, output));
+}
+
+embq_status embq_table_read_rows(const embq_table *table, int64_t first_row,
+                                 const embq_view *rows) {
+  return read_dense(table, (table_read){.layout = EMBQ_LAYOUT_PACKED}, first_row, rows,
+                    EMBQ_OWN_STREAM);
+}
+
+/* Pieces are put together on the host, and pass through a dense table on the output's device. */
+typedef struct relay {
+  embq_view rows;
+  embq_table *dense;
+} relay;
+
+static embq_status read_through(relay *through, const embq_table *table, table_read read,
+                                const embq_region *region, const embq_view *output, void *stream) {
+  const embq_row_shape shape = table->storage.shape;
+  const int64_t step = embq_staging_rows(output->rows, shape.dim);
+  const embq_table_options options = {.format = shape.format, .device = output->device};
+  EMBQ_TRY(embq_new_dense(&through->dense, step, shape.dim, &options, stream));
+  through->rows = embq_host_rows(NULL, step, shape);
+  EMBQ_TRY_ALLOC(through->rows.data, embq_alloc_payload(step * shape.row_bytes));
+  for (int64_t first = 0; first < output->rows; first += step) {
+    through->rows.rows = embq_min(step, output->rows - first);
+    const embq_region some = embq_some_rows(*region, first, through->rows.rows);
+    const embq_view piece = embq_slice_rows(output, first, some.rows);
+    EMBQ_TRY(embq_read_region(table, &some, through->rows.data));
+    EMBQ_TRY(embq_table_write_rows(through->dense, 0, &through->rows));
+    EMBQ_TRY(read_dense(through->dense, read, 0, &piece, stream));
+  }
+  return EMBQ_OK;
+}
+
+static embq_status read_held(const embq_table *table, table_read read, const embq_region *region,
+                             const embq_view *output, void *stream) {
+  EMBQ_TRY(embq_check_readable(table, region));
+  const embq_device device = embq_table_device(table);
+  if (output->rows == 0)
+    return EMBQ_OK;
+  if (device.kind != EMBQ_DEVICE_UNSET)
+    EMBQ_TRY(embq_check_reachable(output, read.decodes ? "values" : "rows", device));
+  const embq_part *part = table->parts;
+  if (table->part_count == 1 && region->columns == part->dense->storage.shape.dim)
+    return read_dense(part->dense, read, part->first_row + region->first_row, output, stream);
+  relay through = {0};
+  const embq_status status =
+      read_through(&through, table, read, region, output,
+                   output->device.kind == EMBQ_DEVICE_CPU ? EMBQ_OWN_STREAM : stream);
+  embq_table_free(through.dense);
+  free(through.rows.data);
+  return status;
+}
+
+static embq_status read_table(const embq_table *table, table_read read, int64_t first_row,
+                              const embq_view *output, void *stream) {
+  if (first_row < 0 || first_row > table->storage.rows - output->rows)
+    return EMBQ_FAIL_ARGUMENT("%" PRId64 " rows from row %" PRId64
+                              " do not lie within the table's %" PRId64,
+                              output->rows, first_row, table->storage.rows);
+  if (embq_is_meta(output->device))
+    return embq_skip_output(output);
+  const embq_region region = embq_some_rows(embq_table_extent(table), first_row, output->rows);
+  embq_hold hold = {0};
+  embq_status status = embq_hold_add(&hold, table, EMBQ_TO_READ);
+  if (status == EMBQ_OK) {
+    embq_hold_acquire(&hold);
+    status = read_held(table, read, &region, output, stream);
+    embq_hold_release(&hold);
+  }
+  embq_hold_free(&hold);
+  return status;
+}
+
+embq_status embq_table_export(const embq_table *table, int64_t first_row, embq_layout layout,
+                              const embq_view *rows, void *stream) {
+  EMBQ_REQUIRE(table);
+  EMBQ_TRY(embq_check_has_size(table));
+  const table_read read = {.layout = layout};
+  embq_view checked;
+  embq_status status = embq_check_rows(rows, "rows", table->storage.shape, layout, &checked);
+  if (status == EMBQ_OK)
+    status = read_table(table, read, first_row, &checked, stream);
+  return embq_in_operation(status, "export", table->name);
+}
+
+embq_status embq_table_dequantize(const embq_table *table, int64_t first_row,
+                                  const embq_view *values, void *stream) {
+  EMBQ_REQUIRE(table);
+  EMBQ_TRY(embq_check_has_size(table));
+  const table_read read = {.decodes = true};
+  embq_view checked;
+  embq_status status = embq_check_view(values, "values", EMBQ_ANY_FLOAT, &checked);
+  if (status == EMBQ_OK)
+    status = embq_check_shape(values, "values", values->rows, table->storage.shape.dim);
+  if (status == EMBQ_OK)
+    status = read_table(table, read, first_row, &checked, stream);
+  return embq_in_operation(status, "dequantize", table->name);
+}
