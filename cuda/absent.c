@@ -28,7 +28,7 @@ const embq_backend embq_cuda_backend = {
     .check_device = refuse,
     .describe_device = describe_device,
     .layout_id = EMBQ_CUDA_LAYOUT_ID,
-    .table_layout = embq_cuda_table_layout,
+    .device_layout = embq_cuda_device_layout,
     .locate = locate,
     .enter = refuse,
 };

@@ -2,8 +2,8 @@
 #include "cuda/kernels/lookup/lookup_launchers.h"
 #include "cuda/operations.h"
 
-static int64_t workspace_size(const embq_lookup_plan *plan) {
-  return plan->pooled ? 0 : EMBQ_MAX_CHECK_BLOCKS * (int64_t)sizeof(uint32_t);
+static int64_t workspace_size(const embq_lookup_spec *spec) {
+  return spec->pooled ? 0 : EMBQ_MAX_CHECK_BLOCKS * (int64_t)sizeof(uint32_t);
 }
 
 const embq_backend embq_cuda_backend = {
@@ -12,7 +12,7 @@ const embq_backend embq_cuda_backend = {
     .count_devices = embq_cuda_count_devices,
     .check_device = embq_cuda_check_device,
     .describe_device = embq_cuda_describe_device,
-    .table_layout = embq_cuda_table_layout,
+    .device_layout = embq_cuda_device_layout,
     .workspace_size = workspace_size,
     .can_access_peer = embq_cuda_can_access_peer,
     .locate = embq_cuda_locate,

@@ -61,7 +61,7 @@ static embq_status return_verdict(verdict *borrowed, cudaError_t error, const ch
 }
 
 embq_status embq_cuda_quantize(const embq_view *values, const embq_observed *ranges,
-                               const embq_row_map *target, int64_t *bad_row, void *stream) {
+                               const embq_row_view *target, int64_t *bad_row, void *stream) {
   verdict *borrowed;
   EMBQ_TRY(borrow_verdict(&borrowed));
   cudaError_t error = clear_verdict(borrowed, stream);
@@ -70,7 +70,7 @@ embq_status embq_cuda_quantize(const embq_view *values, const embq_observed *ran
   return return_verdict(borrowed, error, "quantize", bad_row, stream);
 }
 
-embq_status embq_cuda_quantize_mse(const embq_view *values, const embq_row_map *target,
+embq_status embq_cuda_quantize_mse(const embq_view *values, const embq_row_view *target,
                                    int64_t *bad_row, void *stream) {
   verdict *borrowed;
   EMBQ_TRY(borrow_verdict(&borrowed));
@@ -81,7 +81,7 @@ embq_status embq_cuda_quantize_mse(const embq_view *values, const embq_row_map *
   return return_verdict(borrowed, error, "quantize", bad_row, stream);
 }
 
-embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *table,
+embq_status embq_cuda_prepack(const embq_row_view *source, const embq_storage *table,
                               int64_t first_row, int64_t *bad_row, void *stream) {
   verdict *borrowed;
   EMBQ_TRY(borrow_verdict(&borrowed));
@@ -92,7 +92,7 @@ embq_status embq_cuda_prepack(const embq_row_map *source, const embq_storage *ta
   return return_verdict(borrowed, error, "prepack", bad_row, stream);
 }
 
-embq_status embq_cuda_prepack_checked(const embq_row_map *source, const embq_storage *table,
+embq_status embq_cuda_prepack_checked(const embq_row_view *source, const embq_storage *table,
                                       int64_t first_row, void *stream) {
   return embq_cuda_status(
       embq_launch_prepack(source, embq_cuda_table_of(table), first_row, NULL, NULL, stream),
@@ -105,17 +105,17 @@ embq_status embq_cuda_table_init(const embq_storage *table, void *stream) {
 }
 
 embq_status embq_cuda_unpack(const embq_storage *table, int64_t first_row,
-                             const embq_row_map *target, void *stream) {
+                             const embq_row_view *target, void *stream) {
   return embq_cuda_status(embq_launch_unpack(embq_cuda_table_of(table), first_row, target, stream),
                           "unpack the table");
 }
 
-embq_status embq_cuda_dequantize(const embq_row_map *source, const embq_view *values,
+embq_status embq_cuda_dequantize(const embq_row_view *source, const embq_view *values,
                                  void *stream) {
   return embq_cuda_status(embq_launch_dequantize(source, values, stream), "dequantize");
 }
 
-embq_status embq_cuda_scatter(const embq_row_map *source, const embq_storage *table,
+embq_status embq_cuda_scatter(const embq_row_view *source, const embq_storage *table,
                               const int64_t *targets, void *stream) {
   return embq_cuda_status(
       embq_launch_prepack(source, embq_cuda_table_of(table), 0, targets, NULL, stream), "update");

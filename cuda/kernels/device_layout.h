@@ -41,9 +41,9 @@ static inline int32_t embq_cuda_stride(embq_row_shape shape) {
   return stride == 48 ? 64 : stride; /* half of such rows would straddle two 64-byte fetches */
 }
 
-static inline embq_table_layout embq_cuda_table_layout(embq_row_shape shape) {
+static inline embq_device_layout embq_cuda_device_layout(embq_row_shape shape) {
   const int64_t stride = embq_cuda_stride(shape);
-  const embq_table_layout layout = {EMBQ_IDENTITY_ROWS * stride, stride, 0};
+  const embq_device_layout layout = {EMBQ_IDENTITY_ROWS * stride, stride, 0};
   return layout;
 }
 

@@ -1,5 +1,5 @@
 /* The kernels, as the C side of the backend sees them. Each launcher queues its work on the current
- * device. A row map or a view has at least one row. Those of lookups are in lookup_launchers.h. */
+ * device. A view has at least one row. Those of lookups are in lookup_launchers.h. */
 #ifndef EMBQ_CUDA_KERNELS_LAUNCHERS_H
 #define EMBQ_CUDA_KERNELS_LAUNCHERS_H
 
@@ -21,19 +21,19 @@ typedef unsigned long long embq_atomic64; /* the type that CUDA's 64-bit atomics
 /* These two lower *first_bad_row to any row that cannot be held. The first writes PACKED rows. The
  * second also takes NULL for that word, and stores the rows at `targets` if it is given those. */
 cudaError_t embq_launch_quantize(const embq_view *values, const embq_observed *ranges,
-                                 const embq_row_map *target, embq_atomic64 *first_bad_row,
+                                 const embq_row_view *target, embq_atomic64 *first_bad_row,
                                  cudaStream_t stream);
-cudaError_t embq_launch_quantize_mse(const embq_view *values, const embq_row_map *target,
+cudaError_t embq_launch_quantize_mse(const embq_view *values, const embq_row_view *target,
                                      const embq_mse_starts *starts, embq_atomic64 *first_bad_row,
                                      cudaStream_t stream);
-cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table table,
+cudaError_t embq_launch_prepack(const embq_row_view *source, embq_cuda_table table,
                                 int64_t first_row, const int64_t *targets,
                                 embq_atomic64 *first_bad_row, cudaStream_t stream);
 
-cudaError_t embq_launch_dequantize(const embq_row_map *source, const embq_view *values,
+cudaError_t embq_launch_dequantize(const embq_row_view *source, const embq_view *values,
                                    cudaStream_t stream);
-cudaError_t embq_launch_unpack(embq_cuda_table table, int64_t first_row, const embq_row_map *target,
-                               cudaStream_t stream);
+cudaError_t embq_launch_unpack(embq_cuda_table table, int64_t first_row,
+                               const embq_row_view *target, cudaStream_t stream);
 cudaError_t embq_launch_identity_rows(embq_cuda_table table, cudaStream_t stream);
 
 cudaError_t embq_launch_observe(const embq_observing_job *job, embq_atomic64 *first_bad_row,

@@ -1,4 +1,4 @@
-/* A prepared lookup on a GPU: its descriptors, its fault record and its launches. */
+/* A prepared lookup on a GPU: its kernels' arguments, its fault record and its launches. */
 #include "cuda/errors.h"
 #include "cuda/lookup/pool_units.h"
 #include "cuda/operations.h"
@@ -8,19 +8,19 @@
 #include <stdlib.h>
 
 typedef struct cuda_lookup {
-  const embq_lookup_plan *plan;
-  void *descriptors; /* on the device */
-  int32_t descriptor_count;
+  const embq_lookup_spec *spec;
+  void *arguments; /* on the device */
+  int32_t argument_count;
   embq_pool_schedule schedule;
   embq_fault_record faults;    /* as kernels address it */
   embq_fault_mailbox *mailbox; /* as the host does */
   pthread_rwlock_t collecting; /* held for writing while the mailbox is emptied */
 } cuda_lookup;
 
-static embq_status upload_descriptors(cuda_lookup *lookup, const embq_descriptors *descriptors) {
-  lookup->descriptor_count = descriptors->count;
-  EMBQ_TRY(embq_cuda_alloc(descriptors->bytes, &lookup->descriptors));
-  EMBQ_TRY_CUDA(cudaMemcpyAsync(lookup->descriptors, descriptors->items, (size_t)descriptors->bytes,
+static embq_status upload_arguments(cuda_lookup *lookup, const embq_kernel_arguments *arguments) {
+  lookup->argument_count = arguments->count;
+  EMBQ_TRY(embq_cuda_alloc(arguments->bytes, &lookup->arguments));
+  EMBQ_TRY_CUDA(cudaMemcpyAsync(lookup->arguments, arguments->items, (size_t)arguments->bytes,
                                 cudaMemcpyHostToDevice, embq_cuda_own_stream()),
                 "copy the features");
   return embq_cuda_stream_wait(embq_cuda_own_stream());
@@ -34,34 +34,34 @@ static embq_status create_fault_record(cuda_lookup *lookup) {
   lookup->faults.mailbox = memory;
   EMBQ_TRY(embq_cuda_alloc(sizeof(embq_fault_counters), &memory));
   lookup->faults.counters = memory;
-  lookup->faults.tolerate_bad_ids = lookup->plan->tolerate_bad_ids;
+  lookup->faults.tolerate_bad_ids = lookup->spec->tolerate_bad_ids;
   EMBQ_TRY(embq_cuda_fill(memory, 0, sizeof(embq_fault_counters), embq_cuda_own_stream()));
   return embq_cuda_stream_wait(embq_cuda_own_stream());
 }
 
 static embq_status set_up(cuda_lookup *lookup) {
-  EMBQ_TRY_CUDA(lookup->plan->pooled ? embq_load_pool_kernels() : embq_load_gather_kernels(),
+  EMBQ_TRY_CUDA(lookup->spec->pooled ? embq_load_pool_kernels() : embq_load_gather_kernels(),
                 "load the lookup's kernels");
   EMBQ_TRY_CUDA(embq_load_fault_kernel(), "load the lookup's kernels");
   EMBQ_TRY(create_fault_record(lookup));
-  if (lookup->plan->feature_count == 0)
+  if (lookup->spec->feature_count == 0)
     return EMBQ_OK;
-  embq_descriptors descriptors;
-  if (lookup->plan->pooled) {
-    EMBQ_TRY(embq_schedule_pooling(lookup->plan, &lookup->schedule));
-    EMBQ_TRY(embq_describe_units(lookup->plan, &lookup->schedule, &descriptors));
+  embq_kernel_arguments arguments;
+  if (lookup->spec->pooled) {
+    EMBQ_TRY(embq_schedule_pooling(lookup->spec, &lookup->schedule));
+    EMBQ_TRY(embq_list_pool_units(lookup->spec, &lookup->schedule, &arguments));
   } else {
-    EMBQ_TRY(embq_describe_features(lookup->plan, &descriptors));
+    EMBQ_TRY(embq_list_gather_features(lookup->spec, &arguments));
   }
-  const embq_status status = upload_descriptors(lookup, &descriptors);
-  free(descriptors.items);
+  const embq_status status = upload_arguments(lookup, &arguments);
+  free(arguments.items);
   return status;
 }
 
-embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state) {
+embq_status embq_cuda_lookup_create(const embq_lookup_spec *spec, void **state) {
   cuda_lookup *lookup;
   EMBQ_TRY_ALLOC(lookup, embq_alloc_array(1, sizeof *lookup));
-  lookup->plan = plan;
+  lookup->spec = spec;
   pthread_rwlock_init(&lookup->collecting, NULL);
   const embq_status status = set_up(lookup);
   if (status == EMBQ_OK)
@@ -74,7 +74,7 @@ embq_status embq_cuda_lookup_create(const embq_lookup_plan *plan, void **state) 
 void embq_cuda_lookup_free(void *state) {
   cuda_lookup *lookup = state;
   /* These wait for queued work, so no kernel is left that could write to the mailbox. */
-  embq_cuda_free(lookup->descriptors);
+  embq_cuda_free(lookup->arguments);
   embq_cuda_free(lookup->faults.counters);
   embq_cuda_free_pinned(lookup->mailbox);
   pthread_rwlock_destroy(&lookup->collecting);
@@ -96,14 +96,14 @@ static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
 }
 
 static cudaError_t pool(const cuda_lookup *lookup, const embq_lookup_job *job, void *stream) {
-  const embq_pool_unit *units = lookup->descriptors;
+  const embq_pool_unit *units = lookup->arguments;
   const embq_pool_choice choice = embq_choose_pooling(&lookup->schedule, job);
   const cudaError_t error =
       embq_launch_pool(choice.path, job, units, choice.split, lookup->faults, stream);
-  if (error != cudaSuccess || choice.split == lookup->descriptor_count)
+  if (error != cudaSuccess || choice.split == lookup->argument_count)
     return error;
   return embq_launch_pool(EMBQ_POOL_SHORT, job, units + choice.split,
-                          lookup->descriptor_count - choice.split, lookup->faults, stream);
+                          lookup->argument_count - choice.split, lookup->faults, stream);
 }
 
 embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
@@ -111,11 +111,11 @@ embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_f
   cuda_lookup *lookup = state;
   peek_at_fault(lookup, &seen->example);
   cudaError_t error = cudaSuccess;
-  if (!lookup->plan->pooled)
-    error = embq_launch_gather(job, lookup->descriptors, lookup->descriptor_count,
-                               embq_cuda_lanes(lookup->plan->features->table.shape), lookup->faults,
+  if (!lookup->spec->pooled)
+    error = embq_launch_gather(job, lookup->arguments, lookup->argument_count,
+                               embq_cuda_lanes(lookup->spec->features->table.shape), lookup->faults,
                                stream);
-  else if (job->samples > 0 && lookup->descriptor_count > 0)
+  else if (job->samples > 0 && lookup->argument_count > 0)
     error = pool(lookup, job, stream);
   return embq_cuda_status(error, "launch the lookup");
 }

@@ -49,21 +49,21 @@ static embq_status measure_wave(int64_t *threads) {
   return EMBQ_OK;
 }
 
-embq_status embq_schedule_pooling(const embq_lookup_plan *plan, embq_pool_schedule *schedule) {
-  const int32_t count = (int32_t)plan->feature_count;
-  *schedule = (embq_pool_schedule){.count = count, .trusts_id_count = !plan->shares_its_jobs};
+embq_status embq_schedule_pooling(const embq_lookup_spec *spec, embq_pool_schedule *schedule) {
+  const int32_t count = (int32_t)spec->feature_count;
+  *schedule = (embq_pool_schedule){.count = count, .trusts_id_count = !spec->shares_its_jobs};
   EMBQ_TRY(read_forced_path(&schedule->forced));
   EMBQ_TRY(measure_wave(&schedule->wave_threads));
   embq_scheduled_feature *features;
   EMBQ_TRY_ALLOC(features, schedule->features = embq_alloc_array(count + 1, sizeof *features));
   for (int32_t index = 0; index < count; index++) {
-    features[index] = (embq_scheduled_feature){plan->features[index].ids_per_bag, .index = index};
+    features[index] = (embq_scheduled_feature){spec->features[index].ids_per_bag, .index = index};
     schedule->hinted_ids += features[index].ids_per_bag;
     schedule->unhinted += features[index].ids_per_bag == 0;
   }
   qsort(features, (size_t)count, sizeof *features, longest_bags_first);
   for (embq_scheduled_feature *next = features; next < features + count; next++) {
-    const int32_t lanes = embq_cuda_lanes(plan->features[next->index].table.shape);
+    const int32_t lanes = embq_cuda_lanes(spec->features[next->index].table.shape);
     next[1].units_before = next->units_before + embq_count_units(lanes);
     next[1].lanes_before = next->lanes_before + lanes;
   }

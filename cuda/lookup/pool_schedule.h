@@ -31,7 +31,7 @@ typedef struct embq_pool_choice {
 } embq_pool_choice;
 
 /* It is for the current device. The caller frees schedule->features, also after a failure. */
-embq_status embq_schedule_pooling(const embq_lookup_plan *plan, embq_pool_schedule *schedule);
+embq_status embq_schedule_pooling(const embq_lookup_spec *spec, embq_pool_schedule *schedule);
 
 /* The job has samples. */
 embq_pool_choice embq_choose_pooling(const embq_pool_schedule *schedule,

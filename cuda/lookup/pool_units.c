@@ -5,8 +5,8 @@
 
 #include <stdlib.h>
 
-static embq_cuda_feature describe_feature(const embq_lookup_plan *plan, int32_t index) {
-  const embq_feature_plan *feature = &plan->features[index];
+static embq_cuda_feature describe_feature(const embq_lookup_spec *spec, int32_t index) {
+  const embq_feature_spec *feature = &spec->features[index];
   const int64_t padding_id = feature->has_padding_id ? feature->padding_id : -1;
   const bool fits = padding_id >= INT32_MIN && padding_id <= INT32_MAX;
   const int64_t narrow_rows = embq_min(feature->table.rows, (int64_t)INT32_MAX + 1);
@@ -50,24 +50,25 @@ int32_t embq_count_units(int32_t lanes) {
   return cut_into_units((embq_cuda_feature){.table.lanes = lanes}, NULL);
 }
 
-embq_status embq_describe_units(const embq_lookup_plan *plan, const embq_pool_schedule *schedule,
-                                embq_descriptors *descriptors) {
+embq_status embq_list_pool_units(const embq_lookup_spec *spec, const embq_pool_schedule *schedule,
+                                 embq_kernel_arguments *arguments) {
   const embq_scheduled_feature *end = &schedule->features[schedule->count];
   embq_pool_unit *units;
   EMBQ_TRY_ALLOC(units, embq_alloc_array(end->units_before, sizeof *units));
   for (const embq_scheduled_feature *next = schedule->features; next < end; next++)
-    (void)cut_into_units(describe_feature(plan, next->index), units + next->units_before);
-  *descriptors =
-      (embq_descriptors){units, end->units_before, end->units_before * (int64_t)sizeof *units};
+    (void)cut_into_units(describe_feature(spec, next->index), units + next->units_before);
+  *arguments =
+      (embq_kernel_arguments){units, end->units_before, end->units_before * (int64_t)sizeof *units};
   return EMBQ_OK;
 }
 
-embq_status embq_describe_features(const embq_lookup_plan *plan, embq_descriptors *descriptors) {
-  const int32_t count = (int32_t)plan->feature_count;
+embq_status embq_list_gather_features(const embq_lookup_spec *spec,
+                                      embq_kernel_arguments *arguments) {
+  const int32_t count = (int32_t)spec->feature_count;
   embq_cuda_feature *features;
   EMBQ_TRY_ALLOC(features, embq_alloc_array(count, sizeof *features));
   for (int32_t index = 0; index < count; index++)
-    features[index] = describe_feature(plan, index);
-  *descriptors = (embq_descriptors){features, count, count * (int64_t)sizeof *features};
+    features[index] = describe_feature(spec, index);
+  *arguments = (embq_kernel_arguments){features, count, count * (int64_t)sizeof *features};
   return EMBQ_OK;
 }

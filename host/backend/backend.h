@@ -17,15 +17,15 @@ enum { EMBQ_TABLE_ALIGNMENT = 64 };
 typedef struct embq_backend {
   /* Its private layout is portable rows from byte 0, so the runtime need not stage them. */
   bool stores_portable_rows;
-  int32_t layout_id; /* take a number never used before whenever table_layout's bytes change */
+  int32_t layout_id; /* take a number never used before whenever device_layout's bytes change */
   /* Its lookups return before they have run, so their faults surface later. */
   bool defers_faults;
 
   embq_status (*count_devices)(int32_t *count);
   embq_status (*check_device)(int32_t index);
   embq_status (*describe_device)(int32_t index, embq_device_info *info);
-  embq_table_layout (*table_layout)(embq_row_shape shape);
-  int64_t (*workspace_size)(const embq_lookup_plan *plan);
+  embq_device_layout (*device_layout)(embq_row_shape shape);
+  int64_t (*workspace_size)(const embq_lookup_spec *spec);
 
   /* Only GPUs have these two. `locate` gives the device that holds an address which is said to be
    * on `stated`, or `stated` itself if it cannot tell or if any device will do. */
@@ -47,34 +47,34 @@ typedef struct embq_backend {
    * prepacking of rows that are known to be valid. */
   embq_status (*alloc_pinned)(int64_t bytes, void **memory);
   void (*free_pinned)(void *memory);
-  embq_status (*prepack_checked)(const embq_row_map *source, const embq_storage *table,
+  embq_status (*prepack_checked)(const embq_row_view *source, const embq_storage *table,
                                  int64_t first_row, void *stream);
 
   /* These queue their work. `copy` also takes a view on the CPU, or a source on another GPU. */
   embq_status (*copy)(const embq_view *source, const embq_view *target, void *stream);
   embq_status (*fill)(void *memory, int byte, int64_t bytes, void *stream);
   embq_status (*table_init)(const embq_storage *table, void *stream);
-  embq_status (*unpack)(const embq_storage *table, int64_t first_row, const embq_row_map *target,
+  embq_status (*unpack)(const embq_storage *table, int64_t first_row, const embq_row_view *target,
                         void *stream);
-  embq_status (*dequantize)(const embq_row_map *source, const embq_view *values, void *stream);
+  embq_status (*dequantize)(const embq_row_view *source, const embq_view *values, void *stream);
   embq_status (*mark_unclipped)(const embq_observing_job *job, void *stream);
   embq_status (*mask_gradient)(const embq_masking_job *job, void *stream);
   /* Stores valid PACKED rows at distinct `targets` of the table, and skips those of -1. */
-  embq_status (*scatter)(const embq_row_map *source, const embq_storage *table,
+  embq_status (*scatter)(const embq_row_view *source, const embq_storage *table,
                          const int64_t *targets, void *stream);
 
   /* These wait for their work, and give the first row that cannot be held or EMBQ_NO_BAD_ROW. */
   embq_status (*quantize)(const embq_view *values, const embq_observed *ranges /* or NULL */,
-                          const embq_row_map *target, int64_t *bad_row, void *stream);
-  embq_status (*quantize_mse)(const embq_view *values, const embq_row_map *target /* with codes */,
+                          const embq_row_view *target, int64_t *bad_row, void *stream);
+  embq_status (*quantize_mse)(const embq_view *values, const embq_row_view *target /* with codes */,
                               int64_t *bad_row, void *stream);
-  embq_status (*prepack)(const embq_row_map *source, const embq_storage *table, int64_t first_row,
+  embq_status (*prepack)(const embq_row_view *source, const embq_storage *table, int64_t first_row,
                          int64_t *bad_row, void *stream);
   embq_status (*observe)(const embq_observing_job *job, int64_t *bad_row, void *stream);
   embq_status (*move_ranges)(const embq_range_move *move, int64_t *bad_id, void *stream);
 
-  /* `plan` outlives the state. A pooled one may have no features. */
-  embq_status (*lookup_create)(const embq_lookup_plan *plan, void **state);
+  /* `spec` outlives the state. A pooled one may have no features. */
+  embq_status (*lookup_create)(const embq_lookup_spec *spec, void **state);
   void (*lookup_free)(void *state);
   /* Adds to `seen` what is known without waiting. */
   embq_status (*lookup_run)(void *state, const embq_lookup_job *job, embq_fault_report *seen,
@@ -120,12 +120,12 @@ typedef struct embq_backend {
 } embq_backend;
 
 /* Some rows of a table whose backend stores portable rows. */
-static inline embq_row_map embq_map_portable(const embq_storage *table, int64_t first_row,
-                                             int64_t rows) {
+static inline embq_row_view embq_view_portable(const embq_storage *table, int64_t first_row,
+                                               int64_t rows) {
   const int64_t bytes = table->shape.row_bytes;
   const embq_view view = {
       table->memory + first_row * bytes, rows, bytes, bytes, EMBQ_DTYPE_U8, embq_cpu()};
-  return embq_map_rows(table->shape, EMBQ_LAYOUT_PACKED, &view);
+  return embq_view_rows(table->shape, EMBQ_LAYOUT_PACKED, &view);
 }
 
 extern const embq_backend embq_cpu_backend;

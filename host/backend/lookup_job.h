@@ -13,13 +13,13 @@ typedef struct embq_storage {
 } embq_storage;
 
 /* Rows keep their private bytes when they are copied between devices of one kind. */
-typedef struct embq_table_layout {
+typedef struct embq_device_layout {
   int64_t leading_bytes;
   int64_t row_stride_bytes;
   int64_t trailing_bytes;
-} embq_table_layout;
+} embq_device_layout;
 
-typedef struct embq_feature_plan {
+typedef struct embq_feature_spec {
   embq_storage table;
   embq_pooling pooling;
   bool has_padding_id;
@@ -29,16 +29,16 @@ typedef struct embq_feature_plan {
   int32_t index;           /* its first bag is this times the job's feature_stride */
   int32_t weights_offset;  /* from an id's position to its weight's */
   embq_dtype output_dtype; /* with pooling, it may override the job's; first_column is in it */
-} embq_feature_plan;
+} embq_feature_spec;
 
-typedef struct embq_lookup_plan {
-  embq_feature_plan *features;
+typedef struct embq_lookup_spec {
+  embq_feature_spec *features;
   int64_t feature_count;
   int64_t output_columns;
   bool pooled;
   bool tolerate_bad_ids;
   bool shares_its_jobs; /* their ids and bags are not all its features' */
-} embq_lookup_plan;
+} embq_lookup_spec;
 
 typedef struct embq_lookup_job {
   const void *ids;

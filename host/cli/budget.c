@@ -25,7 +25,7 @@ static void offer(cli_offer_group *group, const embq_stored_table *table, embq_f
 
 static embq_status check_fits(const fitting *work) {
   int64_t least = 0;
-  for (int64_t index = 0; index < work->conversion->draft.count; index++)
+  for (int64_t index = 0; index < work->conversion->pending.count; index++)
     least = embq_capped_add(least, work->groups[index].offers->bytes);
   if (least > work->budget)
     return EMBQ_FAIL(EMBQ_ERROR_ARGUMENT,
@@ -38,7 +38,7 @@ static embq_status check_fits(const fitting *work) {
 /* Before any row is read, so that a hopeless budget is refused at once. */
 static embq_status offer_by_size(fitting *work, int64_t index) {
   const cli_conversion *conversion = work->conversion;
-  embq_stored_table *table = &conversion->draft.tables[index];
+  embq_stored_table *table = &conversion->pending.tables[index];
   cli_input *input = &conversion->inputs[index];
   const embq_stored_table *stored =
       conversion->checkpoint ? &conversion->checkpoint->manifest.tables[index] : NULL;
@@ -59,7 +59,7 @@ static embq_status offer_by_size(fitting *work, int64_t index) {
 }
 
 static embq_status offer_by_error(fitting *work, int64_t index) {
-  const embq_stored_table *table = &work->conversion->draft.tables[index];
+  const embq_stored_table *table = &work->conversion->pending.tables[index];
   cli_offer_group *group = &work->groups[index];
   cli_evaluation result;
   EMBQ_TRY(cli_evaluate(&work->evaluator, index, &result));
@@ -80,8 +80,8 @@ static void apply_and_print(const fitting *work, double floor) {
   int64_t bytes = 0;
   double rows = 0;
   double error = 0;
-  for (int64_t index = 0; index < conversion->draft.count; index++) {
-    embq_stored_table *table = &conversion->draft.tables[index];
+  for (int64_t index = 0; index < conversion->pending.count; index++) {
+    embq_stored_table *table = &conversion->pending.tables[index];
     const cli_offer *chosen = &work->groups[index].offers[work->groups[index].chosen];
     table->format = (embq_format)chosen->label;
     bytes += chosen->bytes;
@@ -101,7 +101,7 @@ static void apply_and_print(const fitting *work, double floor) {
 }
 
 static embq_status fit(fitting *work) {
-  const int64_t count = work->conversion->draft.count;
+  const int64_t count = work->conversion->pending.count;
   EMBQ_TRY_ALLOC(work->groups, embq_alloc_array(count, sizeof *work->groups));
   for (int64_t index = 0; index < count; index++)
     EMBQ_TRY(offer_by_size(work, index));

@@ -29,7 +29,7 @@ embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *
   EMBQ_TRY(embq_path_is_checkpoint(path, &is_checkpoint));
   if (is_checkpoint)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is a folder that holds a checkpoint already", path);
-  EMBQ_TRY(cli_open_source(&conversion->source, &conversion->ties, path));
+  EMBQ_TRY(cli_open_source(&conversion->source, &conversion->aliases, path));
   const int64_t tensors = conversion->source.count;
   EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(tensors, sizeof *conversion->inputs));
   EMBQ_TRY_ALLOC(conversion->used, embq_alloc_array(tensors, sizeof *conversion->used));
@@ -42,15 +42,15 @@ embq_status cli_conversion_open_checkpoint(cli_conversion *conversion, const cha
   EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(manifest->total, sizeof *conversion->inputs));
   for (int64_t index = 0; index < manifest->total; index++)
     conversion->inputs[index].row_bytes = embq_stored_row_bytes(&manifest->tables[index]);
-  return embq_draft_copy(&conversion->draft, manifest);
+  return embq_pending_copy(&conversion->pending, manifest);
 }
 
 embq_status cli_conversion_choose(cli_conversion *conversion, const embq_stored_table *table,
                                   cli_choice *choice) {
   const cli_rule *rule;
   const cli_rule *meta;
-  EMBQ_TRY(cli_rules_find_tied(&conversion->selection, table, &rule));
-  EMBQ_TRY(cli_rules_find_tied(&conversion->meta, table, &meta));
+  EMBQ_TRY(cli_rules_find_any_name(&conversion->selection, table, &rule));
+  EMBQ_TRY(cli_rules_find_any_name(&conversion->meta, table, &meta));
   const bool has_format = rule && rule->value != CLI_NO_FORMAT;
   *choice =
       (cli_choice){rule || meta || conversion->selection.count == 0,
@@ -59,12 +59,13 @@ embq_status cli_conversion_choose(cli_conversion *conversion, const embq_stored_
   return EMBQ_OK;
 }
 
-static const cli_tie *tie_of(const cli_conversion *conversion, const embq_tensor *tensor) {
-  return &conversion->ties.of_tensor[tensor - conversion->source.tensors];
+static const cli_tensor_aliases *aliases_of(const cli_conversion *conversion,
+                                            const embq_tensor *tensor) {
+  return &conversion->aliases.of_tensor[tensor - conversion->source.tensors];
 }
 
 static embq_stored_table named_after(const cli_conversion *conversion, const embq_tensor *tensor) {
-  const cli_tie *tie = tie_of(conversion, tensor);
+  const cli_tensor_aliases *tie = aliases_of(conversion, tensor);
   return (embq_stored_table){
       .name = tensor->name, .aliases = tie->aliases, .alias_count = tie->alias_count};
 }
@@ -73,8 +74,9 @@ embq_status cli_conversion_choose_tensor(cli_conversion *conversion, const embq_
                                          cli_choice *choice) {
   const embq_stored_table names = named_after(conversion, tensor);
   *choice = (cli_choice){0};
-  return tie_of(conversion, tensor)->is_alias ? EMBQ_OK
-                                              : cli_conversion_choose(conversion, &names, choice);
+  return aliases_of(conversion, tensor)->is_alias
+             ? EMBQ_OK
+             : cli_conversion_choose(conversion, &names, choice);
 }
 
 embq_status cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor,
@@ -95,14 +97,15 @@ embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *te
   EMBQ_TRY(cli_conversion_use(conversion, tensor, choice));
   cli_say_if_assembled(&conversion->source, tensor);
   for (int64_t alias = 0; alias < table.alias_count; alias++) {
-    EMBQ_TRY(cli_check_tie(&conversion->source, table.name, table.aliases[alias], !table.is_meta));
+    EMBQ_TRY(
+        cli_check_alias(&conversion->source, table.name, table.aliases[alias], !table.is_meta));
     const int64_t copy = embq_name_index_find(&conversion->source.names, table.aliases[alias]);
     if (copy >= 0)
       conversion->used[copy] = true;
   }
-  conversion->inputs[conversion->draft.count] =
+  conversion->inputs[conversion->pending.count] =
       (cli_input){tensor, tensor->bytes / embq_max(tensor->rows, 1), choice.has_own_format};
-  return embq_draft_add(&conversion->draft, &table);
+  return embq_pending_add(&conversion->pending, &table);
 }
 
 embq_status cli_conversion_check(const cli_conversion *conversion, const char *wanted) {
@@ -113,15 +116,15 @@ embq_status cli_conversion_check(const cli_conversion *conversion, const char *w
     if (!conversion->used[index])
       cli_say("left out: %s, %s", source->tensors[index].name,
               embq_tensor_to_text(&source->tensors[index]).text);
-  if (conversion->draft.count == 0 && !conversion->checkpoint)
+  if (conversion->pending.count == 0 && !conversion->checkpoint)
     return cli_refuse_source(source, wanted);
-  return embq_check_table_count(conversion->draft.count, EMBQ_ERROR_FILE);
+  return embq_check_table_count(conversion->pending.count, EMBQ_ERROR_FILE);
 }
 
 static embq_status produce_in_pieces(void *context, int64_t index, int64_t first_row,
                                      const embq_view *rows) {
   cli_conversion *conversion = context;
-  const int64_t step = embq_piece_rows(&conversion->draft.tables[index]);
+  const int64_t step = embq_piece_rows(&conversion->pending.tables[index]);
   for (int64_t done = 0; done < rows->rows; done += step) {
     const embq_view piece =
         embq_matrix((uint8_t *)rows->data + done * rows->columns, rows->dtype,
@@ -133,11 +136,11 @@ static embq_status produce_in_pieces(void *context, int64_t index, int64_t first
 }
 
 static void report(const cli_conversion *conversion, const char *path) {
-  const embq_manifest *draft = &conversion->draft;
+  const embq_manifest *pending = &conversion->pending;
   int64_t bytes = 0;
   int64_t input_bytes = 0;
-  for (int64_t index = 0; index < draft->count; index++) {
-    const embq_stored_table *table = &draft->tables[index];
+  for (int64_t index = 0; index < pending->count; index++) {
+    const embq_stored_table *table = &pending->tables[index];
     bytes = embq_capped_add(bytes, embq_stored_bytes(table));
     input_bytes = embq_capped_add(input_bytes, table->rows * conversion->inputs[index].row_bytes);
     cli_say("%s: %" PRId64 " x %" PRId64 ", %s, %s%s", table->name, table->rows, table->dim,
@@ -147,7 +150,7 @@ static void report(const cli_conversion *conversion, const char *path) {
       cli_say("%s: tied to %s", table->aliases[alias], table->name);
   }
   cli_say("wrote %s on %s: %" PRId64 " table%s, %s from %s", path,
-          embq_device_to_name(conversion->device).text, draft->count, cli_plural(draft->count),
+          embq_device_to_name(conversion->device).text, pending->count, cli_plural(pending->count),
           embq_size_to_text(bytes).text, embq_size_to_text(input_bytes).text);
 }
 
@@ -160,12 +163,12 @@ embq_status cli_conversion_write(cli_conversion *conversion, cli_call *call, con
   conversion->progress.activity = activity;
   conversion->produce = produce;
   conversion->context = context;
-  for (int64_t index = 0; index < conversion->draft.total; index++) {
-    const embq_stored_table *table = &conversion->draft.tables[index];
+  for (int64_t index = 0; index < conversion->pending.total; index++) {
+    const embq_stored_table *table = &conversion->pending.tables[index];
     conversion->progress.total +=
         table->is_meta ? 0 : table->rows * conversion->inputs[index].row_bytes;
   }
-  const embq_write_job job = {cli_get(call, "--output"), &conversion->draft,
+  const embq_write_job job = {cli_get(call, "--output"), &conversion->pending,
                               produce_in_pieces,         conversion,
                               cli_get_save_flags(call),  .source = conversion->checkpoint};
   EMBQ_TRY(embq_checkpoint_write(&job));
@@ -176,8 +179,8 @@ embq_status cli_conversion_write(cli_conversion *conversion, cli_call *call, con
 void cli_conversion_close(cli_conversion *conversion) {
   cli_rules_free(&conversion->selection);
   cli_rules_free(&conversion->meta);
-  cli_ties_free(&conversion->ties);
-  embq_manifest_free(&conversion->draft);
+  cli_aliases_free(&conversion->aliases);
+  embq_manifest_free(&conversion->pending);
   embq_source_close(&conversion->source);
   embq_checkpoint_free(conversion->checkpoint);
   free(conversion->inputs);

@@ -38,10 +38,10 @@ typedef struct cli_conversion {
   cli_rules meta;
   embq_checkpoint *checkpoint; /* the source, if it is one; otherwise the next three are set */
   embq_source source;
-  cli_ties ties;
+  cli_aliases aliases;
   bool *used; /* for each tensor */
-  embq_manifest draft;
-  cli_input *inputs; /* for each entry of the draft */
+  embq_manifest pending;
+  cli_input *inputs; /* for each entry of the pending manifest */
   cli_progress progress;
   embq_row_producer *produce;
   void *context;
@@ -52,7 +52,7 @@ embq_status cli_conversion_read_options(cli_conversion *conversion, cli_call *ca
 
 embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *path);
 
-/* The draft starts as a copy of it. */
+/* The pending manifest starts as a copy of it. */
 embq_status cli_conversion_open_checkpoint(cli_conversion *conversion, const char *path);
 
 /* What the options say of a table, under any of its names. */

@@ -133,7 +133,7 @@ static embq_status gather(evaluating *work, const embq_view *values, int64_t row
 }
 
 static int64_t rows_to_read(const cli_evaluator *evaluator, int64_t index) {
-  const int64_t rows = evaluator->conversion->draft.tables[index].rows;
+  const int64_t rows = evaluator->conversion->pending.tables[index].rows;
   return rows * evaluator->conversion->inputs[index].row_bytes <= evaluator->most_checked_bytes
              ? rows
              : embq_min(rows, evaluator->sample_rows);
@@ -185,7 +185,7 @@ static embq_status read_and_score(evaluating *work) {
 }
 
 embq_status cli_evaluate(cli_evaluator *evaluator, int64_t index, cli_evaluation *result) {
-  const embq_stored_table *table = &evaluator->conversion->draft.tables[index];
+  const embq_stored_table *table = &evaluator->conversion->pending.tables[index];
   *result = (cli_evaluation){.sampled_rows = embq_min(table->rows, evaluator->sample_rows)};
   const int64_t capacity =
       embq_min(result->sampled_rows, embq_max(LEAST_BATCH_ROWS, BATCH_VALUES / table->dim));

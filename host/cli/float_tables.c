@@ -21,8 +21,8 @@ static embq_status choose_tensors(cli_conversion *conversion, const char *path) 
 /* Every table is kept, since the output may be the input's own folder. */
 static embq_status choose_stored_tables(cli_conversion *conversion, const char *path) {
   EMBQ_TRY(cli_conversion_open_checkpoint(conversion, path));
-  for (int64_t index = 0; index < conversion->draft.count; index++) {
-    embq_stored_table *table = &conversion->draft.tables[index];
+  for (int64_t index = 0; index < conversion->pending.count; index++) {
+    embq_stored_table *table = &conversion->pending.tables[index];
     cli_choice choice;
     EMBQ_TRY(cli_conversion_choose(conversion, table, &choice));
     const bool has_floats = !cli_has_codes(table->format);
@@ -34,7 +34,7 @@ static embq_status choose_stored_tables(cli_conversion *conversion, const char *
       cli_say("%s: left as it is, since it is already %s", table->name,
               embq_format_name(table->format));
     if (choice.is_meta)
-      embq_draft_drop_rows(&conversion->draft, index);
+      embq_pending_drop_rows(&conversion->pending, index);
   }
   return cli_conversion_check(conversion, "table");
 }

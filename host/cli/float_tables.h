@@ -9,7 +9,7 @@
   "SRC is a safetensors or .npy file, a Hugging Face folder, a folder of the per-rank\n"           \
   "safetensors of torch.distributed.checkpoint, or an embq checkpoint.\n"
 
-/* Opens `path`, and drafts the tables that the conversion's options choose. A checkpoint's other
+/* Opens `path`, and lists the tables that the conversion's options choose. A checkpoint's other
  * tables are drafted too, as they are. */
 embq_status cli_choose_float_tables(cli_conversion *conversion, const char *path);
 

@@ -5,7 +5,7 @@
 #include "embq/table.h"
 #include "host/base/error.h"
 
-static inline embq_status cli_relayout(const embq_prepack_source *source,
+static inline embq_status cli_reencode(const embq_prepack_source *source,
                                        const embq_table_options *options, embq_layout layout,
                                        const embq_view *rows) {
   embq_table *table;

@@ -61,8 +61,8 @@ const cli_rule *cli_rules_find(cli_rules *rules, const char *name) {
   return best;
 }
 
-embq_status cli_rules_find_tied(cli_rules *rules, const embq_stored_table *table,
-                                const cli_rule **rule) {
+embq_status cli_rules_find_any_name(cli_rules *rules, const embq_stored_table *table,
+                                    const cli_rule **rule) {
   *rule = cli_rules_find(rules, table->name);
   int best = *rule ? strength(*rule, table->name) : NO_MATCH;
   for (int64_t alias = 0; alias < table->alias_count; alias++) {

@@ -35,8 +35,8 @@ embq_status cli_rules_read(cli_rules *rules, cli_call *call, const char *option,
 const cli_rule *cli_rules_find(cli_rules *rules, const char *name);
 
 /* The same over all of a table's names. It fails if two are spelt out with different values. */
-embq_status cli_rules_find_tied(cli_rules *rules, const embq_stored_table *table,
-                                const cli_rule **rule);
+embq_status cli_rules_find_any_name(cli_rules *rules, const embq_stored_table *table,
+                                    const cli_rule **rule);
 
 /* Fails if a pattern has matched nothing, which is likely a typing mistake. `kind` says what the
  * names were. */

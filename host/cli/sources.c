@@ -4,11 +4,11 @@
 
 #include <inttypes.h>
 
-embq_status cli_open_source(embq_source *source, cli_ties *ties, const char *path) {
+embq_status cli_open_source(embq_source *source, cli_aliases *aliases, const char *path) {
   EMBQ_TRY(embq_source_open(source, path));
   for (int64_t index = 0; index < source->warnings.count; index++)
     cli_say("warning: %s", source->warnings.lines[index]);
-  return cli_ties_read(ties, source);
+  return cli_aliases_read(aliases, source);
 }
 
 void cli_say_if_assembled(const embq_source *source, const embq_tensor *tensor) {

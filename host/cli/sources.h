@@ -5,7 +5,7 @@
 #include "host/cli/aliases.h"
 
 /* Prints its warnings. The caller closes and frees both, also after a failure. */
-embq_status cli_open_source(embq_source *source, cli_ties *ties, const char *path);
+embq_status cli_open_source(embq_source *source, cli_aliases *aliases, const char *path);
 
 /* The user is the only one who can tell that a last shard is missing. */
 void cli_say_if_assembled(const embq_source *source, const embq_tensor *tensor);

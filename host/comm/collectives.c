@@ -27,7 +27,7 @@ static embq_status exchange_slots(embq_communicator *communicator, const embq_sc
         (embq_message){communicator->slots + (gathers ? peer : 0) * communicator->slot_bytes,
                        (size_t)bytes, peer, is_root != gathers};
   }
-  EMBQ_TRY(embq_meet_neighbours(communicator));
+  EMBQ_TRY(embq_wait_for_neighbours(communicator));
   EMBQ_TRY(embq_begin_exchange(communicator, scope, communicator->messages, count));
   EMBQ_TRY(embq_finish_exchange(communicator));
   return embq_await_stream(communicator, scope);

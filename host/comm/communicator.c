@@ -107,7 +107,7 @@ static embq_status await_event(embq_communicator *communicator, const embq_scope
   return time_out(communicator);
 }
 
-embq_status embq_meet_neighbours(embq_communicator *communicator) {
+embq_status embq_wait_for_neighbours(embq_communicator *communicator) {
   const embq_transport *transport = &communicator->transport;
   if (!communicator->neighbours)
     return EMBQ_OK;

@@ -47,7 +47,7 @@ embq_status embq_begin_exchange(embq_communicator *communicator, const embq_scop
 embq_status embq_finish_exchange(embq_communicator *communicator);
 
 /* Waits for those of its ranks that are threads of this process. */
-embq_status embq_meet_neighbours(embq_communicator *communicator);
+embq_status embq_wait_for_neighbours(embq_communicator *communicator);
 
 /* The next two functions wait for its GPU, if it has one: for all that the scope's stream has now,
  * and for the messages of all its lookups. */

@@ -43,12 +43,12 @@ static embq_status describe_device(int32_t index, embq_device_info *info) {
   return EMBQ_OK;
 }
 
-static embq_table_layout table_layout(embq_row_shape shape) {
-  return (embq_table_layout){0, shape.row_bytes, EMBQ_CPU_TABLE_SLACK_BYTES};
+static embq_device_layout device_layout(embq_row_shape shape) {
+  return (embq_device_layout){0, shape.row_bytes, EMBQ_CPU_TABLE_SLACK_BYTES};
 }
 
-static int64_t workspace_size(const embq_lookup_plan *plan) {
-  (void)plan;
+static int64_t workspace_size(const embq_lookup_spec *spec) {
+  (void)spec;
   return 0;
 }
 
@@ -112,7 +112,7 @@ const embq_backend embq_cpu_backend = {
     .count_devices = count_devices,
     .check_device = check_device,
     .describe_device = describe_device,
-    .table_layout = table_layout,
+    .device_layout = device_layout,
     .workspace_size = workspace_size,
     .enter = enter,
     .leave = leave,

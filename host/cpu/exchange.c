@@ -103,10 +103,10 @@ static void quantize_slot(const embq_cpu_kernels *kernels, const embq_encoded_sl
                             slot->source_stride_bytes, EMBQ_DTYPE_F32, embq_cpu()};
   const embq_view target = {slot->target,  rows,      shape.row_bytes, slot->target_stride_bytes,
                             EMBQ_DTYPE_U8, embq_cpu()};
-  const embq_row_map map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &target);
+  const embq_row_view row_view = embq_view_rows(shape, EMBQ_LAYOUT_PACKED, &target);
   for (int64_t row = 0; row < rows; row++)
-    if ((row = kernels->quantize(&values, NULL, &map, row, rows)) < rows)
-      embq_map_finish_row(&map, row, (embq_params){NAN, 0});
+    if ((row = kernels->quantize(&values, NULL, &row_view, row, rows)) < rows)
+      embq_row_finish(&row_view, row, (embq_params){NAN, 0});
     else
       break;
 }

@@ -22,7 +22,7 @@ void embq_merge_report(embq_fault_report *total, const embq_fault_report *part) 
 }
 
 void embq_note_bad_id(const embq_cpu_lookup *lookup, embq_fault_report *report, embq_fault fault) {
-  if (lookup->plan->tolerate_bad_ids)
+  if (lookup->spec->tolerate_bad_ids)
     fault.kind = EMBQ_FAULT_NONE;
   embq_merge_report(report, &(embq_fault_report){.bad_ids = 1, .example = fault});
 }

@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 typedef struct embq_cpu_lookup {
-  const embq_lookup_plan *plan;
+  const embq_lookup_spec *spec;
   const embq_cpu_kernels *kernels;
   pthread_mutex_t lock; /* guards `uncollected`, and the reports of running calls */
   embq_fault_report uncollected;

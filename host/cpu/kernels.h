@@ -13,7 +13,7 @@ enum { EMBQ_CPU_DOT_MULTIPLE = 16, EMBQ_CACHE_LINE_BYTES = 64 };
 /* Consecutive bags of one feature. */
 typedef struct embq_bag_run {
   const embq_lookup_job *job;
-  const embq_feature_plan *feature;
+  const embq_feature_spec *feature;
   int32_t first_bag;
   int32_t first_sample;
   int32_t count;
@@ -23,8 +23,8 @@ typedef struct embq_cpu_kernels {
   const char *name;
   /* Gives the first row in [begin, end) that cannot be held, or EMBQ_NO_BAD_ROW. */
   int64_t (*quantize)(const embq_view *values, const embq_observed *ranges,
-                      const embq_row_map *target, int64_t begin, int64_t end);
-  int64_t (*quantize_mse)(const embq_view *values, const embq_row_map *target, int64_t begin,
+                      const embq_row_view *target, int64_t begin, int64_t end);
+  int64_t (*quantize_mse)(const embq_view *values, const embq_row_view *target, int64_t begin,
                           int64_t end);
   embq_range (*row_range)(const uint8_t *values, embq_dtype dtype, int32_t dim);
   void (*decode_row)(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
@@ -65,7 +65,7 @@ static inline const uint8_t *embq_cpu_row(const embq_storage *table, int64_t row
   return table->memory + row * table->shape.row_bytes;
 }
 
-static inline embq_id_kind embq_cpu_classify(const embq_feature_plan *feature, int64_t id) {
+static inline embq_id_kind embq_cpu_classify(const embq_feature_spec *feature, int64_t id) {
   return embq_classify_id(id, feature->table.rows, feature->has_padding_id, feature->padding_id);
 }
 

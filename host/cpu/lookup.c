@@ -38,7 +38,7 @@ static void pool_bags(void *context, int64_t begin, int64_t end) {
   const int32_t samples = call->job->samples;
   embq_fault_report report = {0};
   const embq_float_mode mode = embq_float_mode_enter();
-  const embq_feature_plan *feature = &call->lookup->plan->features[begin / samples];
+  const embq_feature_spec *feature = &call->lookup->spec->features[begin / samples];
   for (int32_t sample = (int32_t)(begin % samples); begin < end; feature++, sample = 0) {
     embq_lookup_job job = *call->job;
     job.weights = job.weights ? job.weights + feature->weights_offset : NULL;
@@ -57,7 +57,7 @@ static void pool_bags(void *context, int64_t begin, int64_t end) {
 static void gather_run(const lookup_call *call, int32_t owner, int64_t begin, int64_t end,
                        embq_fault_report *report) {
   const embq_lookup_job *job = call->job;
-  const embq_feature_plan *feature = &call->lookup->plan->features[embq_max(owner, 0)];
+  const embq_feature_spec *feature = &call->lookup->spec->features[embq_max(owner, 0)];
   const embq_storage *table = &feature->table;
   const size_t output_bytes = (size_t)table->shape.dim * embq_float_bytes(job->output_dtype);
   const int64_t ahead = embq_rows_ahead(table);
@@ -89,7 +89,7 @@ static int32_t find_owner(const lookup_call *call, int64_t position, int64_t *ru
     return call->owners[position] < 0 ? -1 : call->owners[position] / job->samples;
   }
   const int32_t owner =
-      embq_feature_of_position(job, (int32_t)call->lookup->plan->feature_count, position);
+      embq_feature_of_position(job, (int32_t)call->lookup->spec->feature_count, position);
   const int64_t border = embq_offset_at(job, (int64_t)(owner + 1) * job->samples);
   *run_end = border > position && job->samples > 0 ? border : job->id_count;
   return owner;
@@ -115,7 +115,7 @@ static embq_status run_unpooled(lookup_call *call) {
   if (call->report->bad_bags > 0)
     EMBQ_TRY(embq_list_owning_bags(job, &owners));
   call->owners = owners;
-  embq_parallel_for(job->id_count, EMBQ_CPU_GRAIN_ELEMENTS / call->lookup->plan->output_columns,
+  embq_parallel_for(job->id_count, EMBQ_CPU_GRAIN_ELEMENTS / call->lookup->spec->output_columns,
                     gather_rows, call);
   free(owners);
   return EMBQ_OK;
@@ -123,12 +123,12 @@ static embq_status run_unpooled(lookup_call *call) {
 
 static void run_pooled(lookup_call *call) {
   const embq_lookup_job *job = call->job;
-  const embq_lookup_plan *plan = call->lookup->plan;
-  const int64_t bags = plan->feature_count * job->samples;
+  const embq_lookup_spec *spec = call->lookup->spec;
+  const int64_t bags = spec->feature_count * job->samples;
   if (bags == 0)
     return;
   const int64_t bag_elements =
-      (1 + job->id_count / job->bag_count) * (plan->output_columns / plan->feature_count);
+      (1 + job->id_count / job->bag_count) * (spec->output_columns / spec->feature_count);
   embq_parallel_for(bags, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements, pool_bags, call);
 }
 
@@ -138,7 +138,7 @@ embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fa
   embq_cpu_lookup *lookup = state;
   embq_fault_report report = {0};
   lookup_call call = {lookup, job, &report, NULL};
-  if (lookup->plan->pooled)
+  if (lookup->spec->pooled)
     run_pooled(&call);
   else
     EMBQ_TRY(run_unpooled(&call));
@@ -156,12 +156,12 @@ embq_status embq_cpu_lookup_collect(void *state, embq_fault_report *report, void
   return EMBQ_OK;
 }
 
-embq_status embq_cpu_lookup_create(const embq_lookup_plan *plan, void **state) {
+embq_status embq_cpu_lookup_create(const embq_lookup_spec *spec, void **state) {
   const embq_cpu_kernels *kernels;
   EMBQ_TRY(embq_cpu_select_kernels(&kernels));
   embq_cpu_lookup *lookup;
   EMBQ_TRY_ALLOC(lookup, embq_alloc_array(1, sizeof *lookup));
-  lookup->plan = plan;
+  lookup->spec = spec;
   lookup->kernels = kernels;
   pthread_mutex_init(&lookup->lock, NULL);
   *state = lookup;

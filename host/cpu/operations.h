@@ -11,19 +11,19 @@ embq_status embq_cpu_observe(const embq_observing_job *job, int64_t *bad_row, vo
 embq_status embq_cpu_move_ranges(const embq_range_move *move, int64_t *bad_id, void *stream);
 embq_status embq_cpu_mark_unclipped(const embq_observing_job *job, void *stream);
 embq_status embq_cpu_mask_gradient(const embq_masking_job *job, void *stream);
-embq_status embq_cpu_scatter(const embq_row_map *source, const embq_storage *table,
+embq_status embq_cpu_scatter(const embq_row_view *source, const embq_storage *table,
                              const int64_t *targets, void *stream);
 embq_status embq_cpu_quantize(const embq_view *values, const embq_observed *ranges,
-                              const embq_row_map *target, int64_t *bad_row, void *stream);
-embq_status embq_cpu_quantize_mse(const embq_view *values, const embq_row_map *target,
+                              const embq_row_view *target, int64_t *bad_row, void *stream);
+embq_status embq_cpu_quantize_mse(const embq_view *values, const embq_row_view *target,
                                   int64_t *bad_row, void *stream);
-embq_status embq_cpu_dequantize(const embq_row_map *source, const embq_view *values, void *stream);
-embq_status embq_cpu_prepack(const embq_row_map *source, const embq_storage *table,
+embq_status embq_cpu_dequantize(const embq_row_view *source, const embq_view *values, void *stream);
+embq_status embq_cpu_prepack(const embq_row_view *source, const embq_storage *table,
                              int64_t first_row, int64_t *bad_row, void *stream);
 embq_status embq_cpu_unpack(const embq_storage *table, int64_t first_row,
-                            const embq_row_map *target, void *stream);
+                            const embq_row_view *target, void *stream);
 
-embq_status embq_cpu_lookup_create(const embq_lookup_plan *plan, void **state);
+embq_status embq_cpu_lookup_create(const embq_lookup_spec *spec, void **state);
 void embq_cpu_lookup_free(void *state);
 embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                 void *stream);

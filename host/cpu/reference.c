@@ -26,7 +26,7 @@ static embq_range range_of_row(const uint8_t *values, embq_dtype dtype, int32_t 
 }
 
 static bool quantize_row(const uint8_t *values, embq_dtype dtype, embq_method method,
-                         const embq_observed *ranges, const embq_row_map *target, int64_t row) {
+                         const embq_observed *ranges, const embq_row_view *target, int64_t row) {
   const embq_row_shape *shape = &target->shape;
   embq_range range = range_of_row(values, dtype, shape->dim);
   if (ranges)
@@ -36,19 +36,19 @@ static bool quantize_row(const uint8_t *values, embq_dtype dtype, embq_method me
     return false;
   if (method == EMBQ_METHOD_MSE)
     quantizer = improve(quantizer, range, values, dtype, shape);
-  uint8_t *codes = embq_map_codes(target, row);
+  uint8_t *codes = embq_row_codes(target, row);
   memset(codes, 0, (size_t)shape->code_bytes);
   for (int32_t column = 0; column < shape->dim; column++) {
     const float value = embq_load_float(values, column, dtype);
     embq_put_element(codes, column, shape->encoding.bits,
                      embq_encode(shape->encoding, quantizer, value));
   }
-  embq_map_finish_row(target, row, quantizer.params);
+  embq_row_finish(target, row, quantizer.params);
   return true;
 }
 
 static int64_t quantize_by(embq_method method, const embq_view *values, const embq_observed *ranges,
-                           const embq_row_map *target, int64_t begin, int64_t end) {
+                           const embq_row_view *target, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; row++)
     if (!quantize_row(embq_view_row(values, row), values->dtype, method, ranges, target, row))
       return row;
@@ -56,11 +56,11 @@ static int64_t quantize_by(embq_method method, const embq_view *values, const em
 }
 
 static int64_t quantize(const embq_view *values, const embq_observed *ranges,
-                        const embq_row_map *target, int64_t begin, int64_t end) {
+                        const embq_row_view *target, int64_t begin, int64_t end) {
   return quantize_by(EMBQ_METHOD_MINMAX, values, ranges, target, begin, end);
 }
 
-static int64_t quantize_mse(const embq_view *values, const embq_row_map *target, int64_t begin,
+static int64_t quantize_mse(const embq_view *values, const embq_row_view *target, int64_t begin,
                             int64_t end) {
   return quantize_by(EMBQ_METHOD_MSE, values, NULL, target, begin, end);
 }
@@ -77,7 +77,7 @@ static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dty
 static bool pool_panel(const embq_bag_run *run, embq_bag bag, int32_t first_column,
                        uint8_t *output) {
   const embq_lookup_job *job = run->job;
-  const embq_feature_plan *feature = run->feature;
+  const embq_feature_spec *feature = run->feature;
   const embq_row_shape *shape = &feature->table.shape;
   const int32_t columns = (int32_t)embq_min(PANEL_COLUMNS, shape->dim - first_column);
   float pooled[PANEL_COLUMNS];

@@ -29,19 +29,19 @@ bool embq_values_are_finite(const uint8_t *row, const embq_row_shape *shape) {
   return all_are_finite(row, shape->encoding.stored_dtype, shape->dim);
 }
 
-static bool row_is_valid(const embq_row_map *map, int64_t row) {
-  return embq_has_codes(map->shape.encoding)
-             ? embq_map_frame_is_valid(map, row, embq_map_params(map, row))
-             : embq_values_are_finite(embq_map_codes(map, row), &map->shape);
+static bool row_is_valid(const embq_row_view *row_view, int64_t row) {
+  return embq_has_codes(row_view->shape.encoding)
+             ? embq_row_frame_is_valid(row_view, row, embq_row_params(row_view, row))
+             : embq_values_are_finite(embq_row_codes(row_view, row), &row_view->shape);
 }
 
 int64_t embq_find_invalid_row(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {
   const embq_view view = {(void *)data,     rows,          shape->row_bytes,
                           shape->row_bytes, EMBQ_DTYPE_U8, embq_cpu()};
-  const embq_row_map map = embq_map_rows(*shape, EMBQ_LAYOUT_PACKED, &view);
+  const embq_row_view row_view = embq_view_rows(*shape, EMBQ_LAYOUT_PACKED, &view);
   const embq_float_mode mode = embq_float_mode_enter();
   int64_t row = 0;
-  while (row < rows && row_is_valid(&map, row))
+  while (row < rows && row_is_valid(&row_view, row))
     row++;
   embq_float_mode_leave(mode);
   return row < rows ? row : -1;

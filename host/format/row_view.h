@@ -1,5 +1,5 @@
-/* Where the codes, scales and biases of quantized rows lie. One map describes any of the public
- * layouts, so each backend needs one reader and one writer for them all. */
+/* Where the codes, scales and biases of quantized rows lie. One row view describes any of the
+ * public layouts, so each backend needs one reader and one writer for them all. */
 #ifndef EMBQ_FORMAT_ROW_VIEW_H
 #define EMBQ_FORMAT_ROW_VIEW_H
 
@@ -12,7 +12,7 @@ extern "C" {
 
 enum { EMBQ_TBE_ALIGNMENT = 16 };
 
-typedef struct embq_row_map {
+typedef struct embq_row_view {
   embq_row_shape shape;
   embq_layout layout;
   int64_t rows;
@@ -24,16 +24,16 @@ typedef struct embq_row_map {
   uint8_t *biases; /* the zero points, in the layouts that have those */
   int64_t scale_stride_bytes;
   int64_t bias_stride_bytes;
-} embq_row_map;
+} embq_row_view;
 
 /* Fails unless rows of `format` can have `layout`. */
 embq_status embq_check_layout(embq_format format, embq_layout layout);
 
 /* `source` has been checked against `shape`, and its strides are explicit. */
-embq_row_map embq_map_source(embq_row_shape shape, const embq_prepack_source *source);
+embq_row_view embq_view_source(embq_row_shape shape, const embq_prepack_source *source);
 
 /* The same for a U8 matrix of PACKED or TBE rows. */
-embq_row_map embq_map_rows(embq_row_shape shape, embq_layout layout, const embq_view *rows);
+embq_row_view embq_view_rows(embq_row_shape shape, embq_layout layout, const embq_view *rows);
 
 /* The view's stride is explicit. */
 EMBQ_SCALAR uint8_t *embq_view_row(const embq_view *view, int64_t row) {
@@ -62,45 +62,46 @@ EMBQ_SCALAR void embq_put_element(uint8_t *bytes, int64_t slot, int32_t slot_bit
 }
 
 /* The byte in which a row's first element lies. */
-EMBQ_SCALAR uint8_t *embq_map_codes(const embq_row_map *map, int64_t row) {
-  return map->codes + ((row * map->row_stride_bits) >> 3);
+EMBQ_SCALAR uint8_t *embq_row_codes(const embq_row_view *row_view, int64_t row) {
+  return row_view->codes + ((row * row_view->row_stride_bits) >> 3);
 }
 
-EMBQ_SCALAR uint32_t embq_map_element(const embq_row_map *map, int64_t row, int64_t column) {
-  return embq_element_at(map->codes, row * map->row_stride_bits + column * map->slot_bits,
-                         map->slot_bits);
+EMBQ_SCALAR uint32_t embq_row_element(const embq_row_view *row_view, int64_t row, int64_t column) {
+  return embq_element_at(row_view->codes,
+                         row * row_view->row_stride_bits + column * row_view->slot_bits,
+                         row_view->slot_bits);
 }
 
 /* A row's scale and bias as its format stores them; zeros for a float format. */
-EMBQ_SCALAR embq_params embq_map_params(const embq_row_map *map, int64_t row) {
-  const embq_dtype dtype = map->shape.encoding.param_dtype;
+EMBQ_SCALAR embq_params embq_row_params(const embq_row_view *row_view, int64_t row) {
+  const embq_dtype dtype = row_view->shape.encoding.param_dtype;
   embq_params params = {0, 0};
   if (dtype == EMBQ_DTYPE_NONE)
     return params;
-  const embq_dtype given = embq_has_zero_points(map->layout) ? EMBQ_DTYPE_F32 : dtype;
-  params.scale = embq_load_float(map->scales + row * map->scale_stride_bytes, 0, given);
-  params.bias = embq_load_float(map->biases + row * map->bias_stride_bytes, 0, given);
-  if (embq_has_zero_points(map->layout)) {
+  const embq_dtype given = embq_has_zero_points(row_view->layout) ? EMBQ_DTYPE_F32 : dtype;
+  params.scale = embq_load_float(row_view->scales + row * row_view->scale_stride_bytes, 0, given);
+  params.bias = embq_load_float(row_view->biases + row * row_view->bias_stride_bytes, 0, given);
+  if (embq_has_zero_points(row_view->layout)) {
     params.bias = embq_round_to(-(params.bias * params.scale), dtype);
     params.scale = embq_round_to(params.scale, dtype);
   }
   return params;
 }
 
-/* `dtype` is that of the map's parameters. A kernel passes it as a constant. */
-EMBQ_SCALAR void embq_map_store_params(const embq_row_map *map, embq_dtype dtype, int64_t row,
+/* `dtype` is that of the view's parameters. A kernel passes it as a constant. */
+EMBQ_SCALAR void embq_row_store_params(const embq_row_view *row_view, embq_dtype dtype, int64_t row,
                                        embq_params params) {
   if (dtype != EMBQ_DTYPE_NONE) {
-    embq_store_float(map->scales + row * map->scale_stride_bytes, 0, dtype, params.scale);
-    embq_store_float(map->biases + row * map->bias_stride_bytes, 0, dtype, params.bias);
+    embq_store_float(row_view->scales + row * row_view->scale_stride_bytes, 0, dtype, params.scale);
+    embq_store_float(row_view->biases + row * row_view->bias_stride_bytes, 0, dtype, params.bias);
   }
 }
 
 /* Writes the scale, the bias and any padding of a PACKED or TBE row. */
-EMBQ_SCALAR void embq_map_finish_row(const embq_row_map *map, int64_t row, embq_params params) {
-  embq_map_store_params(map, map->shape.encoding.param_dtype, row, params);
-  uint8_t *padding = embq_map_codes(map, row) + map->shape.code_bytes;
-  for (int32_t byte = 0; byte < map->padding_bytes; byte++)
+EMBQ_SCALAR void embq_row_finish(const embq_row_view *row_view, int64_t row, embq_params params) {
+  embq_row_store_params(row_view, row_view->shape.encoding.param_dtype, row, params);
+  uint8_t *padding = embq_row_codes(row_view, row) + row_view->shape.code_bytes;
+  for (int32_t byte = 0; byte < row_view->padding_bytes; byte++)
     padding[byte] = 0;
 }
 
@@ -111,15 +112,17 @@ EMBQ_SCALAR bool embq_element_is_valid(embq_encoding encoding, uint32_t element)
 }
 
 /* Whether a portable row has bits set past its last code, which means that `dim` is wrong. */
-EMBQ_SCALAR bool embq_map_has_stray_bits(const embq_row_map *map, int64_t row) {
-  const int32_t used_bits = (map->shape.dim * map->shape.encoding.bits) & 7;
-  return map->layout == EMBQ_LAYOUT_PACKED && used_bits != 0 &&
-         embq_map_codes(map, row)[map->shape.code_bytes - 1] >> used_bits;
+EMBQ_SCALAR bool embq_row_has_stray_bits(const embq_row_view *row_view, int64_t row) {
+  const int32_t used_bits = (row_view->shape.dim * row_view->shape.encoding.bits) & 7;
+  return row_view->layout == EMBQ_LAYOUT_PACKED && used_bits != 0 &&
+         embq_row_codes(row_view, row)[row_view->shape.code_bytes - 1] >> used_bits;
 }
 
 /* The checks on a row that do not depend on its elements. */
-EMBQ_SCALAR bool embq_map_frame_is_valid(const embq_row_map *map, int64_t row, embq_params params) {
-  return embq_params_are_finite(map->shape.encoding, params) && !embq_map_has_stray_bits(map, row);
+EMBQ_SCALAR bool embq_row_frame_is_valid(const embq_row_view *row_view, int64_t row,
+                                         embq_params params) {
+  return embq_params_are_finite(row_view->shape.encoding, params) &&
+         !embq_row_has_stray_bits(row_view, row);
 }
 
 #ifdef __cplusplus

@@ -6,7 +6,7 @@
 
 /* What a lookup asks of its batches. */
 typedef struct embq_batch_rules {
-  const embq_lookup_plan *plan;
+  const embq_lookup_spec *spec;
   embq_device device;
   int64_t workspace_bytes;
   int64_t weightless_feature; /* the first that refuses weights, or -1 */
@@ -16,6 +16,6 @@ typedef struct embq_batch_rules {
 embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,
                              embq_lookup_job *job);
 
-embq_status embq_check_batch_size(const embq_lookup_plan *plan, int64_t samples, int64_t ids);
+embq_status embq_check_batch_size(const embq_lookup_spec *spec, int64_t samples, int64_t ids);
 
 #endif

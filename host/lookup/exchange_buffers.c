@@ -47,9 +47,9 @@ typedef struct piece {
   int64_t notes_at; /* its counts, or with no pooling its offsets */
 } piece;
 
-typedef struct drafting {
-  const embq_layout_request *request;
-  embq_exchange_layout *layout;
+typedef struct buffer_builder {
+  const embq_exchange_spec *spec;
+  embq_exchange_buffers *buffers;
   bool pooled;
   int32_t local; /* the owner of replicated tables */
   int64_t slot_rows;
@@ -66,23 +66,23 @@ typedef struct drafting {
   int64_t scratch_at;
   int64_t scratch_row_bytes;
   int64_t scratch_used;
-  /* The descriptors are built in `host`, and copied to the start of the block. */
+  /* The kernels' arguments are built in `host`, and copied to the start of the block. */
   uint8_t *host;
   int64_t host_bytes;
   embq_route *routes;
   embq_segment *segments;
   int32_t *first_segments;
   embq_encoded_slot *slots;
-} drafting;
+} buffer_builder;
 
-static int64_t reserve(drafting *draft, int64_t bytes) {
-  const int64_t at = draft->bytes;
-  draft->bytes += embq_round_up(bytes, SECTION_ALIGNMENT);
+static int64_t reserve(buffer_builder *builder, int64_t bytes) {
+  const int64_t at = builder->bytes;
+  builder->bytes += embq_round_up(bytes, SECTION_ALIGNMENT);
   return at;
 }
 
-static const embq_region *region_of(const drafting *draft, const piece *route) {
-  return &draft->request->features[route->feature].planned->regions[route->shard];
+static const embq_region *region_of(const buffer_builder *builder, const piece *route) {
+  return &builder->spec->features[route->feature].planned->regions[route->shard];
 }
 
 static int64_t request_words(const owner *of) {
@@ -90,360 +90,365 @@ static int64_t request_words(const owner *of) {
 }
 
 /* Where the request of `client` starts in the inbox of `index`. */
-static int64_t request_position(const drafting *draft, int32_t index, int32_t client) {
-  const embq_layout_request *request = draft->request;
-  const owner *holder = &draft->owners[index == draft->local ? request->rank : index];
-  return (index == draft->local ? request->ranks : client) *
-         embq_round_up(request_words(holder), 4);
+static int64_t request_position(const buffer_builder *builder, int32_t index, int32_t client) {
+  const embq_exchange_spec *spec = builder->spec;
+  const owner *holder = &builder->owners[index == builder->local ? spec->rank : index];
+  return (index == builder->local ? spec->ranks : client) * embq_round_up(request_words(holder), 4);
 }
 
-static int64_t message_stride(const drafting *draft, const owner *of) {
-  return embq_round_up(draft->slot_rows * of->row_bytes, SECTION_ALIGNMENT);
+static int64_t message_stride(const buffer_builder *builder, const owner *of) {
+  return embq_round_up(builder->slot_rows * of->row_bytes, SECTION_ALIGNMENT);
 }
 
 /* With unequal capacities, about four slots a feature waste little of the last ones. */
-static int64_t choose_slot_rows(const embq_layout_request *request) {
-  const int64_t features = request->lookup->feature_count;
+static int64_t choose_slot_rows(const embq_exchange_spec *spec) {
+  const int64_t features = spec->lookup->feature_count;
   int64_t total = 0;
   bool all_equal = true;
   for (int64_t index = 0; index < features; index++) {
-    total += request->features[index].capacity;
-    all_equal &= request->features[index].capacity == request->features->capacity;
+    total += spec->features[index].capacity;
+    all_equal &= spec->features[index].capacity == spec->features->capacity;
   }
-  return request->lookup->pooled ? request->samples
-                                 : embq_ceil_div(total, all_equal ? features : 4 * features);
+  return spec->lookup->pooled ? spec->samples
+                              : embq_ceil_div(total, all_equal ? features : 4 * features);
 }
 
-static embq_status add_piece(drafting *draft, int32_t feature, int64_t shard) {
-  const embq_routed_feature *routed = &draft->request->features[feature];
+static embq_status add_piece(buffer_builder *builder, int32_t feature, int64_t shard) {
+  const embq_routed_feature *routed = &builder->spec->features[feature];
   const embq_planned_table *table = routed->planned;
   const bool is_local = table->placement == EMBQ_PLACE_REPLICATE;
   const embq_region *region = &table->regions[shard];
   if (region->rows > INT32_MAX)
     return EMBQ_FAIL_ARGUMENT("table '%s' needs more shards by row, since one has at most %d rows",
                               table->name, INT32_MAX);
-  EMBQ_TRY_ALLOC_MORE(draft->pieces, draft->piece_count + 1, &draft->piece_capacity);
-  piece *route = &draft->pieces[draft->piece_count++];
-  *route = (piece){feature, shard, is_local ? draft->local : table->ranks[shard],
-                   .partial = draft->pooled && region->rows < table->rows};
-  route->format = embq_result_format(draft->request->wire, route->partial || is_local);
-  route->slots = draft->pooled ? 1 : embq_ceil_div(routed->capacity, draft->slot_rows);
-  owner *holder = &draft->owners[route->owner];
+  EMBQ_TRY_ALLOC_MORE(builder->pieces, builder->piece_count + 1, &builder->piece_capacity);
+  piece *route = &builder->pieces[builder->piece_count++];
+  *route = (piece){feature, shard, is_local ? builder->local : table->ranks[shard],
+                   .partial = builder->pooled && region->rows < table->rows};
+  route->format = embq_result_format(builder->spec->wire, route->partial || is_local);
+  route->slots = builder->pooled ? 1 : embq_ceil_div(routed->capacity, builder->slot_rows);
+  owner *holder = &builder->owners[route->owner];
   route->offset_word = holder->offset_words;
   route->id_word = holder->id_words;
   route->result_byte = holder->row_bytes;
-  holder->offset_words += draft->pooled ? draft->request->samples + 1 : 0;
-  holder->id_words += draft->pooled ? routed->capacity : route->slots * draft->slot_rows;
-  holder->weight_words = draft->request->weighted ? holder->id_words : 0;
+  holder->offset_words += builder->pooled ? builder->spec->samples + 1 : 0;
+  holder->id_words += builder->pooled ? routed->capacity : route->slots * builder->slot_rows;
+  holder->weight_words = builder->spec->weighted ? holder->id_words : 0;
   holder->row_bytes += route->slots * embq_result_bytes(route->format, region->columns);
   holder->slots += route->slots;
   return EMBQ_OK;
 }
 
-static embq_status list_pieces(drafting *draft) {
-  const embq_layout_request *request = draft->request;
-  EMBQ_TRY_ALLOC(draft->owners, embq_alloc_array(request->ranks + 1, sizeof *draft->owners));
-  for (int32_t feature = 0; feature < request->lookup->feature_count; feature++) {
-    const embq_planned_table *table = request->features[feature].planned;
+static embq_status list_pieces(buffer_builder *builder) {
+  const embq_exchange_spec *spec = builder->spec;
+  EMBQ_TRY_ALLOC(builder->owners, embq_alloc_array(spec->ranks + 1, sizeof *builder->owners));
+  for (int32_t feature = 0; feature < spec->lookup->feature_count; feature++) {
+    const embq_planned_table *table = spec->features[feature].planned;
     for (int64_t shard = 0; table && shard < table->shard_count; shard++)
       if (embq_shard_serves(table, shard))
-        EMBQ_TRY(add_piece(draft, feature, shard));
+        EMBQ_TRY(add_piece(builder, feature, shard));
   }
   return EMBQ_OK;
 }
 
 /* How many ranks' requests this rank serves for a route. */
-static int32_t clients_of(const drafting *draft, const piece *route) {
-  return route->owner == draft->local           ? 1
-         : route->owner == draft->request->rank ? draft->request->ranks
-                                                : 0;
+static int32_t clients_of(const buffer_builder *builder, const piece *route) {
+  return route->owner == builder->local        ? 1
+         : route->owner == builder->spec->rank ? builder->spec->ranks
+                                               : 0;
 }
 
-static void choose_encoding(drafting *draft) {
-  for (const piece *route = draft->pieces; route < draft->pieces + draft->piece_count; route++) {
-    if (clients_of(draft, route) == 0)
+static void choose_encoding(buffer_builder *builder) {
+  for (const piece *route = builder->pieces; route < builder->pieces + builder->piece_count;
+       route++) {
+    if (clients_of(builder, route) == 0)
       continue;
-    draft->encodes |= route->owner == draft->local || route->format == EMBQ_FORMAT_INT8;
-    draft->scratch_row_bytes +=
-        clients_of(draft, route) * route->slots *
-        embq_result_bytes(EMBQ_FORMAT_FP32, region_of(draft, route)->columns);
+    builder->encodes |= route->owner == builder->local || route->format == EMBQ_FORMAT_INT8;
+    builder->scratch_row_bytes +=
+        clients_of(builder, route) * route->slots *
+        embq_result_bytes(EMBQ_FORMAT_FP32, region_of(builder, route)->columns);
   }
 }
 
 /* Kernels count an inbox's positions and an output's columns in 32 bits. */
-static embq_status check_sizes(const drafting *draft) {
-  const int32_t ranks = draft->request->ranks;
+static embq_status check_sizes(const buffer_builder *builder) {
+  const int32_t ranks = builder->spec->ranks;
   for (int32_t index = 0; index <= ranks; index++) {
-    const owner *of = &draft->owners[index];
-    const double words = (double)(request_words(of) + 4) * (index == draft->local ? 1 : ranks) +
-                         (double)request_words(&draft->owners[draft->local]);
-    const double bytes = (double)draft->slot_rows * (double)of->row_bytes + SECTION_ALIGNMENT;
+    const owner *of = &builder->owners[index];
+    const double words = (double)(request_words(of) + 4) * (index == builder->local ? 1 : ranks) +
+                         (double)request_words(&builder->owners[builder->local]);
+    const double bytes = (double)builder->slot_rows * (double)of->row_bytes + SECTION_ALIGNMENT;
     if (words >= INT32_MAX || bytes * ranks >= 2.0 * INT32_MAX)
       return EMBQ_FAIL_ARGUMENT("rank %d would take in 8 GiB of ids or send 4 GiB of results a "
                                 "batch; use a smaller batch, or spread its tables",
-                                index == draft->local ? draft->request->rank : index);
+                                index == builder->local ? builder->spec->rank : index);
   }
   return EMBQ_OK;
 }
 
-static void reserve_buffers(drafting *draft) {
-  const embq_layout_request *request = draft->request;
-  draft->inbox_words =
-      request_position(draft, draft->local, 0) + request_words(&draft->owners[draft->local]);
-  draft->inbox_at = reserve(draft, draft->inbox_words * WORD_BYTES);
-  draft->counting_at = reserve(draft, draft->pooled ? 0 : (draft->inbox_words + 1) * WORD_BYTES);
-  const int64_t stride = message_stride(draft, &draft->owners[request->rank]);
-  draft->outbox_at = reserve(draft, request->ranks * stride);
-  draft->scratch_at =
-      reserve(draft, draft->encodes ? draft->slot_rows * draft->scratch_row_bytes : 0);
-  for (int32_t index = 0; index <= request->ranks; index++) {
-    owner *of = &draft->owners[index];
-    if (index == request->rank || index == draft->local) {
-      const int64_t position = request_position(draft, index, request->rank);
-      of->request_at = draft->inbox_at + position * WORD_BYTES;
-      of->results_at = draft->outbox_at + request->rank * stride;
+static void reserve_buffers(buffer_builder *builder) {
+  const embq_exchange_spec *spec = builder->spec;
+  builder->inbox_words = request_position(builder, builder->local, 0) +
+                         request_words(&builder->owners[builder->local]);
+  builder->inbox_at = reserve(builder, builder->inbox_words * WORD_BYTES);
+  builder->counting_at =
+      reserve(builder, builder->pooled ? 0 : (builder->inbox_words + 1) * WORD_BYTES);
+  const int64_t stride = message_stride(builder, &builder->owners[spec->rank]);
+  builder->outbox_at = reserve(builder, spec->ranks * stride);
+  builder->scratch_at =
+      reserve(builder, builder->encodes ? builder->slot_rows * builder->scratch_row_bytes : 0);
+  for (int32_t index = 0; index <= spec->ranks; index++) {
+    owner *of = &builder->owners[index];
+    if (index == spec->rank || index == builder->local) {
+      const int64_t position = request_position(builder, index, spec->rank);
+      of->request_at = builder->inbox_at + position * WORD_BYTES;
+      of->results_at = builder->outbox_at + spec->rank * stride;
     } else {
-      of->request_at = reserve(draft, request_words(of) * WORD_BYTES);
-      of->results_at = reserve(draft, message_stride(draft, of));
+      of->request_at = reserve(builder, request_words(of) * WORD_BYTES);
+      of->results_at = reserve(builder, message_stride(builder, of));
     }
   }
-  for (piece *route = draft->pieces; route < draft->pieces + draft->piece_count; route++)
-    if (route->partial || !draft->pooled)
-      route->notes_at = reserve(draft, (request->samples + INT64_C(1)) * WORD_BYTES);
+  for (piece *route = builder->pieces; route < builder->pieces + builder->piece_count; route++)
+    if (route->partial || !builder->pooled)
+      route->notes_at = reserve(builder, (spec->samples + INT64_C(1)) * WORD_BYTES);
 }
 
-static embq_status allocate(drafting *draft, const embq_scope *scope) {
-  const embq_layout_request *request = draft->request;
-  embq_exchange_layout *layout = draft->layout;
-  const int64_t features = request->lookup->feature_count;
-  const int64_t sent_slots = request->ranks * draft->owners[request->rank].slots;
-  const int64_t routes_at = reserve(draft, draft->piece_count * (int64_t)sizeof(embq_route));
-  const int64_t segments_at = reserve(draft, draft->piece_count * (int64_t)sizeof(embq_segment));
-  const int64_t firsts_at = reserve(draft, (features + 1) * WORD_BYTES);
+static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
+  const embq_exchange_spec *spec = builder->spec;
+  embq_exchange_buffers *buffers = builder->buffers;
+  const int64_t features = spec->lookup->feature_count;
+  const int64_t sent_slots = spec->ranks * builder->owners[spec->rank].slots;
+  const int64_t routes_at = reserve(builder, builder->piece_count * (int64_t)sizeof(embq_route));
+  const int64_t segments_at =
+      reserve(builder, builder->piece_count * (int64_t)sizeof(embq_segment));
+  const int64_t firsts_at = reserve(builder, (features + 1) * WORD_BYTES);
   const int64_t slots_at =
-      reserve(draft, draft->encodes ? sent_slots * (int64_t)sizeof(embq_encoded_slot) : 0);
-  draft->host_bytes = draft->bytes;
-  const int64_t flag_at = reserve(draft, sizeof(uint32_t));
-  reserve_buffers(draft);
-  EMBQ_TRY_ALLOC(draft->host, embq_alloc_array(draft->host_bytes, 1));
-  EMBQ_TRY_ALLOC(
-      layout->owned.features,
-      embq_alloc_array(sent_slots + draft->owners[draft->local].slots, sizeof(embq_feature_plan)));
-  EMBQ_TRY_ALLOC(layout->requests.items,
-                 embq_alloc_array(2 * (int64_t)request->ranks, sizeof(embq_message)));
-  EMBQ_TRY_ALLOC(layout->results.items,
-                 embq_alloc_array(2 * (int64_t)request->ranks, sizeof(embq_message)));
+      reserve(builder, builder->encodes ? sent_slots * (int64_t)sizeof(embq_encoded_slot) : 0);
+  builder->host_bytes = builder->bytes;
+  const int64_t flag_at = reserve(builder, sizeof(uint32_t));
+  reserve_buffers(builder);
+  EMBQ_TRY_ALLOC(builder->host, embq_alloc_array(builder->host_bytes, 1));
+  EMBQ_TRY_ALLOC(buffers->owned.features,
+                 embq_alloc_array(sent_slots + builder->owners[builder->local].slots,
+                                  sizeof(embq_feature_spec)));
+  EMBQ_TRY_ALLOC(buffers->requests.items,
+                 embq_alloc_array(2 * (int64_t)spec->ranks, sizeof(embq_message)));
+  EMBQ_TRY_ALLOC(buffers->results.items,
+                 embq_alloc_array(2 * (int64_t)spec->ranks, sizeof(embq_message)));
   void *memory;
-  EMBQ_TRY(scope->backend->alloc(draft->bytes, &memory));
-  layout->memory = memory;
-  draft->routes = (embq_route *)(draft->host + routes_at);
-  draft->segments = (embq_segment *)(draft->host + segments_at);
-  draft->first_segments = (int32_t *)(draft->host + firsts_at);
-  draft->slots = (embq_encoded_slot *)(draft->host + slots_at);
-  layout->job = (embq_exchange_job){.routes = (embq_route *)(layout->memory + routes_at),
-                                    .segments = (embq_segment *)(layout->memory + segments_at),
-                                    .first_segments = (int32_t *)(layout->memory + firsts_at),
-                                    .slots = (embq_encoded_slot *)(layout->memory + slots_at),
-                                    .met_bad_bag = (uint32_t *)(layout->memory + flag_at),
-                                    .route_count = (int32_t)draft->piece_count,
-                                    .feature_count = (int32_t)features,
-                                    .bags = request->samples,
-                                    .slot_rows = (int32_t)draft->slot_rows,
-                                    .pooled = draft->pooled};
+  EMBQ_TRY(scope->backend->alloc(builder->bytes, &memory));
+  buffers->memory = memory;
+  builder->routes = (embq_route *)(builder->host + routes_at);
+  builder->segments = (embq_segment *)(builder->host + segments_at);
+  builder->first_segments = (int32_t *)(builder->host + firsts_at);
+  builder->slots = (embq_encoded_slot *)(builder->host + slots_at);
+  buffers->job = (embq_exchange_job){.routes = (embq_route *)(buffers->memory + routes_at),
+                                     .segments = (embq_segment *)(buffers->memory + segments_at),
+                                     .first_segments = (int32_t *)(buffers->memory + firsts_at),
+                                     .slots = (embq_encoded_slot *)(buffers->memory + slots_at),
+                                     .met_bad_bag = (uint32_t *)(buffers->memory + flag_at),
+                                     .route_count = (int32_t)builder->piece_count,
+                                     .feature_count = (int32_t)features,
+                                     .bags = spec->samples,
+                                     .slot_rows = (int32_t)builder->slot_rows,
+                                     .pooled = builder->pooled};
   return EMBQ_OK;
 }
 
-static embq_route describe_route(const drafting *draft, const piece *route) {
-  const embq_layout_request *request = draft->request;
-  const embq_feature_plan *feature = &request->lookup->features[route->feature];
-  const owner *holder = &draft->owners[route->owner];
-  const embq_region *region = region_of(draft, route);
-  uint8_t *memory = draft->layout->memory;
+static embq_route describe_route(const buffer_builder *builder, const piece *route) {
+  const embq_exchange_spec *spec = builder->spec;
+  const embq_feature_spec *feature = &spec->lookup->features[route->feature];
+  const owner *holder = &builder->owners[route->owner];
+  const embq_region *region = region_of(builder, route);
+  uint8_t *memory = builder->buffers->memory;
   int32_t *words = (int32_t *)(memory + holder->request_at);
   int32_t *notes = (int32_t *)(memory + route->notes_at);
   const int64_t first_id = holder->offset_words + route->id_word;
-  const bool is_local = route->owner == draft->local;
+  const bool is_local = route->owner == builder->local;
   return (embq_route){
-      .offsets = draft->pooled ? words + route->offset_word : notes,
+      .offsets = builder->pooled ? words + route->offset_word : notes,
       .ids = words + first_id,
-      .weights = request->weighted ? (float *)(words + first_id + holder->id_words) : NULL,
+      .weights = spec->weighted ? (float *)(words + first_id + holder->id_words) : NULL,
       .counts = route->partial ? notes : NULL,
-      .results = memory + (is_local ? draft->scratch_at + draft->scratch_used
+      .results = memory + (is_local ? builder->scratch_at + builder->scratch_used
                                     : holder->results_at + route->result_byte),
-      .result_stride_bytes = is_local ? draft->scratch_row_bytes : holder->row_bytes,
+      .result_stride_bytes = is_local ? builder->scratch_row_bytes : holder->row_bytes,
       .table_rows = feature->table.rows,
       .first_row = region->first_row,
       .rows = region->rows,
       .padding_id = feature->padding_id,
       .feature = route->feature,
-      .capacity = (int32_t)request->features[route->feature].capacity,
+      .capacity = (int32_t)spec->features[route->feature].capacity,
       .first_position =
-          draft->pooled ? (int32_t)(request_position(draft, route->owner, request->rank) + first_id)
-                        : 0,
+          builder->pooled
+              ? (int32_t)(request_position(builder, route->owner, spec->rank) + first_id)
+              : 0,
       .slot_bytes = (int32_t)embq_result_bytes(route->format, region->columns),
       .result_format = route->format,
       .has_padding_id = feature->has_padding_id,
-      .reports_faults = route == draft->pieces || route[-1].feature != route->feature};
+      .reports_faults = route == builder->pieces || route[-1].feature != route->feature};
 }
 
-static void add_to_segment(const drafting *draft, int32_t index) {
-  const piece *route = &draft->pieces[index];
-  const embq_feature_plan *feature = &draft->request->lookup->features[route->feature];
-  const embq_region *region = region_of(draft, route);
-  int32_t *count = &draft->layout->job.segment_count;
+static void add_to_segment(const buffer_builder *builder, int32_t index) {
+  const piece *route = &builder->pieces[index];
+  const embq_feature_spec *feature = &builder->spec->lookup->features[route->feature];
+  const embq_region *region = region_of(builder, route);
+  int32_t *count = &builder->buffers->job.segment_count;
   if (region->first_row == 0)
-    draft->segments[(*count)++] = (embq_segment){
+    builder->segments[(*count)++] = (embq_segment){
         index, 0, (int32_t)(feature->first_column + region->first_column), (int32_t)region->columns,
         route->partial ? feature->pooling : EMBQ_POOLING_SUM};
-  draft->segments[*count - 1].route_count++;
-  draft->first_segments[route->feature + 1] = *count;
+  builder->segments[*count - 1].route_count++;
+  builder->first_segments[route->feature + 1] = *count;
 }
 
-double embq_expected_ids(const embq_layout_request *request, int64_t feature) {
-  const double hint = request->lookup->features[feature].ids_per_bag;
-  return hint > 0 ? hint : (double)request->features[feature].capacity / request->samples;
+double embq_expected_ids(const embq_exchange_spec *spec, int64_t feature) {
+  const double hint = spec->lookup->features[feature].ids_per_bag;
+  return hint > 0 ? hint : (double)spec->features[feature].capacity / spec->samples;
 }
 
 /* Adds the owner's work for one slot of one rank's request. */
-static void serve_slot(drafting *draft, const piece *route, int32_t client, int64_t slot) {
-  embq_exchange_layout *layout = draft->layout;
-  const embq_routed_feature *routed = &draft->request->features[route->feature];
-  const embq_pooling pooling = draft->request->lookup->features[route->feature].pooling;
-  const owner *holder = &draft->owners[route->owner];
-  const int64_t columns = region_of(draft, route)->columns;
-  const embq_dtype dtype = draft->encodes ? EMBQ_DTYPE_F32 : embq_dtype_of_floats(route->format);
-  const int64_t in_outbox = client * message_stride(draft, holder) + route->result_byte +
+static void serve_slot(buffer_builder *builder, const piece *route, int32_t client, int64_t slot) {
+  embq_exchange_buffers *buffers = builder->buffers;
+  const embq_routed_feature *routed = &builder->spec->features[route->feature];
+  const embq_pooling pooling = builder->spec->lookup->features[route->feature].pooling;
+  const owner *holder = &builder->owners[route->owner];
+  const int64_t columns = region_of(builder, route)->columns;
+  const embq_dtype dtype = builder->encodes ? EMBQ_DTYPE_F32 : embq_dtype_of_floats(route->format);
+  const int64_t in_outbox = client * message_stride(builder, holder) + route->result_byte +
                             slot * embq_result_bytes(route->format, columns);
   const int64_t first_bag =
-      request_position(draft, route->owner, client) +
-      (draft->pooled ? route->offset_word : route->id_word + slot * draft->slot_rows);
-  layout->owned.features[layout->owned.feature_count++] = (embq_feature_plan){
+      request_position(builder, route->owner, client) +
+      (builder->pooled ? route->offset_word : route->id_word + slot * builder->slot_rows);
+  buffers->owned.features[buffers->owned.feature_count++] = (embq_feature_spec){
       .table = routed->shards[route->shard],
       /* The greatest of one row is that row, to the bit. */
-      .pooling = !draft->pooled                                   ? EMBQ_POOLING_MAX
+      .pooling = !builder->pooled                                 ? EMBQ_POOLING_MAX
                  : route->partial && pooling == EMBQ_POOLING_MEAN ? EMBQ_POOLING_SUM
                                                                   : pooling,
       .has_padding_id = true,
       .padding_id = -1,
-      .ids_per_bag = draft->pooled ? embq_expected_ids(draft->request, route->feature) : 1,
-      .first_column = (draft->encodes ? draft->scratch_used : in_outbox) / embq_float_bytes(dtype),
+      .ids_per_bag = builder->pooled ? embq_expected_ids(builder->spec, route->feature) : 1,
+      .first_column =
+          (builder->encodes ? builder->scratch_used : in_outbox) / embq_float_bytes(dtype),
       .index = (int32_t)first_bag,
       .weights_offset = (int32_t)holder->weight_words,
       .output_dtype = dtype};
-  layout->owned.output_columns += columns;
-  if (draft->encodes && route->owner != draft->local)
-    draft->slots[layout->job.slot_count++] =
-        (embq_encoded_slot){layout->memory + draft->scratch_at + draft->scratch_used,
-                            layout->memory + draft->outbox_at + in_outbox,
-                            draft->scratch_row_bytes,
+  buffers->owned.output_columns += columns;
+  if (builder->encodes && route->owner != builder->local)
+    builder->slots[buffers->job.slot_count++] =
+        (embq_encoded_slot){buffers->memory + builder->scratch_at + builder->scratch_used,
+                            buffers->memory + builder->outbox_at + in_outbox,
+                            builder->scratch_row_bytes,
                             holder->row_bytes,
                             (int32_t)columns,
                             route->format};
-  draft->scratch_used += embq_result_bytes(EMBQ_FORMAT_FP32, columns);
+  builder->scratch_used += embq_result_bytes(EMBQ_FORMAT_FP32, columns);
 }
 
-static void describe_work(drafting *draft) {
-  embq_exchange_layout *layout = draft->layout;
-  uint8_t *memory = layout->memory;
-  layout->owned.pooled = true;
-  layout->owned.shares_its_jobs = true;
-  layout->owned_job = (embq_lookup_job){
-      .ids = memory + draft->inbox_at,
-      .offsets = memory + (draft->pooled ? draft->inbox_at : draft->counting_at),
-      .weights = draft->request->weighted ? (float *)(memory + draft->inbox_at) : NULL,
-      .output = memory + (draft->encodes ? draft->scratch_at : draft->outbox_at),
-      .output_stride_bytes =
-          draft->encodes ? draft->scratch_row_bytes : draft->owners[draft->request->rank].row_bytes,
-      .id_count = (int32_t)draft->inbox_words,
-      .samples = (int32_t)draft->slot_rows,
+static void describe_work(buffer_builder *builder) {
+  embq_exchange_buffers *buffers = builder->buffers;
+  uint8_t *memory = buffers->memory;
+  buffers->owned.pooled = true;
+  buffers->owned.shares_its_jobs = true;
+  buffers->owned_job = (embq_lookup_job){
+      .ids = memory + builder->inbox_at,
+      .offsets = memory + (builder->pooled ? builder->inbox_at : builder->counting_at),
+      .weights = builder->spec->weighted ? (float *)(memory + builder->inbox_at) : NULL,
+      .output = memory + (builder->encodes ? builder->scratch_at : builder->outbox_at),
+      .output_stride_bytes = builder->encodes ? builder->scratch_row_bytes
+                                              : builder->owners[builder->spec->rank].row_bytes,
+      .id_count = (int32_t)builder->inbox_words,
+      .samples = (int32_t)builder->slot_rows,
       .feature_stride = 1};
-  for (int32_t index = 0; index < draft->piece_count; index++) {
-    const piece *route = &draft->pieces[index];
-    draft->routes[index] = describe_route(draft, route);
-    add_to_segment(draft, index);
-    for (int32_t client = 0; client < clients_of(draft, route); client++)
+  for (int32_t index = 0; index < builder->piece_count; index++) {
+    const piece *route = &builder->pieces[index];
+    builder->routes[index] = describe_route(builder, route);
+    add_to_segment(builder, index);
+    for (int32_t client = 0; client < clients_of(builder, route); client++)
       for (int64_t slot = 0; slot < route->slots; slot++)
-        serve_slot(draft, route, client, slot);
+        serve_slot(builder, route, client, slot);
   }
-  layout->owned_job.bag_count = (int32_t)(layout->owned.feature_count * draft->slot_rows);
+  buffers->owned_job.bag_count = (int32_t)(buffers->owned.feature_count * builder->slot_rows);
 }
 
-static void add_message(const drafting *draft, embq_message_list *list, int64_t at, int64_t bytes,
-                        int32_t peer, bool is_send) {
+static void add_message(const buffer_builder *builder, embq_message_list *list, int64_t at,
+                        int64_t bytes, int32_t peer, bool is_send) {
   if (bytes > 0)
     list->items[list->count++] =
-        (embq_message){draft->layout->memory + at, (size_t)bytes, peer, is_send};
+        (embq_message){builder->buffers->memory + at, (size_t)bytes, peer, is_send};
 }
 
-static void list_messages(const drafting *draft) {
-  const embq_layout_request *request = draft->request;
-  const owner *own = &draft->owners[request->rank];
-  embq_message_list *requests = &draft->layout->requests;
-  embq_message_list *results = &draft->layout->results;
-  for (int32_t peer = 0; peer < request->ranks; peer++) {
-    if (peer == request->rank)
+static void list_messages(const buffer_builder *builder) {
+  const embq_exchange_spec *spec = builder->spec;
+  const owner *own = &builder->owners[spec->rank];
+  embq_message_list *requests = &builder->buffers->requests;
+  embq_message_list *results = &builder->buffers->results;
+  for (int32_t peer = 0; peer < spec->ranks; peer++) {
+    if (peer == spec->rank)
       continue;
-    const owner *other = &draft->owners[peer];
-    const int64_t inbox_byte = request_position(draft, request->rank, peer) * WORD_BYTES;
-    add_message(draft, requests, other->request_at, request_words(other) * WORD_BYTES, peer, true);
-    add_message(draft, requests, draft->inbox_at + inbox_byte, request_words(own) * WORD_BYTES,
+    const owner *other = &builder->owners[peer];
+    const int64_t inbox_byte = request_position(builder, spec->rank, peer) * WORD_BYTES;
+    add_message(builder, requests, other->request_at, request_words(other) * WORD_BYTES, peer,
+                true);
+    add_message(builder, requests, builder->inbox_at + inbox_byte, request_words(own) * WORD_BYTES,
                 peer, false);
-    add_message(draft, results, draft->outbox_at + peer * message_stride(draft, own),
-                draft->slot_rows * own->row_bytes, peer, true);
-    add_message(draft, results, other->results_at, draft->slot_rows * other->row_bytes, peer,
+    add_message(builder, results, builder->outbox_at + peer * message_stride(builder, own),
+                builder->slot_rows * own->row_bytes, peer, true);
+    add_message(builder, results, other->results_at, builder->slot_rows * other->row_bytes, peer,
                 false);
   }
 }
 
-static embq_status upload(const drafting *draft, const embq_scope *scope, void *data, int64_t at,
-                          int64_t bytes) {
+static embq_status upload(const buffer_builder *builder, const embq_scope *scope, void *data,
+                          int64_t at, int64_t bytes) {
   const embq_view here = {data, 1, bytes, bytes, EMBQ_DTYPE_U8, embq_cpu()};
   const embq_view there = {
-      draft->layout->memory + at, 1, bytes, bytes, EMBQ_DTYPE_U8, scope->device};
+      builder->buffers->memory + at, 1, bytes, bytes, EMBQ_DTYPE_U8, scope->device};
   return embq_copy_now(scope, &here, &there);
 }
 
 /* Whole messages are sent, however few ids a batch has. Their unused ids are -1. */
-static embq_status initialize(const drafting *draft, const embq_scope *scope) {
-  EMBQ_TRY(scope->backend->fill(draft->layout->memory, 0xff, draft->bytes, scope->stream));
-  EMBQ_TRY(upload(draft, scope, draft->host, 0, draft->host_bytes));
-  if (draft->pooled)
+static embq_status initialize(const buffer_builder *builder, const embq_scope *scope) {
+  EMBQ_TRY(scope->backend->fill(builder->buffers->memory, 0xff, builder->bytes, scope->stream));
+  EMBQ_TRY(upload(builder, scope, builder->host, 0, builder->host_bytes));
+  if (builder->pooled)
     return EMBQ_OK;
   int32_t *counting;
-  EMBQ_TRY_ALLOC(counting, embq_alloc_array(draft->inbox_words + 1, WORD_BYTES));
-  for (int64_t position = 0; position <= draft->inbox_words; position++)
+  EMBQ_TRY_ALLOC(counting, embq_alloc_array(builder->inbox_words + 1, WORD_BYTES));
+  for (int64_t position = 0; position <= builder->inbox_words; position++)
     counting[position] = (int32_t)position;
-  const embq_status status =
-      upload(draft, scope, counting, draft->counting_at, (draft->inbox_words + 1) * WORD_BYTES);
+  const embq_status status = upload(builder, scope, counting, builder->counting_at,
+                                    (builder->inbox_words + 1) * WORD_BYTES);
   free(counting);
   return status;
 }
 
-static embq_status lay_out(drafting *draft, const embq_scope *scope) {
-  EMBQ_TRY(list_pieces(draft));
-  if (draft->piece_count == 0)
+static embq_status lay_out(buffer_builder *builder, const embq_scope *scope) {
+  EMBQ_TRY(list_pieces(builder));
+  if (builder->piece_count == 0)
     return EMBQ_OK;
-  EMBQ_TRY(check_sizes(draft));
-  choose_encoding(draft);
-  EMBQ_TRY(allocate(draft, scope));
-  describe_work(draft);
-  list_messages(draft);
-  return initialize(draft, scope);
+  EMBQ_TRY(check_sizes(builder));
+  choose_encoding(builder);
+  EMBQ_TRY(allocate(builder, scope));
+  describe_work(builder);
+  list_messages(builder);
+  return initialize(builder, scope);
 }
 
-embq_status embq_lay_out_exchange(embq_exchange_layout *layout, const embq_layout_request *request,
-                                  const embq_scope *scope) {
-  drafting draft = {request, layout, request->lookup->pooled, .local = request->ranks,
-                    .slot_rows = choose_slot_rows(request)};
-  const embq_status status = lay_out(&draft, scope);
-  free(draft.owners);
-  free(draft.pieces);
-  free(draft.host);
+embq_status embq_exchange_buffers_create(embq_exchange_buffers *buffers,
+                                         const embq_exchange_spec *spec, const embq_scope *scope) {
+  buffer_builder builder = {spec, buffers, spec->lookup->pooled, .local = spec->ranks,
+                            .slot_rows = choose_slot_rows(spec)};
+  const embq_status status = lay_out(&builder, scope);
+  free(builder.owners);
+  free(builder.pieces);
+  free(builder.host);
   return status;
 }
 
-void embq_exchange_layout_free(embq_exchange_layout *layout) {
-  free(layout->owned.features);
-  free(layout->requests.items);
-  free(layout->results.items);
+void embq_exchange_buffers_free(embq_exchange_buffers *buffers) {
+  free(buffers->owned.features);
+  free(buffers->requests.items);
+  free(buffers->results.items);
 }

@@ -1,5 +1,5 @@
 /* Where a sharded lookup's messages lie on one rank, and what its backend is told of them. Every
- * rank works out every owner's layout alike, so a sender knows where its ids will land. */
+ * rank works out every owner's buffers alike, so a sender knows where its ids will land. */
 #ifndef EMBQ_LOOKUP_EXCHANGE_BUFFERS_H
 #define EMBQ_LOOKUP_EXCHANGE_BUFFERS_H
 
@@ -13,15 +13,15 @@ typedef struct embq_routed_feature {
   int64_t capacity;
 } embq_routed_feature;
 
-typedef struct embq_layout_request {
-  const embq_lookup_plan *lookup;
+typedef struct embq_exchange_spec {
+  const embq_lookup_spec *lookup;
   const embq_routed_feature *features;
   embq_wire wire;
   int32_t rank;
   int32_t ranks;
   int32_t samples;
   bool weighted;
-} embq_layout_request;
+} embq_exchange_spec;
 
 typedef struct embq_message_list {
   embq_message *items;
@@ -29,23 +29,23 @@ typedef struct embq_message_list {
 } embq_message_list;
 
 /* A zeroed one is empty. */
-typedef struct embq_exchange_layout {
+typedef struct embq_exchange_buffers {
   uint8_t *memory; /* one block on the device */
   embq_exchange_job job;
-  embq_lookup_plan owned; /* a feature for each rank's slot of each shard that this rank holds */
+  embq_lookup_spec owned; /* a feature for each rank's slot of each shard that this rank holds */
   embq_lookup_job owned_job;
   embq_message_list requests;
   embq_message_list results;
-} embq_exchange_layout;
+} embq_exchange_buffers;
 
 /* Allocates and fills it on the scope's device. The caller frees it even if that fails. */
-embq_status embq_lay_out_exchange(embq_exchange_layout *layout, const embq_layout_request *request,
-                                  const embq_scope *scope);
+embq_status embq_exchange_buffers_create(embq_exchange_buffers *buffers,
+                                         const embq_exchange_spec *spec, const embq_scope *scope);
 
 /* All but `memory`. */
 /* In one of a feature's bags: its own hint, or else as many as it has room for. */
-double embq_expected_ids(const embq_layout_request *request, int64_t feature);
+double embq_expected_ids(const embq_exchange_spec *spec, int64_t feature);
 
-void embq_exchange_layout_free(embq_exchange_layout *layout);
+void embq_exchange_buffers_free(embq_exchange_buffers *buffers);
 
 #endif

@@ -37,17 +37,17 @@ static embq_status check_feature(const embq_lookup *lookup, const embq_feature *
     return EMBQ_FAIL_ARGUMENT("ids_per_bag is %g", feature->ids_per_bag);
   if (feature->padding_id != 0 && !feature->has_padding_id)
     return EMBQ_FAIL_ARGUMENT("padding_id is set, but has_padding_id is not");
-  if (lookup->plan.feature_count == 0)
+  if (lookup->spec.feature_count == 0)
     return EMBQ_OK;
   if (!is_sharded && !embq_same_device(feature->table->device, lookup->rules.device))
     return EMBQ_FAIL_ARGUMENT("its table is on %s, but that of feature 0 is on %s",
                               embq_device_to_name(feature->table->device).text,
                               embq_device_to_name(lookup->rules.device).text);
-  if ((feature->pooling != EMBQ_POOLING_NONE) != lookup->plan.pooled)
+  if ((feature->pooling != EMBQ_POOLING_NONE) != lookup->spec.pooled)
     return EMBQ_FAIL_ARGUMENT("features with and without pooling cannot share a lookup");
-  if (!lookup->plan.pooled && feature->table->storage.shape.dim != lookup->plan.output_columns)
+  if (!lookup->spec.pooled && feature->table->storage.shape.dim != lookup->spec.output_columns)
     return EMBQ_FAIL_ARGUMENT("its dim is %d, but with no pooling all must have dim %" PRId64,
-                              feature->table->storage.shape.dim, lookup->plan.output_columns);
+                              feature->table->storage.shape.dim, lookup->spec.output_columns);
   return EMBQ_OK;
 }
 
@@ -59,11 +59,11 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
     return EMBQ_FAIL_ARGUMENT("its struct_size is %zu, but that of feature 0 is %zu",
                               feature.struct_size, stride);
   EMBQ_TRY(check_feature(lookup, &feature, is_sharded));
-  embq_lookup_plan *plan = &lookup->plan;
+  embq_lookup_spec *plan = &lookup->spec;
   const int64_t index = plan->feature_count++;
   plan->pooled = feature.pooling != EMBQ_POOLING_NONE;
   plan->features[index] =
-      (embq_feature_plan){.table = feature.table->storage,
+      (embq_feature_spec){.table = feature.table->storage,
                           .pooling = feature.pooling,
                           .has_padding_id = feature.has_padding_id,
                           .padding_id = feature.padding_id,
@@ -79,7 +79,7 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
   if (is_sharded)
     return EMBQ_OK;
   lookup->rules.device = feature.table->device;
-  return embq_hold_add(&lookup->hold, feature.table, EMBQ_TO_READ);
+  return embq_lock_set_add(&lookup->locks, feature.table, EMBQ_TO_READ);
 }
 
 static embq_status add_features(embq_lookup *lookup, const embq_feature *features, int64_t count,
@@ -88,11 +88,11 @@ static embq_status add_features(embq_lookup *lookup, const embq_feature *feature
   if (count < 1 || count > MAX_FEATURES)
     return EMBQ_FAIL_ARGUMENT("a lookup has 1 to %d features, not %" PRId64, MAX_FEATURES, count);
   EMBQ_REQUIRE(features);
-  lookup->plan.tolerate_bad_ids = options->flags & EMBQ_LOOKUP_TOLERATE_BAD_IDS;
-  lookup->rules = (embq_batch_rules){.plan = &lookup->plan, .weightless_feature = -1};
+  lookup->spec.tolerate_bad_ids = options->flags & EMBQ_LOOKUP_TOLERATE_BAD_IDS;
+  lookup->rules = (embq_batch_rules){.plan = &lookup->spec, .weightless_feature = -1};
   if (options->communicator)
     lookup->rules.device = options->communicator->transport.device;
-  EMBQ_TRY_ALLOC(lookup->plan.features, embq_alloc_array(count, sizeof(embq_feature_plan)));
+  EMBQ_TRY_ALLOC(lookup->spec.features, embq_alloc_array(count, sizeof(embq_feature_spec)));
   EMBQ_TRY_ALLOC(lookup->features, embq_alloc_array(count, sizeof *lookup->features));
   /* The caller's embq_feature may be older or newer than ours. */
   const size_t stride = features->struct_size;
@@ -115,11 +115,11 @@ static embq_status prepare(embq_lookup **made, const embq_feature *features, int
   if (ours.plan)
     return EMBQ_FAIL_ARGUMENT("options.plan is set, but options.communicator is not");
   EMBQ_TRY(status);
-  embq_hold_settle(&lookup->hold);
+  embq_lock_set_sort(&lookup->locks);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, lookup->rules.device, EMBQ_OWN_STREAM));
-  lookup->rules.workspace_bytes = scope.backend->workspace_size(&lookup->plan);
-  return embq_leave(&scope, scope.backend->lookup_create(&lookup->plan, &lookup->state));
+  lookup->rules.workspace_bytes = scope.backend->workspace_size(&lookup->spec);
+  return embq_leave(&scope, scope.backend->lookup_create(&lookup->spec, &lookup->state));
 }
 
 embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features, int64_t count,
@@ -147,11 +147,11 @@ void embq_lookup_free(embq_lookup *lookup) {
     if (is_stuck)
       return;
   }
-  for (int64_t index = 0; index < lookup->plan.feature_count; index++)
+  for (int64_t index = 0; index < lookup->spec.feature_count; index++)
     embq_table_free(lookup->features[index].table);
-  embq_hold_free(&lookup->hold);
+  embq_lock_set_free(&lookup->locks);
   free(lookup->features);
-  free(lookup->plan.features);
+  free(lookup->spec.features);
   free(lookup);
 }
 
@@ -159,7 +159,7 @@ embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64_t sample
                                        size_t *bytes) {
   EMBQ_REQUIRE(lookup);
   EMBQ_REQUIRE(bytes);
-  EMBQ_TRY_AS(embq_check_batch_size(&lookup->plan, samples, ids), "workspace size");
+  EMBQ_TRY_AS(embq_check_batch_size(&lookup->spec, samples, ids), "workspace size");
   *bytes = (size_t)lookup->rules.workspace_bytes;
   return EMBQ_OK;
 }
@@ -194,11 +194,11 @@ static embq_status report_fault(const embq_lookup *lookup, const embq_fault_repo
   return fault->kind == EMBQ_FAULT_WIRE ? EMBQ_ERROR_VALUE : EMBQ_ERROR_INDEX;
 }
 
-static embq_status run_held(const embq_scope *scope, const embq_lookup *lookup,
-                            const embq_lookup_job *job, embq_fault_report *seen) {
+static embq_status run_locked(const embq_scope *scope, const embq_lookup *lookup,
+                              const embq_lookup_job *job, embq_fault_report *seen) {
   if (lookup->sharded)
     return embq_sharded_run(lookup, scope, job, seen);
-  for (int64_t index = 0; index < lookup->plan.feature_count; index++)
+  for (int64_t index = 0; index < lookup->spec.feature_count; index++)
     if (!lookup->features[index].table->has_values)
       return EMBQ_FAIL_ARGUMENT("feature %" PRId64 ", table '%s': it has no values yet; load or "
                                 "copy some into it",
@@ -210,9 +210,9 @@ static embq_status run(const embq_lookup *lookup, const embq_lookup_job *job, vo
   embq_scope scope;
   EMBQ_TRY_AS(embq_enter_to_queue(&scope, lookup->rules.device, stream), "lookup");
   embq_fault_report seen = {0};
-  embq_hold_begin_lookup(&lookup->hold);
-  const embq_status status = run_held(&scope, lookup, job, &seen);
-  embq_hold_end_lookup(&lookup->hold);
+  embq_lock_set_begin_lookup(&lookup->locks);
+  const embq_status status = run_locked(&scope, lookup, job, &seen);
+  embq_lock_set_end_lookup(&lookup->locks);
   EMBQ_TRY_AS(embq_leave(&scope, status), "lookup");
   return embq_in_operation(report_fault(lookup, &seen),
                            scope.backend->defers_faults ? "an earlier lookup" : "lookup", NULL);

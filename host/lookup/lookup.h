@@ -6,10 +6,10 @@
 #include "host/table/lock_set.h"
 
 struct embq_lookup {
-  embq_lookup_plan plan; /* in a sharded one, its tables have only their shapes */
+  embq_lookup_spec spec; /* in a sharded one, its tables have only their shapes */
   embq_batch_rules rules;
   embq_feature *features; /* each holds a reference to its table */
-  embq_hold hold;
+  embq_lock_set locks;
   void *state; /* the backend's */
   struct embq_sharded_lookup *sharded;
 };

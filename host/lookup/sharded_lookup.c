@@ -22,10 +22,10 @@ static const char *const likeness_names[LIKENESSES] = {
 
 typedef struct embq_sharded_lookup {
   embq_communicator *communicator;
-  embq_layout_request request;
+  embq_exchange_spec spec;
   embq_routed_feature *routed; /* for each feature; only while it is set up */
-  embq_lookup_plan replicas;   /* what lookup->state serves */
-  embq_exchange_layout layout;
+  embq_lookup_spec replicas;   /* what lookup->state serves */
+  embq_exchange_buffers buffers;
   void *owned_state;
   void *side_stream;
   void *events[EVENTS];
@@ -57,13 +57,13 @@ static embq_status hold_own_shards(embq_lookup *lookup, const embq_table *table,
   EMBQ_TRY_ALLOC(shards, embq_alloc_array(planned->shard_count, sizeof *shards));
   routed->shards = shards;
   for (int64_t shard = 0; shard < planned->shard_count; shard++) {
-    if (!embq_rank_holds(planned, shard, lookup->sharded->request.rank) ||
+    if (!embq_rank_holds(planned, shard, lookup->sharded->spec.rank) ||
         !embq_shard_serves(planned, shard))
       continue;
     embq_table *dense = NULL;
     EMBQ_TRY_AS(find_own_shard(table, &planned->regions[shard], lookup->rules.device, &dense),
                 "table '%s'", table->name);
-    EMBQ_TRY(embq_hold_add(&lookup->hold, dense, EMBQ_TO_READ));
+    EMBQ_TRY(embq_lock_set_add(&lookup->locks, dense, EMBQ_TO_READ));
     shards[shard] = dense->storage;
   }
   return EMBQ_OK;
@@ -79,7 +79,7 @@ static embq_status match_feature(embq_lookup *lookup, const embq_plan *plan, int
       embq_plan_check_shape(routed->planned, shape->shape.format, shape->rows, shape->shape.dim));
   routed->capacity = feature->id_capacity
                          ? feature->id_capacity
-                         : embq_table_capacity(routed->planned, lookup->sharded->request.samples);
+                         : embq_table_capacity(routed->planned, lookup->sharded->spec.samples);
   if (routed->capacity < 1 || routed->capacity > EMBQ_MAX_ID_CAPACITY)
     return EMBQ_FAIL_ARGUMENT("its capacity is %" PRId64 " ids, outside 1 to %" PRId64,
                               routed->capacity, EMBQ_MAX_ID_CAPACITY);
@@ -91,25 +91,25 @@ static embq_status match_feature(embq_lookup *lookup, const embq_plan *plan, int
 
 static embq_status list_replicas(const embq_lookup *lookup) {
   sharded_lookup *sharded = lookup->sharded;
-  const embq_lookup_plan *all = &lookup->plan;
+  const embq_lookup_spec *all = &lookup->spec;
   bool any_sharded = false;
   for (int64_t index = 0; index < all->feature_count; index++)
     any_sharded |= sharded->routed[index].planned->placement != EMBQ_PLACE_REPLICATE;
-  embq_lookup_plan *replicas = &sharded->replicas;
-  *replicas = (embq_lookup_plan){.pooled = all->pooled || any_sharded,
+  embq_lookup_spec *replicas = &sharded->replicas;
+  *replicas = (embq_lookup_spec){.pooled = all->pooled || any_sharded,
                                  .tolerate_bad_ids = all->tolerate_bad_ids,
                                  .shares_its_jobs = any_sharded};
-  if (embq_routes_replicas(sharded->request.wire, all->pooled, any_sharded))
+  if (embq_routes_replicas(sharded->spec.wire, all->pooled, any_sharded))
     return EMBQ_OK;
   EMBQ_TRY_ALLOC(replicas->features, embq_alloc_array(all->feature_count, sizeof *all->features));
   for (int64_t index = 0; index < all->feature_count; index++) {
     embq_routed_feature *routed = &sharded->routed[index];
     if (routed->planned->placement != EMBQ_PLACE_REPLICATE)
       continue;
-    embq_feature_plan *feature = &replicas->features[replicas->feature_count++];
+    embq_feature_spec *feature = &replicas->features[replicas->feature_count++];
     *feature = all->features[index];
     feature->table = *routed->shards;
-    feature->ids_per_bag = embq_expected_ids(&sharded->request, index);
+    feature->ids_per_bag = embq_expected_ids(&sharded->spec, index);
     replicas->output_columns =
         (all->pooled ? replicas->output_columns : 0) + feature->table.shape.dim;
     routed->planned = NULL;
@@ -122,9 +122,9 @@ static embq_status set_up_device(embq_lookup *lookup, const embq_scope *scope) {
   const embq_backend *backend = scope->backend;
   lookup->rules.workspace_bytes = backend->workspace_size(&sharded->replicas);
   EMBQ_TRY(backend->lookup_create(&sharded->replicas, &lookup->state));
-  EMBQ_TRY(embq_lay_out_exchange(&sharded->layout, &sharded->request, scope));
-  if (sharded->layout.owned.feature_count > 0)
-    EMBQ_TRY(backend->lookup_create(&sharded->layout.owned, &sharded->owned_state));
+  EMBQ_TRY(embq_exchange_buffers_create(&sharded->buffers, &sharded->spec, scope));
+  if (sharded->buffers.owned.feature_count > 0)
+    EMBQ_TRY(backend->lookup_create(&sharded->buffers.owned, &sharded->owned_state));
   if (!backend->event_create)
     return EMBQ_OK;
   for (int index = 0; index < EVENTS; index++)
@@ -145,40 +145,40 @@ static embq_status set_up(embq_lookup *lookup, const embq_lookup_options *option
   const int64_t samples = options->batch ? options->batch : plan->options.batch;
   if (samples < 1 || samples > EMBQ_MAX_ID_CAPACITY)
     return EMBQ_FAIL_ARGUMENT("options.batch is %" PRId64, samples);
-  EMBQ_TRY(embq_check_batch_size(&lookup->plan, samples, 0));
+  EMBQ_TRY(embq_check_batch_size(&lookup->spec, samples, 0));
   sharded_lookup *sharded;
   EMBQ_TRY_ALLOC(sharded, lookup->sharded = embq_alloc_array(1, sizeof *sharded));
   sharded->communicator = embq_communicator_retain(options->communicator);
   EMBQ_TRY_ALLOC(sharded->routed,
-                 embq_alloc_array(lookup->plan.feature_count, sizeof *sharded->routed));
+                 embq_alloc_array(lookup->spec.feature_count, sizeof *sharded->routed));
   const bool weighted =
       options->flags & EMBQ_LOOKUP_WEIGHTED || plan->options.flags & EMBQ_PLAN_WEIGHTED;
-  sharded->request = (embq_layout_request){&lookup->plan,
-                                           sharded->routed,
-                                           plan->options.wire,
-                                           transport->rank,
-                                           transport->ranks,
-                                           (int32_t)samples,
-                                           weighted && lookup->rules.weightless_feature < 0};
+  sharded->spec = (embq_exchange_spec){&lookup->spec,
+                                       sharded->routed,
+                                       plan->options.wire,
+                                       transport->rank,
+                                       transport->ranks,
+                                       (int32_t)samples,
+                                       weighted && lookup->rules.weightless_feature < 0};
   fingerprints[PLAN] = embq_plan_fingerprint(plan);
   embq_mix(&fingerprints[BATCH], samples);
-  embq_mix(&fingerprints[BATCH], sharded->request.weighted);
-  for (int64_t index = 0; index < lookup->plan.feature_count; index++)
+  embq_mix(&fingerprints[BATCH], sharded->spec.weighted);
+  for (int64_t index = 0; index < lookup->spec.feature_count; index++)
     EMBQ_TRY_AS(match_feature(lookup, plan, index, &fingerprints[FEATURES]), "feature %" PRId64,
                 index);
-  embq_hold_settle(&lookup->hold);
+  embq_lock_set_sort(&lookup->locks);
   EMBQ_TRY(list_replicas(lookup));
   return set_up_device(lookup, scope);
 }
 
 /* NCCL connects two ranks at their first message, which allocates and waits for the peer. */
 static embq_status warm_up(embq_lookup *lookup, const embq_scope *scope) {
-  if (!lookup->sharded->layout.memory)
+  if (!lookup->sharded->buffers.memory)
     return EMBQ_OK;
   embq_fault_report seen = {0};
-  embq_hold_begin_lookup(&lookup->hold);
+  embq_lock_set_begin_lookup(&lookup->locks);
   const embq_status status = embq_sharded_run(lookup, scope, &(embq_lookup_job){0}, &seen);
-  embq_hold_end_lookup(&lookup->hold);
+  embq_lock_set_end_lookup(&lookup->locks);
   return status == EMBQ_OK ? embq_sharded_wait(lookup, scope) : status;
 }
 
@@ -186,10 +186,10 @@ static void forget_routed(const embq_lookup *lookup) {
   sharded_lookup *sharded = lookup->sharded;
   if (!sharded || !sharded->routed)
     return;
-  for (int64_t index = 0; index < lookup->plan.feature_count; index++)
+  for (int64_t index = 0; index < lookup->spec.feature_count; index++)
     free((void *)sharded->routed[index].shards);
   free(sharded->routed);
-  sharded->request.features = sharded->routed = NULL;
+  sharded->spec.features = sharded->routed = NULL;
 }
 
 embq_status embq_sharded_create(embq_lookup *lookup, const embq_lookup_options *options,
@@ -214,7 +214,7 @@ bool embq_sharded_free(embq_lookup *lookup, const embq_scope *scope) {
   sharded_lookup *sharded = lookup->sharded;
   const embq_backend *backend = scope->backend;
   if (embq_memory_is_idle(sharded->communicator, scope))
-    backend->free(sharded->layout.memory);
+    backend->free(sharded->buffers.memory);
   else if (backend->defers_faults)
     return false;
   if (sharded->owned_state)
@@ -223,7 +223,7 @@ bool embq_sharded_free(embq_lookup *lookup, const embq_scope *scope) {
     backend->stream_free(sharded->side_stream);
   for (int index = 0; index < EVENTS && sharded->events[index]; index++)
     backend->event_free(sharded->events[index]);
-  embq_exchange_layout_free(&sharded->layout);
+  embq_exchange_buffers_free(&sharded->buffers);
   embq_communicator_free(sharded->communicator);
   free(sharded->replicas.features);
   free(sharded);
@@ -231,11 +231,11 @@ bool embq_sharded_free(embq_lookup *lookup, const embq_scope *scope) {
 }
 
 embq_status embq_sharded_check_batch(const embq_lookup *lookup, const embq_lookup_job *batch) {
-  const embq_layout_request *request = &lookup->sharded->request;
-  if (batch->samples > request->samples)
+  const embq_exchange_spec *spec = &lookup->sharded->spec;
+  if (batch->samples > spec->samples)
     return EMBQ_FAIL_ARGUMENT("the batch has %d samples, but the lookup was made for at most %d",
-                              batch->samples, request->samples);
-  if (batch->weights && !request->weighted)
+                              batch->samples, spec->samples);
+  if (batch->weights && !spec->weighted)
     return EMBQ_FAIL_ARGUMENT("the batch has weights, but the lookup was made without "
                               "EMBQ_LOOKUP_WEIGHTED");
   return EMBQ_OK;
@@ -253,7 +253,7 @@ static embq_status send_requests_beside_replicas(const embq_lookup *lookup, cons
                                                  embq_fault_report *seen) {
   const sharded_lookup *sharded = lookup->sharded;
   const embq_backend *backend = scope->backend;
-  const embq_message_list *requests = &sharded->layout.requests;
+  const embq_message_list *requests = &sharded->buffers.requests;
   const bool has_work = sharded->replicas.feature_count > 0;
   if (has_work && sharded->side_stream) {
     EMBQ_TRY(hand_over(scope, sharded->events[FORKED], scope->stream, sharded->side_stream));
@@ -269,20 +269,21 @@ static embq_status send_requests_beside_replicas(const embq_lookup *lookup, cons
 static embq_status exchange(const embq_lookup *lookup, const embq_scope *scope,
                             const embq_lookup_job *batch, embq_fault_report *seen) {
   const sharded_lookup *sharded = lookup->sharded;
-  const embq_exchange_layout *layout = &sharded->layout;
+  const embq_exchange_buffers *buffers = &sharded->buffers;
   const embq_backend *backend = scope->backend;
-  EMBQ_TRY(backend->pack(lookup->state, &layout->job, batch, seen, scope->stream));
+  EMBQ_TRY(backend->pack(lookup->state, &buffers->job, batch, seen, scope->stream));
   EMBQ_TRY(send_requests_beside_replicas(lookup, scope, batch, seen));
   embq_fault_report unused = {0};
   if (sharded->owned_state)
-    EMBQ_TRY(backend->lookup_run(sharded->owned_state, &layout->owned_job, &unused, scope->stream));
-  if (layout->job.slot_count > 0)
-    EMBQ_TRY(backend->encode(lookup->state, &layout->job, scope->stream));
-  EMBQ_TRY(embq_begin_exchange(sharded->communicator, scope, layout->results.items,
-                               layout->results.count));
+    EMBQ_TRY(
+        backend->lookup_run(sharded->owned_state, &buffers->owned_job, &unused, scope->stream));
+  if (buffers->job.slot_count > 0)
+    EMBQ_TRY(backend->encode(lookup->state, &buffers->job, scope->stream));
+  EMBQ_TRY(embq_begin_exchange(sharded->communicator, scope, buffers->results.items,
+                               buffers->results.count));
   EMBQ_TRY(embq_finish_exchange(sharded->communicator));
-  if ((layout->job.pooled ? batch->samples : batch->id_count) > 0)
-    EMBQ_TRY(backend->assemble(lookup->state, &layout->job, batch, seen, scope->stream));
+  if ((buffers->job.pooled ? batch->samples : batch->id_count) > 0)
+    EMBQ_TRY(backend->assemble(lookup->state, &buffers->job, batch, seen, scope->stream));
   return sharded->replicas.feature_count > 0 && sharded->side_stream
              ? backend->event_follow(sharded->events[JOINED], scope->stream)
              : EMBQ_OK;
@@ -306,13 +307,13 @@ embq_status embq_sharded_run(const embq_lookup *lookup, const embq_scope *scope,
                              const embq_lookup_job *batch, embq_fault_report *seen) {
   const sharded_lookup *sharded = lookup->sharded;
   EMBQ_TRY(embq_check_unbroken(sharded->communicator));
-  for (const embq_held *held = lookup->hold.items; held < lookup->hold.items + lookup->hold.count;
-       held++)
+  for (const embq_locked_table *held = lookup->locks.items;
+       held < lookup->locks.items + lookup->locks.count; held++)
     if (!held->dense->has_values)
       return embq_break_if_failed(
           sharded->communicator,
           EMBQ_FAIL_ARGUMENT("table '%s' has lost its values", held->dense->name));
-  if (!sharded->layout.memory)
+  if (!sharded->buffers.memory)
     return scope->backend->lookup_run(lookup->state, batch, seen, scope->stream);
   const embq_status status = embq_break_if_failed(
       sharded->communicator, exchange_in_any_stream(lookup, scope, batch, seen));

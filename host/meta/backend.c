@@ -14,9 +14,9 @@ static embq_status describe_device(int32_t index, embq_device_info *info) {
   return EMBQ_OK;
 }
 
-static embq_table_layout table_layout(embq_row_shape shape) {
+static embq_device_layout device_layout(embq_row_shape shape) {
   (void)shape;
-  return (embq_table_layout){0};
+  return (embq_device_layout){0};
 }
 
 static void leave(void) {}
@@ -43,7 +43,7 @@ static embq_status stream_wait(void *stream) {
 const embq_backend embq_meta_backend = {
     .check_device = accept_device,
     .describe_device = describe_device,
-    .table_layout = table_layout,
+    .device_layout = device_layout,
     .enter = accept_device,
     .leave = leave,
     .alloc = alloc,

@@ -57,7 +57,7 @@ static bool is_replaced(const conversion *plan, const embq_table *root) {
 }
 
 /* Tables that have only some shards in common would be converted apart. */
-static embq_status check_ties_survive(conversion *plan) {
+static embq_status check_aliases_survive(conversion *plan) {
   const embq_model_entry *entries = plan->model->entries;
   for (int64_t index = 0; index < plan->model->count; index++) {
     const embq_table *root = embq_table_root(entries[index].table);
@@ -77,7 +77,7 @@ static embq_status check_ties_survive(conversion *plan) {
 
 static embq_status commit(conversion *plan) {
   const embq_model *model = plan->model;
-  EMBQ_TRY(check_ties_survive(plan));
+  EMBQ_TRY(check_aliases_survive(plan));
   for (int64_t index = 0; index < model->count; index++) {
     embq_table *view = model->entries[index].table;
     const replacement *base = view->base ? find(plan, view->base) : NULL;

@@ -76,37 +76,38 @@ embq_status embq_explain_bad_values(const embq_scope *scope, const embq_view *va
   return status;
 }
 
-static embq_status explain_zero_point(const embq_row_map *map, int64_t row) {
-  const float scale = embq_load_float(map->scales, 0, EMBQ_DTYPE_F32);
-  const float zero_point = embq_load_float(map->biases, 0, EMBQ_DTYPE_F32);
+static embq_status explain_zero_point(const embq_row_view *row_view, int64_t row) {
+  const float scale = embq_load_float(row_view->scales, 0, EMBQ_DTYPE_F32);
+  const float zero_point = embq_load_float(row_view->biases, 0, EMBQ_DTYPE_F32);
   if (!embq_is_finite(scale) || !embq_is_finite(zero_point))
     return FAIL_ROW(row, " has scale %g and zero point %g; both must be finite", scale, zero_point);
   const bool int8_holds = embq_is_finite(fmaf(scale, UINT8_MAX, -(zero_point * scale)));
   return FAIL_ROW(row, " has scale %g and zero point %g, which overflow %s%s", scale, zero_point,
-                  embq_format_name(map->shape.format), int8_holds ? "; int8 would hold it" : "");
+                  embq_format_name(row_view->shape.format),
+                  int8_holds ? "; int8 would hold it" : "");
 }
 
-static embq_status explain_codes(const embq_row_map *map, int64_t row) {
-  const embq_row_shape shape = map->shape;
-  const embq_params params = embq_map_params(map, 0);
+static embq_status explain_codes(const embq_row_view *row_view, int64_t row) {
+  const embq_row_shape shape = row_view->shape;
+  const embq_params params = embq_row_params(row_view, 0);
   if (!embq_params_are_finite(shape.encoding, params)) {
-    if (embq_has_zero_points(map->layout))
-      return explain_zero_point(map, row);
+    if (embq_has_zero_points(row_view->layout))
+      return explain_zero_point(row_view, row);
     return FAIL_ROW(row,
                     " has scale %g and bias %g, which do not decode to finite numbers; check the "
                     "format, the layout and the dim",
                     params.scale, params.bias);
   }
-  if (embq_map_has_stray_bits(map, 0))
+  if (embq_row_has_stray_bits(row_view, 0))
     return FAIL_ROW(row, " has codes past column %d; check the dim", shape.dim - 1);
   if (!embq_has_codes(shape.encoding))
-    EMBQ_TRY(check_finite(map->codes, shape.encoding.stored_dtype, shape.dim, row));
+    EMBQ_TRY(check_finite(row_view->codes, shape.encoding.stored_dtype, shape.dim, row));
   int32_t column = 0;
   while (column < shape.dim - 1 &&
-         embq_element_is_valid(shape.encoding, embq_map_element(map, 0, column)))
+         embq_element_is_valid(shape.encoding, embq_row_element(row_view, 0, column)))
     column++;
   return FAIL_ROW(row, " has code %u in column %d, but those of %s end at %u",
-                  embq_map_element(map, 0, column), column, embq_format_name(shape.format),
+                  embq_row_element(row_view, 0, column), column, embq_format_name(shape.format),
                   embq_top_code(shape.encoding));
 }
 
@@ -132,8 +133,8 @@ embq_status embq_explain_bad_codes(const embq_scope *scope, const embq_prepack_s
   embq_status status = fetch_source_row(scope, source, row, bytes, params, &fetched);
   const embq_float_mode mode = embq_float_mode_enter();
   if (status == EMBQ_OK) {
-    const embq_row_map map = embq_map_source(shape, &fetched);
-    status = explain_codes(&map, first_row + row);
+    const embq_row_view row_view = embq_view_source(shape, &fetched);
+    status = explain_codes(&row_view, first_row + row);
   }
   embq_float_mode_leave(mode);
   free(bytes);

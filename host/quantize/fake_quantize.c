@@ -73,7 +73,7 @@ static embq_status refuse_row(const embq_scope *scope, const embq_observer *obse
 
 embq_status embq_quantize_named_rows(const embq_scope *scope, embq_method method,
                                      embq_observer *observer, const embq_view *values,
-                                     const embq_view *ids, const embq_row_map *rows) {
+                                     const embq_view *ids, const embq_row_view *rows) {
   if (observer)
     EMBQ_TRY(move_ranges(scope, observer, ids, values->rows, false));
   const embq_observed *ranges =
@@ -173,15 +173,15 @@ static embq_status fake_quantize_in(const embq_scope *scope, embq_observer *obse
                        EMBQ_DTYPE_U8,
                        scope->device};
   }
-  embq_row_map map = {0};
+  embq_row_view row_view = {0};
   if (is_given(&rows))
-    map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &rows);
+    row_view = embq_view_rows(shape, EMBQ_LAYOUT_PACKED, &rows);
   EMBQ_TRY(is_given(&rows) ? embq_quantize_named_rows(scope, EMBQ_METHOD_MINMAX, observer, values,
-                                                      &batch->ids, &map)
+                                                      &batch->ids, &row_view)
                            : move_ranges(scope, observer, &batch->ids, values->rows, false));
   if (is_given(&batch->output))
     EMBQ_TRY(is_off ? backend->copy(values, &batch->output, scope->stream)
-                    : backend->dequantize(&map, &batch->output, scope->stream));
+                    : backend->dequantize(&row_view, &batch->output, scope->stream));
   if (is_off) /* it clips nothing */
     EMBQ_TRY(embq_make_row_shape(EMBQ_FORMAT_FP32, shape.dim, &shape));
   const embq_observing_job job = {*values, shape.encoding, observer->scratch, .mask = batch->mask};

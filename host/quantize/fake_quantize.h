@@ -8,6 +8,6 @@
  * locked, or is NULL for the rows' own ranges. Errors name a row by its id. */
 embq_status embq_quantize_named_rows(const embq_scope *scope, embq_method method,
                                      embq_observer *observer, const embq_view *values,
-                                     const embq_view *ids, const embq_row_map *rows);
+                                     const embq_view *ids, const embq_row_view *rows);
 
 #endif

@@ -23,7 +23,7 @@ embq_status embq_check_method(embq_method method, const embq_observer *observer,
 }
 
 embq_status embq_run_quantizer(const embq_scope *scope, const embq_view *values, embq_method method,
-                               const embq_observed *ranges, const embq_row_map *target,
+                               const embq_observed *ranges, const embq_row_view *target,
                                int64_t *bad_row) {
   if (method == EMBQ_METHOD_MSE && embq_has_codes(target->shape.encoding))
     return scope->backend->quantize_mse(values, target, bad_row, scope->stream);
@@ -32,7 +32,7 @@ embq_status embq_run_quantizer(const embq_scope *scope, const embq_view *values,
 
 static embq_status quantize_within(const embq_scope *scope, const embq_view *values,
                                    embq_method method, const embq_observer *observer,
-                                   const embq_row_map *target, int64_t first_row) {
+                                   const embq_row_view *target, int64_t first_row) {
   const embq_format format = target->shape.format;
   const embq_observed *ranges;
   EMBQ_TRY(embq_observed_ranges(observer, format, scope->device, first_row, values->rows, &ranges));
@@ -46,7 +46,7 @@ static embq_status quantize_within(const embq_scope *scope, const embq_view *val
 }
 
 embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values, embq_method method,
-                               embq_observer *observer, const embq_row_map *target,
+                               embq_observer *observer, const embq_row_view *target,
                                int64_t first_row) {
   embq_observer_lock(observer);
   const embq_status status = quantize_within(scope, values, method, observer, target, first_row);
@@ -55,7 +55,7 @@ embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values,
 }
 
 static embq_status check_pair(const embq_view *values, const embq_view *rows, embq_format format,
-                              embq_view *checked_values, embq_row_map *map) {
+                              embq_view *checked_values, embq_row_view *row_view) {
   embq_view checked_rows;
   embq_row_shape shape;
   EMBQ_TRY(embq_check_view(values, "values", EMBQ_ANY_FLOAT, checked_values));
@@ -67,14 +67,14 @@ static embq_status check_pair(const embq_view *values, const embq_view *rows, em
     return EMBQ_OK;
   EMBQ_TRY(embq_check_on(rows, "rows", values->device, "values"));
   EMBQ_TRY(embq_check_apart(&checked_rows, "rows", checked_values, "values"));
-  *map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &checked_rows);
+  *row_view = embq_view_rows(shape, EMBQ_LAYOUT_PACKED, &checked_rows);
   return EMBQ_OK;
 }
 
 static embq_status quantize(const embq_view *values, const embq_view *rows,
                             const embq_quantize_options *options, void *stream) {
   embq_view checked;
-  embq_row_map target;
+  embq_row_view target;
   EMBQ_TRY(embq_check_method(options->method, options->observer, options->first_row));
   EMBQ_TRY(check_pair(values, rows, options->format, &checked, &target));
   if (embq_is_meta(rows->device))
@@ -97,7 +97,7 @@ embq_status embq_quantize(const embq_view *values, const embq_view *rows,
 static embq_status dequantize(const embq_view *rows, embq_format format, const embq_view *values,
                               void *stream) {
   embq_view checked;
-  embq_row_map source;
+  embq_row_view source;
   EMBQ_TRY(check_pair(values, rows, format, &checked, &source));
   if (embq_is_meta(values->device))
     return embq_skip_output(values);

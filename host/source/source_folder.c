@@ -126,7 +126,7 @@ static embq_status follow_index(embq_source_builder *builder, folder *place, con
                           "'%s' is not used: none of its files is there", name);
   }
   builder->weight_map = weight_map;
-  /* A model that is saved in parts has its ties here, and not in its files. */
+  /* A model that is saved in parts has its aliases here, and not in its files. */
   return embq_source_add_metadata(builder, json_object_get(place->index, "metadata"));
 }
 

@@ -127,7 +127,7 @@ static embq_status swap_piece(const quantizing *work, const embq_scope *scope, i
     work->messages[2 * index + 1] =
         (embq_message){slots + (1 + index) * rows, bytes, work->peers[index], false};
   }
-  EMBQ_TRY(embq_meet_neighbours(communicator));
+  EMBQ_TRY(embq_wait_for_neighbours(communicator));
   if (peers == 0)
     return EMBQ_OK;
   EMBQ_TRY(embq_begin_exchange(communicator, scope, work->messages, 2 * (int64_t)peers));

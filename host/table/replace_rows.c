@@ -8,10 +8,10 @@
 
 #include <stdlib.h>
 
-embq_status embq_refill_add(embq_refill *refill, const embq_transfer *transfer,
-                            embq_device device) {
-  EMBQ_TRY_ALLOC_MORE(refill->items, refill->count + 1, &refill->capacity);
-  refill->items[refill->count++] = (embq_refill_item){*transfer, device, NULL};
+embq_status embq_replacement_add(embq_replacement *replacement, const embq_transfer *transfer,
+                                 embq_device device) {
+  EMBQ_TRY_ALLOC_MORE(replacement->items, replacement->count + 1, &replacement->capacity);
+  replacement->items[replacement->count++] = (embq_replacement_item){*transfer, device, NULL};
   return EMBQ_OK;
 }
 
@@ -25,7 +25,7 @@ embq_status embq_wait_for_lookups(const embq_table *dense) {
 
 static embq_view private_rows(const embq_backend *backend, const embq_table *dense,
                               int64_t first_row, int64_t rows) {
-  const embq_table_layout layout = backend->table_layout(dense->storage.shape);
+  const embq_device_layout layout = backend->device_layout(dense->storage.shape);
   const int64_t stride = layout.row_stride_bytes;
   return (embq_view){dense->storage.memory + layout.leading_bytes + first_row * stride,
                      rows,
@@ -48,28 +48,29 @@ static bool lacks_memory(const embq_table *target) {
   return embq_is_meta(target->device) || !embq_table_has_size(target);
 }
 
-static bool is_overwritten(const embq_refill_item *item) {
+static bool is_overwritten(const embq_replacement_item *item) {
   return !item->spare && item->transfer.target->has_values;
 }
 
-static embq_status make_spare(const embq_refill *refill, embq_refill_item *item) {
+static embq_status make_spare(const embq_replacement *replacement, embq_replacement_item *item) {
   const embq_transfer *transfer = &item->transfer;
   const embq_table *target = transfer->target;
-  if (!lacks_memory(target) && (refill->in_place || !target->has_values))
+  if (!lacks_memory(target) && (replacement->in_place || !target->has_values))
     return EMBQ_OK;
   const embq_table_options options = {.format = transfer->format, .device = item->device};
   const embq_status status = embq_new_dense(&item->spare, transfer->region.rows,
                                             transfer->region.columns, &options, EMBQ_OWN_STREAM);
   if (status == EMBQ_ERROR_MEMORY && target->has_values)
     embq_prefix_error("no room for a spare copy%s",
-                      refill->is_held ? "" : ", which EMBQ_LOAD_IN_PLACE does without");
+                      replacement->is_locked ? "" : ", which EMBQ_LOAD_IN_PLACE does without");
   return embq_in_operation(status, "table", target->name);
 }
 
-static embq_status prepare(embq_refill *refill, embq_transfer *transfers) {
+static embq_status prepare(embq_replacement *replacement, embq_transfer *transfers) {
   int64_t count = 0;
-  for (embq_refill_item *item = refill->items; item < refill->items + refill->count; item++) {
-    EMBQ_TRY(make_spare(refill, item));
+  for (embq_replacement_item *item = replacement->items;
+       item < replacement->items + replacement->count; item++) {
+    EMBQ_TRY(make_spare(replacement, item));
     embq_transfer transfer = item->transfer;
     if (item->spare || is_overwritten(item))
       transfer.target = item->spare;
@@ -79,26 +80,26 @@ static embq_status prepare(embq_refill *refill, embq_transfer *transfers) {
     else
       transfers[count++] = transfer;
   }
-  return embq_run_transfers(transfers, count, refill->bind);
+  return embq_run_transfers(transfers, count, replacement->bind);
 }
 
-static embq_status overwrite(const embq_refill *refill, embq_transfer *transfers) {
+static embq_status overwrite(const embq_replacement *replacement, embq_transfer *transfers) {
   int64_t count = 0;
-  for (int64_t index = 0; index < refill->count; index++) {
-    if (is_overwritten(&refill->items[index])) {
-      transfers[count] = refill->items[index].transfer;
+  for (int64_t index = 0; index < replacement->count; index++) {
+    if (is_overwritten(&replacement->items[index])) {
+      transfers[count] = replacement->items[index].transfer;
       transfers[count++].target->has_values = false;
     }
   }
-  return embq_run_transfers(transfers, count, refill->bind);
+  return embq_run_transfers(transfers, count, replacement->bind);
 }
 
-static embq_status commit(const embq_refill *refill, embq_transfer *transfers) {
-  const embq_refill_item *end = refill->items + refill->count;
-  for (const embq_refill_item *item = refill->items; item < end; item++)
+static embq_status commit(const embq_replacement *replacement, embq_transfer *transfers) {
+  const embq_replacement_item *end = replacement->items + replacement->count;
+  for (const embq_replacement_item *item = replacement->items; item < end; item++)
     EMBQ_TRY(embq_wait_for_lookups(item->transfer.target));
-  EMBQ_TRY(overwrite(refill, transfers));
-  for (const embq_refill_item *item = refill->items; item < end; item++) {
+  EMBQ_TRY(overwrite(replacement, transfers));
+  for (const embq_replacement_item *item = replacement->items; item < end; item++) {
     embq_table *target = item->transfer.target;
     if (item->spare && lacks_memory(target))
       embq_table_adopt(target, item->spare);
@@ -109,35 +110,36 @@ static embq_status commit(const embq_refill *refill, embq_transfer *transfers) {
   return EMBQ_OK;
 }
 
-static embq_status run(embq_refill *refill, embq_transfer *transfers, embq_hold *hold) {
-  for (int64_t index = 0; index < refill->count && !refill->is_held; index++)
-    EMBQ_TRY(embq_hold_add(hold, refill->items[index].transfer.target, EMBQ_TO_WRITE));
-  embq_hold_acquire(hold);
-  embq_status status = prepare(refill, transfers);
+static embq_status run(embq_replacement *replacement, embq_transfer *transfers,
+                       embq_lock_set *locks) {
+  for (int64_t index = 0; index < replacement->count && !replacement->is_locked; index++)
+    EMBQ_TRY(embq_lock_set_add(locks, replacement->items[index].transfer.target, EMBQ_TO_WRITE));
+  embq_lock_set_acquire(locks);
+  embq_status status = prepare(replacement, transfers);
   if (status == EMBQ_OK) {
-    embq_hold_stop_lookups(hold);
-    status = commit(refill, transfers);
-    embq_hold_resume_lookups(hold);
+    embq_lock_set_stop_lookups(locks);
+    status = commit(replacement, transfers);
+    embq_lock_set_resume_lookups(locks);
   }
-  embq_hold_release(hold);
+  embq_lock_set_release(locks);
   return status;
 }
 
-embq_status embq_refill_run(embq_refill *refill) {
-  if (refill->count == 0)
+embq_status embq_replacement_run(embq_replacement *replacement) {
+  if (replacement->count == 0)
     return EMBQ_OK;
   embq_transfer *transfers;
-  EMBQ_TRY_ALLOC(transfers, embq_alloc_array(refill->count, sizeof *transfers));
-  embq_hold hold = {0};
-  const embq_status status = run(refill, transfers, &hold);
-  embq_hold_free(&hold);
+  EMBQ_TRY_ALLOC(transfers, embq_alloc_array(replacement->count, sizeof *transfers));
+  embq_lock_set locks = {0};
+  const embq_status status = run(replacement, transfers, &locks);
+  embq_lock_set_free(&locks);
   free(transfers);
   return status;
 }
 
-void embq_refill_free(embq_refill *refill) {
-  for (int64_t index = 0; index < refill->count; index++)
-    embq_table_free(refill->items[index].spare);
-  free(refill->items);
-  *refill = (embq_refill){0};
+void embq_replacement_free(embq_replacement *replacement) {
+  for (int64_t index = 0; index < replacement->count; index++)
+    embq_table_free(replacement->items[index].spare);
+  free(replacement->items);
+  *replacement = (embq_replacement){0};
 }

@@ -4,26 +4,27 @@
 
 #include "host/table/staging.h"
 
-typedef struct embq_refill_item {
+typedef struct embq_replacement_item {
   embq_transfer transfer; /* its target may also be on meta, or have no size yet */
   embq_device device;     /* where the target is to lie; only one on meta can change */
   embq_table *spare;
-} embq_refill_item;
+} embq_replacement_item;
 
 /* A zeroed one is empty. */
-typedef struct embq_refill {
-  embq_refill_item *items;
+typedef struct embq_replacement {
+  embq_replacement_item *items;
   int64_t count;
   int64_t capacity;
   bool in_place; /* as EMBQ_LOAD_IN_PLACE */
   bool bind;
-  bool is_held; /* the caller has the targets' write locks */
-} embq_refill;
+  bool is_locked; /* the caller has the targets' write locks */
+} embq_replacement;
 
 /* No target is added twice. One that is to lie on meta only takes the region's shape. */
-embq_status embq_refill_add(embq_refill *refill, const embq_transfer *transfer, embq_device device);
-embq_status embq_refill_run(embq_refill *refill);
-void embq_refill_free(embq_refill *refill);
+embq_status embq_replacement_add(embq_replacement *replacement, const embq_transfer *transfer,
+                                 embq_device device);
+embq_status embq_replacement_run(embq_replacement *replacement);
+void embq_replacement_free(embq_replacement *replacement);
 
 /* Lookups that were queued on a GPU must end before its table's rows change. */
 embq_status embq_wait_for_lookups(const embq_table *dense);

@@ -59,7 +59,7 @@ static embq_status quantize_pieces(embq_scope *scope, const band *shards) {
     floats.rows = rows.rows = embq_min(step, shards->region.rows - first);
     const embq_view values = {
         floats.data, floats.rows, old.dim, old.row_bytes, old.encoding.stored_dtype, floats.device};
-    const embq_row_map target = embq_map_rows(shards->shape, EMBQ_LAYOUT_PACKED, &rows);
+    const embq_row_view target = embq_view_rows(shards->shape, EMBQ_LAYOUT_PACKED, &rows);
     EMBQ_TRY(read_values(shards, first, &floats));
     EMBQ_TRY(embq_quantize_into(scope, &values, shards->method, NULL, &target,
                                 shards->region.first_row + first));
@@ -109,11 +109,11 @@ static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
 }
 
 static embq_status convert(embq_table **table, const embq_table *source, embq_format format,
-                           embq_method method, embq_shard *shards, embq_hold *hold) {
-  EMBQ_TRY(embq_hold_add(hold, source, EMBQ_TO_READ));
-  embq_hold_acquire(hold);
+                           embq_method method, embq_shard *shards, embq_lock_set *locks) {
+  EMBQ_TRY(embq_lock_set_add(locks, source, EMBQ_TO_READ));
+  embq_lock_set_acquire(locks);
   const embq_status status = quantize_shards(source, shards, format, method);
-  embq_hold_release(hold);
+  embq_lock_set_release(locks);
   EMBQ_TRY(status);
   if (source->kind == EMBQ_TABLE_SHARDED)
     return embq_table_join(table, shards, source->part_count, source->name);
@@ -126,9 +126,9 @@ embq_status embq_requantize(embq_table **table, const embq_table *source, embq_f
   *table = NULL;
   embq_shard *shards;
   EMBQ_TRY_ALLOC(shards, embq_alloc_array(source->part_count, sizeof *shards));
-  embq_hold hold = {0};
-  const embq_status status = convert(table, source, format, method, shards, &hold);
-  embq_hold_free(&hold);
+  embq_lock_set locks = {0};
+  const embq_status status = convert(table, source, format, method, shards, &locks);
+  embq_lock_set_free(&locks);
   for (int64_t index = 0; index < source->part_count; index++)
     embq_table_free(shards[index].table);
   free(shards);

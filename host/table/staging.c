@@ -145,32 +145,32 @@ static embq_status read_on_cpu(const embq_backend *backend, slot *scratch, piece
   const embq_table *target = taken.transfer->target;
   if (target)
     return read_piece(taken,
-                      embq_map_portable(&target->storage, taken.first_row, taken.rows).codes);
+                      embq_view_portable(&target->storage, taken.first_row, taken.rows).codes);
   EMBQ_TRY(fit_slot(backend, scratch, taken));
   return read_piece(taken, scratch->host);
 }
 
-static embq_status send_to_gpu(const embq_backend *backend, slot *turn, piece taken) {
+static embq_status send_to_gpu(const embq_backend *backend, slot *current, piece taken) {
   const embq_table *target = taken.transfer->target;
-  EMBQ_TRY(turn->stream ? backend->stream_wait(turn->stream)
-                        : backend->stream_create(&turn->stream));
-  EMBQ_TRY(fit_slot(backend, turn, taken));
-  EMBQ_TRY(read_piece(taken, turn->host));
-  const embq_view pinned = embq_host_rows(turn->host, taken.rows, target->storage.shape);
+  EMBQ_TRY(current->stream ? backend->stream_wait(current->stream)
+                           : backend->stream_create(&current->stream));
+  EMBQ_TRY(fit_slot(backend, current, taken));
+  EMBQ_TRY(read_piece(taken, current->host));
+  const embq_view pinned = embq_host_rows(current->host, taken.rows, target->storage.shape);
   embq_view arrived = pinned;
-  arrived.data = turn->on_device;
+  arrived.data = current->on_device;
   arrived.device = target->device;
-  EMBQ_TRY(backend->copy(&pinned, &arrived, turn->stream));
-  const embq_row_map rows = embq_map_rows(target->storage.shape, EMBQ_LAYOUT_PACKED, &arrived);
-  return backend->prepack_checked(&rows, &target->storage, taken.first_row, turn->stream);
+  EMBQ_TRY(backend->copy(&pinned, &arrived, current->stream));
+  const embq_row_view rows = embq_view_rows(target->storage.shape, EMBQ_LAYOUT_PACKED, &arrived);
+  return backend->prepack_checked(&rows, &target->storage, taken.first_row, current->stream);
 }
 
 static embq_status serve(worker *self, const embq_backend *backend) {
   embq_status status = EMBQ_OK;
-  for (int64_t turn = 0; status == EMBQ_OK && take_piece(self); turn++)
+  for (int64_t current = 0; status == EMBQ_OK && take_piece(self); current++)
     status = backend->stores_portable_rows
                  ? read_on_cpu(backend, self->slots, self->piece)
-                 : send_to_gpu(backend, &self->slots[turn % SLOTS], self->piece);
+                 : send_to_gpu(backend, &self->slots[current % SLOTS], self->piece);
   for (slot *used = self->slots; used < self->slots + SLOTS; used++) {
     if (used->stream) {
       const embq_status waited = backend->stream_wait(used->stream);

@@ -15,7 +15,7 @@ static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(options->device, &backend));
   EMBQ_TRY(embq_make_row_shape(options->format, dim, shape));
-  const embq_table_layout layout = backend->table_layout(*shape);
+  const embq_device_layout layout = backend->device_layout(*shape);
   if (rows < 0 || !embq_checked_mul(rows, shape->row_bytes, bytes) ||
       !embq_checked_mul(rows, layout.row_stride_bytes, bytes) ||
       !embq_checked_add(*bytes, layout.leading_bytes + layout.trailing_bytes, bytes))
@@ -56,8 +56,8 @@ embq_status embq_new_table(embq_table **table, embq_table_kind kind, int64_t row
                          .kind = kind,
                          .storage = {NULL, rows, shape},
                          /* A steady flow of lookups must not keep a load waiting. */
-                         .turn = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                         .serving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+                         .long_call_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+                         .lookup_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
   if (!handle->name) {
     free(handle);
     return EMBQ_ERROR_MEMORY;
@@ -227,8 +227,8 @@ void embq_table_free(embq_table *table) { // NOLINT(misc-no-recursion): view, sh
     embq_memory_free(table->storage.memory, table->device);
   if (table->mapping.start)
     (void)munmap(table->mapping.start, table->mapping.bytes);
-  pthread_rwlock_destroy(&table->turn);
-  pthread_rwlock_destroy(&table->serving);
+  pthread_rwlock_destroy(&table->long_call_lock);
+  pthread_rwlock_destroy(&table->lookup_lock);
   free(table->name);
   free(table);
 }

@@ -43,8 +43,8 @@ struct embq_table {
   bool owns_memory;
   embq_mapping mapping; /* unmapped with the table */
   atomic_bool has_values;
-  pthread_rwlock_t turn; /* see lock_set.h for both */
-  pthread_rwlock_t serving;
+  pthread_rwlock_t long_call_lock; /* see lock_set.h for both */
+  pthread_rwlock_t lookup_lock;
 };
 
 static inline embq_region embq_table_extent(const embq_table *table) {

@@ -35,7 +35,8 @@ static embq_status copy_straight(const embq_table *source, const embq_part *targ
   return EMBQ_OK;
 }
 
-static embq_status copy_held(const embq_table *source, embq_table *target, embq_refill *refill) {
+static embq_status copy_locked(const embq_table *source, embq_table *target,
+                               embq_replacement *replacement) {
   const embq_part *end = target->parts + target->part_count;
   for (const embq_part *part = target->parts; part < end; part++) {
     if (embq_is_meta(part->dense->device))
@@ -46,9 +47,9 @@ static embq_status copy_held(const embq_table *source, embq_table *target, embq_
                                     source->storage.shape.format,
                                     part->dense};
     if (!goes_straight(source, part))
-      EMBQ_TRY(embq_refill_add(refill, &transfer, part->dense->device));
+      EMBQ_TRY(embq_replacement_add(replacement, &transfer, part->dense->device));
   }
-  EMBQ_TRY(embq_refill_run(refill));
+  EMBQ_TRY(embq_replacement_run(replacement));
   for (const embq_part *part = target->parts; part < end; part++) {
     if (embq_is_meta(part->dense->device))
       embq_count(EMBQ_BYTES_SKIPPED, part->place.rows * part->dense->storage.shape.row_bytes);
@@ -58,19 +59,20 @@ static embq_status copy_held(const embq_table *source, embq_table *target, embq_
   return EMBQ_OK;
 }
 
-static embq_status lock_and_copy(const embq_table *source, embq_table *target, embq_hold *hold) {
-  EMBQ_TRY(embq_hold_add(hold, source, EMBQ_TO_READ));
-  EMBQ_TRY(embq_hold_add(hold, target, EMBQ_TO_WRITE));
-  embq_hold_settle(hold);
-  if (hold->count < source->part_count + target->part_count)
+static embq_status lock_and_copy(const embq_table *source, embq_table *target,
+                                 embq_lock_set *locks) {
+  EMBQ_TRY(embq_lock_set_add(locks, source, EMBQ_TO_READ));
+  EMBQ_TRY(embq_lock_set_add(locks, target, EMBQ_TO_WRITE));
+  embq_lock_set_sort(locks);
+  if (locks->count < source->part_count + target->part_count)
     return EMBQ_FAIL_ARGUMENT("the source and the target share memory");
-  embq_refill refill = {.is_held = true};
-  embq_hold_acquire(hold);
-  embq_hold_stop_lookups(hold);
-  const embq_status status = copy_held(source, target, &refill);
-  embq_hold_resume_lookups(hold);
-  embq_hold_release(hold);
-  embq_refill_free(&refill);
+  embq_replacement replacement = {.is_locked = true};
+  embq_lock_set_acquire(locks);
+  embq_lock_set_stop_lookups(locks);
+  const embq_status status = copy_locked(source, target, &replacement);
+  embq_lock_set_resume_lookups(locks);
+  embq_lock_set_release(locks);
+  embq_replacement_free(&replacement);
   return status;
 }
 
@@ -83,9 +85,9 @@ embq_status embq_copy_table(const embq_table *source, embq_table *target) {
                               embq_table_to_text(source).text, embq_table_to_text(target).text);
   if (source == target)
     return EMBQ_OK;
-  embq_hold hold = {0};
-  const embq_status status = lock_and_copy(source, target, &hold);
-  embq_hold_free(&hold);
+  embq_lock_set locks = {0};
+  const embq_status status = lock_and_copy(source, target, &locks);
+  embq_lock_set_free(&locks);
   return status;
 }
 

@@ -21,17 +21,17 @@ static embq_status read_piece(embq_scope *scope, table_read *read, int64_t first
   const embq_backend *backend = scope->backend;
   const embq_row_shape shape = read->table->shape;
   if (!read->decodes) {
-    const embq_row_map target = embq_map_rows(shape, read->layout, output);
+    const embq_row_view target = embq_view_rows(shape, read->layout, output);
     return backend->unpack(read->table, first_row, &target, scope->stream);
   }
   if (backend->stores_portable_rows) {
-    const embq_row_map rows = embq_map_portable(read->table, first_row, output->rows);
+    const embq_row_view rows = embq_view_portable(read->table, first_row, output->rows);
     return backend->dequantize(&rows, output, scope->stream);
   }
   if (!read->row_buffer.data)
     EMBQ_TRY(embq_scratch(scope, EMBQ_DTYPE_U8, output->rows, shape.row_bytes, &read->row_buffer));
   read->row_buffer.rows = output->rows;
-  const embq_row_map rows = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &read->row_buffer);
+  const embq_row_view rows = embq_view_rows(shape, EMBQ_LAYOUT_PACKED, &read->row_buffer);
   EMBQ_TRY(backend->unpack(read->table, first_row, &rows, scope->stream));
   return backend->dequantize(&rows, output, scope->stream);
 }
@@ -91,8 +91,8 @@ static embq_status read_through(relay *through, const embq_table *table, table_r
   return EMBQ_OK;
 }
 
-static embq_status read_held(const embq_table *table, table_read read, const embq_region *region,
-                             const embq_view *output, void *stream) {
+static embq_status read_locked(const embq_table *table, table_read read, const embq_region *region,
+                               const embq_view *output, void *stream) {
   EMBQ_TRY(embq_check_readable(table, region));
   const embq_device device = embq_table_device(table);
   if (output->rows == 0)
@@ -120,14 +120,14 @@ static embq_status read_table(const embq_table *table, table_read read, int64_t 
   if (embq_is_meta(output->device))
     return embq_skip_output(output);
   const embq_region region = embq_some_rows(embq_table_extent(table), first_row, output->rows);
-  embq_hold hold = {0};
-  embq_status status = embq_hold_add(&hold, table, EMBQ_TO_READ);
+  embq_lock_set locks = {0};
+  embq_status status = embq_lock_set_add(&locks, table, EMBQ_TO_READ);
   if (status == EMBQ_OK) {
-    embq_hold_acquire(&hold);
-    status = read_held(table, read, &region, output, stream);
-    embq_hold_release(&hold);
+    embq_lock_set_acquire(&locks);
+    status = read_locked(table, read, &region, output, stream);
+    embq_lock_set_release(&locks);
   }
-  embq_hold_free(&hold);
+  embq_lock_set_free(&locks);
   return status;
 }
 

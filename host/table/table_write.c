@@ -23,7 +23,7 @@ static embq_status write_values(embq_scope *scope, embq_table *table, const embq
                                 const embq_table_options *options) {
   const embq_storage *storage = &table->storage;
   if (scope->backend->stores_portable_rows) {
-    const embq_row_map target = embq_map_portable(storage, 0, storage->rows);
+    const embq_row_view target = embq_view_portable(storage, 0, storage->rows);
     return embq_quantize_into(scope, values, options->method, options->observer, &target,
                               options->first_row);
   }
@@ -35,7 +35,7 @@ static embq_status write_values(embq_scope *scope, embq_table *table, const embq
   for (int64_t first = 0; first < values->rows; first += step) {
     embq_view piece = embq_slice_rows(values, first, embq_min(step, values->rows - first));
     row_buffer.rows = piece.rows;
-    const embq_row_map rows = embq_map_rows(storage->shape, EMBQ_LAYOUT_PACKED, &row_buffer);
+    const embq_row_view rows = embq_view_rows(storage->shape, EMBQ_LAYOUT_PACKED, &row_buffer);
     int64_t none_is_bad; /* the quantizer has checked them */
     EMBQ_TRY(stage(scope, &value_buffer, &piece));
     EMBQ_TRY(embq_quantize_into(scope, &piece, options->method, options->observer, &rows,
@@ -79,10 +79,10 @@ static embq_status write_source(embq_scope *scope, embq_table *table, int64_t fi
     EMBQ_TRY(stage(scope, &buffers.data, &piece.data));
     EMBQ_TRY(stage(scope, &buffers.scale, &piece.scale));
     EMBQ_TRY(stage(scope, &buffers.zero_point, &piece.zero_point));
-    const embq_row_map map = embq_map_source(shape, &piece);
+    const embq_row_view row_view = embq_view_source(shape, &piece);
     int64_t bad_row;
-    EMBQ_TRY(
-        scope->backend->prepack(&map, &table->storage, first_row + first, &bad_row, scope->stream));
+    EMBQ_TRY(scope->backend->prepack(&row_view, &table->storage, first_row + first, &bad_row,
+                                     scope->stream));
     if (bad_row != EMBQ_NO_BAD_ROW)
       return embq_explain_bad_codes(scope, &piece, shape, bad_row, row_label + first);
   }

@@ -39,7 +39,7 @@ typedef struct updating {
   uint8_t *piece;
   int64_t *targets;
   share *shares; /* for each part */
-  embq_hold hold;
+  embq_lock_set locks;
 } updating;
 
 static int by_id_then_position(const void *left, const void *right) {
@@ -95,11 +95,11 @@ static embq_status quantize(updating *work) {
   const embq_observed *unused;
   EMBQ_TRY(embq_observed_ranges(work->observer, shape.format, device, 0, 0, &unused));
   EMBQ_TRY(allocate(&work->rows, EMBQ_DTYPE_U8, work->values.rows, shape.row_bytes, device));
-  const embq_row_map map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &work->rows);
+  const embq_row_view row_view = embq_view_rows(shape, EMBQ_LAYOUT_PACKED, &work->rows);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, work->stream));
   return embq_leave(&scope, embq_quantize_named_rows(&scope, work->method, work->observer,
-                                                     &work->values, &work->ids, &map));
+                                                     &work->values, &work->ids, &row_view));
 }
 
 /* The first winner whose id is at least `row`. */
@@ -164,11 +164,12 @@ static embq_status store_share(const embq_table *dense, const share *own) {
   if (!own->targets.data)
     return EMBQ_OK;
   EMBQ_TRY(embq_wait_for_lookups(dense));
-  const embq_row_map map = embq_map_rows(dense->storage.shape, EMBQ_LAYOUT_PACKED, &own->rows);
+  const embq_row_view row_view =
+      embq_view_rows(dense->storage.shape, EMBQ_LAYOUT_PACKED, &own->rows);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, dense->device, EMBQ_OWN_STREAM));
   const embq_status status =
-      scope.backend->scatter(&map, &dense->storage, own->targets.data, scope.stream);
+      scope.backend->scatter(&row_view, &dense->storage, own->targets.data, scope.stream);
   return embq_leave(&scope, status == EMBQ_OK ? scope.backend->stream_wait(scope.stream) : status);
 }
 
@@ -177,10 +178,10 @@ static embq_status apply(updating *work) {
   for (int64_t index = 0; index < table->part_count; index++)
     EMBQ_TRY(prepare_share(work, &table->parts[index], &work->shares[index]));
   embq_status status = EMBQ_OK;
-  embq_hold_stop_lookups(&work->hold);
+  embq_lock_set_stop_lookups(&work->locks);
   for (int64_t index = 0; index < table->part_count && status == EMBQ_OK; index++)
     status = store_share(table->parts[index].dense, &work->shares[index]);
-  embq_hold_resume_lookups(&work->hold);
+  embq_lock_set_resume_lookups(&work->locks);
   return status;
 }
 
@@ -207,10 +208,10 @@ static embq_status update(updating *work, const embq_view *ids, const embq_view 
   embq_observer_unlock(work->observer);
   EMBQ_TRY(status);
   EMBQ_TRY_ALLOC(work->shares, embq_alloc_array(table->part_count, sizeof *work->shares));
-  EMBQ_TRY(embq_hold_add(&work->hold, table, EMBQ_TO_WRITE));
-  embq_hold_acquire(&work->hold);
+  EMBQ_TRY(embq_lock_set_add(&work->locks, table, EMBQ_TO_WRITE));
+  embq_lock_set_acquire(&work->locks);
   status = apply(work);
-  embq_hold_release(&work->hold);
+  embq_lock_set_release(&work->locks);
   return status;
 }
 
@@ -225,7 +226,7 @@ embq_status embq_table_update(embq_table *table, const embq_view *ids, const emb
       embq_memory_free(own->rows.data, own->rows.device);
   }
   embq_memory_free(work.rows.data, work.rows.device);
-  embq_hold_free(&work.hold);
+  embq_lock_set_free(&work.locks);
   free(work.shares);
   free(work.host_rows);
   free(work.targets);

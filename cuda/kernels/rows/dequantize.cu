@@ -9,14 +9,14 @@ namespace {
 
 template <class F>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
-    dequantize_kernel(const __grid_constant__ embq_row_map source,
+    dequantize_kernel(const __grid_constant__ embq_row_view source,
                       const __grid_constant__ embq_view values, RowGroups groups) {
   const int64_t row = groups.row();
   if (row >= groups.rows)
     return;
   const int dim = source.shape.dim;
-  const uint8_t *codes = embq_map_codes(&source, row);
-  const embq_params params = embq_map_params(&source, row);
+  const uint8_t *codes = embq_row_codes(&source, row);
+  const embq_params params = embq_row_params(&source, row);
   for (int column = groups.member() * EMBQ_RUN_COLUMNS; column < dim;
        column += groups.size() * EMBQ_RUN_COLUMNS) {
     float run[EMBQ_RUN_COLUMNS];
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
 } // namespace
 } // namespace embq
 
-cudaError_t embq_launch_dequantize(const embq_row_map *source, const embq_view *values,
+cudaError_t embq_launch_dequantize(const embq_row_view *source, const embq_view *values,
                                    cudaStream_t stream) {
   const embq::RowGroups groups(source->rows, source->shape.dim, EMBQ_LANE_ELEMENTS);
   cudaError_t error = cudaErrorInvalidValue;

@@ -19,8 +19,8 @@ __device__ __forceinline__ uint32_t tail_word(embq_params params, int index) {
 }
 
 template <class F>
-__device__ __forceinline__ uint32_t element_word(const embq_row_map &source, int64_t row, int lanes,
-                                                 int index, bool &is_valid) {
+__device__ __forceinline__ uint32_t element_word(const embq_row_view &source, int64_t row,
+                                                 int lanes, int index, bool &is_valid) {
   constexpr int PIECE_WORDS = F::piece_bytes / 4;
   const int piece = index / PIECE_WORDS;
   const int first = (piece / lanes * PIECE_WORDS + index % PIECE_WORDS) * F::word_elements;
@@ -29,7 +29,7 @@ __device__ __forceinline__ uint32_t element_word(const embq_row_map &source, int
   for (int slot = 0; slot < F::word_elements; slot++) {
     const int column = embq_lane_column(lanes, piece % lanes, first + slot);
     if (column < source.shape.dim) {
-      const uint32_t element = embq_map_element(&source, row, column);
+      const uint32_t element = embq_row_element(&source, row, column);
       is_valid &= embq_element_is_valid(F::encoding(), element);
       word |= element << (slot * F::bits);
     }
@@ -39,7 +39,7 @@ __device__ __forceinline__ uint32_t element_word(const embq_row_map &source, int
 
 template <class F>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
-    prepack_kernel(const __grid_constant__ embq_row_map source, embq_cuda_table table,
+    prepack_kernel(const __grid_constant__ embq_row_view source, embq_cuda_table table,
                    int64_t first_row, const int64_t *targets, RowGroups groups,
                    embq_atomic64 *first_bad_row) {
   const int64_t row = groups.row();
@@ -48,8 +48,8 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   const int64_t target = targets ? targets[row] : first_row + row;
   if (target < 0)
     return;
-  const embq_params params = embq_map_params(&source, row);
-  bool is_valid = embq_map_frame_is_valid(&source, row, params);
+  const embq_params params = embq_row_params(&source, row);
+  bool is_valid = embq_row_frame_is_valid(&source, row, params);
   auto *words = reinterpret_cast<uint32_t *>(table.row_zero + target * table.stride_bytes);
   const int element_words = table.lanes * F::lane_words;
   for (int index = groups.member(); index < table.stride_bytes / 4; index += groups.size())
@@ -63,13 +63,13 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
 template <class F>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     unpack_kernel(embq_cuda_table table, int64_t first_row,
-                  const __grid_constant__ embq_row_map target, RowGroups groups) {
+                  const __grid_constant__ embq_row_view target, RowGroups groups) {
   constexpr int RUN_BYTES = EMBQ_RUN_COLUMNS * F::bits / 8;
   const int64_t row = groups.row();
   if (row >= groups.rows)
     return;
   const uint8_t *start = table.row_zero + (first_row + row) * table.stride_bytes;
-  uint8_t *codes = embq_map_codes(&target, row);
+  uint8_t *codes = embq_row_codes(&target, row);
   for (int byte = groups.member(); byte < target.shape.code_bytes; byte += groups.size()) {
     const int run = byte / RUN_BYTES;
     const int in_lane = run / table.lanes * RUN_BYTES + byte % RUN_BYTES;
@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     const LaneOffsets<F> offsets(table.lanes, 0);
     LaneRow<F> first_lane;
     first_lane.load(start, offsets.between_pieces, start + offsets.params);
-    embq_map_finish_row(&target, row, first_lane.params());
+    embq_row_finish(&target, row, first_lane.params());
   }
 }
 
@@ -106,7 +106,7 @@ RowGroups groups_for(const embq_cuda_table &table, int64_t rows) {
 } // namespace
 } // namespace embq
 
-cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table table,
+cudaError_t embq_launch_prepack(const embq_row_view *source, embq_cuda_table table,
                                 int64_t first_row, const int64_t *targets,
                                 embq_atomic64 *first_bad_row, cudaStream_t stream) {
   const embq::RowGroups groups = embq::groups_for(table, source->rows);
@@ -117,8 +117,8 @@ cudaError_t embq_launch_prepack(const embq_row_map *source, embq_cuda_table tabl
   return error;
 }
 
-cudaError_t embq_launch_unpack(embq_cuda_table table, int64_t first_row, const embq_row_map *target,
-                               cudaStream_t stream) {
+cudaError_t embq_launch_unpack(embq_cuda_table table, int64_t first_row,
+                               const embq_row_view *target, cudaStream_t stream) {
   const embq::RowGroups groups = embq::groups_for(table, target->rows);
   cudaError_t error = cudaErrorInvalidValue;
   EMBQ_WITH_FORMAT(table.format, error = embq::launch(embq::unpack_kernel<F>, groups.grid(), stream,

@@ -2,7 +2,7 @@
 #include "cuda/kernels/rows/quantize.cuh"
 
 cudaError_t embq_launch_quantize(const embq_view *values, const embq_observed *ranges,
-                                 const embq_row_map *target, embq_atomic64 *first_bad_row,
+                                 const embq_row_view *target, embq_atomic64 *first_bad_row,
                                  cudaStream_t stream) {
   constexpr int least_items = embq::LEAST_GROUP * embq::THREAD_VALUES;
   const int items = target->shape.dim > least_items ? target->shape.dim : least_items;

@@ -145,7 +145,7 @@ private:
 template <class F, embq_dtype Dtype>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 6)
     quantize_kernel(const __grid_constant__ embq_view values, const embq_observed *ranges,
-                    const __grid_constant__ embq_row_map target, RowGroups groups,
+                    const __grid_constant__ embq_row_view target, RowGroups groups,
                     embq_atomic64 *first_bad_row) {
   // Threads past the last row hold nothing, but must take part in the shuffles and barriers.
   const bool has_row = groups.row() < groups.rows;
@@ -202,7 +202,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 6)
   }
 }
 
-using QuantizeKernel = void (*)(embq_view values, const embq_observed *ranges, embq_row_map target,
+using QuantizeKernel = void (*)(embq_view values, const embq_observed *ranges, embq_row_view target,
                                 RowGroups groups, embq_atomic64 *first_bad_row);
 
 template <embq_dtype Dtype>

@@ -71,7 +71,7 @@ using embq::mse_rows;
 namespace embq {
 namespace {
 
-INLINE void encode_rows(const mse_rows *rows, const embq_row_map &target, mse_quantizer own) {
+INLINE void encode_rows(const mse_rows *rows, const embq_row_view &target, mse_quantizer own) {
   __shared__ mse_quantizer found[EMBQ_BLOCK_THREADS];
   found[threadIdx.x] = own;
   __syncthreads();
@@ -82,7 +82,7 @@ INLINE void encode_rows(const mse_rows *rows, const embq_row_map &target, mse_qu
     const embq_quantizer quantizer = {{found[row].scale, found[row].bias},
                                       found[row].inverse_scale,
                                       float(embq_top_code(encoding))};
-    uint8_t *codes = embq_map_codes(&target, rows->first_row + row);
+    uint8_t *codes = embq_row_codes(&target, rows->first_row + row);
     for (int byte = lane(); byte < target.shape.code_bytes; byte += WARP_THREADS) {
       uint32_t packed = 0;
       for (int slot = 0; slot < min(byte_columns, rows->dim - byte * byte_columns); slot++)
@@ -99,7 +99,7 @@ INLINE void encode_rows(const mse_rows *rows, const embq_row_map &target, mse_qu
 
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 4)
     quantize_mse_kernel(const __grid_constant__ embq_view values,
-                        const __grid_constant__ embq_row_map target,
+                        const __grid_constant__ embq_row_view target,
                         const __grid_constant__ embq_mse_starts starts,
                         embq_atomic64 *first_bad_row) {
   __shared__ Tile tile;
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 4)
 } // namespace
 } // namespace embq
 
-cudaError_t embq_launch_quantize_mse(const embq_view *values, const embq_row_map *target,
+cudaError_t embq_launch_quantize_mse(const embq_view *values, const embq_row_view *target,
                                      const embq_mse_starts *starts, embq_atomic64 *first_bad_row,
                                      cudaStream_t stream) {
   return embq::launch(embq::quantize_mse_kernel, dim3(embq::blocks_for(target->rows)), stream,

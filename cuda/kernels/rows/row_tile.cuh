@@ -19,14 +19,14 @@ public:
 
   // The tile holds `byte_count` bytes of each row, from `first_byte`. `row_room` is what `memory`
   // has for each, a multiple of 16.
-  __device__ __forceinline__ RowTile(uint4 *memory, int row_room, const embq_row_map &target,
+  __device__ __forceinline__ RowTile(uint4 *memory, int row_room, const embq_row_view &target,
                                      const RowGroups &groups, int first_byte, int byte_count)
       : tile(reinterpret_cast<uint8_t *>(memory)), room(row_room), bytes(byte_count),
         stride(target.row_stride_bits >> 3) {
     const int block_rows = EMBQ_BLOCK_THREADS >> groups.size_log2;
     const int64_t first_row = int64_t(blockIdx.x) * block_rows;
     rows = int(min(groups.rows - first_row, int64_t(block_rows)));
-    start = embq_map_codes(&target, first_row) + first_byte;
+    start = embq_row_codes(&target, first_row) + first_byte;
   }
 
   // `row` counts from the block's first.

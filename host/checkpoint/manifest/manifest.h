@@ -39,8 +39,8 @@ typedef struct embq_stored_table {
   char *damage;       /* why a salvaged checkpoint could not open its files, or NULL */
 } embq_stored_table;
 
-/* It owns its arrays. Its strings and attributes are the document's, or in a draft are borrowed. A
- * zeroed one is empty. */
+/* It owns its arrays. Its strings and attributes are the document's, or in a pending manifest are
+ * borrowed. A zeroed one is empty. */
 typedef struct embq_manifest {
   embq_stored_table *tables; /* `count` tables, and then their row tensors */
   int64_t count;

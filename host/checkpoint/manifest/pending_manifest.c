@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-embq_status embq_draft_replace_shards(embq_stored_table *table, int64_t count) {
+embq_status embq_pending_replace_shards(embq_stored_table *table, int64_t count) {
   free(table->shards);
   table->shard_count = 0;
   EMBQ_TRY_ALLOC(table->shards, embq_alloc_array(count, sizeof *table->shards));
@@ -17,17 +17,17 @@ embq_status embq_draft_replace_shards(embq_stored_table *table, int64_t count) {
   return EMBQ_OK;
 }
 
-embq_status embq_draft_add_alias(embq_stored_table *table, const char *alias) {
+embq_status embq_pending_add_alias(embq_stored_table *table, const char *alias) {
   int64_t capacity = table->alias_count;
   EMBQ_TRY_ALLOC_MORE(table->aliases, table->alias_count + 1, &capacity);
   table->aliases[table->alias_count++] = alias;
   return EMBQ_OK;
 }
 
-embq_status embq_draft_add(embq_manifest *draft, const embq_stored_table *table) {
-  EMBQ_TRY_ALLOC_MORE(draft->tables, draft->total + 1, &draft->capacity);
-  embq_stored_table *copy = &draft->tables[draft->total++];
-  draft->count += !table->owner;
+embq_status embq_pending_add(embq_manifest *pending, const embq_stored_table *table) {
+  EMBQ_TRY_ALLOC_MORE(pending->tables, pending->total + 1, &pending->capacity);
+  embq_stored_table *copy = &pending->tables[pending->total++];
+  pending->count += !table->owner;
   *copy = *table;
   copy->aliases = NULL;
   copy->shards = NULL;
@@ -36,8 +36,8 @@ embq_status embq_draft_add(embq_manifest *draft, const embq_stored_table *table)
   for (; copy->alias_count < table->alias_count; copy->alias_count++)
     copy->aliases[copy->alias_count] = table->aliases[copy->alias_count];
   if (table->is_meta)
-    return embq_draft_replace_shards(copy, 0);
-  EMBQ_TRY(embq_draft_replace_shards(copy, embq_max(table->shard_count, 1)));
+    return embq_pending_replace_shards(copy, 0);
+  EMBQ_TRY(embq_pending_replace_shards(copy, embq_max(table->shard_count, 1)));
   copy->shards->region = embq_whole(table->rows, table->dim);
   for (int64_t index = 0; index < table->shard_count; index++)
     copy->shards[index].region = table->shards[index].region;
@@ -46,14 +46,14 @@ embq_status embq_draft_add(embq_manifest *draft, const embq_stored_table *table)
   return EMBQ_OK;
 }
 
-embq_status embq_draft_copy(embq_manifest *draft, const embq_manifest *source) {
+embq_status embq_pending_copy(embq_manifest *pending, const embq_manifest *source) {
   for (int64_t index = 0; index < source->total; index++)
-    EMBQ_TRY(embq_draft_add(draft, &source->tables[index]));
+    EMBQ_TRY(embq_pending_add(pending, &source->tables[index]));
   return EMBQ_OK;
 }
 
 static embq_status cut(embq_stored_table *table, const embq_sharding *sharding, int64_t place) {
-  EMBQ_TRY(embq_draft_replace_shards(table, embq_shard_count(sharding, table->dim)));
+  EMBQ_TRY(embq_pending_replace_shards(table, embq_shard_count(sharding, table->dim)));
   for (int64_t index = 0; index < table->shard_count; index++) {
     table->shards[index].region = embq_shard_region(sharding, table->rows, table->dim, index);
     table->shards[index].file_index = place + index;
@@ -61,32 +61,32 @@ static embq_status cut(embq_stored_table *table, const embq_sharding *sharding, 
   return EMBQ_OK;
 }
 
-static embq_status cut_all(embq_manifest *draft, const embq_sharding *sharding,
+static embq_status cut_all(embq_manifest *pending, const embq_sharding *sharding,
                            embq_dealt_table *dealt) {
-  for (int64_t index = 0; index < draft->count; index++)
+  for (int64_t index = 0; index < pending->count; index++)
     dealt[index].bytes =
-        draft->tables[index].is_meta ? 0 : embq_stored_bytes(&draft->tables[index]);
-  EMBQ_TRY(embq_deal_tables(sharding, dealt, draft->count));
+        pending->tables[index].is_meta ? 0 : embq_stored_bytes(&pending->tables[index]);
+  EMBQ_TRY(embq_deal_tables(sharding, dealt, pending->count));
   /* A row tensor's columns are not the table's, so it follows only a cut of the rows. */
   const embq_sharding whole = {.kind = EMBQ_SHARD_TABLE, .count = 1};
-  for (int64_t index = 0; index < draft->count; index++) {
-    embq_stored_table *table = &draft->tables[index];
+  for (int64_t index = 0; index < pending->count; index++) {
+    embq_stored_table *table = &pending->tables[index];
     if (table->is_meta)
       continue;
     EMBQ_TRY(cut(table, sharding, dealt[index].place));
     for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
-      EMBQ_TRY(cut(&draft->tables[table->first_row_tensor + tensor],
+      EMBQ_TRY(cut(&pending->tables[table->first_row_tensor + tensor],
                    sharding->kind == EMBQ_SHARD_ROW ? sharding : &whole, dealt[index].place));
   }
   return EMBQ_OK;
 }
 
-static embq_status apply_sharding(embq_manifest *draft, const embq_sharding *sharding) {
+static embq_status apply_sharding(embq_manifest *pending, const embq_sharding *sharding) {
   embq_sharding ours;
   EMBQ_TRY(embq_read_sharding(sharding, &ours));
   embq_dealt_table *dealt;
-  EMBQ_TRY_ALLOC(dealt, embq_alloc_array(draft->count, sizeof *dealt));
-  const embq_status status = cut_all(draft, &ours, dealt);
+  EMBQ_TRY_ALLOC(dealt, embq_alloc_array(pending->count, sizeof *dealt));
+  const embq_status status = cut_all(pending, &ours, dealt);
   free(dealt);
   return status;
 }
@@ -95,7 +95,7 @@ static embq_status apply_sharding(embq_manifest *draft, const embq_sharding *sha
 static embq_status cut_as_planned(embq_stored_table *table, const embq_planned_table *planned,
                                   int32_t ranks) {
   const bool is_whole = table->owner && planned->placement == EMBQ_PLACE_COLUMN;
-  EMBQ_TRY(embq_draft_replace_shards(table, is_whole ? 1 : planned->shard_count));
+  EMBQ_TRY(embq_pending_replace_shards(table, is_whole ? 1 : planned->shard_count));
   int64_t *files;
   EMBQ_TRY_ALLOC(files, embq_alloc_array(ranks, sizeof *files));
   for (int64_t index = 0; index < table->shard_count; index++) {
@@ -109,8 +109,9 @@ static embq_status cut_as_planned(embq_stored_table *table, const embq_planned_t
   return EMBQ_OK;
 }
 
-static embq_status apply_plan(embq_manifest *draft, const embq_plan *plan) {
-  for (embq_stored_table *table = draft->tables; table < draft->tables + draft->count; table++) {
+static embq_status apply_plan(embq_manifest *pending, const embq_plan *plan) {
+  for (embq_stored_table *table = pending->tables; table < pending->tables + pending->count;
+       table++) {
     const embq_planned_table *planned;
     EMBQ_TRY(embq_plan_find(plan, table->name, table->aliases, table->alias_count, &planned));
     EMBQ_TRY(embq_plan_check_shape(planned, table->format, table->rows, table->dim));
@@ -118,16 +119,16 @@ static embq_status apply_plan(embq_manifest *draft, const embq_plan *plan) {
       continue;
     EMBQ_TRY(cut_as_planned(table, planned, plan->options.ranks));
     for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
-      EMBQ_TRY(cut_as_planned(&draft->tables[table->first_row_tensor + tensor], planned,
+      EMBQ_TRY(cut_as_planned(&pending->tables[table->first_row_tensor + tensor], planned,
                               plan->options.ranks));
   }
   return EMBQ_OK;
 }
 
-embq_status embq_draft_lay_out(embq_manifest *draft, const embq_save_options *options) {
+embq_status embq_pending_lay_out(embq_manifest *pending, const embq_save_options *options) {
   if (options->plan)
-    return apply_plan(draft, options->plan);
-  return options->sharding ? apply_sharding(draft, options->sharding) : EMBQ_OK;
+    return apply_plan(pending, options->plan);
+  return options->sharding ? apply_sharding(pending, options->sharding) : EMBQ_OK;
 }
 
 static embq_status resize(embq_stored_table *table, int64_t rows) {
@@ -152,10 +153,10 @@ static embq_status resize(embq_stored_table *table, int64_t rows) {
   return EMBQ_OK;
 }
 
-embq_status embq_draft_resize(embq_manifest *draft, int64_t index, int64_t rows) {
-  embq_stored_table *table = &draft->tables[index];
+embq_status embq_pending_resize(embq_manifest *pending, int64_t index, int64_t rows) {
+  embq_stored_table *table = &pending->tables[index];
   for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
-    EMBQ_TRY(resize(&draft->tables[table->first_row_tensor + tensor], rows));
+    EMBQ_TRY(resize(&pending->tables[table->first_row_tensor + tensor], rows));
   return resize(table, rows);
 }
 
@@ -164,9 +165,9 @@ static void drop_rows(embq_stored_table *table) {
   table->shard_count = 0;
 }
 
-void embq_draft_drop_rows(embq_manifest *draft, int64_t index) {
-  embq_stored_table *table = &draft->tables[index];
+void embq_pending_drop_rows(embq_manifest *pending, int64_t index) {
+  embq_stored_table *table = &pending->tables[index];
   drop_rows(table);
   for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
-    drop_rows(&draft->tables[table->first_row_tensor + tensor]);
+    drop_rows(&pending->tables[table->first_row_tensor + tensor]);
 }

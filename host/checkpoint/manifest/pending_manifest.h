@@ -8,23 +8,23 @@
 
 /* Appends a copy of a table or, after all the tables, of a row tensor. If it has no shards and is
  * not meta, it gets one in the first file. */
-embq_status embq_draft_add(embq_manifest *draft, const embq_stored_table *table);
+embq_status embq_pending_add(embq_manifest *pending, const embq_stored_table *table);
 
-embq_status embq_draft_add_alias(embq_stored_table *table, const char *alias);
+embq_status embq_pending_add_alias(embq_stored_table *table, const char *alias);
 
-/* Adds everything in `source`, which outlives the draft. */
-embq_status embq_draft_copy(embq_manifest *draft, const embq_manifest *source);
+/* Adds everything in `source`, which outlives the pending manifest. */
+embq_status embq_pending_copy(embq_manifest *pending, const embq_manifest *source);
 
 /* Gives a table room for `count` new shards, in files 0 and up. The caller sets their regions. */
-embq_status embq_draft_replace_shards(embq_stored_table *table, int64_t count);
+embq_status embq_pending_replace_shards(embq_stored_table *table, int64_t count);
 
 /* Cuts the tables as the options' sharding or plan says, if they have one. */
-embq_status embq_draft_lay_out(embq_manifest *draft, const embq_save_options *options);
+embq_status embq_pending_lay_out(embq_manifest *pending, const embq_save_options *options);
 
 /* Changes the rows of a table and its row tensors. The last shards take up the difference. */
-embq_status embq_draft_resize(embq_manifest *draft, int64_t index, int64_t rows);
+embq_status embq_pending_resize(embq_manifest *pending, int64_t index, int64_t rows);
 
 /* Makes a table and its row tensors meta. */
-void embq_draft_drop_rows(embq_manifest *draft, int64_t index);
+void embq_pending_drop_rows(embq_manifest *pending, int64_t index);
 
 #endif

@@ -26,7 +26,7 @@ typedef struct loading {
   int64_t claim_count;
   int64_t claim_capacity;
   embq_name_index claimed; /* by the address of the dense table */
-  embq_refill refill;
+  embq_replacement replacement;
 } loading;
 
 embq_status embq_read_load_options(const embq_load_options *options, embq_load_options *ours) {
@@ -108,7 +108,7 @@ static embq_status add_claim(loading *load, embq_table *dense, const claim *want
   if (!embq_is_meta(device))
     EMBQ_TRY(grow_if_needed(load, wanted));
   const embq_transfer transfer = embq_stored_transfer(wanted->source, &wanted->region, dense);
-  return embq_refill_add(&load->refill, &transfer, device);
+  return embq_replacement_add(&load->replacement, &transfer, device);
 }
 
 static embq_status check_agreement(const loading *load, const embq_part *part, const claim *first,
@@ -194,7 +194,7 @@ static embq_status load_all(loading *load, const embq_model_entry *entries, int6
     if (!is_all_claimed(load, entry->table))
       EMBQ_TRY(embq_checkpoint_find(load->checkpoint, entry->name, &absent));
   }
-  return embq_refill_run(&load->refill);
+  return embq_replacement_run(&load->replacement);
 }
 
 embq_status embq_load_entries(const embq_model_entry *entries, int64_t count,
@@ -202,10 +202,10 @@ embq_status embq_load_entries(const embq_model_entry *entries, int64_t count,
   if (count == 0)
     return EMBQ_OK;
   loading load = {checkpoint, options,
-                  .refill = {.in_place = options->flags & EMBQ_LOAD_IN_PLACE,
-                             .bind = options->flags & EMBQ_LOAD_BIND}};
+                  .replacement = {.in_place = options->flags & EMBQ_LOAD_IN_PLACE,
+                                  .bind = options->flags & EMBQ_LOAD_BIND}};
   const embq_status status = load_all(&load, entries, count);
-  embq_refill_free(&load.refill);
+  embq_replacement_free(&load.replacement);
   for (int64_t index = 0; load.sources && index < checkpoint->manifest.count; index++)
     free(load.sources[index].new_row);
   free(load.sources);

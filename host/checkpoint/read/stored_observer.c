@@ -15,8 +15,8 @@ enum { LEAST, GREATEST, ENDS, PIECE_ROWS = 1 << 20 };
 static const char *const tensor_names[ENDS] = {"observer.least", "observer.greatest"};
 static const char *const scheme_names[] = {"current", "moving_average", NULL};
 
-static embq_status add_row_tensor(embq_manifest *draft, int64_t index, int end) {
-  const embq_stored_table *table = &draft->tables[index];
+static embq_status add_row_tensor(embq_manifest *pending, int64_t index, int end) {
+  const embq_stored_table *table = &pending->tables[index];
   const embq_stored_table tensor = {.name = tensor_names[end],
                                     .rows = table->rows,
                                     .dim = 1,
@@ -25,11 +25,11 @@ static embq_status add_row_tensor(embq_manifest *draft, int64_t index, int end) 
                                     .owner = table->name,
                                     .fill_bits =
                                         embq_f32_to_bits(end == LEAST ? INFINITY : -INFINITY)};
-  EMBQ_TRY(embq_draft_add(draft, &tensor));
-  table = &draft->tables[index];
-  embq_stored_table *added = &draft->tables[draft->total - 1];
+  EMBQ_TRY(embq_pending_add(pending, &tensor));
+  table = &pending->tables[index];
+  embq_stored_table *added = &pending->tables[pending->total - 1];
   int64_t bands = 0;
-  EMBQ_TRY(embq_draft_replace_shards(added, table->shard_count));
+  EMBQ_TRY(embq_pending_replace_shards(added, table->shard_count));
   for (const embq_stored_shard *shard = table->shards; shard < table->shards + table->shard_count;
        shard++) {
     if (shard->region.first_column > 0)
@@ -41,10 +41,11 @@ static embq_status add_row_tensor(embq_manifest *draft, int64_t index, int end) 
   return EMBQ_OK;
 }
 
-embq_status embq_draft_add_observer(embq_manifest *draft, int64_t index, embq_observer *observer) {
+embq_status embq_pending_add_observer(embq_manifest *pending, int64_t index,
+                                      embq_observer *observer) {
   embq_observer_settings settings = {.struct_size = sizeof settings};
   EMBQ_TRY(embq_observer_get_settings(observer, &settings));
-  embq_stored_table *table = &draft->tables[index];
+  embq_stored_table *table = &pending->tables[index];
   table->attributes =
       json_pack("{s:s, s:s, s:f, s:b, s:b}", "observer.format", embq_format_name(settings.format),
                 "observer.scheme", scheme_names[settings.scheme], "observer.averaging",
@@ -52,10 +53,10 @@ embq_status embq_draft_add_observer(embq_manifest *draft, int64_t index, embq_ob
                 "observer.is_off", settings.is_off);
   if (!table->attributes)
     return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
-  table->first_row_tensor = draft->total;
+  table->first_row_tensor = pending->total;
   table->row_tensor_count = ENDS;
-  EMBQ_TRY(add_row_tensor(draft, index, LEAST));
-  return add_row_tensor(draft, index, GREATEST);
+  EMBQ_TRY(add_row_tensor(pending, index, LEAST));
+  return add_row_tensor(pending, index, GREATEST);
 }
 
 embq_status embq_check_observer_has(embq_observer *observer, const embq_region *region) {

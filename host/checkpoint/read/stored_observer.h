@@ -6,9 +6,10 @@
 #include "embq/observer.h"
 #include "host/checkpoint/manifest/manifest.h"
 
-/* Gives the draft's table `index` an observer's attributes, which the caller releases, and appends
- * its row tensors, cut where the table's rows are. */
-embq_status embq_draft_add_observer(embq_manifest *draft, int64_t index, embq_observer *observer);
+/* Gives the pending manifest's table `index` an observer's attributes, which the caller releases,
+ * and appends its row tensors, cut where the table's rows are. */
+embq_status embq_pending_add_observer(embq_manifest *pending, int64_t index,
+                                      embq_observer *observer);
 
 /* Whether it has rows of such a row tensor, and reading them. */
 embq_status embq_check_observer_has(embq_observer *observer, const embq_region *region);

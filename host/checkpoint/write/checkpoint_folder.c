@@ -204,7 +204,7 @@ embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, const embq_wr
 
 embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_write_job *job) {
   embq_output *output = &folder->new_manifest;
-  EMBQ_TRY_AS(embq_manifest_write(&output->file, job->draft), "the manifest");
+  EMBQ_TRY_AS(embq_manifest_write(&output->file, job->pending), "the manifest");
   embq_status status = review(folder, job); /* where locks do not work, it may have changed */
   if (status == EMBQ_OK)
     status = embq_output_commit(output);

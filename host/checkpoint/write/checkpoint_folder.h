@@ -1,4 +1,4 @@
-/* A writer's hold on a checkpoint's folder, and the removal of the files that saves leave behind.
+/* A writer's lock on a checkpoint's folder, and the removal of the files that saves leave behind.
  */
 #ifndef EMBQ_CHECKPOINT_WRITE_CHECKPOINT_FOLDER_H
 #define EMBQ_CHECKPOINT_WRITE_CHECKPOINT_FOLDER_H

@@ -4,8 +4,9 @@
 
 #include "host/checkpoint/read/checkpoint_read.h"
 
-/* Fills `rows`, which are whole portable rows on the CPU, from `first_row` of the draft's entry
- * `index`. Pieces are asked for in order, have up to 16 MiB, and never come from a meta table. */
+/* Fills `rows`, which are whole portable rows on the CPU, from `first_row` of the pending
+ * manifest's entry `index`. Pieces are asked for in order, have up to 16 MiB, and never come from a
+ * meta table. */
 typedef embq_status embq_row_producer(void *context, int64_t index, int64_t first_row,
                                       const embq_view *rows);
 
@@ -15,7 +16,7 @@ typedef embq_status embq_shard_producer(void *context, int64_t index, int64_t sh
 
 typedef struct embq_write_job {
   const char *path;
-  embq_manifest *draft; /* writing leaves it fit only to be counted and freed */
+  embq_manifest *pending; /* writing leaves it fit only to be counted and freed */
   embq_row_producer *produce;
   void *context;
   bool discard_stored_rows;

@@ -23,18 +23,18 @@ typedef struct data_file {
 
 typedef struct embq_data_files {
   const embq_write_job *job;
-  embq_manifest *draft;
+  embq_manifest *pending;
   data_file *files;
   int64_t file_count;
   int64_t file_capacity;
-  char **tensor_names; /* for each entry of the draft */
+  char **tensor_names; /* for each entry of the pending manifest */
   uint8_t *piece;
   uint8_t *slice; /* one column shard's share of the piece */
   char *manifest_path;
 } checkpoint_writer;
 
 static embq_status place_shard(checkpoint_writer *writer, int64_t index, embq_stored_shard *shard) {
-  const embq_stored_table *table = &writer->draft->tables[index];
+  const embq_stored_table *table = &writer->pending->tables[index];
   shard->tensor = writer->tensor_names[index];
   shard->block_rows = embq_default_block_rows(table);
   EMBQ_TRY_ALLOC(shard->hashes, embq_alloc_array(embq_shard_blocks(shard), sizeof(uint64_t)));
@@ -61,15 +61,15 @@ static int64_t piece_rows(const embq_stored_table *table) {
 }
 
 static embq_status lay_out(checkpoint_writer *writer) {
-  embq_manifest *draft = writer->draft;
-  EMBQ_TRY_ALLOC(writer->tensor_names, embq_alloc_array(draft->total, sizeof(char *)));
+  embq_manifest *pending = writer->pending;
+  EMBQ_TRY_ALLOC(writer->tensor_names, embq_alloc_array(pending->total, sizeof(char *)));
   int64_t piece_bytes = 0;
-  for (int64_t index = 0; index < draft->total; index++) {
-    const embq_stored_table *table = &draft->tables[index];
+  for (int64_t index = 0; index < pending->total; index++) {
+    const embq_stored_table *table = &pending->tables[index];
     if (table->rows > embq_most_rows(table))
       return embq_in_stored_table(EMBQ_FAIL_ARGUMENT("it is larger than a file can be"), table);
     if (!table->owner)
-      EMBQ_TRY(embq_index_table_names(draft, index, EMBQ_ERROR_ARGUMENT));
+      EMBQ_TRY(embq_index_table_names(pending, index, EMBQ_ERROR_ARGUMENT));
     EMBQ_TRY_ALLOC(writer->tensor_names[index], name_tensor(table));
     for (int64_t shard = 0; shard < table->shard_count; shard++)
       EMBQ_TRY(place_shard(writer, index, &table->shards[shard]));
@@ -107,7 +107,7 @@ static embq_status write_slice(const checkpoint_writer *writer, const embq_store
 
 static embq_status write_band(const checkpoint_writer *writer, int64_t index,
                               const embq_stored_shard *shards, int64_t count) {
-  const embq_stored_table *table = &writer->draft->tables[index];
+  const embq_stored_table *table = &writer->pending->tables[index];
   embq_column_cursor whole = {.data = writer->piece};
   EMBQ_TRY(embq_make_row_shape(table->format, table->dim, &whole.shape));
   const embq_region *band = &shards->region;
@@ -127,7 +127,7 @@ static bool is_own(const checkpoint_writer *writer, int64_t file_index) {
 }
 
 static embq_status write_shard(const checkpoint_writer *writer, int64_t index, int64_t number) {
-  const embq_stored_table *table = &writer->draft->tables[index];
+  const embq_stored_table *table = &writer->pending->tables[index];
   const embq_stored_shard *shard = &table->shards[number];
   embq_column_cursor own = {.data = writer->piece};
   EMBQ_TRY(embq_make_row_shape(table->format, shard->region.columns, &own.shape));
@@ -142,7 +142,7 @@ static embq_status write_shard(const checkpoint_writer *writer, int64_t index, i
 }
 
 static embq_status write_table(const checkpoint_writer *writer, int64_t index) {
-  const embq_stored_table *table = &writer->draft->tables[index];
+  const embq_stored_table *table = &writer->pending->tables[index];
   for (int64_t shard = 0; shard < table->shard_count; shard++)
     table->shards[shard].file = writer->files[table->shards[shard].file_index].name.text;
   for (int64_t shard = 0; shard < table->shard_count && writer->job->produce_shard; shard++)
@@ -159,7 +159,7 @@ static embq_status write_table(const checkpoint_writer *writer, int64_t index) {
 
 embq_status embq_data_files_plan(embq_data_files **files, const embq_write_job *job) {
   EMBQ_TRY_ALLOC(*files, embq_alloc_array(1, sizeof **files));
-  **files = (checkpoint_writer){.job = job, .draft = job->draft};
+  **files = (checkpoint_writer){.job = job, .pending = job->pending};
   EMBQ_TRY_ALLOC((*files)->manifest_path, embq_path_join(job->path, EMBQ_MANIFEST_NAME));
   return lay_out(*files);
 }
@@ -178,7 +178,7 @@ embq_status embq_data_files_write(embq_data_files *files, const embq_fresh_name 
     embq_file_take_permissions(&file->file, files->manifest_path);
     EMBQ_TRY(embq_safetensors_write_header(&file->file, file->tensors, file->count, NULL));
   }
-  for (int64_t index = 0; index < files->draft->total; index++)
+  for (int64_t index = 0; index < files->pending->total; index++)
     EMBQ_TRY(write_table(files, index));
   for (int64_t index = 0; index < files->file_count; index++)
     if (files->files[index].file.path)
@@ -215,7 +215,7 @@ void embq_data_files_free(embq_data_files *files) {
     embq_name_index_free(&files->files[index].names);
     free(files->files[index].tensors);
   }
-  for (int64_t index = 0; files->tensor_names && index < files->draft->total; index++)
+  for (int64_t index = 0; files->tensor_names && index < files->pending->total; index++)
     free(files->tensor_names[index]);
   free(files->tensor_names);
   free(files->files);

@@ -1,4 +1,4 @@
-/* Writing the safetensors files of a draft, and the hashes of their blocks into it. */
+/* Writing the safetensors files of a pending manifest, and the hashes of their blocks into it. */
 #ifndef EMBQ_CHECKPOINT_WRITE_DATA_FILES_H
 #define EMBQ_CHECKPOINT_WRITE_DATA_FILES_H
 
@@ -7,8 +7,8 @@
 
 typedef struct embq_data_files embq_data_files;
 
-/* Checks the draft and lays out its files, touching no disk. The job outlives the result, which the
- * caller frees also after a failure, and not before the manifest is written. */
+/* Checks the pending manifest and lays out its files, touching no disk. The job outlives the
+ * result, which the caller frees also after a failure, and not before the manifest is written. */
 embq_status embq_data_files_plan(embq_data_files **files, const embq_write_job *job);
 
 /* One more than the highest file_index. */

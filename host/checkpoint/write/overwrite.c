@@ -4,15 +4,15 @@
 
 #include <string.h>
 
-static const embq_stored_table *find(const embq_manifest *draft, const json_t *name) {
+static const embq_stored_table *find(const embq_manifest *pending, const json_t *name) {
   const int64_t index =
-      json_is_string(name) ? embq_name_index_find(&draft->names, json_string_value(name)) : -1;
-  return index >= 0 ? &draft->tables[index] : NULL;
+      json_is_string(name) ? embq_name_index_find(&pending->names, json_string_value(name)) : -1;
+  return index >= 0 ? &pending->tables[index] : NULL;
 }
 
-static bool is_all_meta(const embq_manifest *draft) {
-  for (int64_t index = 0; index < draft->count; index++)
-    if (!draft->tables[index].is_meta)
+static bool is_all_meta(const embq_manifest *pending) {
+  for (int64_t index = 0; index < pending->count; index++)
+    if (!pending->tables[index].is_meta)
       return false;
   return true;
 }
@@ -34,15 +34,15 @@ static const char *loss(const json_t *old, const embq_stored_table *successor) {
 
 static embq_status check_losses(const embq_write_job *job, const json_t *old_tables) {
   static const embq_stored_table nothing = {.is_meta = true};
-  const bool all_meta = is_all_meta(job->draft);
+  const bool all_meta = is_all_meta(job->pending);
   for (int64_t index = 0; index < embq_json_length(old_tables); index++) {
     const json_t *old = embq_json_at(old_tables, index);
     const json_t *name = json_object_get(old, "name");
     const json_t *aliases = json_object_get(old, "aliases");
-    const embq_stored_table *successor = find(job->draft, name);
+    const embq_stored_table *successor = find(job->pending, name);
     const char *lost = loss(old, !successor && all_meta ? &nothing : successor);
     for (int64_t alias = 0; alias < embq_json_length(aliases) && !lost; alias++)
-      lost = loss(old, find(job->draft, embq_json_at(aliases, alias)));
+      lost = loss(old, find(job->pending, embq_json_at(aliases, alias)));
     if (lost)
       return EMBQ_FAIL_ARGUMENT(
           "'%s' holds %s of table '%s', and this save has none to put in their place%s; save "

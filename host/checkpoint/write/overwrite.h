@@ -4,7 +4,8 @@
 
 #include "host/checkpoint/write/checkpoint_write.h"
 
-/* `old_manifest` is the one that the job would replace, or NULL. The draft's names are indexed. */
+/* `old_manifest` is the one that the job would replace, or NULL. The pending manifest's names are
+ * indexed. */
 embq_status embq_check_overwrite(const embq_write_job *job, const json_t *old_manifest);
 
 #endif

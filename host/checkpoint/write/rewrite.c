@@ -12,7 +12,7 @@ enum { KNOWN_FLAGS = EMBQ_SAVE_DISCARD_STORED_ROWS | EMBQ_SAVE_PARTLY_META_AS_ME
 
 typedef struct rewriting {
   embq_write_job job;
-  embq_manifest draft;
+  embq_manifest pending;
   embq_fill fill;
   const embq_watcher *watcher;
   int64_t total_bytes;
@@ -47,19 +47,19 @@ static embq_status copy_piece(void *context, int64_t index, int64_t first_row,
 static embq_status begin(rewriting *work, const char *path, const embq_checkpoint *source) {
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(source);
-  work->job = (embq_write_job){path, &work->draft, copy_piece, work, .source = source};
-  return embq_draft_copy(&work->draft, &source->manifest);
+  work->job = (embq_write_job){path, &work->pending, copy_piece, work, .source = source};
+  return embq_pending_copy(&work->pending, &source->manifest);
 }
 
 static embq_status finish(rewriting *work, embq_status status, const char *operation) {
-  for (int64_t index = 0; index < work->draft.total; index++) {
-    const embq_stored_table *table = &work->draft.tables[index];
+  for (int64_t index = 0; index < work->pending.total; index++) {
+    const embq_stored_table *table = &work->pending.tables[index];
     if (status == EMBQ_OK && !table->is_meta)
       work->total_bytes = embq_capped_add(work->total_bytes, embq_stored_bytes(table));
   }
   if (status == EMBQ_OK)
     status = embq_checkpoint_write(&work->job);
-  embq_manifest_free(&work->draft);
+  embq_manifest_free(&work->pending);
   free(work->reading.new_row);
   return embq_in_operation(status, operation, NULL);
 }
@@ -72,7 +72,7 @@ static embq_status plan_reshard(rewriting *work, const char *path, const embq_ch
   work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
   if (ours.communicator)
     return EMBQ_FAIL_ARGUMENT("options.communicator is only for embq_checkpoint_save");
-  return embq_draft_lay_out(&work->draft, &ours);
+  return embq_pending_lay_out(&work->pending, &ours);
 }
 
 embq_status embq_reshard_watched(const char *path, const embq_checkpoint *source,
@@ -102,7 +102,7 @@ static embq_status plan_resize(rewriting *work, const char *path, const embq_che
                               "mean that",
                               name, embq_shape_to_text(table->format, table->rows, table->dim).text,
                               embq_shape_to_text(table->format, rows, table->dim).text);
-  return embq_draft_resize(&work->draft, table - source->manifest.tables, rows);
+  return embq_pending_resize(&work->pending, table - source->manifest.tables, rows);
 }
 
 embq_status embq_resize_watched(const char *path, const embq_checkpoint *source, const char *name,

@@ -12,11 +12,11 @@
 
 typedef struct saving {
   embq_save_options options;
-  embq_manifest draft;
-  embq_saved_entry *entries; /* for each of the draft's */
+  embq_manifest pending;
+  embq_saved_entry *entries; /* for each of the pending manifest's */
   embq_name_index addresses;
-  embq_hold hold;
-  bool is_held;
+  embq_lock_set locks;
+  bool is_locked;
 } saving;
 
 static embq_status add_table(saving *save, const embq_model_entry *given) {
@@ -33,7 +33,7 @@ static embq_status add_table(saving *save, const embq_model_entry *given) {
                               "alone with EMBQ_SAVE_PARTLY_META_AS_META");
   if (is_alone && !is_meta)
     EMBQ_TRY(embq_check_readable(table, &all));
-  const int64_t index = save->draft.count;
+  const int64_t index = save->pending.count;
   if (is_alone && given->observer && is_meta != embq_is_meta(given->observer->device))
     return EMBQ_FAIL_ARGUMENT("only one of it and its observer is on meta");
   if (is_alone && given->observer && !is_meta)
@@ -44,10 +44,10 @@ static embq_status add_table(saving *save, const embq_model_entry *given) {
                                    .dim = all.columns,
                                    .format = table->storage.shape.format,
                                    .is_meta = is_meta};
-  EMBQ_TRY(embq_draft_add(&save->draft, &entry));
+  EMBQ_TRY(embq_pending_add(&save->pending, &entry));
   if (!is_meta && table->part_count > 1) {
-    embq_stored_table *added = &save->draft.tables[index];
-    EMBQ_TRY(embq_draft_replace_shards(added, table->part_count));
+    embq_stored_table *added = &save->pending.tables[index];
+    EMBQ_TRY(embq_pending_replace_shards(added, table->part_count));
     for (int64_t part = 0; part < table->part_count; part++)
       added->shards[part].region = table->parts[part].place;
   }
@@ -59,11 +59,11 @@ static embq_status read_piece(void *context, int64_t index, int64_t first_row,
   const saving *save = context;
   const embq_table *table = save->entries[index].table;
   if (!table)
-    return embq_read_observer_rows(save->entries[index].observer, &save->draft.tables[index],
+    return embq_read_observer_rows(save->entries[index].observer, &save->pending.tables[index],
                                    first_row, rows);
   const embq_region region = embq_some_rows(embq_table_extent(table), first_row, rows->rows);
   return embq_in_stored_table(embq_read_region(table, &region, rows->data),
-                              &save->draft.tables[index]);
+                              &save->pending.tables[index]);
 }
 
 /* A table's first name is its own, and the later ones are its aliases. */
@@ -72,27 +72,27 @@ static embq_status add_tables(saving *save, const embq_model *model) {
     const embq_model_entry *entry = &model->entries[index];
     const int64_t earlier = embq_name_index_find_address(&save->addresses, entry->table);
     EMBQ_TRY_AS(earlier < 0 ? add_table(save, entry)
-                            : embq_draft_add_alias(&save->draft.tables[earlier], entry->name),
+                            : embq_pending_add_alias(&save->pending.tables[earlier], entry->name),
                 "table '%s'", entry->name);
   }
-  for (int64_t index = 0; index < save->draft.count; index++) {
-    int64_t next = save->draft.total;
+  for (int64_t index = 0; index < save->pending.count; index++) {
+    int64_t next = save->pending.total;
     if (save->entries[index].observer)
-      EMBQ_TRY(embq_draft_add_observer(&save->draft, index, save->entries[index].observer));
-    while (next < save->draft.total)
+      EMBQ_TRY(embq_pending_add_observer(&save->pending, index, save->entries[index].observer));
+    while (next < save->pending.total)
       save->entries[next++].observer = save->entries[index].observer;
   }
-  return embq_draft_lay_out(&save->draft, &save->options);
+  return embq_pending_lay_out(&save->pending, &save->options);
 }
 
-static embq_status lock_and_draft(saving *save, const char *path, const embq_model *model) {
+static embq_status lock_and_list(saving *save, const char *path, const embq_model *model) {
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(model);
   EMBQ_TRY_ALLOC(save->entries, embq_alloc_array(3 * model->count, sizeof *save->entries));
   for (int64_t index = 0; index < model->count; index++)
-    EMBQ_TRY(embq_hold_add(&save->hold, model->entries[index].table, EMBQ_TO_READ));
-  embq_hold_acquire(&save->hold);
-  save->is_held = true;
+    EMBQ_TRY(embq_lock_set_add(&save->locks, model->entries[index].table, EMBQ_TO_READ));
+  embq_lock_set_acquire(&save->locks);
+  save->is_locked = true;
   return add_tables(save, model);
 }
 
@@ -101,23 +101,23 @@ embq_status embq_checkpoint_save(const char *path, const embq_model *model,
   saving save = {0};
   embq_status status = embq_read_save_options(options, &save.options);
   if (status == EMBQ_OK)
-    status = lock_and_draft(&save, path, model);
-  const embq_write_job job = {path, &save.draft, read_piece, &save,
+    status = lock_and_list(&save, path, model);
+  const embq_write_job job = {path, &save.pending, read_piece, &save,
                               .discard_stored_rows =
                                   save.options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS};
   embq_keep_scratch();
   if (save.options.communicator)
-    status = embq_save_together(path, &save.draft, save.entries, &save.options, status);
+    status = embq_save_together(path, &save.pending, save.entries, &save.options, status);
   else if (status == EMBQ_OK)
     status = embq_checkpoint_write(&job);
   embq_drop_scratch();
-  if (save.is_held)
-    embq_hold_release(&save.hold);
-  for (int64_t index = 0; index < save.draft.count; index++)
-    json_decref(save.draft.tables[index].attributes);
-  embq_manifest_free(&save.draft);
+  if (save.is_locked)
+    embq_lock_set_release(&save.locks);
+  for (int64_t index = 0; index < save.pending.count; index++)
+    json_decref(save.pending.tables[index].attributes);
+  embq_manifest_free(&save.pending);
   embq_name_index_free(&save.addresses);
-  embq_hold_free(&save.hold);
+  embq_lock_set_free(&save.locks);
   free(save.entries);
   return embq_in_operation(status, "save", NULL);
 }

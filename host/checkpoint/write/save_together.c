@@ -42,19 +42,19 @@ static embq_status agree(const saving *save, embq_status status) {
 }
 
 static embq_status survey(saving *save, uint64_t *fingerprint) {
-  const embq_manifest *draft = save->job.draft;
-  EMBQ_TRY_ALLOC(save->first_shards, embq_alloc_array(draft->total, sizeof *save->first_shards));
-  for (int64_t index = 0; index < draft->total; index++) {
+  const embq_manifest *pending = save->job.pending;
+  EMBQ_TRY_ALLOC(save->first_shards, embq_alloc_array(pending->total, sizeof *save->first_shards));
+  for (int64_t index = 0; index < pending->total; index++) {
     save->first_shards[index] = save->shard_count;
-    save->shard_count += draft->tables[index].shard_count;
+    save->shard_count += pending->tables[index].shard_count;
   }
   EMBQ_TRY_ALLOC(save->holds, embq_alloc_array(save->shard_count, save->rank ? 1 : save->ranks));
   EMBQ_TRY_ALLOC(save->writers, embq_alloc_array(save->shard_count, sizeof *save->writers));
   EMBQ_TRY_ALLOC(save->marks, embq_alloc_array(save->shard_count, sizeof *save->marks));
   EMBQ_TRY_ALLOC(save->tallies, embq_alloc_array(save->ranks, sizeof *save->tallies));
   embq_mix(fingerprint, save->drops_partial_tables);
-  for (int64_t index = 0, at = 0; index < draft->total; index++) {
-    const embq_stored_table *table = &draft->tables[index];
+  for (int64_t index = 0, at = 0; index < pending->total; index++) {
+    const embq_stored_table *table = &pending->tables[index];
     embq_mix_text(fingerprint, table->name);
     embq_mix(fingerprint, table->format);
     embq_mix(fingerprint,
@@ -77,9 +77,9 @@ static embq_status survey(saving *save, uint64_t *fingerprint) {
 
 /* A shard that several ranks hold goes to the one that has the least to write so far. */
 static void deal_shards(const saving *save) {
-  const embq_manifest *draft = save->job.draft;
-  for (int64_t index = 0, at = 0; index < draft->total; index++) {
-    const embq_stored_table *table = &draft->tables[index];
+  const embq_manifest *pending = save->job.pending;
+  for (int64_t index = 0, at = 0; index < pending->total; index++) {
+    const embq_stored_table *table = &pending->tables[index];
     for (int64_t shard = 0; shard < table->shard_count; shard++, at++) {
       int32_t writer = NOBODY;
       for (int32_t rank = 0; rank < save->ranks; rank++)
@@ -97,7 +97,7 @@ static void deal_shards(const saving *save) {
 /* A rank's second shard of a table goes in a second file, since a tensor is named after its table.
  */
 static embq_status assign_files(const saving *save, int64_t index) {
-  embq_stored_table *table = &save->job.draft->tables[index];
+  embq_stored_table *table = &save->job.pending->tables[index];
   int32_t *writers = save->writers + save->first_shards[index];
   const embq_region *gap = NULL;
   bool any_held = false;
@@ -120,14 +120,14 @@ static embq_status assign_files(const saving *save, int64_t index) {
         "shape alone",
         table->name, embq_region_to_text(gap, table->dim).text);
   if (gap || !any_held)
-    embq_draft_drop_rows(save->job.draft, index);
+    embq_pending_drop_rows(save->job.pending, index);
   return EMBQ_OK;
 }
 
 static embq_status read_shard(void *context, int64_t index, int64_t shard, int64_t first_row,
                               const embq_view *rows) {
   const saving *save = context;
-  const embq_stored_table *table = &save->job.draft->tables[index];
+  const embq_stored_table *table = &save->job.pending->tables[index];
   const embq_region region = embq_some_rows(table->shards[shard].region, first_row, rows->rows);
   const embq_saved_entry *entry = &save->entries[index];
   if (!entry->table)
@@ -146,12 +146,12 @@ static embq_status read_shard(void *context, int64_t index, int64_t shard, int64
 typedef void word_visitor(const saving *save, int64_t at, embq_stored_shard *shard, int64_t word);
 
 static void visit_words(const saving *save, word_visitor *visit) {
-  const embq_manifest *draft = save->job.draft;
+  const embq_manifest *pending = save->job.pending;
   memset(save->tallies, 0, (size_t)save->ranks * sizeof *save->tallies);
-  for (int64_t index = 0; index < draft->total; index++) {
-    for (int64_t shard = 0; shard < draft->tables[index].shard_count; shard++) {
+  for (int64_t index = 0; index < pending->total; index++) {
+    for (int64_t shard = 0; shard < pending->tables[index].shard_count; shard++) {
       const int64_t at = save->first_shards[index] + shard;
-      embq_stored_shard *stored = &draft->tables[index].shards[shard];
+      embq_stored_shard *stored = &pending->tables[index].shards[shard];
       if (visit)
         visit(save, at, stored, save->tallies[save->writers[at]]);
       save->tallies[save->writers[at]] += 1 + embq_shard_blocks(stored);
@@ -174,7 +174,7 @@ static void take_words(const saving *save, int64_t at, embq_stored_shard *shard,
 }
 
 static embq_status begin(saving *save) {
-  for (int64_t index = 0; index < save->job.draft->total; index++)
+  for (int64_t index = 0; index < save->job.pending->total; index++)
     EMBQ_TRY(assign_files(save, index));
   EMBQ_TRY(embq_data_files_plan(&save->files, &save->job));
   visit_words(save, NULL);
@@ -190,10 +190,10 @@ static embq_status begin(saving *save) {
 
 /* No reader could join column shards whose scales differ. */
 static embq_status publish(saving *save) {
-  const embq_manifest *draft = save->job.draft;
+  const embq_manifest *pending = save->job.pending;
   visit_words(save, take_words);
-  for (int64_t index = 0; index < draft->total; index++) {
-    const embq_stored_table *table = &draft->tables[index];
+  for (int64_t index = 0; index < pending->total; index++) {
+    const embq_stored_table *table = &pending->tables[index];
     const uint64_t *marks = save->marks + save->first_shards[index];
     for (int64_t shard = 1; shard < table->shard_count; shard++)
       if (table->shards[shard].region.first_column > 0 && marks[shard] != marks[shard - 1])
@@ -235,14 +235,14 @@ static embq_status run(saving *save, embq_status status) {
   return status;
 }
 
-embq_status embq_save_together(const char *path, embq_manifest *draft,
+embq_status embq_save_together(const char *path, embq_manifest *pending,
                                const embq_saved_entry *entries, const embq_save_options *options,
                                embq_status status) {
   const embq_transport *transport = &options->communicator->transport;
   saving save = {options->communicator, transport->rank, transport->ranks,
                  options->flags & EMBQ_SAVE_PARTLY_META_AS_META, .entries = entries};
   save.job = (embq_write_job){path,
-                              draft,
+                              pending,
                               .context = &save,
                               .discard_stored_rows = options->flags & EMBQ_SAVE_DISCARD_STORED_ROWS,
                               .produce_shard = read_shard,

@@ -101,27 +101,27 @@ static json_t *describe_table(const embq_stored_table *table, const cli_evaluati
 }
 
 static bool has_values(const cli_conversion *conversion, int64_t index) {
-  return !conversion->inputs[index].is_settled && !conversion->draft.tables[index].is_meta;
+  return !conversion->inputs[index].is_settled && !conversion->pending.tables[index].is_meta;
 }
 
 /* `tables` gets the results as JSON, unless it is NULL. */
 static embq_status evaluate_all(eval_run *run, json_t *tables) {
-  const embq_manifest *draft = &run->conversion.draft;
-  for (int64_t index = 0; index < draft->count; index++) {
+  const embq_manifest *pending = &run->conversion.pending;
+  for (int64_t index = 0; index < pending->count; index++) {
     if (has_values(&run->conversion, index))
       cli_evaluator_expect(&run->evaluator, index);
-    else if (draft->tables[index].is_meta)
-      cli_say("left out: %s, which is meta", draft->tables[index].name);
+    else if (pending->tables[index].is_meta)
+      cli_say("left out: %s, which is meta", pending->tables[index].name);
   }
-  for (int64_t index = 0; index < draft->count; index++) {
+  for (int64_t index = 0; index < pending->count; index++) {
     if (!has_values(&run->conversion, index))
       continue;
     EMBQ_TRY(cli_evaluate(&run->evaluator, index, &run->result));
     if (run->shown++ > 0 && !tables)
       cli_print("%s", "");
     if (!tables)
-      print_table(&draft->tables[index], &run->result);
-    else if (json_array_append_new(tables, describe_table(&draft->tables[index], &run->result)) !=
+      print_table(&pending->tables[index], &run->result);
+    else if (json_array_append_new(tables, describe_table(&pending->tables[index], &run->result)) !=
              0)
       return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
   }

@@ -22,7 +22,7 @@ typedef struct export_run {
 
 static embq_status plan_table(export_run *run, const embq_stored_table *table) {
   const cli_rule *rule;
-  EMBQ_TRY(cli_rules_find_tied(&run->selection, table, &rule));
+  EMBQ_TRY(cli_rules_find_any_name(&run->selection, table, &rule));
   if (!rule && run->selection.count > 0)
     return EMBQ_OK;
   if (table->is_meta)
@@ -51,7 +51,7 @@ static embq_status convert_to_tbe(const embq_stored_table *stored, int64_t first
       .struct_size = sizeof source, .dim = stored->dim, .data = *rows};
   const embq_table_options options = {
       .struct_size = sizeof options, .format = stored->format, .first_row = first_row};
-  return cli_relayout(&source, &options, EMBQ_LAYOUT_TBE, converted);
+  return cli_reencode(&source, &options, EMBQ_LAYOUT_TBE, converted);
 }
 
 static embq_status export_piece(export_run *run, const embq_stored_table *table, int64_t index,

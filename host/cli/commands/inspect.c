@@ -78,7 +78,7 @@ static json_t *describe_shards(const embq_source *source, const embq_assembly *a
 }
 
 static json_t *describe_float_matrix(const embq_source *source, const embq_tensor *tensor,
-                                     const cli_tie *tie) {
+                                     const cli_tensor_aliases *tie) {
   json_t *aliases = json_array();
   for (int64_t alias = 0; alias < tie->alias_count; alias++)
     aliases = embq_json_append(aliases, json_string(tie->aliases[alias]));
@@ -102,7 +102,8 @@ static embq_status check_source(const embq_source *source) {
   return EMBQ_OK;
 }
 
-static embq_status show_source(const embq_source *source, const cli_ties *ties, bool as_json) {
+static embq_status show_source(const embq_source *source, const cli_aliases *aliases,
+                               bool as_json) {
   EMBQ_TRY(check_source(source));
   json_t *tables = json_array();
   json_t *others = json_array();
@@ -111,9 +112,9 @@ static embq_status show_source(const embq_source *source, const cli_ties *ties, 
     if (!embq_tensor_is_float_matrix(tensor))
       others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
                                                   tensor->dtype_name, "shape", tensor->shape));
-    else if (!ties->of_tensor[index].is_alias)
-      tables =
-          embq_json_append(tables, describe_float_matrix(source, tensor, &ties->of_tensor[index]));
+    else if (!aliases->of_tensor[index].is_alias)
+      tables = embq_json_append(tables,
+                                describe_float_matrix(source, tensor, &aliases->of_tensor[index]));
   }
   EMBQ_TRY(show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json));
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
@@ -126,12 +127,12 @@ static embq_status show_source(const embq_source *source, const cli_ties *ties, 
 
 static embq_status inspect_source(const char *path, bool as_json) {
   embq_source source;
-  cli_ties ties = {0};
+  cli_aliases aliases = {0};
   cli_release_interrupts();
-  embq_status status = cli_open_source(&source, &ties, path);
+  embq_status status = cli_open_source(&source, &aliases, path);
   if (status == EMBQ_OK)
-    status = show_source(&source, &ties, as_json);
-  cli_ties_free(&ties);
+    status = show_source(&source, &aliases, as_json);
+  cli_aliases_free(&aliases);
   embq_source_close(&source);
   return status;
 }

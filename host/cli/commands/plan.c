@@ -82,7 +82,7 @@ static embq_status plan_checkpoint(plan_run *run, cli_call *call) {
   EMBQ_TRY_ALLOC(run->tables, embq_alloc_array(manifest->count, sizeof *run->tables));
   for (int64_t index = 0; index < manifest->count; index++) {
     const cli_rule *rule;
-    EMBQ_TRY(cli_rules_find_tied(&run->ids_per_bag, &manifest->tables[index], &rule));
+    EMBQ_TRY(cli_rules_find_any_name(&run->ids_per_bag, &manifest->tables[index], &rule));
     run->tables[index] = cli_table_to_plan(&manifest->tables[index], placement);
     run->tables[index].ids_per_bag = rule ? (double)rule->value / MILLIONTHS : 1;
   }

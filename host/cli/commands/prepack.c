@@ -135,7 +135,7 @@ static embq_status read_piece(prepack_run *run, const embq_tensor *tensor, int64
 static embq_status prepack_piece(void *context, int64_t index, int64_t first_row,
                                  const embq_view *rows) {
   prepack_run *run = context;
-  const embq_stored_table *stored = &run->conversion.draft.tables[index];
+  const embq_stored_table *stored = &run->conversion.pending.tables[index];
   embq_prepack_source piece = {
       .struct_size = sizeof piece, .layout = run->layout, .dim = stored->dim};
   EMBQ_TRY(read_piece(run, run->conversion.inputs[index].tensor, first_row, rows->rows, &piece));
@@ -144,7 +144,7 @@ static embq_status prepack_piece(void *context, int64_t index, int64_t first_row
                                       .device = run->conversion.device,
                                       .name = stored->name,
                                       .first_row = first_row};
-  return cli_relayout(&piece, &options, EMBQ_LAYOUT_PACKED, rows);
+  return cli_reencode(&piece, &options, EMBQ_LAYOUT_PACKED, rows);
 }
 
 static embq_status prepack(prepack_run *run, cli_call *call) {

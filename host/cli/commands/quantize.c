@@ -28,7 +28,7 @@ static embq_status quantize_piece(void *context, int64_t index, int64_t first_ro
                                   const embq_view *rows) {
   quantize_run *run = context;
   const cli_conversion *conversion = &run->conversion;
-  const embq_stored_table *table = &conversion->draft.tables[index];
+  const embq_stored_table *table = &conversion->pending.tables[index];
   const embq_checkpoint *checkpoint = conversion->checkpoint;
   if (checkpoint && checkpoint->manifest.tables[index].format == table->format)
     return embq_checkpoint_read_rows(checkpoint, &checkpoint->manifest.tables[index], first_row,
@@ -53,7 +53,7 @@ static embq_status quantize_piece(void *context, int64_t index, int64_t first_ro
 }
 
 static void explain_stored_table(const quantize_run *run, int64_t index) {
-  const embq_stored_table *table = &run->conversion.draft.tables[index];
+  const embq_stored_table *table = &run->conversion.pending.tables[index];
   embq_format trained;
   if (table->format == run->conversion.checkpoint->manifest.tables[index].format ||
       !embq_stored_observer_format(table, &trained))
@@ -78,7 +78,7 @@ static embq_status quantize(quantize_run *run, cli_call *call) {
   EMBQ_TRY(cli_choose_float_tables(&run->conversion, call->operand));
   if (budget)
     EMBQ_TRY(cli_fit_budget(&run->conversion, run->method, budget));
-  for (int64_t index = 0; run->conversion.checkpoint && index < run->conversion.draft.count;
+  for (int64_t index = 0; run->conversion.checkpoint && index < run->conversion.pending.count;
        index++)
     explain_stored_table(run, index);
   return cli_conversion_write(&run->conversion, call, "quantizing", quantize_piece, run);

@@ -52,7 +52,7 @@ INLINE floats choose(ints takes_first, floats first, floats second) {
 
 #include "host/format/mse_search.h"
 
-int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_map *target, int64_t begin,
+int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_view *target, int64_t begin,
                              int64_t end) {
   const embq_row_shape shape = target->shape;
   const embq_mse_starts *starts = embq_mse_starts_for(&shape);
@@ -79,7 +79,7 @@ int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_map *target
       for (int half = 0; half < 2; half++)
         prefetch_half_row(values, (int64_t)rows.dim * embq_float_bytes(rows.dtype),
                           2 * (first + LANES + row) + half);
-      uint8_t *codes = embq_map_codes(target, first + row);
+      uint8_t *codes = embq_row_codes(target, first + row);
       encode_row(shape.encoding, rows.values[row], rows.dtype, rows.dim, splat(best.bias[row]),
                  splat(best.inverse_scale[row]), codes);
       store_params(shape.encoding, best.scale[row], best.bias[row], codes + shape.code_bytes);

@@ -201,7 +201,7 @@ INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span 
 INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const embq_bag_run *run,
                        const panel_span *panel) {
   const embq_lookup_job *job = run->job;
-  const embq_feature_plan *feature = run->feature;
+  const embq_feature_spec *feature = run->feature;
   const int64_t panel_offset = element_bytes(encoding, panel->first_column / LANES);
   const bool is_far = embq_is_far(&feature->table);
   const row_source source = {.ids = job->ids,

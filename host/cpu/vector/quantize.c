@@ -8,9 +8,9 @@ embq_range OF_SET(row_range)(const uint8_t *values, embq_dtype dtype, int32_t di
   return (embq_range){least_lane(lanes.least), greatest_lane(lanes.greatest)};
 }
 
-/* The view and the map are copies, which stores cannot seem to change. */
+/* The two views are copies, which stores cannot seem to change. */
 INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, int32_t dim, embq_view values,
-                           const embq_observed *ranges, embq_row_map target, int64_t begin,
+                           const embq_observed *ranges, embq_row_view target, int64_t begin,
                            int64_t end) {
   enum { BLOCK_VALUES = 4096 }; /* wide rows go fewer at a time, to stay in the first-level cache */
   const int64_t block_rows = embq_max(1, embq_min(LANES, BLOCK_VALUES / dim));
@@ -40,7 +40,7 @@ INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, int32_t dim
       if (!block.holds[row])
         return first + row;
       prefetch_half_row(&values, row_bytes, first_half + rows + row);
-      uint8_t *codes = embq_map_codes(&target, first + row);
+      uint8_t *codes = embq_row_codes(&target, first + row);
       encode_row(encoding, embq_view_row(&values, first + row), dtype, dim, splat(block.bias[row]),
                  splat(block.inverse_scale[row]), codes);
       store_params(encoding, block.scale[row], block.bias[row], codes + target.shape.code_bytes);
@@ -50,7 +50,7 @@ INLINE int64_t quantize_as(embq_encoding encoding, embq_dtype dtype, int32_t dim
 }
 
 INLINE int64_t quantize_format(embq_encoding encoding, const embq_view *values,
-                               const embq_observed *ranges, const embq_row_map *target,
+                               const embq_observed *ranges, const embq_row_view *target,
                                int64_t begin, int64_t end) {
 #define QUANTIZE_AS(dtype, dim)                                                                    \
   quantize_as(encoding, dtype, dim, *values, ranges, *target, begin, end)
@@ -69,7 +69,7 @@ INLINE int64_t quantize_format(embq_encoding encoding, const embq_view *values,
 }
 
 int64_t OF_SET(quantize)(const embq_view *values, const embq_observed *ranges,
-                         const embq_row_map *target, int64_t begin, int64_t end) {
+                         const embq_row_view *target, int64_t begin, int64_t end) {
   switch (target->shape.format) {
 #define QUANTIZE_CASE(format, name, ...)                                                           \
   case format:                                                                                     \

@@ -143,25 +143,25 @@ class Event:
         c.event_follow(self._handle, self._device, stream)
 
 
-_loans: dict[tuple[Device, int], deque[tuple[Event, object]]] = {}
-_loans_lock = Lock()
+_in_use: dict[tuple[Device, int], deque[tuple[Event, object]]] = {}
+_in_use_lock = Lock()
 
 
-def release_finished_loans() -> None:
+def release_finished_arrays() -> None:
     ended = []  # dropped outside the lock, since that runs other libraries' code
-    with _loans_lock:
-        for key, queue in list(_loans.items()):
+    with _in_use_lock:
+        for key, queue in list(_in_use.items()):
             while queue and queue[0][0].is_done():
                 ended.append(queue.popleft())
             if not queue:
-                del _loans[key]
+                del _in_use[key]
 
 
 def keep_until_done(device: Device, borrowed: object) -> Event:
     """Keeps memory alive until the GPU has run what is queued. A graph's user keeps their own."""
     event = Event(device)
     if not event.is_captured:
-        release_finished_loans()
-        with _loans_lock:
-            _loans.setdefault((device, current_stream(device)), deque()).append((event, borrowed))
+        release_finished_arrays()
+        with _in_use_lock:
+            _in_use.setdefault((device, current_stream(device)), deque()).append((event, borrowed))
     return event

@@ -10,7 +10,7 @@ from embq import _fast_path, _structs
 from embq._arrays import Workspaces, keep_for_gpu, output, read
 from embq._borrowing import FLOATS, INDEXES, SINGLES
 from embq._communicator import Communicator, together
-from embq._devices import current_stream, has_chosen_stream, release_finished_loans
+from embq._devices import current_stream, has_chosen_stream, release_finished_arrays
 from embq._errors import ArgumentError, DtypeError
 from embq._library import Handle, c, choice, made_by, whole
 from embq._plan import Plan
@@ -188,5 +188,5 @@ class Lookup:
         try:
             c.lookup_check(self._handle, faults, current_stream(self._device))
         finally:
-            release_finished_loans()
+            release_finished_arrays()
         return Faults(faults.bad_ids, faults.bad_bags, faults.dropped_bags, faults.wire_overflows)

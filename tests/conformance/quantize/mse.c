@@ -38,7 +38,7 @@ static uint8_t *plain_rows(matrix source, embq_format format) {
                           shape.row_bytes,
                           EMBQ_DTYPE_U8,
                           embq_cpu()};
-  const embq_row_map map = embq_map_rows(shape, EMBQ_LAYOUT_PACKED, &rows);
+  const embq_row_view map = embq_view_rows(shape, EMBQ_LAYOUT_PACKED, &rows);
   cr_assert(embq_reference_kernels.quantize_mse(&values, &map, 0, source.rows) == EMBQ_NO_BAD_ROW);
   return rows.data;
 }

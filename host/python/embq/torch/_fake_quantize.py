@@ -73,7 +73,7 @@ class FakeQuantize(nn.Module):
 
     @property
     def observer(self) -> embq.Observer:
-        _write_back.settle()
+        _write_back.apply_changes()
         return self._observer
 
     @property
@@ -172,7 +172,7 @@ class FakeQuantize(nn.Module):
                 **{key: torch.tensor([getattr(self, key)], dtype=torch.uint8) for key in _SWITCHES},
                 **dict(zip(_ENDS, ends, strict=True)),
             }
-            lent = _write_back.lend(state, self._load)
+            lent = _write_back.hand_out(state, self._load)
         destination.update({prefix + key: tensor for key, tensor in lent.items()})
 
     def take(self, observer: embq.Observer) -> None:
@@ -232,7 +232,7 @@ class FakeQuantize(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        _write_back.settle()
+        _write_back.apply_changes()
         state = {
             key.removeprefix(prefix): one
             for key, one in state_dict.items()

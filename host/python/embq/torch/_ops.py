@@ -100,7 +100,7 @@ def _call(
     dtype: torch.dtype,
 ) -> Tensor:
     if _write_back.outstanding:
-        _write_back.settle()
+        _write_back.apply_changes()
     if dtype in _KERNEL_DTYPES:
         return lookup(indices, offsets, weights, dtype=dtype)  # type: ignore[no-any-return]
     return lookup(indices, offsets, weights).to(dtype)  # type: ignore[no-any-return]

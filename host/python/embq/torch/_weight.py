@@ -120,7 +120,7 @@ class QuantizedWeight(nn.Module):
         """The same memory as an embq table, until the module is moved or resized."""
         if self.is_meta:
             return embq.Table.empty(self.rows, self.dim, self.format, "meta")
-        _write_back.settle()
+        _write_back.apply_changes()
         shared = _ops.table_over(self.memory, self._layout, self._format_number, *self.shape)
         return embq.Table(
             Handle(c.table_retain(shared._handle), c.table_free, self.memory), Family.TORCH
@@ -138,7 +138,7 @@ class QuantizedWeight(nn.Module):
             if self.is_meta or not self.rows:
                 return self.packed()
             if self.device.type == "cuda":
-                return _write_back.lend({"rows": self.packed()}, self._write_back)["rows"]
+                return _write_back.hand_out({"rows": self.packed()}, self._write_back)["rows"]
             # Through numpy it gets a storage without the slack, as safetensors requires.
             return torch.from_numpy(self._portable_rows(self.memory).numpy())
 
@@ -186,7 +186,7 @@ class QuantizedWeight(nn.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedWeight":
         """It stays on the device, which pickling's state would leave."""
-        _write_back.settle()
+        _write_back.apply_changes()
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
         return twin

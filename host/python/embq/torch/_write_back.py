@@ -13,41 +13,41 @@ from torch import Tensor
 State = dict[str, Tensor]
 
 
-class _Loan:
+class _Copy:
     def __init__(self, state: State, write_back: Callable[[State], None]) -> None:
         self.state = state
         self.versions = self.current_versions()
         self.write_back = weakref.WeakMethod(write_back)
-        self.borrowers = len(state)
+        self.users = len(state)
 
     def current_versions(self) -> list[int]:
         return [tensor._version for tensor in self.state.values()]
 
-    def give_up(self) -> None:
-        self.borrowers -= 1
-        if not self.borrowers and self.versions == self.current_versions():
+    def drop_user(self) -> None:
+        self.users -= 1
+        if not self.users and self.versions == self.current_versions():
             outstanding.pop(self, None)
 
 
-outstanding: dict[_Loan, Any] = {}
+outstanding: dict[_Copy, Any] = {}
 
 
-def lend(state: State, write_back: Callable[[State], None]) -> State:
+def hand_out(state: State, write_back: Callable[[State], None]) -> State:
     """`write_back` is a method. The tensors were made outside inference mode."""
-    loan = _Loan(state, write_back)
-    outstanding[loan] = None
+    copy = _Copy(state, write_back)
+    outstanding[copy] = None
     aliases = {key: tensor.detach() for key, tensor in state.items()}
     for alias in aliases.values():
-        weakref.finalize(alias, loan.give_up).atexit = False
+        weakref.finalize(alias, copy.drop_user).atexit = False
     return aliases
 
 
-def settle() -> None:
-    for loan in list(outstanding):
-        if (versions := loan.current_versions()) == loan.versions:
+def apply_changes() -> None:
+    for copy in list(outstanding):
+        if (versions := copy.current_versions()) == copy.versions:
             continue
-        loan.versions = versions
-        if not loan.borrowers:
-            outstanding.pop(loan, None)
-        if write_back := loan.write_back():
-            write_back(loan.state)
+        copy.versions = versions
+        if not copy.users:
+            outstanding.pop(copy, None)
+        if write_back := copy.write_back():
+            write_back(copy.state)
