@@ -1,4 +1,4 @@
-/* Device memory, pinned memory and streams. */
+/* Device memory and pinned memory. */
 #include "host/base/memory.h"
 #include "cuda/errors.h"
 #include "cuda/operations.h"
@@ -54,24 +54,4 @@ void embq_cuda_free_pinned(void *memory) {
 
 embq_status embq_cuda_fill(void *memory, int byte, int64_t bytes, void *stream) {
   return embq_cuda_status(cudaMemsetAsync(memory, byte, (size_t)bytes, stream), "clear memory");
-}
-
-embq_status embq_cuda_stream_create(void **stream) {
-  cudaStream_t created;
-  EMBQ_TRY_CUDA(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "create a stream");
-  *stream = created;
-  return EMBQ_OK;
-}
-
-void embq_cuda_stream_free(void *stream) {
-  if (cudaStreamDestroy(stream) != cudaSuccess)
-    (void)cudaGetLastError();
-}
-
-embq_status embq_cuda_stream_wait(void *stream) {
-  return embq_cuda_status(cudaStreamSynchronize(stream), "finish the stream's work");
-}
-
-embq_status embq_cuda_device_wait(void) {
-  return embq_cuda_status(cudaDeviceSynchronize(), "finish the GPU's work");
 }

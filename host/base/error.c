@@ -1,6 +1,6 @@
 #include "host/base/error.h"
 
-#include "host/base/text.h"
+#include "host/base/escape.h"
 
 #include <errno.h>
 #include <stdarg.h>

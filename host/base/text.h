@@ -8,9 +8,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Copies `text` with control characters written as \xNN, cut short if it does not fit. */
-void embq_escape_text(char *escaped, size_t capacity, const char *text);
-
 bool embq_text_ends_with(const char *text, const char *ending);
 
 typedef struct embq_size_text {

@@ -2,9 +2,9 @@
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
-#include "host/checkpoint/read/stored_observer.h"
 #include "host/cli/evaluation.h"
 #include "host/cli/knapsack.h"
+#include "host/quantize/observer_settings.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -42,7 +42,8 @@ static embq_status offer_by_size(fitting *work, int64_t index) {
   cli_input *input = &conversion->inputs[index];
   const embq_stored_table *stored =
       conversion->checkpoint ? &conversion->checkpoint->manifest.tables[index] : NULL;
-  if (!input->is_settled && stored && embq_stored_observer_format(stored, &table->format))
+  if (!input->is_settled && stored &&
+      embq_stored_observer_format(stored->attributes, &table->format))
     input->is_settled = true;
   if (!input->is_settled && stored && stored->is_meta)
     return EMBQ_FAIL(EMBQ_ERROR_FILE,

@@ -70,9 +70,6 @@ typedef struct cli_command {
 #define CLI_JSON_OPTION                                                                            \
   { .name = "--json", .help = "print JSON" }
 
-extern const cli_command cli_demo, cli_devices, cli_quantize, cli_prepack, cli_lookup, cli_export,
-    cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load, cli_plan, cli_eval;
-
 /* It ends with NULL. */
 extern const char *const cli_method_names[];
 

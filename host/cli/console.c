@@ -1,6 +1,7 @@
 #include "host/cli/console.h"
 
 #include "host/base/clock.h"
+#include "host/base/escape.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
 #include "host/file/json.h"

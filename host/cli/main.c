@@ -1,6 +1,9 @@
 /* The embq command. */
 #include "host/cli/program.h"
 
+extern const cli_command cli_demo, cli_devices, cli_quantize, cli_prepack, cli_lookup, cli_export,
+    cli_inspect, cli_verify, cli_reshard, cli_resize, cli_load, cli_plan, cli_eval;
+
 int main(int argc, char **argv) {
   static const cli_command *const commands[] = {
       &cli_demo,   &cli_devices, &cli_quantize, &cli_prepack, &cli_lookup,

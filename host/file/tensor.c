@@ -1,6 +1,7 @@
 #include "host/file/tensor.h"
 
 #include "host/base/error.h"
+#include "host/base/escape.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
 

@@ -89,7 +89,7 @@ static embq_status add_features(embq_lookup *lookup, const embq_feature *feature
     return EMBQ_FAIL_ARGUMENT("a lookup has 1 to %d features, not %" PRId64, MAX_FEATURES, count);
   EMBQ_REQUIRE(features);
   lookup->spec.tolerate_bad_ids = options->flags & EMBQ_LOOKUP_TOLERATE_BAD_IDS;
-  lookup->rules = (embq_batch_rules){.plan = &lookup->spec, .weightless_feature = -1};
+  lookup->rules = (embq_batch_rules){.spec = &lookup->spec, .weightless_feature = -1};
   if (options->communicator)
     lookup->rules.device = options->communicator->transport.device;
   EMBQ_TRY_ALLOC(lookup->spec.features, embq_alloc_array(count, sizeof(embq_feature_spec)));

@@ -1,6 +1,7 @@
 #include "host/model/model.h"
 
 #include "host/base/memory.h"
+#include "host/quantize/observer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,7 +14,7 @@ embq_status embq_model_add(embq_model *model, const char *name, embq_table *tabl
   embq_model_entry *entry = &model->entries[model->count];
   EMBQ_TRY_ALLOC(entry->name, embq_copy_text(name));
   entry->table = embq_table_retain(table);
-  entry->observer = NULL;
+  entry->side_arrays = (embq_side_arrays){0};
   model->count++;
   return EMBQ_OK;
 }
@@ -48,7 +49,7 @@ void embq_model_free(embq_model *model) {
     return;
   for (int64_t index = 0; index < model->count; index++) {
     embq_table_free(model->entries[index].table);
-    embq_observer_free(model->entries[index].observer);
+    embq_side_arrays_free(&model->entries[index].side_arrays);
     free(model->entries[index].name);
   }
   embq_name_index_free(&model->names);
@@ -72,16 +73,17 @@ embq_table *embq_model_table(const embq_model *model, const char *name) {
   return NULL;
 }
 
-embq_status embq_model_set_observer(embq_model *model, const char *name, embq_observer *observer) {
+embq_status embq_model_set_side_array(embq_model *model, const char *name,
+                                      const embq_side_kind *kind, embq_side_array *array) {
   const embq_table *table = embq_model_table(model, name);
   if (!table)
     return EMBQ_ERROR_ARGUMENT;
-  for (embq_model_entry *entry = model->entries; entry < model->entries + model->count; entry++) {
-    if (entry->table != table)
-      continue;
-    embq_observer *old = entry->observer;
-    entry->observer = embq_observer_retain(observer);
-    embq_observer_free(old);
-  }
+  for (embq_model_entry *entry = model->entries; entry < model->entries + model->count; entry++)
+    if (entry->table == table)
+      EMBQ_TRY(embq_side_arrays_set(&entry->side_arrays, kind, array));
   return EMBQ_OK;
+}
+
+embq_status embq_model_set_observer(embq_model *model, const char *name, embq_observer *observer) {
+  return embq_model_set_side_array(model, name, &embq_observer_kind, (embq_side_array *)observer);
 }

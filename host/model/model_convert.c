@@ -3,6 +3,7 @@
 #include "host/base/sized_struct.h"
 #include "host/model/model.h"
 #include "host/model/placing.h"
+#include "host/quantize/observer.h"
 #include "host/quantize/rows.h"
 #include "host/table/requantize.h"
 #include "host/table/shards.h"
@@ -121,7 +122,9 @@ static embq_status quantize(conversion *plan, embq_model *model, const char *nam
         old->format == ours.format)
       item->new = embq_table_retain(item->old);
     else if (ours.observer ||
-             model->entries[embq_name_index_find(&model->names, item->name)].observer)
+             embq_side_arrays_find(
+                 &model->entries[embq_name_index_find(&model->names, item->name)].side_arrays,
+                 &embq_observer_kind))
       return EMBQ_FAIL_ARGUMENT(
           "table '%s' has an observer, whose ranges only embq_table_quantize uses", item->name);
     else

@@ -30,7 +30,7 @@ static embq_status reserve_scratch(const embq_scope *scope, embq_observer *obser
 
 static embq_status id_at(const embq_scope *scope, const embq_observer *observer,
                          const embq_view *ids, int64_t position, int64_t *id) {
-  *id = (observer ? observer->first_row : 0) + position;
+  *id = (observer ? observer->array.first_row : 0) + position;
   if (!is_given(ids))
     return EMBQ_OK;
   int32_t narrow = 0;
@@ -46,9 +46,14 @@ static embq_status id_at(const embq_scope *scope, const embq_observer *observer,
 static embq_status move_ranges(const embq_scope *scope, embq_observer *observer,
                                const embq_view *ids, int64_t count, bool stores) {
   EMBQ_TRY(reserve_scratch(scope, observer, count * (int64_t)sizeof(embq_observed)));
-  const embq_range_move move = {
-      observer->ranges, observer->first_row,          observer->rows, observer->scratch, count,
-      ids->data,        ids->dtype == EMBQ_DTYPE_I64, stores};
+  const embq_range_move move = {embq_observer_ranges(observer),
+                                observer->array.first_row,
+                                observer->array.rows,
+                                observer->scratch,
+                                count,
+                                ids->data,
+                                ids->dtype == EMBQ_DTYPE_I64,
+                                stores};
   int64_t position;
   EMBQ_TRY(scope->backend->move_ranges(&move, &position, scope->stream));
   if (position == EMBQ_NO_BAD_ROW)
@@ -58,7 +63,7 @@ static embq_status move_ranges(const embq_scope *scope, embq_observer *observer,
   return EMBQ_FAIL(EMBQ_ERROR_INDEX,
                    "id %" PRId64 " at ids[%" PRId64 "] is outside the observer's %" PRId64
                    " rows from row %" PRId64,
-                   id, position, observer->rows, observer->first_row);
+                   id, position, observer->array.rows, observer->array.first_row);
 }
 
 static embq_status refuse_row(const embq_scope *scope, const embq_observer *observer,
@@ -86,12 +91,12 @@ embq_status embq_quantize_named_rows(const embq_scope *scope, embq_method method
 static embq_status check_inputs(const embq_observer *observer, embq_fake_batch *batch,
                                 embq_row_shape *shape) {
   EMBQ_TRY(embq_check_view(&batch->values, "values", EMBQ_ANY_FLOAT, &batch->values));
-  EMBQ_TRY(embq_check_on(&batch->values, "values", observer->device, "the observer"));
+  EMBQ_TRY(embq_check_on(&batch->values, "values", observer->array.device, "the observer"));
   EMBQ_TRY(embq_make_row_shape(observer->settings.format, batch->values.columns, shape));
   if (!is_given(&batch->ids))
-    return embq_check_shape(&batch->values, "values", observer->rows, shape->dim);
+    return embq_check_shape(&batch->values, "values", observer->array.rows, shape->dim);
   EMBQ_TRY(embq_check_vector(&batch->ids, "ids", EMBQ_ANY_INDEX, &batch->ids));
-  EMBQ_TRY(embq_check_on(&batch->ids, "ids", observer->device, "the observer"));
+  EMBQ_TRY(embq_check_on(&batch->ids, "ids", observer->array.device, "the observer"));
   return embq_check_shape(&batch->ids, "ids", batch->values.rows, 1);
 }
 
@@ -112,10 +117,11 @@ static embq_status observe_in(const embq_scope *scope, embq_observer *observer,
 static embq_status observe(embq_observer *observer, embq_fake_batch *batch, void *stream) {
   embq_row_shape shape;
   EMBQ_TRY(check_inputs(observer, batch, &shape));
-  if (observer->settings.is_frozen || batch->values.rows == 0 || embq_is_meta(observer->device))
+  if (observer->settings.is_frozen || batch->values.rows == 0 ||
+      embq_is_meta(observer->array.device))
     return EMBQ_OK;
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, observer->device, stream));
+  EMBQ_TRY(embq_enter(&scope, observer->array.device, stream));
   return embq_leave(&scope, observe_in(&scope, observer, batch, shape));
 }
 
@@ -198,10 +204,10 @@ static embq_status fake_quantize(embq_observer *observer, const embq_fake_batch 
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, batch, "batch"));
   EMBQ_TRY(check_inputs(observer, &ours, &shape));
   EMBQ_TRY(check_outputs(&ours, shape));
-  if (ours.values.rows == 0 || embq_is_meta(observer->device))
+  if (ours.values.rows == 0 || embq_is_meta(observer->array.device))
     return EMBQ_OK;
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, observer->device, stream));
+  EMBQ_TRY(embq_enter(&scope, observer->array.device, stream));
   return embq_leave(&scope, fake_quantize_in(&scope, observer, &ours, shape));
 }
 

@@ -1,11 +1,7 @@
 #include "host/table/parts.h"
 
-#include "host/base/memory.h"
-#include "host/format/portable.h"
-
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 bool embq_clip_part(const embq_part *part, const embq_region *region, embq_part *clipped) {
   embq_region common;
@@ -81,47 +77,6 @@ embq_status embq_refuse_splice(int64_t row, int64_t column, embq_status refusal)
                    "row %" PRId64 " has another scale or bias from column %" PRId64
                    " on; columns must be cut after quantizing",
                    row, column);
-}
-
-static embq_status splice_part(const embq_part *part, const embq_region *region,
-                               embq_column_cursor target, embq_view buffer) {
-  const embq_column_cursor source = {buffer.data, part->dense->storage.shape, part->first_column};
-  const int64_t step = buffer.rows;
-  for (int64_t first = 0; first < part->place.rows; first += step) {
-    buffer.rows = embq_min(step, part->place.rows - first);
-    EMBQ_TRY(embq_table_read_rows(part->dense, part->first_row + first, &buffer));
-    const int64_t bad_row = embq_splice_columns(&source, &target, buffer.rows, part->place.columns);
-    if (bad_row >= 0)
-      return embq_refuse_splice(region->first_row + part->place.first_row + first + bad_row,
-                                region->first_column + target.column, EMBQ_ERROR_VALUE);
-    target.data += buffer.rows * target.shape.row_bytes;
-  }
-  return EMBQ_OK;
-}
-
-static embq_status read_part(const embq_part *part, const embq_region *region, uint8_t *data) {
-  const embq_row_shape stored = part->dense->storage.shape;
-  const embq_row_shape wanted = embq_narrow_shape(stored, region->columns);
-  const embq_column_cursor target = {data + part->place.first_row * wanted.row_bytes, wanted,
-                                     part->place.first_column};
-  if (part->place.columns == stored.dim && stored.dim == wanted.dim) {
-    const embq_view rows = embq_host_rows(target.data, part->place.rows, wanted);
-    return embq_table_read_rows(part->dense, part->first_row, &rows);
-  }
-  embq_view buffer = embq_host_rows(NULL, embq_staging_rows(part->place.rows, stored.dim), stored);
-  EMBQ_TRY_ALLOC(buffer.data, embq_alloc_payload(buffer.rows * stored.row_bytes));
-  const embq_status status = splice_part(part, region, target, buffer);
-  free(buffer.data);
-  return status;
-}
-
-embq_status embq_read_region(const embq_table *table, const embq_region *region, uint8_t *data) {
-  for (int64_t index = 0; index < table->part_count; index++) {
-    embq_part part;
-    if (embq_clip_part(&table->parts[index], region, &part))
-      EMBQ_TRY(read_part(&part, region, data));
-  }
-  return EMBQ_OK;
 }
 
 embq_shape_text embq_shape_to_text(embq_format format, int64_t rows, int64_t dim) {

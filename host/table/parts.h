@@ -25,9 +25,6 @@ embq_status embq_check_readable(const embq_table *table, const embq_region *regi
 /* Fails for a view, and for a table with a mapped part. */
 embq_status embq_check_writable(const embq_table *table);
 
-/* Reads a readable region as portable rows into host memory. */
-embq_status embq_read_region(const embq_table *table, const embq_region *region, uint8_t *data);
-
 /* The error for column shards that embq_splice_columns could not join. */
 embq_status embq_refuse_splice(int64_t row, int64_t column, embq_status refusal);
 

@@ -141,7 +141,8 @@ static embq_status merge_piece(const quantizing *work, int64_t first, int64_t ro
   embq_communicator *communicator = work->communicator;
   embq_observed *ranges = work->ranges;
   if (rows > 0)
-    EMBQ_TRY(embq_fetch_ranges(work->merged, work->own.first_row + first, rows, ranges));
+    EMBQ_TRY(
+        embq_side_array_fetch(&work->merged->array, work->own.first_row + first, rows, ranges));
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, communicator->transport.device, communicator->stream));
   EMBQ_TRY(embq_leave(&scope, swap_piece(work, &scope, rows)));
@@ -153,13 +154,14 @@ static embq_status merge_piece(const quantizing *work, int64_t first, int64_t ro
   }
   if (work->options.observer) {
     embq_observed *seen = ranges + rows;
-    EMBQ_TRY(embq_fetch_ranges(work->options.observer, work->own.first_row + first, rows, seen));
+    EMBQ_TRY(embq_side_array_fetch(&work->options.observer->array, work->own.first_row + first,
+                                   rows, seen));
     for (int64_t row = 0; row < rows; row++)
       ranges[row] = embq_is_observed(seen[row]) ? seen[row] : ranges[row];
   }
   const embq_view source = embq_ranges_view(ranges, rows, embq_cpu());
-  const embq_view target =
-      embq_ranges_view(work->merged->ranges + first, rows, work->merged->device);
+  const embq_view target = embq_ranges_view(embq_observer_ranges(work->merged) + first, rows,
+                                            work->merged->array.device);
   return embq_copy(&source, &target, work->stream);
 }
 

@@ -9,6 +9,8 @@
 #include "host/quantize/rows.h"
 #include "host/table/lock_set.h"
 #include "host/table/parts.h"
+#include "host/table/table_read.h"
+#include "host/table/table_write.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,6 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/device/views.h"
-#include "host/table/parts.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -239,30 +238,6 @@ embq_status embq_table_keep_if_ok(embq_table **table, embq_status status) {
     *table = NULL;
   }
   return status;
-}
-
-embq_status embq_table_get_info(const embq_table *table, embq_table_info *info) {
-  EMBQ_REQUIRE(table);
-  const embq_storage *storage = &table->storage;
-  embq_table_info ours = {.name = table->name,
-                          .rows = storage->rows,
-                          .dim = storage->shape.dim,
-                          .row_bytes = storage->shape.row_bytes,
-                          .bytes = storage->rows * storage->shape.row_bytes,
-                          .device = embq_table_device(table),
-                          .home = table->home,
-                          .format = storage->shape.format,
-                          .kind = table->kind,
-                          .shard_count = table->kind == EMBQ_TABLE_SHARDED ? table->part_count : 0,
-                          .base = table->base,
-                          .region = table->region};
-  ours.has_values = embq_table_has_size(table) && !embq_is_meta(ours.device);
-  for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
-    ours.memory_bytes += table->base ? 0 : part->dense->memory_bytes;
-    ours.has_values &= part->dense->has_values || part->place.rows == 0;
-    ours.is_mapped |= part->dense->mapping.start != NULL;
-  }
-  return embq_struct_write(info, &ours, sizeof ours, "info");
 }
 
 embq_status embq_check_rows(const embq_view *rows, const char *what, embq_row_shape shape,

@@ -93,11 +93,6 @@ embq_status embq_read_placed_options(const embq_table_options *options, embq_tab
 /* Passes `status` through, and on failure frees *table and sets it to NULL. */
 embq_status embq_table_keep_if_ok(embq_table **table, embq_status status);
 
-/* These two move checked, portable rows between a dense table and a contiguous U8 matrix on its
- * device or the CPU, and wait. */
-embq_status embq_table_write_rows(embq_table *table, int64_t first_row, const embq_view *rows);
-embq_status embq_table_read_rows(const embq_table *table, int64_t first_row, const embq_view *rows);
-
 /* Checks that `rows` is a U8 matrix of rows in the PACKED or the TBE layout. */
 embq_status embq_check_rows(const embq_view *rows, const char *what, embq_row_shape shape,
                             embq_layout layout, embq_view *checked);

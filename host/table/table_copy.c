@@ -6,6 +6,7 @@
 #include "host/table/lock_set.h"
 #include "host/table/parts.h"
 #include "host/table/replace_rows.h"
+#include "host/table/table_read.h"
 
 static embq_status read_source(const void *source, const embq_region *region, uint8_t *data) {
   return embq_read_region(source, region, data);

@@ -1,4 +1,6 @@
-/* Filling tables. A source on the CPU reaches a GPU in pieces, through staging buffers. */
+/* A source on the CPU reaches a GPU in pieces, through staging buffers. */
+#include "host/table/table_write.h"
+
 #include "host/base/counters.h"
 #include "host/base/error.h"
 #include "host/base/sized_struct.h"

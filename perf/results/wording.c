@@ -1,5 +1,6 @@
 #include "perf/results/wording.h"
 
+#include "host/base/escape.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
 

@@ -1,5 +1,6 @@
 /* Checkpoints that were damaged, or edited wrongly. */
 #include "host/checkpoint/manifest/blocks.h"
+#include "host/checkpoint/manifest/checksums.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 

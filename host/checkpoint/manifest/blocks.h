@@ -3,19 +3,6 @@
 #define EMBQ_CHECKPOINT_MANIFEST_BLOCKS_H
 
 #include "host/checkpoint/manifest/manifest.h"
-#include "host/format/formats.h"
-
-uint64_t embq_hash_bytes(const void *data, int64_t bytes, uint64_t seed);
-
-/* Mixes a whole file into *hash. */
-embq_status embq_hash_file(const embq_file *file, uint64_t *hash);
-
-static inline uint64_t embq_hash_block(const void *data, int64_t bytes) {
-  return embq_hash_bytes(data, bytes, 0);
-}
-
-/* As embq_find_invalid_row, at the speed of the cache. */
-int64_t embq_screen_block(const uint8_t *data, const embq_row_shape *shape, int64_t rows);
 
 /* The block size that new checkpoints get: about 1 MiB of whole rows. A table's column shards all
  * have it, so that their blocks line up. */

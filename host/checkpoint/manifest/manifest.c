@@ -2,7 +2,7 @@
 #include "host/checkpoint/manifest/manifest.h"
 
 #include "host/base/error.h"
-#include "host/checkpoint/manifest/blocks.h"
+#include "host/checkpoint/manifest/checksums.h"
 #include "host/format/row_view.h"
 
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/checkpoint/read/checkpoint_read.h"
-#include "host/checkpoint/read/stored_observer.h"
 #include "host/comm/communicator.h"
+#include "host/quantize/observer_settings.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -168,7 +168,7 @@ embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t
                                 .shard_count = table->shard_count,
                                 .format = table->format,
                                 .is_meta = table->is_meta};
-  ours.has_observer = embq_stored_observer_format(table, &ours.observer_format);
+  ours.has_observer = embq_stored_observer_format(table->attributes, &ours.observer_format);
   return embq_struct_write(entry, &ours, sizeof ours, "entry");
 }
 

@@ -3,6 +3,7 @@
 #include "host/base/counters.h"
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/blocks.h"
+#include "host/checkpoint/manifest/checksums.h"
 #include "host/format/portable.h"
 #include "host/table/parts.h"
 

@@ -232,7 +232,7 @@ embq_status embq_table_load_into(embq_table *table, const embq_checkpoint *check
                                  const char *name, const embq_load_options *options) {
   EMBQ_REQUIRE(table);
   EMBQ_REQUIRE(name);
-  const embq_model_entry entry = {(char *)name, table, NULL};
+  const embq_model_entry entry = {(char *)name, .table = table};
   return embq_in_operation(load_into(&entry, 1, true, checkpoint, options), "load", NULL);
 }
 

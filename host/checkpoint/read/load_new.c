@@ -52,7 +52,7 @@ static embq_status load_table(embq_table **table, const embq_checkpoint *checkpo
   const embq_stored_table *stored;
   EMBQ_TRY(embq_checkpoint_find(checkpoint, name, &stored));
   EMBQ_TRY(lay_out(table, &load, name, stored, 0));
-  const embq_model_entry entry = {(char *)name, *table, NULL};
+  const embq_model_entry entry = {(char *)name, .table = *table};
   return embq_load_entries(&entry, 1, checkpoint, &load.options);
 }
 

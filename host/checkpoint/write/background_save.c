@@ -49,7 +49,8 @@ static embq_status start(embq_background_save **made, const char *path, const em
   EMBQ_TRY(embq_model_create(&save->model, NULL, 0));
   for (int64_t index = 0; index < model->count; index++) {
     EMBQ_TRY(embq_model_add(save->model, model->entries[index].name, model->entries[index].table));
-    save->model->entries[index].observer = embq_observer_retain(model->entries[index].observer);
+    save->model->entries[index].side_arrays =
+        embq_side_arrays_share(&model->entries[index].side_arrays);
   }
   return embq_start_thread(&save->thread, run, save)
              ? EMBQ_OK

@@ -3,7 +3,7 @@
 #ifndef EMBQ_CHECKPOINT_WRITE_CHECKPOINT_FOLDER_H
 #define EMBQ_CHECKPOINT_WRITE_CHECKPOINT_FOLDER_H
 
-#include "host/checkpoint/write/checkpoint_write.h"
+#include "host/checkpoint/write/write_job.h"
 #include "host/file/output.h"
 
 #include <dirent.h>

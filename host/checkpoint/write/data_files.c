@@ -4,6 +4,7 @@
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/blocks.h"
+#include "host/checkpoint/manifest/checksums.h"
 #include "host/checkpoint/write/checkpoint_folder.h"
 #include "host/format/portable.h"
 

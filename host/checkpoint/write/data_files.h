@@ -2,7 +2,7 @@
 #ifndef EMBQ_CHECKPOINT_WRITE_DATA_FILES_H
 #define EMBQ_CHECKPOINT_WRITE_DATA_FILES_H
 
-#include "host/checkpoint/write/checkpoint_write.h"
+#include "host/checkpoint/write/write_job.h"
 #include "host/file/output.h"
 
 typedef struct embq_data_files embq_data_files;

@@ -2,7 +2,7 @@
 #ifndef EMBQ_CHECKPOINT_WRITE_OVERWRITE_H
 #define EMBQ_CHECKPOINT_WRITE_OVERWRITE_H
 
-#include "host/checkpoint/write/checkpoint_write.h"
+#include "host/checkpoint/write/write_job.h"
 
 /* `old_manifest` is the one that the job would replace, or NULL. The pending manifest's names are
  * indexed. */

@@ -1,7 +1,6 @@
 /* Saving a model that is in memory. */
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
-#include "host/checkpoint/read/stored_observer.h"
 #include "host/checkpoint/write/rewrite.h"
 #include "host/checkpoint/write/save_together.h"
 #include "host/model/model.h"
@@ -19,6 +18,16 @@ typedef struct saving {
   bool is_locked;
 } saving;
 
+static embq_status check_side_arrays(const embq_side_arrays *set, int64_t rows, bool is_meta) {
+  for (int32_t index = 0; index < set->count; index++) {
+    embq_side_array *array = set->items[index];
+    if (is_meta != embq_is_meta(array->device))
+      return EMBQ_FAIL_ARGUMENT("only one of it and its %s is on meta", array->kind->name);
+    EMBQ_TRY(embq_side_array_has_rows(array, 0, is_meta ? 0 : rows));
+  }
+  return EMBQ_OK;
+}
+
 static embq_status add_table(saving *save, const embq_model_entry *given) {
   const embq_table *table = given->table;
   EMBQ_TRY(embq_check_has_size(table));
@@ -34,11 +43,9 @@ static embq_status add_table(saving *save, const embq_model_entry *given) {
   if (is_alone && !is_meta)
     EMBQ_TRY(embq_check_readable(table, &all));
   const int64_t index = save->pending.count;
-  if (is_alone && given->observer && is_meta != embq_is_meta(given->observer->device))
-    return EMBQ_FAIL_ARGUMENT("only one of it and its observer is on meta");
-  if (is_alone && given->observer && !is_meta)
-    EMBQ_TRY(embq_check_observer_has(given->observer, &all));
-  save->entries[index] = (embq_saved_entry){table, given->observer};
+  if (is_alone)
+    EMBQ_TRY(check_side_arrays(&given->side_arrays, all.rows, is_meta));
+  save->entries[index] = (embq_saved_entry){table, .side_arrays = &given->side_arrays};
   const embq_stored_table entry = {.name = given->name,
                                    .rows = all.rows,
                                    .dim = all.columns,
@@ -57,13 +64,9 @@ static embq_status add_table(saving *save, const embq_model_entry *given) {
 static embq_status read_piece(void *context, int64_t index, int64_t first_row,
                               const embq_view *rows) {
   const saving *save = context;
-  const embq_table *table = save->entries[index].table;
-  if (!table)
-    return embq_read_observer_rows(save->entries[index].observer, &save->pending.tables[index],
-                                   first_row, rows);
-  const embq_region region = embq_some_rows(embq_table_extent(table), first_row, rows->rows);
-  return embq_in_stored_table(embq_read_region(table, &region, rows->data),
-                              &save->pending.tables[index]);
+  const embq_stored_table *stored = &save->pending.tables[index];
+  const embq_region region = {first_row, rows->rows, 0, stored->dim};
+  return embq_saved_entry_read(&save->entries[index], stored, &region, rows->data);
 }
 
 /* A table's first name is its own, and the later ones are its aliases. */
@@ -75,20 +78,18 @@ static embq_status add_tables(saving *save, const embq_model *model) {
                             : embq_pending_add_alias(&save->pending.tables[earlier], entry->name),
                 "table '%s'", entry->name);
   }
-  for (int64_t index = 0; index < save->pending.count; index++) {
-    int64_t next = save->pending.total;
-    if (save->entries[index].observer)
-      EMBQ_TRY(embq_pending_add_observer(&save->pending, index, save->entries[index].observer));
-    while (next < save->pending.total)
-      save->entries[next++].observer = save->entries[index].observer;
-  }
+  for (int64_t index = 0; index < save->pending.count; index++)
+    EMBQ_TRY(embq_pending_add_side_arrays(&save->pending, save->entries, index));
   return embq_pending_lay_out(&save->pending, &save->options);
 }
 
 static embq_status lock_and_list(saving *save, const char *path, const embq_model *model) {
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(model);
-  EMBQ_TRY_ALLOC(save->entries, embq_alloc_array(3 * model->count, sizeof *save->entries));
+  int64_t most_entries = model->count;
+  for (int64_t index = 0; index < model->count; index++)
+    most_entries += embq_count_row_tensors(&model->entries[index].side_arrays);
+  EMBQ_TRY_ALLOC(save->entries, embq_alloc_array(most_entries, sizeof *save->entries));
   for (int64_t index = 0; index < model->count; index++)
     EMBQ_TRY(embq_lock_set_add(&save->locks, model->entries[index].table, EMBQ_TO_READ));
   embq_lock_set_acquire(&save->locks);

@@ -7,7 +7,6 @@
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/blocks.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
-#include "host/checkpoint/read/stored_observer.h"
 #include "host/checkpoint/write/checkpoint_folder.h"
 #include "host/checkpoint/write/data_files.h"
 #include "host/comm/communicator.h"
@@ -66,8 +65,7 @@ static embq_status survey(saving *save, uint64_t *fingerprint) {
       embq_mix(fingerprint, region->rows);
       embq_mix(fingerprint, region->columns);
       const embq_saved_entry *entry = &save->entries[index];
-      save->holds[at] = entry->table ? embq_region_presence(entry->table, region) == EMBQ_ALL_REAL
-                                     : embq_check_observer_has(entry->observer, region) == EMBQ_OK;
+      save->holds[at] = embq_saved_entry_holds(entry, region);
       if (save->holds[at] && entry->table)
         EMBQ_TRY(embq_in_stored_table(embq_check_readable(entry->table, region), table));
     }
@@ -111,7 +109,8 @@ static embq_status assign_files(const saving *save, int64_t index) {
         writers[shard] + save->ranks * save->tallies[writers[shard]]++;
   }
   if (table->owner)
-    return gap ? EMBQ_FAIL_ARGUMENT("table '%s': no rank's observer has %s", table->owner,
+    return gap ? EMBQ_FAIL_ARGUMENT("table '%s': no rank's %s has %s", table->owner,
+                                    save->entries[index].side_array->kind->name,
                                     embq_region_to_text(gap, table->dim).text)
                : EMBQ_OK;
   if (gap && any_held && !save->drops_partial_tables)
@@ -130,9 +129,9 @@ static embq_status read_shard(void *context, int64_t index, int64_t shard, int64
   const embq_stored_table *table = &save->job.pending->tables[index];
   const embq_region region = embq_some_rows(table->shards[shard].region, first_row, rows->rows);
   const embq_saved_entry *entry = &save->entries[index];
+  EMBQ_TRY(embq_saved_entry_read(entry, table, &region, rows->data));
   if (!entry->table)
-    return embq_read_observer_rows(entry->observer, table, region.first_row, rows);
-  EMBQ_TRY(embq_in_stored_table(embq_read_region(entry->table, &region, rows->data), table));
+    return EMBQ_OK;
   const size_t param_bytes = 2 * (size_t)entry->table->storage.shape.param_bytes;
   for (int64_t row = 1; row <= rows->rows && region.columns < table->dim; row++) {
     int64_t params = 0;

@@ -3,15 +3,9 @@
 #define EMBQ_CHECKPOINT_WRITE_SAVE_TOGETHER_H
 
 #include "embq/checkpoint.h"
-#include "host/checkpoint/manifest/manifest.h"
+#include "host/checkpoint/write/saved_entry.h"
 
-/* Where an entry of a pending manifest comes from. A row tensor has no table. */
-typedef struct embq_saved_entry {
-  const embq_table *table;
-  embq_observer *observer;
-} embq_saved_entry;
-
-/* `draft` has each table's shards whether or not this rank holds them, and `entries` an entry for
+/* `pending` has each table's shards whether or not this rank holds them, and `entries` an entry for
  * each of its tables. `status` is that of making them, which the other ranks must hear of. */
 embq_status embq_save_together(const char *path, embq_manifest *pending,
                                const embq_saved_entry *entries, const embq_save_options *options,

@@ -4,6 +4,7 @@
 
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/blocks.h"
+#include "host/checkpoint/manifest/checksums.h"
 #include "host/cli/planning.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
-#include "host/checkpoint/read/stored_observer.h"
 #include "host/cli/budget.h"
 #include "host/cli/float_tables.h"
+#include "host/quantize/observer_settings.h"
 
 typedef struct quantize_run {
   cli_conversion conversion;
@@ -16,7 +16,8 @@ static embq_status load_observer(quantize_run *run, const embq_stored_table *tab
   embq_observer_free(run->observer);
   run->observer = NULL;
   embq_observer_settings settings = {.struct_size = sizeof settings};
-  if (!embq_stored_observer_format(table, &settings.format) || settings.format != table->format)
+  if (!embq_stored_observer_format(table->attributes, &settings.format) ||
+      settings.format != table->format)
     return EMBQ_OK;
   EMBQ_TRY(embq_observer_create(&run->observer, 0, 0, run->conversion.device, &settings));
   const embq_load_options options = {sizeof options,
@@ -56,7 +57,7 @@ static void explain_stored_table(const quantize_run *run, int64_t index) {
   const embq_stored_table *table = &run->conversion.pending.tables[index];
   embq_format trained;
   if (table->format == run->conversion.checkpoint->manifest.tables[index].format ||
-      !embq_stored_observer_format(table, &trained))
+      !embq_stored_observer_format(table->attributes, &trained))
     return;
   if (trained != table->format)
     cli_say("warning: %s was trained for %s, so its observer is not used", table->name,

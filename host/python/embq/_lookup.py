@@ -4,22 +4,31 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ctypes import c_size_t
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from embq import _fast_path, _structs
 from embq._arrays import Workspaces, keep_for_gpu, output, read
 from embq._borrowing import FLOATS, INDEXES, SINGLES
 from embq._communicator import Communicator, together
-from embq._devices import current_stream, has_chosen_stream, release_finished_arrays
+from embq._devices import Device, current_stream, has_chosen_stream, release_finished_arrays
 from embq._errors import ArgumentError, DtypeError
 from embq._library import Handle, c, choice, made_by, whole
 from embq._plan import Plan
 
-if TYPE_CHECKING:
-    from embq._table import Table
-
 POOLINGS = {"sum": 0, "mean": 1, "max": 2, "none": 3}
 _TOLERATE_BAD_IDS, _WEIGHTED = 1, 2
+
+
+class TableLike(Protocol):
+    """An `embq.Table`, which itself makes lookups."""
+
+    _handle: Handle
+
+    @property
+    def _device(self) -> Device: ...
+
+    @property
+    def dim(self) -> int: ...
 
 
 class Faults(NamedTuple):
@@ -40,7 +49,7 @@ def _for_each(value: Any, count: int, what: str) -> Sequence[Any]:
 
 
 def _feature(
-    table: "Table",
+    table: TableLike,
     pooling: str,
     padding_id: int | None,
     id_capacity: int | None,
@@ -70,7 +79,7 @@ class Lookup:
 
     def __init__(
         self,
-        tables: Iterable["Table"],
+        tables: Iterable[TableLike],
         pooling: str | Sequence[str] = "sum",
         padding_id: int | Sequence[int | None] | None = None,
         *,

@@ -1,6 +1,7 @@
 /* The passes over a loaded block, which each set of CPU kernels has its own copy of. */
 #include "host/checkpoint/manifest/blocks.h"
 
+#include "host/checkpoint/manifest/checksums.h"
 #include "host/format/portable.h"
 #include "tests/support/tables.h"
 

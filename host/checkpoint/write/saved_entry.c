@@ -1,0 +1,94 @@
+#include "host/checkpoint/write/saved_entry.h"
+
+#include "host/base/memory.h"
+#include "host/checkpoint/manifest/pending_manifest.h"
+#include "host/table/parts.h"
+#include "host/table/table_read.h"
+
+#include <stdlib.h>
+
+int64_t embq_count_row_tensors(const embq_side_arrays *side_arrays) {
+  int64_t count = 0;
+  for (int32_t index = 0; index < side_arrays->count; index++)
+    count += side_arrays->items[index]->kind->column_count;
+  return count;
+}
+
+static embq_status add_row_tensor(embq_manifest *pending, int64_t index,
+                                  const embq_side_column *column) {
+  const embq_stored_table *table = &pending->tables[index];
+  const embq_stored_table tensor = {.name = column->name,
+                                    .rows = table->rows,
+                                    .dim = 1,
+                                    .format = EMBQ_FORMAT_FP32,
+                                    .is_meta = table->is_meta,
+                                    .owner = table->name,
+                                    .fill_bits = embq_f32_to_bits(column->fill)};
+  EMBQ_TRY(embq_pending_add(pending, &tensor));
+  table = &pending->tables[index];
+  embq_stored_table *added = &pending->tables[pending->total - 1];
+  int64_t bands = 0;
+  EMBQ_TRY(embq_pending_replace_shards(added, table->shard_count));
+  for (const embq_stored_shard *shard = table->shards; shard < table->shards + table->shard_count;
+       shard++) {
+    if (shard->region.first_column > 0)
+      continue;
+    added->shards[bands].region = (embq_region){shard->region.first_row, shard->region.rows, 0, 1};
+    added->shards[bands++].file_index = shard->file_index;
+  }
+  added->shard_count = bands;
+  return EMBQ_OK;
+}
+
+static embq_status add_attributes(embq_stored_table *table, embq_side_array *array) {
+  pthread_mutex_lock(&array->lock);
+  json_t *attributes = array->kind->attributes(array);
+  pthread_mutex_unlock(&array->lock);
+  if (attributes && !table->attributes)
+    table->attributes = attributes;
+  else if (!attributes || json_object_update_new(table->attributes, attributes) != 0)
+    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
+  return EMBQ_OK;
+}
+
+embq_status embq_pending_add_side_arrays(embq_manifest *pending, embq_saved_entry *entries,
+                                         int64_t index) {
+  const embq_side_arrays *set = entries[index].side_arrays;
+  pending->tables[index].first_row_tensor = pending->total;
+  pending->tables[index].row_tensor_count = embq_count_row_tensors(set);
+  for (int32_t item = 0; item < set->count; item++) {
+    embq_side_array *array = set->items[item];
+    EMBQ_TRY(add_attributes(&pending->tables[index], array));
+    for (int32_t column = 0; column < array->kind->column_count; column++) {
+      entries[pending->total] = (embq_saved_entry){.side_array = array, .column = column};
+      EMBQ_TRY(add_row_tensor(pending, index, &array->kind->columns[column]));
+    }
+  }
+  return EMBQ_OK;
+}
+
+bool embq_saved_entry_holds(const embq_saved_entry *entry, const embq_region *region) {
+  return entry->table ? embq_region_presence(entry->table, region) == EMBQ_ALL_REAL
+                      : embq_side_array_has_rows(entry->side_array, region->first_row,
+                                                 region->rows) == EMBQ_OK;
+}
+
+static embq_status read_column(const embq_saved_entry *entry, const embq_region *region,
+                               float *column) {
+  const int32_t columns = entry->side_array->kind->column_count;
+  float *values;
+  EMBQ_TRY_ALLOC(values, embq_alloc_array(region->rows * columns, sizeof *values));
+  const embq_status status =
+      embq_side_array_fetch(entry->side_array, region->first_row, region->rows, values);
+  for (int64_t row = 0; row < region->rows; row++)
+    column[row] = values[row * columns + entry->column];
+  free(values);
+  return status;
+}
+
+embq_status embq_saved_entry_read(const embq_saved_entry *entry, const embq_stored_table *stored,
+                                  const embq_region *region, void *data) {
+  return embq_in_stored_table(entry->table ? embq_read_region(entry->table, region, data)
+                                           : read_column(entry, region, data),
+                              stored);
+}

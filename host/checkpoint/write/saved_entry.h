@@ -1,0 +1,31 @@
+/* Where an entry of a pending manifest takes its rows from: a table, or one column of a side array.
+ */
+#ifndef EMBQ_CHECKPOINT_WRITE_SAVED_ENTRY_H
+#define EMBQ_CHECKPOINT_WRITE_SAVED_ENTRY_H
+
+#include "host/checkpoint/manifest/manifest.h"
+#include "host/device/side_array.h"
+
+typedef struct embq_saved_entry {
+  const embq_table *table;             /* NULL for a row tensor */
+  const embq_side_arrays *side_arrays; /* that table's */
+  embq_side_array *side_array;         /* a row tensor's */
+  int32_t column;
+} embq_saved_entry;
+
+/* How many row tensors a table's side arrays take. */
+int64_t embq_count_row_tensors(const embq_side_arrays *side_arrays);
+
+/* Gives the table `index` its side arrays' attributes, which the caller releases. Their row
+ * tensors, cut where the table's rows are, are appended both to the manifest and to `entries`. */
+embq_status embq_pending_add_side_arrays(embq_manifest *pending, embq_saved_entry *entries,
+                                         int64_t index);
+
+/* Whether this rank has the region's rows. */
+bool embq_saved_entry_holds(const embq_saved_entry *entry, const embq_region *region);
+
+/* Reads a region of `stored`, which is the entry's, as portable rows into host memory. */
+embq_status embq_saved_entry_read(const embq_saved_entry *entry, const embq_stored_table *stored,
+                                  const embq_region *region, void *data);
+
+#endif
