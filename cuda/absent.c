@@ -23,12 +23,16 @@ static embq_device locate(const void *address, embq_device stated) {
   return stated;
 }
 
-const embq_backend embq_cuda_backend = {
-    .count_devices = count_devices,
-    .check_device = refuse,
-    .describe_device = describe_device,
-    .layout_id = EMBQ_CUDA_LAYOUT_ID,
-    .device_layout = embq_cuda_device_layout,
+static const embq_device_ops device_ops = {
+    .count = count_devices,
+    .check = refuse,
+    .describe = describe_device,
+    .layout = embq_cuda_device_layout,
     .locate = locate,
     .enter = refuse,
+};
+
+const embq_backend embq_cuda_backend = {
+    .layout_id = EMBQ_CUDA_LAYOUT_ID,
+    .device = &device_ops,
 };

@@ -6,14 +6,11 @@ static int64_t workspace_size(const embq_lookup_spec *spec) {
   return spec->pooled ? 0 : EMBQ_MAX_CHECK_BLOCKS * (int64_t)sizeof(uint32_t);
 }
 
-const embq_backend embq_cuda_backend = {
-    .defers_faults = true,
-    .layout_id = EMBQ_CUDA_LAYOUT_ID,
-    .count_devices = embq_cuda_count_devices,
-    .check_device = embq_cuda_check_device,
-    .describe_device = embq_cuda_describe_device,
-    .device_layout = embq_cuda_device_layout,
-    .workspace_size = workspace_size,
+static const embq_device_ops device_ops = {
+    .count = embq_cuda_count_devices,
+    .check = embq_cuda_check_device,
+    .describe = embq_cuda_describe_device,
+    .layout = embq_cuda_device_layout,
     .can_access_peer = embq_cuda_can_access_peer,
     .locate = embq_cuda_locate,
     .enter = embq_cuda_enter,
@@ -23,46 +20,82 @@ const embq_backend embq_cuda_backend = {
     .stream_create = embq_cuda_stream_create,
     .stream_free = embq_cuda_stream_free,
     .stream_wait = embq_cuda_stream_wait,
-    .device_wait = embq_cuda_device_wait,
+    .wait = embq_cuda_device_wait,
+    .copy = embq_cuda_copy,
+    .fill = embq_cuda_fill,
+};
+
+static const embq_queue_ops queue_ops = {
     .alloc_pinned = embq_cuda_alloc_pinned,
     .free_pinned = embq_cuda_free_pinned,
-    .prepack_checked = embq_cuda_prepack_checked,
-    .copy = embq_cuda_copy,
-    .table_init = embq_cuda_table_init,
-    .unpack = embq_cuda_unpack,
-    .dequantize = embq_cuda_dequantize,
-    .quantize = embq_cuda_quantize,
-    .quantize_mse = embq_cuda_quantize_mse,
-    .prepack = embq_cuda_prepack,
-    .scatter = embq_cuda_scatter,
-    .observe = embq_cuda_observe,
-    .move_ranges = embq_cuda_move_ranges,
-    .mark_unclipped = embq_cuda_mark_unclipped,
-    .mask_gradient = embq_cuda_mask_gradient,
-    .lookup_create = embq_cuda_lookup_create,
-    .lookup_free = embq_cuda_lookup_free,
-    .lookup_run = embq_cuda_lookup_run,
-    .lookup_collect = embq_cuda_lookup_collect,
-    .fill = embq_cuda_fill,
-    .pack = embq_cuda_pack,
-    .encode = embq_cuda_encode,
-    .assemble = embq_cuda_assemble,
-    .interaction_run = embq_cuda_interaction_run,
-    .interaction_create = embq_cuda_interaction_create,
-    .interaction_free = embq_cuda_interaction_free,
-    .interaction_workspace_size = embq_cuda_interaction_workspace_size,
-    .load_exchange_kernels = embq_cuda_load_exchange_kernels,
     .own_stream = embq_cuda_own_stream,
     .note_queued = embq_cuda_note_queued,
     .is_per_thread = embq_cuda_is_per_thread,
     .is_capturing = embq_cuda_is_capturing,
-    .event_mark = embq_cuda_event_mark,
     .event_create = embq_cuda_event_create,
     .event_free = embq_cuda_event_free,
     .event_record = embq_cuda_event_record,
+    .event_mark = embq_cuda_event_mark,
     .event_follow = embq_cuda_event_follow,
     .event_query = embq_cuda_event_query,
-    .nccl_make_id = embq_cuda_nccl_make_id,
-    .nccl_open = embq_cuda_nccl_open,
-    .nccl_adopt = embq_cuda_nccl_adopt,
+};
+
+static const embq_nccl_ops nccl_ops = {
+    .make_id = embq_cuda_nccl_make_id,
+    .open = embq_cuda_nccl_open,
+    .adopt = embq_cuda_nccl_adopt,
+};
+
+static const embq_row_ops row_ops = {
+    .table_init = embq_cuda_table_init,
+    .unpack = embq_cuda_unpack,
+    .dequantize = embq_cuda_dequantize,
+    .scatter = embq_cuda_scatter,
+    .prepack_checked = embq_cuda_prepack_checked,
+    .quantize = embq_cuda_quantize,
+    .quantize_mse = embq_cuda_quantize_mse,
+    .prepack = embq_cuda_prepack,
+};
+
+static const embq_lookup_ops lookup_ops = {
+    .create = embq_cuda_lookup_create,
+    .free = embq_cuda_lookup_free,
+    .run = embq_cuda_lookup_run,
+    .collect = embq_cuda_lookup_collect,
+    .workspace_size = workspace_size,
+};
+
+static const embq_exchange_ops exchange_ops = {
+    .prepare = embq_cuda_load_exchange_kernels,
+    .pack = embq_cuda_pack,
+    .encode = embq_cuda_encode,
+    .assemble = embq_cuda_assemble,
+};
+
+static const embq_training_ops training_ops = {
+    .observe = embq_cuda_observe,
+    .move_ranges = embq_cuda_move_ranges,
+    .mark_unclipped = embq_cuda_mark_unclipped,
+    .mask_gradient = embq_cuda_mask_gradient,
+};
+
+static const embq_interaction_ops interaction_ops = {
+    .create = embq_cuda_interaction_create,
+    .free = embq_cuda_interaction_free,
+    .workspace_size = embq_cuda_interaction_workspace_size,
+    .run = embq_cuda_interaction_run,
+};
+
+const embq_backend embq_cuda_backend = {
+    .is_asynchronous = true,
+    .has_nccl = true,
+    .layout_id = EMBQ_CUDA_LAYOUT_ID,
+    .device = &device_ops,
+    .queue = &queue_ops,
+    .nccl = &nccl_ops,
+    .rows = &row_ops,
+    .lookup = &lookup_ops,
+    .exchange = &exchange_ops,
+    .training = &training_ops,
+    .interaction = &interaction_ops,
 };

@@ -1,4 +1,4 @@
-/* The CUDA backend's operations. host/backend/backend.h says what each does. */
+/* The CUDA backend's operations. host/backend says what each does. */
 #ifndef EMBQ_CUDA_OPERATIONS_H
 #define EMBQ_CUDA_OPERATIONS_H
 

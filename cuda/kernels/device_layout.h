@@ -9,7 +9,8 @@
 #ifndef EMBQ_CUDA_KERNELS_DEVICE_LAYOUT_H
 #define EMBQ_CUDA_KERNELS_DEVICE_LAYOUT_H
 
-#include "host/backend/lookup_job.h"
+#include "host/backend/device_ops.h"
+#include "host/backend/storage.h"
 
 enum {
   EMBQ_CUDA_LAYOUT_ID = 2,

@@ -3,21 +3,7 @@
 #define EMBQ_BACKEND_LOOKUP_JOB_H
 
 #include "embq/lookup.h"
-#include "host/format/formats.h"
-
-/* A table's memory, in the private layout of the backend that owns it. */
-typedef struct embq_storage {
-  uint8_t *memory;
-  int64_t rows;
-  embq_row_shape shape;
-} embq_storage;
-
-/* Rows keep their private bytes when they are copied between devices of one kind. */
-typedef struct embq_device_layout {
-  int64_t leading_bytes;
-  int64_t row_stride_bytes;
-  int64_t trailing_bytes;
-} embq_device_layout;
+#include "host/backend/storage.h"
 
 typedef struct embq_feature_spec {
   embq_storage table;

@@ -40,4 +40,13 @@ typedef struct embq_masking_job {
   embq_view output;
 } embq_masking_job;
 
+typedef struct embq_training_ops {
+  /* These wait, and give the first bad row or id, or EMBQ_NO_BAD_ROW. */
+  embq_status (*observe)(const embq_observing_job *job, int64_t *bad_row, void *stream);
+  embq_status (*move_ranges)(const embq_range_move *move, int64_t *bad_id, void *stream);
+  /* These queue their work. */
+  embq_status (*mark_unclipped)(const embq_observing_job *job, void *stream);
+  embq_status (*mask_gradient)(const embq_masking_job *job, void *stream);
+} embq_training_ops;
+
 #endif

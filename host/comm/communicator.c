@@ -93,13 +93,14 @@ static embq_status await_event(embq_communicator *communicator, const embq_scope
                                void *event) {
   const embq_transport *transport = &communicator->transport;
   EMBQ_TRY(embq_check_unbroken(communicator));
-  if (!scope->backend->event_query)
+  if (!scope->backend->is_asynchronous)
     return EMBQ_OK;
   const embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
   do {
     bool reached;
     bool queued;
-    EMBQ_TRY(embq_break_if_failed(communicator, scope->backend->event_query(event, &reached)));
+    EMBQ_TRY(
+        embq_break_if_failed(communicator, scope->backend->queue->event_query(event, &reached)));
     EMBQ_TRY(check_transport(communicator, transport->poll(transport->context, &queued)));
     if (reached)
       return EMBQ_OK;
@@ -124,7 +125,7 @@ embq_status embq_wait_for_neighbours(embq_communicator *communicator) {
 
 embq_status embq_await_stream(embq_communicator *communicator, const embq_scope *scope) {
   if (communicator->event)
-    EMBQ_TRY(scope->backend->event_record(communicator->event, scope->stream));
+    EMBQ_TRY(scope->backend->queue->event_record(communicator->event, scope->stream));
   return await_event(communicator, scope, communicator->event);
 }
 
@@ -136,14 +137,14 @@ embq_status embq_await_lookups(embq_communicator *communicator, const embq_scope
 static bool drains(embq_communicator *communicator, const embq_scope *scope, void *event) {
   bool reached = !event || await_event(communicator, scope, event) == EMBQ_OK;
   const embq_deadline deadline = embq_deadline_after(communicator->may_touch_memory ? 0 : DRAIN_MS);
-  while (!reached && scope->backend->event_query(event, &reached) == EMBQ_OK && !reached &&
+  while (!reached && scope->backend->queue->event_query(event, &reached) == EMBQ_OK && !reached &&
          embq_pause(&deadline))
     continue;
   return reached;
 }
 
 bool embq_memory_is_idle(embq_communicator *communicator, const embq_scope *scope) {
-  if (!scope->backend->event_query)
+  if (!scope->backend->is_asynchronous)
     return !communicator->may_touch_memory;
   const embq_saved_error error = embq_save_error();
   const bool is_idle = drains(communicator, scope, communicator->last_exchange) &&
@@ -161,13 +162,13 @@ static embq_status set_up(embq_communicator *communicator, const embq_scope *sco
                  embq_alloc_array(communicator->transport.rank ? 1 : ranks, sizeof(embq_vote)));
   EMBQ_TRY(embq_finish_exchange(communicator));
   void *slots;
-  EMBQ_TRY(backend->alloc(ranks * communicator->slot_bytes, &slots));
+  EMBQ_TRY(backend->device->alloc(ranks * communicator->slot_bytes, &slots));
   communicator->slots = slots;
-  EMBQ_TRY(backend->stream_create(&communicator->stream));
-  if (!backend->event_create)
+  EMBQ_TRY(backend->device->stream_create(&communicator->stream));
+  if (!backend->is_asynchronous)
     return EMBQ_OK;
-  EMBQ_TRY(backend->event_create(&communicator->event));
-  return backend->event_create(&communicator->last_exchange);
+  EMBQ_TRY(backend->queue->event_create(&communicator->event));
+  return backend->queue->event_create(&communicator->last_exchange);
 }
 
 static embq_status check_table(const embq_transport *transport) {
@@ -220,13 +221,13 @@ embq_communicator *embq_communicator_retain(embq_communicator *communicator) {
 
 static void free_on_device(embq_communicator *communicator, const embq_scope *scope) {
   if (communicator->slots && embq_memory_is_idle(communicator, scope))
-    scope->backend->free(communicator->slots);
+    scope->backend->device->free(communicator->slots);
   if (communicator->event)
-    scope->backend->event_free(communicator->event);
+    scope->backend->queue->event_free(communicator->event);
   if (communicator->last_exchange)
-    scope->backend->event_free(communicator->last_exchange);
+    scope->backend->queue->event_free(communicator->last_exchange);
   if (communicator->stream)
-    scope->backend->stream_free(communicator->stream);
+    scope->backend->device->stream_free(communicator->stream);
 }
 
 void embq_communicator_free(embq_communicator *communicator) {

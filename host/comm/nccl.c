@@ -3,13 +3,13 @@
 #include "host/comm/communicator.h"
 
 static embq_status check_built(void) {
-  return embq_cuda_backend.nccl_open ? EMBQ_OK : embq_cuda_backend.check_device(0);
+  return embq_cuda_backend.has_nccl ? EMBQ_OK : embq_cuda_backend.device->check(0);
 }
 
 embq_status embq_nccl_make_id(embq_nccl_id *id) {
   EMBQ_REQUIRE(id);
   EMBQ_TRY(check_built());
-  return embq_cuda_backend.nccl_make_id(id);
+  return embq_cuda_backend.nccl->make_id(id);
 }
 
 static embq_status open_transport(embq_transport *transport, const embq_nccl_id *id,
@@ -22,7 +22,7 @@ static embq_status open_transport(embq_transport *transport, const embq_nccl_id 
                               embq_device_to_name(transport->device).text);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, transport->device, EMBQ_OWN_STREAM));
-  return embq_leave(&scope, scope.backend->nccl_open(transport, id));
+  return embq_leave(&scope, scope.backend->nccl->open(transport, id));
 }
 
 embq_status embq_communicator_create_nccl(embq_communicator **communicator, const embq_nccl_id *id,
@@ -52,6 +52,6 @@ embq_status embq_communicator_adopt_nccl(embq_communicator **communicator, void 
   EMBQ_REQUIRE(nccl_comm);
   EMBQ_TRY(check_built());
   embq_transport transport = {.struct_size = sizeof transport};
-  EMBQ_TRY_AS(embq_cuda_backend.nccl_adopt(&transport, nccl_comm), "adopt communicator");
+  EMBQ_TRY_AS(embq_cuda_backend.nccl->adopt(&transport, nccl_comm), "adopt communicator");
   return embq_communicator_create(communicator, &transport, options);
 }

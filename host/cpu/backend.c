@@ -106,14 +106,26 @@ static embq_status table_init(const embq_storage *table, void *stream) {
   return EMBQ_OK;
 }
 
-const embq_backend embq_cpu_backend = {
-    .stores_portable_rows = true,
-    .layout_id = 1,
-    .count_devices = count_devices,
-    .check_device = check_device,
-    .describe_device = describe_device,
-    .device_layout = device_layout,
-    .workspace_size = workspace_size,
+/* The CPU's exchanges and interactions have nothing to load, keep or work in. */
+static embq_status prepare_exchange(void) {
+  return EMBQ_OK;
+}
+
+static embq_status create_interaction(void **state) {
+  *state = NULL;
+  return EMBQ_OK;
+}
+
+static int64_t interaction_workspace_size(int32_t vectors, int64_t vector_bytes, int64_t samples) {
+  (void)vectors, (void)vector_bytes, (void)samples;
+  return 0;
+}
+
+static const embq_device_ops device_ops = {
+    .count = count_devices,
+    .check = check_device,
+    .describe = describe_device,
+    .layout = device_layout,
     .enter = enter,
     .leave = leave,
     .alloc = alloc,
@@ -121,26 +133,57 @@ const embq_backend embq_cpu_backend = {
     .stream_create = stream_create,
     .stream_free = stream_free,
     .stream_wait = stream_wait,
-    .device_wait = device_wait,
+    .wait = device_wait,
     .copy = copy,
+    .fill = fill,
+};
+
+static const embq_row_ops row_ops = {
     .table_init = table_init,
     .unpack = embq_cpu_unpack,
     .dequantize = embq_cpu_dequantize,
+    .scatter = embq_cpu_scatter,
     .quantize = embq_cpu_quantize,
     .quantize_mse = embq_cpu_quantize_mse,
     .prepack = embq_cpu_prepack,
-    .scatter = embq_cpu_scatter,
+};
+
+static const embq_lookup_ops lookup_ops = {
+    .create = embq_cpu_lookup_create,
+    .free = embq_cpu_lookup_free,
+    .run = embq_cpu_lookup_run,
+    .collect = embq_cpu_lookup_collect,
+    .workspace_size = workspace_size,
+};
+
+static const embq_exchange_ops exchange_ops = {
+    .prepare = prepare_exchange,
+    .pack = embq_cpu_pack,
+    .encode = embq_cpu_encode,
+    .assemble = embq_cpu_assemble,
+};
+
+static const embq_training_ops training_ops = {
     .observe = embq_cpu_observe,
     .move_ranges = embq_cpu_move_ranges,
     .mark_unclipped = embq_cpu_mark_unclipped,
     .mask_gradient = embq_cpu_mask_gradient,
-    .lookup_create = embq_cpu_lookup_create,
-    .lookup_free = embq_cpu_lookup_free,
-    .lookup_run = embq_cpu_lookup_run,
-    .lookup_collect = embq_cpu_lookup_collect,
-    .fill = fill,
-    .pack = embq_cpu_pack,
-    .encode = embq_cpu_encode,
-    .assemble = embq_cpu_assemble,
-    .interaction_run = embq_cpu_interaction_run,
+};
+
+static const embq_interaction_ops interaction_ops = {
+    .create = create_interaction,
+    .free = free,
+    .workspace_size = interaction_workspace_size,
+    .run = embq_cpu_interaction_run,
+};
+
+const embq_backend embq_cpu_backend = {
+    .stores_portable_rows = true,
+    .layout_id = 1,
+    .device = &device_ops,
+    .rows = &row_ops,
+    .lookup = &lookup_ops,
+    .exchange = &exchange_ops,
+    .training = &training_ops,
+    .interaction = &interaction_ops,
 };

@@ -7,20 +7,20 @@
 
 embq_status embq_cuda_device_count(int32_t *count) {
   EMBQ_REQUIRE(count);
-  return embq_cuda_backend.count_devices(count);
+  return embq_cuda_backend.device->count(count);
 }
 
 embq_status embq_device_check(embq_device device) {
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(device, &backend));
-  return backend->check_device(device.index);
+  return backend->device->check(device.index);
 }
 
 embq_status embq_device_get_info(embq_device device, embq_device_info *info) {
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(device, &backend));
   embq_device_info ours = {0};
-  EMBQ_TRY(backend->describe_device(device.index, &ours));
+  EMBQ_TRY(backend->device->describe(device.index, &ours));
   embq_numa_describe(&ours);
   return embq_struct_write(info, &ours, sizeof ours, "info");
 }
@@ -33,7 +33,7 @@ embq_status embq_device_can_access_peer(embq_device device, embq_device peer, bo
   if (device.kind != EMBQ_DEVICE_CUDA || peer.kind != EMBQ_DEVICE_CUDA ||
       device.index == peer.index)
     return EMBQ_OK;
-  return embq_cuda_backend.can_access_peer(device.index, peer.index, can);
+  return embq_cuda_backend.device->can_access_peer(device.index, peer.index, can);
 }
 
 embq_status embq_bind_thread(embq_device device) {
@@ -52,14 +52,14 @@ embq_status embq_memory_alloc(void **memory, embq_device device, size_t bytes) {
                      embq_device_to_name(device).text, bytes);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, EMBQ_OWN_STREAM));
-  return embq_leave(&scope, bytes ? scope.backend->alloc((int64_t)bytes, memory) : EMBQ_OK);
+  return embq_leave(&scope, bytes ? scope.backend->device->alloc((int64_t)bytes, memory) : EMBQ_OK);
 }
 
 void embq_memory_free(void *memory, embq_device device) {
   embq_scope scope;
   if (!memory || embq_enter(&scope, device, EMBQ_OWN_STREAM) != EMBQ_OK)
     return;
-  scope.backend->free(memory);
+  scope.backend->device->free(memory);
   (void)embq_leave(&scope, EMBQ_OK);
 }
 
@@ -68,21 +68,21 @@ embq_status embq_stream_create(void **stream, embq_device device) {
   *stream = NULL;
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, EMBQ_OWN_STREAM));
-  return embq_leave(&scope, scope.backend->stream_create(stream));
+  return embq_leave(&scope, scope.backend->device->stream_create(stream));
 }
 
 void embq_stream_free(void *stream, embq_device device) {
   embq_scope scope;
   if (!stream || embq_enter(&scope, device, EMBQ_OWN_STREAM) != EMBQ_OK)
     return;
-  scope.backend->stream_free(stream);
+  scope.backend->device->stream_free(stream);
   (void)embq_leave(&scope, EMBQ_OK);
 }
 
 embq_status embq_stream_wait(void *stream, embq_device device) {
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, device, stream));
-  return embq_leave(&scope, scope.backend->stream_wait(stream));
+  return embq_leave(&scope, scope.backend->device->stream_wait(stream));
 }
 
 static embq_status copy(const embq_view *source, const embq_view *target, void *stream) {

@@ -8,9 +8,9 @@
 
 static embq_device best_device(void) {
   int32_t count = 0;
-  (void)embq_cuda_backend.count_devices(&count); /* a broken driver leaves the CPU */
+  (void)embq_cuda_backend.device->count(&count); /* a broken driver leaves the CPU */
   for (int32_t index = 0; index < count; index++)
-    if (embq_cuda_backend.check_device(index) == EMBQ_OK)
+    if (embq_cuda_backend.device->check(index) == EMBQ_OK)
       return embq_cuda(index);
   return embq_cpu();
 }

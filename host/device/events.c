@@ -4,17 +4,17 @@
 
 static embq_status record(const embq_backend *backend, void *stream, void **event) {
   bool capturing = false;
-  if (backend->is_capturing)
-    EMBQ_TRY(backend->is_capturing(stream, &capturing));
-  if (!backend->event_create || capturing)
+  if (backend->is_asynchronous)
+    EMBQ_TRY(backend->queue->is_capturing(stream, &capturing));
+  if (!backend->is_asynchronous || capturing)
     return EMBQ_OK;
   void *made;
-  EMBQ_TRY(backend->event_create(&made));
-  const embq_status status = backend->event_record(made, stream);
+  EMBQ_TRY(backend->queue->event_create(&made));
+  const embq_status status = backend->queue->event_record(made, stream);
   if (status == EMBQ_OK)
     *event = made;
   else
-    backend->event_free(made);
+    backend->queue->event_free(made);
   return status;
 }
 
@@ -44,7 +44,7 @@ embq_status embq_event_query(void *event, embq_device device, bool *is_done) {
     return EMBQ_OK;
   embq_scope scope;
   EMBQ_TRY(enter_gpu(&scope, device));
-  return embq_leave(&scope, scope.backend->event_query(event, is_done));
+  return embq_leave(&scope, scope.backend->queue->event_query(event, is_done));
 }
 
 embq_status embq_event_follow(void *event, embq_device device, void *stream) {
@@ -53,13 +53,13 @@ embq_status embq_event_follow(void *event, embq_device device, void *stream) {
   embq_scope scope;
   EMBQ_TRY(require_gpu(device));
   EMBQ_TRY(embq_enter_to_queue(&scope, device, stream));
-  return embq_leave(&scope, scope.backend->event_follow(event, stream));
+  return embq_leave(&scope, scope.backend->queue->event_follow(event, stream));
 }
 
 void embq_event_free(void *event, embq_device device) {
   embq_scope scope;
   if (!event || enter_gpu(&scope, device) != EMBQ_OK)
     return;
-  scope.backend->event_free(event);
+  scope.backend->queue->event_free(event);
   (void)embq_leave(&scope, EMBQ_OK);
 }

@@ -21,17 +21,18 @@ char embq_own_stream_token;
 static embq_status enter(embq_scope *scope, embq_device device, void *stream) {
   *scope = (embq_scope){.device = device, .stream = stream};
   EMBQ_TRY(embq_find_backend(device, &scope->backend));
-  EMBQ_TRY(scope->backend->enter(device.index));
+  EMBQ_TRY(scope->backend->device->enter(device.index));
   if (stream == EMBQ_OWN_STREAM)
-    scope->stream = scope->backend->own_stream ? scope->backend->own_stream() : NULL;
+    scope->stream = scope->backend->is_asynchronous ? scope->backend->queue->own_stream() : NULL;
   return EMBQ_OK;
 }
 
 /* It also fails for a stream that another's capture makes unusable, before a use spoils that. */
 static embq_status examine_stream(const embq_scope *scope, bool *capturing) {
   *capturing = false;
-  return scope->backend->is_capturing ? scope->backend->is_capturing(scope->stream, capturing)
-                                      : EMBQ_OK;
+  return scope->backend->is_asynchronous
+             ? scope->backend->queue->is_capturing(scope->stream, capturing)
+             : EMBQ_OK;
 }
 
 embq_status embq_enter_to_queue(embq_scope *scope, embq_device device, void *stream) {
@@ -40,7 +41,7 @@ embq_status embq_enter_to_queue(embq_scope *scope, embq_device device, void *str
   const embq_status status = examine_stream(scope, &capturing);
   if (status != EMBQ_OK)
     return embq_leave(scope, status);
-  scope->leaves_work = scope->backend->note_queued && !capturing;
+  scope->leaves_work = scope->backend->is_asynchronous && !capturing;
   return EMBQ_OK;
 }
 
@@ -62,9 +63,9 @@ embq_status embq_enter(embq_scope *scope, embq_device device, void *stream) {
 /* A call that fails may have queued some of its work. */
 static embq_status note_work(const embq_scope *scope, embq_status status) {
   if (status == EMBQ_OK)
-    return scope->backend->note_queued(scope->stream);
+    return scope->backend->queue->note_queued(scope->stream);
   const embq_saved_error error = embq_save_error();
-  (void)scope->backend->note_queued(scope->stream);
+  (void)scope->backend->queue->note_queued(scope->stream);
   embq_restore_error(&error);
   return status;
 }
@@ -73,8 +74,8 @@ embq_status embq_leave(embq_scope *scope, embq_status status) {
   if (scope->leaves_work)
     status = note_work(scope, status);
   while (scope->scratch_count > 0)
-    scope->backend->free(scope->scratch[--scope->scratch_count]);
-  scope->backend->leave();
+    scope->backend->device->free(scope->scratch[--scope->scratch_count]);
+  scope->backend->device->leave();
   return status;
 }
 
@@ -92,7 +93,7 @@ static _Thread_local kept_block kept[KEPT_BLOCKS];
 static void drop(kept_block *block) {
   embq_scope scope;
   if (block->memory && embq_enter(&scope, block->device, EMBQ_OWN_STREAM) == EMBQ_OK) {
-    scope.backend->free(block->memory);
+    scope.backend->device->free(block->memory);
     (void)embq_leave(&scope, EMBQ_OK);
   }
   *block = (kept_block){0};
@@ -116,7 +117,7 @@ embq_status embq_kept_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows,
   kept_block *block = &kept[scope->device.index % KEPT_BLOCKS];
   if (block->bytes < rows * row_bytes || !embq_same_device(block->device, scope->device)) {
     drop(block);
-    EMBQ_TRY(scope->backend->alloc(rows * row_bytes, &block->memory));
+    EMBQ_TRY(scope->backend->device->alloc(rows * row_bytes, &block->memory));
     *block = (kept_block){block->memory, rows * row_bytes, scope->device};
   }
   *view = (embq_view){block->memory, rows, columns, row_bytes, dtype, scope->device};
@@ -127,13 +128,13 @@ embq_status embq_scratch(embq_scope *scope, embq_dtype dtype, int64_t rows, int6
                          embq_view *view) {
   const int64_t row_bytes = columns * embq_dtype_bytes(dtype);
   *view = (embq_view){NULL, rows, columns, row_bytes, dtype, scope->device};
-  EMBQ_TRY(scope->backend->alloc(rows * row_bytes, &view->data));
+  EMBQ_TRY(scope->backend->device->alloc(rows * row_bytes, &view->data));
   scope->scratch[scope->scratch_count++] = view->data;
   return EMBQ_OK;
 }
 
 embq_status embq_copy_now(const embq_scope *scope, const embq_view *source,
                           const embq_view *target) {
-  EMBQ_TRY(scope->backend->copy(source, target, scope->stream));
-  return scope->backend->stream_wait(scope->stream);
+  EMBQ_TRY(scope->backend->device->copy(source, target, scope->stream));
+  return scope->backend->device->stream_wait(scope->stream);
 }

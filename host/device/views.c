@@ -96,7 +96,7 @@ embq_status embq_check_on(const embq_view *view, const char *what, embq_device d
 }
 
 embq_status embq_check_address(const void *address, const char *what, embq_device device) {
-  const embq_device actual = embq_cuda_backend.locate(address, device);
+  const embq_device actual = embq_cuda_backend.device->locate(address, device);
   if (!embq_same_device(actual, device))
     return EMBQ_FAIL_ARGUMENT("%s is said to be on %s, but lies on %s", what,
                               embq_device_to_name(device).text, embq_device_to_name(actual).text);

@@ -236,7 +236,7 @@ static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
   EMBQ_TRY_ALLOC(buffers->results.items,
                  embq_alloc_array(2 * (int64_t)spec->ranks, sizeof(embq_message)));
   void *memory;
-  EMBQ_TRY(scope->backend->alloc(builder->bytes, &memory));
+  EMBQ_TRY(scope->backend->device->alloc(builder->bytes, &memory));
   buffers->memory = memory;
   builder->routes = (embq_route *)(builder->host + routes_at);
   builder->segments = (embq_segment *)(builder->host + segments_at);
@@ -410,7 +410,8 @@ static embq_status upload(const buffer_builder *builder, const embq_scope *scope
 
 /* Whole messages are sent, however few ids a batch has. Their unused ids are -1. */
 static embq_status initialize(const buffer_builder *builder, const embq_scope *scope) {
-  EMBQ_TRY(scope->backend->fill(builder->buffers->memory, 0xff, builder->bytes, scope->stream));
+  EMBQ_TRY(
+      scope->backend->device->fill(builder->buffers->memory, 0xff, builder->bytes, scope->stream));
   EMBQ_TRY(upload(builder, scope, builder->host, 0, builder->host_bytes));
   if (builder->pooled)
     return EMBQ_OK;

@@ -42,9 +42,7 @@ static embq_status prepare(embq_interaction *interaction, int64_t features, int6
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, ours->device, EMBQ_OWN_STREAM));
   const embq_backend *backend = interaction->backend = scope.backend;
-  return embq_leave(&scope, backend->interaction_create
-                                ? backend->interaction_create(&interaction->state)
-                                : EMBQ_OK);
+  return embq_leave(&scope, backend->interaction->create(&interaction->state));
 }
 
 embq_status embq_interaction_create(embq_interaction **interaction, int64_t features, int64_t dim,
@@ -63,7 +61,7 @@ void embq_interaction_free(embq_interaction *interaction) {
   embq_scope scope;
   if (interaction && interaction->state &&
       embq_enter(&scope, interaction->options.device, EMBQ_OWN_STREAM) == EMBQ_OK) {
-    scope.backend->interaction_free(interaction->state);
+    scope.backend->interaction->free(interaction->state);
     (void)embq_leave(&scope, EMBQ_OK);
   }
   free(interaction);
@@ -78,10 +76,8 @@ embq_status embq_interaction_workspace_size(const embq_interaction *interaction,
                               samples);
   const embq_backend *backend = interaction->backend;
   const int64_t vector_bytes = interaction->dim * embq_dtype_bytes(interaction->options.dtype);
-  *bytes = backend->interaction_workspace_size
-               ? (size_t)backend->interaction_workspace_size(interaction->features + 1,
-                                                             vector_bytes, samples)
-               : 0;
+  *bytes = (size_t)backend->interaction->workspace_size(interaction->features + 1, vector_bytes,
+                                                        samples);
   return EMBQ_OK;
 }
 
@@ -126,6 +122,6 @@ embq_status embq_interaction_run(embq_interaction *interaction, const embq_inter
   embq_scope scope;
   EMBQ_TRY_AS(embq_enter_to_queue(&scope, interaction->options.device, stream), "interaction");
   return embq_in_operation(
-      embq_leave(&scope, scope.backend->interaction_run(interaction->state, &job, stream)),
+      embq_leave(&scope, scope.backend->interaction->run(interaction->state, &job, stream)),
       "interaction", NULL);
 }

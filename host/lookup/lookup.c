@@ -118,8 +118,8 @@ static embq_status prepare(embq_lookup **made, const embq_feature *features, int
   embq_lock_set_sort(&lookup->locks);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, lookup->rules.device, EMBQ_OWN_STREAM));
-  lookup->rules.workspace_bytes = scope.backend->workspace_size(&lookup->spec);
-  return embq_leave(&scope, scope.backend->lookup_create(&lookup->spec, &lookup->state));
+  lookup->rules.workspace_bytes = scope.backend->lookup->workspace_size(&lookup->spec);
+  return embq_leave(&scope, scope.backend->lookup->create(&lookup->spec, &lookup->state));
 }
 
 embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features, int64_t count,
@@ -142,7 +142,7 @@ void embq_lookup_free(embq_lookup *lookup) {
       embq_enter(&scope, lookup->rules.device, EMBQ_OWN_STREAM) == EMBQ_OK) {
     const bool is_stuck = lookup->sharded && !embq_sharded_free(lookup, &scope);
     if (lookup->state && !is_stuck)
-      scope.backend->lookup_free(lookup->state);
+      scope.backend->lookup->free(lookup->state);
     (void)embq_leave(&scope, EMBQ_OK);
     if (is_stuck)
       return;
@@ -203,7 +203,7 @@ static embq_status run_locked(const embq_scope *scope, const embq_lookup *lookup
       return EMBQ_FAIL_ARGUMENT("feature %" PRId64 ", table '%s': it has no values yet; load or "
                                 "copy some into it",
                                 index, lookup->features[index].table->name);
-  return scope->backend->lookup_run(lookup->state, job, seen, scope->stream);
+  return scope->backend->lookup->run(lookup->state, job, seen, scope->stream);
 }
 
 static embq_status run(const embq_lookup *lookup, const embq_lookup_job *job, void *stream) {
@@ -215,7 +215,7 @@ static embq_status run(const embq_lookup *lookup, const embq_lookup_job *job, vo
   embq_lock_set_end_lookup(&lookup->locks);
   EMBQ_TRY_AS(embq_leave(&scope, status), "lookup");
   return embq_in_operation(report_fault(lookup, &seen),
-                           scope.backend->defers_faults ? "an earlier lookup" : "lookup", NULL);
+                           scope.backend->is_asynchronous ? "an earlier lookup" : "lookup", NULL);
 }
 
 embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *stream) {
@@ -238,7 +238,7 @@ static embq_status collect(const embq_scope *scope, const embq_lookup *lookup,
                            embq_fault_report *report) {
   if (lookup->sharded)
     EMBQ_TRY(embq_sharded_wait(lookup, scope));
-  return scope->backend->lookup_collect(lookup->state, report, scope->stream);
+  return scope->backend->lookup->collect(lookup->state, report, scope->stream);
 }
 
 embq_status embq_lookup_check(embq_lookup *lookup, embq_faults *faults, void *stream) {
@@ -261,7 +261,7 @@ embq_status embq_lookup_check(embq_lookup *lookup, embq_faults *faults, void *st
   }
   if (faults)
     EMBQ_TRY(embq_struct_write(faults, &ours, sizeof ours, "faults"));
-  if (!scope.backend->defers_faults)
+  if (!scope.backend->is_asynchronous)
     return EMBQ_OK;
   return embq_in_operation(report_fault(lookup, &report), "lookup", NULL);
 }

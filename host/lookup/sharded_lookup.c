@@ -120,17 +120,17 @@ static embq_status list_replicas(const embq_lookup *lookup) {
 static embq_status set_up_device(embq_lookup *lookup, const embq_scope *scope) {
   sharded_lookup *sharded = lookup->sharded;
   const embq_backend *backend = scope->backend;
-  lookup->rules.workspace_bytes = backend->workspace_size(&sharded->replicas);
-  EMBQ_TRY(backend->lookup_create(&sharded->replicas, &lookup->state));
+  lookup->rules.workspace_bytes = backend->lookup->workspace_size(&sharded->replicas);
+  EMBQ_TRY(backend->lookup->create(&sharded->replicas, &lookup->state));
   EMBQ_TRY(embq_exchange_buffers_create(&sharded->buffers, &sharded->spec, scope));
   if (sharded->buffers.owned.feature_count > 0)
-    EMBQ_TRY(backend->lookup_create(&sharded->buffers.owned, &sharded->owned_state));
-  if (!backend->event_create)
+    EMBQ_TRY(backend->lookup->create(&sharded->buffers.owned, &sharded->owned_state));
+  EMBQ_TRY(backend->exchange->prepare());
+  if (!backend->is_asynchronous)
     return EMBQ_OK;
   for (int index = 0; index < EVENTS; index++)
-    EMBQ_TRY(backend->event_create(&sharded->events[index]));
-  EMBQ_TRY(backend->stream_create(&sharded->side_stream));
-  return backend->load_exchange_kernels();
+    EMBQ_TRY(backend->queue->event_create(&sharded->events[index]));
+  return backend->device->stream_create(&sharded->side_stream);
 }
 
 static embq_status set_up(embq_lookup *lookup, const embq_lookup_options *options,
@@ -214,15 +214,15 @@ bool embq_sharded_free(embq_lookup *lookup, const embq_scope *scope) {
   sharded_lookup *sharded = lookup->sharded;
   const embq_backend *backend = scope->backend;
   if (embq_memory_is_idle(sharded->communicator, scope))
-    backend->free(sharded->buffers.memory);
-  else if (backend->defers_faults)
+    backend->device->free(sharded->buffers.memory);
+  else if (backend->is_asynchronous)
     return false;
   if (sharded->owned_state)
-    backend->lookup_free(sharded->owned_state);
+    backend->lookup->free(sharded->owned_state);
   if (sharded->side_stream)
-    backend->stream_free(sharded->side_stream);
+    backend->device->stream_free(sharded->side_stream);
   for (int index = 0; index < EVENTS && sharded->events[index]; index++)
-    backend->event_free(sharded->events[index]);
+    backend->queue->event_free(sharded->events[index]);
   embq_exchange_buffers_free(&sharded->buffers);
   embq_communicator_free(sharded->communicator);
   free(sharded->replicas.features);
@@ -242,8 +242,8 @@ embq_status embq_sharded_check_batch(const embq_lookup *lookup, const embq_looku
 }
 
 static embq_status hand_over(const embq_scope *scope, void *event, void *from, void *to) {
-  EMBQ_TRY(scope->backend->event_record(event, from));
-  return scope->backend->event_follow(event, to);
+  EMBQ_TRY(scope->backend->queue->event_record(event, from));
+  return scope->backend->queue->event_follow(event, to);
 }
 
 /* On a GPU they run in a second stream. It is given its work before NCCL's thread starts on the
@@ -257,12 +257,12 @@ static embq_status send_requests_beside_replicas(const embq_lookup *lookup, cons
   const bool has_work = sharded->replicas.feature_count > 0;
   if (has_work && sharded->side_stream) {
     EMBQ_TRY(hand_over(scope, sharded->events[FORKED], scope->stream, sharded->side_stream));
-    EMBQ_TRY(backend->lookup_run(lookup->state, batch, seen, sharded->side_stream));
-    EMBQ_TRY(backend->event_record(sharded->events[JOINED], sharded->side_stream));
+    EMBQ_TRY(backend->lookup->run(lookup->state, batch, seen, sharded->side_stream));
+    EMBQ_TRY(backend->queue->event_record(sharded->events[JOINED], sharded->side_stream));
   }
   EMBQ_TRY(embq_begin_exchange(sharded->communicator, scope, requests->items, requests->count));
   if (has_work && !sharded->side_stream)
-    EMBQ_TRY(backend->lookup_run(lookup->state, batch, seen, NULL));
+    EMBQ_TRY(backend->lookup->run(lookup->state, batch, seen, NULL));
   return embq_finish_exchange(sharded->communicator);
 }
 
@@ -271,21 +271,21 @@ static embq_status exchange(const embq_lookup *lookup, const embq_scope *scope,
   const sharded_lookup *sharded = lookup->sharded;
   const embq_exchange_buffers *buffers = &sharded->buffers;
   const embq_backend *backend = scope->backend;
-  EMBQ_TRY(backend->pack(lookup->state, &buffers->job, batch, seen, scope->stream));
+  EMBQ_TRY(backend->exchange->pack(lookup->state, &buffers->job, batch, seen, scope->stream));
   EMBQ_TRY(send_requests_beside_replicas(lookup, scope, batch, seen));
   embq_fault_report unused = {0};
   if (sharded->owned_state)
     EMBQ_TRY(
-        backend->lookup_run(sharded->owned_state, &buffers->owned_job, &unused, scope->stream));
+        backend->lookup->run(sharded->owned_state, &buffers->owned_job, &unused, scope->stream));
   if (buffers->job.slot_count > 0)
-    EMBQ_TRY(backend->encode(lookup->state, &buffers->job, scope->stream));
+    EMBQ_TRY(backend->exchange->encode(lookup->state, &buffers->job, scope->stream));
   EMBQ_TRY(embq_begin_exchange(sharded->communicator, scope, buffers->results.items,
                                buffers->results.count));
   EMBQ_TRY(embq_finish_exchange(sharded->communicator));
   if ((buffers->job.pooled ? batch->samples : batch->id_count) > 0)
-    EMBQ_TRY(backend->assemble(lookup->state, &buffers->job, batch, seen, scope->stream));
+    EMBQ_TRY(backend->exchange->assemble(lookup->state, &buffers->job, batch, seen, scope->stream));
   return sharded->replicas.feature_count > 0 && sharded->side_stream
-             ? backend->event_follow(sharded->events[JOINED], scope->stream)
+             ? backend->queue->event_follow(sharded->events[JOINED], scope->stream)
              : EMBQ_OK;
 }
 
@@ -293,7 +293,7 @@ static embq_status exchange(const embq_lookup *lookup, const embq_scope *scope,
 static embq_status exchange_in_any_stream(const embq_lookup *lookup, const embq_scope *scope,
                                           const embq_lookup_job *batch, embq_fault_report *seen) {
   const sharded_lookup *sharded = lookup->sharded;
-  if (!sharded->side_stream || !scope->backend->is_per_thread(scope->stream))
+  if (!sharded->side_stream || !scope->backend->queue->is_per_thread(scope->stream))
     return exchange(lookup, scope, batch, seen);
   embq_scope inner = *scope;
   inner.stream = sharded->communicator->stream;
@@ -314,11 +314,11 @@ embq_status embq_sharded_run(const embq_lookup *lookup, const embq_scope *scope,
           sharded->communicator,
           EMBQ_FAIL_ARGUMENT("table '%s' has lost its values", held->dense->name));
   if (!sharded->buffers.memory)
-    return scope->backend->lookup_run(lookup->state, batch, seen, scope->stream);
+    return scope->backend->lookup->run(lookup->state, batch, seen, scope->stream);
   const embq_status status = embq_break_if_failed(
       sharded->communicator, exchange_in_any_stream(lookup, scope, batch, seen));
   if (sharded->side_stream)
-    (void)scope->backend->event_mark(sharded->communicator->last_exchange, scope->stream);
+    (void)scope->backend->queue->event_mark(sharded->communicator->last_exchange, scope->stream);
   return status;
 }
 

@@ -40,10 +40,10 @@ static embq_status stream_wait(void *stream) {
   return EMBQ_OK;
 }
 
-const embq_backend embq_meta_backend = {
-    .check_device = accept_device,
-    .describe_device = describe_device,
-    .device_layout = device_layout,
+static const embq_device_ops device_ops = {
+    .check = accept_device,
+    .describe = describe_device,
+    .layout = device_layout,
     .enter = accept_device,
     .leave = leave,
     .alloc = alloc,
@@ -51,4 +51,8 @@ const embq_backend embq_meta_backend = {
     .stream_create = give_null,
     .stream_free = release,
     .stream_wait = stream_wait,
+};
+
+const embq_backend embq_meta_backend = {
+    .device = &device_ops,
 };

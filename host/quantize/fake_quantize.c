@@ -19,11 +19,11 @@ static embq_status reserve_scratch(const embq_scope *scope, embq_observer *obser
   if (bytes <= observer->scratch_bytes)
     return EMBQ_OK;
   if (observer->scratch)
-    scope->backend->free(observer->scratch);
+    scope->backend->device->free(observer->scratch);
   observer->scratch = NULL;
   observer->scratch_bytes = 0;
   bytes += bytes / 4; /* batches vary */
-  EMBQ_TRY(scope->backend->alloc(bytes, &observer->scratch));
+  EMBQ_TRY(scope->backend->device->alloc(bytes, &observer->scratch));
   observer->scratch_bytes = bytes;
   return EMBQ_OK;
 }
@@ -55,7 +55,7 @@ static embq_status move_ranges(const embq_scope *scope, embq_observer *observer,
                                 ids->dtype == EMBQ_DTYPE_I64,
                                 stores};
   int64_t position;
-  EMBQ_TRY(scope->backend->move_ranges(&move, &position, scope->stream));
+  EMBQ_TRY(scope->backend->training->move_ranges(&move, &position, scope->stream));
   if (position == EMBQ_NO_BAD_ROW)
     return EMBQ_OK;
   int64_t id;
@@ -109,7 +109,7 @@ static embq_status observe_in(const embq_scope *scope, embq_observer *observer,
       *values, shape.encoding, observer->scratch,
       .averaging = settings->scheme == EMBQ_SCHEME_CURRENT ? 1 : settings->averaging};
   int64_t bad_row;
-  EMBQ_TRY(scope->backend->observe(&job, &bad_row, scope->stream));
+  EMBQ_TRY(scope->backend->training->observe(&job, &bad_row, scope->stream));
   EMBQ_TRY(refuse_row(scope, observer, values, &batch->ids, shape.format, NULL, bad_row));
   return move_ranges(scope, observer, &batch->ids, values->rows, true);
 }
@@ -186,14 +186,14 @@ static embq_status fake_quantize_in(const embq_scope *scope, embq_observer *obse
                                                       &batch->ids, &row_view)
                            : move_ranges(scope, observer, &batch->ids, values->rows, false));
   if (is_given(&batch->output))
-    EMBQ_TRY(is_off ? backend->copy(values, &batch->output, scope->stream)
-                    : backend->dequantize(&row_view, &batch->output, scope->stream));
+    EMBQ_TRY(is_off ? backend->device->copy(values, &batch->output, scope->stream)
+                    : backend->rows->dequantize(&row_view, &batch->output, scope->stream));
   if (is_off) /* it clips nothing */
     EMBQ_TRY(embq_make_row_shape(EMBQ_FORMAT_FP32, shape.dim, &shape));
   const embq_observing_job job = {*values, shape.encoding, observer->scratch, .mask = batch->mask};
   if (is_given(&batch->mask))
-    EMBQ_TRY(backend->mark_unclipped(&job, scope->stream));
-  return backend->stream_wait(scope->stream);
+    EMBQ_TRY(backend->training->mark_unclipped(&job, scope->stream));
+  return backend->device->stream_wait(scope->stream);
 }
 
 static embq_status fake_quantize(embq_observer *observer, const embq_fake_batch *batch,
@@ -238,7 +238,7 @@ static embq_status backward(const embq_view *gradient, const embq_view *mask,
     return EMBQ_OK;
   embq_scope scope;
   EMBQ_TRY(embq_enter_to_queue(&scope, given->device, stream));
-  return embq_leave(&scope, scope.backend->mask_gradient(&job, stream));
+  return embq_leave(&scope, scope.backend->training->mask_gradient(&job, stream));
 }
 
 embq_status embq_fake_quantize_backward(const embq_view *gradient, const embq_view *mask,

@@ -26,8 +26,8 @@ embq_status embq_run_quantizer(const embq_scope *scope, const embq_view *values,
                                const embq_observed *ranges, const embq_row_view *target,
                                int64_t *bad_row) {
   if (method == EMBQ_METHOD_MSE && embq_has_codes(target->shape.encoding))
-    return scope->backend->quantize_mse(values, target, bad_row, scope->stream);
-  return scope->backend->quantize(values, ranges, target, bad_row, scope->stream);
+    return scope->backend->rows->quantize_mse(values, target, bad_row, scope->stream);
+  return scope->backend->rows->quantize(values, ranges, target, bad_row, scope->stream);
 }
 
 static embq_status quantize_within(const embq_scope *scope, const embq_view *values,
@@ -105,8 +105,8 @@ static embq_status dequantize(const embq_view *rows, embq_format format, const e
     return embq_refuse_meta_input("rows", values->device);
   embq_scope scope;
   EMBQ_TRY(embq_enter_to_queue(&scope, checked.device, stream));
-  return embq_leave(&scope,
-                    checked.rows ? scope.backend->dequantize(&source, &checked, stream) : EMBQ_OK);
+  return embq_leave(
+      &scope, checked.rows ? scope.backend->rows->dequantize(&source, &checked, stream) : EMBQ_OK);
 }
 
 embq_status embq_dequantize(const embq_view *rows, embq_format format, const embq_view *values,

@@ -215,7 +215,7 @@ static void free_slots(const quantizing *work) {
   if (!work->slots.data || embq_enter(&scope, work->slots.device, communicator->stream) != EMBQ_OK)
     return;
   if (embq_memory_is_idle(communicator, &scope))
-    scope.backend->free(work->slots.data);
+    scope.backend->device->free(work->slots.data);
   (void)embq_leave(&scope, EMBQ_OK);
 }
 

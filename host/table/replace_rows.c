@@ -20,12 +20,12 @@ embq_status embq_wait_for_lookups(const embq_table *dense) {
     return EMBQ_OK;
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, dense->device, EMBQ_OWN_STREAM));
-  return embq_leave(&scope, scope.backend->device_wait());
+  return embq_leave(&scope, scope.backend->device->wait());
 }
 
 static embq_view private_rows(const embq_backend *backend, const embq_table *dense,
                               int64_t first_row, int64_t rows) {
-  const embq_device_layout layout = backend->device_layout(dense->storage.shape);
+  const embq_device_layout layout = backend->device->layout(dense->storage.shape);
   const int64_t stride = layout.row_stride_bytes;
   return (embq_view){dense->storage.memory + layout.leading_bytes + first_row * stride,
                      rows,

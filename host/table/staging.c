@@ -116,8 +116,8 @@ static void empty_slot(const embq_backend *backend, slot *emptied) {
   if (backend->stores_portable_rows) {
     free(emptied->host);
   } else if (emptied->host) {
-    backend->free_pinned(emptied->host);
-    backend->free(emptied->on_device);
+    backend->queue->free_pinned(emptied->host);
+    backend->device->free(emptied->on_device);
   }
   *emptied = (slot){.stream = emptied->stream};
 }
@@ -132,10 +132,10 @@ static embq_status fit_slot(const embq_backend *backend, slot *fitted, piece tak
     bytes *= 2;
   empty_slot(backend, fitted);
   if (backend->stores_portable_rows) {
-    EMBQ_TRY(backend->alloc(bytes, &fitted->host));
+    EMBQ_TRY(backend->device->alloc(bytes, &fitted->host));
   } else {
-    EMBQ_TRY(backend->alloc_pinned(bytes, &fitted->host));
-    EMBQ_TRY(backend->alloc(bytes, &fitted->on_device));
+    EMBQ_TRY(backend->queue->alloc_pinned(bytes, &fitted->host));
+    EMBQ_TRY(backend->device->alloc(bytes, &fitted->on_device));
   }
   fitted->bytes = bytes;
   return EMBQ_OK;
@@ -152,17 +152,17 @@ static embq_status read_on_cpu(const embq_backend *backend, slot *scratch, piece
 
 static embq_status send_to_gpu(const embq_backend *backend, slot *current, piece taken) {
   const embq_table *target = taken.transfer->target;
-  EMBQ_TRY(current->stream ? backend->stream_wait(current->stream)
-                           : backend->stream_create(&current->stream));
+  EMBQ_TRY(current->stream ? backend->device->stream_wait(current->stream)
+                           : backend->device->stream_create(&current->stream));
   EMBQ_TRY(fit_slot(backend, current, taken));
   EMBQ_TRY(read_piece(taken, current->host));
   const embq_view pinned = embq_host_rows(current->host, taken.rows, target->storage.shape);
   embq_view arrived = pinned;
   arrived.data = current->on_device;
   arrived.device = target->device;
-  EMBQ_TRY(backend->copy(&pinned, &arrived, current->stream));
+  EMBQ_TRY(backend->device->copy(&pinned, &arrived, current->stream));
   const embq_row_view rows = embq_view_rows(target->storage.shape, EMBQ_LAYOUT_PACKED, &arrived);
-  return backend->prepack_checked(&rows, &target->storage, taken.first_row, current->stream);
+  return backend->rows->prepack_checked(&rows, &target->storage, taken.first_row, current->stream);
 }
 
 static embq_status serve(worker *self, const embq_backend *backend) {
@@ -173,9 +173,9 @@ static embq_status serve(worker *self, const embq_backend *backend) {
                  : send_to_gpu(backend, &self->slots[current % SLOTS], self->piece);
   for (slot *used = self->slots; used < self->slots + SLOTS; used++) {
     if (used->stream) {
-      const embq_status waited = backend->stream_wait(used->stream);
+      const embq_status waited = backend->device->stream_wait(used->stream);
       status = status == EMBQ_OK ? waited : status;
-      backend->stream_free(used->stream);
+      backend->device->stream_free(used->stream);
     }
     empty_slot(backend, used);
   }

@@ -14,7 +14,7 @@ static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(options->device, &backend));
   EMBQ_TRY(embq_make_row_shape(options->format, dim, shape));
-  const embq_device_layout layout = backend->device_layout(*shape);
+  const embq_device_layout layout = backend->device->layout(*shape);
   if (rows < 0 || !embq_checked_mul(rows, shape->row_bytes, bytes) ||
       !embq_checked_mul(rows, layout.row_stride_bytes, bytes) ||
       !embq_checked_add(*bytes, layout.leading_bytes + layout.trailing_bytes, bytes))
@@ -53,7 +53,7 @@ embq_status embq_new_table(embq_table **table, embq_table_kind kind, int64_t row
   *handle = (embq_table){.references = 1,
                          .name = embq_copy_text(name ? name : ""),
                          .kind = kind,
-                         .storage = {NULL, rows, shape},
+                         .storage = {NULL, rows, shape, EMBQ_MEMORY_NONE},
                          /* A steady flow of lookups must not keep a load waiting. */
                          .long_call_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
                          .lookup_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
@@ -81,7 +81,7 @@ static embq_status new_handle(embq_table **table, int64_t rows, embq_row_shape s
   dense->device = options->device;
   dense->home = options->home;
   dense->memory_bytes = bytes;
-  dense->owns_memory = !options->memory;
+  dense->storage.memory_kind = options->memory ? EMBQ_MEMORY_LENT : EMBQ_MEMORY_NONE;
   return EMBQ_OK;
 }
 
@@ -94,13 +94,14 @@ static embq_status new_sized_handle(embq_table **table, int64_t rows, int64_t di
 }
 
 static embq_status set_up_memory(const embq_scope *scope, embq_table *table) {
-  if (table->owns_memory) {
+  if (table->storage.memory_kind == EMBQ_MEMORY_NONE) {
     void *memory;
-    EMBQ_TRY(scope->backend->alloc(table->memory_bytes, &memory));
+    EMBQ_TRY(scope->backend->device->alloc(table->memory_bytes, &memory));
     table->storage.memory = memory;
+    table->storage.memory_kind = EMBQ_MEMORY_DEVICE;
   }
-  EMBQ_TRY(scope->backend->table_init(&table->storage, scope->stream));
-  return scope->backend->stream_wait(scope->stream);
+  EMBQ_TRY(scope->backend->rows->table_init(&table->storage, scope->stream));
+  return scope->backend->device->stream_wait(scope->stream);
 }
 
 embq_status embq_new_dense(embq_table **table, int64_t rows, int64_t dim,
@@ -123,9 +124,9 @@ void embq_table_adopt(embq_table *table, embq_table *donor) {
   if (!embq_is_meta(table->device))
     table->home = (embq_device){0};
   table->memory_bytes = donor->memory_bytes;
-  table->owns_memory = donor->owns_memory;
   table->has_values = donor->has_values;
   donor->storage.memory = NULL;
+  donor->storage.memory_kind = EMBQ_MEMORY_NONE;
 }
 
 void embq_table_adopt_mapping(embq_table *table, embq_mapping mapping, uint8_t *rows) {
@@ -133,7 +134,7 @@ void embq_table_adopt_mapping(embq_table *table, embq_mapping mapping, uint8_t *
   table->device = embq_cpu();
   table->home = (embq_device){0};
   table->memory_bytes = (int64_t)mapping.bytes;
-  table->owns_memory = false;
+  table->storage.memory_kind = EMBQ_MEMORY_MAPPED;
   table->mapping = mapping;
   table->has_values = true;
 }
@@ -214,6 +215,20 @@ embq_table *embq_table_retain(embq_table *table) {
   return table;
 }
 
+static void release_memory(const embq_table *table) {
+  switch (table->storage.memory_kind) {
+  case EMBQ_MEMORY_DEVICE:
+    embq_memory_free(table->storage.memory, table->device);
+    break;
+  case EMBQ_MEMORY_MAPPED:
+    (void)munmap(table->mapping.start, table->mapping.bytes);
+    break;
+  case EMBQ_MEMORY_NONE:
+  case EMBQ_MEMORY_LENT:
+    break;
+  }
+}
+
 void embq_table_free(embq_table *table) { // NOLINT(misc-no-recursion): view, sharded, dense
   if (!table || atomic_fetch_sub(&table->references, 1) > 1)
     return;
@@ -222,10 +237,7 @@ void embq_table_free(embq_table *table) { // NOLINT(misc-no-recursion): view, sh
   embq_table_free(table->base);
   if (table->kind != EMBQ_TABLE_DENSE)
     free(table->parts);
-  if (table->owns_memory)
-    embq_memory_free(table->storage.memory, table->device);
-  if (table->mapping.start)
-    (void)munmap(table->mapping.start, table->mapping.bytes);
+  release_memory(table);
   pthread_rwlock_destroy(&table->long_call_lock);
   pthread_rwlock_destroy(&table->lookup_lock);
   free(table->name);

@@ -40,8 +40,7 @@ struct embq_table {
   embq_device device;
   embq_device home;
   int64_t memory_bytes;
-  bool owns_memory;
-  embq_mapping mapping; /* unmapped with the table */
+  embq_mapping mapping; /* that mapped rows lie within */
   atomic_bool has_values;
   pthread_rwlock_t long_call_lock; /* see lock_set.h for both */
   pthread_rwlock_t lookup_lock;

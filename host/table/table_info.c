@@ -21,7 +21,7 @@ embq_status embq_table_get_info(const embq_table *table, embq_table_info *info) 
   for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
     ours.memory_bytes += table->base ? 0 : part->dense->memory_bytes;
     ours.has_values &= part->dense->has_values || part->place.rows == 0;
-    ours.is_mapped |= part->dense->mapping.start != NULL;
+    ours.is_mapped |= part->dense->storage.memory_kind == EMBQ_MEMORY_MAPPED;
   }
   return embq_struct_write(info, &ours, sizeof ours, "info");
 }

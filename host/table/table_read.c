@@ -25,18 +25,18 @@ static embq_status read_piece(embq_scope *scope, table_read *read, int64_t first
   const embq_row_shape shape = read->table->shape;
   if (!read->decodes) {
     const embq_row_view target = embq_view_rows(shape, read->layout, output);
-    return backend->unpack(read->table, first_row, &target, scope->stream);
+    return backend->rows->unpack(read->table, first_row, &target, scope->stream);
   }
   if (backend->stores_portable_rows) {
     const embq_row_view rows = embq_view_portable(read->table, first_row, output->rows);
-    return backend->dequantize(&rows, output, scope->stream);
+    return backend->rows->dequantize(&rows, output, scope->stream);
   }
   if (!read->row_buffer.data)
     EMBQ_TRY(embq_scratch(scope, EMBQ_DTYPE_U8, output->rows, shape.row_bytes, &read->row_buffer));
   read->row_buffer.rows = output->rows;
   const embq_row_view rows = embq_view_rows(shape, EMBQ_LAYOUT_PACKED, &read->row_buffer);
-  EMBQ_TRY(backend->unpack(read->table, first_row, &rows, scope->stream));
-  return backend->dequantize(&rows, output, scope->stream);
+  EMBQ_TRY(backend->rows->unpack(read->table, first_row, &rows, scope->stream));
+  return backend->rows->dequantize(&rows, output, scope->stream);
 }
 
 static embq_status read_pieces(embq_scope *scope, table_read *read, int64_t first_row,
@@ -50,9 +50,9 @@ static embq_status read_pieces(embq_scope *scope, table_read *read, int64_t firs
     buffer.rows = piece.rows;
     EMBQ_TRY(read_piece(scope, read, first_row + first, buffer.data ? &buffer : &piece));
     if (buffer.data)
-      EMBQ_TRY(scope->backend->copy(&buffer, &piece, scope->stream));
+      EMBQ_TRY(scope->backend->device->copy(&buffer, &piece, scope->stream));
   }
-  return scope->backend->stream_wait(scope->stream);
+  return scope->backend->device->stream_wait(scope->stream);
 }
 
 static embq_status read_dense(const embq_table *table, table_read read, int64_t first_row,

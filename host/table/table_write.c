@@ -16,7 +16,7 @@ static embq_status stage(embq_scope *scope, embq_view *buffer, embq_view *piece)
   if (!buffer->data)
     EMBQ_TRY(embq_scratch(scope, piece->dtype, piece->rows, piece->columns, buffer));
   const embq_view staged = embq_slice_rows(buffer, 0, piece->rows);
-  EMBQ_TRY(scope->backend->copy(piece, &staged, scope->stream));
+  EMBQ_TRY(scope->backend->device->copy(piece, &staged, scope->stream));
   *piece = staged;
   return EMBQ_OK;
 }
@@ -42,7 +42,7 @@ static embq_status write_values(embq_scope *scope, embq_table *table, const embq
     EMBQ_TRY(stage(scope, &value_buffer, &piece));
     EMBQ_TRY(embq_quantize_into(scope, &piece, options->method, options->observer, &rows,
                                 options->first_row + first));
-    EMBQ_TRY(scope->backend->prepack(&rows, storage, first, &none_is_bad, scope->stream));
+    EMBQ_TRY(scope->backend->rows->prepack(&rows, storage, first, &none_is_bad, scope->stream));
   }
   return EMBQ_OK;
 }
@@ -83,8 +83,8 @@ static embq_status write_source(embq_scope *scope, embq_table *table, int64_t fi
     EMBQ_TRY(stage(scope, &buffers.zero_point, &piece.zero_point));
     const embq_row_view row_view = embq_view_source(shape, &piece);
     int64_t bad_row;
-    EMBQ_TRY(scope->backend->prepack(&row_view, &table->storage, first_row + first, &bad_row,
-                                     scope->stream));
+    EMBQ_TRY(scope->backend->rows->prepack(&row_view, &table->storage, first_row + first, &bad_row,
+                                           scope->stream));
     if (bad_row != EMBQ_NO_BAD_ROW)
       return embq_explain_bad_codes(scope, &piece, shape, bad_row, row_label + first);
   }

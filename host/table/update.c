@@ -169,8 +169,9 @@ static embq_status store_share(const embq_table *dense, const share *own) {
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, dense->device, EMBQ_OWN_STREAM));
   const embq_status status =
-      scope.backend->scatter(&row_view, &dense->storage, own->targets.data, scope.stream);
-  return embq_leave(&scope, status == EMBQ_OK ? scope.backend->stream_wait(scope.stream) : status);
+      scope.backend->rows->scatter(&row_view, &dense->storage, own->targets.data, scope.stream);
+  return embq_leave(&scope,
+                    status == EMBQ_OK ? scope.backend->device->stream_wait(scope.stream) : status);
 }
 
 static embq_status apply(updating *work) {

@@ -22,7 +22,7 @@ static const embq_stored_shard *find_holder(const embq_stored_table *stored,
 static embq_status map_rows(embq_table *dense, const embq_file *file, int64_t offset,
                             int64_t bytes) {
   const int64_t lead = offset % getpagesize();
-  const int64_t slack = embq_cpu_backend.device_layout(dense->storage.shape).trailing_bytes;
+  const int64_t slack = embq_cpu_backend.device->layout(dense->storage.shape).trailing_bytes;
   embq_mapping mapping = {.bytes = (size_t)(lead + bytes + slack)};
   mapping.start = mmap(NULL, mapping.bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping.start == MAP_FAILED)

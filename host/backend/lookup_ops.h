@@ -1,0 +1,38 @@
+/* The operations of a lookup on one device, and those that sharding adds. */
+#ifndef EMBQ_BACKEND_LOOKUP_OPS_H
+#define EMBQ_BACKEND_LOOKUP_OPS_H
+
+#include "embq/communicator.h"
+#include "host/backend/exchange_job.h"
+#include "host/backend/lookup_job.h"
+
+typedef struct embq_lookup_ops {
+  /* `spec` outlives the state. A pooled one may have no features. */
+  embq_status (*create)(const embq_lookup_spec *spec, void **state);
+  void (*free)(void *state);
+  /* Adds to `seen` what is known without waiting. */
+  embq_status (*run)(void *state, const embq_lookup_job *job, embq_fault_report *seen,
+                     void *stream);
+  /* Waits, and takes all that was met since the last time. */
+  embq_status (*collect)(void *state, embq_fault_report *report, void *stream);
+  int64_t (*workspace_size)(const embq_lookup_spec *spec);
+} embq_lookup_ops;
+
+/* They queue their work, and their faults go to the lookup whose state they are given. */
+typedef struct embq_exchange_ops {
+  embq_status (*prepare)(void); /* does ahead of time whatever the others would wait for */
+  embq_status (*pack)(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                      embq_fault_report *seen, void *stream);
+  embq_status (*encode)(void *state, const embq_exchange_job *job, void *stream);
+  embq_status (*assemble)(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
+                          embq_fault_report *seen, void *stream);
+} embq_exchange_ops;
+
+/* Only `open` needs a device entered. It is given the transport's ranks. */
+typedef struct embq_nccl_ops {
+  embq_status (*make_id)(embq_nccl_id *id);
+  embq_status (*open)(embq_transport *transport, const embq_nccl_id *id);
+  embq_status (*adopt)(embq_transport *transport, void *comm);
+} embq_nccl_ops;
+
+#endif
