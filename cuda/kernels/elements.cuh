@@ -9,12 +9,16 @@
 
 namespace embq {
 
-template <int Bits, embq_dtype ParamDtype, embq_dtype StoredDtype>
+template <int Bits, embq_dtype ParamDtype, embq_dtype StoredDtype, embq_format_family Family>
 struct Format {
   static constexpr int bits = Bits;
   static constexpr embq_dtype param_dtype = ParamDtype;
   static constexpr embq_dtype stored_dtype = StoredDtype;
-  static constexpr bool has_codes = ParamDtype != EMBQ_DTYPE_NONE;
+  static constexpr bool is_affine = Family == EMBQ_FAMILY_AFFINE;
+  static constexpr bool is_float = Family == EMBQ_FAMILY_FLOAT;
+  static_assert(is_affine || is_float, "lane.cuh and poolers.cuh must learn this family");
+  // Whether SubnormalSum gives its sums exactly.
+  static constexpr bool sums_as_subnormals = is_affine && ParamDtype == EMBQ_DTYPE_F16;
   static constexpr uint32_t element_mask = UINT32_MAX >> (32 - Bits);
   static constexpr int word_elements = 32 / Bits;
   static constexpr int lane_words = EMBQ_LANE_ELEMENTS / word_elements;
@@ -22,7 +26,7 @@ struct Format {
   static constexpr int piece_bytes = lane_bytes < EMBQ_PIECE_BYTES ? lane_bytes : EMBQ_PIECE_BYTES;
 
   static __device__ __forceinline__ embq_encoding encoding() {
-    return {Bits, ParamDtype, StoredDtype};
+    return {Bits, ParamDtype, StoredDtype, Family};
   }
 };
 

@@ -48,14 +48,14 @@ struct LaneRow {
   __device__ __forceinline__ void load_params(const uint8_t *params) {
     if constexpr (F::param_dtype == EMBQ_DTYPE_F32)
       stored_params = __ldg(reinterpret_cast<const uint2 *>(params));
-    else if constexpr (F::has_codes)
+    else if constexpr (F::is_affine)
       stored_params.x = __ldg(reinterpret_cast<const uint32_t *>(params));
   }
 
   __device__ __forceinline__ embq_params params() const {
     if constexpr (F::param_dtype == EMBQ_DTYPE_F32)
       return {__uint_as_float(stored_params.x), __uint_as_float(stored_params.y)};
-    else if constexpr (F::has_codes)
+    else if constexpr (F::is_affine)
       return {widen(stored_params.x, EMBQ_DTYPE_F16), widen(stored_params.x >> 16, EMBQ_DTYPE_F16)};
     else
       return {1, 0};
@@ -80,7 +80,7 @@ struct LaneRow {
   // the code's byte is put into the mantissa of a power of two, which is then taken away. One mask
   // clears the other codes from all four bytes of a word.
   __device__ __forceinline__ float element(int index) const {
-    if constexpr (!F::has_codes) {
+    if constexpr (F::is_float) {
       return widen(field(index), F::stored_dtype);
     } else {
       const int bit = index * F::bits % 32;
@@ -122,7 +122,7 @@ struct RunRow : LaneRow<F> {
 
 template <class F>
 __device__ __forceinline__ float decode(embq_params params, float element) {
-  return F::has_codes ? fmaf(params.scale, element, params.bias) : element;
+  return F::is_affine ? fmaf(params.scale, element, params.bias) : element;
 }
 
 // embq_ordered_max in one instruction: unlike C's, the GPU's maximum puts -0 below +0.
@@ -137,7 +137,7 @@ __device__ __forceinline__ embq_params weigh(embq_params params, float weight) {
 
 template <class F>
 __device__ __forceinline__ float add(embq_params weighed, float element, float sum) {
-  return fmaf(weighed.scale, element, F::has_codes ? sum + weighed.bias : sum);
+  return fmaf(weighed.scale, element, F::is_affine ? sum + weighed.bias : sum);
 }
 
 // `values` is the start of an output row.

@@ -41,7 +41,7 @@ static byte_probe exponent_probe(int32_t end, embq_dtype dtype) {
 /* Gives the period with which the probes repeat. Unused ones stay zero. */
 static int32_t list_probes(const embq_row_shape *shape, byte_probe probes[MOST_PROBES]) {
   const embq_encoding encoding = shape->encoding;
-  if (!embq_has_codes(encoding)) {
+  if (embq_is_float(encoding)) {
     probes[0] = exponent_probe(encoding.bits / 8, encoding.stored_dtype);
     return encoding.bits / 8;
   }

@@ -140,7 +140,7 @@ static void note_overflows(const exchange_call *call, const embq_route *route, i
                            const embq_row_shape *shape, embq_fault_report *report) {
   const uint8_t *row = embq_result_row(call->job, route, index);
   int64_t overflows = 0;
-  if (embq_has_codes(shape->encoding))
+  if (embq_is_affine(shape->encoding))
     overflows = embq_is_finite(embq_load_float(row + shape->code_bytes, 0, EMBQ_DTYPE_F32))
                     ? 0
                     : shape->dim;

@@ -7,7 +7,7 @@
 enum { PANEL_COLUMNS = 256 };
 
 static embq_params row_params(const embq_row_shape *shape, const uint8_t *row) {
-  if (!embq_has_codes(shape->encoding))
+  if (!embq_is_affine(shape->encoding))
     return (embq_params){0, 0};
   const uint8_t *params = row + shape->code_bytes;
   return (embq_params){embq_load_float(params, 0, shape->encoding.param_dtype),

@@ -79,7 +79,7 @@ static int64_t prepack_row_by_row(const row_job *job, int64_t begin, int64_t end
     uint8_t *elements = embq_row_codes(job->target, row);
     if (!embq_row_frame_is_valid(job->source, row, params) ||
         !copy_elements(job->source, row, elements) ||
-        (!embq_has_codes(shape->encoding) && !embq_values_are_finite(elements, shape)))
+        (embq_is_float(shape->encoding) && !embq_values_are_finite(elements, shape)))
       return row;
     embq_row_finish(job->target, row, params);
   }

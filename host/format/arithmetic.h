@@ -66,7 +66,7 @@ EMBQ_SCALAR bool embq_fit_quantizer(embq_encoding encoding, embq_range range,
                                     embq_quantizer *quantizer) {
   const float least = embq_from_order_key(range.least_key);
   const float greatest = embq_from_order_key(range.greatest_key);
-  if (!embq_has_codes(encoding)) {
+  if (embq_is_float(encoding)) {
     memset(quantizer, 0, sizeof *quantizer);
     return embq_is_finite(embq_round_to(least, encoding.stored_dtype)) &&
            embq_is_finite(embq_round_to(greatest, encoding.stored_dtype));
@@ -77,7 +77,7 @@ EMBQ_SCALAR bool embq_fit_quantizer(embq_encoding encoding, embq_range range,
 
 /* A value's code, or its bits in a float format. */
 EMBQ_SCALAR uint32_t embq_encode(embq_encoding encoding, embq_quantizer quantizer, float value) {
-  if (!embq_has_codes(encoding))
+  if (embq_is_float(encoding))
     return embq_narrow(value, encoding.stored_dtype);
   const float steps = (value - quantizer.params.bias) * quantizer.inverse_scale;
   const float above_zero = steps > 0 ? steps : 0;
@@ -88,7 +88,7 @@ EMBQ_SCALAR uint32_t embq_encode(embq_encoding encoding, embq_quantizer quantize
 
 /* `element` is a code, or the bits of a float format's value. */
 EMBQ_SCALAR float embq_decode(embq_encoding encoding, embq_params params, uint32_t element) {
-  return embq_has_codes(encoding) ? fmaf(params.scale, (float)element, params.bias)
+  return embq_is_affine(encoding) ? fmaf(params.scale, (float)element, params.bias)
                                   : embq_widen(element, encoding.stored_dtype);
 }
 
@@ -102,7 +102,7 @@ EMBQ_SCALAR float embq_pool_step(embq_pooling pooling, embq_encoding encoding, e
                                  uint32_t element, float weight, float pooled) {
   if (pooling == EMBQ_POOLING_MAX)
     return embq_ordered_max(pooled, embq_decode(encoding, params, element));
-  return embq_has_codes(encoding)
+  return embq_is_affine(encoding)
              ? fmaf(weight * params.scale, (float)element, pooled + weight * params.bias)
              : fmaf(weight, embq_widen(element, encoding.stored_dtype), pooled);
 }

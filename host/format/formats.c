@@ -41,7 +41,7 @@ embq_status embq_make_row_shape(embq_format format, int64_t dim, embq_row_shape 
     return EMBQ_FAIL_ARGUMENT("dim %" PRId64 " is outside 1 to %d", dim, EMBQ_MAX_DIM);
   const embq_encoding encoding = formats[format].encoding;
   const int32_t code_bytes = ((int32_t)dim * encoding.bits + 7) / 8;
-  const int32_t param_bytes = embq_has_codes(encoding) ? embq_float_bytes(encoding.param_dtype) : 0;
+  const int32_t param_bytes = embq_is_affine(encoding) ? embq_float_bytes(encoding.param_dtype) : 0;
   *shape = (embq_row_shape){.format = format,
                             .encoding = encoding,
                             .dim = (int32_t)dim,

@@ -9,24 +9,26 @@
 extern "C" {
 #endif
 
-/* X(enumerator, name, bits an element, dtype of the scale and bias, dtype of the stored tensor).
- * It is a macro so that kernels can be specialised for each entry. */
+/* X(enumerator, name, bits an element, dtype of the scale and bias, dtype of the stored tensor,
+ * family). It is a macro so that kernels can be specialised for each entry. */
 #define EMBQ_FOR_EACH_FORMAT(X)                                                                    \
-  X(EMBQ_FORMAT_INT8, "int8", 8, EMBQ_DTYPE_F32, EMBQ_DTYPE_U8)                                    \
-  X(EMBQ_FORMAT_INT8H, "int8h", 8, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8)                                  \
-  X(EMBQ_FORMAT_INT4, "int4", 4, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8)                                    \
-  X(EMBQ_FORMAT_INT2, "int2", 2, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8)                                    \
-  X(EMBQ_FORMAT_FP16, "fp16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F16)                                 \
-  X(EMBQ_FORMAT_BF16, "bf16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_BF16)                                \
-  X(EMBQ_FORMAT_FP32, "fp32", 32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32)
+  X(EMBQ_FORMAT_INT8, "int8", 8, EMBQ_DTYPE_F32, EMBQ_DTYPE_U8, EMBQ_FAMILY_AFFINE)                \
+  X(EMBQ_FORMAT_INT8H, "int8h", 8, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8, EMBQ_FAMILY_AFFINE)              \
+  X(EMBQ_FORMAT_INT4, "int4", 4, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8, EMBQ_FAMILY_AFFINE)                \
+  X(EMBQ_FORMAT_INT2, "int2", 2, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8, EMBQ_FAMILY_AFFINE)                \
+  X(EMBQ_FORMAT_FP16, "fp16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F16, EMBQ_FAMILY_FLOAT)              \
+  X(EMBQ_FORMAT_BF16, "bf16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_BF16, EMBQ_FAMILY_FLOAT)             \
+  X(EMBQ_FORMAT_FP32, "fp32", 32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32, EMBQ_FAMILY_FLOAT)
 
-enum { EMBQ_FORMAT_COUNT = EMBQ_FORMAT_FP32 + 1 };
+#define EMBQ_COUNTED_FORMAT(format, ...) format##_IS_COUNTED,
+enum { EMBQ_FOR_EACH_FORMAT(EMBQ_COUNTED_FORMAT) EMBQ_FORMAT_COUNT };
 
 /* How a format stores an element. */
 typedef struct embq_encoding {
   int32_t bits;
-  embq_dtype param_dtype;  /* NONE for the float formats */
-  embq_dtype stored_dtype; /* U8 for the integer formats */
+  embq_dtype param_dtype;  /* of the scale and bias after the codes, or NONE */
+  embq_dtype stored_dtype; /* U8 unless the elements are floats */
+  embq_format_family family;
 } embq_encoding;
 
 /* A portable row: `code_bytes` of codes or values, then the scale, then the bias. */
@@ -39,8 +41,22 @@ typedef struct embq_row_shape {
   int32_t row_bytes;
 } embq_row_shape;
 
-EMBQ_SCALAR bool embq_has_codes(embq_encoding encoding) {
-  return encoding.param_dtype != EMBQ_DTYPE_NONE;
+/* Ask the question that is meant: a family that is neither is not a float for having no bias. */
+EMBQ_SCALAR bool embq_is_affine(embq_encoding encoding) {
+  return encoding.family == EMBQ_FAMILY_AFFINE;
+}
+
+EMBQ_SCALAR bool embq_is_float(embq_encoding encoding) {
+  return encoding.family == EMBQ_FAMILY_FLOAT;
+}
+
+/* Whether embq_method makes a difference, and whether an observer's ranges do. */
+EMBQ_SCALAR bool embq_has_methods(embq_encoding encoding) {
+  return embq_is_affine(encoding);
+}
+
+EMBQ_SCALAR bool embq_uses_ranges(embq_encoding encoding) {
+  return embq_is_affine(encoding);
 }
 
 /* Between the float formats and their dtypes. */
@@ -58,7 +74,8 @@ EMBQ_SCALAR embq_format embq_format_of_floats(embq_dtype dtype) {
 
 static inline embq_row_shape embq_float_row_shape(int32_t dim) {
   const embq_row_shape shape = {
-      EMBQ_FORMAT_FP32, {32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32}, dim, 4 * dim, 0, 4 * dim};
+      EMBQ_FORMAT_FP32, {32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32, EMBQ_FAMILY_FLOAT}, dim, 4 * dim, 0,
+      4 * dim};
   return shape;
 }
 

@@ -53,7 +53,7 @@ EMBQ_SCALAR bool embq_observe_row(embq_encoding encoding, embq_range own, float 
 /* Whether a value's code needs no clamping. `top` is odd, so top + 0.5 would round past it. */
 EMBQ_SCALAR bool embq_is_unclipped(embq_encoding encoding, embq_quantizer quantizer, float value) {
   const float steps = (value - quantizer.params.bias) * quantizer.inverse_scale;
-  return !embq_has_codes(encoding) || (steps >= -0.5F && steps < quantizer.top + 0.5F);
+  return !embq_uses_ranges(encoding) || (steps >= -0.5F && steps < quantizer.top + 0.5F);
 }
 
 #endif

@@ -30,7 +30,7 @@ bool embq_values_are_finite(const uint8_t *row, const embq_row_shape *shape) {
 }
 
 static bool row_is_valid(const embq_row_view *row_view, int64_t row) {
-  return embq_has_codes(row_view->shape.encoding)
+  return embq_is_affine(row_view->shape.encoding)
              ? embq_row_frame_is_valid(row_view, row, embq_row_params(row_view, row))
              : embq_values_are_finite(embq_row_codes(row_view, row), &row_view->shape);
 }

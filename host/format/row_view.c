@@ -1,18 +1,5 @@
 #include "host/format/row_view.h"
 
-#include "host/base/error.h"
-
-embq_status embq_check_layout(embq_format format, embq_layout layout) {
-  embq_row_shape shape;
-  EMBQ_TRY(embq_make_row_shape(format, 1, &shape));
-  if (layout == EMBQ_LAYOUT_TBE && shape.encoding.param_dtype == EMBQ_DTYPE_F32)
-    return EMBQ_FAIL_ARGUMENT("the TBE layout has an fp16 scale and bias, which int8 has not; its "
-                              "8-bit format is int8h");
-  if (embq_has_zero_points(layout) && !embq_has_codes(shape.encoding))
-    return EMBQ_FAIL_ARGUMENT("codes need an integer format, not %s", embq_format_name(format));
-  return EMBQ_OK;
-}
-
 embq_row_view embq_view_rows(embq_row_shape shape, embq_layout layout, const embq_view *rows) {
   if (rows->rows == 0) /* and so perhaps no address to count from */
     return (embq_row_view){.shape = shape, .layout = layout};

@@ -26,9 +26,6 @@ typedef struct embq_row_view {
   int64_t bias_stride_bytes;
 } embq_row_view;
 
-/* Fails unless rows of `format` can have `layout`. */
-embq_status embq_check_layout(embq_format format, embq_layout layout);
-
 /* `source` has been checked against `shape`, and its strides are explicit. */
 embq_row_view embq_view_source(embq_row_shape shape, const embq_prepack_source *source);
 
@@ -107,7 +104,7 @@ EMBQ_SCALAR void embq_row_finish(const embq_row_view *row_view, int64_t row, emb
 
 /* Whether a code fits its width, or a float format's value is finite. */
 EMBQ_SCALAR bool embq_element_is_valid(embq_encoding encoding, uint32_t element) {
-  return embq_has_codes(encoding) ? element <= embq_top_code(encoding)
+  return embq_is_affine(encoding) ? element <= embq_top_code(encoding)
                                   : embq_is_finite(embq_widen(element, encoding.stored_dtype));
 }
 

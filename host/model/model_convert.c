@@ -118,7 +118,7 @@ static embq_status quantize(conversion *plan, embq_model *model, const char *nam
   EMBQ_TRY(begin(plan, model, name));
   for (replacement *item = plan->items; item < plan->items + plan->count; item++) {
     const embq_row_shape *old = &item->old->storage.shape;
-    if (!embq_table_has_size(item->old) || embq_has_codes(old->encoding) ||
+    if (!embq_table_has_size(item->old) || !embq_is_float(old->encoding) ||
         old->format == ours.format)
       item->new = embq_table_retain(item->old);
     else if (ours.observer ||

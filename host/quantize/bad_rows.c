@@ -100,7 +100,7 @@ static embq_status explain_codes(const embq_row_view *row_view, int64_t row) {
   }
   if (embq_row_has_stray_bits(row_view, 0))
     return FAIL_ROW(row, " has codes past column %d; check the dim", shape.dim - 1);
-  if (!embq_has_codes(shape.encoding))
+  if (embq_is_float(shape.encoding))
     EMBQ_TRY(check_finite(row_view->codes, shape.encoding.stored_dtype, shape.dim, row));
   int32_t column = 0;
   while (column < shape.dim - 1 &&

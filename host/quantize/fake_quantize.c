@@ -82,7 +82,7 @@ embq_status embq_quantize_named_rows(const embq_scope *scope, embq_method method
   if (observer)
     EMBQ_TRY(move_ranges(scope, observer, ids, values->rows, false));
   const embq_observed *ranges =
-      observer && embq_has_codes(rows->shape.encoding) ? observer->scratch : NULL;
+      observer && embq_uses_ranges(rows->shape.encoding) ? observer->scratch : NULL;
   int64_t bad_row;
   EMBQ_TRY(embq_run_quantizer(scope, values, method, ranges, rows, &bad_row));
   return refuse_row(scope, observer, values, ids, rows->shape.format, ranges, bad_row);

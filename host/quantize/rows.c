@@ -25,7 +25,7 @@ embq_status embq_check_method(embq_method method, const embq_observer *observer,
 embq_status embq_run_quantizer(const embq_scope *scope, const embq_view *values, embq_method method,
                                const embq_observed *ranges, const embq_row_view *target,
                                int64_t *bad_row) {
-  if (method == EMBQ_METHOD_MSE && embq_has_codes(target->shape.encoding))
+  if (method == EMBQ_METHOD_MSE && embq_has_methods(target->shape.encoding))
     return scope->backend->rows->quantize_mse(values, target, bad_row, scope->stream);
   return scope->backend->rows->quantize(values, ranges, target, bad_row, scope->stream);
 }
@@ -36,7 +36,7 @@ static embq_status quantize_within(const embq_scope *scope, const embq_view *val
   const embq_format format = target->shape.format;
   const embq_observed *ranges;
   EMBQ_TRY(embq_observed_ranges(observer, format, scope->device, first_row, values->rows, &ranges));
-  ranges = embq_has_codes(target->shape.encoding) ? ranges : NULL;
+  ranges = embq_uses_ranges(target->shape.encoding) ? ranges : NULL;
   int64_t bad_row = EMBQ_NO_BAD_ROW;
   if (values->rows > 0)
     EMBQ_TRY(embq_run_quantizer(scope, values, method, ranges, target, &bad_row));

@@ -72,7 +72,7 @@ static embq_status survey(quantizing *work) {
       tile++;
     if (region->rows > 0 && tile == work->tile_count)
       work->tiles[work->tile_count++] = *region;
-    if (region->columns == shape.dim || region->rows == 0 || !embq_has_codes(shape.encoding))
+    if (region->columns == shape.dim || region->rows == 0 || !embq_uses_ranges(shape.encoding))
       continue;
     if (work->options.method == EMBQ_METHOD_MSE)
       return EMBQ_FAIL_ARGUMENT("the mse method needs whole rows, and rank %d has only some "

@@ -4,6 +4,7 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/device/views.h"
+#include "host/format/traits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -5,6 +5,7 @@
 #include "host/base/error.h"
 #include "host/base/sized_struct.h"
 #include "host/device/views.h"
+#include "host/format/traits.h"
 #include "host/quantize/bad_rows.h"
 #include "host/quantize/rows.h"
 #include "host/table/table.h"

@@ -4,6 +4,7 @@
 
 #include "embq/view.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -31,6 +32,30 @@ typedef enum embq_method {
   EMBQ_METHOD_MINMAX = 0, /* from the row's least and greatest value, as PyTorch does */
   EMBQ_METHOD_MSE = 1     /* by a search for the least squared error; it takes no observer */
 } embq_method;
+
+/* How a format's bytes become values. */
+typedef enum embq_format_family {
+  EMBQ_FAMILY_AFFINE = 0, /* integer codes, each row with a scale and a bias: scale * code + bias */
+  EMBQ_FAMILY_FLOAT = 1   /* each element is a floating-point number */
+} embq_format_family;
+
+/* What a format is, and what it can be used for. */
+typedef struct embq_format_traits {
+  size_t struct_size;
+  const char *name;
+  embq_format_family family;
+  int32_t bits;            /* of an element */
+  embq_dtype stored_dtype; /* of the tensor that holds its rows in a checkpoint */
+  embq_dtype scale_dtype;  /* of the scale and bias that follow a row's codes, or NONE */
+  uint32_t layouts; /* bit `1 << layout` is set for each embq_layout that its rows can have */
+  bool has_methods; /* the embq_method makes a difference to its rows */
+  bool uses_ranges; /* so do an observer's ranges */
+} embq_format_traits;
+
+/* Describes a format. Formats are numbered from 0 with no gaps, so a program can list them all by
+ * counting up until embq_format_name gives NULL.
+ * Borrows; no wait; thread-safe. */
+EMBQ_API embq_status embq_format_get_traits(embq_format format, embq_format_traits *traits);
 
 /* Reads a name such as "int4", in any letter case.
  * Borrows; no wait; thread-safe. */

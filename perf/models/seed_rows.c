@@ -36,7 +36,9 @@ embq_status perf_make_repeated(embq_view *matrix, perf_trial *trial, const embq_
  * clips single values, and keeps to the bound only over a whole row. */
 static embq_status check_rounding(const embq_view *values, const embq_view *decoded,
                                   embq_format format, embq_method method) {
-  const float steps = format == EMBQ_FORMAT_INT2 ? 3 : format == EMBQ_FORMAT_INT4 ? 15 : 255;
+  embq_format_traits traits = {.struct_size = sizeof traits};
+  EMBQ_TRY(embq_format_get_traits(format, &traits));
+  const float steps = (float)((1 << embq_min(traits.bits, 8)) - 1);
   for (int64_t row = 0; row < decoded->rows; row++) {
     const float *given = rows_of(*values, row, 1).data;
     const float *found = rows_of(*decoded, row, 1).data;

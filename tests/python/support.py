@@ -19,7 +19,7 @@ from embq._structs import Device, View
 ROOT = Path(__file__).parents[2]
 W = [[0.0, 1, 2, 3], [10, 11, 12, 13], [20, 21, 22, 23]]
 OPERATORS = {"int8": "byte", "int4": "4bit", "int2": "2bit"}
-FORMATS = ["int8", "int8h", "int4", "int2", "fp16", "bf16", "fp32"]
+FORMATS = list(embq.formats())
 
 
 def operator(format, what):

@@ -4,15 +4,34 @@
 
 #include <math.h>
 
-static bool has_codes(embq_format format) {
-  return format <= EMBQ_FORMAT_INT2;
+typedef struct oracle_format {
+  int bits;
+  bool has_codes;
+  embq_dtype float_type; /* of the scale and bias, or of a float format's values */
+} oracle_format;
+
+/* As docs/formats.md has them, and not as the library does. */
+static oracle_format facts_of(embq_format format) {
+  static const oracle_format formats[] = {
+      [EMBQ_FORMAT_INT8] = {8, true, EMBQ_DTYPE_F32},
+      [EMBQ_FORMAT_INT8H] = {8, true, EMBQ_DTYPE_F16},
+      [EMBQ_FORMAT_INT4] = {4, true, EMBQ_DTYPE_F16},
+      [EMBQ_FORMAT_INT2] = {2, true, EMBQ_DTYPE_F16},
+      [EMBQ_FORMAT_FP16] = {16, false, EMBQ_DTYPE_F16},
+      [EMBQ_FORMAT_BF16] = {16, false, EMBQ_DTYPE_BF16},
+      [EMBQ_FORMAT_FP32] = {32, false, EMBQ_DTYPE_F32},
+  };
+  if (format >= sizeof formats / sizeof *formats)
+    cr_fatal("the oracle does not know %s", embq_format_name(format));
+  return formats[format];
 }
 
-/* Of the parameters, or of a float format's values. */
+static bool has_codes(embq_format format) {
+  return facts_of(format).has_codes;
+}
+
 static embq_dtype float_type(embq_format format) {
-  if (format == EMBQ_FORMAT_INT8 || format == EMBQ_FORMAT_FP32)
-    return EMBQ_DTYPE_F32;
-  return format == EMBQ_FORMAT_BF16 ? EMBQ_DTYPE_BF16 : EMBQ_DTYPE_F16;
+  return facts_of(format).float_type;
 }
 
 static int64_t width(embq_dtype dtype) {
@@ -20,7 +39,7 @@ static int64_t width(embq_dtype dtype) {
 }
 
 int oracle_bits(embq_format format) {
-  return (const int[]){8, 8, 4, 2, 16, 16, 32}[format];
+  return facts_of(format).bits;
 }
 
 int64_t oracle_code_bytes(embq_format format, int64_t dim) {
@@ -121,7 +140,7 @@ static void quantize_row(embq_format format, const float *values, const float *e
   const float range = greatest - bias;
   float scale = range / top;
   float inverse = top / (range + 1e-8F);
-  if (format != EMBQ_FORMAT_INT8) {
+  if (float_type(format) != EMBQ_DTYPE_F32) {
     scale = oracle_round(range == 0 ? 1 : scale, EMBQ_DTYPE_F16);
     scale = scale == 0 ? 1 : scale;
     inverse = 1 / scale;

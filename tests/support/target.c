@@ -29,3 +29,17 @@ void use_gpu(void) {
 bool target_is_simulated(void) {
   return strstr(describe_target().model, "simulator");
 }
+
+embq_format next_affine_format(embq_format format) {
+  embq_format_traits traits = {.struct_size = sizeof traits};
+  while (embq_format_name(format) && embq_format_get_traits(format, &traits) == EMBQ_OK &&
+         traits.family != EMBQ_FAMILY_AFFINE)
+    format++;
+  return format;
+}
+
+int format_count(void) {
+  int count = 0;
+  EACH_FORMAT(format) count++;
+  return count;
+}

@@ -39,10 +39,16 @@ bool target_is_simulated(void);
   }                                                                                                \
   static void case_##name(void)
 
-#define EACH_FORMAT(format)                                                                        \
-  for (embq_format format = EMBQ_FORMAT_INT8; (format) <= EMBQ_FORMAT_FP32; (format)++)
+int format_count(void);
+
+/* That one or the first after it that has codes, a scale and a bias; past the last if none has. */
+embq_format next_affine_format(embq_format format);
+
+/* These follow the library's own list, so a new format is tested from the start. */
+#define EACH_FORMAT(format) for (embq_format format = 0; embq_format_name(format); (format)++)
 #define EACH_INTEGER_FORMAT(format)                                                                \
-  for (embq_format format = EMBQ_FORMAT_INT8; (format) <= EMBQ_FORMAT_INT2; (format)++)
+  for (embq_format format = next_affine_format(0); embq_format_name(format);                       \
+       (format) = next_affine_format((format) + 1))
 #define EACH_FLOAT_DTYPE(dtype)                                                                    \
   for (embq_dtype dtype = EMBQ_DTYPE_F32; (dtype) <= EMBQ_DTYPE_BF16; (dtype)++)
 

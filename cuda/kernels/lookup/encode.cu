@@ -22,7 +22,7 @@ __device__ __forceinline__ void for_own_runs(const uint8_t *values, int columns,
 
 // A row that int8 cannot hold gets a NaN for its scale, which its receiver reports.
 __device__ __forceinline__ void quantize_row(const uint8_t *values, int columns, uint8_t *row) {
-  const embq_encoding encoding = {8, EMBQ_DTYPE_F32, EMBQ_DTYPE_U8};
+  const embq_encoding encoding = {8, EMBQ_DTYPE_F32, EMBQ_DTYPE_U8, EMBQ_FAMILY_AFFINE};
   embq_range range = embq_empty_range();
   for_own_runs(values, columns, [&](int column, const float *run) {
 #pragma unroll

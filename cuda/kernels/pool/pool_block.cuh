@@ -30,7 +30,7 @@ __device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows,
     for (int row = 0; row < rows; row++) {
       const uint32_t word = tile.words[row * row_words + element / F::word_elements];
       const uint32_t field = word >> (element * F::bits % 32) & F::element_mask;
-      const float value = F::has_codes ? float(field) : widen(field, F::stored_dtype);
+      const float value = F::is_affine ? float(field) : widen(field, F::stored_dtype);
       const embq_params params = tile.weighed[row];
       pooled[own] = is_max ? greater(pooled[own], decode<F>(params, value))
                            : add<F>(params, value, pooled[own]);

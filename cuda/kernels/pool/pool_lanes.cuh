@@ -68,8 +68,8 @@ template <class F, class Id, bool Weighted>
 __device__ __forceinline__ void pool_lane_as(const embq_lookup_job &job,
                                              const embq_cuda_feature &feature, int lane, int begin,
                                              int length, LaneResult &result, IdTally &tally) {
-  using Sum = std::conditional_t<!Weighted && F::param_dtype == EMBQ_DTYPE_F16, SubnormalSum<F>,
-                                 WeightedSum<F>>;
+  using Sum =
+      std::conditional_t<!Weighted && F::sums_as_subnormals, SubnormalSum<F>, WeightedSum<F>>;
   const Id *ids = static_cast<const Id *>(job.ids) + begin;
   if constexpr (Weighted)
     walk_bag<F, Sum, Id, true>(feature, lane, ids, job.weights + feature.weights_offset + begin,

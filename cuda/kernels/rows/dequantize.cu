@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
       const uint32_t element =
           embq_element_at(codes, min(column + index, dim - 1) * F::bits, F::bits);
       run[index] =
-          decode<F>(params, F::has_codes ? float(element) : widen(element, F::stored_dtype));
+          decode<F>(params, F::is_affine ? float(element) : widen(element, F::stored_dtype));
     }
     store_run(embq_view_row(&values, row), column, dim, values.dtype, run);
   }

@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS) identity_rows_kernel(embq_
   const bool for_sum = blockIdx.x == 0;
   const float value = for_sum ? -0.0F : embq_pool_start(EMBQ_POOLING_MAX);
   const int64_t row = for_sum ? EMBQ_SUM_IDENTITY_ROW : EMBQ_MAX_IDENTITY_ROW;
-  const uint32_t element = F::has_codes ? 0 : narrow(value, F::stored_dtype);
+  const uint32_t element = F::is_affine ? 0 : narrow(value, F::stored_dtype);
   auto *words = reinterpret_cast<uint32_t *>(table.row_zero + row * table.stride_bytes);
   const int element_words = table.lanes * F::lane_words;
   for (int index = int(threadIdx.x); index < table.stride_bytes / 4; index += EMBQ_BLOCK_THREADS)

@@ -124,7 +124,7 @@ private:
   }
 
   static __device__ __forceinline__ uint32_t encode_one(embq_quantizer quantizer, float value) {
-    return F::has_codes ? embq_encode(F::encoding(), quantizer, value)
+    return F::is_affine ? embq_encode(F::encoding(), quantizer, value)
                         : narrow(value, F::stored_dtype);
   }
 
@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 6)
   }
   range = groups.merge(range);
 
-  if (F::has_codes && ranges)
+  if (F::is_affine && ranges)
     range = embq_choose_range(range, ranges[row]);
   embq_quantizer quantizer = {};
   const bool is_bad = has_row && !embq_fit_quantizer(F::encoding(), range, &quantizer);
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 6)
     if (has_row && !is_bad) {
       uint8_t *codes = tile.at(int(threadIdx.x) >> groups.size_log2);
       held.encode(quantizer, codes, code_bytes);
-      if (F::has_codes && ends_row && groups.member() == 0) {
+      if (F::is_affine && ends_row && groups.member() == 0) {
         embq_store_float(codes + code_bytes, 0, F::param_dtype, quantizer.params.scale);
         embq_store_float(codes + code_bytes, 1, F::param_dtype, quantizer.params.bias);
       }

@@ -4,6 +4,7 @@
 #include "host/base/error.h"
 #include "host/checkpoint/manifest/checksums.h"
 #include "host/format/row_view.h"
+#include "host/format/traits.h"
 
 #include <stdlib.h>
 

@@ -34,4 +34,9 @@ static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dty
   }
 }
 
+#define CHECK_FAMILY(format, name, bits, param_dtype, stored_dtype, family)                        \
+  _Static_assert((family) <= EMBQ_FAMILY_FLOAT,                                                    \
+                 "the vector kernels must learn the family of " name);
+EMBQ_FOR_EACH_FORMAT(CHECK_FAMILY)
+
 #endif

@@ -50,7 +50,7 @@ typedef struct loop_kind {
 INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id, bool is_far) {
   const int64_t row = (int64_t)((uint64_t)id * source->row_bytes); /* any address is harmless */
   const int64_t params_bytes =
-      embq_has_codes(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
+      embq_is_affine(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
   const int64_t bytes = element_bytes(kind.encoding, kind.vectors);
   const uint8_t *start = embq_wrapping_offset(source->elements, row);
   UNROLLED for (int64_t offset = 0; offset < bytes; offset += EMBQ_CACHE_LINE_BYTES) {
@@ -72,7 +72,7 @@ INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row
       const floats value = decode_elements(encoding, params, at);
       pooled[vector] =
           (floats)((ints)float_max(pooled[vector], value) & (ints)float_max(value, pooled[vector]));
-    } else if (embq_has_codes(encoding)) {
+    } else if (embq_is_affine(encoding)) {
       /* Zen's adders are busy with decoding too, so its multipliers take over some additions. */
       if (kind.vectors > (LANES == 8 ? 4 : 2) && (vector % 2 || (LANES == 16 && encoding.bits < 8)))
         pooled[vector] = fused(splat(1), params.bias, pooled[vector]);
@@ -217,7 +217,7 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
 #define POOL_WITH(...)                                                                             \
   pool_bags((loop_kind){encoding, vectors, is_max, __VA_ARGS__}, run, panel, &source)
   /* Float tables wait for their loads, so more loops for them would only lengthen the build. */
-  if (is_max || source.padding_id >= 0 || (source.weights && !embq_has_codes(encoding)))
+  if (is_max || source.padding_id >= 0 || (source.weights && embq_is_float(encoding)))
     return POOL_WITH(ANY_EXTRAS, job->wide_ids);
   if (source.weights)
     return job->wide_ids ? POOL_WITH(WEIGHTS, true) : POOL_WITH(WEIGHTS, false);

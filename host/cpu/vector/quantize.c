@@ -60,9 +60,9 @@ INLINE int64_t quantize_format(embq_encoding encoding, const embq_view *values,
   if (values->dtype == EMBQ_DTYPE_BF16)
     return QUANTIZE_AS(EMBQ_DTYPE_BF16, dim);
   /* In rows this short, loops cost as much as the arithmetic. */
-  if (embq_has_codes(encoding) && dim == 32)
+  if (embq_is_affine(encoding) && dim == 32)
     return QUANTIZE_AS(EMBQ_DTYPE_F32, 32);
-  if (embq_has_codes(encoding) && dim == 64)
+  if (embq_is_affine(encoding) && dim == 64)
     return QUANTIZE_AS(EMBQ_DTYPE_F32, 64);
   return QUANTIZE_AS(EMBQ_DTYPE_F32, dim);
 #undef QUANTIZE_AS

@@ -70,7 +70,7 @@ INLINE block_quantizers fit_quantizers(embq_encoding encoding, floats least, flo
   block_quantizers block = {splat(0), splat(0), splat(0), {0}};
   block.holds = finite_lanes(round_to_stored(least, encoding.stored_dtype)) &
                 finite_lanes(round_to_stored(greatest, encoding.stored_dtype));
-  if (!embq_has_codes(encoding))
+  if (embq_is_float(encoding))
     return block;
   const floats top = splat((float)embq_top_code(encoding));
   if (encoding.param_dtype == EMBQ_DTYPE_F32) {
@@ -101,7 +101,7 @@ INLINE __m128i pack_codes(__m128i bytes, int bits) {
 
 INLINE void encode_vector(embq_encoding encoding, floats values, int count, floats bias,
                           floats inverse_scale, uint8_t *target) {
-  if (!embq_has_codes(encoding)) {
+  if (embq_is_float(encoding)) {
     store_floats(target, encoding.stored_dtype, count, values);
     return;
   }
@@ -116,7 +116,7 @@ INLINE void encode_vector(embq_encoding encoding, floats values, int count, floa
 INLINE void encode_row(embq_encoding encoding, const uint8_t *values, embq_dtype dtype, int32_t dim,
                        floats bias, floats inverse_scale, uint8_t *target) {
   const int64_t vector_bytes = (int64_t)LANES * embq_float_bytes(dtype);
-  for (; embq_has_codes(encoding) && dim >= 4 * LANES;
+  for (; embq_is_affine(encoding) && dim >= 4 * LANES;
        dim -= 4 * LANES, values += 4 * vector_bytes, target += element_bytes(encoding, 4)) {
     floats steps[4];
     UNROLLED for (int vector = 0; vector < 4; vector++) {

@@ -65,7 +65,7 @@ INLINE int64_t element_bytes(embq_encoding encoding, int64_t vectors) {
 
 /* Codes as floats, or a float format's values. */
 INLINE floats load_elements(embq_encoding encoding, const uint8_t *at) {
-  return embq_has_codes(encoding) ? load_codes(at, encoding.bits)
+  return embq_is_affine(encoding) ? load_codes(at, encoding.bits)
                                   : load_floats(at, encoding.stored_dtype, LANES);
 }
 
@@ -87,7 +87,7 @@ INLINE vector_params load_params(embq_encoding encoding, const uint8_t *at) {
 
 INLINE floats decode_elements(embq_encoding encoding, vector_params params, const uint8_t *at) {
   const floats elements = load_elements(encoding, at);
-  return embq_has_codes(encoding) ? fused(params.scale, elements, params.bias) : elements;
+  return embq_is_affine(encoding) ? fused(params.scale, elements, params.bias) : elements;
 }
 
 #endif

@@ -24,7 +24,7 @@ from embq._errors import (
     RowError,
     StorageError,
 )
-from embq._formats import row_bytes
+from embq._formats import Format, formats, row_bytes
 from embq._interaction import Interaction
 from embq._library import c as _c
 from embq._lookup import Faults, Lookup
@@ -47,6 +47,7 @@ __all__ = [
     "Faked",
     "Faults",
     "FileError",
+    "Format",
     "Interaction",
     "Lookup",
     "Message",
@@ -61,6 +62,7 @@ __all__ = [
     "Table",
     "cuda_device_count",
     "fake_quantize_backward",
+    "formats",
     "get_num_threads",
     "load",
     "load_into",

@@ -1,12 +1,37 @@
 """The names of formats, methods and layouts."""
 
 from ctypes import c_int
+from itertools import count, takewhile
+from typing import NamedTuple
 
+from embq import _structs
 from embq._errors import ArgumentError
 from embq._library import c, c_text, choice, whole
 
 MAX_DIM = 65536
 PACKED, TBE, CODES, BITSTREAM = range(4)
+_FAMILIES = ("affine", "float")
+
+
+class Format(NamedTuple):
+    """What a format is. Its `family` is "affine" (codes, a scale and a bias) or "float"."""
+
+    name: str
+    family: str
+    bits: int
+    has_methods: bool
+    uses_ranges: bool
+
+
+def formats() -> dict[str, Format]:
+    """Every format that this embq has, by name."""
+    listed = {}
+    for number in takewhile(c.format_name, count()):
+        traits = _structs.FormatTraits()
+        c.format_get_traits(number, traits)
+        name, family = traits.name.decode(), _FAMILIES[traits.family]
+        listed[name] = Format(name, family, traits.bits, traits.has_methods, traits.uses_ranges)
+    return listed
 
 
 def format_number(format: str) -> int:

@@ -24,6 +24,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "version": (c_char_p,),
     "format_parse": (_STATUS, c_char_p, POINTER(c_int)),
     "format_name": (c_char_p, c_int),
+    "format_get_traits": (_STATUS, c_int, POINTER(s.FormatTraits)),
     "row_bytes": (c_int64, c_int, c_int64),
     "device_parse": (_STATUS, c_char_p, POINTER(s.Device)),
     "cuda_device_count": (_STATUS, POINTER(c_int32)),

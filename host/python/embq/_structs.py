@@ -13,6 +13,7 @@ from ctypes import (
     c_int32,
     c_int64,
     c_size_t,
+    c_uint32,
     c_uint64,
     c_void_p,
     sizeof,
@@ -48,6 +49,17 @@ class View(Structure):
 
 class Region(Structure):
     _fields_ = _each(c_int64, "first_row rows first_column columns")
+
+
+class FormatTraits(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("family", c_int),
+        ("bits", c_int32),
+        *_each(c_int, "stored_dtype scale_dtype"),
+        ("layouts", c_uint32),
+        *_each(c_bool, "has_methods uses_ranges"),
+    )
 
 
 class QuantizeOptions(Sized):

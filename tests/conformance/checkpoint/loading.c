@@ -9,8 +9,8 @@ CONFORMANCE(any_saved_shards_load_as_any_others) {
   for (uint64_t seed = 0; seed < 21; seed++) {
     embq_random random = {seed};
     const test_table table =
-        owned_rows(random_table(&random, (embq_format)(seed % 7), random_between(&random, 0, 9),
-                                random_between(&random, 1, 21)));
+        owned_rows(random_table(&random, (embq_format)(seed % format_count()),
+                                random_between(&random, 0, 9), random_between(&random, 1, 21)));
     const embq_sharding saved = {sizeof saved, (embq_shard_kind)(seed / 7),
                                  random_between(&random, 1, 5), devices};
     if (seed % 2)

@@ -37,7 +37,7 @@ static const embq_plan *draw_model(const test_rank *self, embq_random *random, s
   const embq_device own = target;
   target = embq_cpu();
   for (int64_t index = 0; index < count; index++) {
-    const embq_format format = (embq_format)embq_random_below(random, EMBQ_FORMAT_FP32 + 1);
+    const embq_format format = (embq_format)embq_random_below(random, format_count());
     const int64_t rows = random_between(random, 1, 12);
     const int64_t dim = kind.pooled ? random_between(random, 1, 40) : common_dim;
     float *values = temporary(rows * dim * 4); /* none that a narrow wire cannot hold */

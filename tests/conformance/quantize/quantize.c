@@ -215,7 +215,7 @@ CONFORMANCE(quantize_matches_the_oracle_on_random_shapes) {
     source.dim = random_dim(&random);
     source.values = random_values(&random, source.rows, source.dim);
     source.place = random_placement(&random);
-    round_trip(source, (embq_format)(seed % 7));
+    round_trip(source, (embq_format)(seed % format_count()));
     forget_temporaries();
   }
 }

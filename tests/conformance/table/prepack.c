@@ -71,7 +71,7 @@ CONFORMANCE(tables_round_trip_on_random_shapes) {
   for (int seed = 0; seed < 210; seed++) {
     trying("seed %d", seed);
     embq_random random = {(uint64_t)seed};
-    const embq_format format = (embq_format)(seed % 7);
+    const embq_format format = (embq_format)(seed % format_count());
     const int64_t rows = random_between(&random, 1, 20);
     const int64_t dim = seed < 7 ? EMBQ_MAX_DIM / 16 + 1 : random_dim(&random);
     const int64_t row_bytes = oracle_row_bytes(format, dim);

@@ -15,8 +15,8 @@ CONFORMANCE(shards_and_views_hold_the_bytes_of_their_region) {
     trying("seed %d", (int)seed);
     embq_random random = {seed};
     const test_table table =
-        owned_rows(random_table(&random, (embq_format)(seed % 7), random_between(&random, 0, 9),
-                                random_between(&random, 1, 40)));
+        owned_rows(random_table(&random, (embq_format)(seed % format_count()),
+                                random_between(&random, 0, 9), random_between(&random, 1, 40)));
     const embq_device devices[] = {target, embq_cpu(), target, target, embq_cpu()};
     embq_sharding sharding = {sizeof sharding, (embq_shard_kind)(seed / 7 % 3),
                               random_between(&random, 1, 5), devices};

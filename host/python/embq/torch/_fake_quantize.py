@@ -22,7 +22,7 @@ _SWITCHES = ("observer_enabled", "fake_quant_enabled")
 _ENDS = ("min_val", "max_val")
 _PYTORCH = "activation_post_process."
 _PYTORCH_KEYS = ("scale", "zero_point", "eps", _PYTORCH + "eps")
-_TOPS = {"int8": 255, "int8h": 255, "int4": 15, "int2": 3}
+_TOPS = {name: 2**of.bits - 1 for name, of in embq.formats().items() if of.family == "affine"}
 
 
 # torch.compiler.disable, but it does not import the compiler, which takes seconds.

@@ -1,0 +1,39 @@
+#include "host/format/traits.h"
+
+#include "host/base/error.h"
+#include "host/base/sized_struct.h"
+#include "host/format/row_view.h"
+
+static bool has_layout(embq_encoding encoding, embq_layout layout) {
+  if (layout == EMBQ_LAYOUT_TBE)
+    return embq_is_float(encoding) || encoding.param_dtype == EMBQ_DTYPE_F16;
+  return !embq_has_zero_points(layout) || embq_is_affine(encoding);
+}
+
+embq_status embq_check_layout(embq_format format, embq_layout layout) {
+  embq_row_shape shape;
+  EMBQ_TRY(embq_make_row_shape(format, 1, &shape));
+  if (has_layout(shape.encoding, layout))
+    return EMBQ_OK;
+  if (layout == EMBQ_LAYOUT_TBE)
+    return EMBQ_FAIL_ARGUMENT("the TBE layout has an fp16 scale and bias, which %s has not%s",
+                              embq_format_name(format),
+                              shape.encoding.bits == 8 ? "; its 8-bit format is int8h" : "");
+  return EMBQ_FAIL_ARGUMENT("codes need an integer format, not %s", embq_format_name(format));
+}
+
+embq_status embq_format_get_traits(embq_format format, embq_format_traits *traits) {
+  embq_row_shape shape;
+  EMBQ_TRY(embq_make_row_shape(format, 1, &shape));
+  const embq_encoding encoding = shape.encoding;
+  embq_format_traits ours = {.name = embq_format_name(format),
+                             .family = encoding.family,
+                             .bits = encoding.bits,
+                             .stored_dtype = encoding.stored_dtype,
+                             .scale_dtype = encoding.param_dtype,
+                             .has_methods = embq_has_methods(encoding),
+                             .uses_ranges = embq_uses_ranges(encoding)};
+  for (embq_layout layout = EMBQ_LAYOUT_PACKED; layout <= EMBQ_LAYOUT_BITSTREAM; layout++)
+    ours.layouts |= (uint32_t)has_layout(encoding, layout) << layout;
+  return embq_struct_write(traits, &ours, sizeof ours, "traits");
+}
