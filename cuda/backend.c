@@ -1,10 +1,6 @@
 /* A CUDA GPU as a device. Its tables have the layout of kernels/device_layout.h. */
-#include "cuda/kernels/lookup/lookup_launchers.h"
+#include "cuda/kernels/device_layout.h"
 #include "cuda/operations.h"
-
-static int64_t workspace_size(const embq_lookup_spec *spec) {
-  return spec->pooled ? 0 : EMBQ_MAX_CHECK_BLOCKS * (int64_t)sizeof(uint32_t);
-}
 
 static const embq_device_ops device_ops = {
     .count = embq_cuda_count_devices,
@@ -62,7 +58,9 @@ static const embq_lookup_ops lookup_ops = {
     .free = embq_cuda_lookup_free,
     .run = embq_cuda_lookup_run,
     .collect = embq_cuda_lookup_collect,
-    .workspace_size = workspace_size,
+    .workspace_size = embq_cuda_lookup_workspace_size,
+    .place = embq_cuda_place,
+    .expand = embq_cuda_expand,
 };
 
 static const embq_exchange_ops exchange_ops = {

@@ -55,6 +55,11 @@ embq_status embq_cuda_lookup_create(const embq_lookup_spec *spec, void **state);
 void embq_cuda_lookup_free(void *state);
 embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                  void *stream);
+embq_status embq_cuda_place(void *state, const embq_lookup_job *job, const embq_place_list *list,
+                            void *stream);
+embq_status embq_cuda_expand(void *state, const embq_expand_job *job, embq_fault_report *seen,
+                             void *stream);
+int64_t embq_cuda_lookup_workspace_size(const void *state, bool is_uneven);
 embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream);
 
 embq_status embq_cuda_load_exchange_kernels(void);

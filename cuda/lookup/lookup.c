@@ -1,6 +1,6 @@
 /* A prepared lookup on a GPU: its kernels' arguments, its fault record and its launches. */
 #include "cuda/errors.h"
-#include "cuda/lookup/pool_units.h"
+#include "cuda/lookup/pool_schedule.h"
 #include "cuda/operations.h"
 #include "host/base/memory.h"
 
@@ -42,6 +42,7 @@ static embq_status create_fault_record(cuda_lookup *lookup) {
 static embq_status set_up(cuda_lookup *lookup) {
   EMBQ_TRY_CUDA(lookup->spec->pooled ? embq_load_pool_kernels() : embq_load_gather_kernels(),
                 "load the lookup's kernels");
+  EMBQ_TRY_CUDA(embq_load_uneven_kernels(), "load the lookup's kernels");
   EMBQ_TRY_CUDA(embq_load_fault_kernel(), "load the lookup's kernels");
   EMBQ_TRY(create_fault_record(lookup));
   if (lookup->spec->feature_count == 0)
@@ -96,7 +97,7 @@ static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
 }
 
 static cudaError_t pool(const cuda_lookup *lookup, const embq_lookup_job *job, void *stream) {
-  const embq_pool_unit *units = lookup->arguments;
+  const embq_pool_unit *units = job->places ? job->workspace : lookup->arguments;
   const embq_pool_choice choice = embq_choose_pooling(&lookup->schedule, job);
   const cudaError_t error =
       embq_launch_pool(choice.path, job, units, choice.split, lookup->faults, stream);
@@ -112,12 +113,34 @@ embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_f
   peek_at_fault(lookup, &seen->example);
   cudaError_t error = cudaSuccess;
   if (!lookup->spec->pooled)
-    error = embq_launch_gather(job, lookup->arguments, lookup->argument_count,
+    error = embq_launch_gather(job, lookup->arguments,
                                embq_cuda_lanes(lookup->spec->features->table.shape), lookup->faults,
                                stream);
   else if (job->samples > 0 && lookup->argument_count > 0)
     error = pool(lookup, job, stream);
   return embq_cuda_status(error, "launch the lookup");
+}
+
+int64_t embq_cuda_lookup_workspace_size(const void *state, bool is_uneven) {
+  const cuda_lookup *lookup = state;
+  if (!lookup->spec->pooled)
+    return EMBQ_MAX_CHECK_BLOCKS * (int64_t)sizeof(uint32_t);
+  return is_uneven ? lookup->argument_count * (int64_t)sizeof(embq_pool_unit) : 0;
+}
+
+embq_status embq_cuda_place(void *state, const embq_lookup_job *job, const embq_place_list *list,
+                            void *stream) {
+  const cuda_lookup *lookup = state;
+  const int32_t unit_count = lookup->spec->pooled ? lookup->argument_count : 0;
+  return embq_cuda_status(embq_launch_place(job, list, lookup->arguments, unit_count, stream),
+                          "place the features");
+}
+
+embq_status embq_cuda_expand(void *state, const embq_expand_job *job, embq_fault_report *seen,
+                             void *stream) {
+  (void)seen;
+  const cuda_lookup *lookup = state;
+  return embq_cuda_status(embq_launch_expand(job, lookup->faults, stream), "expand the results");
 }
 
 embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream) {

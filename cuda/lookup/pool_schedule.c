@@ -1,7 +1,6 @@
 #include "cuda/lookup/pool_schedule.h"
 
 #include "cuda/errors.h"
-#include "cuda/lookup/pool_units.h"
 #include "host/base/memory.h"
 #include "host/base/text.h"
 
@@ -70,11 +69,27 @@ embq_status embq_schedule_pooling(const embq_lookup_spec *spec, embq_pool_schedu
   return EMBQ_OK;
 }
 
+embq_status embq_list_pool_units(const embq_lookup_spec *spec, const embq_pool_schedule *schedule,
+                                 embq_kernel_arguments *arguments) {
+  const embq_scheduled_feature *end = &schedule->features[schedule->count];
+  embq_pool_unit *units;
+  EMBQ_TRY_ALLOC(units, embq_alloc_array(end->units_before, sizeof *units));
+  for (const embq_scheduled_feature *next = schedule->features; next < end; next++)
+    embq_write_units(spec, next->index, units + next->units_before);
+  *arguments =
+      (embq_kernel_arguments){units, end->units_before, end->units_before * (int64_t)sizeof *units};
+  return EMBQ_OK;
+}
+
 /* The features with no hint share the ids that the hints leave. If all have one, the hints only
- * give their proportions, so that a very long bag among short ones is noticed. */
+ * give their proportions, so that a very long bag among short ones is noticed. An uneven batch has
+ * no such proportions, so there a hint stands as it is, and the mean bag stands in for a missing
+ * one. */
 static double expected_ids(const embq_pool_schedule *schedule, const embq_lookup_job *job,
                            int32_t rank) {
   const double hint = schedule->features[rank].ids_per_bag;
+  if (job->places)
+    return hint > 0 ? hint : (double)job->id_count / job->bag_count;
   const double sample_ids = (double)job->id_count / job->samples;
   if (hint == 0)
     return (sample_ids - schedule->hinted_ids) / schedule->unhinted;

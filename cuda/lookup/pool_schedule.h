@@ -3,7 +3,7 @@
 #ifndef EMBQ_CUDA_LOOKUP_POOL_SCHEDULE_H
 #define EMBQ_CUDA_LOOKUP_POOL_SCHEDULE_H
 
-#include "cuda/kernels/lookup/lookup_launchers.h"
+#include "cuda/lookup/pool_units.h"
 
 typedef struct embq_scheduled_feature {
   double ids_per_bag; /* a hint, or 0 */
@@ -32,6 +32,9 @@ typedef struct embq_pool_choice {
 
 /* It is for the current device. The caller frees schedule->features, also after a failure. */
 embq_status embq_schedule_pooling(const embq_lookup_spec *spec, embq_pool_schedule *schedule);
+
+embq_status embq_list_pool_units(const embq_lookup_spec *spec, const embq_pool_schedule *schedule,
+                                 embq_kernel_arguments *arguments);
 
 /* The job has samples. */
 embq_pool_choice embq_choose_pooling(const embq_pool_schedule *schedule,

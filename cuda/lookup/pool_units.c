@@ -10,17 +10,18 @@ static embq_cuda_feature describe_feature(const embq_lookup_spec *spec, int32_t 
   const int64_t padding_id = feature->has_padding_id ? feature->padding_id : -1;
   const bool fits = padding_id >= INT32_MIN && padding_id <= INT32_MAX;
   const int64_t narrow_rows = embq_min(feature->table.rows, (int64_t)INT32_MAX + 1);
-  return (embq_cuda_feature){.table = embq_cuda_table_of(&feature->table),
-                             .padding_id = padding_id,
-                             .narrow_padding_id = fits ? (int32_t)padding_id : -1,
-                             .narrow_rows = (uint32_t)narrow_rows,
-                             .index = feature->index,
-                             .first_column = (int32_t)feature->first_column,
-                             .weights_offset = feature->weights_offset,
-                             .pooling = feature->pooling,
-                             .output_dtype = feature->output_dtype,
-                             .has_padding_id = feature->has_padding_id,
-                             .has_narrow_padding_id = feature->has_padding_id && fits};
+  embq_cuda_feature described = {.table = embq_cuda_table_of(&feature->table),
+                                 .padding_id = padding_id,
+                                 .narrow_padding_id = fits ? (int32_t)padding_id : -1,
+                                 .narrow_rows = (uint32_t)narrow_rows,
+                                 .index = feature->index,
+                                 .weights_offset = feature->weights_offset,
+                                 .pooling = feature->pooling,
+                                 .output_dtype = feature->output_dtype,
+                                 .has_padding_id = feature->has_padding_id,
+                                 .has_narrow_padding_id = feature->has_padding_id && fits};
+  embq_set_place(&described, &feature->place);
+  return described;
 }
 
 /* Returns how many units the feature has, and writes them unless `units` is NULL. */
@@ -50,16 +51,8 @@ int32_t embq_count_units(int32_t lanes) {
   return cut_into_units((embq_cuda_feature){.table.lanes = lanes}, NULL);
 }
 
-embq_status embq_list_pool_units(const embq_lookup_spec *spec, const embq_pool_schedule *schedule,
-                                 embq_kernel_arguments *arguments) {
-  const embq_scheduled_feature *end = &schedule->features[schedule->count];
-  embq_pool_unit *units;
-  EMBQ_TRY_ALLOC(units, embq_alloc_array(end->units_before, sizeof *units));
-  for (const embq_scheduled_feature *next = schedule->features; next < end; next++)
-    (void)cut_into_units(describe_feature(spec, next->index), units + next->units_before);
-  *arguments =
-      (embq_kernel_arguments){units, end->units_before, end->units_before * (int64_t)sizeof *units};
-  return EMBQ_OK;
+void embq_write_units(const embq_lookup_spec *spec, int32_t feature, embq_pool_unit *units) {
+  (void)cut_into_units(describe_feature(spec, feature), units);
 }
 
 embq_status embq_list_gather_features(const embq_lookup_spec *spec,

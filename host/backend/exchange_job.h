@@ -15,7 +15,7 @@
 
 /* One feature's way to one shard. */
 typedef struct embq_route {
-  int32_t *offsets; /* one more than the job has bags */
+  int32_t *offsets; /* one more than `bags` */
   int32_t *ids;     /* of the bags in order, counted from the shard's first row */
   float *weights;   /* NULL unless the lookup takes weights */
   int32_t
@@ -27,9 +27,9 @@ typedef struct embq_route {
   int64_t rows;
   int64_t padding_id;
   int32_t feature;
+  int32_t bags; /* in each request; those past the batch's are empty */
   int32_t capacity;
   int32_t first_position; /* what the offsets count from: where the owner will find the ids */
-  int32_t slot_bytes;     /* from a result row to the one `slot_rows` later, which lies beside it */
   embq_format result_format;
   bool has_padding_id;
   bool reports_faults; /* as one route of each feature does */
@@ -39,17 +39,20 @@ typedef struct embq_route {
 typedef struct embq_segment {
   int32_t first_route;
   int32_t route_count;
-  int32_t first_column;
+  int32_t feature;
+  int32_t feature_column; /* where the feature starts in the output of an even batch */
+  int32_t first_column;   /* within the feature */
   int32_t columns;
   embq_pooling pooling; /* across the routes */
 } embq_segment;
 
-/* `slot_rows` rows of an owner's fp32 results, and where they go in a message. */
+/* Some rows of an owner's fp32 results, and where they go in a message. */
 typedef struct embq_encoded_slot {
   const uint8_t *source;
   uint8_t *target;
   int64_t source_stride_bytes;
   int64_t target_stride_bytes;
+  int32_t rows;
   int32_t columns;
   embq_format format;
 } embq_encoded_slot;
@@ -65,8 +68,8 @@ typedef struct embq_exchange_job {
   int32_t segment_count;
   int32_t feature_count;
   int32_t slot_count;
-  int32_t bags;      /* in each request; those past the batch's samples are empty */
-  int32_t slot_rows; /* the samples of an owner's lookup: `bags`, if there is pooling */
+  int32_t bags;      /* the most of any route */
+  int32_t slot_rows; /* the most of any slot */
   bool pooled;
 } embq_exchange_job;
 
@@ -78,11 +81,19 @@ EMBQ_SCALAR int32_t embq_localize_id(const embq_route *route, int64_t id, embq_i
 }
 
 /* `index` is a sample, or with no pooling an id's place in the request. */
-EMBQ_SCALAR const uint8_t *embq_result_row(const embq_exchange_job *job, const embq_route *route,
-                                           int32_t index) {
-  const int32_t slot = job->pooled ? 0 : index / job->slot_rows;
-  return route->results + (index - slot * job->slot_rows) * route->result_stride_bytes +
-         (int64_t)slot * route->slot_bytes;
+EMBQ_SCALAR const uint8_t *embq_result_row(const embq_route *route, int32_t index) {
+  return route->results + index * route->result_stride_bytes;
+}
+
+/* Where the segment goes for a sample, or with no pooling for an id. */
+EMBQ_SCALAR uint8_t *embq_segment_output(const embq_lookup_job *batch, const embq_segment *segment,
+                                         int64_t row) {
+  int64_t column = segment->feature_column;
+  if (batch->places)
+    column = batch->places[segment->feature].first_column +
+             row * batch->places[segment->feature].row_step;
+  return batch->output + row * batch->output_stride_bytes +
+         (column + segment->first_column) * embq_float_bytes(batch->output_dtype);
 }
 
 /* How many ids that result stands for. One that is whole counts once. */
@@ -103,15 +114,14 @@ EMBQ_SCALAR float embq_combine(embq_pooling pooling, float earlier, float later)
   return pooling == EMBQ_POOLING_MAX ? embq_ordered_max(earlier, later) : earlier + later;
 }
 
-/* With no pooling: the place in its feature's requests of the id at `position`, which lies in the
- * bag `index`. It may be past their capacity. */
+/* With no pooling: the place in the feature's requests of the id at `position`, which lies in the
+ * bag `index` or in a later one with no bad bag between. It may be past their capacity. */
 EMBQ_SCALAR int32_t embq_place_in_request(const embq_exchange_job *job,
-                                          const embq_lookup_job *batch, int32_t index,
-                                          int64_t position) {
-  const embq_segment *segment = &job->segments[job->first_segments[index / batch->samples]];
-  const embq_route *route = &job->routes[segment->first_route];
-  const int64_t place =
-      route->offsets[index % batch->samples] + position - embq_bag_at(batch, index).begin;
+                                          const embq_lookup_job *batch, int32_t feature,
+                                          int32_t index, int64_t position) {
+  const embq_route *route = &job->routes[job->segments[job->first_segments[feature]].first_route];
+  const int64_t place = route->offsets[index - embq_first_bag_of(batch, feature)] + position -
+                        embq_bag_at(batch, index).begin;
   return place < route->capacity ? (int32_t)place : route->capacity;
 }
 

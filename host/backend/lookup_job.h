@@ -5,16 +5,26 @@
 #include "embq/lookup.h"
 #include "host/backend/storage.h"
 
+/* Where a feature's bags lie among a job's, and where their results go. The result of its bag `s`
+ * starts `first_column + s * row_step` elements into row `s` of the output. */
+typedef struct embq_feature_place {
+  int32_t first_bag; /* to be multiplied by the job's feature_stride */
+  int32_t most_bags; /* it has this many, or the job's `samples` if that is fewer */
+  uint32_t first_column;
+  uint32_t row_step;
+  int32_t expanded_column; /* where it starts in a row that has all the features */
+} embq_feature_place;
+
 typedef struct embq_feature_spec {
   embq_storage table;
   embq_pooling pooling;
   bool has_padding_id;
   int64_t padding_id;
-  double ids_per_bag;      /* a hint, or 0 */
-  int64_t first_column;    /* in the output */
-  int32_t index;           /* its first bag is this times the job's feature_stride */
-  int32_t weights_offset;  /* from an id's position to its weight's */
-  embq_dtype output_dtype; /* with pooling, it may override the job's; first_column is in it */
+  double ids_per_bag;       /* a hint, or 0 */
+  embq_feature_place place; /* unless the job has places of its own */
+  int32_t index;            /* among the caller's features */
+  int32_t weights_offset;   /* from an id's position to its weight's */
+  embq_dtype output_dtype;  /* with pooling, it may override the job's; its place counts in it */
 } embq_feature_spec;
 
 typedef struct embq_lookup_spec {
@@ -34,20 +44,47 @@ typedef struct embq_lookup_job {
   void *workspace;
   int64_t output_stride_bytes;
   int32_t id_count;
-  int32_t samples;
+  int32_t samples; /* the most bags that a feature has */
   int32_t bag_count;
-  int32_t feature_stride; /* `samples` in a caller's batch, and 1 in an owner's requests */
+  int32_t feature_stride; /* `samples` in an even batch, and otherwise 1 */
   embq_dtype output_dtype;
   bool wide_ids; /* int64 rather than int32 */
   bool wide_offsets;
+  int32_t feature_count; /* the caller's; this and `places` are not set for an owner's requests */
+  /* An uneven batch's, on the device: one for each feature, and one whose first bag is the end. */
+  embq_feature_place *places;
 } embq_lookup_job;
+
+enum { EMBQ_LISTED_PLACES = 128 };
+
+/* Some of a job's places, on the host. It is small enough to be a kernel's argument. */
+typedef struct embq_place_list {
+  int32_t first;
+  int32_t count;
+  embq_feature_place items[EMBQ_LISTED_PLACES];
+} embq_place_list;
+
+/* Copying an uneven batch's results to the samples that share them. */
+typedef struct embq_expand_job {
+  const embq_feature_place *places;
+  const uint8_t *results;
+  const uint8_t *inverse_indices; /* a row for each feature */
+  uint8_t *output;
+  int64_t inverse_stride_bytes;
+  int64_t output_stride_bytes;
+  int32_t feature_count;
+  int32_t samples;
+  int32_t element_bytes;
+  bool wide_inverse;
+} embq_expand_job;
 
 typedef enum embq_fault_kind {
   EMBQ_FAULT_NONE,
   EMBQ_FAULT_ID,
   EMBQ_FAULT_BAG,
   EMBQ_FAULT_CAPACITY,
-  EMBQ_FAULT_WIRE
+  EMBQ_FAULT_WIRE,
+  EMBQ_FAULT_INVERSE
 } embq_fault_kind;
 
 typedef struct embq_fault {
@@ -55,10 +92,11 @@ typedef struct embq_fault {
   int32_t feature;
   int32_t sample;   /* -1 where it is not known */
   int32_t position; /* of a bad id among the indices */
-  int64_t id;
-  int64_t begin; /* a bad bag's offsets, and the number of ids that they should lie within */
+  int64_t id;       /* or a bad inverse index */
+  int64_t begin;    /* a bad bag's offsets, and the number of ids that they should lie within */
   int64_t end;
-  int64_t id_count; /* or the capacity that was passed */
+  int64_t
+      id_count; /* or the capacity that was passed, or the bags that an inverse index may name */
 } embq_fault;
 
 typedef struct embq_fault_report {
@@ -108,10 +146,52 @@ EMBQ_SCALAR bool embq_bag_is_valid(const embq_lookup_job *job, embq_bag bag) {
   return bag.begin >= 0 && bag.begin <= bag.end && bag.end <= job->id_count;
 }
 
-EMBQ_SCALAR embq_fault embq_bag_fault(const embq_lookup_job *job, int32_t index, embq_bag bag) {
-  const embq_fault fault = {
-      EMBQ_FAULT_BAG, index / job->samples, index % job->samples, 0, 0, bag.begin,
-      bag.end,        job->id_count};
+/* The next three are for a caller's batch. Feature `feature_count` starts at the end. */
+EMBQ_SCALAR int32_t embq_first_bag_of(const embq_lookup_job *job, int32_t feature) {
+  return job->places ? job->places[feature].first_bag : feature * job->samples;
+}
+
+EMBQ_SCALAR int32_t embq_bag_count_of(const embq_lookup_job *job, int32_t feature) {
+  return job->places ? job->places[feature].most_bags : job->samples;
+}
+
+EMBQ_SCALAR int32_t embq_feature_of_bag(const embq_lookup_job *job, int32_t index) {
+  if (!job->places)
+    return index / job->samples;
+  int32_t feature = 0; /* the last that starts at or before the bag */
+  for (int32_t limit = job->feature_count; feature + 1 < limit;) {
+    const int32_t middle = feature + (limit - feature) / 2;
+    if (job->places[middle].first_bag <= index)
+      feature = middle;
+    else
+      limit = middle;
+  }
+  return feature;
+}
+
+EMBQ_SCALAR embq_fault embq_bag_fault(const embq_lookup_job *job, int32_t feature, int32_t sample,
+                                      embq_bag bag) {
+  const embq_fault fault = {EMBQ_FAULT_BAG, feature, sample,       0, 0,
+                            bag.begin,      bag.end, job->id_count};
+  return fault;
+}
+
+/* The same for the bag `index` of a caller's batch. */
+EMBQ_SCALAR embq_fault embq_bag_fault_at(const embq_lookup_job *job, int32_t index) {
+  const int32_t feature = embq_feature_of_bag(job, index);
+  return embq_bag_fault(job, feature, index - embq_first_bag_of(job, feature),
+                        embq_bag_at(job, index));
+}
+
+EMBQ_SCALAR int64_t embq_inverse_index_at(const embq_expand_job *job, int32_t feature,
+                                          int32_t sample) {
+  return embq_index_at(job->inverse_indices + feature * job->inverse_stride_bytes,
+                       job->wide_inverse, sample);
+}
+
+EMBQ_SCALAR embq_fault embq_inverse_fault(int32_t feature, int32_t sample, int64_t bag,
+                                          int32_t bags) {
+  const embq_fault fault = {EMBQ_FAULT_INVERSE, feature, sample, 0, bag, 0, 0, bags};
   return fault;
 }
 
@@ -122,12 +202,12 @@ EMBQ_SCALAR embq_fault embq_id_fault(int32_t feature, int32_t sample, int32_t po
 }
 
 /* The feature whose bags hold the id at `position`, or -1. Every bag must be valid. */
-EMBQ_SCALAR int32_t embq_feature_of_position(const embq_lookup_job *job, int32_t feature_count,
-                                             int64_t position) {
+EMBQ_SCALAR int32_t embq_feature_of_position(const embq_lookup_job *job, int64_t position) {
+  const int32_t feature_count = job->feature_count;
   int32_t started = 0; /* how many of the feature_count + 1 borders are at or before `position` */
   for (int32_t limit = feature_count + 1; started < limit;) {
     const int32_t middle = started + (limit - started) / 2;
-    if (embq_offset_at(job, (int64_t)middle * job->samples) <= position)
+    if (embq_offset_at(job, embq_first_bag_of(job, middle)) <= position)
       started = middle + 1;
     else
       limit = middle;

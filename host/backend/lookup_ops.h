@@ -15,7 +15,15 @@ typedef struct embq_lookup_ops {
                      void *stream);
   /* Waits, and takes all that was met since the last time. */
   embq_status (*collect)(void *state, embq_fault_report *report, void *stream);
-  int64_t (*workspace_size)(const embq_lookup_spec *spec);
+  /* What `run` needs at job->workspace. It needs no device entered. */
+  int64_t (*workspace_size)(const void *state, bool is_uneven);
+
+  /* These two are for uneven batches, and queue their work. `place` copies the list into
+   * job->places, and is called for all of them before `run`. The list need not outlive the call. */
+  embq_status (*place)(void *state, const embq_lookup_job *job, const embq_place_list *list,
+                       void *stream);
+  embq_status (*expand)(void *state, const embq_expand_job *job, embq_fault_report *seen,
+                        void *stream);
 } embq_lookup_ops;
 
 /* They queue their work, and their faults go to the lookup whose state they are given. */

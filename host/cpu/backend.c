@@ -47,8 +47,8 @@ static embq_device_layout device_layout(embq_row_shape shape) {
   return (embq_device_layout){0, shape.row_bytes, EMBQ_CPU_TABLE_SLACK_BYTES};
 }
 
-static int64_t workspace_size(const embq_lookup_spec *spec) {
-  (void)spec;
+static int64_t workspace_size(const void *state, bool is_uneven) {
+  (void)state, (void)is_uneven;
   return 0;
 }
 
@@ -154,6 +154,8 @@ static const embq_lookup_ops lookup_ops = {
     .run = embq_cpu_lookup_run,
     .collect = embq_cpu_lookup_collect,
     .workspace_size = workspace_size,
+    .place = embq_cpu_place,
+    .expand = embq_cpu_expand,
 };
 
 static const embq_exchange_ops exchange_ops = {

@@ -43,10 +43,11 @@ static void pack_route(const exchange_call *call, const embq_route *route,
   const embq_lookup_job *batch = call->batch;
   int64_t used = 0;
   route->offsets[0] = route->first_position;
-  for (int32_t sample = 0; sample < call->job->bags; sample++) {
-    const int32_t index =
-        route->feature * batch->samples + (int32_t)embq_min(sample, batch->samples);
-    const bool has_ids = sample < batch->samples && !embq_note_if_bad_bag(batch, report, index);
+  const int32_t first_bag = embq_first_bag_of(batch, route->feature);
+  const int32_t bags = embq_bag_count_of(batch, route->feature);
+  for (int32_t sample = 0; sample < route->bags; sample++) {
+    const int32_t index = first_bag + (int32_t)embq_min(sample, bags);
+    const bool has_ids = sample < bags && !embq_note_if_bad_bag(batch, report, index);
     const embq_bag bag = has_ids ? embq_bag_at(batch, index) : (embq_bag){0, 0};
     const int64_t end = used + bag.end - bag.begin;
     int32_t count = 0;
@@ -96,8 +97,8 @@ static embq_row_shape shape_of(embq_format format, int32_t columns) {
 }
 
 /* A row that int8 cannot hold gets a NaN for its scale, which its receiver reports. */
-static void quantize_slot(const embq_cpu_kernels *kernels, const embq_encoded_slot *slot,
-                          int32_t rows) {
+static void quantize_slot(const embq_cpu_kernels *kernels, const embq_encoded_slot *slot) {
+  const int32_t rows = slot->rows;
   const embq_row_shape shape = shape_of(slot->format, slot->columns);
   const embq_view values = {(void *)slot->source,      rows,           slot->columns,
                             slot->source_stride_bytes, EMBQ_DTYPE_F32, embq_cpu()};
@@ -118,9 +119,9 @@ static void encode_slots(void *context, int64_t begin, int64_t end) {
   for (const embq_encoded_slot *slot = call->job->slots + begin; begin < end; begin++, slot++) {
     const embq_row_shape floats = embq_float_row_shape(slot->columns);
     if (slot->format == EMBQ_FORMAT_INT8)
-      quantize_slot(kernels, slot, call->job->slot_rows);
+      quantize_slot(kernels, slot);
     else
-      for (int64_t row = 0; row < call->job->slot_rows; row++)
+      for (int64_t row = 0; row < slot->rows; row++)
         kernels->decode_row(&floats, slot->source + row * slot->source_stride_bytes,
                             embq_dtype_of_floats(slot->format),
                             slot->target + row * slot->target_stride_bytes);
@@ -138,7 +139,7 @@ embq_status embq_cpu_encode(void *state, const embq_exchange_job *job, void *str
 
 static void note_overflows(const exchange_call *call, const embq_route *route, int32_t index,
                            const embq_row_shape *shape, embq_fault_report *report) {
-  const uint8_t *row = embq_result_row(call->job, route, index);
+  const uint8_t *row = embq_result_row(route, index);
   int64_t overflows = 0;
   if (embq_is_affine(shape->encoding))
     overflows = embq_is_finite(embq_load_float(row + shape->code_bytes, 0, EMBQ_DTYPE_F32))
@@ -167,7 +168,7 @@ static void combine_panel(const exchange_call *call, const embq_segment *segment
     const int32_t count = embq_result_count(call->job, route, index);
     if (!embq_result_matters(call->job, segment, count))
       continue;
-    const float *part = (const float *)embq_result_row(call->job, route, index) + first_column;
+    const float *part = (const float *)embq_result_row(route, index) + first_column;
     for (int32_t column = 0; column < shape.dim; column++)
       total[column] =
           has_any ? embq_combine(segment->pooling, total[column], part[column]) : part[column];
@@ -185,8 +186,7 @@ static void assemble_segment(const exchange_call *call, const embq_segment *segm
                              int64_t row, embq_fault_report *report) {
   const embq_lookup_job *batch = call->batch;
   const int element_bytes = embq_float_bytes(batch->output_dtype);
-  uint8_t *output = batch->output + row * batch->output_stride_bytes +
-                    (int64_t)segment->first_column * element_bytes;
+  uint8_t *output = embq_segment_output(batch, segment, row);
   const embq_route *route = &call->job->routes[segment->first_route];
   const embq_route *end = route + segment->route_count;
   if (route->counts) {
@@ -201,8 +201,8 @@ static void assemble_segment(const exchange_call *call, const embq_segment *segm
     return;
   }
   const embq_row_shape shape = shape_of(route->result_format, segment->columns);
-  call->lookup->kernels->decode_row(&shape, embq_result_row(call->job, route, index),
-                                    batch->output_dtype, output);
+  call->lookup->kernels->decode_row(&shape, embq_result_row(route, index), batch->output_dtype,
+                                    output);
   if (route->result_format != EMBQ_FORMAT_FP32)
     note_overflows(call, route, index, &shape, report);
 }
@@ -210,13 +210,14 @@ static void assemble_segment(const exchange_call *call, const embq_segment *segm
 static void assemble_id(const exchange_call *call, int64_t position, embq_fault_report *report) {
   const embq_exchange_job *job = call->job;
   const embq_lookup_job *batch = call->batch;
-  const int32_t bag =
-      call->owning_bags
-          ? call->owning_bags[position]
-          : embq_feature_of_position(batch, job->feature_count, position) * batch->samples;
-  const bool is_owned = bag >= 0 && batch->samples > 0;
-  const int32_t *segments = job->first_segments + (is_owned ? bag / batch->samples : 0);
-  const int32_t place = is_owned ? embq_place_in_request(job, batch, bag, position) : INT32_MAX;
+  int32_t bag = call->owning_bags ? call->owning_bags[position] : -1;
+  int32_t feature = bag < 0 ? -1 : embq_feature_of_bag(batch, bag);
+  if (!call->owning_bags && (feature = embq_feature_of_position(batch, position)) >= 0)
+    bag = embq_first_bag_of(batch, feature);
+  /* An id in no bag is past the capacity of feature 0, which gives zeros. */
+  const int32_t *segments = job->first_segments + embq_max(feature, 0);
+  const int32_t place =
+      feature < 0 ? INT32_MAX : embq_place_in_request(job, batch, feature, bag, position);
   for (int32_t index = segments[0]; index < segments[1]; index++)
     assemble_segment(call, &job->segments[index], place, position, report);
 }
@@ -228,8 +229,11 @@ static void assemble_rows(void *context, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; row++) {
     if (!call->job->pooled)
       assemble_id(call, row, &report);
-    for (int32_t index = 0; call->job->pooled && index < call->job->segment_count; index++)
-      assemble_segment(call, &call->job->segments[index], (int32_t)row, row, &report);
+    for (int32_t index = 0; call->job->pooled && index < call->job->segment_count; index++) {
+      const embq_segment *segment = &call->job->segments[index];
+      if (row < embq_bag_count_of(call->batch, segment->feature))
+        assemble_segment(call, segment, (int32_t)row, row, &report);
+    }
   }
   embq_float_mode_leave(mode);
   embq_hand_in(call->lookup, call->report, &report);
@@ -243,8 +247,11 @@ embq_status embq_cpu_assemble(void *state, const embq_exchange_job *job,
     EMBQ_TRY(embq_list_owning_bags(batch, &owning_bags));
   embq_fault_report report = {0};
   exchange_call call = {state, job, batch, &report, owning_bags};
+  const embq_segment *last = &job->segments[job->segment_count - 1];
+  const int64_t row_bytes = ((int64_t)last->feature_column + last->first_column + last->columns) *
+                            embq_float_bytes(batch->output_dtype);
   embq_parallel_for(job->pooled ? batch->samples : batch->id_count,
-                    EMBQ_CPU_GRAIN_ELEMENTS / batch->output_stride_bytes, assemble_rows, &call);
+                    EMBQ_CPU_GRAIN_ELEMENTS / row_bytes, assemble_rows, &call);
   free(owning_bags);
   embq_keep_report(state, seen, &report);
   return EMBQ_OK;

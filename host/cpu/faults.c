@@ -27,12 +27,14 @@ void embq_note_bad_id(const embq_cpu_lookup *lookup, embq_fault_report *report, 
   embq_merge_report(report, &(embq_fault_report){.bad_ids = 1, .example = fault});
 }
 
+void embq_note_bad_bag(embq_fault_report *report, embq_fault fault) {
+  embq_merge_report(report, &(embq_fault_report){.bad_bags = 1, .example = fault});
+}
+
 bool embq_note_if_bad_bag(const embq_lookup_job *job, embq_fault_report *report, int32_t index) {
-  const embq_bag bag = embq_bag_at(job, index);
-  if (embq_bag_is_valid(job, bag))
+  if (embq_bag_is_valid(job, embq_bag_at(job, index)))
     return false;
-  embq_merge_report(
-      report, &(embq_fault_report){.bad_bags = 1, .example = embq_bag_fault(job, index, bag)});
+  embq_note_bad_bag(report, embq_bag_fault_at(job, index));
   return true;
 }
 

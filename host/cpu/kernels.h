@@ -10,7 +10,7 @@ enum { EMBQ_CPU_TABLE_SLACK_BYTES = 64 };
 
 enum { EMBQ_CPU_DOT_MULTIPLE = 16, EMBQ_CACHE_LINE_BYTES = 64 };
 
-/* Consecutive bags of one feature. */
+/* Consecutive bags of one feature. The job's output and its stride are that feature's own. */
 typedef struct embq_bag_run {
   const embq_lookup_job *job;
   const embq_feature_spec *feature;
@@ -70,8 +70,7 @@ static inline embq_id_kind embq_cpu_classify(const embq_feature_spec *feature, i
 }
 
 static inline uint8_t *embq_run_output(const embq_bag_run *run, int32_t bag) {
-  return run->job->output + (run->first_sample + bag) * run->job->output_stride_bytes +
-         run->feature->first_column * embq_float_bytes(run->job->output_dtype);
+  return run->job->output + (run->first_sample + bag) * run->job->output_stride_bytes;
 }
 
 #endif

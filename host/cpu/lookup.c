@@ -20,34 +20,59 @@ typedef struct lookup_call {
 
 static void audit_run(const lookup_call *call, const embq_bag_run *run, embq_fault_report *report) {
   const embq_lookup_job *job = call->job;
-  for (int32_t index = run->first_bag; index < run->first_bag + run->count; index++) {
-    if (embq_note_if_bad_bag(job, report, index))
+  const int32_t feature = run->feature->index;
+  for (int32_t done = 0; done < run->count; done++) {
+    const int32_t sample = run->first_sample + done;
+    const embq_bag bag = embq_bag_at(job, run->first_bag + done);
+    if (!embq_bag_is_valid(job, bag)) {
+      embq_note_bad_bag(report, embq_bag_fault(job, feature, sample, bag));
       continue;
-    const embq_bag bag = embq_bag_at(job, index);
+    }
     for (int32_t position = (int32_t)bag.begin; position < bag.end; position++) {
       const int64_t id = embq_index_at(job->ids, job->wide_ids, position);
       if (embq_cpu_classify(run->feature, id) == EMBQ_ID_BAD)
-        embq_note_bad_id(call->lookup, report,
-                         embq_id_fault(index / job->samples, index % job->samples, position, id));
+        embq_note_bad_id(call->lookup, report, embq_id_fault(feature, sample, position, id));
     }
   }
 }
 
+static const embq_feature_place *place_of(const embq_lookup_job *job,
+                                          const embq_feature_spec *feature) {
+  return job->places ? &job->places[feature->index] : &feature->place;
+}
+
+static int64_t bags_of(const embq_lookup_job *job, const embq_feature_spec *feature) {
+  return embq_min(job->samples, place_of(job, feature)->most_bags);
+}
+
+static void pool_run(const lookup_call *call, const embq_feature_spec *feature,
+                     int32_t first_sample, int32_t count, embq_fault_report *report) {
+  const embq_feature_place *place = place_of(call->job, feature);
+  embq_lookup_job job = *call->job;
+  job.weights = job.weights ? job.weights + feature->weights_offset : NULL;
+  job.output_dtype = feature->output_dtype ? feature->output_dtype : job.output_dtype;
+  const int64_t element_bytes = embq_float_bytes(job.output_dtype);
+  job.output += place->first_column * element_bytes;
+  job.output_stride_bytes += place->row_step * element_bytes;
+  const embq_bag_run run = {&job, feature, place->first_bag * job.feature_stride + first_sample,
+                            first_sample, count};
+  if (call->lookup->kernels->pool(&run))
+    audit_run(call, &run, report);
+}
+
+/* The features' bags are counted in turn. A thread takes only a few ranges, so each can walk them.
+ */
 static void pool_bags(void *context, int64_t begin, int64_t end) {
   const lookup_call *call = context;
-  const int32_t samples = call->job->samples;
   embq_fault_report report = {0};
   const embq_float_mode mode = embq_float_mode_enter();
-  const embq_feature_spec *feature = &call->lookup->spec->features[begin / samples];
-  for (int32_t sample = (int32_t)(begin % samples); begin < end; feature++, sample = 0) {
-    embq_lookup_job job = *call->job;
-    job.weights = job.weights ? job.weights + feature->weights_offset : NULL;
-    job.output_dtype = feature->output_dtype ? feature->output_dtype : job.output_dtype;
-    const embq_bag_run run = {&job, feature, feature->index * call->job->feature_stride + sample,
-                              sample, (int32_t)embq_min(end - begin, samples - sample)};
-    if (call->lookup->kernels->pool(&run))
-      audit_run(call, &run, &report);
-    begin += run.count;
+  const embq_feature_spec *feature = call->lookup->spec->features;
+  for (int64_t start = 0, bags; start < end; start += bags, feature++) {
+    bags = bags_of(call->job, feature);
+    const int64_t first = embq_max(begin - start, 0);
+    const int64_t count = embq_min(end - start, bags) - first;
+    if (count > 0)
+      pool_run(call, feature, (int32_t)first, (int32_t)count, &report);
   }
   embq_float_mode_leave(mode);
   embq_hand_in(call->lookup, call->report, &report);
@@ -86,11 +111,10 @@ static int32_t find_owner(const lookup_call *call, int64_t position, int64_t *ru
   const embq_lookup_job *job = call->job;
   if (call->owners) {
     *run_end = position + 1;
-    return call->owners[position] < 0 ? -1 : call->owners[position] / job->samples;
+    return call->owners[position] < 0 ? -1 : embq_feature_of_bag(job, call->owners[position]);
   }
-  const int32_t owner =
-      embq_feature_of_position(job, (int32_t)call->lookup->spec->feature_count, position);
-  const int64_t border = embq_offset_at(job, (int64_t)(owner + 1) * job->samples);
+  const int32_t owner = embq_feature_of_position(job, position);
+  const int64_t border = embq_offset_at(job, embq_first_bag_of(job, owner + 1));
   *run_end = border > position && job->samples > 0 ? border : job->id_count;
   return owner;
 }
@@ -124,7 +148,9 @@ static embq_status run_unpooled(lookup_call *call) {
 static void run_pooled(lookup_call *call) {
   const embq_lookup_job *job = call->job;
   const embq_lookup_spec *spec = call->lookup->spec;
-  const int64_t bags = spec->feature_count * job->samples;
+  int64_t bags = 0;
+  for (int64_t index = 0; index < spec->feature_count; index++)
+    bags += bags_of(job, &spec->features[index]);
   if (bags == 0)
     return;
   const int64_t bag_elements =

@@ -27,6 +27,10 @@ embq_status embq_cpu_lookup_create(const embq_lookup_spec *spec, void **state);
 void embq_cpu_lookup_free(void *state);
 embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                 void *stream);
+embq_status embq_cpu_place(void *state, const embq_lookup_job *job, const embq_place_list *list,
+                           void *stream);
+embq_status embq_cpu_expand(void *state, const embq_expand_job *job, embq_fault_report *seen,
+                            void *stream);
 embq_status embq_cpu_lookup_collect(void *state, embq_fault_report *report, void *stream);
 
 embq_status embq_cpu_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,

@@ -2,6 +2,7 @@
 
 #include "host/base/error.h"
 #include "host/base/sized_struct.h"
+#include "host/base/sizes.h"
 #include "host/device/views.h"
 
 #include <inttypes.h>
@@ -38,10 +39,6 @@ static embq_status count_bags(const embq_batch_rules *rules, embq_batch *batch, 
                               "pooling can do without them");
   EMBQ_TRY(check_input(rules, &batch->offsets, "offsets", EMBQ_ANY_INDEX, &batch->output));
   *bags = batch->offsets.rows - 1;
-  if (*bags < 0 || *bags % spec->feature_count != 0)
-    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " offsets; there must be %" PRId64
-                              " for each sample, and one more for the end of the last bag",
-                              batch->offsets.rows, spec->feature_count);
   return EMBQ_OK;
 }
 
@@ -59,10 +56,148 @@ static embq_status check_weights(const embq_batch_rules *rules, embq_batch *batc
   return EMBQ_OK;
 }
 
-embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,
-                             embq_lookup_job *job) {
-  EMBQ_REQUIRE(batch);
+static embq_status check_even(const embq_batch_rules *rules, const embq_batch *batch, int64_t bags,
+                              embq_lookup_job *job) {
   const embq_lookup_spec *spec = rules->spec;
+  if (!is_absent(&batch->inverse_indices))
+    return EMBQ_FAIL_ARGUMENT("there are inverse_indices, but no batch_sizes");
+  if (bags < 0 || bags % spec->feature_count != 0)
+    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " offsets; there must be %" PRId64
+                              " for each sample, and one more for the end of the last bag",
+                              batch->offsets.rows, spec->feature_count);
+  EMBQ_TRY(embq_check_workspace(batch->workspace, batch->workspace_bytes,
+                                is_absent(&batch->offsets) ? 0 : rules->workspace_bytes,
+                                WORKSPACE_ALIGNMENT, rules->device));
+  const int64_t samples = bags / spec->feature_count;
+  EMBQ_TRY(embq_check_batch_size(spec, samples, batch->indices.rows));
+  job->samples = job->feature_stride = (int32_t)samples;
+  return embq_check_shape(&batch->output, "output", spec->pooled ? samples : batch->indices.rows,
+                          spec->output_columns);
+}
+
+/* What an uneven batch's sizes come to. Its workspace has the backend's part, the features' places,
+ * and any results that are to be expanded. */
+typedef struct uneven_totals {
+  int64_t bags;
+  int64_t most_bags;
+  int64_t values;
+  int64_t places_at;
+  int64_t results_at;
+  int64_t workspace_bytes;
+} uneven_totals;
+
+static embq_status add_up_sizes(const embq_batch_rules *rules, embq_batch *batch,
+                                uneven_totals *totals) {
+  const embq_lookup_spec *spec = rules->spec;
+  embq_view *sizes = &batch->batch_sizes;
+  EMBQ_TRY(embq_check_vector(sizes, "batch_sizes", EMBQ_ANY_INDEX, sizes));
+  if (sizes->device.kind != EMBQ_DEVICE_CPU)
+    return EMBQ_FAIL_ARGUMENT("batch_sizes is on %s, and must be on cpu",
+                              embq_device_to_name(sizes->device).text);
+  if (sizes->rows != spec->feature_count)
+    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " batch_sizes for %" PRId64 " features",
+                              sizes->rows, spec->feature_count);
+  *totals = (uneven_totals){0};
+  for (int64_t index = 0; index < spec->feature_count; index++) {
+    const int64_t size = embq_batch_size_at(sizes, index);
+    if (size < 0 || size > EMBQ_MAX_BATCH_LENGTH - totals->bags)
+      return EMBQ_FAIL_ARGUMENT("batch_sizes[%" PRId64 "] is %" PRId64
+                                ", but a batch has 0 to %d bags in all",
+                                index, size, EMBQ_MAX_BATCH_LENGTH);
+    totals->bags += size;
+    totals->most_bags = embq_max(totals->most_bags, size);
+    totals->values += spec->pooled ? size * spec->features[index].table.shape.dim : 0;
+  }
+  if (totals->values > EMBQ_MAX_BATCH_LENGTH)
+    return EMBQ_FAIL_ARGUMENT("batch_sizes give %" PRId64
+                              " values, and an uneven batch has at most %d",
+                              totals->values, EMBQ_MAX_BATCH_LENGTH);
+  const int64_t place_bytes = (spec->feature_count + 1) * (int64_t)sizeof(embq_feature_place);
+  totals->places_at = embq_round_up(rules->uneven_workspace_bytes, WORKSPACE_ALIGNMENT);
+  totals->results_at = totals->places_at + embq_round_up(place_bytes, WORKSPACE_ALIGNMENT);
+  totals->workspace_bytes =
+      totals->results_at + (is_absent(&batch->inverse_indices)
+                                ? 0
+                                : totals->values * embq_float_bytes(batch->output.dtype));
+  return EMBQ_OK;
+}
+
+embq_status embq_measure_workspace(const embq_batch_rules *rules, const embq_batch *batch,
+                                   int64_t *bytes) {
+  EMBQ_REQUIRE(batch);
+  embq_batch ours;
+  EMBQ_TRY(embq_struct_read(&ours, sizeof ours, batch, "batch"));
+  uneven_totals totals = {.workspace_bytes = rules->workspace_bytes};
+  const embq_dtype dtype = ours.output.dtype;
+  if (!is_absent(&ours.inverse_indices) && (dtype < EMBQ_DTYPE_F32 || dtype > EMBQ_DTYPE_BF16))
+    return EMBQ_FAIL_ARGUMENT("output.dtype is %s, and must be F32, F16 or BF16",
+                              embq_dtype_name(dtype));
+  if (!is_absent(&ours.batch_sizes))
+    EMBQ_TRY(add_up_sizes(rules, &ours, &totals));
+  *bytes = totals.workspace_bytes;
+  return EMBQ_OK;
+}
+
+static embq_status check_expansion(const embq_batch_rules *rules, embq_batch *batch,
+                                   uint8_t *results, embq_checked_batch *checked) {
+  const embq_lookup_spec *spec = rules->spec;
+  embq_view *inverse = &batch->inverse_indices;
+  if (!spec->pooled)
+    return EMBQ_FAIL_ARGUMENT("there are inverse_indices, but with no pooling there is a row for "
+                              "each id and none for a bag");
+  EMBQ_TRY(embq_check_view(inverse, "inverse_indices", EMBQ_ANY_INDEX, inverse));
+  EMBQ_TRY(embq_check_on(inverse, "inverse_indices", rules->device, "the lookup"));
+  EMBQ_TRY(embq_check_apart(&batch->output, "output", inverse, "inverse_indices"));
+  EMBQ_TRY(embq_check_shape(inverse, "inverse_indices", spec->feature_count, inverse->columns));
+  EMBQ_TRY(embq_check_batch_size(spec, inverse->columns, 0));
+  EMBQ_TRY(embq_check_shape(&batch->output, "output", inverse->columns, spec->output_columns));
+  checked->job.output = results;
+  checked->expansion = (embq_expand_job){.places = checked->job.places,
+                                         .results = results,
+                                         .inverse_indices = inverse->data,
+                                         .output = batch->output.data,
+                                         .inverse_stride_bytes = inverse->row_stride_bytes,
+                                         .output_stride_bytes = batch->output.row_stride_bytes,
+                                         .feature_count = (int32_t)spec->feature_count,
+                                         .samples = (int32_t)inverse->columns,
+                                         .element_bytes = embq_float_bytes(batch->output.dtype),
+                                         .wide_inverse = inverse->dtype == EMBQ_DTYPE_I64};
+  return EMBQ_OK;
+}
+
+static embq_status check_uneven(const embq_batch_rules *rules, embq_batch *batch, int64_t bags,
+                                embq_checked_batch *checked) {
+  const embq_lookup_spec *spec = rules->spec;
+  uneven_totals totals;
+  EMBQ_TRY(add_up_sizes(rules, batch, &totals));
+  if (totals.bags != bags)
+    return EMBQ_FAIL_ARGUMENT("batch_sizes add up to %" PRId64 " bags, which need %" PRId64
+                              " offsets, but there are %" PRId64,
+                              totals.bags, totals.bags + 1, batch->offsets.rows);
+  EMBQ_TRY(embq_check_batch_size(spec, 0, batch->indices.rows));
+  EMBQ_TRY_AS(embq_check_workspace(batch->workspace, batch->workspace_bytes, totals.workspace_bytes,
+                                   WORKSPACE_ALIGNMENT, rules->device),
+              "an uneven batch");
+  uint8_t *workspace = batch->workspace;
+  embq_lookup_job *job = &checked->job;
+  checked->sizes = batch->batch_sizes;
+  job->places = (embq_feature_place *)(workspace + totals.places_at);
+  job->samples = (int32_t)totals.most_bags;
+  job->feature_stride = 1;
+  if (spec->pooled) /* each feature's place has its own */
+    job->output_stride_bytes = 0;
+  if (!is_absent(&batch->inverse_indices))
+    return check_expansion(rules, batch, workspace + totals.results_at, checked);
+  if (!spec->pooled)
+    return embq_check_shape(&batch->output, "output", batch->indices.rows, spec->output_columns);
+  EMBQ_TRY_AS(embq_check_shape(&batch->output, "output", totals.values, 1),
+              "with batch_sizes and no inverse_indices, the results come in one vector");
+  return embq_check_vector(&batch->output, "output", EMBQ_ANY_FLOAT, &batch->output);
+}
+
+embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,
+                             embq_checked_batch *checked) {
+  EMBQ_REQUIRE(batch);
   embq_batch ours;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, batch, "batch"));
   EMBQ_TRY(embq_check_view(&ours.output, "output", EMBQ_ANY_FLOAT, &ours.output));
@@ -71,26 +206,18 @@ embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *ba
   int64_t bags;
   EMBQ_TRY(count_bags(rules, &ours, &bags));
   EMBQ_TRY(check_weights(rules, &ours));
-  EMBQ_TRY(embq_check_workspace(ours.workspace, ours.workspace_bytes,
-                                is_absent(&ours.offsets) ? 0 : rules->workspace_bytes,
-                                WORKSPACE_ALIGNMENT, rules->device));
-
-  const int64_t samples = bags / spec->feature_count;
-  EMBQ_TRY(embq_check_batch_size(spec, samples, ours.indices.rows));
-  EMBQ_TRY(embq_check_shape(&ours.output, "output", spec->pooled ? samples : ours.indices.rows,
-                            spec->output_columns));
-  *job = (embq_lookup_job){.ids = ours.indices.data,
-                           .offsets = ours.offsets.data,
-                           .weights = ours.weights.data,
-                           .output = ours.output.data,
-                           .workspace = ours.workspace,
-                           .output_stride_bytes = ours.output.row_stride_bytes,
-                           .id_count = (int32_t)ours.indices.rows,
-                           .samples = (int32_t)samples,
-                           .bag_count = (int32_t)bags,
-                           .feature_stride = (int32_t)samples,
-                           .output_dtype = ours.output.dtype,
-                           .wide_ids = ours.indices.dtype == EMBQ_DTYPE_I64,
-                           .wide_offsets = ours.offsets.dtype == EMBQ_DTYPE_I64};
-  return EMBQ_OK;
+  *checked = (embq_checked_batch){.job = {.ids = ours.indices.data,
+                                          .offsets = ours.offsets.data,
+                                          .weights = ours.weights.data,
+                                          .output = ours.output.data,
+                                          .workspace = ours.workspace,
+                                          .output_stride_bytes = ours.output.row_stride_bytes,
+                                          .id_count = (int32_t)ours.indices.rows,
+                                          .bag_count = (int32_t)bags,
+                                          .output_dtype = ours.output.dtype,
+                                          .wide_ids = ours.indices.dtype == EMBQ_DTYPE_I64,
+                                          .wide_offsets = ours.offsets.dtype == EMBQ_DTYPE_I64,
+                                          .feature_count = (int32_t)rules->spec->feature_count}};
+  return is_absent(&ours.batch_sizes) ? check_even(rules, &ours, bags, &checked->job)
+                                      : check_uneven(rules, &ours, bags, checked);
 }

@@ -2,20 +2,35 @@
 #ifndef EMBQ_LOOKUP_BATCH_H
 #define EMBQ_LOOKUP_BATCH_H
 
-#include "host/backend/lookup_job.h"
+#include "host/backend/backend.h"
 
 /* What a lookup asks of its batches. */
 typedef struct embq_batch_rules {
   const embq_lookup_spec *spec;
   embq_device device;
-  int64_t workspace_bytes;
+  int64_t workspace_bytes; /* the backend's own, for an even batch and for an uneven one */
+  int64_t uneven_workspace_bytes;
   int64_t weightless_feature; /* the first that refuses weights, or -1 */
 } embq_batch_rules;
 
-/* It reads no element of the batch, which may lie on a GPU. */
+/* A zeroed one has no bags. */
+typedef struct embq_checked_batch {
+  embq_lookup_job job;       /* if it is expanded, its output is in the workspace */
+  embq_view sizes;           /* an uneven batch's, on the CPU */
+  embq_expand_job expansion; /* it has no samples unless there are inverse indices */
+} embq_checked_batch;
+
+/* Of the batch's elements it reads only the sizes, since the others may lie on a GPU. */
 embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,
-                             embq_lookup_job *job);
+                             embq_checked_batch *checked);
 
 embq_status embq_check_batch_size(const embq_lookup_spec *spec, int64_t samples, int64_t ids);
+
+embq_status embq_measure_workspace(const embq_batch_rules *rules, const embq_batch *batch,
+                                   int64_t *bytes);
+
+static inline int64_t embq_batch_size_at(const embq_view *sizes, int64_t feature) {
+  return embq_index_at(sizes->data, sizes->dtype == EMBQ_DTYPE_I64, feature);
+}
 
 #endif

@@ -3,15 +3,15 @@
  * in the inbox, so one ordinary lookup reads it in place. It is one message, since NCCL before 2.29
  * can hang on several to one peer in a group.
  *
- * A result message has a row for each sample, with the results of all the owner's routes side by
- * side. The lookup writes the messages itself unless they are int8, or it also serves replicated
- * tables. Then it writes fp32 into a scratch matrix, which is encoded.
+ * A result message has the owner's routes in turn, each with a row for every bag that it has room
+ * for. The lookup writes the messages itself unless they are int8, or it also serves replicated
+ * tables. Then it writes fp32 into scratch memory, which is encoded.
  *
  * With no pooling, a route's ids are cut into *slots* of equal length, each looked up like a
  * feature with one id a bag. The owner's offsets then simply count up, and none are sent.
  *
  * Replicated tables that take routes belong to a made-up last owner, whose only client is this
- * rank. Their results stay in the scratch matrix. */
+ * rank. Their results stay in the scratch memory. */
 #include "host/lookup/exchange_buffers.h"
 
 #include "host/base/error.h"
@@ -27,7 +27,7 @@ typedef struct owner {
   int64_t offset_words;
   int64_t id_words;
   int64_t weight_words;
-  int64_t row_bytes;
+  int64_t result_bytes;
   int64_t slots;
   int64_t request_at;
   int64_t results_at;
@@ -41,6 +41,7 @@ typedef struct piece {
   bool partial;
   embq_format format;
   int64_t slots;
+  int64_t slot_rows;
   int64_t offset_word; /* among its owner's offsets, ids and result bytes */
   int64_t id_word;
   int64_t result_byte;
@@ -51,8 +52,8 @@ typedef struct buffer_builder {
   const embq_exchange_spec *spec;
   embq_exchange_buffers *buffers;
   bool pooled;
-  int32_t local; /* the owner of replicated tables */
-  int64_t slot_rows;
+  int32_t local;     /* the owner of replicated tables */
+  int64_t slot_rows; /* the most of any route */
   owner *owners;
   piece *pieces;
   int64_t piece_count;
@@ -64,7 +65,7 @@ typedef struct buffer_builder {
   int64_t counting_at;
   int64_t outbox_at;
   int64_t scratch_at;
-  int64_t scratch_row_bytes;
+  int64_t scratch_bytes;
   int64_t scratch_used;
   /* The kernels' arguments are built in `host`, and copied to the start of the block. */
   uint8_t *host;
@@ -96,8 +97,8 @@ static int64_t request_position(const buffer_builder *builder, int32_t index, in
   return (index == builder->local ? spec->ranks : client) * embq_round_up(request_words(holder), 4);
 }
 
-static int64_t message_stride(const buffer_builder *builder, const owner *of) {
-  return embq_round_up(builder->slot_rows * of->row_bytes, SECTION_ALIGNMENT);
+static int64_t message_stride(const owner *of) {
+  return embq_round_up(of->result_bytes, SECTION_ALIGNMENT);
 }
 
 /* With unequal capacities, about four slots a feature waste little of the last ones. */
@@ -127,14 +128,17 @@ static embq_status add_piece(buffer_builder *builder, int32_t feature, int64_t s
                    .partial = builder->pooled && region->rows < table->rows};
   route->format = embq_result_format(builder->spec->wire, route->partial || is_local);
   route->slots = builder->pooled ? 1 : embq_ceil_div(routed->capacity, builder->slot_rows);
+  route->slot_rows = builder->pooled ? routed->bags : builder->slot_rows;
   owner *holder = &builder->owners[route->owner];
   route->offset_word = holder->offset_words;
   route->id_word = holder->id_words;
-  route->result_byte = holder->row_bytes;
-  holder->offset_words += builder->pooled ? builder->spec->samples + 1 : 0;
+  route->result_byte = holder->result_bytes;
+  holder->offset_words += builder->pooled ? routed->bags + 1 : 0;
   holder->id_words += builder->pooled ? routed->capacity : route->slots * builder->slot_rows;
   holder->weight_words = builder->spec->weighted ? holder->id_words : 0;
-  holder->row_bytes += route->slots * embq_result_bytes(route->format, region->columns);
+  holder->result_bytes =
+      embq_capped_add(holder->result_bytes, route->slots * route->slot_rows *
+                                                embq_result_bytes(route->format, region->columns));
   holder->slots += route->slots;
   return EMBQ_OK;
 }
@@ -164,8 +168,8 @@ static void choose_encoding(buffer_builder *builder) {
     if (clients_of(builder, route) == 0)
       continue;
     builder->encodes |= route->owner == builder->local || route->format == EMBQ_FORMAT_INT8;
-    builder->scratch_row_bytes +=
-        clients_of(builder, route) * route->slots *
+    builder->scratch_bytes +=
+        clients_of(builder, route) * route->slots * route->slot_rows *
         embq_result_bytes(EMBQ_FORMAT_FP32, region_of(builder, route)->columns);
   }
 }
@@ -177,7 +181,7 @@ static embq_status check_sizes(const buffer_builder *builder) {
     const owner *of = &builder->owners[index];
     const double words = (double)(request_words(of) + 4) * (index == builder->local ? 1 : ranks) +
                          (double)request_words(&builder->owners[builder->local]);
-    const double bytes = (double)builder->slot_rows * (double)of->row_bytes + SECTION_ALIGNMENT;
+    const double bytes = (double)of->result_bytes + SECTION_ALIGNMENT;
     if (words >= INT32_MAX || bytes * ranks >= 2.0 * INT32_MAX)
       return EMBQ_FAIL_ARGUMENT("rank %d would take in 8 GiB of ids or send 4 GiB of results a "
                                 "batch; use a smaller batch, or spread its tables",
@@ -193,10 +197,9 @@ static void reserve_buffers(buffer_builder *builder) {
   builder->inbox_at = reserve(builder, builder->inbox_words * WORD_BYTES);
   builder->counting_at =
       reserve(builder, builder->pooled ? 0 : (builder->inbox_words + 1) * WORD_BYTES);
-  const int64_t stride = message_stride(builder, &builder->owners[spec->rank]);
+  const int64_t stride = message_stride(&builder->owners[spec->rank]);
   builder->outbox_at = reserve(builder, spec->ranks * stride);
-  builder->scratch_at =
-      reserve(builder, builder->encodes ? builder->slot_rows * builder->scratch_row_bytes : 0);
+  builder->scratch_at = reserve(builder, builder->encodes ? builder->scratch_bytes : 0);
   for (int32_t index = 0; index <= spec->ranks; index++) {
     owner *of = &builder->owners[index];
     if (index == spec->rank || index == builder->local) {
@@ -205,12 +208,13 @@ static void reserve_buffers(buffer_builder *builder) {
       of->results_at = builder->outbox_at + spec->rank * stride;
     } else {
       of->request_at = reserve(builder, request_words(of) * WORD_BYTES);
-      of->results_at = reserve(builder, message_stride(builder, of));
+      of->results_at = reserve(builder, message_stride(of));
     }
   }
   for (piece *route = builder->pieces; route < builder->pieces + builder->piece_count; route++)
     if (route->partial || !builder->pooled)
-      route->notes_at = reserve(builder, (spec->samples + INT64_C(1)) * WORD_BYTES);
+      route->notes_at =
+          reserve(builder, (spec->features[route->feature].bags + INT64_C(1)) * WORD_BYTES);
 }
 
 static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
@@ -272,18 +276,18 @@ static embq_route describe_route(const buffer_builder *builder, const piece *rou
       .counts = route->partial ? notes : NULL,
       .results = memory + (is_local ? builder->scratch_at + builder->scratch_used
                                     : holder->results_at + route->result_byte),
-      .result_stride_bytes = is_local ? builder->scratch_row_bytes : holder->row_bytes,
+      .result_stride_bytes = embq_result_bytes(route->format, region->columns),
       .table_rows = feature->table.rows,
       .first_row = region->first_row,
       .rows = region->rows,
       .padding_id = feature->padding_id,
       .feature = route->feature,
+      .bags = spec->features[route->feature].bags,
       .capacity = (int32_t)spec->features[route->feature].capacity,
       .first_position =
           builder->pooled
               ? (int32_t)(request_position(builder, route->owner, spec->rank) + first_id)
               : 0,
-      .slot_bytes = (int32_t)embq_result_bytes(route->format, region->columns),
       .result_format = route->format,
       .has_padding_id = feature->has_padding_id,
       .reports_faults = route == builder->pieces || route[-1].feature != route->feature};
@@ -295,16 +299,21 @@ static void add_to_segment(const buffer_builder *builder, int32_t index) {
   const embq_region *region = region_of(builder, route);
   int32_t *count = &builder->buffers->job.segment_count;
   if (region->first_row == 0)
-    builder->segments[(*count)++] = (embq_segment){
-        index, 0, (int32_t)(feature->first_column + region->first_column), (int32_t)region->columns,
-        route->partial ? feature->pooling : EMBQ_POOLING_SUM};
+    builder->segments[(*count)++] =
+        (embq_segment){index,
+                       0,
+                       route->feature,
+                       (int32_t)feature->place.first_column,
+                       (int32_t)region->first_column,
+                       (int32_t)region->columns,
+                       route->partial ? feature->pooling : EMBQ_POOLING_SUM};
   builder->segments[*count - 1].route_count++;
   builder->first_segments[route->feature + 1] = *count;
 }
 
 double embq_expected_ids(const embq_exchange_spec *spec, int64_t feature) {
   const double hint = spec->lookup->features[feature].ids_per_bag;
-  return hint > 0 ? hint : (double)spec->features[feature].capacity / spec->samples;
+  return hint > 0 ? hint : (double)spec->features[feature].capacity / spec->features[feature].bags;
 }
 
 /* Adds the owner's work for one slot of one rank's request. */
@@ -315,8 +324,12 @@ static void serve_slot(buffer_builder *builder, const piece *route, int32_t clie
   const owner *holder = &builder->owners[route->owner];
   const int64_t columns = region_of(builder, route)->columns;
   const embq_dtype dtype = builder->encodes ? EMBQ_DTYPE_F32 : embq_dtype_of_floats(route->format);
-  const int64_t in_outbox = client * message_stride(builder, holder) + route->result_byte +
-                            slot * embq_result_bytes(route->format, columns);
+  const int64_t sent_bytes = embq_result_bytes(route->format, columns);
+  const int64_t written_bytes =
+      builder->encodes ? embq_result_bytes(EMBQ_FORMAT_FP32, columns) : sent_bytes;
+  const int64_t in_outbox =
+      client * message_stride(holder) + route->result_byte + slot * route->slot_rows * sent_bytes;
+  const int64_t written_at = builder->encodes ? builder->scratch_used : in_outbox;
   const int64_t first_bag =
       request_position(builder, route->owner, client) +
       (builder->pooled ? route->offset_word : route->id_word + slot * builder->slot_rows);
@@ -329,9 +342,11 @@ static void serve_slot(buffer_builder *builder, const piece *route, int32_t clie
       .has_padding_id = true,
       .padding_id = -1,
       .ids_per_bag = builder->pooled ? embq_expected_ids(builder->spec, route->feature) : 1,
-      .first_column =
-          (builder->encodes ? builder->scratch_used : in_outbox) / embq_float_bytes(dtype),
-      .index = (int32_t)first_bag,
+      .place = {.first_bag = (int32_t)first_bag,
+                .most_bags = (int32_t)route->slot_rows,
+                .first_column = (uint32_t)(written_at / embq_float_bytes(dtype)),
+                .row_step = (uint32_t)(written_bytes / embq_float_bytes(dtype))},
+      .index = route->feature,
       .weights_offset = (int32_t)holder->weight_words,
       .output_dtype = dtype};
   buffers->owned.output_columns += columns;
@@ -339,11 +354,13 @@ static void serve_slot(buffer_builder *builder, const piece *route, int32_t clie
     builder->slots[buffers->job.slot_count++] =
         (embq_encoded_slot){buffers->memory + builder->scratch_at + builder->scratch_used,
                             buffers->memory + builder->outbox_at + in_outbox,
-                            builder->scratch_row_bytes,
-                            holder->row_bytes,
+                            written_bytes,
+                            sent_bytes,
+                            (int32_t)route->slot_rows,
                             (int32_t)columns,
                             route->format};
-  builder->scratch_used += embq_result_bytes(EMBQ_FORMAT_FP32, columns);
+  builder->scratch_used += route->slot_rows * written_bytes;
+  buffers->owned_job.bag_count += (int32_t)route->slot_rows;
 }
 
 static void describe_work(buffer_builder *builder) {
@@ -356,8 +373,6 @@ static void describe_work(buffer_builder *builder) {
       .offsets = memory + (builder->pooled ? builder->inbox_at : builder->counting_at),
       .weights = builder->spec->weighted ? (float *)(memory + builder->inbox_at) : NULL,
       .output = memory + (builder->encodes ? builder->scratch_at : builder->outbox_at),
-      .output_stride_bytes = builder->encodes ? builder->scratch_row_bytes
-                                              : builder->owners[builder->spec->rank].row_bytes,
       .id_count = (int32_t)builder->inbox_words,
       .samples = (int32_t)builder->slot_rows,
       .feature_stride = 1};
@@ -369,7 +384,6 @@ static void describe_work(buffer_builder *builder) {
       for (int64_t slot = 0; slot < route->slots; slot++)
         serve_slot(builder, route, client, slot);
   }
-  buffers->owned_job.bag_count = (int32_t)(buffers->owned.feature_count * builder->slot_rows);
 }
 
 static void add_message(const buffer_builder *builder, embq_message_list *list, int64_t at,
@@ -393,10 +407,9 @@ static void list_messages(const buffer_builder *builder) {
                 true);
     add_message(builder, requests, builder->inbox_at + inbox_byte, request_words(own) * WORD_BYTES,
                 peer, false);
-    add_message(builder, results, builder->outbox_at + peer * message_stride(builder, own),
-                builder->slot_rows * own->row_bytes, peer, true);
-    add_message(builder, results, other->results_at, builder->slot_rows * other->row_bytes, peer,
-                false);
+    add_message(builder, results, builder->outbox_at + peer * message_stride(own),
+                own->result_bytes, peer, true);
+    add_message(builder, results, other->results_at, other->result_bytes, peer, false);
   }
 }
 
@@ -431,6 +444,9 @@ static embq_status lay_out(buffer_builder *builder, const embq_scope *scope) {
     return EMBQ_OK;
   EMBQ_TRY(check_sizes(builder));
   choose_encoding(builder);
+  if (builder->encodes && builder->scratch_bytes / WORD_BYTES > UINT32_MAX)
+    return EMBQ_FAIL_ARGUMENT("this rank would pool 16 GiB of results a batch; use a smaller "
+                              "batch, or spread its tables");
   EMBQ_TRY(allocate(builder, scope));
   describe_work(builder);
   list_messages(builder);

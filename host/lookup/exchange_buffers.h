@@ -10,7 +10,8 @@
 typedef struct embq_routed_feature {
   const embq_planned_table *planned; /* NULL for a feature that takes none */
   const embq_storage *shards;        /* for each of the plan's; only this rank's are set */
-  int64_t capacity;
+  int64_t capacity;                  /* in ids */
+  int32_t bags;
 } embq_routed_feature;
 
 typedef struct embq_exchange_spec {
@@ -19,7 +20,7 @@ typedef struct embq_exchange_spec {
   embq_wire wire;
   int32_t rank;
   int32_t ranks;
-  int32_t samples;
+  int32_t samples; /* the most bags of any feature */
   bool weighted;
 } embq_exchange_spec;
 
@@ -42,10 +43,10 @@ typedef struct embq_exchange_buffers {
 embq_status embq_exchange_buffers_create(embq_exchange_buffers *buffers,
                                          const embq_exchange_spec *spec, const embq_scope *scope);
 
-/* All but `memory`. */
 /* In one of a feature's bags: its own hint, or else as many as it has room for. */
 double embq_expected_ids(const embq_exchange_spec *spec, int64_t feature);
 
+/* All but `memory`. */
 void embq_exchange_buffers_free(embq_exchange_buffers *buffers);
 
 #endif

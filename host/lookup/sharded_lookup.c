@@ -1,35 +1,18 @@
-/* A run is: pack, exchange the requests, look up what this rank owns, perhaps encode, exchange the
- * results, assemble. Replicated tables are looked up from the caller's batch during the first
- * exchange, unless that would take a fifth step. */
 #include "host/lookup/sharded_lookup.h"
 
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
-#include "host/comm/communicator.h"
-#include "host/lookup/exchange_buffers.h"
+#include "host/lookup/exchange_stage.h"
 #include "host/plan/messages.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { FORKED, JOINED, EVENTS };
-
 /* What all ranks must have alike. */
 enum { PLAN, BATCH, FEATURES, LIKENESSES };
 static const char *const likeness_names[LIKENESSES] = {
     "plans, or wires", "numbers of samples, or only one takes weights",
-    "features: their tables, order, pooling or capacity"};
-
-typedef struct embq_sharded_lookup {
-  embq_communicator *communicator;
-  embq_exchange_spec spec;
-  embq_routed_feature *routed; /* for each feature; only while it is set up */
-  embq_lookup_spec replicas;   /* what lookup->state serves */
-  embq_exchange_buffers buffers;
-  void *owned_state;
-  void *side_stream;
-  void *events[EVENTS];
-} sharded_lookup;
+    "features: their tables, order, pooling, batch or capacity"};
 
 static embq_status find_own_shard(const embq_table *table, const embq_region *region,
                                   embq_device device, embq_table **dense) {
@@ -50,15 +33,14 @@ static embq_status find_own_shard(const embq_table *table, const embq_region *re
                             rows.text);
 }
 
-static embq_status hold_own_shards(embq_lookup *lookup, const embq_table *table,
+static embq_status lock_own_shards(embq_lookup *lookup, int32_t rank, const embq_table *table,
                                    embq_routed_feature *routed) {
   const embq_planned_table *planned = routed->planned;
   embq_storage *shards;
   EMBQ_TRY_ALLOC(shards, embq_alloc_array(planned->shard_count, sizeof *shards));
   routed->shards = shards;
   for (int64_t shard = 0; shard < planned->shard_count; shard++) {
-    if (!embq_rank_holds(planned, shard, lookup->sharded->spec.rank) ||
-        !embq_shard_serves(planned, shard))
+    if (!embq_rank_holds(planned, shard, rank) || !embq_shard_serves(planned, shard))
       continue;
     embq_table *dense = NULL;
     EMBQ_TRY_AS(find_own_shard(table, &planned->regions[shard], lookup->rules.device, &dense),
@@ -69,47 +51,51 @@ static embq_status hold_own_shards(embq_lookup *lookup, const embq_table *table,
   return EMBQ_OK;
 }
 
-static embq_status match_feature(embq_lookup *lookup, const embq_plan *plan, int64_t index,
-                                 uint64_t *fingerprint) {
+static embq_status match_feature(embq_lookup *lookup, embq_exchange *exchange,
+                                 const embq_plan *plan, int64_t index, uint64_t *fingerprint) {
   const embq_feature *feature = &lookup->features[index];
   const embq_storage *shape = &feature->table->storage;
-  embq_routed_feature *routed = &lookup->sharded->routed[index];
+  embq_routed_feature *routed = &exchange->features[index];
   EMBQ_TRY(embq_plan_find(plan, feature->table->name, NULL, 0, &routed->planned));
   EMBQ_TRY(
       embq_plan_check_shape(routed->planned, shape->shape.format, shape->rows, shape->shape.dim));
-  routed->capacity = feature->id_capacity
-                         ? feature->id_capacity
-                         : embq_table_capacity(routed->planned, lookup->sharded->spec.samples);
+  const int64_t bags = feature->batch ? feature->batch : exchange->spec.samples;
+  if (bags < 1 || bags > EMBQ_MAX_ID_CAPACITY)
+    return EMBQ_FAIL_ARGUMENT("its batch is %" PRId64 " bags, outside 1 to %" PRId64, bags,
+                              EMBQ_MAX_ID_CAPACITY);
+  routed->bags = (int32_t)bags;
+  routed->capacity =
+      feature->id_capacity ? feature->id_capacity : embq_table_capacity(routed->planned, bags);
   if (routed->capacity < 1 || routed->capacity > EMBQ_MAX_ID_CAPACITY)
     return EMBQ_FAIL_ARGUMENT("its capacity is %" PRId64 " ids, outside 1 to %" PRId64,
                               routed->capacity, EMBQ_MAX_ID_CAPACITY);
   embq_mix_text(fingerprint, routed->planned->name);
   embq_mix(fingerprint, feature->pooling);
+  embq_mix(fingerprint, routed->bags);
   embq_mix(fingerprint, routed->capacity);
-  return hold_own_shards(lookup, feature->table, routed);
+  return lock_own_shards(lookup, exchange->spec.rank, feature->table, routed);
 }
 
-static embq_status list_replicas(const embq_lookup *lookup) {
-  sharded_lookup *sharded = lookup->sharded;
+static embq_status list_replicas(const embq_lookup *lookup, embq_exchange *exchange) {
   const embq_lookup_spec *all = &lookup->spec;
   bool any_sharded = false;
   for (int64_t index = 0; index < all->feature_count; index++)
-    any_sharded |= sharded->routed[index].planned->placement != EMBQ_PLACE_REPLICATE;
-  embq_lookup_spec *replicas = &sharded->replicas;
+    any_sharded |= exchange->features[index].planned->placement != EMBQ_PLACE_REPLICATE;
+  embq_lookup_spec *replicas = &exchange->replicas;
   *replicas = (embq_lookup_spec){.pooled = all->pooled || any_sharded,
                                  .tolerate_bad_ids = all->tolerate_bad_ids,
                                  .shares_its_jobs = any_sharded};
-  if (embq_routes_replicas(sharded->spec.wire, all->pooled, any_sharded))
+  if (embq_routes_replicas(exchange->spec.wire, all->pooled, any_sharded))
     return EMBQ_OK;
   EMBQ_TRY_ALLOC(replicas->features, embq_alloc_array(all->feature_count, sizeof *all->features));
   for (int64_t index = 0; index < all->feature_count; index++) {
-    embq_routed_feature *routed = &sharded->routed[index];
+    embq_routed_feature *routed = &exchange->features[index];
     if (routed->planned->placement != EMBQ_PLACE_REPLICATE)
       continue;
     embq_feature_spec *feature = &replicas->features[replicas->feature_count++];
     *feature = all->features[index];
     feature->table = *routed->shards;
-    feature->ids_per_bag = embq_expected_ids(&sharded->spec, index);
+    feature->ids_per_bag = embq_expected_ids(&exchange->spec, index);
     replicas->output_columns =
         (all->pooled ? replicas->output_columns : 0) + feature->table.shape.dim;
     routed->planned = NULL;
@@ -117,24 +103,44 @@ static embq_status list_replicas(const embq_lookup *lookup) {
   return EMBQ_OK;
 }
 
-static embq_status set_up_device(embq_lookup *lookup, const embq_scope *scope) {
-  sharded_lookup *sharded = lookup->sharded;
+/* Sets the most bags of any feature, now that each has its own. */
+static embq_status count_bags(embq_exchange_spec *spec) {
+  int64_t total = 0;
+  spec->samples = 0;
+  for (int64_t index = 0; index < spec->lookup->feature_count; index++) {
+    spec->samples = (int32_t)embq_max(spec->samples, spec->features[index].bags);
+    total += spec->features[index].bags;
+  }
+  if (total > EMBQ_MAX_BATCH_LENGTH)
+    return EMBQ_FAIL_ARGUMENT("the features' batches add up to %" PRId64
+                              " bags, and a batch has at most %d",
+                              total, EMBQ_MAX_BATCH_LENGTH);
+  return EMBQ_OK;
+}
+
+static embq_status set_up_device(embq_lookup *lookup, embq_exchange *exchange,
+                                 const embq_scope *scope) {
   const embq_backend *backend = scope->backend;
-  lookup->rules.workspace_bytes = backend->lookup->workspace_size(&sharded->replicas);
-  EMBQ_TRY(backend->lookup->create(&sharded->replicas, &lookup->state));
-  EMBQ_TRY(embq_exchange_buffers_create(&sharded->buffers, &sharded->spec, scope));
-  if (sharded->buffers.owned.feature_count > 0)
-    EMBQ_TRY(backend->lookup->create(&sharded->buffers.owned, &sharded->owned_state));
+  EMBQ_TRY(embq_create_backend_state(lookup, &exchange->replicas, scope));
+  EMBQ_TRY(embq_exchange_buffers_create(&exchange->buffers, &exchange->spec, scope));
+  if (!exchange->buffers.memory) {
+    embq_add_stage(lookup, &embq_pool_stage, NULL);
+  } else if (exchange->buffers.owned.feature_count > 0) {
+    void *owned;
+    EMBQ_TRY(backend->lookup->create(&exchange->buffers.owned, &owned));
+    embq_add_stage(lookup, &embq_owned_pool_stage, owned);
+  }
   EMBQ_TRY(backend->exchange->prepare());
   if (!backend->is_asynchronous)
     return EMBQ_OK;
-  for (int index = 0; index < EVENTS; index++)
-    EMBQ_TRY(backend->queue->event_create(&sharded->events[index]));
-  return backend->device->stream_create(&sharded->side_stream);
+  for (int index = 0; index < EMBQ_EXCHANGE_EVENTS; index++)
+    EMBQ_TRY(backend->queue->event_create(&exchange->events[index]));
+  return backend->device->stream_create(&exchange->side_stream);
 }
 
-static embq_status set_up(embq_lookup *lookup, const embq_lookup_options *options,
-                          const embq_scope *scope, uint64_t fingerprints[LIKENESSES]) {
+static embq_status set_up(embq_lookup *lookup, embq_exchange **made,
+                          const embq_lookup_options *options, const embq_scope *scope,
+                          uint64_t fingerprints[LIKENESSES]) {
   const embq_plan *plan = options->plan;
   const embq_transport *transport = &options->communicator->transport;
   if (!plan)
@@ -146,50 +152,57 @@ static embq_status set_up(embq_lookup *lookup, const embq_lookup_options *option
   if (samples < 1 || samples > EMBQ_MAX_ID_CAPACITY)
     return EMBQ_FAIL_ARGUMENT("options.batch is %" PRId64, samples);
   EMBQ_TRY(embq_check_batch_size(&lookup->spec, samples, 0));
-  sharded_lookup *sharded;
-  EMBQ_TRY_ALLOC(sharded, lookup->sharded = embq_alloc_array(1, sizeof *sharded));
-  sharded->communicator = embq_communicator_retain(options->communicator);
-  EMBQ_TRY_ALLOC(sharded->routed,
-                 embq_alloc_array(lookup->spec.feature_count, sizeof *sharded->routed));
+  embq_exchange *exchange;
+  EMBQ_TRY_ALLOC(exchange, *made = embq_alloc_array(1, sizeof *exchange));
+  embq_add_stage(lookup, &embq_uneven_stage, NULL);
+  embq_add_stage(lookup, &embq_exchange_stage, exchange);
+  exchange->communicator = embq_communicator_retain(options->communicator);
+  EMBQ_TRY_ALLOC(exchange->features,
+                 embq_alloc_array(lookup->spec.feature_count, sizeof *exchange->features));
   const bool weighted =
       options->flags & EMBQ_LOOKUP_WEIGHTED || plan->options.flags & EMBQ_PLAN_WEIGHTED;
-  sharded->spec = (embq_exchange_spec){&lookup->spec,
-                                       sharded->routed,
-                                       plan->options.wire,
-                                       transport->rank,
-                                       transport->ranks,
-                                       (int32_t)samples,
-                                       weighted && lookup->rules.weightless_feature < 0};
+  exchange->spec = (embq_exchange_spec){&lookup->spec,
+                                        exchange->features,
+                                        plan->options.wire,
+                                        transport->rank,
+                                        transport->ranks,
+                                        (int32_t)samples,
+                                        weighted && lookup->rules.weightless_feature < 0};
   fingerprints[PLAN] = embq_plan_fingerprint(plan);
   embq_mix(&fingerprints[BATCH], samples);
-  embq_mix(&fingerprints[BATCH], sharded->spec.weighted);
+  embq_mix(&fingerprints[BATCH], exchange->spec.weighted);
   for (int64_t index = 0; index < lookup->spec.feature_count; index++)
-    EMBQ_TRY_AS(match_feature(lookup, plan, index, &fingerprints[FEATURES]), "feature %" PRId64,
-                index);
+    EMBQ_TRY_AS(match_feature(lookup, exchange, plan, index, &fingerprints[FEATURES]),
+                "feature %" PRId64, index);
+  EMBQ_TRY(count_bags(&exchange->spec));
   embq_lock_set_sort(&lookup->locks);
-  EMBQ_TRY(list_replicas(lookup));
-  return set_up_device(lookup, scope);
+  EMBQ_TRY(list_replicas(lookup, exchange));
+  return set_up_device(lookup, exchange, scope);
 }
 
 /* NCCL connects two ranks at their first message, which allocates and waits for the peer. */
-static embq_status warm_up(embq_lookup *lookup, const embq_scope *scope) {
-  if (!lookup->sharded->buffers.memory)
+static embq_status warm_up(const embq_lookup *lookup, const embq_exchange *exchange,
+                           const embq_scope *scope) {
+  if (!exchange->buffers.memory)
     return EMBQ_OK;
+  const embq_checked_batch nothing = {0};
   embq_fault_report seen = {0};
   embq_lock_set_begin_lookup(&lookup->locks);
-  const embq_status status = embq_sharded_run(lookup, scope, &(embq_lookup_job){0}, &seen);
+  const embq_status status =
+      embq_run_stages(lookup->stages, &(embq_run){lookup, scope, &nothing, &seen}, &nothing.job);
   embq_lock_set_end_lookup(&lookup->locks);
-  return status == EMBQ_OK ? embq_sharded_wait(lookup, scope) : status;
+  return status == EMBQ_OK ? embq_await_stream(exchange->communicator, scope) : status;
 }
 
-static void forget_routed(const embq_lookup *lookup) {
-  sharded_lookup *sharded = lookup->sharded;
-  if (!sharded || !sharded->routed)
-    return;
-  for (int64_t index = 0; index < lookup->spec.feature_count; index++)
-    free((void *)sharded->routed[index].shards);
-  free(sharded->routed);
-  sharded->spec.features = sharded->routed = NULL;
+/* The lookup does not keep the plan alive. */
+static void forget_plan(const embq_lookup *lookup, const embq_exchange *exchange) {
+  for (int64_t index = 0; exchange && exchange->features && index < lookup->spec.feature_count;
+       index++) {
+    embq_routed_feature *routed = &exchange->features[index];
+    free((void *)routed->shards);
+    routed->shards = NULL;
+    routed->planned = NULL;
+  }
 }
 
 embq_status embq_sharded_create(embq_lookup *lookup, const embq_lookup_options *options,
@@ -199,129 +212,15 @@ embq_status embq_sharded_create(embq_lookup *lookup, const embq_lookup_options *
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, communicator->transport.device, communicator->stream));
   uint64_t fingerprints[LIKENESSES] = {0};
+  embq_exchange *exchange = NULL;
   if (status == EMBQ_OK) /* setting up waits for the GPU, with no deadline */
     status = embq_await_lookups(communicator, &scope);
   if (status == EMBQ_OK) {
-    status = set_up(lookup, options, &scope, fingerprints);
-    forget_routed(lookup);
+    status = set_up(lookup, &exchange, options, &scope, fingerprints);
+    forget_plan(lookup, exchange);
   }
   for (int like = 0; like < LIKENESSES && (like == 0 || status == EMBQ_OK); like++)
     status = embq_agree_on(communicator, status, fingerprints[like], likeness_names[like]);
-  return embq_leave(&scope, status == EMBQ_OK ? warm_up(lookup, &scope) : status);
-}
-
-bool embq_sharded_free(embq_lookup *lookup, const embq_scope *scope) {
-  sharded_lookup *sharded = lookup->sharded;
-  const embq_backend *backend = scope->backend;
-  if (embq_memory_is_idle(sharded->communicator, scope))
-    backend->device->free(sharded->buffers.memory);
-  else if (backend->is_asynchronous)
-    return false;
-  if (sharded->owned_state)
-    backend->lookup->free(sharded->owned_state);
-  if (sharded->side_stream)
-    backend->device->stream_free(sharded->side_stream);
-  for (int index = 0; index < EVENTS && sharded->events[index]; index++)
-    backend->queue->event_free(sharded->events[index]);
-  embq_exchange_buffers_free(&sharded->buffers);
-  embq_communicator_free(sharded->communicator);
-  free(sharded->replicas.features);
-  free(sharded);
-  return true;
-}
-
-embq_status embq_sharded_check_batch(const embq_lookup *lookup, const embq_lookup_job *batch) {
-  const embq_exchange_spec *spec = &lookup->sharded->spec;
-  if (batch->samples > spec->samples)
-    return EMBQ_FAIL_ARGUMENT("the batch has %d samples, but the lookup was made for at most %d",
-                              batch->samples, spec->samples);
-  if (batch->weights && !spec->weighted)
-    return EMBQ_FAIL_ARGUMENT("the batch has weights, but the lookup was made without "
-                              "EMBQ_LOOKUP_WEIGHTED");
-  return EMBQ_OK;
-}
-
-static embq_status hand_over(const embq_scope *scope, void *event, void *from, void *to) {
-  EMBQ_TRY(scope->backend->queue->event_record(event, from));
-  return scope->backend->queue->event_follow(event, to);
-}
-
-/* On a GPU they run in a second stream. It is given its work before NCCL's thread starts on the
- * first, so that two threads never add to one graph. */
-static embq_status send_requests_beside_replicas(const embq_lookup *lookup, const embq_scope *scope,
-                                                 const embq_lookup_job *batch,
-                                                 embq_fault_report *seen) {
-  const sharded_lookup *sharded = lookup->sharded;
-  const embq_backend *backend = scope->backend;
-  const embq_message_list *requests = &sharded->buffers.requests;
-  const bool has_work = sharded->replicas.feature_count > 0;
-  if (has_work && sharded->side_stream) {
-    EMBQ_TRY(hand_over(scope, sharded->events[FORKED], scope->stream, sharded->side_stream));
-    EMBQ_TRY(backend->lookup->run(lookup->state, batch, seen, sharded->side_stream));
-    EMBQ_TRY(backend->queue->event_record(sharded->events[JOINED], sharded->side_stream));
-  }
-  EMBQ_TRY(embq_begin_exchange(sharded->communicator, scope, requests->items, requests->count));
-  if (has_work && !sharded->side_stream)
-    EMBQ_TRY(backend->lookup->run(lookup->state, batch, seen, NULL));
-  return embq_finish_exchange(sharded->communicator);
-}
-
-static embq_status exchange(const embq_lookup *lookup, const embq_scope *scope,
-                            const embq_lookup_job *batch, embq_fault_report *seen) {
-  const sharded_lookup *sharded = lookup->sharded;
-  const embq_exchange_buffers *buffers = &sharded->buffers;
-  const embq_backend *backend = scope->backend;
-  EMBQ_TRY(backend->exchange->pack(lookup->state, &buffers->job, batch, seen, scope->stream));
-  EMBQ_TRY(send_requests_beside_replicas(lookup, scope, batch, seen));
-  embq_fault_report unused = {0};
-  if (sharded->owned_state)
-    EMBQ_TRY(
-        backend->lookup->run(sharded->owned_state, &buffers->owned_job, &unused, scope->stream));
-  if (buffers->job.slot_count > 0)
-    EMBQ_TRY(backend->exchange->encode(lookup->state, &buffers->job, scope->stream));
-  EMBQ_TRY(embq_begin_exchange(sharded->communicator, scope, buffers->results.items,
-                               buffers->results.count));
-  EMBQ_TRY(embq_finish_exchange(sharded->communicator));
-  if ((buffers->job.pooled ? batch->samples : batch->id_count) > 0)
-    EMBQ_TRY(backend->exchange->assemble(lookup->state, &buffers->job, batch, seen, scope->stream));
-  return sharded->replicas.feature_count > 0 && sharded->side_stream
-             ? backend->queue->event_follow(sharded->events[JOINED], scope->stream)
-             : EMBQ_OK;
-}
-
-/* NCCL launches from a thread of its own, to which CUDA's per-thread stream is another stream. */
-static embq_status exchange_in_any_stream(const embq_lookup *lookup, const embq_scope *scope,
-                                          const embq_lookup_job *batch, embq_fault_report *seen) {
-  const sharded_lookup *sharded = lookup->sharded;
-  if (!sharded->side_stream || !scope->backend->queue->is_per_thread(scope->stream))
-    return exchange(lookup, scope, batch, seen);
-  embq_scope inner = *scope;
-  inner.stream = sharded->communicator->stream;
-  EMBQ_TRY(hand_over(scope, sharded->events[FORKED], scope->stream, inner.stream));
-  const embq_status status = exchange(lookup, &inner, batch, seen);
-  const embq_status joined = hand_over(scope, sharded->events[JOINED], inner.stream, scope->stream);
-  return status != EMBQ_OK ? status : joined;
-}
-
-embq_status embq_sharded_run(const embq_lookup *lookup, const embq_scope *scope,
-                             const embq_lookup_job *batch, embq_fault_report *seen) {
-  const sharded_lookup *sharded = lookup->sharded;
-  EMBQ_TRY(embq_check_unbroken(sharded->communicator));
-  for (const embq_locked_table *held = lookup->locks.items;
-       held < lookup->locks.items + lookup->locks.count; held++)
-    if (!held->dense->has_values)
-      return embq_break_if_failed(
-          sharded->communicator,
-          EMBQ_FAIL_ARGUMENT("table '%s' has lost its values", held->dense->name));
-  if (!sharded->buffers.memory)
-    return scope->backend->lookup->run(lookup->state, batch, seen, scope->stream);
-  const embq_status status = embq_break_if_failed(
-      sharded->communicator, exchange_in_any_stream(lookup, scope, batch, seen));
-  if (sharded->side_stream)
-    (void)scope->backend->queue->event_mark(sharded->communicator->last_exchange, scope->stream);
-  return status;
-}
-
-embq_status embq_sharded_wait(const embq_lookup *lookup, const embq_scope *scope) {
-  return embq_await_stream(lookup->sharded->communicator, scope);
+  return embq_leave(&scope,
+                    status == EMBQ_OK && exchange ? warm_up(lookup, exchange, &scope) : status);
 }

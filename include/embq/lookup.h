@@ -11,7 +11,8 @@
 extern "C" {
 #endif
 
-/* The most ids, and the most bags, that one call takes. */
+/* The most ids, and the most bags, that one call takes; and the most values in the results of
+ * an uneven batch, before they are expanded. */
 #define EMBQ_MAX_BATCH_LENGTH INT32_MAX
 
 typedef struct embq_lookup embq_lookup;
@@ -34,6 +35,9 @@ typedef struct embq_feature {
   /* Sharded: the most ids that it has in one batch, padding included; by default as the plan has
    * it. A replicated table may take more. */
   int64_t id_capacity;
+  /* Sharded: the most bags that it has in one batch; by default options.batch. Messages are sized
+   * by it, so give 1 for a feature of which a batch has only one bag. */
+  int64_t batch;
 } embq_feature;
 
 typedef enum embq_lookup_flag {
@@ -58,25 +62,34 @@ typedef struct embq_lookup_options {
  * tables' device, and the vectors are contiguous.
  *
  * A lookup of one feature with no pooling may leave `offsets` zeroed. All the ids are then one bag,
- * it needs no workspace, and on a GPU it saves a launch. */
+ * it needs no workspace, and on a GPU it saves a launch.
+ *
+ * With `batch_sizes` the batch is uneven: each feature has its own number of bags, and its bags
+ * follow those of the feature before it. Each bag is pooled once. The output is then a vector that
+ * holds each feature's [bags, dim] results in turn. With `inverse_indices` as well, it is the usual
+ * [samples, sum of dims], and sample `s` gets the result of feature `f`'s bag
+ * inverse_indices[f][s]. With no pooling the output is as ever, and there are no inverse indices.
+ */
 typedef struct embq_batch {
   size_t struct_size;
   embq_view indices; /* I32 or I64 [ids] */
-  embq_view offsets; /* I32 or I64 [features * samples + 1] */
+  embq_view offsets; /* I32 or I64 [bags + 1] */
   embq_view weights; /* F32 [ids], optional */
   embq_view output;  /* F32, F16 or BF16: [samples, sum of dims], or [ids, dim] with no pooling */
   void *workspace;   /* aligned to 16 bytes; its contents need not be set or kept */
   size_t workspace_bytes;
+  embq_view batch_sizes; /* I32 or I64 [features], optional; always on the CPU, and read at once */
+  embq_view inverse_indices; /* I32 or I64 [features, samples], optional */
 } embq_batch;
 
 typedef struct embq_faults {
   size_t struct_size;
-  int64_t bad_ids;        /* outside their table; each added nothing */
-  int64_t bad_bags;       /* their offsets decrease or leave the ids; each gave zeros */
-  int64_t feature;        /* where one fault that is an error lies, or -1 if there is none */
-  int64_t sample;         /* that fault's bag within the feature; -1 for a bad id with no pooling */
-  int64_t id;             /* that fault's id; 0 unless it is a bad id */
-  int64_t dropped_bags;   /* past their feature's id_capacity; each gave zeros */
+  int64_t bad_ids;      /* outside their table; each added nothing */
+  int64_t bad_bags;     /* with bad offsets, or named by a bad inverse index; each gave zeros */
+  int64_t feature;      /* where one fault that is an error lies, or -1 if there is none */
+  int64_t sample;       /* that fault's bag, or its inverse index's sample; -1 for an unpooled id */
+  int64_t id;           /* that fault's id or inverse index; otherwise 0 */
+  int64_t dropped_bags; /* past their feature's id_capacity; each gave zeros */
   int64_t wire_overflows; /* elements that came over a narrow wire and are not finite */
 } embq_faults;
 
@@ -100,6 +113,13 @@ EMBQ_API void embq_lookup_free(embq_lookup *lookup);
  * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64_t samples,
                                                 int64_t ids, size_t *bytes);
+
+/* The workspace that this batch needs, on any device, also if it is uneven. It reads only
+ * batch_sizes, whether there are inverse indices, and the output's dtype. Smaller sizes never need
+ * more, so a server can ask once, with its limits.
+ * Borrows; no wait; thread-safe. */
+EMBQ_API embq_status embq_lookup_batch_workspace_size(const embq_lookup *lookup,
+                                                      const embq_batch *batch, size_t *bytes);
 
 /* Fills batch->output. Each of the runs that overlap needs a workspace of its own.
  *

@@ -26,7 +26,12 @@ static void replay(const scenario *first, size_t expected_launches) {
   OK(embq_stream_create(&stream, target));
   CUDA(cudaSetDevice(target.index));
   CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  int64_t *sizes = temporary(first->batch_sizes.count * 8);
+  for (int64_t index = 0; index < first->batch_sizes.count; index++)
+    sizes[index] = first->batch_sizes.at[index];
+  staged.batch.batch_sizes.data = first->batch_sizes.at ? sizes : NULL;
   OK(embq_lookup_run(staged.lookup, &staged.batch, stream));
+  memset(sizes, -1, (size_t)first->batch_sizes.count * 8); /* the graph has its own */
   cudaGraph_t graph;
   cudaGraphExec_t executable;
   size_t launches;
@@ -60,6 +65,11 @@ GPU_CASE(graph_replays_a_lookup_on_new_ids) {
                              {&tables[1], .pooling = EMBQ_POOLING_MAX}};
   const scenario plan = {features, 2, NUMBERS(0, 1, 2, 0), NUMBERS(0, 2, 4), .wide_ids = true};
   replay(&plan, 1);
+  scenario uneven = {
+      features, 2, plan.ids, NUMBERS(0, 2, 3, 4), .wide_ids = true, .batch_sizes = NUMBERS(1, 2)};
+  replay(&uneven, 2);
+  uneven.inverse = NUMBERS(0, 0, 0, 1, 0, 1);
+  replay(&uneven, 3);
   features[0].pooling = features[1].pooling = EMBQ_POOLING_NONE;
   replay(&plan, 2);
   replay(&(scenario){features, 1, plan.ids, NUMBERS(0, 4), .wide_ids = true, .omits_offsets = true},

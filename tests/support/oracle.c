@@ -21,9 +21,10 @@ static oracle_format facts_of(embq_format format) {
       [EMBQ_FORMAT_BF16] = {16, false, EMBQ_DTYPE_BF16},
       [EMBQ_FORMAT_FP32] = {32, false, EMBQ_DTYPE_F32},
   };
-  if (format >= sizeof formats / sizeof *formats)
-    cr_fatal("the oracle does not know %s", embq_format_name(format));
-  return formats[format];
+  const bool is_known = (int)format < EMBQ_COUNT_OF(formats);
+  if (!is_known)
+    cr_assert(false, "the oracle does not know %s", embq_format_name(format));
+  return formats[is_known ? format : 0];
 }
 
 static bool has_codes(embq_format format) {

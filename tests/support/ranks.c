@@ -49,10 +49,10 @@ static void *run_rank(void *argument) {
   return NULL;
 }
 
-bool try_on_ranks(int32_t ranks, rank_body *body, const void *argument) {
+void run_on_ranks(int32_t ranks, rank_body *body, const void *argument) {
   const bool on_gpus = target.kind == EMBQ_DEVICE_CUDA;
   if (on_gpus && ranks > target.index + 1)
-    return false;
+    cr_skip_test("it needs %d GPUs", ranks);
   rank_thread threads[MOST_RANKS];
   cr_assert(ranks <= MOST_RANKS && pthread_barrier_init(&everyone, NULL, (unsigned)ranks) == 0);
   for (int32_t rank = 0; rank < ranks; rank++) {
@@ -65,12 +65,6 @@ bool try_on_ranks(int32_t ranks, rank_body *body, const void *argument) {
   for (int32_t rank = 0; rank < ranks; rank++)
     cr_assert(pthread_join(threads[rank].thread, NULL) == 0);
   cr_assert(pthread_barrier_destroy(&everyone) == 0);
-  return true;
-}
-
-void run_on_ranks(int32_t ranks, rank_body *body, const void *argument) {
-  if (!try_on_ranks(ranks, body, argument))
-    cr_skip_test("it needs %d GPUs", ranks);
 }
 
 test_feature placed_feature(const test_rank *self, const embq_plan *plan, int64_t index,

@@ -14,11 +14,7 @@ typedef struct test_rank {
 
 typedef void rank_body(test_rank *self);
 
-/* Each thread's target is its rank's device. With fewer GPUs than ranks, it returns false and does
- * nothing. */
-bool try_on_ranks(int32_t ranks, rank_body *body, const void *argument);
-
-/* The same, but then it skips the test. */
+/* Each thread's target is its rank's device. With fewer GPUs than ranks, it skips the test. */
 void run_on_ranks(int32_t ranks, rank_body *body, const void *argument);
 
 /* Waits for the other threads, without the communicator. */

@@ -6,33 +6,46 @@ static bool is_pooled(const scenario *plan) {
   return plan->features->pooling != EMBQ_POOLING_NONE;
 }
 
+static int64_t bags_of(const scenario *plan, int64_t feature) {
+  return plan->batch_sizes.at ? plan->batch_sizes.at[feature]
+                              : (plan->offsets.count - 1) / plan->feature_count;
+}
+
 static int64_t samples_of(const scenario *plan) {
-  return (plan->offsets.count - 1) / plan->feature_count;
+  return plan->inverse.at ? plan->inverse.count / plan->feature_count : bags_of(plan, 0);
+}
+
+static bool is_flat(const scenario *plan) {
+  return is_pooled(plan) && plan->batch_sizes.at && !plan->inverse.at;
 }
 
 static int64_t output_rows(const scenario *plan) {
-  return is_pooled(plan) ? samples_of(plan) : plan->ids.count;
+  int64_t values = 0;
+  for (int64_t index = 0; index < plan->feature_count; index++)
+    values += bags_of(plan, index) * plan->features[index].table->dim;
+  return is_flat(plan) ? values : is_pooled(plan) ? samples_of(plan) : plan->ids.count;
 }
 
 static int64_t output_columns(const scenario *plan) {
   int64_t columns = 0;
   for (int64_t index = 0; index < (is_pooled(plan) ? plan->feature_count : 1); index++)
     columns += plan->features[index].table->dim;
-  return columns;
+  return is_flat(plan) ? 1 : columns;
 }
 
 static embq_dtype output_dtype(const scenario *plan) {
   return plan->output_dtype ? plan->output_dtype : EMBQ_DTYPE_F32;
 }
 
-static guarded guard_numbers(numbers list, bool wide, placement place) {
+static guarded guard_numbers(numbers list, int64_t rows, int64_t columns, bool wide,
+                             placement place) {
   int32_t *narrow = temporary(list.count * 4);
   for (int64_t index = 0; index < list.count && !wide; index++) {
     cr_assert(list.at[index] >= INT32_MIN && list.at[index] <= INT32_MAX);
     narrow[index] = (int32_t)list.at[index];
   }
-  return wide ? guard_input(list.at, EMBQ_DTYPE_I64, list.count, 1, place)
-              : guard_input(narrow, EMBQ_DTYPE_I32, list.count, 1, place);
+  return wide ? guard_input(list.at, EMBQ_DTYPE_I64, rows, columns, place)
+              : guard_input(narrow, EMBQ_DTYPE_I32, rows, columns, place);
 }
 
 staged_lookup stage(const scenario *plan) {
@@ -40,8 +53,8 @@ staged_lookup stage(const scenario *plan) {
   for (int64_t index = 0; index < plan->feature_count; index++) {
     const test_feature *given = &plan->features[index];
     features[index] = (embq_feature){
-        sizeof *features,  given->table->handle, given->pooling,    given->has_padding_id,
-        given->padding_id, given->ids_per_bag,   given->id_capacity};
+        sizeof *features,  given->table->handle, given->pooling,     given->has_padding_id,
+        given->padding_id, given->ids_per_bag,   given->id_capacity, given->batch};
   }
   const embq_lookup_options options = {
       sizeof options, .flags = plan->tolerate_bad_ids ? EMBQ_LOOKUP_TOLERATE_BAD_IDS : 0,
@@ -52,12 +65,23 @@ staged_lookup stage(const scenario *plan) {
   OK(embq_lookup_workspace_size(staged.lookup, samples_of(plan), plan->ids.count,
                                 &workspace_bytes));
   const placement vector = {.shift = plan->place.shift, .tight = plan->place.tight};
-  staged.ids = guard_numbers(plan->ids, plan->wide_ids, vector);
-  staged.offsets = guard_numbers(plan->offsets, plan->wide_offsets, vector);
+  staged.ids = guard_numbers(plan->ids, plan->ids.count, 1, plan->wide_ids, vector);
+  staged.offsets = guard_numbers(plan->offsets, plan->offsets.count, 1, plan->wide_offsets, vector);
   staged.weights =
       guard_input(plan->weights, EMBQ_DTYPE_F32, plan->weights ? plan->ids.count : 0, 1, vector);
-  staged.output =
-      guard_output(output_dtype(plan), output_rows(plan), output_columns(plan), plan->place);
+  staged.output = guard_output(output_dtype(plan), output_rows(plan), output_columns(plan),
+                               is_flat(plan) ? vector : plan->place);
+  staged.inverse =
+      guard_numbers(plan->inverse, plan->feature_count, plan->inverse.count / plan->feature_count,
+                    plan->wide_offsets, plan->place);
+  embq_batch uneven = {sizeof uneven, .output = staged.output.view};
+  if (plan->inverse.at)
+    uneven.inverse_indices = staged.inverse.view;
+  if (plan->batch_sizes.at) {
+    uneven.batch_sizes =
+        embq_vector(plan->batch_sizes.at, EMBQ_DTYPE_I64, plan->batch_sizes.count, embq_cpu());
+    OK(embq_lookup_batch_workspace_size(staged.lookup, &uneven, &workspace_bytes));
+  }
   staged.workspace = guard_output(EMBQ_DTYPE_U8, (int64_t)workspace_bytes, 1, (placement){0});
   staged.batch = (embq_batch){.struct_size = sizeof staged.batch,
                               .indices = staged.ids.view,
@@ -65,7 +89,9 @@ staged_lookup stage(const scenario *plan) {
                               .weights = plan->weights ? staged.weights.view : (embq_view){0},
                               .output = staged.output.view,
                               .workspace = staged.workspace.view.data,
-                              .workspace_bytes = workspace_bytes};
+                              .workspace_bytes = workspace_bytes,
+                              .batch_sizes = uneven.batch_sizes,
+                              .inverse_indices = uneven.inverse_indices};
   if (plan->omits_offsets)
     staged.batch = (embq_batch){sizeof staged.batch, staged.ids.view, .output = staged.output.view};
   if (plan->communicator) /* the buffers are allocated on every rank before any runs */
@@ -80,6 +106,7 @@ float *unstage(staged_lookup *staged) {
   guard_release(&staged->offsets);
   guard_release(&staged->weights);
   guard_release(&staged->workspace);
+  guard_release(&staged->inverse);
   embq_lookup_free(staged->lookup);
   return oracle_widen(elements, output.rows * output.columns, output.dtype);
 }
@@ -182,6 +209,23 @@ static void decode_owned_ids(const scenario *plan, const test_feature *const *ow
   }
 }
 
+/* Puts one feature's [bags, dim] results where the output has them. */
+static void place_results(const scenario *plan, int64_t feature, const float *results,
+                          int64_t first_column, outcome *result) {
+  const int64_t dim = plan->features[feature].table->dim;
+  const int64_t bags = bags_of(plan, feature);
+  const int64_t samples = is_flat(plan) ? bags : samples_of(plan);
+  const int64_t stride = is_flat(plan) ? dim : output_columns(plan);
+  for (int64_t sample = 0; sample < samples; sample++) {
+    const int64_t bag = plan->inverse.at ? plan->inverse.at[feature * samples + sample] : sample;
+    if (bag < 0 || bag >= bags)
+      result->faults.bad_bags++;
+    else
+      memcpy(result->values + first_column + sample * stride, results + bag * dim,
+             (size_t)dim * sizeof(float));
+  }
+}
+
 outcome predict(const scenario *plan) {
   const int64_t columns = output_columns(plan);
   outcome result = {.values = temporary(output_rows(plan) * columns * 4)};
@@ -189,17 +233,21 @@ outcome predict(const scenario *plan) {
   const int64_t *ends = plan->offsets.at;
   for (int64_t index = 0, first_column = 0; index < plan->feature_count; index++) {
     const test_feature *feature = &plan->features[index];
-    for (int64_t sample = 0; sample < samples_of(plan); sample++, ends++) {
+    const int64_t dim = feature->table->dim;
+    const int64_t bags = bags_of(plan, index);
+    float *pooled = temporary(bags * dim * 4);
+    for (int64_t sample = 0; sample < bags; sample++, ends++) {
       if (ends[0] < 0 || ends[0] > ends[1] || ends[1] > plan->ids.count)
         result.faults.bad_bags++;
       else if (is_pooled(plan))
-        pool_bag(plan, feature, ends, result.values + sample * columns + first_column,
-                 &result.faults);
+        pool_bag(plan, feature, ends, pooled + sample * dim, &result.faults);
       else
         for (int64_t position = ends[0]; position < ends[1]; position++)
           owners[position] = feature;
     }
-    first_column += feature->table->dim;
+    if (is_pooled(plan))
+      place_results(plan, index, pooled, first_column, &result);
+    first_column += is_flat(plan) ? bags * dim : dim;
   }
   decode_owned_ids(plan, owners, &result);
   for (int64_t at = 0; at < output_rows(plan) * columns; at++)
@@ -245,12 +293,19 @@ void draw_bags(scenario *plan, embq_random *random, numbers lengths) {
   for (int64_t bag = 0; bag < lengths.count; bag++)
     offsets[bag + 1] = offsets[bag] + lengths.at[bag];
   int64_t *ids = temporary(offsets[lengths.count] * 8);
-  for (int64_t bag = 0; bag < lengths.count; bag++)
-    for (int64_t position = offsets[bag]; position < offsets[bag + 1]; position++)
-      ids[position] = embq_random_below(
-          random, plan->features[bag * plan->feature_count / lengths.count].table->rows);
   plan->ids = (numbers){ids, offsets[lengths.count]};
   plan->offsets = (numbers){offsets, lengths.count + 1};
+  for (int64_t index = 0, bag = 0; index < plan->feature_count; bag += bags_of(plan, index++))
+    for (int64_t position = offsets[bag]; position < offsets[bag + bags_of(plan, index)];
+         position++)
+      ids[position] = embq_random_below(random, plan->features[index].table->rows);
+}
+
+void draw_inverse(scenario *plan, embq_random *random, int64_t samples) {
+  int64_t *inverse = temporary(plan->feature_count * samples * 8);
+  for (int64_t at = 0; at < plan->feature_count * samples; at++)
+    inverse[at] = embq_random_below(random, embq_max(bags_of(plan, at / samples), 1));
+  plan->inverse = (numbers){inverse, plan->feature_count * samples};
 }
 
 const float *random_weights(embq_random *random, int64_t count) {

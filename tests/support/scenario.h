@@ -20,6 +20,7 @@ typedef struct test_feature {
   int64_t ids_per_bag;
   int64_t id_capacity;
   const embq_plan_table *planned; /* in a sharded lookup */
+  int64_t batch;
 } test_feature;
 
 typedef struct scenario {
@@ -36,6 +37,8 @@ typedef struct scenario {
   placement place;
   embq_communicator *communicator; /* these two make it sharded */
   const embq_plan *plan;
+  numbers batch_sizes; /* they make it uneven */
+  numbers inverse;     /* [features, samples]; it is expanded if `at` is set */
 } scenario;
 
 /* A scenario's lookup and its buffers, on the target. */
@@ -47,6 +50,7 @@ typedef struct staged_lookup {
   guarded weights;
   guarded output;
   guarded workspace;
+  guarded inverse;
 } staged_lookup;
 
 staged_lookup stage(const scenario *plan);
@@ -73,6 +77,9 @@ outcome run_bags(test_feature feature, numbers ids, numbers offsets, const float
 
 /* Fills in ids and offsets for bags of the given lengths, with each id within its table. */
 void draw_bags(scenario *plan, embq_random *random, numbers lengths);
+
+/* Gives an uneven batch inverse indices for that many samples. One into no bags is bad. */
+void draw_inverse(scenario *plan, embq_random *random, int64_t samples);
 
 const float *random_weights(embq_random *random, int64_t count);
 

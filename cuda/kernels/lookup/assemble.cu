@@ -46,8 +46,7 @@ __device__ __forceinline__ void assemble_run(const embq_exchange_job &job,
     if (!embq_result_matters(&job, &segment, count))
       continue;
     Run run;
-    decode_run(embq_result_row(&job, &route, index), route.result_format, column, segment.columns,
-               run);
+    decode_run(embq_result_row(&route, index), route.result_format, column, segment.columns, run);
     int overflows = 0;
 #pragma unroll
     for (int at = 0; at < EMBQ_RUN_COLUMNS; at++) {
@@ -63,9 +62,8 @@ __device__ __forceinline__ void assemble_run(const embq_exchange_job &job,
 #pragma unroll
   for (float &value : total)
     value = embq_pool_finish(segment.pooling, value, counted);
-  store_run(batch.output + row * batch.output_stride_bytes +
-                int64_t(segment.first_column) * embq_float_bytes(batch.output_dtype),
-            column, segment.columns, batch.output_dtype, total);
+  store_run(embq_segment_output(&batch, &segment, row), column, segment.columns, batch.output_dtype,
+            total);
 }
 
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
@@ -75,7 +73,8 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   const embq_segment segment = job.segments[blockIdx.x % job.segment_count];
   const int first = int(blockIdx.x / job.segment_count) * BLOCK_SAMPLES;
   const int runs = (segment.columns + EMBQ_RUN_COLUMNS - 1) / EMBQ_RUN_COLUMNS;
-  const int items = min(BLOCK_SAMPLES, batch.samples - first) * runs;
+  const int items =
+      max(0, min(BLOCK_SAMPLES, embq_bag_count_of(&batch, segment.feature) - first)) * runs;
   for (int item = int(threadIdx.x); item < items; item += EMBQ_BLOCK_THREADS) {
     const int sample = first + item / runs;
     assemble_run(job, batch, segment, sample, sample, item % runs * EMBQ_RUN_COLUMNS, faults);
@@ -89,11 +88,12 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   __shared__ int features[EMBQ_BLOCK_THREADS];
   __shared__ int places[EMBQ_BLOCK_THREADS];
   const int64_t first = int64_t(blockIdx.x) * EMBQ_BLOCK_THREADS;
-  const int bag = find_owning_bag(batch, job.feature_count, first, *job.met_bad_bag);
+  const Owner owner = find_owner(batch, first, *job.met_bad_bag);
   // An id in no bag is past the capacity of feature 0, which gives zeros.
-  features[threadIdx.x] = bag < 0 ? 0 : bag / batch.samples;
-  places[threadIdx.x] =
-      bag < 0 ? INT32_MAX : embq_place_in_request(&job, &batch, bag, first + threadIdx.x);
+  features[threadIdx.x] = max(owner.feature, 0);
+  places[threadIdx.x] = owner.feature < 0 ? INT32_MAX
+                                          : embq_place_in_request(&job, &batch, owner.feature,
+                                                                  owner.bag, first + threadIdx.x);
   __syncthreads();
   const int rows = int(min(batch.id_count - first, int64_t(EMBQ_BLOCK_THREADS)));
   for (int slot = int(threadIdx.x) / WARP_THREADS; slot < rows;

@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     encode_kernel(const __grid_constant__ embq_exchange_job job, int slot_blocks) {
   const embq_encoded_slot slot = job.slots[blockIdx.x / slot_blocks];
   const int wanted = int(blockIdx.x) % slot_blocks * BLOCK_ROWS + int(threadIdx.x) / ROW_THREADS;
-  const int row = min(wanted, job.slot_rows - 1);
+  const int row = min(wanted, slot.rows - 1);
   const int columns = wanted == row ? slot.columns : 0; // idle threads still join the shuffles
   const uint8_t *values = slot.source + row * slot.source_stride_bytes;
   uint8_t *target = slot.target + row * slot.target_stride_bytes;

@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     const embq_bag bag = embq_bag_at(&job, index);
     if (!embq_bag_is_valid(&job, bag)) {
       met_bad_bag = true;
-      record_bad_bag(faults, embq_bag_fault(&job, int(index), bag));
+      record_bad_bag(faults, embq_bag_fault_at(&job, int(index)));
     }
   }
   met_bad_bag = __syncthreads_or(met_bad_bag);
@@ -71,17 +71,16 @@ __device__ __forceinline__ void write_lane(const embq_lookup_job &job, FoundRow 
 
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     gather_kernel(const __grid_constant__ embq_lookup_job job, const embq_cuda_feature *features,
-                  int feature_count, unsigned check_blocks,
-                  const __grid_constant__ embq_fault_record faults) {
+                  unsigned check_blocks, const __grid_constant__ embq_fault_record faults) {
   __shared__ FoundRow found[EMBQ_BLOCK_THREADS];
   const int64_t first_position = int64_t(blockIdx.x) * EMBQ_BLOCK_THREADS;
   const int64_t position = first_position + threadIdx.x;
   const bool has_bad_bags = __syncthreads_or(
       threadIdx.x < check_blocks && static_cast<const uint32_t *>(job.workspace)[threadIdx.x]);
-  const int bag = find_owning_bag(job, feature_count, first_position, has_bad_bags);
-  found[threadIdx.x] =
-      bag < 0 ? FoundRow{}
-              : find_row(job, features[bag / job.samples], int(position), blockIdx.y == 0, faults);
+  const int owner = find_owner(job, first_position, has_bad_bags).feature;
+  found[threadIdx.x] = owner < 0
+                           ? FoundRow{}
+                           : find_row(job, features[owner], int(position), blockIdx.y == 0, faults);
   __syncthreads();
 
   const int dim = features->table.dim;
@@ -132,8 +131,7 @@ cudaError_t launch_gather_all(const embq_lookup_job &job, const embq_cuda_featur
 } // namespace embq
 
 cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_feature *features,
-                               int32_t feature_count, int32_t lanes, embq_fault_record faults,
-                               cudaStream_t stream) {
+                               int32_t lanes, embq_fault_record faults, cudaStream_t stream) {
   if (!job->offsets)
     return embq::launch_gather_all(*job, features, lanes, faults, stream);
   const unsigned wanted = embq::blocks_for(job->bag_count);
@@ -145,8 +143,7 @@ cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_featu
     return error;
   const dim3 grid(embq::blocks_for(job->id_count),
                   unsigned(lanes + EMBQ_MAX_SLICE_LANES - 1) / EMBQ_MAX_SLICE_LANES);
-  return embq::launch(embq::gather_kernel, grid, stream, *job, features, feature_count,
-                      check_blocks, faults);
+  return embq::launch(embq::gather_kernel, grid, stream, *job, features, check_blocks, faults);
 }
 
 cudaError_t embq_load_gather_kernels(void) {

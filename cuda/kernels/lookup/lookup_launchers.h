@@ -34,14 +34,24 @@ typedef struct embq_cuda_feature {
   int64_t padding_id;
   int32_t narrow_padding_id;
   uint32_t narrow_rows; /* those that an int32 id can name */
-  int32_t index;
-  int32_t first_column;
+  int32_t first_bag;    /* these four are its embq_feature_place */
+  int32_t most_bags;
+  uint32_t first_column;
+  uint32_t row_step;
   int32_t weights_offset;
   embq_pooling pooling;
   embq_dtype output_dtype; /* NONE for the job's */
+  int32_t index;           /* for its faults, and its place in an uneven batch */
   bool has_padding_id;
   bool has_narrow_padding_id;
 } embq_cuda_feature;
+
+EMBQ_SCALAR void embq_set_place(embq_cuda_feature *feature, const embq_feature_place *place) {
+  feature->first_bag = place->first_bag;
+  feature->most_bags = place->most_bags;
+  feature->first_column = place->first_column;
+  feature->row_step = place->row_step;
+}
 
 /* What one row of a pooling kernel's grid works on: a slice of a feature's lanes, for a part of
  * the samples. A block pools `bags_per_block` bags. A grid row has a block for every
@@ -84,7 +94,11 @@ cudaError_t embq_launch_pool(embq_pool_path path, const embq_lookup_job *job,
                              embq_fault_record faults, cudaStream_t stream);
 /* It takes one launch for a job with no offsets, and two for any other. */
 cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_feature *features,
-                               int32_t feature_count, int32_t lanes, embq_fault_record faults,
+                               int32_t lanes, embq_fault_record faults, cudaStream_t stream);
+/* Copies the listed features' units, with their new places, to job->workspace. */
+cudaError_t embq_launch_place(const embq_lookup_job *job, const embq_place_list *list,
+                              const embq_pool_unit *units, int32_t unit_count, cudaStream_t stream);
+cudaError_t embq_launch_expand(const embq_expand_job *job, embq_fault_record faults,
                                cudaStream_t stream);
 cudaError_t embq_launch_take_faults(embq_fault_record faults, cudaStream_t stream);
 
@@ -97,6 +111,7 @@ cudaError_t embq_launch_assemble(const embq_exchange_job *job, const embq_lookup
 /* CUDA loads a kernel at its first use, which allocates and may wait. These do so ahead of time. */
 cudaError_t embq_load_pool_kernels(void);
 cudaError_t embq_load_gather_kernels(void);
+cudaError_t embq_load_uneven_kernels(void);
 cudaError_t embq_load_fault_kernel(void);
 cudaError_t embq_load_pack_kernel(void);
 cudaError_t embq_load_encode_kernel(void);

@@ -22,14 +22,20 @@ __device__ __forceinline__ int search_all_bags(const embq_lookup_job &job, int64
   return owners[threadIdx.x];
 }
 
-// A bag of the feature that owns the thread's id, which is the id's own if any bag is bad; or -1.
-// Every thread of the block calls this.
-__device__ __forceinline__ int find_owning_bag(const embq_lookup_job &job, int feature_count,
-                                               int64_t first_position, bool has_bad_bags) {
-  if (has_bad_bags)
-    return search_all_bags(job, first_position);
-  const int feature = embq_feature_of_position(&job, feature_count, first_position + threadIdx.x);
-  return feature < 0 ? -1 : feature * job.samples;
+struct Owner {
+  int feature; // or -1
+  int bag;     // the id's own if any bag is bad, and otherwise the feature's first
+};
+
+// Of the thread's id. Every thread of the block calls this.
+__device__ __forceinline__ Owner find_owner(const embq_lookup_job &job, int64_t first_position,
+                                            bool has_bad_bags) {
+  if (has_bad_bags) {
+    const int bag = search_all_bags(job, first_position);
+    return {bag < 0 ? -1 : embq_feature_of_bag(&job, bag), bag};
+  }
+  const int feature = embq_feature_of_position(&job, first_position + threadIdx.x);
+  return {feature, feature < 0 ? -1 : embq_first_bag_of(&job, feature)};
 }
 
 } // namespace embq

@@ -90,10 +90,13 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   __shared__ Tile tile;
   const embq_route route = job.routes[blockIdx.x / route_blocks];
   const int first = int(blockIdx.x) % route_blocks * block_bags;
+  if (first >= route.bags)
+    return;
   const CappedSum add = {route.capacity + 1};
+  const int first_bag = embq_first_bag_of(&batch, route.feature);
+  const int bags = embq_bag_count_of(&batch, route.feature);
   const auto read_bag = [&](int sample) {
-    return sample < batch.samples ? embq_bag_at(&batch, route.feature * batch.samples + sample)
-                                  : embq_bag{0, 0};
+    return sample < bags ? embq_bag_at(&batch, first_bag + sample) : embq_bag{0, 0};
   };
   const auto length_of = [&](embq_bag bag) {
     return embq_bag_is_valid(&batch, bag) ? min(int(bag.end - bag.begin), add.limit) : 0;
@@ -106,7 +109,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   int used;
   scan_block(earlier, add, used);
 
-  for (int base = first; base < min(first + block_bags, job.bags); base += EMBQ_BLOCK_THREADS) {
+  for (int base = first; base < min(first + block_bags, route.bags); base += EMBQ_BLOCK_THREADS) {
     const int sample = base + int(threadIdx.x);
     const embq_bag bag = read_bag(sample);
     const int length = length_of(bag);
@@ -116,12 +119,12 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     tile.starts[threadIdx.x] = start;
     tile.begins[threadIdx.x] = is_dropped ? -1 : int(bag.begin);
     tile.counts[threadIdx.x] = 0;
-    if (sample < job.bags)
+    if (sample < route.bags)
       route.offsets[sample + 1] = route.first_position + min(start + length, route.capacity);
     if (sample == 0)
       route.offsets[0] = route.first_position;
     if (route.reports_faults && !embq_bag_is_valid(&batch, bag)) {
-      record_bad_bag(faults, embq_bag_fault(&batch, route.feature * batch.samples + sample, bag));
+      record_bad_bag(faults, embq_bag_fault(&batch, route.feature, sample, bag));
       if (!job.pooled)
         atomicExch(job.met_bad_bag, 1U);
     }
@@ -131,7 +134,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     __syncthreads();
     copy_ids(job, batch, route, faults, tile, base, min(used, route.capacity));
     __syncthreads();
-    if (route.counts && sample < job.bags)
+    if (route.counts && sample < route.bags)
       route.counts[sample] = tile.counts[threadIdx.x];
   }
 }

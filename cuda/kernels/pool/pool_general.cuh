@@ -42,19 +42,20 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Weighted ? 6 : UNWEIGHTED_
     return;
   const embq_pool_unit &unit = units[unit_index];
   const int64_t first_sample = (int64_t(unit.part) * gridDim.x + blockIdx.x) * unit.bags_per_block;
-  if (first_sample >= job.samples)
+  const int bags = min(job.samples, unit.feature.most_bags);
+  if (first_sample >= bags)
     return;
 
   const SlicePlace place(unit, int(threadIdx.x));
-  const int64_t sample = place.slot < unit.bags_per_block ? first_sample + place.slot : job.samples;
-  const BagSpan bag =
-      sample < job.samples ? BagSpan(job, unit.feature.index, int(sample)) : BagSpan();
+  const bool has_bag = place.slot < unit.bags_per_block && first_sample + place.slot < bags;
+  const int sample = has_bag ? int(first_sample + place.slot) : job.samples;
+  const BagSpan bag = has_bag ? BagSpan(job, unit.feature, sample) : BagSpan();
   const int lane = unit.first_lane + place.lane;
   if (bag.is_bad && lane == 0)
-    BagSpan::record_bad(job, unit.feature.index, int(sample), faults);
+    BagSpan::record_bad(job, unit.feature, sample, faults);
   __shared__ volatile LaneTask tasks[EMBQ_BLOCK_THREADS];
   volatile LaneTask &task = tasks[threadIdx.x];
-  task.sample = int(min(sample, int64_t(job.samples)));
+  task.sample = sample;
   task.thread = int(threadIdx.x);
   task.lane = lane;
   task.begin = bag.begin;

@@ -49,7 +49,8 @@ struct SlicePlace {
 
   __device__ __forceinline__ bool has_bag(const embq_lookup_job &job, const embq_pool_unit &unit,
                                           unsigned sample) const {
-    return slot < unit.bags_per_block && sample < unsigned(job.samples);
+    return slot < unit.bags_per_block && sample < unsigned(job.samples) &&
+           sample < unsigned(unit.feature.most_bags);
   }
 };
 
@@ -61,9 +62,10 @@ struct BagSpan {
 
   BagSpan() = default;
 
-  __device__ __forceinline__ BagSpan(const embq_lookup_job &job, int feature, int sample) {
+  __device__ __forceinline__ BagSpan(const embq_lookup_job &job, const embq_cuda_feature &feature,
+                                     int sample) {
     // embq_bag_is_valid in 32 bits: a negative offset is then past the ids.
-    const uint32_t index = feature * job.feature_stride + sample;
+    const uint32_t index = feature.first_bag * job.feature_stride + sample;
     uint2 first = {};
     uint2 last = {};
     const void *at =
@@ -82,10 +84,12 @@ struct BagSpan {
     }
   }
 
-  __device__ __forceinline__ static void record_bad(const embq_lookup_job &job, int feature,
-                                                    int sample, const embq_fault_record &faults) {
-    const int index = feature * job.feature_stride + sample;
-    record_bad_bag(faults, embq_bag_fault(&job, index, embq_listed_bag_at(&job, index)));
+  __device__ __forceinline__ static void record_bad(const embq_lookup_job &job,
+                                                    const embq_cuda_feature &feature, int sample,
+                                                    const embq_fault_record &faults) {
+    const int index = feature.first_bag * job.feature_stride + sample;
+    record_bad_bag(faults,
+                   embq_bag_fault(&job, feature.index, sample, embq_listed_bag_at(&job, index)));
   }
 };
 

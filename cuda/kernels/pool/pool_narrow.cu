@@ -63,9 +63,9 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 5)
   const int column = embq_lane_column(feature.table.lanes, lane, run * EMBQ_RUN_COLUMNS);
   if (!place.has_bag(job, unit, sample) || column >= feature.table.dim)
     return;
-  const BagSpan bag(job, feature.index, sample);
+  const BagSpan bag(job, feature, sample);
   if (bag.is_bad && column == 0)
-    BagSpan::record_bad(job, feature.index, sample, faults);
+    BagSpan::record_bad(job, feature, sample, faults);
 
   RunResult result;
   IdTally tally;

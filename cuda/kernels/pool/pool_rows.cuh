@@ -153,7 +153,7 @@ __device__ __forceinline__ embq_dtype output_dtype(const embq_lookup_job &job,
 __device__ __forceinline__ uint8_t *bag_output(const embq_lookup_job &job,
                                                const embq_cuda_feature &feature, int sample) {
   return job.output + uint32_t(sample) * uint64_t(job.output_stride_bytes) +
-         uint64_t(uint32_t(feature.first_column)) *
+         uint64_t(feature.first_column + uint32_t(sample) * feature.row_step) *
              uint32_t(embq_float_bytes(output_dtype(job, feature)));
 }
 

@@ -160,7 +160,7 @@ __device__ __forceinline__ bool pool_any_bag(const embq_lookup_job &job,
                                              const embq_fault_record &faults, int sample, int lane,
                                              const BagSpan &bag, LaneResult &result) {
   if (bag.is_bad && lane == 0)
-    BagSpan::record_bad(job, feature.index, sample, faults);
+    BagSpan::record_bad(job, feature, sample, faults);
   if (bag.length == 0) {
 #pragma unroll
     for (float &value : result)
@@ -175,7 +175,7 @@ __device__ __forceinline__ bool pool_any_bag(const embq_lookup_job &job,
   // What is read anew holds no registers during the walk.
   const embq_cuda_feature &again = *settle(&feature);
   if (again.pooling != EMBQ_POOLING_SUM)
-    finish_bag(again.pooling, BagSpan(job, again.index, sample).length - tally.skipped(), result);
+    finish_bag(again.pooling, BagSpan(job, again, sample).length - tally.skipped(), result);
   return lane == 0 && tally.met_bad_id<Id>(again);
 }
 
@@ -193,7 +193,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 10)
   if (!place.has_bag(job, unit, sample))
     return;
   const int lane = unit.first_lane + place.lane;
-  const BagSpan bag(job, feature.index, sample);
+  const BagSpan bag(job, feature, sample);
 
   const FirstId<Id, Weighted> first(job, feature, bag);
   LaneResult result;
@@ -208,7 +208,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 10)
   store_lane_quickly(bag_output(job, again, sample), output_dtype(job, again), again.table.dim,
                      again.table.lanes, lane, result);
   if (met_bad_id) {
-    const BagSpan span(job, again.index, sample);
+    const BagSpan span(job, again, sample);
     audit_ids<Id>(job, again, faults, sample, span.begin, int64_t(span.begin) + span.length, 1);
   }
 }

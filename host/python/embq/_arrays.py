@@ -89,7 +89,7 @@ def output(
     dtypes: tuple[str, ...],
     dtype: Any,
     family: Family,
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     device: Device,
 ) -> tuple[Any, Borrowed]:
     """The caller's `out`, or a new array of `dtype`, which by default is the first of `dtypes`."""
@@ -99,8 +99,8 @@ def output(
         dtypes = (dtype_name(dtype),)
     if out is None:
         out = empty(family, shape, dtypes[0], device)
-        return out, borrow(out, "out", dtypes, 2)
-    target = borrow(out, "out", dtypes, 2, device)
+        return out, borrow(out, "out", dtypes, len(shape))
+    target = borrow(out, "out", dtypes, len(shape), device)
     if target.shape != shape:
         raise ArgumentError(f"out has shape {list(target.shape)}, and must have {list(shape)}")
     if not target.is_writable or not target.has_contiguous_rows():
@@ -119,7 +119,7 @@ def keep_for_gpu(device: Device, result: Any, *used: Borrowed | None) -> None:
 
 
 class Workspaces(local):
-    """Scratch memory for calls on a GPU. Each thread and stream has its own."""
+    """Scratch memory for calls. On a GPU, each thread and stream has its own."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[Device, int], Array] = {}

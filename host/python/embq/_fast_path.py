@@ -15,10 +15,20 @@ from embq import _structs
 from embq._borrowing import DTYPE_NUMBERS
 from embq._devices import CPU, Device
 
-# An embq_batch, whose views are each data, rows, columns, stride, dtype and device.
-_BATCH = struct.Struct("N" + "Pqqqiii" * 4 + "PN")
+
+def _codes_of(kind: Any) -> str:
+    """A ctypes type as the struct module spells it. Nested structs are flattened."""
+    if hasattr(kind, "_fields_"):
+        return "".join(_codes_of(field) for _, field in kind._fields_)
+    return str(kind._type_)
+
+
+# An embq_batch is its size, the four views that the usual batch has, and then zeros.
+_VIEW = _codes_of(_structs.View)
 _BATCH_BYTES = sizeof(_structs.Batch)
-_NO_VIEW = (0,) * 7
+_USUAL_PART = _codes_of(_structs.Sized) + f"{_VIEW}0P" * 4
+_BATCH = struct.Struct(f"{_USUAL_PART}{_BATCH_BYTES - struct.calcsize(_USUAL_PART)}x")
+_NO_VIEW = (0,) * len(_VIEW)
 _LAST_FLOAT, _FIRST_INDEX = DTYPE_NUMBERS["bfloat16"], DTYPE_NUMBERS["int32"]
 _NUMPY_NUMBERS = {np.dtype(name): DTYPE_NUMBERS[name] for name in DTYPE_NUMBERS if "b" not in name}
 _torch_numbers: dict[object, int] = {}
@@ -85,4 +95,4 @@ def stage(
         return None
     if factors[4] > DTYPE_NUMBERS["float32"]:
         return None
-    return _BATCH.pack(_BATCH_BYTES, *ids, *ends, *factors, *target, 0, 0), out
+    return _BATCH.pack(_BATCH_BYTES, *ids, *ends, *factors, *target), out

@@ -79,6 +79,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "lookup_create": (_STATUS, _OUT, POINTER(s.Feature), c_int64, POINTER(s.LookupOptions)),
     "lookup_free": (None, c_void_p),
     "lookup_workspace_size": (_STATUS, c_void_p, c_int64, c_int64, POINTER(c_size_t)),
+    "lookup_batch_workspace_size": (_STATUS, c_void_p, POINTER(s.Batch), POINTER(c_size_t)),
     "lookup_run": (_STATUS, c_void_p, c_char_p, c_void_p),
     "lookup_check": (_STATUS, c_void_p, POINTER(s.Faults), c_void_p),
     "model_create": (_STATUS, _OUT, POINTER(s.NamedTable), c_int64),

@@ -1,16 +1,19 @@
 """Prepared lookups over many tables."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ctypes import c_size_t
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from embq import _fast_path, _structs
 from embq._arrays import Workspaces, keep_for_gpu, output, read
-from embq._borrowing import FLOATS, INDEXES, SINGLES
+from embq._borrowing import FLOATS, INDEXES, SINGLES, Borrowed
 from embq._communicator import Communicator, together
-from embq._devices import Device, current_stream, has_chosen_stream, release_finished_arrays
+from embq._devices import CPU, Device, current_stream, has_chosen_stream, release_finished_arrays
 from embq._errors import ArgumentError, DtypeError
 from embq._library import Handle, c, choice, made_by, whole
 from embq._plan import Plan
@@ -32,7 +35,10 @@ class TableLike(Protocol):
 
 
 class Faults(NamedTuple):
-    """What was met since the last check, and was no error or has been raised already."""
+    """What was met since the last check, and was no error or has been raised already.
+
+    `bad_bags` also counts the inverse indices that named no bag.
+    """
 
     bad_ids: int
     bad_bags: int
@@ -54,6 +60,7 @@ def _feature(
     padding_id: int | None,
     id_capacity: int | None,
     ids_per_bag: float | None,
+    batch: int | None,
 ) -> _structs.Feature:
     if not hasattr(table, "_handle"):
         raise DtypeError(f"a lookup takes embq tables, not a {type(table).__name__}")
@@ -66,6 +73,7 @@ def _feature(
         whole(padding_id or 0, "padding_id"),
         ids_per_bag=ids_per_bag or 0,
         id_capacity=whole(id_capacity or 0, "id_capacity"),
+        batch=whole(batch or 0, "batch"),
     )
 
 
@@ -75,6 +83,7 @@ class Lookup:
     `pooling`, `padding_id`, `id_capacity` and `ids_per_bag` are one value, or a list with one for
     each feature. The last is a hint: the mean length of its bags, by which a GPU picks its kernels.
     With a `communicator` and a `plan` it is sharded: creating and calling it are then collective.
+    `batch` is then the most bags that a feature has in one call, and may also be a list.
     """
 
     def __init__(
@@ -86,7 +95,7 @@ class Lookup:
         tolerate_bad_ids: bool = False,
         communicator: Communicator | None = None,
         plan: Plan | None = None,
-        batch: int | None = None,
+        batch: int | Sequence[int | None] | None = None,
         id_capacity: int | Sequence[int | None] | None = None,
         weighted: bool = False,
         ids_per_bag: float | Sequence[float | None] | None = None,
@@ -94,6 +103,7 @@ class Lookup:
         with together(communicator):
             listed = list(tables)
             count = len(listed)
+            has_batches = isinstance(batch, Sequence)
             features = (_structs.Feature * count)(
                 *map(
                     _feature,
@@ -102,13 +112,14 @@ class Lookup:
                     _for_each(padding_id, count, "padding_id"),
                     _for_each(id_capacity, count, "id_capacity"),
                     _for_each(ids_per_bag, count, "ids_per_bag"),
+                    _for_each(batch if has_batches else None, count, "batch"),
                 )
             )
             options = _structs.LookupOptions(
                 _TOLERATE_BAD_IDS * bool(tolerate_bad_ids) | _WEIGHTED * bool(weighted),
                 communicator._handle.address if communicator else None,
                 plan._handle.address if plan else None,
-                whole(batch or 0, "batch"),
+                0 if isinstance(batch, Sequence) else whole(batch or 0, "batch"),
             )
         address = made_by(c.lookup_create, features, count, options)
         self._handle = Handle(address, c.lookup_free, [t._handle for t in listed], communicator)
@@ -117,6 +128,7 @@ class Lookup:
         self._features = count
         self._is_pooled = features[0].pooling != POOLINGS["none"]
         self._columns = sum(table.dim for table in listed) if self._is_pooled else listed[0].dim
+        self._dims = [table.dim for table in listed]
         self._workspaces = Workspaces()
 
     @property
@@ -131,8 +143,28 @@ class Lookup:
     def __repr__(self) -> str:
         return f"embq.Lookup({self._features} features, {self._columns} columns, on {self._device})"
 
+    def _read_sizes(self, batch_sizes: Any) -> tuple[Borrowed, list[int]]:
+        listed = batch_sizes.tolist() if hasattr(batch_sizes, "tolist") else batch_sizes
+        if not isinstance(listed, Sequence):
+            kind = type(batch_sizes).__name__
+            raise DtypeError(f"batch_sizes is a {kind}, and must be a list of numbers")
+        sizes = [whole(size, "each of batch_sizes") for size in listed]
+        return read(np.array(sizes, np.int64), "batch_sizes", INDEXES, 1, CPU), sizes
+
+    def _workspace_size(self, batch: _structs.Batch) -> int:
+        size = c_size_t()
+        c.lookup_batch_workspace_size(self._handle, batch, size)
+        return size.value
+
     def _stage(
-        self, indices: Any, offsets: Any, weights: Any, out: Any, dtype: Any
+        self,
+        indices: Any,
+        offsets: Any,
+        weights: Any,
+        out: Any,
+        dtype: Any,
+        batch_sizes: Any,
+        inverse_indices: Any,
     ) -> tuple[_structs.Batch, Any, list[Any]]:
         device = self._device
         ids = read(indices, "indices", INDEXES, 1, device)
@@ -141,44 +173,71 @@ class Lookup:
         factors = None if weights is None else read(weights, "weights", SINGLES, 1, device)
         if ids.device != device:
             raise ArgumentError(f"indices is on {ids.device}, but the lookup is on {device}")
-        samples, stray = divmod(max(ends.shape[0] - 1, 0) if ends else 1, self._features)
-        shape = (samples if self._is_pooled else ids.shape[0], self._columns)
+        batch = _structs.Batch(
+            ids.fields(), ends.fields() if ends else (), factors.fields() if factors else ()
+        )
+        used = [ids, ends, factors]
+        bags = max(ends.shape[0] - 1, 0) if ends else 1
+        samples, stray = divmod(bags, self._features)
+        shape: tuple[int, ...] = (samples, self._columns)
+        if batch_sizes is not None:
+            listed, sizes = self._read_sizes(batch_sizes)
+            used.append(listed)
+            batch.batch_sizes = listed.fields()
+            self._workspace_size(batch)  # refuses bad sizes before an output is made from them
+            stray = sum(sizes) - bags
+            shape = (0 if stray else sum(map(operator.mul, sizes, self._dims)),)
+        if inverse_indices is not None:
+            used.append(inverse := read(inverse_indices, "inverse_indices", INDEXES, 2, device))
+            batch.inverse_indices = inverse.fields()
+            shape = (inverse.shape[1], self._columns)
+        if not self._is_pooled:
+            shape = (ids.shape[0], self._columns)
         # The library explains a wrong number of offsets, which `out` would be blamed for here.
         out, target = output(None if stray else out, FLOATS, dtype, ids.family, shape, device)
-        batch = _structs.Batch(
-            ids.fields(),
-            ends.fields() if ends else (),
-            factors.fields() if factors else (),
-            target.fields(),
-        )
-        used = [ids, ends, factors, target]
-        if device.is_cuda and ends:
-            size = c_size_t()
-            c.lookup_workspace_size(self._handle, samples, ids.shape[0], size)
-            if size.value:
-                used.append(workspace := self._workspaces.get(size.value, ids.family, device))
-                batch.workspace, batch.workspace_bytes = workspace.data, size.value
+        used.append(target)
+        batch.output = target.fields()
+        may_need_workspace = (device.is_cuda and ends) or batch_sizes is not None
+        if may_need_workspace and (size := self._workspace_size(batch)):
+            used.append(workspace := self._workspaces.get(size, ids.family, device))
+            batch.workspace, batch.workspace_bytes = workspace.data, size
         return batch, out, used
 
     def __call__(
-        self, indices: Any, offsets: Any, weights: Any = None, out: Any = None, *, dtype: Any = None
+        self,
+        indices: Any,
+        offsets: Any,
+        weights: Any = None,
+        out: Any = None,
+        *,
+        dtype: Any = None,
+        batch_sizes: Sequence[int] | None = None,
+        inverse_indices: Any = None,
     ) -> Any:
         """Gives [samples, sum of dims], or with no pooling [ids, dim], as float32 by default.
 
         Bag `f * samples + s` is that of feature `f` and sample `s`, and `offsets` has one more
         entry than there are bags. For one feature with no pooling it may be None. A GPU raises a
         bad id in `check`, or in a later call.
+
+        With `batch_sizes`, each feature has its own number of bags, and each bag is pooled once.
+        The result is then one vector, with each feature's [bags, dim] in turn. With
+        `inverse_indices` of shape [features, samples] as well, it is [samples, sum of dims], and
+        sample `s` gets the result of bag `inverse_indices[f][s]` of feature `f`.
         """
         device = self._device
         on_gpu = device.is_cuda
         stream = current_stream(device) if on_gpu else 0
-        if self._is_pooled and not (on_gpu and has_chosen_stream(device)):
+        is_even = batch_sizes is None and inverse_indices is None
+        if is_even and self._is_pooled and not (on_gpu and has_chosen_stream(device)):
             given = (indices, offsets, weights, out, dtype)
             if staged := _fast_path.stage(self._features, self._columns, device, *given):
                 c.lookup_run(self._handle, staged[0], stream)
                 return staged[1]
         try:
-            batch, out, used = self._stage(indices, offsets, weights, out, dtype)
+            batch, out, used = self._stage(
+                indices, offsets, weights, out, dtype, batch_sizes, inverse_indices
+            )
         except Exception:
             if self._is_sharded:  # a refused batch still serves the other ranks
                 with suppress(ArgumentError):

@@ -116,7 +116,7 @@ class Feature(Sized):
         ("has_padding_id", c_bool),
         ("padding_id", c_int64),
         ("ids_per_bag", c_double),
-        ("id_capacity", c_int64),
+        *_each(c_int64, "id_capacity batch"),
     )
 
 
@@ -129,6 +129,7 @@ class Batch(Sized):
         *_each(View, "indices offsets weights output"),
         ("workspace", c_void_p),
         ("workspace_bytes", c_size_t),
+        *_each(View, "batch_sizes inverse_indices"),
     )
 
 

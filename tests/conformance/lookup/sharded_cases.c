@@ -147,7 +147,10 @@ static void make_trouble(test_rank *self) {
 
 CONFORMANCE(sharded_bad_ids_and_too_many_are_reported_and_hold_up_no_one) {
   run_on_ranks(1, make_trouble, NULL);
-  (void)try_on_ranks(3, make_trouble, NULL);
+}
+
+CONFORMANCE(sharded_bad_ids_and_too_many_hold_up_none_of_three_ranks) {
+  run_on_ranks(3, make_trouble, NULL);
 }
 
 static void bring_a_wrong_batch(test_rank *self) {

@@ -8,6 +8,7 @@ typedef struct sweep {
   embq_placement placement; /* AUTO for a mix */
   embq_wire wire;
   bool pooled;
+  bool is_uneven;
 } sweep;
 
 /* Uneven and empty shards, on any ranks, which may repeat. */
@@ -73,7 +74,10 @@ static const embq_plan *draw_model(const test_rank *self, embq_random *random, s
 
 /* Some batches have a bad id, some a bad bag, and some ids that are in no bag. */
 static void draw_batch(scenario *plan, embq_random *random, bool weighted) {
-  const int64_t bags = plan->feature_count * random_between(random, 0, MOST_SAMPLES);
+  int64_t bags =
+      plan->batch_sizes.at ? 0 : plan->feature_count * random_between(random, 0, MOST_SAMPLES);
+  for (int64_t index = 0; index < plan->batch_sizes.count; index++)
+    bags += plan->batch_sizes.at[index];
   int64_t *lengths = temporary(bags * 8);
   for (int64_t bag = 0; bag < bags; bag++)
     lengths[bag] = random_between(random, 0, LONGEST_BAG);
@@ -105,7 +109,16 @@ static void run_case(const test_rank *self, uint64_t seed, sweep kind) {
   test_feature features[MOST_TABLES];
   scenario plan = {features, kind.placement ? 2 : MOST_TABLES, .communicator = self->communicator};
   plan.plan = draw_model(self, &shared, kind, weighted, features, plan.feature_count);
+  int64_t sizes[MOST_TABLES];
+  for (int64_t index = 0; kind.is_uneven && index < plan.feature_count; index++) {
+    features[index].batch = embq_random_below(&shared, 2L * MOST_SAMPLES); /* 0 takes the plan's */
+    sizes[index] =
+        random_between(&own, 0, features[index].batch ? features[index].batch : MOST_SAMPLES);
+    plan.batch_sizes = (numbers){sizes, plan.feature_count};
+  }
   draw_batch(&plan, &own, weighted);
+  if (kind.is_uneven && kind.pooled && embq_random_below(&own, 2))
+    draw_inverse(&plan, &own, random_between(&own, 0, 40));
   run_scenario(&plan);
 }
 
@@ -118,7 +131,7 @@ static void try_every_kind(test_rank *self) {
   for (int round = 0; round < rounds(); round++)
     for (int pooled = 0; pooled <= 1; pooled++)
       for (embq_placement kind = EMBQ_PLACE_AUTO; kind <= EMBQ_PLACE_COLUMN; kind++)
-        run_case(self, seed++ + (uint64_t)round, (sweep){kind, EMBQ_WIRE_FP32, pooled});
+        run_case(self, seed++ + (uint64_t)round, (sweep){kind, EMBQ_WIRE_FP32, .pooled = pooled});
 }
 
 #define RANKS_CASE(count)                                                                          \
@@ -137,7 +150,8 @@ static void try_without_offsets(test_rank *self) {
     embq_random random = {kind};
     test_feature feature;
     scenario plan = {&feature, 1, .omits_offsets = true, .communicator = self->communicator};
-    plan.plan = draw_model(self, &random, (sweep){kind, EMBQ_WIRE_FP32, false}, false, &feature, 1);
+    plan.plan = draw_model(self, &random, (sweep){kind, EMBQ_WIRE_FP32, .pooled = false}, false,
+                           &feature, 1);
     draw_bags(&plan, &random, NUMBERS(9L * self->rank));
     if (self->rank == 2)
       ((int64_t *)plan.ids.at)[5] = 99;
@@ -153,16 +167,40 @@ static void try_every_wire(test_rank *self) {
   uint64_t seed = 100;
   for (int round = 0; round < rounds(); round++) {
     for (embq_wire wire = EMBQ_WIRE_FP16; wire <= EMBQ_WIRE_INT8; wire++) {
-      run_case(self, seed++, (sweep){EMBQ_PLACE_AUTO, wire, true});
-      run_case(self, seed++, (sweep){EMBQ_PLACE_AUTO, wire, false});
-      run_case(self, seed++, (sweep){EMBQ_PLACE_COLUMN, wire, true});
+      run_case(self, seed++, (sweep){EMBQ_PLACE_AUTO, wire, .pooled = true});
+      run_case(self, seed++, (sweep){EMBQ_PLACE_AUTO, wire, .pooled = false});
+      run_case(self, seed++, (sweep){EMBQ_PLACE_COLUMN, wire, .pooled = true});
     }
   }
 }
 
 CONFORMANCE(sharded_results_are_rounded_by_a_narrow_wire_and_nothing_else) {
   run_on_ranks(1, try_every_wire, NULL);
-  (void)try_on_ranks(3, try_every_wire, NULL);
+}
+
+CONFORMANCE(sharded_results_are_rounded_so_between_ranks_too) {
+  run_on_ranks(3, try_every_wire, NULL);
+}
+
+static void try_uneven_batches(test_rank *self) {
+  uint64_t seed = 200;
+  for (int round = 0; round < 2 * rounds(); round++) {
+    for (int pooled = 0; pooled <= 1; pooled++) {
+      for (embq_placement kind = EMBQ_PLACE_AUTO; kind <= EMBQ_PLACE_COLUMN; kind++)
+        run_case(self, seed++, (sweep){kind, EMBQ_WIRE_FP32, pooled, true});
+      for (embq_wire wire = EMBQ_WIRE_FP16; wire <= EMBQ_WIRE_INT8; wire++)
+        run_case(self, seed++, (sweep){EMBQ_PLACE_AUTO, wire, pooled, true});
+    }
+    seed++; /* so that each kind is tried with weights and without */
+  }
+}
+
+CONFORMANCE(sharded_uneven_batches_equal_unsharded_on_1_rank) {
+  run_on_ranks(1, try_uneven_batches, NULL);
+}
+
+CONFORMANCE(sharded_uneven_batches_equal_unsharded_on_3_ranks) {
+  run_on_ranks(3, try_uneven_batches, NULL);
 }
 
 /* More bags than a route's blocks take at once, a bag for a whole block, and wide rows. */

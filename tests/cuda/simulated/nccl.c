@@ -92,6 +92,35 @@ Test(nccl_ranks, a_lookup_is_four_kernels_and_two_groups_that_send_the_predicted
   run_on_ranks(4, measure_every_wire, NULL);
 }
 
+static void send_one_users_bag(test_rank *self) {
+  enum { CANDIDATES = 100, DIM = 4 };
+  const embq_plan *placing = sample_plan(2, "", "'kind': 'table', 'ranks': [0]");
+  test_feature features[2] = {placed_feature(self, placing, 0, sample_table())};
+  features[1] = features[0];
+  features[0].batch = 1;
+  features[1].batch = CANDIDATES;
+  scenario plan = {features, 2, .communicator = self->communicator, .plan = placing,
+                   .batch_sizes = NUMBERS(1, 2)};
+  embq_random random = {1};
+  draw_bags(&plan, &random, NUMBERS(2, 1, 1));
+  draw_inverse(&plan, &random, CANDIDATES);
+  staged_lookup staged = stage(&plan);
+  const cudasim_counts before = counts_when_all_are_here();
+  OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
+  const cudasim_counts queued = counts_when_all_are_here();
+  cr_assert(queued.allocations == before.allocations && queued.waits == before.waits);
+  OK(embq_lookup_check(staged.lookup, NULL, NULL));
+  const cudasim_counts after = counts_when_all_are_here();
+  cr_assert(self->rank != 0 ||
+            after.nccl_sent_bytes[target.index] - before.nccl_sent_bytes[target.index] ==
+                (1 + CANDIDATES) * DIM * 4L);
+  expect_values(&plan, unstage(&staged));
+}
+
+Test(nccl_ranks, an_uneven_lookup_sends_a_users_bag_once_and_neither_allocates_nor_waits) {
+  run_on_ranks(2, send_one_users_bag, NULL);
+}
+
 static void measure_mlperf(test_rank *self) {
   embq_plan *placing;
   OK(embq_plan_create(&placing, mlperf_tables(100000), MLPERF_TABLES,

@@ -1,0 +1,143 @@
+/* A run is: pack, exchange the requests, look up what this rank owns, perhaps encode, exchange the
+ * results, assemble. Replicated tables are looked up from the caller's batch during the first
+ * exchange, unless that would take a fifth step. */
+#include "host/lookup/exchange_stage.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { FORKED, JOINED };
+
+static embq_status check(const embq_stage *stage, const embq_checked_batch *batch) {
+  const embq_exchange_spec *spec = &((const embq_exchange *)stage->state)->spec;
+  for (int32_t index = 0; index < batch->job.feature_count; index++) {
+    const int64_t bags =
+        batch->job.places ? embq_batch_size_at(&batch->sizes, index) : batch->job.samples;
+    const int32_t most = spec->features[index].bags;
+    if (bags > most && !batch->job.places && most == spec->samples)
+      return EMBQ_FAIL_ARGUMENT(
+          "the batch has %" PRId64 " samples, but the lookup was made for at most %d", bags, most);
+    if (bags > most)
+      return EMBQ_FAIL_ARGUMENT("feature %d has %" PRId64
+                                " bags, but was made for a batch of at most %d",
+                                index, bags, most);
+  }
+  if (batch->job.weights && !spec->weighted)
+    return EMBQ_FAIL_ARGUMENT("the batch has weights, but the lookup was made without "
+                              "EMBQ_LOOKUP_WEIGHTED");
+  return EMBQ_OK;
+}
+
+static embq_status hand_over(const embq_scope *scope, void *event, void *from, void *to) {
+  EMBQ_TRY(scope->backend->queue->event_record(event, from));
+  return scope->backend->queue->event_follow(event, to);
+}
+
+/* On a GPU they run in a second stream. It is given its work before NCCL's thread starts on the
+ * first, so that two threads never add to one graph. */
+static embq_status send_requests_beside_replicas(const embq_exchange *exchange, const embq_run *run,
+                                                 const embq_lookup_job *batch) {
+  const embq_scope *scope = run->scope;
+  const embq_backend *backend = scope->backend;
+  const embq_message_list *requests = &exchange->buffers.requests;
+  const bool has_work = exchange->replicas.feature_count > 0;
+  if (has_work && backend->is_asynchronous) {
+    EMBQ_TRY(hand_over(scope, exchange->events[FORKED], scope->stream, exchange->side_stream));
+    EMBQ_TRY(backend->lookup->run(run->lookup->state, batch, run->seen, exchange->side_stream));
+    EMBQ_TRY(backend->queue->event_record(exchange->events[JOINED], exchange->side_stream));
+  }
+  EMBQ_TRY(embq_begin_exchange(exchange->communicator, scope, requests->items, requests->count));
+  if (has_work && !backend->is_asynchronous)
+    EMBQ_TRY(backend->lookup->run(run->lookup->state, batch, run->seen, NULL));
+  return embq_finish_exchange(exchange->communicator);
+}
+
+static embq_status exchange_batch(const embq_stage *stage, const embq_run *run,
+                                  const embq_lookup_job *batch) {
+  const embq_exchange *exchange = stage->state;
+  const embq_exchange_buffers *buffers = &exchange->buffers;
+  const embq_scope *scope = run->scope;
+  const embq_backend *backend = scope->backend;
+  void *state = run->lookup->state;
+  EMBQ_TRY(backend->exchange->pack(state, &buffers->job, batch, run->seen, scope->stream));
+  EMBQ_TRY(send_requests_beside_replicas(exchange, run, batch));
+  EMBQ_TRY(embq_run_stages(stage + 1, run, &buffers->owned_job));
+  if (buffers->job.slot_count > 0)
+    EMBQ_TRY(backend->exchange->encode(state, &buffers->job, scope->stream));
+  EMBQ_TRY(embq_begin_exchange(exchange->communicator, scope, buffers->results.items,
+                               buffers->results.count));
+  EMBQ_TRY(embq_finish_exchange(exchange->communicator));
+  if ((buffers->job.pooled ? batch->samples : batch->id_count) > 0)
+    EMBQ_TRY(backend->exchange->assemble(state, &buffers->job, batch, run->seen, scope->stream));
+  return exchange->replicas.feature_count > 0 && backend->is_asynchronous
+             ? backend->queue->event_follow(exchange->events[JOINED], scope->stream)
+             : EMBQ_OK;
+}
+
+/* NCCL launches from a thread of its own, to which CUDA's per-thread stream is another stream. */
+static embq_status exchange_in_any_stream(const embq_stage *stage, const embq_run *run,
+                                          const embq_lookup_job *batch) {
+  const embq_exchange *exchange = stage->state;
+  const embq_scope *scope = run->scope;
+  if (!scope->backend->is_asynchronous || !scope->backend->queue->is_per_thread(scope->stream))
+    return exchange_batch(stage, run, batch);
+  embq_scope inner_scope = *scope;
+  inner_scope.stream = exchange->communicator->stream;
+  embq_run inner = *run;
+  inner.scope = &inner_scope;
+  EMBQ_TRY(hand_over(scope, exchange->events[FORKED], scope->stream, inner_scope.stream));
+  const embq_status status = exchange_batch(stage, &inner, batch);
+  const embq_status joined =
+      hand_over(scope, exchange->events[JOINED], inner_scope.stream, scope->stream);
+  return status != EMBQ_OK ? status : joined;
+}
+
+static embq_status run_exchange(const embq_stage *stage, const embq_run *run,
+                                const embq_lookup_job *batch) {
+  const embq_exchange *exchange = stage->state;
+  const embq_lock_set *locks = &run->lookup->locks;
+  const embq_backend *backend = run->scope->backend;
+  EMBQ_TRY(embq_check_unbroken(exchange->communicator));
+  for (const embq_locked_table *locked = locks->items; locked < locks->items + locks->count;
+       locked++)
+    if (!locked->dense->has_values)
+      return embq_break_if_failed(
+          exchange->communicator,
+          EMBQ_FAIL_ARGUMENT("table '%s' has lost its values", locked->dense->name));
+  if (!exchange->buffers.memory)
+    return embq_run_stages(stage + 1, run, batch);
+  const embq_status status =
+      embq_break_if_failed(exchange->communicator, exchange_in_any_stream(stage, run, batch));
+  if (backend->is_asynchronous)
+    (void)backend->queue->event_mark(exchange->communicator->last_exchange, run->scope->stream);
+  return status;
+}
+
+static embq_status wait_until_timeout(const embq_stage *stage, const embq_scope *scope) {
+  return embq_await_stream(((const embq_exchange *)stage->state)->communicator, scope);
+}
+
+static bool free_exchange(const embq_stage *stage, const embq_scope *scope) {
+  embq_exchange *exchange = stage->state;
+  const embq_backend *backend = scope->backend;
+  if (embq_memory_is_idle(exchange->communicator, scope))
+    backend->device->free(exchange->buffers.memory);
+  else if (backend->is_asynchronous)
+    return false;
+  if (exchange->side_stream)
+    backend->device->stream_free(exchange->side_stream);
+  for (int index = 0; index < EMBQ_EXCHANGE_EVENTS && exchange->events[index]; index++)
+    backend->queue->event_free(exchange->events[index]);
+  embq_exchange_buffers_free(&exchange->buffers);
+  embq_communicator_free(exchange->communicator);
+  free(exchange->replicas.features);
+  free(exchange->features);
+  free(exchange);
+  return true;
+}
+
+const embq_stage_kind embq_exchange_stage = {.is_collective = true,
+                                             .check = check,
+                                             .run = run_exchange,
+                                             .wait = wait_until_timeout,
+                                             .free = free_exchange};

@@ -1,0 +1,124 @@
+/* Running batches through a lookup's stages, and reporting their faults. */
+#include "host/base/sized_struct.h"
+#include "host/lookup/stages.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64_t samples, int64_t ids,
+                                       size_t *bytes) {
+  EMBQ_REQUIRE(lookup);
+  EMBQ_REQUIRE(bytes);
+  EMBQ_TRY_AS(embq_check_batch_size(&lookup->spec, samples, ids), "workspace size");
+  *bytes = (size_t)lookup->rules.workspace_bytes;
+  return EMBQ_OK;
+}
+
+embq_status embq_lookup_batch_workspace_size(const embq_lookup *lookup, const embq_batch *batch,
+                                             size_t *bytes) {
+  EMBQ_REQUIRE(lookup);
+  EMBQ_REQUIRE(bytes);
+  int64_t needed;
+  EMBQ_TRY_AS(embq_measure_workspace(&lookup->rules, batch, &needed), "workspace size");
+  *bytes = (size_t)needed;
+  return EMBQ_OK;
+}
+
+static embq_status report_fault(const embq_lookup *lookup, const embq_fault_report *report) {
+  const embq_fault *fault = &report->example;
+  if (fault->kind == EMBQ_FAULT_NONE)
+    return EMBQ_OK;
+  char totals[96] = "";
+  if (report->bad_ids + report->bad_bags > 1)
+    (void)snprintf(totals, sizeof totals, " (in all: %" PRId64 " bad ids, %" PRId64 " bad bags)",
+                   report->bad_ids, report->bad_bags);
+  const embq_table *table = lookup->features[fault->feature].table;
+  if (fault->kind == EMBQ_FAULT_ID)
+    embq_set_error("id %" PRId64 " at indices[%d] is outside the table's %" PRId64 " rows%s",
+                   fault->id, fault->position, table->storage.rows, totals);
+  else if (fault->kind == EMBQ_FAULT_CAPACITY)
+    embq_set_error("bag %d does not fit the capacity of %" PRId64
+                   " ids a batch, and gave zeros; raise "
+                   "id_capacity or the plan's ids_per_bag",
+                   fault->sample, fault->id_count);
+  else if (fault->kind == EMBQ_FAULT_INVERSE)
+    embq_set_error("inverse_indices[%d][%d] is %" PRId64 ", which is outside the feature's %" PRId64
+                   " bags%s",
+                   fault->feature, fault->sample, fault->id, fault->id_count, totals);
+  else if (fault->kind == EMBQ_FAULT_WIRE)
+    embq_set_error("a result overflowed the wire's format, or is not finite; use a wider wire");
+  else
+    embq_set_error("bag %d has offsets %" PRId64 " and %" PRId64
+                   ", which must not decrease or leave the %" PRId64 " ids%s",
+                   fault->sample, fault->begin, fault->end, fault->id_count, totals);
+  if (*table->name)
+    embq_prefix_error("feature %d, table '%s'", fault->feature, table->name);
+  else
+    embq_prefix_error("feature %d", fault->feature);
+  return fault->kind == EMBQ_FAULT_WIRE ? EMBQ_ERROR_VALUE : EMBQ_ERROR_INDEX;
+}
+
+static embq_status run(const embq_lookup *lookup, const embq_checked_batch *batch, void *stream) {
+  embq_scope scope;
+  EMBQ_TRY_AS(embq_enter_to_queue(&scope, lookup->rules.device, stream), "lookup");
+  embq_fault_report seen = {0};
+  embq_lock_set_begin_lookup(&lookup->locks);
+  const embq_status status =
+      embq_run_stages(lookup->stages, &(embq_run){lookup, &scope, batch, &seen}, &batch->job);
+  embq_lock_set_end_lookup(&lookup->locks);
+  EMBQ_TRY_AS(embq_leave(&scope, status), "lookup");
+  return embq_in_operation(report_fault(lookup, &seen),
+                           scope.backend->is_asynchronous ? "an earlier lookup" : "lookup", NULL);
+}
+
+embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *stream) {
+  EMBQ_REQUIRE(lookup);
+  embq_checked_batch checked;
+  embq_status status = embq_check_batch(&lookup->rules, batch, &checked);
+  bool is_collective = false;
+  for (const embq_stage *stage = lookup->stages; stage->kind; stage++) {
+    is_collective |= stage->kind->is_collective;
+    if (status == EMBQ_OK && stage->kind->check)
+      status = stage->kind->check(stage, &checked);
+  }
+  if (status == EMBQ_OK)
+    return run(lookup, &checked, stream);
+  const embq_saved_error refusal = embq_save_error();
+  if (is_collective && run(lookup, &(embq_checked_batch){0}, stream) == EMBQ_ERROR_PEER)
+    return EMBQ_ERROR_PEER;
+  embq_restore_error(&refusal);
+  return embq_in_operation(status, "lookup", NULL);
+}
+
+static embq_status collect(const embq_scope *scope, const embq_lookup *lookup,
+                           embq_fault_report *report) {
+  for (const embq_stage *stage = lookup->stages; stage->kind; stage++)
+    if (stage->kind->wait)
+      EMBQ_TRY(stage->kind->wait(stage, scope));
+  return scope->backend->lookup->collect(lookup->state, report, scope->stream);
+}
+
+embq_status embq_lookup_check(embq_lookup *lookup, embq_faults *faults, void *stream) {
+  EMBQ_REQUIRE(lookup);
+  embq_faults ours = {.feature = -1, .sample = -1};
+  if (faults) /* a wrong struct must fail before the faults are cleared */
+    EMBQ_TRY_AS(embq_struct_write(faults, &ours, sizeof ours, "faults"), "check lookup");
+  embq_scope scope;
+  EMBQ_TRY_AS(embq_enter(&scope, lookup->rules.device, stream), "check lookup");
+  embq_fault_report report = {0};
+  EMBQ_TRY_AS(embq_leave(&scope, collect(&scope, lookup, &report)), "check lookup");
+  ours.bad_ids = report.bad_ids;
+  ours.bad_bags = report.bad_bags;
+  ours.dropped_bags = report.dropped_bags;
+  ours.wire_overflows = report.wire_overflows;
+  if (report.example.kind != EMBQ_FAULT_NONE) {
+    ours.feature = report.example.feature;
+    ours.sample = report.example.sample;
+    ours.id = report.example.id;
+  }
+  if (faults)
+    EMBQ_TRY(embq_struct_write(faults, &ours, sizeof ours, "faults"));
+  if (!scope.backend->is_asynchronous)
+    return EMBQ_OK;
+  return embq_in_operation(report_fault(lookup, &report), "lookup", NULL);
+}

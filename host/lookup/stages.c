@@ -1,0 +1,87 @@
+#include "host/lookup/stages.h"
+
+#include <inttypes.h>
+
+void embq_add_stage(embq_lookup *lookup, const embq_stage_kind *kind, void *state) {
+  embq_stage *end = lookup->stages;
+  while (end->kind)
+    end++;
+  *end = (embq_stage){kind, state};
+}
+
+embq_status embq_create_backend_state(embq_lookup *lookup, const embq_lookup_spec *spec,
+                                      const embq_scope *scope) {
+  const embq_lookup_ops *ops = scope->backend->lookup;
+  EMBQ_TRY(ops->create(spec, &lookup->state));
+  lookup->rules.workspace_bytes = ops->workspace_size(lookup->state, false);
+  lookup->rules.uneven_workspace_bytes = ops->workspace_size(lookup->state, true);
+  return EMBQ_OK;
+}
+
+static embq_status check_values(const embq_stage *stage, const embq_run *run,
+                                const embq_lookup_job *job) {
+  const embq_feature *features = run->lookup->features;
+  for (int64_t index = 0; index < run->lookup->spec.feature_count; index++)
+    if (!features[index].table->has_values)
+      return EMBQ_FAIL_ARGUMENT("feature %" PRId64 ", table '%s': it has no values yet; load or "
+                                "copy some into it",
+                                index, features[index].table->name);
+  return embq_run_stages(stage + 1, run, job);
+}
+
+const embq_stage_kind embq_values_stage = {.run = check_values};
+
+static embq_status place_features(const embq_run *run, const embq_lookup_job *job) {
+  const embq_lookup_spec *spec = &run->lookup->spec;
+  embq_place_list list = {0};
+  embq_feature_place next = {0};
+  for (int64_t index = 0; index <= spec->feature_count; index++) {
+    const bool is_end = index == spec->feature_count;
+    next.most_bags = is_end ? 0 : (int32_t)embq_batch_size_at(&run->batch->sizes, index);
+    next.row_step = is_end || !spec->pooled ? 0 : spec->features[index].table.shape.dim;
+    list.items[list.count++] = next;
+    next.first_bag += next.most_bags;
+    next.first_column += next.most_bags * next.row_step;
+    next.expanded_column += (int32_t)next.row_step;
+    if (is_end || list.count == EMBQ_LISTED_PLACES) {
+      EMBQ_TRY(
+          run->scope->backend->lookup->place(run->lookup->state, job, &list, run->scope->stream));
+      list.first += list.count;
+      list.count = 0;
+    }
+  }
+  return EMBQ_OK;
+}
+
+static embq_status run_uneven(const embq_stage *stage, const embq_run *run,
+                              const embq_lookup_job *job) {
+  if (job->places)
+    EMBQ_TRY(place_features(run, job));
+  EMBQ_TRY(embq_run_stages(stage + 1, run, job));
+  const embq_expand_job *expansion = &run->batch->expansion;
+  return expansion->samples > 0 ? run->scope->backend->lookup->expand(run->lookup->state, expansion,
+                                                                      run->seen, run->scope->stream)
+                                : EMBQ_OK;
+}
+
+const embq_stage_kind embq_uneven_stage = {.run = run_uneven};
+
+static embq_status pool(const embq_stage *stage, const embq_run *run, const embq_lookup_job *job) {
+  (void)stage;
+  return run->scope->backend->lookup->run(run->lookup->state, job, run->seen, run->scope->stream);
+}
+
+const embq_stage_kind embq_pool_stage = {.run = pool};
+
+static embq_status pool_owned(const embq_stage *stage, const embq_run *run,
+                              const embq_lookup_job *job) {
+  embq_fault_report none = {0};
+  return run->scope->backend->lookup->run(stage->state, job, &none, run->scope->stream);
+}
+
+static bool free_owned(const embq_stage *stage, const embq_scope *scope) {
+  scope->backend->lookup->free(stage->state);
+  return true;
+}
+
+const embq_stage_kind embq_owned_pool_stage = {.run = pool_owned, .free = free_owned};
