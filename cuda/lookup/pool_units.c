@@ -10,18 +10,16 @@ static embq_cuda_feature describe_feature(const embq_lookup_spec *spec, int32_t 
   const int64_t padding_id = feature->has_padding_id ? feature->padding_id : -1;
   const bool fits = padding_id >= INT32_MIN && padding_id <= INT32_MAX;
   const int64_t narrow_rows = embq_min(feature->table.rows, (int64_t)INT32_MAX + 1);
-  embq_cuda_feature described = {.table = embq_cuda_table_of(&feature->table),
-                                 .padding_id = padding_id,
-                                 .narrow_padding_id = fits ? (int32_t)padding_id : -1,
-                                 .narrow_rows = (uint32_t)narrow_rows,
-                                 .index = feature->index,
-                                 .weights_offset = feature->weights_offset,
-                                 .pooling = feature->pooling,
-                                 .output_dtype = feature->output_dtype,
-                                 .has_padding_id = feature->has_padding_id,
-                                 .has_narrow_padding_id = feature->has_padding_id && fits};
-  embq_set_place(&described, &feature->place);
-  return described;
+  return (embq_cuda_feature){.table = embq_cuda_table_of(&feature->table),
+                             .padding_id = padding_id,
+                             .narrow_padding_id = fits ? (int32_t)padding_id : -1,
+                             .narrow_rows = (uint32_t)narrow_rows,
+                             .index = feature->index,
+                             .weights_offset = feature->weights_offset,
+                             .pooling = feature->pooling,
+                             .output_dtype = feature->output_dtype,
+                             .has_padding_id = feature->has_padding_id,
+                             .has_narrow_padding_id = feature->has_padding_id && fits};
 }
 
 /* Returns how many units the feature has, and writes them unless `units` is NULL. */
@@ -52,7 +50,9 @@ int32_t embq_count_units(int32_t lanes) {
 }
 
 void embq_write_units(const embq_lookup_spec *spec, int32_t feature, embq_pool_unit *units) {
-  (void)cut_into_units(describe_feature(spec, feature), units);
+  const int32_t count = cut_into_units(describe_feature(spec, feature), units);
+  for (int32_t index = 0; index < count; index++)
+    embq_set_place(&units[index], &spec->features[feature].place);
 }
 
 embq_status embq_list_gather_features(const embq_lookup_spec *spec,

@@ -34,24 +34,17 @@ typedef struct embq_cuda_feature {
   int64_t padding_id;
   int32_t narrow_padding_id;
   uint32_t narrow_rows; /* those that an int32 id can name */
-  int32_t first_bag;    /* these four are its embq_feature_place */
-  int32_t most_bags;
+  int32_t
+      first_bag; /* with the last two of these and the unit's most_bags, its embq_feature_place */
+  int32_t weights_offset;
   uint32_t first_column;
   uint32_t row_step;
-  int32_t weights_offset;
   embq_pooling pooling;
   embq_dtype output_dtype; /* NONE for the job's */
   int32_t index;           /* for its faults, and its place in an uneven batch */
   bool has_padding_id;
   bool has_narrow_padding_id;
 } embq_cuda_feature;
-
-EMBQ_SCALAR void embq_set_place(embq_cuda_feature *feature, const embq_feature_place *place) {
-  feature->first_bag = place->first_bag;
-  feature->most_bags = place->most_bags;
-  feature->first_column = place->first_column;
-  feature->row_step = place->row_step;
-}
 
 /* What one row of a pooling kernel's grid works on: a slice of a feature's lanes, for a part of
  * the samples. A block pools `bags_per_block` bags. A grid row has a block for every
@@ -61,10 +54,18 @@ typedef struct embq_pool_unit {
   embq_cuda_feature feature;
   int32_t first_lane;
   int32_t slice_lanes;
-  int32_t bags_per_block;
+  int32_t bags_per_block __attribute__((aligned(16))); /* one load takes this and the rest */
   int32_t part;
   uint32_t lanes_reciprocal; /* thread / slice_lanes is thread * lanes_reciprocal >> 16 */
+  int32_t most_bags;
 } embq_pool_unit;
+
+EMBQ_SCALAR void embq_set_place(embq_pool_unit *unit, const embq_feature_place *place) {
+  unit->feature.first_bag = place->first_bag;
+  unit->most_bags = place->most_bags;
+  unit->feature.first_column = place->first_column;
+  unit->feature.row_step = place->row_step;
+}
 
 /* In device memory, where atomics are fast. */
 typedef struct embq_fault_counters {

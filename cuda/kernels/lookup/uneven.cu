@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   if (item >= unsigned(list.count))
     return;
   embq_pool_unit unit = units[thread];
-  embq_set_place(&unit.feature, &list.items[item]);
+  embq_set_place(&unit, &list.items[item]);
   placed_units[thread] = unit;
 }
 

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Weighted ? 6 : UNWEIGHTED_
     return;
   const embq_pool_unit &unit = units[unit_index];
   const int64_t first_sample = (int64_t(unit.part) * gridDim.x + blockIdx.x) * unit.bags_per_block;
-  const int bags = min(job.samples, unit.feature.most_bags);
+  const int bags = min(job.samples, unit.most_bags);
   if (first_sample >= bags)
     return;
 

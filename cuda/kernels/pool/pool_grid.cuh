@@ -49,8 +49,9 @@ struct SlicePlace {
 
   __device__ __forceinline__ bool has_bag(const embq_lookup_job &job, const embq_pool_unit &unit,
                                           unsigned sample) const {
-    return slot < unit.bags_per_block && sample < unsigned(job.samples) &&
-           sample < unsigned(unit.feature.most_bags);
+    // With && the last would be loaded later, and with min() sm_80 spills.
+    return (slot < unit.bags_per_block) & (sample < unsigned(job.samples)) &
+           (sample < unsigned(unit.most_bags));
   }
 };
 

@@ -179,9 +179,17 @@ __device__ __forceinline__ bool pool_any_bag(const embq_lookup_job &job,
   return lane == 0 && tally.met_bad_id<Id>(again);
 }
 
-// Ten blocks to a multiprocessor allow 48 registers.
+// Ten blocks to a multiprocessor allow 48 registers, and nine allow 56.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int WIDE_ID_BLOCKS = 9; // ptxas spills at 48 for these chips
+#else
+constexpr int WIDE_ID_BLOCKS = 10;
+#endif
 template <class Id, bool Weighted>
-__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 10)
+[[maybe_unused]] constexpr int BLOCKS = sizeof(Id) == 8 && !Weighted ? WIDE_ID_BLOCKS : 10;
+
+template <class Id, bool Weighted>
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, (BLOCKS<Id, Weighted>))
     pool_short_kernel(const __grid_constant__ embq_lookup_job job, const embq_pool_unit *units,
                       int unit_count, const __grid_constant__ embq_fault_record faults) {
   if (unit_of_block() >= unit_count)
