@@ -4,7 +4,7 @@
 
 #include "embq/embq.h"
 #include "host/base/error.h"
-#include "host/cli/buffer.h"
+#include "host/source/buffer.h"
 
 typedef struct perf_holding {
   cli_buffer buffer;

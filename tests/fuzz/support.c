@@ -1,6 +1,6 @@
 #include "tests/fuzz/support.h"
 
-#include "host/cli/aliases.h"
+#include "host/source/aliases.h"
 
 #include <dirent.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "host/cli/knapsack.h"
+#include "host/convert/knapsack.h"
 #include "host/base/random.h"
 #include "tests/support/expect.h"
 

@@ -2,12 +2,12 @@
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
-#include "host/cli/buffer.h"
 #include "host/cli/command.h"
 #include "host/cli/commands/demo_model.h"
 #include "host/cli/console.h"
 #include "host/cli/scratch.h"
 #include "host/file/file.h"
+#include "host/source/buffer.h"
 
 #include <inttypes.h>
 #include <math.h>

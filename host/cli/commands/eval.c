@@ -1,5 +1,5 @@
 #include "host/base/text.h"
-#include "host/cli/evaluation.h"
+#include "host/convert/evaluation.h"
 
 #include <inttypes.h>
 #include <stdio.h>

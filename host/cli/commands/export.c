@@ -1,10 +1,10 @@
 #include "host/checkpoint/manifest/blocks.h"
-#include "host/cli/buffer.h"
+#include "host/cli/commands/reencode.h"
+#include "host/cli/commands/row_note.h"
 #include "host/cli/console.h"
-#include "host/cli/reencode.h"
-#include "host/cli/row_note.h"
-#include "host/cli/rules.h"
 #include "host/cli/tensor_file.h"
+#include "host/convert/rules.h"
+#include "host/source/buffer.h"
 
 typedef enum export_form { AS_PACKED, AS_FLOAT, AS_TBE } export_form;
 

@@ -3,7 +3,7 @@
 #include "host/cli/command.h"
 #include "host/cli/console.h"
 #include "host/cli/formats.h"
-#include "host/cli/sources.h"
+#include "host/source/source_notes.h"
 
 #include <inttypes.h>
 

@@ -3,7 +3,7 @@
 #include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/console.h"
 #include "host/cli/planning.h"
-#include "host/cli/rules.h"
+#include "host/convert/rules.h"
 #include "host/file/file_kind.h"
 
 #include <inttypes.h>

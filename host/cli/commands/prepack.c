@@ -1,8 +1,8 @@
 #include "host/base/text.h"
-#include "host/cli/buffer.h"
-#include "host/cli/conversion.h"
-#include "host/cli/reencode.h"
-#include "host/cli/row_note.h"
+#include "host/cli/commands/reencode.h"
+#include "host/cli/commands/row_note.h"
+#include "host/convert/conversion.h"
+#include "host/source/buffer.h"
 
 #include <inttypes.h>
 

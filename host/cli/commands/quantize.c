@@ -1,5 +1,5 @@
-#include "host/cli/budget.h"
-#include "host/cli/float_tables.h"
+#include "host/convert/budget.h"
+#include "host/convert/float_tables.h"
 #include "host/quantize/observer_settings.h"
 
 typedef struct quantize_run {

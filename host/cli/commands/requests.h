@@ -2,9 +2,9 @@
 #ifndef EMBQ_CLI_COMMANDS_REQUESTS_H
 #define EMBQ_CLI_COMMANDS_REQUESTS_H
 
-#include "host/cli/buffer.h"
 #include "host/cli/console.h"
 #include "host/cli/tensor_file.h"
+#include "host/source/buffer.h"
 
 enum { CLI_INDICES, CLI_OFFSETS, CLI_WEIGHTS, CLI_PARTS };
 

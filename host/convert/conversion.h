@@ -1,12 +1,12 @@
 /* Choosing a source's tables, and streaming them into a checkpoint. */
-#ifndef EMBQ_CLI_CONVERSION_H
-#define EMBQ_CLI_CONVERSION_H
+#ifndef EMBQ_CONVERT_CONVERSION_H
+#define EMBQ_CONVERT_CONVERSION_H
 
 #include "host/checkpoint/write/checkpoint_write.h"
-#include "host/cli/aliases.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
-#include "host/cli/rules.h"
+#include "host/convert/rules.h"
+#include "host/source/aliases.h"
 
 #define CLI_TABLE_OPTION                                                                           \
   {                                                                                                \

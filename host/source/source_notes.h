@@ -1,8 +1,8 @@
 /* What the commands say of a source. */
-#ifndef EMBQ_CLI_SOURCES_H
-#define EMBQ_CLI_SOURCES_H
+#ifndef EMBQ_SOURCE_SOURCE_NOTES_H
+#define EMBQ_SOURCE_SOURCE_NOTES_H
 
-#include "host/cli/aliases.h"
+#include "host/source/aliases.h"
 
 /* Prints its warnings. The caller closes and frees both, also after a failure. */
 embq_status cli_open_source(embq_source *source, cli_aliases *aliases, const char *path);

@@ -1,7 +1,7 @@
 /* Rows of bytes do not show their format or dim, so `export` notes them in the file's metadata, and
  * `prepack` holds the user to the note. */
-#ifndef EMBQ_CLI_ROW_NOTE_H
-#define EMBQ_CLI_ROW_NOTE_H
+#ifndef EMBQ_CLI_COMMANDS_ROW_NOTE_H
+#define EMBQ_CLI_COMMANDS_ROW_NOTE_H
 
 #include "embq/table.h"
 #include "host/checkpoint/manifest/manifest.h"

@@ -1,6 +1,6 @@
 /* A block of memory on one device, which grows to fit each matrix that is asked of it. */
-#ifndef EMBQ_CLI_BUFFER_H
-#define EMBQ_CLI_BUFFER_H
+#ifndef EMBQ_SOURCE_BUFFER_H
+#define EMBQ_SOURCE_BUFFER_H
 
 #include "host/file/safetensors.h"
 #include "host/source/source.h"

@@ -1,8 +1,8 @@
 /* `quantize --budget`. */
-#ifndef EMBQ_CLI_BUDGET_H
-#define EMBQ_CLI_BUDGET_H
+#ifndef EMBQ_CONVERT_BUDGET_H
+#define EMBQ_CONVERT_BUDGET_H
 
-#include "host/cli/conversion.h"
+#include "host/convert/conversion.h"
 
 /* Gives the drafted tables that are not settled the formats with the least sum of errors over their
  * rows, such that all tables fit in `bytes`, and prints them. */

@@ -1,10 +1,10 @@
-#include "host/cli/conversion.h"
+#include "host/convert/conversion.h"
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
 #include "host/checkpoint/manifest/blocks.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
-#include "host/cli/sources.h"
+#include "host/source/source_notes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "host/cli/float_tables.h"
+#include "host/convert/float_tables.h"
 
 #include "host/cli/formats.h"
 

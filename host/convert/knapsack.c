@@ -1,7 +1,7 @@
 /* A search through the groups, the widest first. It keeps the partial choices that no other beats
  * in both size and error. Past a cap it keeps those with the best bound: what they would come to if
  * the remaining groups could take fractions of offers. The cap makes the cost linear. */
-#include "host/cli/knapsack.h"
+#include "host/convert/knapsack.h"
 
 #include "host/base/error.h"
 #include "host/base/memory.h"

@@ -1,4 +1,4 @@
-#include "host/cli/rules.h"
+#include "host/convert/rules.h"
 
 #include "host/base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "host/cli/evaluation.h"
+#include "host/convert/evaluation.h"
 
 #include "host/base/random.h"
 #include "host/checkpoint/manifest/blocks.h"

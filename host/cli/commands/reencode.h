@@ -1,6 +1,6 @@
 /* Moving quantized rows from one layout to another, through a table that checks them. */
-#ifndef EMBQ_CLI_REENCODE_H
-#define EMBQ_CLI_REENCODE_H
+#ifndef EMBQ_CLI_COMMANDS_REENCODE_H
+#define EMBQ_CLI_COMMANDS_REENCODE_H
 
 #include "embq/table.h"
 #include "host/base/error.h"

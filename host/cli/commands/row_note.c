@@ -1,4 +1,4 @@
-#include "host/cli/row_note.h"
+#include "host/cli/commands/row_note.h"
 
 #include "host/base/error.h"
 #include "host/base/memory.h"

@@ -1,9 +1,9 @@
 /* Measuring what each format and method would do to a table. */
-#ifndef EMBQ_CLI_EVALUATION_H
-#define EMBQ_CLI_EVALUATION_H
+#ifndef EMBQ_CONVERT_EVALUATION_H
+#define EMBQ_CONVERT_EVALUATION_H
 
-#include "host/cli/float_tables.h"
 #include "host/cli/formats.h"
+#include "host/convert/float_tables.h"
 
 enum { CLI_METHODS = EMBQ_METHOD_MSE + 1, CLI_USUAL_SAMPLE_ROWS = 8192, CLI_USUAL_SEED = 1 };
 

@@ -1,4 +1,4 @@
-#include "host/cli/sources.h"
+#include "host/source/source_notes.h"
 
 #include "host/cli/console.h"
 

@@ -1,6 +1,6 @@
 /* Options that give a value to the tables whose names match a pattern. */
-#ifndef EMBQ_CLI_RULES_H
-#define EMBQ_CLI_RULES_H
+#ifndef EMBQ_CONVERT_RULES_H
+#define EMBQ_CONVERT_RULES_H
 
 #include "host/checkpoint/manifest/manifest.h"
 #include "host/cli/command.h"

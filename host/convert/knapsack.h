@@ -1,6 +1,6 @@
 /* The multiple-choice knapsack: one offer from each group, for the least error within a size. */
-#ifndef EMBQ_CLI_KNAPSACK_H
-#define EMBQ_CLI_KNAPSACK_H
+#ifndef EMBQ_CONVERT_KNAPSACK_H
+#define EMBQ_CONVERT_KNAPSACK_H
 
 #include "embq/status.h"
 

@@ -1,4 +1,4 @@
-#include "host/cli/buffer.h"
+#include "host/source/buffer.h"
 
 #include "host/base/error.h"
 #include "host/base/sizes.h"

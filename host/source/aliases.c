@@ -1,4 +1,4 @@
-#include "host/cli/aliases.h"
+#include "host/source/aliases.h"
 
 #include "host/base/error.h"
 #include "host/base/memory.h"

@@ -1,9 +1,9 @@
-#include "host/cli/budget.h"
+#include "host/convert/budget.h"
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
-#include "host/cli/evaluation.h"
-#include "host/cli/knapsack.h"
+#include "host/convert/evaluation.h"
+#include "host/convert/knapsack.h"
 #include "host/quantize/observer_settings.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Tied tensors. safetensors stores one once, and records each other name in the metadata as
  * "other": "stored". */
-#ifndef EMBQ_CLI_ALIASES_H
-#define EMBQ_CLI_ALIASES_H
+#ifndef EMBQ_SOURCE_ALIASES_H
+#define EMBQ_SOURCE_ALIASES_H
 
 #include "host/source/source.h"
 

@@ -1,9 +1,9 @@
 /* The tables that `quantize` and `eval` take, from a source or a checkpoint alike. */
-#ifndef EMBQ_CLI_FLOAT_TABLES_H
-#define EMBQ_CLI_FLOAT_TABLES_H
+#ifndef EMBQ_CONVERT_FLOAT_TABLES_H
+#define EMBQ_CONVERT_FLOAT_TABLES_H
 
-#include "host/cli/buffer.h"
-#include "host/cli/conversion.h"
+#include "host/convert/conversion.h"
+#include "host/source/buffer.h"
 
 #define CLI_SOURCE_HELP                                                                            \
   "SRC is a safetensors or .npy file, a Hugging Face folder, a folder of the per-rank\n"           \
