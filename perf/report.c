@@ -1,5 +1,6 @@
 /* `embq-perf report`. */
 #include "host/base/memory.h"
+#include "host/base/text.h"
 #include "host/cli/console.h"
 #include "perf/commands.h"
 #include "perf/results/page.h"
@@ -43,7 +44,7 @@ static embq_status report(report_run *run, cli_call *call) {
   EMBQ_TRY(embq_output_open(&run->output, path, NULL));
   EMBQ_TRY(embq_file_write(&run->output.file, 0, run->page, (int64_t)run->page_bytes));
   EMBQ_TRY(embq_output_commit(&run->output));
-  cli_say("wrote '%s', with %d run%s", path, count, cli_plural(count));
+  cli_say("wrote '%s', with %d run%s", path, count, embq_plural(count));
   return EMBQ_OK;
 }
 

@@ -157,9 +157,9 @@ static embq_status run_cases(rank_run *run) {
   EMBQ_TRY(agree(run, prepare_cases(run)));
   if (rig->rank == 0)
     cli_print("%" PRId64 " case%s on %s (%s), %d rank%s, %d thread%s", run->cases.count,
-              cli_plural(run->cases.count), run->machines->device.text, run->machines->hardware,
-              rig->ranks, cli_plural(rig->ranks), embq_get_num_threads(),
-              cli_plural(embq_get_num_threads()));
+              embq_plural(run->cases.count), run->machines->device.text, run->machines->hardware,
+              rig->ranks, embq_plural(rig->ranks), embq_get_num_threads(),
+              embq_plural(embq_get_num_threads()));
   (void)fflush(stdout);
   EMBQ_TRY(time_cases(run));
   return agree(run, rig->rank == 0 ? publish(run) : EMBQ_OK);

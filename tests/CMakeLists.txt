@@ -63,7 +63,6 @@ embq_run_cuda_tests(slow-cuda slow slow)
 embq_test_program(unit unit/*.c)
 target_compile_definitions(test-unit PRIVATE EMBQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
   EMBQ_WANTS_VECTOR_KERNELS=$<BOOL:${EMBQ_VECTOR_KERNELS}>)
-target_link_libraries(test-unit PRIVATE embq_cli)
 embq_run_tests(unit unit "*" cpu FAIL)
 
 # A copy of the library that takes its memory through stress/ledger.c.

@@ -8,6 +8,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+static inline const char *embq_plural(int64_t count) {
+  return count == 1 ? "" : "s";
+}
+
 bool embq_text_ends_with(const char *text, const char *ending);
 
 typedef struct embq_size_text {

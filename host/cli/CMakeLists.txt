@@ -1,5 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c ../convert/*.c ../source/aliases.c ../source/buffer.c
-  ../source/source_notes.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(embq_cli STATIC ${sources})
 target_link_libraries(embq_cli PUBLIC embq_flags embq_static embq_jansson m ${CMAKE_DL_LIBS})

@@ -12,6 +12,7 @@ typedef struct cli_option {
   const char *short_name;
   bool required;
   bool repeats;
+  bool lists_formats; /* after its help */
 } cli_option;
 
 typedef struct cli_setting {

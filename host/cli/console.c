@@ -69,13 +69,28 @@ static void draw_bar(const cli_progress *progress) {
 
 embq_status cli_advance(cli_progress *progress, int64_t amount) {
   if (caught_signal)
-    return EMBQ_FAIL(EMBQ_ERROR_IO, "interrupted");
+    return EMBQ_FAIL(EMBQ_ERROR_CANCELLED, "interrupted");
   progress->done += amount;
   const bool due = !bar_is_drawn || progress->done == progress->total ||
                    embq_seconds() - bar_drawn_at >= REDRAW_SECONDS;
   if (due && progress->activity && isatty(STDERR_FILENO))
     draw_bar(progress);
   return EMBQ_OK;
+}
+
+static bool follow(void *context, const char *activity, int64_t done, int64_t total) {
+  cli_progress *progress = context;
+  *progress = (cli_progress){activity, total, done};
+  return cli_advance(progress, 0) == EMBQ_OK;
+}
+
+static void say_note(void *context, const char *text) {
+  (void)context;
+  cli_say("%s", text);
+}
+
+embq_progress cli_watcher(cli_progress *progress) {
+  return (embq_progress){sizeof(embq_progress), progress, follow, say_note};
 }
 
 static void note_signal(int number) {

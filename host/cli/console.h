@@ -2,6 +2,7 @@
 #ifndef EMBQ_CLI_CONSOLE_H
 #define EMBQ_CLI_CONSOLE_H
 
+#include "embq/progress.h"
 #include "host/base/error.h"
 
 #include <jansson.h>
@@ -17,10 +18,6 @@ void cli_print(const char *format, ...) EMBQ_PRINTF(1);
 /* Takes over `document`. */
 embq_status cli_print_json(json_t *document);
 
-static inline const char *cli_plural(int64_t count) {
-  return count == 1 ? "" : "s";
-}
-
 typedef struct cli_progress {
   const char *activity;
   int64_t total;
@@ -30,6 +27,10 @@ typedef struct cli_progress {
 /* Counts work as done, and draws a bar if standard error is a terminal. It fails once a signal has
  * asked the command to stop, so that the command removes what it was writing. */
 embq_status cli_advance(cli_progress *progress, int64_t amount);
+
+/* The same for a call of the library, whose notes are printed too. It keeps `progress` up to date.
+ */
+embq_progress cli_watcher(cli_progress *progress);
 
 /* From now on an interrupt only takes effect at cli_advance or cli_finish. A second one kills. */
 void cli_catch_interrupts(void);

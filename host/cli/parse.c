@@ -90,7 +90,10 @@ void cli_print_help(const char *program, const cli_command *command) {
     (void)snprintf(spelling, sizeof spelling, "%s%s%s %s",
                    option->short_name ? option->short_name : "", option->short_name ? ", " : "",
                    option->name, option->value ? option->value : "");
-    printf("  %-23s %s\n", spelling, option->help);
+    printf("  %-23s %s", spelling, option->help);
+    for (embq_format format = 0; option->lists_formats && embq_format_name(format); format++)
+      printf("%s %s", format ? "," : "", embq_format_name(format));
+    printf("\n");
   }
   printf("  %-23s %s\n", "-h, --help", "show this help");
 }

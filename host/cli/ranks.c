@@ -2,6 +2,7 @@
 
 #include "embq/mpi.h"
 #include "host/base/memory.h"
+#include "host/base/text.h"
 #include "host/base/thread_pool.h"
 #include "host/cli/console.h"
 
@@ -115,7 +116,7 @@ static embq_status run_launched(const cli_ranks *ranks, const cli_call *call, cl
   const embq_launch *launch = &ranks->launch;
   if (launch->rank == 0)
     cli_say("%s started %d rank%s; rank 0 is on %s", launch->launcher, launch->ranks,
-            cli_plural(launch->ranks), embq_device_to_name(launch->device).text);
+            embq_plural(launch->ranks), embq_device_to_name(launch->device).text);
   if (ranks->binds)
     EMBQ_TRY(embq_bind_thread(launch->device));
   embq_communicator *communicator = NULL;

@@ -46,7 +46,7 @@ embq_status cli_tensor_file_finish(cli_tensor_file *file) {
   for (int64_t index = 0; index < file->count; index++)
     bytes += file->tensors[index].bytes;
   cli_say("wrote %s: %" PRId64 " tensor%s, %s", file->output.target, file->count,
-          cli_plural(file->count), embq_size_to_text(bytes).text);
+          embq_plural(file->count), embq_size_to_text(bytes).text);
   return EMBQ_OK;
 }
 

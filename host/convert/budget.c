@@ -2,25 +2,26 @@
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
-#include "host/convert/evaluation.h"
 #include "host/convert/knapsack.h"
+#include "host/convert/table_errors.h"
+#include "host/format/formats.h"
 #include "host/quantize/observer_settings.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct fitting {
-  cli_conversion *conversion;
+  embq_conversion *conversion;
   embq_method method;
   int64_t budget;
-  cli_evaluator evaluator;
-  cli_offer_group *groups; /* for each table; an offer's label is its format */
+  embq_evaluator evaluator;
+  embq_offer_group *groups; /* for each table; an offer's label is its format */
 } fitting;
 
-static void offer(cli_offer_group *group, const embq_stored_table *table, embq_format format,
+static void offer(embq_offer_group *group, const embq_stored_table *table, embq_format format,
                   double mean_error) {
-  group->offers[group->count++] = (cli_offer){table->rows * embq_row_bytes(format, table->dim),
-                                              (double)table->rows * mean_error, (int)format};
+  group->offers[group->count++] = (embq_offer){table->rows * embq_row_bytes(format, table->dim),
+                                               (double)table->rows * mean_error, (int)format};
 }
 
 static embq_status check_fits(const fitting *work) {
@@ -37,68 +38,72 @@ static embq_status check_fits(const fitting *work) {
 
 /* Before any row is read, so that a hopeless budget is refused at once. */
 static embq_status offer_by_size(fitting *work, int64_t index) {
-  const cli_conversion *conversion = work->conversion;
+  const embq_conversion *conversion = work->conversion;
   embq_stored_table *table = &conversion->pending.tables[index];
-  cli_input *input = &conversion->inputs[index];
+  embq_input *input = &conversion->inputs[index];
   const embq_stored_table *stored =
       conversion->checkpoint ? &conversion->checkpoint->manifest.tables[index] : NULL;
   if (!input->is_settled && stored &&
       embq_stored_observer_format(stored->attributes, &table->format))
     input->is_settled = true;
-  if (!input->is_settled && stored && stored->is_meta)
+  if (!input->is_settled && input->has_no_values)
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                     "table '%s' is meta, so --budget cannot measure it; give its format with "
-                     "--table GLOB=FORMAT",
+                     "table '%s' is meta, so a budget cannot measure it; give its format with a "
+                     "table rule, such as --table GLOB=FORMAT",
                      table->name);
-  for (embq_format format = 0; (int)format < CLI_FORMATS; format++)
+  for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
     if (!input->is_settled || format == table->format)
       offer(&work->groups[index], table, format, 0);
-  cli_keep_useful_offers(&work->groups[index]);
+  embq_keep_useful_offers(&work->groups[index]);
   if (!input->is_settled)
-    cli_evaluator_expect(&work->evaluator, index);
+    embq_evaluator_expect(&work->evaluator, index);
   return EMBQ_OK;
 }
 
 static embq_status offer_by_error(fitting *work, int64_t index) {
   const embq_stored_table *table = &work->conversion->pending.tables[index];
-  cli_offer_group *group = &work->groups[index];
-  cli_evaluation result;
-  EMBQ_TRY(cli_evaluate(&work->evaluator, index, &result));
+  embq_offer_group *group = &work->groups[index];
+  embq_evaluation result;
+  EMBQ_TRY(embq_evaluate_table(&work->evaluator, index, &result));
   group->count = 0;
-  for (embq_format format = 0; (int)format < CLI_FORMATS; format++)
+  for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
     if (!*result.refusals[format])
       offer(group, table, format,
-            result.scores[format][cli_has_codes(format) ? work->method : 0].mean_error);
+            result.scores[format][embq_has_methods(embq_encoding_of(format)) ? work->method : 0]
+                .mean_error);
   if (group->count == 0)
     return EMBQ_FAIL(EMBQ_ERROR_VALUE, "table '%s': %s", table->name,
                      result.refusals[EMBQ_FORMAT_FP32]);
-  cli_keep_useful_offers(group);
+  embq_keep_useful_offers(group);
   return EMBQ_OK;
 }
 
-static void apply_and_print(const fitting *work, double floor) {
-  const cli_conversion *conversion = work->conversion;
+static void apply_and_explain(const fitting *work, double floor) {
+  const embq_conversion *conversion = work->conversion;
   int64_t bytes = 0;
   double rows = 0;
   double error = 0;
   for (int64_t index = 0; index < conversion->pending.count; index++) {
     embq_stored_table *table = &conversion->pending.tables[index];
-    const cli_offer *chosen = &work->groups[index].offers[work->groups[index].chosen];
+    const embq_offer *chosen = &work->groups[index].offers[work->groups[index].chosen];
     table->format = (embq_format)chosen->label;
     bytes += chosen->bytes;
     if (conversion->inputs[index].is_settled)
       continue;
     rows += (double)table->rows;
     error += chosen->error;
-    cli_say("%s: chose %s, with a mean row error of %.3e", table->name,
-            embq_format_name(table->format), chosen->error / (double)embq_max(table->rows, 1));
+    embq_tracker_note(&conversion->tracker, "%s: chose %s, with a mean row error of %.3e",
+                      table->name, embq_format_name(table->format),
+                      chosen->error / (double)embq_max(table->rows, 1));
   }
-  cli_say("the choice takes %s of the budget of %s, with a mean row error of %.3e",
-          embq_size_to_text(bytes).text, embq_size_to_text(work->budget).text,
-          rows > 0 ? error / rows : 0);
+  embq_tracker_note(&conversion->tracker,
+                    "the choice takes %s of the budget of %s, with a mean row error of %.3e",
+                    embq_size_to_text(bytes).text, embq_size_to_text(work->budget).text,
+                    rows > 0 ? error / rows : 0);
   if (error - floor > 1e-4 * error)
-    cli_say("the search was cut short: the best choice has at most %.2f%% less error",
-            100 * (error - floor) / error);
+    embq_tracker_note(&conversion->tracker,
+                      "the search was cut short: the best choice has at most %.2f%% less error",
+                      100 * (error - floor) / error);
 }
 
 static embq_status fit(fitting *work) {
@@ -112,20 +117,29 @@ static embq_status fit(fitting *work) {
       EMBQ_TRY(offer_by_error(work, index));
   EMBQ_TRY(check_fits(work));
   double floor = 0;
-  EMBQ_TRY(cli_choose_offers(work->groups, count, work->budget, &floor));
-  apply_and_print(work, floor);
+  EMBQ_TRY(embq_choose_offers(work->groups, count, work->budget, &floor));
+  apply_and_explain(work, floor);
   return EMBQ_OK;
 }
 
-embq_status cli_fit_budget(cli_conversion *conversion, embq_method method, int64_t bytes) {
+embq_status embq_fit_budget(embq_conversion *conversion) {
+  const embq_method method = conversion->options.method;
   /* A row outside the sample that a format cannot hold would otherwise fail the save. */
-  const int64_t checked_bytes = conversion->device.kind == EMBQ_DEVICE_META ? 0 : INT64_MAX;
-  fitting work = {conversion, method, bytes,
-                  .evaluator = {conversion, CLI_USUAL_SAMPLE_ROWS, CLI_USUAL_SEED,
+  const int64_t checked_bytes = conversion->options.device.kind == EMBQ_DEVICE_META ? 0 : INT64_MAX;
+  fitting work = {conversion, method, conversion->options.budget_bytes,
+                  .evaluator = {conversion, EMBQ_USUAL_SAMPLE_ROWS, EMBQ_USUAL_SEED,
                                 .most_checked_bytes = checked_bytes}};
   work.evaluator.tries[method] = true;
   const embq_status status = fit(&work);
-  cli_evaluator_free(&work.evaluator);
+  embq_evaluator_free(&work.evaluator);
   free(work.groups);
   return status;
+}
+
+embq_status embq_size_parse(const char *text, int64_t *bytes) {
+  EMBQ_REQUIRE(text);
+  EMBQ_REQUIRE(bytes);
+  return embq_parse_size(text, bytes)
+             ? EMBQ_OK
+             : EMBQ_FAIL_ARGUMENT("'%s' is not a size such as 80GB or 1.5GiB", text);
 }

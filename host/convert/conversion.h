@@ -2,88 +2,77 @@
 #ifndef EMBQ_CONVERT_CONVERSION_H
 #define EMBQ_CONVERT_CONVERSION_H
 
+#include "embq/convert.h"
+#include "host/base/progress.h"
 #include "host/checkpoint/write/checkpoint_write.h"
-#include "host/cli/command.h"
-#include "host/cli/console.h"
 #include "host/convert/rules.h"
-#include "host/source/aliases.h"
+#include "host/source/source.h"
 
-#define CLI_TABLE_OPTION                                                                           \
-  {                                                                                                \
-    .name = "--table", .value = "GLOB[=FORMAT]",                                                   \
-    .help = "take the tensors that match, perhaps in another format; may repeat", .repeats = true  \
-  }
-#define CLI_META_OPTION                                                                            \
-  {                                                                                                \
-    .name = "--meta", .value = "GLOB",                                                             \
-    .help = "keep only the shape of the tables that match; may repeat", .repeats = true            \
-  }
-#define CLI_CONVERSION_OPTIONS                                                                     \
-  CLI_TABLE_OPTION, CLI_META_OPTION, CLI_DEVICE_OPTION, CLI_BIND_OPTION, CLI_DISCARD_OPTION
+/* The value of a rule that names no format. */
+enum { EMBQ_NO_FORMAT = -1 };
 
-/* The value of a --table that names no format. */
-enum { CLI_NO_FORMAT = -1 };
-
-typedef struct cli_input {
+typedef struct embq_input {
   const embq_tensor *tensor; /* the main one; NULL in a checkpoint */
   int64_t row_bytes;
-  bool is_settled; /* its format is not for a budget to choose */
-} cli_input;
+  bool is_settled;    /* its format is not for a budget to choose */
+  bool has_no_values; /* in the source */
+} embq_input;
 
 /* A zeroed one is closed. */
-typedef struct cli_conversion {
-  embq_device device;
-  embq_format usual_format;
-  cli_rules selection;
-  cli_rules meta;
-  embq_checkpoint *checkpoint; /* the source, if it is one; otherwise the next three are set */
-  embq_source source;
-  cli_aliases aliases;
-  bool *used; /* for each tensor */
-  embq_manifest pending;
-  cli_input *inputs; /* for each entry of the pending manifest */
-  cli_progress progress;
+typedef struct embq_conversion {
+  const embq_source *source;
+  const embq_checkpoint *checkpoint; /* the source's, if it is one */
+  embq_convert_options options;      /* with the device set */
+  embq_rules selection;
+  embq_rules meta;
+  bool *used;            /* for each tensor */
+  embq_manifest pending; /* it starts as a copy of a checkpoint's, and otherwise empty */
+  embq_input *inputs;    /* for each of its entries */
+  embq_tracker tracker;
   embq_row_producer *produce;
   void *context;
-} cli_conversion;
+} embq_conversion;
 
-/* Reads --format and CLI_CONVERSION_OPTIONS. */
-embq_status cli_conversion_read_options(cli_conversion *conversion, cli_call *call);
+/* The source outlives it. The caller closes it also after a failure. */
+embq_status embq_conversion_open(embq_conversion *conversion, const embq_source *source,
+                                 const embq_convert_options *options);
 
-embq_status cli_conversion_open_tensors(cli_conversion *conversion, const char *path);
+/* Adds rules that name no format. `what` names the list in messages. */
+embq_status embq_add_patterns(embq_rules *rules, const char *const *patterns, int64_t count,
+                              const char *what);
 
-/* The pending manifest starts as a copy of it. */
-embq_status cli_conversion_open_checkpoint(cli_conversion *conversion, const char *path);
+/* Fails if a checkpoint at `path` would hide the source. */
+embq_status embq_check_output_apart(const char *path, const embq_source *source);
 
 /* What the options say of a table, under any of its names. */
-typedef struct cli_choice {
+typedef struct embq_choice {
   bool is_selected;
   bool is_meta;
   embq_format format;
   bool has_own_format;
-} cli_choice;
+} embq_choice;
 
-embq_status cli_conversion_choose(cli_conversion *conversion, const embq_stored_table *table,
-                                  cli_choice *choice);
-embq_status cli_conversion_choose_tensor(cli_conversion *conversion, const embq_tensor *tensor,
-                                         cli_choice *choice);
+embq_status embq_conversion_choose(embq_conversion *conversion, const embq_stored_table *table,
+                                   embq_choice *choice);
+embq_status embq_conversion_choose_tensor(embq_conversion *conversion, const embq_tensor *tensor,
+                                          embq_choice *choice);
 
 /* Plans a table with the tensor's names and rows. */
-embq_status cli_conversion_add(cli_conversion *conversion, const embq_tensor *tensor, int64_t dim,
-                               cli_choice choice);
+embq_status embq_conversion_add(embq_conversion *conversion, const embq_tensor *tensor, int64_t dim,
+                                embq_choice choice);
 
 /* Keeps a tensor off the list of those left out, and checks that its shards agree. */
-embq_status cli_conversion_use(cli_conversion *conversion, const embq_tensor *tensor,
-                               cli_choice choice);
+embq_status embq_conversion_use(embq_conversion *conversion, const embq_tensor *tensor,
+                                embq_choice choice);
 
 /* Lists the tensors that are not used, and fails if there is no table. `wanted` describes one. */
-embq_status cli_conversion_check(const cli_conversion *conversion, const char *wanted);
+embq_status embq_conversion_check(const embq_conversion *conversion, const char *wanted);
 
-/* Writes the checkpoint that --output names, and says what it holds. `produce` is asked for at most
+/* Writes the checkpoint, and says what it holds. `produce` is asked for at most
  * embq_piece_rows at a time. */
-embq_status cli_conversion_write(cli_conversion *conversion, cli_call *call, const char *activity,
-                                 embq_row_producer *produce, void *context);
+embq_status embq_conversion_write(embq_conversion *conversion, const char *path,
+                                  const char *activity, embq_row_producer *produce, void *context);
 
-void cli_conversion_close(cli_conversion *conversion);
+void embq_conversion_close(embq_conversion *conversion);
 
 #endif

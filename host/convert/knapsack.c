@@ -29,13 +29,13 @@ typedef struct state {
 } state;
 
 typedef struct search {
-  cli_offer_group **order;
+  embq_offer_group **order;
   int64_t count;
   int64_t spare_bytes;
   upgrade *upgrades; /* the most gain for a byte first */
   int64_t upgrade_count;
-  int64_t (*places)[CLI_MOST_OFFERS]; /* each group's upgrades, from 1; then 0 */
-  upgrade *tree;                      /* a Fenwick tree, from 1, of the upgrades that remain */
+  int64_t (*places)[EMBQ_MOST_OFFERS]; /* each group's upgrades, from 1; then 0 */
+  upgrade *tree;                       /* a Fenwick tree, from 1, of the upgrades that remain */
   int64_t width;
   state *layers; /* `width` states before each group, and after the last */
   state *next;
@@ -44,11 +44,11 @@ typedef struct search {
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-void cli_keep_useful_offers(cli_offer_group *group) {
-  cli_offer_group useful = {0};
+void embq_keep_useful_offers(embq_offer_group *group) {
+  embq_offer_group useful = {0};
   for (;;) {
-    const cli_offer *best = NULL;
-    for (const cli_offer *offer = group->offers; offer < group->offers + group->count; offer++)
+    const embq_offer *best = NULL;
+    for (const embq_offer *offer = group->offers; offer < group->offers + group->count; offer++)
       if ((useful.count == 0 || offer->error < useful.offers[useful.count - 1].error) &&
           (!best || offer->bytes < best->bytes ||
            (offer->bytes == best->bytes && offer->error < best->error)))
@@ -60,13 +60,13 @@ void cli_keep_useful_offers(cli_offer_group *group) {
   *group = useful;
 }
 
-static int64_t span_of(const cli_offer_group *group) {
+static int64_t span_of(const embq_offer_group *group) {
   return group->offers[group->count - 1].bytes - group->offers->bytes;
 }
 
 static int widest_first(const void *left, const void *right) {
-  const cli_offer_group *a = *(cli_offer_group *const *)left;
-  const cli_offer_group *b = *(cli_offer_group *const *)right;
+  const embq_offer_group *a = *(embq_offer_group *const *)left;
+  const embq_offer_group *b = *(embq_offer_group *const *)right;
   return span_of(a) != span_of(b) ? COMPARE(span_of(b), span_of(a)) : COMPARE(a, b);
 }
 
@@ -82,7 +82,7 @@ static int steepest_first(const void *left, const void *right) {
 }
 
 static void list_upgrades(search *work, int64_t index) {
-  const cli_offer_group *group = work->order[index];
+  const embq_offer_group *group = work->order[index];
   for (int from = 0, corner = 0; from + 1 < group->count; from = corner) {
     upgrade *best = &work->upgrades[work->upgrade_count++];
     for (int to = from + 1; to < group->count; to++) {
@@ -136,7 +136,7 @@ static int best_bound_first(const void *left, const void *right) {
 
 /* Makes the layer after a group from the `count` states before it, and gives its size. */
 static int64_t advance(search *work, int64_t index, int64_t count) {
-  const cli_offer_group *group = work->order[index];
+  const embq_offer_group *group = work->order[index];
   state *layer = work->layers + index * work->width;
   for (const int64_t *place = work->places[index]; *place; place++)
     add_to_tree(work, *place, -1);
@@ -169,20 +169,21 @@ static int64_t advance(search *work, int64_t index, int64_t count) {
   return kept;
 }
 
-static embq_status prepare(search *work, cli_offer_group *groups) {
+static embq_status prepare(search *work, embq_offer_group *groups) {
   const int64_t count = work->count;
   work->width = embq_max(LEAST_STATES, STATES_IN_ALL / embq_max(count, 16));
-  EMBQ_TRY_ALLOC(work->order, embq_alloc_array(count, sizeof(cli_offer_group *)));
-  EMBQ_TRY_ALLOC(work->upgrades, embq_alloc_array(count * CLI_MOST_OFFERS, sizeof *work->upgrades));
-  EMBQ_TRY_ALLOC(work->tree, embq_alloc_array(count * CLI_MOST_OFFERS, sizeof *work->tree));
+  EMBQ_TRY_ALLOC(work->order, embq_alloc_array(count, sizeof(embq_offer_group *)));
+  EMBQ_TRY_ALLOC(work->upgrades,
+                 embq_alloc_array(count * EMBQ_MOST_OFFERS, sizeof *work->upgrades));
+  EMBQ_TRY_ALLOC(work->tree, embq_alloc_array(count * EMBQ_MOST_OFFERS, sizeof *work->tree));
   EMBQ_TRY_ALLOC(work->places, embq_alloc_array(count, sizeof *work->places));
   EMBQ_TRY_ALLOC(work->layers, embq_alloc_array((count + 1) * work->width, sizeof *work->layers));
-  EMBQ_TRY_ALLOC(work->next, embq_alloc_array(CLI_MOST_OFFERS * work->width, sizeof *work->next));
+  EMBQ_TRY_ALLOC(work->next, embq_alloc_array(EMBQ_MOST_OFFERS * work->width, sizeof *work->next));
   for (int64_t index = 0; index < count; index++) {
     work->order[index] = &groups[index];
     work->spare_bytes -= groups[index].offers->bytes;
   }
-  qsort(work->order, (size_t)count, sizeof(cli_offer_group *), widest_first);
+  qsort(work->order, (size_t)count, sizeof(embq_offer_group *), widest_first);
   for (int64_t index = 0; index < count; index++)
     list_upgrades(work, index);
   qsort(work->upgrades, (size_t)work->upgrade_count, sizeof *work->upgrades, steepest_first);
@@ -213,8 +214,8 @@ static double find_best(search *work) {
   return fmax(0, floor);
 }
 
-embq_status cli_choose_offers(cli_offer_group *groups, int64_t count, int64_t bytes,
-                              double *floor) {
+embq_status embq_choose_offers(embq_offer_group *groups, int64_t count, int64_t bytes,
+                               double *floor) {
   search work = {.count = count, .spare_bytes = bytes};
   const embq_status status = prepare(&work, groups);
   if (status == EMBQ_OK)

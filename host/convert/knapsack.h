@@ -2,29 +2,30 @@
 #ifndef EMBQ_CONVERT_KNAPSACK_H
 #define EMBQ_CONVERT_KNAPSACK_H
 
-#include "embq/status.h"
+#include "host/format/formats.h"
 
 #include <stdint.h>
 
-enum { CLI_MOST_OFFERS = 8 };
+enum { EMBQ_MOST_OFFERS = EMBQ_FORMAT_COUNT + 1 };
 
-typedef struct cli_offer {
+typedef struct embq_offer {
   int64_t bytes;
   double error;
   int label;
-} cli_offer;
+} embq_offer;
 
-typedef struct cli_offer_group {
-  cli_offer offers[CLI_MOST_OFFERS];
+typedef struct embq_offer_group {
+  embq_offer offers[EMBQ_MOST_OFFERS];
   int count; /* at least 1 */
   int chosen;
-} cli_offer_group;
+} embq_offer_group;
 
 /* Drops each offer that is no better than a smaller or earlier one, and puts the smallest first. */
-void cli_keep_useful_offers(cli_offer_group *group);
+void embq_keep_useful_offers(embq_offer_group *group);
 
 /* Sets each `chosen`, of groups that have been through that and whose first offers fit together. No
  * choice has less error than *floor, which is this one's unless the search was cut short. */
-embq_status cli_choose_offers(cli_offer_group *groups, int64_t count, int64_t bytes, double *floor);
+embq_status embq_choose_offers(embq_offer_group *groups, int64_t count, int64_t bytes,
+                               double *floor);
 
 #endif

@@ -17,6 +17,10 @@ const char *embq_format_name(embq_format format) {
   return (unsigned)format < EMBQ_FORMAT_COUNT ? formats[format].name : NULL;
 }
 
+embq_encoding embq_encoding_of(embq_format format) {
+  return formats[format].encoding;
+}
+
 embq_dtype embq_format_dtype(embq_format format) {
   return embq_format_name(format) ? formats[format].encoding.stored_dtype : EMBQ_DTYPE_NONE;
 }

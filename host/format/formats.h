@@ -59,6 +59,11 @@ EMBQ_SCALAR bool embq_uses_ranges(embq_encoding encoding) {
   return embq_is_affine(encoding);
 }
 
+/* Whether it holds every row that fp16 does, which spares trying it. */
+EMBQ_SCALAR bool embq_holds_all_of_fp16(embq_encoding encoding) {
+  return embq_is_affine(encoding) || embq_is_float(encoding);
+}
+
 /* Between the float formats and their dtypes. */
 EMBQ_SCALAR embq_dtype embq_dtype_of_floats(embq_format format) {
   return format == EMBQ_FORMAT_FP32   ? EMBQ_DTYPE_F32
@@ -83,6 +88,9 @@ static inline embq_row_shape embq_float_row_shape(int32_t dim) {
 EMBQ_SCALAR uint32_t embq_top_code(embq_encoding encoding) {
   return UINT32_MAX >> (32 - encoding.bits);
 }
+
+/* `format` is valid. */
+embq_encoding embq_encoding_of(embq_format format);
 
 /* As safetensors spells it. */
 const char *embq_dtype_name(embq_dtype dtype);

@@ -25,42 +25,36 @@ static int64_t follow(const embq_source *source, const char *name) {
 }
 
 /* Counts each tensor's aliases, and also lists them once there is room. */
-static void gather(const cli_aliases *aliases, const embq_source *source, json_t *metadata) {
+static void gather(const embq_source *source, json_t *metadata) {
   const char *name;
   json_t *value;
   json_object_foreach(metadata, name, value) {
     const int64_t stored = follow(source, name);
     if (stored < 0)
       continue;
-    cli_tensor_aliases *tie = &aliases->of_tensor[stored];
-    if (tie->aliases)
-      tie->aliases[tie->alias_count] = name;
-    tie->alias_count++;
+    embq_tensor_aliases *names = &source->aliases[stored];
+    if (names->aliases)
+      names->aliases[names->alias_count] = name;
+    names->alias_count++;
     const int64_t own = embq_name_index_find(&source->names, name);
     if (own >= 0)
-      aliases->of_tensor[own].is_alias = true;
+      source->aliases[own].is_alias = true;
   }
 }
 
-embq_status cli_aliases_read(cli_aliases *aliases, const embq_source *source) {
+embq_status embq_source_read_aliases(embq_source *source) {
   json_t *metadata = source->metadata;
-  EMBQ_TRY_ALLOC(aliases->of_tensor, embq_alloc_array(source->count, sizeof *aliases->of_tensor));
-  EMBQ_TRY_ALLOC(aliases->names,
+  EMBQ_TRY_ALLOC(source->aliases, embq_alloc_array(source->count, sizeof *source->aliases));
+  EMBQ_TRY_ALLOC(source->alias_names,
                  embq_alloc_array((int64_t)json_object_size(metadata), sizeof(const char *)));
-  gather(aliases, source, metadata);
+  gather(source, metadata);
   for (int64_t index = 0, used = 0; index < source->count; index++) {
-    const int64_t count = aliases->of_tensor[index].alias_count;
-    aliases->of_tensor[index] = (cli_tensor_aliases){.aliases = aliases->names + used};
+    const int64_t count = source->aliases[index].alias_count;
+    source->aliases[index] = (embq_tensor_aliases){.aliases = source->alias_names + used};
     used += count;
   }
-  gather(aliases, source, metadata);
+  gather(source, metadata);
   return EMBQ_OK;
-}
-
-void cli_aliases_free(cli_aliases *aliases) {
-  free(aliases->of_tensor);
-  free(aliases->names);
-  *aliases = (cli_aliases){0};
 }
 
 static embq_status compare_rows(const embq_source *source, const embq_tensor *a,
@@ -95,8 +89,8 @@ static embq_status compare(const embq_source *source, const embq_tensor *a, cons
   return status;
 }
 
-embq_status cli_check_alias(const embq_source *source, const char *name, const char *alias,
-                            bool reads_values) {
+embq_status embq_check_alias(const embq_source *source, const char *name, const char *alias,
+                             bool reads_values) {
   static const char *const suffixes[] = {"", ".scale", ".zero_point"};
   for (int index = 0; index < EMBQ_COUNT_OF(suffixes); index++) {
     const embq_tensor *a;

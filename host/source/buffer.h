@@ -6,28 +6,28 @@
 #include "host/source/source.h"
 
 /* A zeroed one is empty. */
-typedef struct cli_buffer {
+typedef struct embq_buffer {
   void *memory;
   int64_t bytes;
   embq_device device;
-} cli_buffer;
+} embq_buffer;
 
 /* Gives `view`, whose dtype, shape and device are set, the buffer's memory. */
-embq_status cli_buffer_back(cli_buffer *buffer, embq_view *view);
+embq_status embq_buffer_back(embq_buffer *buffer, embq_view *view);
 
 /* Makes `view` lie on `device`, copying it into the buffer if it does not already. */
-embq_status cli_buffer_place(cli_buffer *buffer, embq_device device, embq_view *view);
+embq_status embq_buffer_place(embq_buffer *buffer, embq_device device, embq_view *view);
 
 /* Reads rows of a tensor into the buffer, on the CPU. */
-embq_status cli_buffer_read(cli_buffer *buffer, const embq_safetensors *source,
-                            const embq_tensor *tensor, int64_t first_row, int64_t rows,
-                            embq_view *view);
+embq_status embq_buffer_read(embq_buffer *buffer, const embq_safetensors *source,
+                             const embq_tensor *tensor, int64_t first_row, int64_t rows,
+                             embq_view *view);
 
 /* The same from a source. F64 values are rounded to F32. */
-embq_status cli_buffer_read_source(cli_buffer *buffer, const embq_source *source,
-                                   const embq_tensor *tensor, int64_t first_row, int64_t rows,
-                                   embq_view *view);
+embq_status embq_buffer_read_source(embq_buffer *buffer, const embq_source *source,
+                                    const embq_tensor *tensor, int64_t first_row, int64_t rows,
+                                    embq_view *view);
 
-void cli_buffer_free(cli_buffer *buffer);
+void embq_buffer_free(embq_buffer *buffer);
 
 #endif

@@ -1,10 +1,29 @@
 #include "host/source/source.h"
 
-#include "host/base/error.h"
+#include "host/base/memory.h"
 
 #include <stdlib.h>
 
-void embq_source_close(embq_source *source) {
+embq_status embq_new_source(embq_source **source, const char *path) {
+  EMBQ_TRY_ALLOC(*source, embq_alloc_array(1, sizeof **source));
+  **source = (embq_source){embq_copy_text(path), .metadata = json_object(), .kept = json_array()};
+  if (!(*source)->path || !(*source)->metadata || !(*source)->kept)
+    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while opening '%s'", path);
+  return EMBQ_OK;
+}
+
+embq_status embq_source_keep_if_ok(embq_source **source, embq_status status) {
+  if (status != EMBQ_OK) {
+    embq_source_free(*source);
+    *source = NULL;
+  }
+  return status;
+}
+
+void embq_source_free(embq_source *source) {
+  if (!source)
+    return;
+  embq_checkpoint_free(source->checkpoint);
   for (int64_t index = 0; index < source->file_count; index++)
     embq_file_close(&source->files[index].file);
   embq_name_index_free(&source->names);
@@ -15,7 +34,11 @@ void embq_source_close(embq_source *source) {
   free(source->shards);
   free(source->tensors);
   free(source->assemblies);
-  *source = (embq_source){0};
+  free(source->aliases);
+  free(source->alias_names);
+  free(source->given);
+  free(source->path);
+  free(source);
 }
 
 embq_status embq_source_find(const embq_source *source, const char *name, const char *suffix,

@@ -1,8 +1,11 @@
 /* The tensors of a model as users have it: a safetensors or .npy file, or a folder of them, in
- * which a tensor may lie in shards. docs/sources.md gives the rules. */
+ * which a tensor may lie in shards; a caller's own; or a checkpoint. docs/sources.md gives the
+ * rules. */
 #ifndef EMBQ_SOURCE_SOURCE_H
 #define EMBQ_SOURCE_SOURCE_H
 
+#include "embq/checkpoint.h"
+#include "embq/source.h"
 #include "host/base/name_index.h"
 #include "host/base/notes.h"
 #include "host/file/tensor.h"
@@ -32,11 +35,28 @@ typedef struct embq_assembly {
   int64_t end_of_shared_rows;
 } embq_assembly;
 
-/* Its files stay open. A zeroed one is closed. */
-typedef struct embq_source {
-  const char *path;
-  embq_tensor *tensors;      /* whole; their offsets mean nothing */
-  embq_assembly *assemblies; /* for each tensor */
+typedef struct embq_tensor_aliases {
+  const char **aliases;
+  int64_t alias_count;
+  bool is_alias; /* the metadata ties it to another tensor, though it is stored too */
+} embq_tensor_aliases;
+
+/* What only a caller's tensor can be. A quantized one is listed as a U8 matrix of its rows. */
+typedef struct embq_given_tensor {
+  bool is_meta;
+  bool is_quantized;
+  embq_format format;
+  int64_t dim;
+} embq_given_tensor;
+
+/* Its files stay open. */
+struct embq_source {
+  char *path;
+  embq_checkpoint *checkpoint;  /* if it is one, it has nothing below */
+  embq_tensor *tensors;         /* whole; their offsets mean nothing */
+  embq_assembly *assemblies;    /* for each tensor */
+  embq_tensor_aliases *aliases; /* likewise */
+  const char **alias_names;     /* what those point into */
   int64_t count;
   embq_name_index names;
   json_t *metadata; /* the strings of all its files */
@@ -45,13 +65,16 @@ typedef struct embq_source {
   int64_t file_count;
   embq_source_shard *shards;
   int64_t shard_count;
-  json_t *kept; /* what the tensors point to */
-} embq_source;
+  json_t *kept;              /* what the tensors point to */
+  embq_source_reader reader; /* these two are a caller's source's, which has no files */
+  embq_given_tensor *given;
+};
 
-/* Reads headers only, and fails if there is no tensor or one has a gap. `path` outlives the source,
- * which on failure is left closed. */
-embq_status embq_source_open(embq_source *source, const char *path);
-void embq_source_close(embq_source *source);
+/* One with no tensors yet. The caller frees it also after a failure. */
+embq_status embq_new_source(embq_source **source, const char *path);
+
+/* Passes `status` through, and on failure frees *source and sets it to NULL. */
+embq_status embq_source_keep_if_ok(embq_source **source, embq_status status);
 
 /* Whether `path` is a folder that embq has saved into, rather than a source. */
 embq_status embq_path_is_checkpoint(const char *path, bool *is_checkpoint);
@@ -70,6 +93,16 @@ static inline const char *embq_source_metadata(const embq_source *source, const 
 static inline const embq_assembly *embq_assembly_of(const embq_source *source,
                                                     const embq_tensor *tensor) {
   return &source->assemblies[tensor - source->tensors];
+}
+
+static inline const embq_tensor_aliases *embq_aliases_of(const embq_source *source,
+                                                         const embq_tensor *tensor) {
+  return &source->aliases[tensor - source->tensors];
+}
+
+static inline embq_given_tensor embq_given_as(const embq_source *source,
+                                              const embq_tensor *tensor) {
+  return source->given ? source->given[tensor - source->tensors] : (embq_given_tensor){0};
 }
 
 /* Reads rows of a tensor of one or two axes, row-major and little-endian. */

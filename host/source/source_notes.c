@@ -1,25 +1,24 @@
 #include "host/source/source_notes.h"
 
-#include "host/cli/console.h"
+#include "host/base/text.h"
 
 #include <inttypes.h>
 
-embq_status cli_open_source(embq_source *source, cli_aliases *aliases, const char *path) {
-  EMBQ_TRY(embq_source_open(source, path));
+void embq_note_warnings(const embq_tracker *tracker, const embq_source *source) {
   for (int64_t index = 0; index < source->warnings.count; index++)
-    cli_say("warning: %s", source->warnings.lines[index]);
-  return cli_aliases_read(aliases, source);
+    embq_tracker_note(tracker, "warning: %s", source->warnings.lines[index]);
 }
 
-void cli_say_if_assembled(const embq_source *source, const embq_tensor *tensor) {
+void embq_note_if_assembled(const embq_tracker *tracker, const embq_source *source,
+                            const embq_tensor *tensor) {
   const embq_assembly *assembly = embq_assembly_of(source, tensor);
   if (assembly->is_distributed)
-    cli_say("assembled %s: %" PRId64 " x %" PRId64 ", from %" PRId64 " shard%s", tensor->name,
-            tensor->rows, tensor->columns, assembly->shard_count,
-            cli_plural(assembly->shard_count));
+    embq_tracker_note(tracker, "assembled %s: %" PRId64 " x %" PRId64 ", from %" PRId64 " shard%s",
+                      tensor->name, tensor->rows, tensor->columns, assembly->shard_count,
+                      embq_plural(assembly->shard_count));
 }
 
-embq_status cli_refuse_source(const embq_source *source, const char *wanted) {
+embq_status embq_refuse_source(const embq_source *source, const char *wanted) {
   const embq_tensor *only = source->tensors;
   if (source->count > 1)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' has no %s", source->path, wanted);

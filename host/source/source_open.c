@@ -1,4 +1,5 @@
 /* Opening a file or a folder as a source. */
+#include "host/source/aliases.h"
 #include "host/source/source_builder.h"
 
 static embq_status add_lone_file(embq_source_builder *builder, const char *path) {
@@ -11,22 +12,25 @@ static embq_status add_lone_file(embq_source_builder *builder, const char *path)
                         : EMBQ_OK;
 }
 
-static embq_status build(embq_source *source, const char *path) {
-  *source = (embq_source){.path = path, .metadata = json_object(), .kept = json_array()};
-  if (!source->metadata || !source->kept)
-    return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while opening '%s'", path);
+static embq_status build(embq_source **made, const char *path) {
+  EMBQ_TRY(embq_new_source(made, path));
+  embq_source *source = *made;
+  bool is_checkpoint;
+  EMBQ_TRY(embq_path_is_checkpoint(path, &is_checkpoint));
+  if (is_checkpoint)
+    return embq_checkpoint_open(&source->checkpoint, path);
   embq_source_builder builder = {.source = source};
   EMBQ_TRY(embq_path_is_folder(path) ? embq_source_add_folder(&builder, path)
                                      : add_lone_file(&builder, path));
   if (source->count == 0)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' holds no tensors", path);
   EMBQ_TRY_AS(embq_source_assemble(source), "'%s'", path);
-  return EMBQ_OK;
+  return embq_source_read_aliases(source);
 }
 
-embq_status embq_source_open(embq_source *source, const char *path) {
-  const embq_status status = build(source, path);
-  if (status != EMBQ_OK)
-    embq_source_close(source);
-  return status;
+embq_status embq_source_open(embq_source **source, const char *path) {
+  EMBQ_REQUIRE(source);
+  *source = NULL;
+  EMBQ_REQUIRE(path);
+  return embq_source_keep_if_ok(source, build(source, path));
 }

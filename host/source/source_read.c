@@ -128,6 +128,14 @@ embq_status embq_source_read_rows(const embq_source *source, const embq_tensor *
   if (!embq_source_can_read(source, tensor))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is %s, which embq does not read", tensor->name,
                      embq_tensor_to_text(tensor).text);
+  const embq_source_reader *reader = &source->reader;
+  const char *failure =
+      reader->read && rows > 0
+          ? reader->read(reader->context, tensor - source->tensors, first_row, rows, data)
+          : NULL;
+  if (failure)
+    return EMBQ_FAIL(EMBQ_ERROR_IO, "'%s': cannot read '%s': %s", source->path, tensor->name,
+                     failure);
   const embq_assembly *assembly = embq_assembly_of(source, tensor);
   const embq_region wanted = {first_row, rows, 0, tensor->columns};
   for (int64_t index = 0; index < assembly->shard_count; index++)

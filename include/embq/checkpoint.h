@@ -4,6 +4,7 @@
 
 #include "embq/communicator.h"
 #include "embq/plan.h"
+#include "embq/progress.h"
 
 #include <stdbool.h>
 
@@ -54,6 +55,19 @@ EMBQ_API embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint
  * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_verify(const embq_checkpoint *checkpoint, const char *name);
 
+typedef struct embq_verify_options {
+  size_t struct_size;
+  const embq_progress *progress;
+  void *context;
+  /* Hears of each table once it has been read. `damage` says what is wrong with it, or is NULL. */
+  void (*on_table)(void *context, const embq_checkpoint_entry *entry, const char *damage);
+} embq_verify_options;
+
+/* Reads and checks every table of the checkpoint at `path`. It goes on past a damaged table, or a
+ * missing file, and then gives EMBQ_ERROR_FILE.
+ * Borrows; blocks; thread-safe. */
+EMBQ_API embq_status embq_verify(const char *path, const embq_verify_options *options);
+
 /* What the new rows of a grown table hold, quantized in its format. */
 typedef enum embq_fill {
   EMBQ_FILL_ZERO = 0,
@@ -78,6 +92,7 @@ typedef struct embq_save_options {
    * with the same tables and shards, and a path to the same folder. Each writes only shards that it
    * holds, and the checkpoint is replaced only once all have succeeded. */
   embq_communicator *communicator;
+  const embq_progress *progress; /* a background save keeps it, and calls it from its own thread */
 } embq_save_options;
 
 typedef struct embq_resize_options {
@@ -85,6 +100,7 @@ typedef struct embq_resize_options {
   uint64_t flags; /* embq_save_flag values, ORed together */
   embq_fill fill;
   bool truncate; /* without it, fewer rows are an error */
+  const embq_progress *progress;
 } embq_resize_options;
 
 /* The next three functions write the folder `path`, replacing the checkpoint that it may hold.

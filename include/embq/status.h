@@ -25,7 +25,8 @@ typedef enum embq_status {
   EMBQ_ERROR_DEVICE = 5,   /* a device is absent or unusable, or a CUDA call failed */
   EMBQ_ERROR_IO = 6,       /* the system refused to read or write a file */
   EMBQ_ERROR_FILE = 7,     /* a file is damaged, or is not what it should be */
-  EMBQ_ERROR_PEER = 8      /* another rank has died or stalled, or the transport has failed */
+  EMBQ_ERROR_PEER = 8,     /* another rank has died or stalled, or the transport has failed */
+  EMBQ_ERROR_CANCELLED = 9 /* the caller asked a long call to stop */
 } embq_status;
 
 /* The message of the calling thread's latest failure: one line, never NULL. It is valid until that

@@ -14,13 +14,13 @@ static embq_status add_holding(perf_arena *arena, perf_holding **holding) {
 embq_status perf_arena_back(perf_arena *arena, embq_view *view) {
   perf_holding *holding;
   EMBQ_TRY(add_holding(arena, &holding));
-  return cli_buffer_back(&holding->buffer, view);
+  return embq_buffer_back(&holding->buffer, view);
 }
 
 embq_status perf_arena_place(perf_arena *arena, embq_device device, embq_view *view) {
   perf_holding *holding;
   EMBQ_TRY(add_holding(arena, &holding));
-  return cli_buffer_place(&holding->buffer, device, view);
+  return embq_buffer_place(&holding->buffer, device, view);
 }
 
 void *perf_arena_array(perf_arena *arena, int64_t count, size_t element_bytes) {
@@ -46,7 +46,7 @@ void perf_arena_free(perf_arena *arena) {
   while (arena->count > 0) { /* the last first, since a table may live in earlier memory */
     perf_holding *holding = &arena->holdings[--arena->count];
     embq_table_free(holding->table);
-    cli_buffer_free(&holding->buffer);
+    embq_buffer_free(&holding->buffer);
   }
   free(arena->holdings);
   *arena = (perf_arena){0};

@@ -7,7 +7,7 @@
 #include "host/source/buffer.h"
 
 typedef struct perf_holding {
-  cli_buffer buffer;
+  embq_buffer buffer;
   embq_table *table;
 } perf_holding;
 

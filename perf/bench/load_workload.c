@@ -12,8 +12,8 @@ typedef struct load_state {
   char *folder;
   embq_checkpoint *checkpoint; /* only for the limit */
   embq_table *table;
-  cli_buffer read_bytes;
-  cli_buffer copied_bytes;
+  embq_buffer read_bytes;
+  embq_buffer copied_bytes;
 } load_state;
 
 static embq_status save(const load_state *state, embq_shard_kind kind) {
@@ -64,8 +64,8 @@ static embq_status check(perf_trial *trial) {
 }
 
 static void free_bytes(load_state *state) {
-  cli_buffer_free(&state->read_bytes);
-  cli_buffer_free(&state->copied_bytes);
+  embq_buffer_free(&state->read_bytes);
+  embq_buffer_free(&state->copied_bytes);
 }
 
 static embq_status read_plainly(perf_trial *trial) {
@@ -75,13 +75,13 @@ static embq_status read_plainly(perf_trial *trial) {
   embq_view bytes = embq_matrix(NULL, EMBQ_DTYPE_U8, 1, 0, embq_cpu());
   for (int64_t index = 0; index < checkpoint->file_count; index++)
     bytes.columns += checkpoint->files[index].file.bytes;
-  EMBQ_TRY(cli_buffer_back(&state->read_bytes, &bytes));
+  EMBQ_TRY(embq_buffer_back(&state->read_bytes, &bytes));
   for (int64_t index = 0, done = 0; index < checkpoint->file_count; index++) {
     const embq_file *file = &checkpoint->files[index].file;
     EMBQ_TRY(embq_file_read(file, 0, (char *)bytes.data + done, file->bytes));
     done += file->bytes;
   }
-  return cli_buffer_place(&state->copied_bytes, trial->rig->device, &bytes);
+  return embq_buffer_place(&state->copied_bytes, trial->rig->device, &bytes);
 }
 
 static void tear_down(perf_trial *trial) {

@@ -32,8 +32,8 @@ static embq_status read_bags(perf_user *user, int64_t index) {
   cli_warn_of_unused_ids(request, &bags->parts[CLI_OFFSETS]);
   for (int part = 0; part < CLI_PARTS; part++)
     if (part != CLI_OFFSETS && request->parts[part])
-      EMBQ_TRY(cli_buffer_read(&bags->buffers[part], &requests->batch, request->parts[part], 0,
-                               request->parts[part]->rows, &bags->parts[part]));
+      EMBQ_TRY(embq_buffer_read(&bags->buffers[part], &requests->batch, request->parts[part], 0,
+                                request->parts[part]->rows, &bags->parts[part]));
   user->samples = embq_max(user->samples, bags->parts[CLI_OFFSETS].rows - 1);
   return EMBQ_OK;
 }
@@ -61,7 +61,7 @@ embq_status perf_user_open(perf_user *user, cli_call *call) {
 void perf_user_close(perf_user *user) {
   for (int64_t index = 0; user->bags && index < user->requests.file.count; index++)
     for (int part = 0; part < CLI_PARTS; part++)
-      cli_buffer_free(&user->bags[index].buffers[part]);
+      embq_buffer_free(&user->bags[index].buffers[part]);
   free(user->bags);
   cli_requests_close(&user->requests);
 }

@@ -5,7 +5,7 @@
 #include "host/cli/commands/requests.h"
 
 typedef struct perf_user_bags {
-  cli_buffer buffers[CLI_PARTS];
+  embq_buffer buffers[CLI_PARTS];
   embq_view parts[CLI_PARTS];
 } perf_user_bags;
 

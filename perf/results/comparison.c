@@ -2,6 +2,7 @@
 
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
+#include "host/base/text.h"
 #include "host/cli/console.h"
 #include "perf/results/stragglers.h"
 
@@ -126,22 +127,22 @@ static embq_status note_outcome(perf_comparison *comparison, double threshold) {
     EMBQ_TRY(embq_notes_add(notes,
                             "Noise can explain the slower median of %" PRId64 " case%s. More "
                             "samples would settle it.",
-                            blurred, cli_plural(blurred)));
+                            blurred, embq_plural(blurred)));
   const int64_t regressions = perf_count_regressions(comparison);
   if (regressions)
     return embq_notes_add(notes,
                           "%" PRId64 " regression%s: %" PRId64 " slower by over %g%%, and %" PRId64
                           " missing.",
-                          regressions, cli_plural(regressions), verdicts[PERF_SLOWER],
+                          regressions, embq_plural(regressions), verdicts[PERF_SLOWER],
                           100 * threshold, verdicts[PERF_MISSING]);
   if (verdicts[PERF_TOO_FEW_SAMPLES])
     return embq_notes_add(notes,
                           "No verdict: in %" PRId64 " case%s there are too few samples for any "
                           "change to be significant.",
                           verdicts[PERF_TOO_FEW_SAMPLES],
-                          cli_plural(verdicts[PERF_TOO_FEW_SAMPLES]));
+                          embq_plural(verdicts[PERF_TOO_FEW_SAMPLES]));
   return embq_notes_add(notes, "No regression past %g%% in %" PRId64 " case%s.", 100 * threshold,
-                        comparison->base->count, cli_plural(comparison->base->count));
+                        comparison->base->count, embq_plural(comparison->base->count));
 }
 
 embq_status perf_comparison_make(perf_comparison *comparison, const perf_results *base,

@@ -50,6 +50,6 @@ embq_status perf_result_file_finish(perf_result_file *file, json_t *document) {
 void perf_result_file_close(perf_result_file *file) {
   if (file->unfinished_cases > 0)
     cli_say("The run is unfinished. '%s' keeps the samples so far, of %" PRId64 " case%s.",
-            file->unfinished_path, file->unfinished_cases, cli_plural(file->unfinished_cases));
+            file->unfinished_path, file->unfinished_cases, embq_plural(file->unfinished_cases));
   free(file->unfinished_path);
 }

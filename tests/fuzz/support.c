@@ -91,21 +91,18 @@ static void read_tensor(const embq_source *source, const embq_tensor *tensor) {
 }
 
 void read_source(const char *path) {
-  embq_source source;
+  embq_source *source;
   if (!accepts(embq_source_open(&source, path)))
     return;
-  cli_aliases ties = {0};
-  require(accepts(cli_aliases_read(&ties, &source)), "any metadata can be read");
-  for (int64_t index = 0; index < source.count; index++) {
-    const embq_tensor *tensor = &source.tensors[index];
+  for (int64_t index = 0; index < source->count; index++) {
+    const embq_tensor *tensor = &source->tensors[index];
     require(*embq_tensor_to_text(tensor).text, "a tensor can be described");
-    (void)accepts(embq_source_check_overlaps(&source, tensor));
-    for (int64_t alias = 0; alias < ties.of_tensor[index].alias_count; alias++)
+    (void)accepts(embq_source_check_overlaps(source, tensor));
+    for (int64_t alias = 0; alias < source->aliases[index].alias_count; alias++)
       (void)accepts(
-          cli_check_alias(&source, tensor->name, ties.of_tensor[index].aliases[alias], true));
+          embq_check_alias(source, tensor->name, source->aliases[index].aliases[alias], true));
     if (tensor->rank <= 2 && tensor->element_bytes > 0 && tensor->bytes > 0)
-      read_tensor(&source, tensor);
+      read_tensor(source, tensor);
   }
-  cli_aliases_free(&ties);
-  embq_source_close(&source);
+  embq_source_free(source);
 }

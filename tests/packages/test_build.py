@@ -74,12 +74,47 @@ def test_the_libraries_export_their_headers_functions_and_no_others():
         assert set(re.findall(r" [^A] (\w+)", symbols)) == names
 
 
-def test_the_layer_check_finds_a_wrong_include(tmp_path):
-    (tmp_path / "host" / "cpu").mkdir(parents=True)
-    (tmp_path / "host/cpu/a.c").write_text('#include "host/table/table.h"\n#include <cuda.h>\n')
-    checked = subprocess.run([ROOT / "scripts/check_layers.py", tmp_path], capture_output=True)
-    assert checked.returncode == 1
-    assert checked.stderr.count(b"may not include") == 2
+CALLS_B = "void embq_a(void) {\n  embq_b();\n}\n"
+CALLS_A = "void embq_b(void) {\n  embq_a();\n}\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "problems"),
+    [
+        (
+            {"host/cpu/a.c": '#include "host/table/table.h"\n#include <cuda.h>\n'},
+            ["may not include"] * 2,
+        ),
+        ({"host/cli/a.c": '#include "host/table/table.h"\n'}, ["may not include"]),
+        ({"host/new/a.c": ""}, ["in no layer"]),
+        (
+            {"host/cpu/a.c": CALLS_B, "host/table/b.c": "void embq_b(void) {\n}\n"},
+            ["may not call embq_b"],
+        ),
+        ({"host/cpu/a.c": CALLS_B, "host/cpu/b.c": CALLS_A}, ["a circle"]),
+        ({"cuda/a.c": '#include "cuda/b.h"\n', "cuda/b.c": '#include "cuda/a.h"\n'}, ["a circle"]),
+        (
+            {"host/python/p/a.py": "from p import b", "host/python/p/b.py": "from .a import x"},
+            ["a circle"],
+        ),
+        ({f"perf/{n}.{e}": "" for n in range(21) for e in "ch"}, ["perf has 21 units"]),
+        ({f"perf/{n}.{e}": "" for n in range(20) for e in "ch"}, []),
+        (
+            {"host/cpu/a.c": CALLS_B, "host/cpu/b.c": "void embq_b(void) {\n  /* embq_a() */\n}\n"},
+            [],
+        ),
+    ],
+)
+def test_the_layer_check_finds_each_kind_of_problem(tmp_path, files, problems):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    checked = subprocess.run(
+        [ROOT / "scripts/check_layers.py", tmp_path], capture_output=True, text=True
+    )
+    assert checked.returncode == bool(problems)
+    for line, problem in zip(checked.stderr.splitlines(), problems, strict=True):
+        assert problem in line
 
 
 @pytest.mark.parametrize("name", ["nccl", "cublas"])

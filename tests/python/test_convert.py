@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,14 @@ from huggingface_hub import save_torch_state_dict
 from support import assert_same_bits, torchrun
 from torch import nn
 from torch.ao.nn import quantized
-from torch.distributed.checkpoint.metadata import _MEM_FORMAT_ENCODING, Metadata
+from torch.distributed.checkpoint.metadata import (
+    _MEM_FORMAT_ENCODING,
+    ChunkStorageMetadata,
+    Metadata,
+    MetadataIndex,
+    TensorProperties,
+)
+from torch.distributed.checkpoint.planner import SavePlan, TensorWriteData, WriteItem, WriteItemType
 
 import embq
 import embq.torch
@@ -60,13 +68,13 @@ def test_a_saved_file_keeps_its_ties_and_lists_the_rest(convert, as_zip):
     }
     torch.save({"model": state, "step": 3}, "source", _use_new_zipfile_serialization=as_zip)
     said = convert(0, "--table", "*.tied=int4", "--table", "*")
-    assert "left out model.c: float32 [8]" in said and "\x1b" not in said
+    assert "left out: model.c, float32 [8]" in said and "\x1b" not in said
     tables = embq.load("model")
     assert list(tables) == ["model.a", "model.tied", "model.b"]
     assert tables["model.a"] is tables["model.tied"]
     assert_same_bits(tables["model.a"].packed(), embq.pack(weight, "int4"))
     assert_same_bits(tables["model.b"].packed(), embq.pack(state["b"]))
-    assert "matches 'x'" in convert(1, "--table", "x")
+    assert "'x' matches no" in convert(1, "--table", "x")
     assert "sets them apart" in convert(1, "--table", "model.a=int2", "--table", "model.tied=int4")
 
 
@@ -154,7 +162,7 @@ def test_each_other_failure_names_its_cause(convert):
 
 def test_a_prefix_picks_the_model_and_torchrecs_rows_are_not_passed_over(convert):
     torch.save({"model": {"e.weight": torch.ones(2, 2)}, "optimizer": [torch.ones(2, 2)]}, "source")
-    assert "left out optimizer.0" in convert(0, "--prefix", "model.")
+    assert "left out: optimizer.0" in convert(0, "--prefix", "model.")
     assert list(embq.load("model")) == ["e.weight"]
     torch.save({"t.weight": torch.ones(2, 16, dtype=torch.uint8), "w": torch.ones(2, 2)}, "source")
     assert "'t.weight' looks like TorchRec's" in convert(1)
@@ -179,3 +187,93 @@ def test_a_hugging_face_folder_of_bin_files_is_converted_whole(convert, part_byt
     if part_bytes == 300:
         os.remove("source/pytorch_model-00002-of-00003.bin")
         assert "lacks its file" in convert(1)
+
+
+def save_in_shards(name, weight, rectangles):
+    """As that many ranks would, each with one of the (rows, columns) slices."""
+
+    class Planner(dcp.DefaultSavePlanner):
+        def create_local_plan(self):
+            def item(rectangle):
+                offsets = torch.Size([part.start for part in rectangle])
+                chunk = ChunkStorageMetadata(offsets, weight[rectangle].shape)
+                data = TensorWriteData(chunk, TensorProperties(weight.dtype), weight.shape)
+                return WriteItem(
+                    MetadataIndex(name, offsets), WriteItemType.SHARD, tensor_data=data
+                )
+
+            return SavePlan([item(rectangle) for rectangle in rectangles])
+
+        def resolve_data(self, item):
+            chunk = item.tensor_data.chunk
+            return weight[
+                tuple(
+                    slice(at, at + size)
+                    for at, size in zip(chunk.offsets, chunk.sizes, strict=True)
+                )
+            ]
+
+    dcp.save({name: weight}, checkpoint_id="source", planner=Planner(flatten_state_dict=False))
+
+
+def grid(row_ends, column_ends):
+    return [
+        (slice(*rows), slice(*columns))
+        for rows in pairwise(row_ends)
+        for columns in pairwise(column_ends)
+    ]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_any_rectangles_are_streamed_in_pieces(convert, dtype):
+    weight = torch.randn(2500, 2048).to(dtype)
+    save_in_shards("w", weight, grid([0, 7, 2100, 2500], [0, 1000, 2048]))
+    convert(0, "--format", "int4")
+    assert_same_bits(embq.load("model")["w"].packed(), embq.pack(weight, "int4"))
+
+
+def test_a_shard_that_is_not_stored_row_by_row_is_read_whole(convert):
+    weight = torch.randn(8, 6).T
+    dcp.save({"w": weight}, checkpoint_id="source")
+    convert(0, "--budget", "1MB")
+    assert_same_bits(embq.load("model")["w"].packed(), embq.pack(weight, "fp32"))
+
+
+def test_shards_that_overlap_cannot_hide_a_gap(convert):
+    save_in_shards("w", torch.ones(4, 2), grid([0, 2, 4], [0, 2]))
+    path = Path("source/.metadata")
+    metadata = pickle.loads(path.read_bytes())
+    chunks = metadata.state_dict_metadata["w"].chunks
+    chunks[1] = chunks[0]
+    path.write_bytes(pickle.dumps(metadata))
+    assert "leave a gap" in convert(1)
+
+
+def test_embq_torchs_own_state_is_read_from_a_distributed_checkpoint(convert):
+    module = embq.torch.quantize(nn.Embedding(9, 5), "int2")
+    dcp.save(module.state_dict(), checkpoint_id="source")
+    convert(0)
+    assert_same_bits(
+        embq.load("model")["weight"].packed(), embq.torch.tables(module)["weight"].packed()
+    )
+
+
+MEASURED_CONVERT = """
+import re, sys
+from embq.torch.__main__ import main
+peak = lambda: int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) << 10
+before = peak()
+sys.argv = ["", "convert", "source", "-o", "model", "--device", "cpu"]
+assert main() == 0
+print(peak() - before)
+"""
+
+
+@pytest.mark.slow
+def test_a_large_table_takes_less_memory_than_one_of_its_shards():
+    rows, dim = 1 << 20, 128
+    weight = torch.arange(dim, dtype=torch.float32).expand(rows, dim)
+    save_in_shards("w", weight.contiguous(), grid([0, rows], [0, 64, dim]))
+    growth = int(subprocess.check_output([sys.executable, "-c", MEASURED_CONVERT]))
+    assert growth < rows * dim * 4 / 2
+    assert_same_bits(embq.load("model")["w"].packed()[-2:], embq.pack(weight[:2]))

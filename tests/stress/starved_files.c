@@ -3,6 +3,7 @@
 #include "tests/stress/starving.h"
 #include "tests/support/files.h"
 #include "tests/support/observers.h"
+#include "tests/support/sources.h"
 
 enum { ROWS = 9, DIM = 12 };
 
@@ -131,11 +132,32 @@ Test(cpu, mapping) {
                 expect_and_free(table, &stored));
 }
 
+static bool count_report(void *context, const embq_table_report *report) {
+  *(int64_t *)context = report->rows;
+  return true;
+}
+
+STRESS(converting) {
+  enter_scratch_folder();
+  embq_source *source;
+  STARVE_MAKING(source, create_sample_source(&source), embq_source_free(source));
+  OK(create_sample_source(&source));
+  const embq_table_rule rule = {"*", NULL};
+  OK(embq_convert("made", source, CONVERTING(.device = target)));
+  STARVE(embq_convert("made", source,
+                      CONVERTING(.tables = &rule, 1, .budget_bytes = 30, .device = target)),
+         OK(embq_verify("made", NULL)), OK(embq_verify("made", NULL)));
+  int64_t rows = 0;
+  STARVE(embq_evaluate(source, count_report, &rows, NULL), {}, cr_assert(rows == 3));
+  STARVE(embq_verify("made", NULL), {}, {});
+  embq_source_free(source);
+}
+
 static void starve_source(const char *path, int64_t tensors) {
-  embq_source source;
+  embq_source *source;
   STARVE(embq_source_open(&source, path), {}, {
-    cr_assert(source.count == tensors);
-    embq_source_close(&source);
+    cr_assert(source->count == tensors);
+    embq_source_free(source);
   });
 }
 

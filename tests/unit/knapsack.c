@@ -4,22 +4,22 @@
 
 #include <math.h>
 
-static cli_offer_group *made_up_groups(embq_random *random, int64_t count) {
-  cli_offer_group *groups = temporary(count * (int64_t)sizeof *groups);
-  for (cli_offer_group *group = groups; group < groups + count; group++) {
+static embq_offer_group *made_up_groups(embq_random *random, int64_t count) {
+  embq_offer_group *groups = temporary(count * (int64_t)sizeof *groups);
+  for (embq_offer_group *group = groups; group < groups + count; group++) {
     const int64_t rows = 1 + embq_random_below(random, INT64_C(1) << embq_random_below(random, 20));
     for (int offers = 1 + (int)embq_random_below(random, 7); group->count < offers;
          group->count++) {
       const int64_t bits = 1 + embq_random_below(random, 12);
       const double error = (double)(rows * embq_random_below(random, 9)) / (double)(1 << bits);
-      group->offers[group->count] = (cli_offer){rows * bits, error, group->count};
+      group->offers[group->count] = (embq_offer){rows * bits, error, group->count};
     }
   }
   return groups;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as there are groups */
-static double least_error(const cli_offer_group *groups, int64_t count, int64_t bytes) {
+static double least_error(const embq_offer_group *groups, int64_t count, int64_t bytes) {
   double least = count == 0 ? 0 : INFINITY;
   for (int at = 0; count > 0 && at < groups->count; at++)
     if (groups->offers[at].bytes <= bytes)
@@ -29,20 +29,20 @@ static double least_error(const cli_offer_group *groups, int64_t count, int64_t 
 }
 
 /* Chooses within a random budget that can be met, and gives the error. */
-static double choose(embq_random *random, cli_offer_group *groups, int64_t count, int64_t *budget,
+static double choose(embq_random *random, embq_offer_group *groups, int64_t count, int64_t *budget,
                      double *floor) {
   int64_t least = 0;
   int64_t most = 0;
-  for (cli_offer_group *group = groups; group < groups + count; group++) {
-    cli_keep_useful_offers(group);
+  for (embq_offer_group *group = groups; group < groups + count; group++) {
+    embq_keep_useful_offers(group);
     least += group->offers->bytes;
     most += group->offers[group->count - 1].bytes;
   }
   *budget = least + embq_random_below(random, most - least + 2);
-  OK(cli_choose_offers(groups, count, *budget, floor));
+  OK(embq_choose_offers(groups, count, *budget, floor));
   int64_t bytes = 0;
   double error = 0;
-  for (const cli_offer_group *group = groups; group < groups + count; group++) {
+  for (const embq_offer_group *group = groups; group < groups + count; group++) {
     bytes += group->offers[group->chosen].bytes;
     error += group->offers[group->chosen].error;
   }
@@ -54,7 +54,7 @@ Test(knapsack, a_few_groups_get_the_best_of_all_choices) {
   for (uint64_t seed = 0; seed < 300; seed++) {
     embq_random random = {seed};
     const int64_t count = embq_random_below(&random, 9);
-    const cli_offer_group *all = made_up_groups(&random, count);
+    const embq_offer_group *all = made_up_groups(&random, count);
     const size_t bytes = (size_t)count * sizeof *all;
     int64_t budget;
     double floor;

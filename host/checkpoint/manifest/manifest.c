@@ -76,6 +76,14 @@ embq_status embq_check_stored_layout(embq_format format, embq_layout layout) {
   return embq_check_layout(format, layout);
 }
 
+int64_t embq_manifest_bytes(const embq_manifest *manifest) {
+  int64_t bytes = 0;
+  for (int64_t index = 0; index < manifest->total; index++)
+    if (!manifest->tables[index].is_meta)
+      bytes = embq_capped_add(bytes, embq_stored_bytes(&manifest->tables[index]));
+  return bytes;
+}
+
 void embq_manifest_free(embq_manifest *manifest) {
   for (int64_t index = 0; index < manifest->total; index++) {
     const embq_stored_table *table = &manifest->tables[index];

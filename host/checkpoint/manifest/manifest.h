@@ -55,6 +55,9 @@ embq_status embq_manifest_read(embq_manifest *manifest, const char *path);
 embq_status embq_manifest_write(const embq_file *file, const embq_manifest *manifest);
 void embq_manifest_free(embq_manifest *manifest);
 
+/* Of the rows that it stores, row tensors too. */
+int64_t embq_manifest_bytes(const embq_manifest *manifest);
+
 /* Whether `document` claims to be a manifest, of any version. */
 bool embq_is_manifest(const json_t *document);
 

@@ -1,6 +1,7 @@
 #include "host/checkpoint/write/rewrite.h"
 
 #include "host/base/memory.h"
+#include "host/base/progress.h"
 #include "host/base/sized_struct.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/checkpoint/read/stored_source.h"
@@ -14,8 +15,7 @@ typedef struct rewriting {
   embq_write_job job;
   embq_manifest pending;
   embq_fill fill;
-  const embq_watcher *watcher;
-  int64_t total_bytes;
+  embq_tracker tracker;
   embq_stored_source reading;
 } rewriting;
 
@@ -39,9 +39,7 @@ static embq_status copy_piece(void *context, int64_t index, int64_t first_row,
   if (embq_end_row(&region) > table->rows)
     EMBQ_TRY(embq_stored_source_grow(&work->reading, work->fill));
   EMBQ_TRY(embq_stored_source_read(&work->reading, &region, rows->data));
-  const embq_watcher *watcher = work->watcher;
-  return watcher ? watcher->advance(watcher->context, rows->rows * rows->columns, work->total_bytes)
-                 : EMBQ_OK;
+  return embq_tracker_advance(&work->tracker, rows->rows * rows->columns);
 }
 
 static embq_status begin(rewriting *work, const char *path, const embq_checkpoint *source) {
@@ -51,12 +49,9 @@ static embq_status begin(rewriting *work, const char *path, const embq_checkpoin
   return embq_pending_copy(&work->pending, &source->manifest);
 }
 
-static embq_status finish(rewriting *work, embq_status status, const char *operation) {
-  for (int64_t index = 0; index < work->pending.total; index++) {
-    const embq_stored_table *table = &work->pending.tables[index];
-    if (status == EMBQ_OK && !table->is_meta)
-      work->total_bytes = embq_capped_add(work->total_bytes, embq_stored_bytes(table));
-  }
+static embq_status finish(rewriting *work, embq_status status, const char *operation,
+                          const char *activity) {
+  embq_tracker_begin(&work->tracker, activity, embq_manifest_bytes(&work->pending));
   if (status == EMBQ_OK)
     status = embq_checkpoint_write(&work->job);
   embq_manifest_free(&work->pending);
@@ -68,6 +63,7 @@ static embq_status plan_reshard(rewriting *work, const char *path, const embq_ch
                                 const embq_save_options *options) {
   embq_save_options ours;
   EMBQ_TRY(embq_read_save_options(options, &ours));
+  EMBQ_TRY(embq_tracker_open(&work->tracker, ours.progress));
   EMBQ_TRY(begin(work, path, source));
   work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
   if (ours.communicator)
@@ -75,15 +71,10 @@ static embq_status plan_reshard(rewriting *work, const char *path, const embq_ch
   return embq_pending_lay_out(&work->pending, &ours);
 }
 
-embq_status embq_reshard_watched(const char *path, const embq_checkpoint *source,
-                                 const embq_save_options *options, const embq_watcher *watcher) {
-  rewriting work = {.watcher = watcher};
-  return finish(&work, plan_reshard(&work, path, source, options), "reshard");
-}
-
 embq_status embq_checkpoint_reshard(const char *path, const embq_checkpoint *source,
                                     const embq_save_options *options) {
-  return embq_reshard_watched(path, source, options, NULL);
+  rewriting work = {0};
+  return finish(&work, plan_reshard(&work, path, source, options), "reshard", "resharding");
 }
 
 static embq_status plan_resize(rewriting *work, const char *path, const embq_checkpoint *source,
@@ -92,6 +83,7 @@ static embq_status plan_resize(rewriting *work, const char *path, const embq_che
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
   EMBQ_TRY_FLAGS(ours.flags, KNOWN_FLAGS);
   EMBQ_TRY(embq_check_fill(ours.fill));
+  EMBQ_TRY(embq_tracker_open(&work->tracker, ours.progress));
   EMBQ_TRY(begin(work, path, source));
   work->fill = ours.fill;
   work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
@@ -105,15 +97,9 @@ static embq_status plan_resize(rewriting *work, const char *path, const embq_che
   return embq_pending_resize(&work->pending, table - source->manifest.tables, rows);
 }
 
-embq_status embq_resize_watched(const char *path, const embq_checkpoint *source, const char *name,
-                                int64_t rows, const embq_resize_options *options,
-                                const embq_watcher *watcher) {
-  rewriting work = {.watcher = watcher};
-  return finish(&work, plan_resize(&work, path, source, name, rows, options), "resize");
-}
-
 embq_status embq_checkpoint_resize(const char *path, const embq_checkpoint *source,
                                    const char *name, int64_t rows,
                                    const embq_resize_options *options) {
-  return embq_resize_watched(path, source, name, rows, options, NULL);
+  rewriting work = {0};
+  return finish(&work, plan_resize(&work, path, source, name, rows, options), "resize", "resizing");
 }

@@ -1,5 +1,6 @@
 /* Saving a model that is in memory. */
 #include "host/base/memory.h"
+#include "host/base/progress.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/checkpoint/write/rewrite.h"
 #include "host/checkpoint/write/save_together.h"
@@ -16,6 +17,7 @@ typedef struct saving {
   embq_name_index addresses;
   embq_lock_set locks;
   bool is_locked;
+  embq_tracker tracker;
 } saving;
 
 static embq_status check_side_arrays(const embq_side_arrays *set, int64_t rows, bool is_meta) {
@@ -63,10 +65,11 @@ static embq_status add_table(saving *save, const embq_model_entry *given) {
 
 static embq_status read_piece(void *context, int64_t index, int64_t first_row,
                               const embq_view *rows) {
-  const saving *save = context;
+  saving *save = context;
   const embq_stored_table *stored = &save->pending.tables[index];
   const embq_region region = {first_row, rows->rows, 0, stored->dim};
-  return embq_saved_entry_read(&save->entries[index], stored, &region, rows->data);
+  EMBQ_TRY(embq_saved_entry_read(&save->entries[index], stored, &region, rows->data));
+  return embq_tracker_advance(&save->tracker, rows->rows * rows->columns);
 }
 
 /* A table's first name is its own, and the later ones are its aliases. */
@@ -86,6 +89,7 @@ static embq_status add_tables(saving *save, const embq_model *model) {
 static embq_status lock_and_list(saving *save, const char *path, const embq_model *model) {
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(model);
+  EMBQ_TRY(embq_tracker_open(&save->tracker, save->options.progress));
   int64_t most_entries = model->count;
   for (int64_t index = 0; index < model->count; index++)
     most_entries += embq_count_row_tensors(&model->entries[index].side_arrays);
@@ -106,9 +110,11 @@ embq_status embq_checkpoint_save(const char *path, const embq_model *model,
   const embq_write_job job = {path, &save.pending, read_piece, &save,
                               .discard_stored_rows =
                                   save.options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS};
+  embq_tracker_begin(&save.tracker, "saving", embq_manifest_bytes(&save.pending));
   embq_keep_scratch();
   if (save.options.communicator)
-    status = embq_save_together(path, &save.pending, save.entries, &save.options, status);
+    status =
+        embq_save_together(path, &save.pending, save.entries, &save.options, &save.tracker, status);
   else if (status == EMBQ_OK)
     status = embq_checkpoint_write(&job);
   embq_drop_scratch();

@@ -5,6 +5,7 @@
 
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
+#include "host/base/progress.h"
 #include "host/checkpoint/manifest/blocks.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/checkpoint/write/checkpoint_folder.h"
@@ -22,6 +23,7 @@ typedef struct saving {
   int32_t ranks;
   bool drops_partial_tables;
   const embq_saved_entry *entries;
+  embq_tracker *tracker;
   embq_write_job job;
   int64_t *first_shards; /* of each table, in the arrays that have an entry for every shard */
   int64_t shard_count;
@@ -130,6 +132,7 @@ static embq_status read_shard(void *context, int64_t index, int64_t shard, int64
   const embq_region region = embq_some_rows(table->shards[shard].region, first_row, rows->rows);
   const embq_saved_entry *entry = &save->entries[index];
   EMBQ_TRY(embq_saved_entry_read(entry, table, &region, rows->data));
+  EMBQ_TRY(embq_tracker_advance(save->tracker, rows->rows * rows->columns));
   if (!entry->table)
     return EMBQ_OK;
   const size_t param_bytes = 2 * (size_t)entry->table->storage.shape.param_bytes;
@@ -172,9 +175,22 @@ static void take_words(const saving *save, int64_t at, embq_stored_shard *shard,
   memcpy(shard->hashes, words + 1, (size_t)embq_shard_blocks(shard) * sizeof(uint64_t));
 }
 
+static int64_t own_bytes(const saving *save) {
+  int64_t bytes = 0;
+  for (int64_t index = 0; index < save->job.pending->total; index++) {
+    const embq_stored_table *table = &save->job.pending->tables[index];
+    for (int64_t shard = 0; shard < table->shard_count; shard++)
+      if (save->writers[save->first_shards[index] + shard] == save->rank)
+        bytes += table->shards[shard].region.rows *
+                 embq_row_bytes(table->format, table->shards[shard].region.columns);
+  }
+  return bytes;
+}
+
 static embq_status begin(saving *save) {
   for (int64_t index = 0; index < save->job.pending->total; index++)
     EMBQ_TRY(assign_files(save, index));
+  save->tracker->total = own_bytes(save);
   EMBQ_TRY(embq_data_files_plan(&save->files, &save->job));
   visit_words(save, NULL);
   for (int32_t rank = 0; rank < save->ranks; rank++)
@@ -236,10 +252,11 @@ static embq_status run(saving *save, embq_status status) {
 
 embq_status embq_save_together(const char *path, embq_manifest *pending,
                                const embq_saved_entry *entries, const embq_save_options *options,
-                               embq_status status) {
+                               embq_tracker *tracker, embq_status status) {
   const embq_transport *transport = &options->communicator->transport;
-  saving save = {options->communicator, transport->rank, transport->ranks,
-                 options->flags & EMBQ_SAVE_PARTLY_META_AS_META, .entries = entries};
+  saving save = {options->communicator, transport->rank,
+                 transport->ranks,      options->flags & EMBQ_SAVE_PARTLY_META_AS_META,
+                 .entries = entries,    .tracker = tracker};
   save.job = (embq_write_job){path,
                               pending,
                               .context = &save,

@@ -25,11 +25,11 @@ typedef struct demo_run {
   embq_table *tables[MLPERF_TABLES];
   embq_checkpoint *checkpoint;
   embq_lookup *lookup;
-  cli_buffer indices;
-  cli_buffer offsets;
-  cli_buffer device_output;
-  cli_buffer exact;
-  cli_buffer result;
+  embq_buffer indices;
+  embq_buffer offsets;
+  embq_buffer device_output;
+  embq_buffer exact;
+  embq_buffer result;
 } demo_run;
 
 static void release_tables(demo_run *run) {
@@ -77,7 +77,7 @@ static embq_status load(demo_run *run) {
   return embq_lookup_create(&run->lookup, features, MLPERF_TABLES, NULL);
 }
 
-static embq_status look_up(demo_run *run, cli_buffer *result, double *median_seconds) {
+static embq_status look_up(demo_run *run, embq_buffer *result, double *median_seconds) {
   double seconds[TIMED_RUNS];
   const int runs = run->simulated ? 1 : TIMED_RUNS;
   for (int index = 0; index < runs; index++) {
@@ -90,7 +90,7 @@ static embq_status look_up(demo_run *run, cli_buffer *result, double *median_sec
   EMBQ_TRY(embq_lookup_check(run->lookup, NULL, NULL));
   embq_view copy =
       embq_matrix(NULL, EMBQ_DTYPE_F32, run->model.samples, OUTPUT_COLUMNS, embq_cpu());
-  EMBQ_TRY(cli_buffer_back(result, &copy));
+  EMBQ_TRY(embq_buffer_back(result, &copy));
   return embq_copy(&run->batch.output, &copy, NULL);
 }
 
@@ -105,7 +105,7 @@ static double relative_error(const float *result, const float *exact, int64_t co
 }
 
 static embq_status try_format(demo_run *run, embq_format format) {
-  cli_buffer *result = format == EMBQ_FORMAT_FP32 ? &run->exact : &run->result;
+  embq_buffer *result = format == EMBQ_FORMAT_FP32 ? &run->exact : &run->result;
   double seconds;
   EMBQ_TRY(quantize_and_save(run, format));
   EMBQ_TRY(load(run));
@@ -134,9 +134,9 @@ static embq_status place_batch(demo_run *run) {
       .indices = run->model.indices,
       .offsets = run->model.offsets,
       .output = embq_matrix(NULL, EMBQ_DTYPE_F32, run->model.samples, OUTPUT_COLUMNS, run->device)};
-  EMBQ_TRY(cli_buffer_place(&run->indices, run->device, &run->batch.indices));
-  EMBQ_TRY(cli_buffer_place(&run->offsets, run->device, &run->batch.offsets));
-  return cli_buffer_back(&run->device_output, &run->batch.output);
+  EMBQ_TRY(embq_buffer_place(&run->indices, run->device, &run->batch.indices));
+  EMBQ_TRY(embq_buffer_place(&run->offsets, run->device, &run->batch.offsets));
+  return embq_buffer_back(&run->device_output, &run->batch.output);
 }
 
 static embq_status demonstrate(demo_run *run, cli_call *call) {
@@ -173,11 +173,11 @@ static embq_status run_command(cli_call *call) {
   release_tables(&run);
   cli_scratch_free(run.folder);
   demo_model_free(&run.model);
-  cli_buffer_free(&run.indices);
-  cli_buffer_free(&run.offsets);
-  cli_buffer_free(&run.device_output);
-  cli_buffer_free(&run.exact);
-  cli_buffer_free(&run.result);
+  embq_buffer_free(&run.indices);
+  embq_buffer_free(&run.offsets);
+  embq_buffer_free(&run.device_output);
+  embq_buffer_free(&run.exact);
+  embq_buffer_free(&run.result);
   return status;
 }
 

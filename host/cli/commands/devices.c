@@ -53,7 +53,7 @@ static embq_status list_device(embq_device device, embq_device usual, int32_t gp
   }
   cli_print("%-7s %s, %s, %" PRId64 " %s%s, %s%s", name.text, info.model, info.kernels,
             info.processors, device.kind == EMBQ_DEVICE_CPU ? "CPU" : "SM",
-            cli_plural(info.processors), embq_size_to_text(info.memory_bytes).text,
+            embq_plural(info.processors), embq_size_to_text(info.memory_bytes).text,
             is_default ? " (default)" : "");
   if (device.kind == EMBQ_DEVICE_CUDA)
     print_links(&info, peers);

@@ -2,8 +2,8 @@
 #include "host/cli/commands/reencode.h"
 #include "host/cli/commands/row_note.h"
 #include "host/cli/console.h"
+#include "host/cli/rule_options.h"
 #include "host/cli/tensor_file.h"
-#include "host/convert/rules.h"
 #include "host/source/buffer.h"
 
 typedef enum export_form { AS_PACKED, AS_FLOAT, AS_TBE } export_form;
@@ -12,17 +12,17 @@ typedef struct export_run {
   export_form form;
   int64_t row_alignment;
   embq_checkpoint *checkpoint;
-  cli_rules selection;
+  embq_rules selection;
   json_t *metadata;
   cli_tensor_file file;
   cli_progress progress;
-  cli_buffer stored;
-  cli_buffer converted;
+  embq_buffer stored;
+  embq_buffer converted;
 } export_run;
 
 static embq_status plan_table(export_run *run, const embq_stored_table *table) {
-  const cli_rule *rule;
-  EMBQ_TRY(cli_rules_find_any_name(&run->selection, table, &rule));
+  const embq_rule *rule;
+  EMBQ_TRY(embq_rules_find_any_name(&run->selection, table, &rule));
   if (!rule && run->selection.count > 0)
     return EMBQ_OK;
   if (table->is_meta)
@@ -58,13 +58,13 @@ static embq_status export_piece(export_run *run, const embq_stored_table *table,
                                 int64_t first_row, int64_t count) {
   embq_view rows =
       embq_matrix(NULL, EMBQ_DTYPE_U8, count, embq_stored_row_bytes(table), embq_cpu());
-  EMBQ_TRY(cli_buffer_back(&run->stored, &rows));
+  EMBQ_TRY(embq_buffer_back(&run->stored, &rows));
   EMBQ_TRY(embq_checkpoint_read_rows(run->checkpoint, table, first_row, count, rows.data));
   embq_view converted = rows;
   if (run->form != AS_PACKED) {
     converted.dtype = run->file.tensors[index].dtype;
     converted.columns = run->file.tensors[index].columns;
-    EMBQ_TRY(cli_buffer_back(&run->converted, &converted));
+    EMBQ_TRY(embq_buffer_back(&run->converted, &converted));
     EMBQ_TRY(run->form == AS_FLOAT ? embq_dequantize(&rows, table->format, &converted, NULL)
                                    : convert_to_tbe(table, first_row, &rows, &converted));
   }
@@ -96,7 +96,7 @@ static embq_status export_all(export_run *run, cli_call *call) {
   for (int64_t index = 0; index < manifest->count; index++)
     EMBQ_TRY_AS(plan_table(run, &manifest->tables[index]), "table '%s'",
                 manifest->tables[index].name);
-  EMBQ_TRY(cli_rules_check_matched(&run->selection, "table"));
+  EMBQ_TRY(embq_rules_check_matched(&run->selection, "table"));
   EMBQ_TRY(cli_tensor_file_begin(&run->file, call, run->checkpoint, run->metadata));
   for (int64_t index = 0; index < run->file.count; index++)
     EMBQ_TRY(export_table(run, index));
@@ -107,11 +107,11 @@ static embq_status run_command(cli_call *call) {
   export_run run = {.metadata = json_object(), .progress.activity = "exporting"};
   const embq_status status = export_all(&run, call);
   cli_tensor_file_close(&run.file);
-  cli_rules_free(&run.selection);
+  embq_rules_free(&run.selection);
   json_decref(run.metadata);
   embq_checkpoint_free(run.checkpoint);
-  cli_buffer_free(&run.stored);
-  cli_buffer_free(&run.converted);
+  embq_buffer_free(&run.stored);
+  embq_buffer_free(&run.converted);
   return status;
 }
 

@@ -2,7 +2,6 @@
 #include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
-#include "host/cli/formats.h"
 #include "host/source/source_notes.h"
 
 #include <inttypes.h>
@@ -36,7 +35,7 @@ static void print_report(const json_t *report) {
     bytes = embq_capped_add(
         bytes, json_integer_value(json_object_get(embq_json_at(tables, index), "bytes")));
   }
-  cli_print("%" PRId64 " table%s, %s", count, cli_plural(count), embq_size_to_text(bytes).text);
+  cli_print("%" PRId64 " table%s, %s", count, embq_plural(count), embq_size_to_text(bytes).text);
 }
 
 static embq_status show(json_t *report, bool as_json) {
@@ -47,9 +46,7 @@ static embq_status show(json_t *report, bool as_json) {
   return EMBQ_OK;
 }
 
-static embq_status inspect_checkpoint(const char *path, bool as_json) {
-  embq_checkpoint *checkpoint;
-  EMBQ_TRY(embq_checkpoint_open(&checkpoint, path));
+static embq_status show_checkpoint(const embq_checkpoint *checkpoint, bool as_json) {
   json_t *tables = json_array();
   for (int64_t index = 0; index < checkpoint->manifest.count; index++) {
     const int64_t bytes = embq_stored_bytes(&checkpoint->manifest.tables[index]);
@@ -57,7 +54,6 @@ static embq_status inspect_checkpoint(const char *path, bool as_json) {
         tables, embq_json_put(embq_stored_table_to_json(&checkpoint->manifest, index, false),
                               "bytes", json_integer(bytes)));
   }
-  embq_checkpoint_free(checkpoint);
   return show(json_pack("{s:o}", "tables", tables), as_json);
 }
 
@@ -77,33 +73,40 @@ static json_t *describe_shards(const embq_source *source, const embq_assembly *a
   return shards;
 }
 
+static const char *format_of(const embq_tensor *tensor) {
+  for (embq_format format = 0; embq_format_name(format); format++)
+    if (embq_format_dtype(format) == tensor->dtype)
+      return embq_format_name(format);
+  return "fp64";
+}
+
 static json_t *describe_float_matrix(const embq_source *source, const embq_tensor *tensor,
-                                     const cli_tensor_aliases *tie) {
+                                     const embq_tensor_aliases *names) {
   json_t *aliases = json_array();
-  for (int64_t alias = 0; alias < tie->alias_count; alias++)
-    aliases = embq_json_append(aliases, json_string(tie->aliases[alias]));
-  const char *format = embq_format_name(cli_format_of_floats(tensor->dtype));
+  for (int64_t alias = 0; alias < names->alias_count; alias++)
+    aliases = embq_json_append(aliases, json_string(names->aliases[alias]));
   return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:o}", "name", tensor->name, "rows",
                    (json_int_t)tensor->rows, "dim", (json_int_t)tensor->columns, "format",
-                   format ? format : "fp64", "bytes", (json_int_t)tensor->bytes, "aliases", aliases,
+                   format_of(tensor), "bytes", (json_int_t)tensor->bytes, "aliases", aliases,
                    "shards", describe_shards(source, embq_assembly_of(source, tensor)));
 }
 
 static embq_status check_source(const embq_source *source) {
+  const embq_tracker notes = {.watcher = cli_watcher(NULL)};
+  embq_note_warnings(&notes, source);
   if (source->files->is_npy && source->count == 1 && !embq_tensor_is_float_matrix(source->tensors))
-    return cli_refuse_source(source, "2-D float tensor");
+    return embq_refuse_source(source, "2-D float tensor");
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
        tensor++) {
     if (embq_tensor_is_float_matrix(tensor)) {
       EMBQ_TRY(embq_source_check_overlaps(source, tensor));
-      cli_say_if_assembled(source, tensor);
+      embq_note_if_assembled(&notes, source, tensor);
     }
   }
   return EMBQ_OK;
 }
 
-static embq_status show_source(const embq_source *source, const cli_aliases *aliases,
-                               bool as_json) {
+static embq_status show_source(const embq_source *source, bool as_json) {
   EMBQ_TRY(check_source(source));
   json_t *tables = json_array();
   json_t *others = json_array();
@@ -112,9 +115,9 @@ static embq_status show_source(const embq_source *source, const cli_aliases *ali
     if (!embq_tensor_is_float_matrix(tensor))
       others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
                                                   tensor->dtype_name, "shape", tensor->shape));
-    else if (!aliases->of_tensor[index].is_alias)
-      tables = embq_json_append(tables,
-                                describe_float_matrix(source, tensor, &aliases->of_tensor[index]));
+    else if (!source->aliases[index].is_alias)
+      tables =
+          embq_json_append(tables, describe_float_matrix(source, tensor, &source->aliases[index]));
   }
   EMBQ_TRY(show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json));
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
@@ -125,24 +128,15 @@ static embq_status show_source(const embq_source *source, const cli_aliases *ali
   return EMBQ_OK;
 }
 
-static embq_status inspect_source(const char *path, bool as_json) {
-  embq_source source;
-  cli_aliases aliases = {0};
-  cli_release_interrupts();
-  embq_status status = cli_open_source(&source, &aliases, path);
-  if (status == EMBQ_OK)
-    status = show_source(&source, &aliases, as_json);
-  cli_aliases_free(&aliases);
-  embq_source_close(&source);
-  return status;
-}
-
 static embq_status run_command(cli_call *call) {
   const bool as_json = cli_get(call, "--json");
-  bool is_checkpoint = false;
-  EMBQ_TRY(embq_path_is_checkpoint(call->operand, &is_checkpoint));
-  return is_checkpoint ? inspect_checkpoint(call->operand, as_json)
-                       : inspect_source(call->operand, as_json);
+  cli_release_interrupts();
+  embq_source *source;
+  EMBQ_TRY(embq_source_open(&source, call->operand));
+  const embq_status status = source->checkpoint ? show_checkpoint(source->checkpoint, as_json)
+                                                : show_source(source, as_json);
+  embq_source_free(source);
+  return status;
 }
 
 const cli_command cli_inspect = {

@@ -5,7 +5,7 @@ typedef struct lookup_run {
   cli_requests requests;
   cli_ranks ranks;
   cli_server server;
-  cli_buffer output;
+  embq_buffer output;
 } lookup_run;
 
 static embq_status load_table(lookup_run *run, const embq_stored_table *table) {
@@ -21,14 +21,14 @@ static embq_status serve(lookup_run *run, int64_t index) {
   embq_view *views[CLI_PARTS] = {&batch.indices, &batch.offsets, &batch.weights};
   for (int part = 0; part < CLI_PARTS; part++)
     if (request->parts[part])
-      EMBQ_TRY(cli_buffer_read(&run->server.inputs[part], &run->requests.batch,
-                               request->parts[part], 0, request->parts[part]->rows, views[part]));
+      EMBQ_TRY(embq_buffer_read(&run->server.inputs[part], &run->requests.batch,
+                                request->parts[part], 0, request->parts[part]->rows, views[part]));
   cli_warn_of_unused_ids(request, &batch.offsets);
   const embq_tensor *result = &run->requests.file.tensors[index];
   EMBQ_TRY(cli_server_stage(&run->server, &batch, result->rows, result->columns));
   EMBQ_TRY(embq_lookup_run(run->server.lookup, &batch, NULL));
   EMBQ_TRY(embq_lookup_check(run->server.lookup, NULL, NULL));
-  EMBQ_TRY(cli_buffer_place(&run->output, embq_cpu(), &batch.output));
+  EMBQ_TRY(embq_buffer_place(&run->output, embq_cpu(), &batch.output));
   return cli_tensor_file_write(&run->requests.file, index, 0, &batch.output);
 }
 
@@ -63,7 +63,7 @@ static embq_status run_command(cli_call *call) {
     status = run.ranks.count > 0 ? cli_look_up_sharded(&run.requests, &run.ranks, call)
                                  : look_up_alone(&run, call);
   cli_server_close(&run.server);
-  cli_buffer_free(&run.output);
+  embq_buffer_free(&run.output);
   cli_ranks_free(&run.ranks);
   cli_requests_close(&run.requests);
   return status;

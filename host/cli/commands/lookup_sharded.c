@@ -22,7 +22,7 @@ typedef struct shared_work {
   embq_placement placement;
   embq_wire wire;
   embq_plan *given_plan;
-  cli_buffer *offset_buffers; /* these two for each request */
+  embq_buffer *offset_buffers; /* these two for each request */
   embq_view *offsets;
   embq_status status; /* of getting this far */
   embq_saved_error error;
@@ -37,7 +37,7 @@ typedef struct rank_work {
   int64_t *memories;
   embq_plan_table *tables;
   cli_server server;
-  cli_buffer results; /* its own, and on rank 0 then everyone's */
+  embq_buffer results; /* its own, and on rank 0 then everyone's */
 } rank_work;
 
 /* One rank's part of a request. */
@@ -90,7 +90,7 @@ static embq_status prepare(shared_work *shared, cli_call *call, bool has_rank_0)
                            &shared->given_plan));
   EMBQ_TRY(cli_requests_open(requests, call->operand, call));
   EMBQ_TRY_ALLOC(shared->offset_buffers,
-                 embq_alloc_array(requests->file.count, sizeof(cli_buffer)));
+                 embq_alloc_array(requests->file.count, sizeof(embq_buffer)));
   EMBQ_TRY_ALLOC(shared->offsets, embq_alloc_array(requests->file.count, sizeof(embq_view)));
   for (int64_t index = 0; index < requests->file.count; index++) {
     EMBQ_TRY(cli_requests_read_offsets(requests, index, &shared->offset_buffers[index],
@@ -192,21 +192,21 @@ static embq_status stage_share(rank_work *work, int64_t index, embq_batch *batch
   const shared_work *shared = work->shared;
   const cli_request *request = &shared->requests->items[index];
   const share own = share_of(shared, index, work->rank);
-  cli_buffer *inputs = work->server.inputs;
-  EMBQ_TRY(cli_buffer_read(&inputs[CLI_INDICES], &shared->requests->batch,
-                           request->parts[CLI_INDICES], own.first_id, own.ids, &batch->indices));
+  embq_buffer *inputs = work->server.inputs;
+  EMBQ_TRY(embq_buffer_read(&inputs[CLI_INDICES], &shared->requests->batch,
+                            request->parts[CLI_INDICES], own.first_id, own.ids, &batch->indices));
   if (request->parts[CLI_WEIGHTS])
-    EMBQ_TRY(cli_buffer_read(&inputs[CLI_WEIGHTS], &shared->requests->batch,
-                             request->parts[CLI_WEIGHTS], own.first_id, own.ids, &batch->weights));
+    EMBQ_TRY(embq_buffer_read(&inputs[CLI_WEIGHTS], &shared->requests->batch,
+                              request->parts[CLI_WEIGHTS], own.first_id, own.ids, &batch->weights));
   batch->offsets = embq_vector(NULL, EMBQ_DTYPE_I64, own.bags + 1, embq_cpu());
-  EMBQ_TRY(cli_buffer_back(&inputs[CLI_OFFSETS], &batch->offsets));
+  EMBQ_TRY(embq_buffer_back(&inputs[CLI_OFFSETS], &batch->offsets));
   for (int64_t bag = 0; bag <= own.bags; bag++)
     ((int64_t *)batch->offsets.data)[bag] =
         cli_offset_at(&shared->offsets[index], own.first_bag + bag) - own.first_id;
   const int64_t rows = largest_share(shared, index).rows;
   *results = embq_matrix(NULL, EMBQ_DTYPE_F32, rows * (work->rank ? 1 : shared->ranks),
                          request->table->dim, embq_cpu());
-  EMBQ_TRY(cli_buffer_back(&work->results, results));
+  EMBQ_TRY(embq_buffer_back(&work->results, results));
   memset(results->data, 0, (size_t)(rows * results->columns) * sizeof(float));
   return cli_server_stage(&work->server, batch, own.rows, request->table->dim);
 }
@@ -272,7 +272,7 @@ static embq_status run_rank(void *context, embq_communicator *communicator) {
   rank_work work = {context, communicator, info.rank, .server.device = info.device};
   const embq_status status = serve_all(&work);
   cli_server_close(&work.server);
-  cli_buffer_free(&work.results);
+  embq_buffer_free(&work.results);
   embq_plan_free(work.made_plan);
   free(work.memories);
   free(work.tables);
@@ -291,7 +291,7 @@ embq_status cli_look_up_sharded(cli_requests *requests, const cli_ranks *ranks, 
     status = cli_ranks_run(ranks, call, run_rank, &shared);
   }
   for (int64_t index = 0; shared.offset_buffers && index < requests->file.count; index++)
-    cli_buffer_free(&shared.offset_buffers[index]);
+    embq_buffer_free(&shared.offset_buffers[index]);
   free(shared.offset_buffers);
   free(shared.offsets);
   embq_plan_free(shared.given_plan);

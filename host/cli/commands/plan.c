@@ -3,7 +3,7 @@
 #include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/console.h"
 #include "host/cli/planning.h"
-#include "host/convert/rules.h"
+#include "host/cli/rule_options.h"
 #include "host/file/file_kind.h"
 
 #include <inttypes.h>
@@ -19,7 +19,7 @@ typedef struct plan_run {
   embq_plan_options options;
   char *memory_text;
   int64_t *memories;
-  cli_rules ids_per_bag; /* in millionths */
+  embq_rules ids_per_bag; /* in millionths */
   embq_checkpoint *checkpoint;
   embq_plan_table *tables;
   embq_plan *plan;
@@ -81,12 +81,12 @@ static embq_status plan_checkpoint(plan_run *run, cli_call *call) {
   const embq_manifest *manifest = &run->checkpoint->manifest;
   EMBQ_TRY_ALLOC(run->tables, embq_alloc_array(manifest->count, sizeof *run->tables));
   for (int64_t index = 0; index < manifest->count; index++) {
-    const cli_rule *rule;
-    EMBQ_TRY(cli_rules_find_any_name(&run->ids_per_bag, &manifest->tables[index], &rule));
+    const embq_rule *rule;
+    EMBQ_TRY(embq_rules_find_any_name(&run->ids_per_bag, &manifest->tables[index], &rule));
     run->tables[index] = cli_table_to_plan(&manifest->tables[index], placement);
     run->tables[index].ids_per_bag = rule ? (double)rule->value / MILLIONTHS : 1;
   }
-  EMBQ_TRY(cli_rules_check_matched(&run->ids_per_bag, "table"));
+  EMBQ_TRY(embq_rules_check_matched(&run->ids_per_bag, "table"));
   return embq_plan_create(&run->plan, run->tables, manifest->count, &run->options);
 }
 
@@ -193,7 +193,7 @@ static embq_status run_command(cli_call *call) {
     status = show(run.plan, cli_get(call, "--json"));
   embq_plan_free(run.plan);
   embq_checkpoint_free(run.checkpoint);
-  cli_rules_free(&run.ids_per_bag);
+  embq_rules_free(&run.ids_per_bag);
   free(run.tables);
   free(run.memories);
   free(run.memory_text);

@@ -1,6 +1,7 @@
 #include "host/base/text.h"
 #include "host/cli/commands/reencode.h"
 #include "host/cli/commands/row_note.h"
+#include "host/cli/rule_options.h"
 #include "host/convert/conversion.h"
 #include "host/source/buffer.h"
 
@@ -9,13 +10,14 @@
 enum { GPU_ROW_ALIGNMENT = 16 };
 
 typedef struct prepack_run {
-  cli_conversion conversion;
-  cli_rules dims;
+  cli_convert_request request;
+  embq_conversion conversion;
+  embq_rules dims;
   embq_layout layout;
   int64_t row_alignment; /* 0 if the user did not say */
-  cli_buffer data;
-  cli_buffer scale;
-  cli_buffer zero_point;
+  embq_buffer data;
+  embq_buffer scale;
+  embq_buffer zero_point;
 } prepack_run;
 
 static embq_status read_dim(const char *text, int64_t *dim) {
@@ -48,8 +50,8 @@ static embq_status check_row_bytes(const prepack_run *run, const embq_tensor *te
 
 static embq_status settle_dim(prepack_run *run, const embq_tensor *tensor, embq_format format,
                               int64_t *dim) {
-  const cli_rule *rule = cli_rules_find(&run->dims, tensor->name);
-  EMBQ_TRY(cli_read_row_note(&run->conversion.source, tensor->name, run->layout, format, dim));
+  const embq_rule *rule = embq_rules_find(&run->dims, tensor->name);
+  EMBQ_TRY(cli_read_row_note(run->conversion.source, tensor->name, run->layout, format, dim));
   if (run->layout == EMBQ_LAYOUT_CODES)
     *dim = tensor->columns;
   if (rule && *dim && rule->value != *dim)
@@ -75,7 +77,7 @@ static embq_status settle_dim(prepack_run *run, const embq_tensor *tensor, embq_
 
 static embq_status find_parameter(const prepack_run *run, const embq_tensor *codes,
                                   const char *suffix, const embq_tensor **found) {
-  EMBQ_TRY(embq_source_find(&run->conversion.source, codes->name, suffix, found));
+  EMBQ_TRY(embq_source_find(run->conversion.source, codes->name, suffix, found));
   if (!*found)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s%s' is missing", codes->name, suffix);
   if ((*found)->dtype != EMBQ_DTYPE_F32 || (*found)->rows != codes->rows || (*found)->columns != 1)
@@ -84,7 +86,7 @@ static embq_status find_parameter(const prepack_run *run, const embq_tensor *cod
   return EMBQ_OK;
 }
 
-static embq_status add_table(prepack_run *run, const embq_tensor *tensor, cli_choice choice) {
+static embq_status add_table(prepack_run *run, const embq_tensor *tensor, embq_choice choice) {
   EMBQ_TRY(embq_check_stored_layout(choice.format, run->layout));
   if (tensor->dtype != EMBQ_DTYPE_U8 || tensor->rank != 2)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "it is %s, but codes must be U8 [rows, dim]",
@@ -92,44 +94,44 @@ static embq_status add_table(prepack_run *run, const embq_tensor *tensor, cli_ch
   if (run->layout == EMBQ_LAYOUT_CODES) {
     const embq_tensor *parameter;
     EMBQ_TRY(find_parameter(run, tensor, ".scale", &parameter));
-    EMBQ_TRY(cli_conversion_use(&run->conversion, parameter, choice));
+    EMBQ_TRY(embq_conversion_use(&run->conversion, parameter, choice));
     EMBQ_TRY(find_parameter(run, tensor, ".zero_point", &parameter));
-    EMBQ_TRY(cli_conversion_use(&run->conversion, parameter, choice));
+    EMBQ_TRY(embq_conversion_use(&run->conversion, parameter, choice));
   }
   int64_t dim;
   EMBQ_TRY(settle_dim(run, tensor, choice.format, &dim));
-  return cli_conversion_add(&run->conversion, tensor, dim, choice);
+  return embq_conversion_add(&run->conversion, tensor, dim, choice);
 }
 
 static embq_status choose_tables(prepack_run *run) {
-  const embq_source *source = &run->conversion.source;
+  const embq_source *source = run->conversion.source;
   for (int64_t index = 0; index < source->count; index++) {
     const embq_tensor *tensor = &source->tensors[index];
     const embq_tensor *scale = NULL; /* it marks codes even if their dtype is wrong */
     if (run->layout == EMBQ_LAYOUT_CODES)
       EMBQ_TRY(embq_source_find(source, tensor->name, ".scale", &scale));
-    cli_choice choice = {0};
+    embq_choice choice = {0};
     if (scale || (tensor->dtype == EMBQ_DTYPE_U8 && tensor->rank == 2))
-      EMBQ_TRY(cli_conversion_choose_tensor(&run->conversion, tensor, &choice));
+      EMBQ_TRY(embq_conversion_choose_tensor(&run->conversion, tensor, &choice));
     if (choice.is_selected)
       EMBQ_TRY_AS(add_table(run, tensor, choice), "tensor '%s'", tensor->name);
   }
-  EMBQ_TRY(cli_conversion_check(&run->conversion, "2-D U8 tensor"));
-  return cli_rules_check_matched(&run->dims, "2-D U8 tensor");
+  EMBQ_TRY(embq_conversion_check(&run->conversion, "2-D U8 tensor"));
+  return embq_rules_check_matched(&run->dims, "2-D U8 tensor");
 }
 
 static embq_status read_piece(prepack_run *run, const embq_tensor *tensor, int64_t first_row,
                               int64_t rows, embq_prepack_source *piece) {
-  const embq_source *source = &run->conversion.source;
-  EMBQ_TRY(cli_buffer_read_source(&run->data, source, tensor, first_row, rows, &piece->data));
+  const embq_source *source = run->conversion.source;
+  EMBQ_TRY(embq_buffer_read_source(&run->data, source, tensor, first_row, rows, &piece->data));
   if (run->layout != EMBQ_LAYOUT_CODES)
     return EMBQ_OK;
   const embq_tensor *parameter;
   EMBQ_TRY(find_parameter(run, tensor, ".scale", &parameter));
-  EMBQ_TRY(cli_buffer_read_source(&run->scale, source, parameter, first_row, rows, &piece->scale));
+  EMBQ_TRY(embq_buffer_read_source(&run->scale, source, parameter, first_row, rows, &piece->scale));
   EMBQ_TRY(find_parameter(run, tensor, ".zero_point", &parameter));
-  return cli_buffer_read_source(&run->zero_point, source, parameter, first_row, rows,
-                                &piece->zero_point);
+  return embq_buffer_read_source(&run->zero_point, source, parameter, first_row, rows,
+                                 &piece->zero_point);
 }
 
 static embq_status prepack_piece(void *context, int64_t index, int64_t first_row,
@@ -141,7 +143,7 @@ static embq_status prepack_piece(void *context, int64_t index, int64_t first_row
   EMBQ_TRY(read_piece(run, run->conversion.inputs[index].tensor, first_row, rows->rows, &piece));
   const embq_table_options options = {.struct_size = sizeof options,
                                       .format = stored->format,
-                                      .device = run->conversion.device,
+                                      .device = run->conversion.options.device,
                                       .name = stored->name,
                                       .first_row = first_row};
   return cli_reencode(&piece, &options, EMBQ_LAYOUT_PACKED, rows);
@@ -160,20 +162,25 @@ static embq_status prepack(prepack_run *run, cli_call *call) {
   EMBQ_TRY(cli_misuse(call, embq_check_stored_layout(format, run->layout)));
   EMBQ_TRY(cli_get_row_align(call, run->layout == EMBQ_LAYOUT_TBE, &run->row_alignment));
   EMBQ_TRY(cli_rules_read(&run->dims, call, "--dim", CLI_VALUE_FIRST, read_dim, 0));
-  EMBQ_TRY(cli_conversion_read_options(&run->conversion, call));
-  EMBQ_TRY(cli_conversion_open_tensors(&run->conversion, call->operand));
+  EMBQ_TRY(cli_convert_request_read(&run->request, call));
+  if (run->request.source->checkpoint)
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is a folder that holds a checkpoint already",
+                     call->operand);
+  EMBQ_TRY(embq_conversion_open(&run->conversion, run->request.source, &run->request.options));
   EMBQ_TRY(choose_tables(run));
-  return cli_conversion_write(&run->conversion, call, "prepacking", prepack_piece, run);
+  return embq_conversion_write(&run->conversion, cli_get(call, "--output"), "prepacking",
+                               prepack_piece, run);
 }
 
 static embq_status run_command(cli_call *call) {
   prepack_run run = {0};
   const embq_status status = prepack(&run, call);
-  cli_conversion_close(&run.conversion);
-  cli_rules_free(&run.dims);
-  cli_buffer_free(&run.data);
-  cli_buffer_free(&run.scale);
-  cli_buffer_free(&run.zero_point);
+  embq_conversion_close(&run.conversion);
+  cli_convert_request_free(&run.request);
+  embq_rules_free(&run.dims);
+  embq_buffer_free(&run.data);
+  embq_buffer_free(&run.scale);
+  embq_buffer_free(&run.zero_point);
   return status;
 }
 
@@ -196,7 +203,8 @@ const cli_command cli_prepack = {
             {.name = "--from", .value = "LAYOUT", .help = "packed, tbe or codes", .required = true},
             {.name = "--format",
              .value = "FORMAT",
-             .help = "int8, int8h, int4, int2, fp16, bf16 or fp32",
+             .help = "one of",
+             .lists_formats = true,
              .required = true},
             {.name = "--dim",
              .value = "[GLOB=]D",

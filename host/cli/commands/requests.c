@@ -92,10 +92,10 @@ static embq_status check_bags(const cli_request *request, const embq_view *offse
 }
 
 embq_status cli_requests_read_offsets(const cli_requests *requests, int64_t index,
-                                      cli_buffer *buffer, embq_view *offsets) {
+                                      embq_buffer *buffer, embq_view *offsets) {
   const cli_request *request = &requests->items[index];
   const embq_tensor *tensor = request->parts[CLI_OFFSETS];
-  EMBQ_TRY(cli_buffer_read(buffer, &requests->batch, tensor, 0, tensor->rows, offsets));
+  EMBQ_TRY(embq_buffer_read(buffer, &requests->batch, tensor, 0, tensor->rows, offsets));
   EMBQ_TRY_AS(check_bags(request, offsets), "the batch for '%s'", request->name);
   return EMBQ_OK;
 }
@@ -161,23 +161,23 @@ embq_status cli_server_load(cli_server *server, const cli_requests *requests,
 embq_status cli_server_stage(cli_server *server, embq_batch *batch, int64_t rows, int64_t dim) {
   embq_view *views[CLI_PARTS] = {&batch->indices, &batch->offsets, &batch->weights};
   for (int part = 0; part < CLI_PARTS; part++)
-    EMBQ_TRY(cli_buffer_place(&server->device_inputs[part], server->device, views[part]));
+    EMBQ_TRY(embq_buffer_place(&server->device_inputs[part], server->device, views[part]));
   EMBQ_TRY(embq_lookup_workspace_size(server->lookup, batch->offsets.rows - 1, batch->indices.rows,
                                       &batch->workspace_bytes));
   embq_view workspace =
       embq_vector(NULL, EMBQ_DTYPE_U8, (int64_t)batch->workspace_bytes, server->device);
-  EMBQ_TRY(cli_buffer_back(&server->workspace, &workspace));
+  EMBQ_TRY(embq_buffer_back(&server->workspace, &workspace));
   batch->workspace = workspace.data;
   batch->output = embq_matrix(NULL, EMBQ_DTYPE_F32, rows, dim, server->device);
-  return cli_buffer_back(&server->device_output, &batch->output);
+  return embq_buffer_back(&server->device_output, &batch->output);
 }
 
 void cli_server_close(cli_server *server) {
   release_table(server);
   for (int part = 0; part < CLI_PARTS; part++) {
-    cli_buffer_free(&server->inputs[part]);
-    cli_buffer_free(&server->device_inputs[part]);
+    embq_buffer_free(&server->inputs[part]);
+    embq_buffer_free(&server->device_inputs[part]);
   }
-  cli_buffer_free(&server->workspace);
-  cli_buffer_free(&server->device_output);
+  embq_buffer_free(&server->workspace);
+  embq_buffer_free(&server->device_output);
 }

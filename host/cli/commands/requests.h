@@ -33,7 +33,7 @@ void cli_requests_close(cli_requests *requests);
 
 /* Reads a request's offsets for a caller that walks its bags, and so needs them to be in order. */
 embq_status cli_requests_read_offsets(const cli_requests *requests, int64_t index,
-                                      cli_buffer *buffer, embq_view *offsets);
+                                      embq_buffer *buffer, embq_view *offsets);
 
 int64_t cli_offset_at(const embq_view *offsets, int64_t index);
 void cli_warn_of_unused_ids(const cli_request *request, const embq_view *offsets);
@@ -43,10 +43,10 @@ typedef struct cli_server {
   embq_device device;
   embq_table *table;
   embq_lookup *lookup;
-  cli_buffer inputs[CLI_PARTS]; /* on the CPU, for the caller to fill */
-  cli_buffer device_inputs[CLI_PARTS];
-  cli_buffer workspace;
-  cli_buffer device_output;
+  embq_buffer inputs[CLI_PARTS]; /* on the CPU, for the caller to fill */
+  embq_buffer device_inputs[CLI_PARTS];
+  embq_buffer workspace;
+  embq_buffer device_output;
 } cli_server;
 
 /* Frees the lookup and the table that it has, and loads another. */

@@ -1,32 +1,27 @@
 /* `reshard` and `resize`. */
-#include "host/checkpoint/write/rewrite.h"
-
 #include "host/base/text.h"
+#include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
 #include "host/cli/planning.h"
 
 #include <inttypes.h>
 
-static embq_status advance(void *context, int64_t bytes, int64_t total_bytes) {
-  cli_progress *progress = context;
-  progress->total = total_bytes;
-  return cli_advance(progress, bytes);
-}
-
-static embq_status rewrite(const cli_call *call, const embq_save_options *options, int64_t files,
+static embq_status rewrite(const cli_call *call, embq_save_options options, int64_t files,
                            const char *how) {
   const char *path = cli_get(call, "--output");
   embq_checkpoint *source;
   EMBQ_TRY(embq_checkpoint_open(&source, call->operand));
-  cli_progress progress = {.activity = "resharding"};
-  const embq_status status =
-      embq_reshard_watched(path, source, options, &(embq_watcher){advance, &progress});
+  cli_progress progress = {0};
+  const embq_progress watcher = cli_watcher(&progress);
+  options.progress = &watcher;
+  const embq_status status = embq_checkpoint_reshard(path, source, &options);
   const int64_t count = embq_checkpoint_count(source);
   embq_checkpoint_free(source);
   EMBQ_TRY(status);
   cli_say("wrote %s: %" PRId64 " table%s, %s, for %" PRId64 " rank%s, by %s", path, count,
-          cli_plural(count), embq_size_to_text(progress.total).text, files, cli_plural(files), how);
+          embq_plural(count), embq_size_to_text(progress.total).text, files, embq_plural(files),
+          how);
   return EMBQ_OK;
 }
 
@@ -39,7 +34,7 @@ static embq_status reshard_as_planned(cli_call *call) {
   embq_status status = embq_plan_get_options(plan, &planned);
   const embq_save_options options = {sizeof options, cli_get_save_flags(call), .plan = plan};
   if (status == EMBQ_OK)
-    status = rewrite(call, &options, planned.ranks, "the plan");
+    status = rewrite(call, options, planned.ranks, "the plan");
   embq_plan_free(plan);
   return status;
 }
@@ -56,20 +51,21 @@ static embq_status reshard(cli_call *call) {
   EMBQ_TRY(cli_get_shard_kind(call, &sharding.kind));
   const embq_save_options options = {sizeof options, cli_get_save_flags(call),
                                      .sharding = &sharding};
-  return rewrite(call, &options, sharding.count, kinds[sharding.kind]);
+  return rewrite(call, options, sharding.count, kinds[sharding.kind]);
 }
 
 static embq_status resize_open(const embq_checkpoint *source, const cli_call *call, int64_t rows,
-                               const embq_resize_options *options) {
+                               embq_resize_options options) {
   const char *path = cli_get(call, "--output");
   const char *name = cli_get(call, "--table");
   const embq_stored_table *table;
   EMBQ_TRY(embq_checkpoint_find(source, name, &table));
-  cli_progress progress = {.activity = "resizing"};
-  EMBQ_TRY(
-      embq_resize_watched(path, source, name, rows, options, &(embq_watcher){advance, &progress}));
+  cli_progress progress = {0};
+  const embq_progress watcher = cli_watcher(&progress);
+  options.progress = &watcher;
+  EMBQ_TRY(embq_checkpoint_resize(path, source, name, rows, &options));
   cli_say("wrote %s: %s had %" PRId64 " row%s, and has %" PRId64, path, name, table->rows,
-          cli_plural(table->rows), rows);
+          embq_plural(table->rows), rows);
   return EMBQ_OK;
 }
 
@@ -81,7 +77,7 @@ static embq_status resize(cli_call *call) {
   EMBQ_TRY(cli_get_fill(call, &options.fill));
   embq_checkpoint *source;
   EMBQ_TRY(embq_checkpoint_open(&source, call->operand));
-  const embq_status status = resize_open(source, call, rows, &options);
+  const embq_status status = resize_open(source, call, rows, options);
   embq_checkpoint_free(source);
   return status;
 }

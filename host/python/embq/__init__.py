@@ -14,6 +14,7 @@ from embq._devices import cuda_device_count, get_num_threads, set_num_threads, u
 from embq._errors import (
     ArgumentError,
     BatchError,
+    CancelledError,
     DeviceError,
     DtypeError,
     Error,
@@ -32,6 +33,10 @@ from embq._observer import Faked, Observer, fake_quantize_backward
 from embq._plan import Plan
 from embq._result import Array
 from embq._rows import pack, unpack
+from embq._streaming.converting import convert
+from embq._streaming.evaluating import Score, TableReport, evaluate
+from embq._streaming.rewriting import reshard, resize, verify
+from embq._streaming.sources import Source, SourceTensor
 from embq._table import Shard, Table, prepack, quantize, quantize_together
 
 __version__: str = _c.version().decode()
@@ -40,6 +45,7 @@ __all__ = [
     "ArgumentError",
     "Array",
     "BatchError",
+    "CancelledError",
     "Communicator",
     "DeviceError",
     "DtypeError",
@@ -57,10 +63,16 @@ __all__ = [
     "Plan",
     "RankError",
     "RowError",
+    "Score",
     "Shard",
+    "Source",
+    "SourceTensor",
     "StorageError",
     "Table",
+    "TableReport",
+    "convert",
     "cuda_device_count",
+    "evaluate",
     "fake_quantize_backward",
     "formats",
     "get_num_threads",
@@ -72,11 +84,14 @@ __all__ = [
     "prepack",
     "quantize",
     "quantize_together",
+    "reshard",
+    "resize",
     "row_bytes",
     "save",
     "set_num_threads",
     "unpack",
     "use_stream",
+    "verify",
 ]
 
 # Tracebacks and pickles give the public names.

@@ -16,8 +16,8 @@ from embq._table import Table
 
 Path = str | os.PathLike[str]
 
-_DISCARD_STORED_ROWS = 1
-_FILLS = {"zero": 0, "mean": 1}
+DISCARD_STORED_ROWS = 1
+FILLS = {"zero": 0, "mean": 1}
 _GROW, _TRUNCATE, _MAP = 1, 2, 32
 
 
@@ -51,7 +51,7 @@ def _tables_of(model: Handle) -> dict[str, Table]:
     return tables
 
 
-def _open(path: Path, communicator: Communicator | None) -> Handle:
+def open_checkpoint(path: Path, communicator: Communicator | None) -> Handle:
     with together(communicator):
         checkpoint = Handle(made_by(c.checkpoint_open, c_text(path, "the path")), c.checkpoint_free)
     if communicator:
@@ -79,7 +79,7 @@ def save(
         for name, observer in (observers or {}).items():
             c.model_set_observer(model, c_text(name, "a table's name"), observer._handle)
     options = _structs.SaveOptions(
-        _DISCARD_STORED_ROWS * bool(discard_stored_rows),
+        DISCARD_STORED_ROWS * bool(discard_stored_rows),
         plan=plan._handle.address if plan else None,
         communicator=communicator._handle.address if communicator else None,
     )
@@ -100,7 +100,7 @@ def load(
     With a `plan`, only the shards of `rank` are read. A `communicator` gives the rank and the
     device, and makes sure that all ranks read one save. `mmap` serves CPU tables from the file.
     """
-    checkpoint = _open(path, communicator)
+    checkpoint = open_checkpoint(path, communicator)
     with together(communicator):
         if plan and rank is None:
             if not communicator:
@@ -129,27 +129,27 @@ def load_into(
     With `grow` a table may have more rows than are stored, which `fill` ("zero" or "mean") sets.
     With `truncate` it may have fewer.
     """
-    checkpoint = _open(path, communicator)
+    checkpoint = open_checkpoint(path, communicator)
     with together(communicator):
         options = _structs.LoadOptions(
             flags=_GROW * bool(grow) | _TRUNCATE * bool(truncate),
-            fill=choice(fill, _FILLS, "fill"),
+            fill=choice(fill, FILLS, "fill"),
         )
         c.model_load_into(_model_of(tables), checkpoint, options)
 
 
 def load_observer(path: Path, name: str, observer: Observer) -> None:
     """Gives it the rows, ranges and settings saved with a table. It keeps its format and device."""
-    c.observer_load(observer._handle, _open(path, None), c_text(name, "the name"), None)
+    c.observer_load(observer._handle, open_checkpoint(path, None), c_text(name, "the name"), None)
 
 
 def load_region(path: Path, name: str, region: tuple[int, int, int, int], fill: str) -> Table:
     """Part of a table, on the CPU. It may pass the last stored row."""
     wanted = _structs.Region(*region)
     options = _structs.LoadOptions(
-        CPU, _GROW, choice(fill, _FILLS, "fill"), ctypes.addressof(wanted)
+        CPU, _GROW, choice(fill, FILLS, "fill"), ctypes.addressof(wanted)
     )
-    address = made_by(c.table_load, _open(path, None), c_text(name, "the name"), options)
+    address = made_by(c.table_load, open_checkpoint(path, None), c_text(name, "the name"), options)
     return Table(Handle(address, c.table_free))
 
 

@@ -45,3 +45,7 @@ class PeerError(Error, ConnectionError):
 
 class RankError(Error, RuntimeError):
     """A collective step failed on another rank. The communicator can still be used."""
+
+
+class CancelledError(Error, RuntimeError):
+    """A progress callback asked a long call to stop. Its output is as it was."""

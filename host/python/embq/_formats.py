@@ -10,6 +10,7 @@ from embq._library import c, c_text, choice, whole
 
 MAX_DIM = 65536
 PACKED, TBE, CODES, BITSTREAM = range(4)
+METHODS = ("minmax", "mse")
 _FAMILIES = ("affine", "float")
 
 
@@ -50,7 +51,7 @@ def format_name(number: int) -> str:
 
 
 def method_number(method: str) -> int:
-    return choice(method, {"minmax": 0, "mse": 1}, "method")
+    return choice(method, {name: number for number, name in enumerate(METHODS)}, "method")
 
 
 def layout_number(layout: str) -> int:

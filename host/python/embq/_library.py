@@ -94,6 +94,17 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "checkpoint_free": (None, c_void_p),
     "checkpoint_agree": (_STATUS, c_void_p, c_void_p),
     "checkpoint_save": (_STATUS, c_char_p, c_void_p, POINTER(s.SaveOptions)),
+    "checkpoint_count": (c_int64, c_void_p),
+    "checkpoint_get_entry": (_STATUS, c_void_p, c_int64, POINTER(s.CheckpointEntry)),
+    "checkpoint_reshard": (_STATUS, c_char_p, c_void_p, POINTER(s.SaveOptions)),
+    "checkpoint_resize": (_STATUS, c_char_p, c_void_p, c_char_p, c_int64, POINTER(s.ResizeOptions)),
+    "verify": (_STATUS, c_char_p, POINTER(s.VerifyOptions)),
+    "source_open": (_STATUS, _OUT, c_char_p),
+    "source_create": (_STATUS, _OUT, POINTER(s.SourceTensor), c_int64, POINTER(s.SourceReader)),
+    "source_free": (None, c_void_p),
+    "size_parse": (_STATUS, c_char_p, POINTER(c_int64)),
+    "convert": (_STATUS, c_char_p, c_void_p, POINTER(s.ConvertOptions)),
+    "evaluate": (_STATUS, c_void_p, s.ON_REPORT, c_void_p, POINTER(s.EvaluateOptions)),
     "plan_from_json": (_STATUS, _OUT, c_char_p, POINTER(s.PlanOptions)),
     "plan_to_json": (_STATUS, c_void_p, _OUT),
     "plan_free": (None, c_void_p),
@@ -124,6 +135,7 @@ _ERRORS = (
     errors.StorageError,
     errors.FileError,
     errors.PeerError,
+    errors.CancelledError,
 )
 
 

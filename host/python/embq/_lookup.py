@@ -163,8 +163,8 @@ class Lookup:
         weights: Any,
         out: Any,
         dtype: Any,
-        batch_sizes: Any,
-        inverse_indices: Any,
+        batch_sizes: Any = None,
+        inverse_indices: Any = None,
     ) -> tuple[_structs.Batch, Any, list[Any]]:
         device = self._device
         ids = read(indices, "indices", INDEXES, 1, device)

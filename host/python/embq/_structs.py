@@ -138,7 +138,7 @@ class Faults(Sized):
 
 
 class SaveOptions(Sized):
-    _fields_ = (("flags", c_uint64), *_each(c_void_p, "sharding plan communicator"))
+    _fields_ = (("flags", c_uint64), *_each(c_void_p, "sharding plan communicator progress"))
 
 
 class LoadOptions(Sized):
@@ -232,3 +232,104 @@ class UpdateOptions(Sized):
 
 class FloatShard(Sized):
     _fields_ = (*_each(c_int64, "rows dim first_row first_column"), ("values", View))
+
+
+class Sharding(Sized):
+    _fields_ = (("kind", c_int), ("count", c_int64), ("devices", c_void_p))
+
+
+class ResizeOptions(Sized):
+    _fields_ = (("flags", c_uint64), ("fill", c_int), ("truncate", c_bool), ("progress", c_void_p))
+
+
+class CheckpointEntry(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("aliases", POINTER(c_char_p)),
+        *_each(c_int64, "alias_count rows dim row_bytes shard_count"),
+        ("format", c_int),
+        *_each(c_bool, "is_meta has_observer"),
+        ("observer_format", c_int),
+    )
+
+
+ADVANCE = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_int64, c_int64)
+NOTE = CFUNCTYPE(None, c_void_p, c_char_p)
+ON_TABLE = CFUNCTYPE(None, c_void_p, POINTER(CheckpointEntry), c_char_p)
+READ = CFUNCTYPE(c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p)
+
+
+class Progress(Sized):
+    _fields_ = (("context", c_void_p), ("advance", ADVANCE), ("note", NOTE))
+
+
+class VerifyOptions(Sized):
+    _fields_ = (*_each(c_void_p, "progress context"), ("on_table", ON_TABLE))
+
+
+class SourceTensor(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("aliases", POINTER(c_char_p)),
+        ("alias_count", c_int64),
+        ("dtype", c_char_p),
+        ("shape", POINTER(c_int64)),
+        ("rank", c_int64),
+        *_each(c_bool, "is_meta is_quantized"),
+        ("format", c_int),
+    )
+
+
+class SourceReader(Sized):
+    _fields_ = (("context", c_void_p), ("origin", c_char_p), ("read", READ))
+
+
+class TableRule(Structure):
+    _fields_ = _each(c_char_p, "pattern format")
+
+
+class ConvertOptions(Sized):
+    _fields_ = (
+        *_each(c_int, "format method"),
+        ("tables", POINTER(TableRule)),
+        ("table_count", c_int64),
+        ("meta_patterns", POINTER(c_char_p)),
+        *_each(c_int64, "meta_count budget_bytes"),
+        ("device", Device),
+        ("flags", c_uint64),
+        ("progress", c_void_p),
+    )
+
+
+class Score(Sized):
+    _fields_ = (
+        *_each(c_int, "format method"),
+        ("bytes", c_int64),
+        ("refusal", c_char_p),
+        *_each(c_double, "mean_error worst_error"),
+        ("worst_row", c_int64),
+        ("cosine", c_double),
+        *_each(c_bool, "is_larger_than_fp16 loses_values"),
+    )
+
+
+class TableReport(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        *_each(c_int64, "rows dim sampled_rows checked_rows"),
+        ("scores", POINTER(POINTER(Score))),
+        ("score_count", c_int64),
+    )
+
+
+class EvaluateOptions(Sized):
+    _fields_ = (
+        ("patterns", POINTER(c_char_p)),
+        *_each(c_int64, "pattern_count sample_rows"),
+        ("has_seed", c_bool),
+        ("seed", c_uint64),
+        ("progress", c_void_p),
+    )
+
+
+ON_REPORT = CFUNCTYPE(c_bool, c_void_p, POINTER(TableReport))

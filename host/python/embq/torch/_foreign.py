@@ -10,7 +10,7 @@ import embq
 from embq._devices import DeviceLike
 from embq.torch._weight import QuantizedWeight, allocate
 
-_PYTORCH_FORMATS = {torch.quint8: "int8", torch.quint4x2: "int4", torch.quint2x4: "int2"}
+PYTORCH_FORMATS = {torch.quint8: "int8", torch.quint4x2: "int4", torch.quint2x4: "int2"}
 _PER_CHANNEL = (torch.per_channel_affine, torch.per_channel_affine_float_qparams)
 _TORCHREC_FORMATS = {
     "INT8": "int8h",
@@ -23,11 +23,11 @@ _TORCHREC_CLASSES = {"UInt4Tensor": "int4", "UInt2Tensor": "int2"}
 
 
 def pytorch_format(tensor: Tensor) -> str:
-    if tensor.dtype not in _PYTORCH_FORMATS:
+    if tensor.dtype not in PYTORCH_FORMATS:
         raise embq.DtypeError(f"it is {tensor.dtype}, and must be quint8, quint4x2 or quint2x4")
     if tensor.dim() != 2 or tensor.qscheme() not in _PER_CHANNEL or tensor.q_per_channel_axis():
         raise embq.ArgumentError("it must be a matrix with a scale and a zero point for each row")
-    return _PYTORCH_FORMATS[tensor.dtype]
+    return PYTORCH_FORMATS[tensor.dtype]
 
 
 def from_pytorch(tensor: Tensor, device: DeviceLike | None = None) -> QuantizedWeight:

@@ -1,7 +1,8 @@
-#include "host/convert/evaluation.h"
+#include "host/convert/table_errors.h"
 
 #include "host/base/random.h"
 #include "host/checkpoint/manifest/blocks.h"
+#include "host/format/formats.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -10,10 +11,10 @@
 enum { BATCH_VALUES = 1 << 17, LEAST_BATCH_ROWS = 32 };
 
 typedef struct evaluating {
-  cli_evaluator *evaluator;
+  embq_evaluator *evaluator;
   int64_t index;
   const embq_stored_table *table;
-  cli_evaluation *result;
+  embq_evaluation *result;
   embq_random random;
   embq_view batch;   /* F32; its rows are those gathered so far */
   embq_view numbers; /* of those rows; its rows are the batch's capacity */
@@ -36,7 +37,7 @@ static embq_status pack(evaluating *work, const embq_view *values, embq_quantize
                         embq_view *packed) {
   *packed = embq_matrix(NULL, EMBQ_DTYPE_U8, values->rows,
                         embq_row_bytes(options.format, values->columns), embq_cpu());
-  EMBQ_TRY(cli_buffer_back(&work->evaluator->packed, packed));
+  EMBQ_TRY(embq_buffer_back(&work->evaluator->packed, packed));
   options.struct_size = sizeof options;
   return embq_quantize(values, packed, &options, NULL);
 }
@@ -50,26 +51,31 @@ static void note_refusal(evaluating *work, embq_format format) {
     (void)snprintf(work->result->refusals[format], sizeof *work->result->refusals, "%s", cause);
 }
 
-/* Every format holds what fp16 does, so the others are seldom tried. */
+static embq_status try_format(evaluating *work, const embq_view *values, int64_t first_row,
+                              embq_format format, bool *holds) {
+  embq_view packed;
+  const embq_status status = pack(
+      work, values, (embq_quantize_options){.format = format, .first_row = first_row}, &packed);
+  *holds = status == EMBQ_OK;
+  if (status == EMBQ_ERROR_VALUE)
+    note_refusal(work, format);
+  return status == EMBQ_ERROR_VALUE ? EMBQ_OK : status;
+}
+
 static embq_status check_formats(evaluating *work, const embq_view *values, int64_t first_row) {
-  static const embq_format order[] = {EMBQ_FORMAT_FP16, EMBQ_FORMAT_INT8, EMBQ_FORMAT_INT8H,
-                                      EMBQ_FORMAT_INT4, EMBQ_FORMAT_INT2, EMBQ_FORMAT_BF16,
-                                      EMBQ_FORMAT_FP32};
   work->result->checked_rows += values->rows;
-  for (int at = 0; at < EMBQ_COUNT_OF(order); at++) {
-    embq_view packed;
-    const embq_status status =
-        pack(work, values, (embq_quantize_options){.format = order[at], .first_row = first_row},
-             &packed);
-    if (status != EMBQ_ERROR_VALUE && (at == 0 || status != EMBQ_OK))
-      return status;
-    if (status != EMBQ_OK)
-      note_refusal(work, order[at]);
+  bool fp16_holds;
+  EMBQ_TRY(try_format(work, values, first_row, EMBQ_FORMAT_FP16, &fp16_holds));
+  for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++) {
+    bool holds;
+    if (format != EMBQ_FORMAT_FP16 &&
+        !(fp16_holds && embq_holds_all_of_fp16(embq_encoding_of(format))))
+      EMBQ_TRY(try_format(work, values, first_row, format, &holds));
   }
   return EMBQ_OK;
 }
 
-static void score_row(cli_score *score, const float *values, const float *decoded, int64_t dim,
+static void score_row(embq_errors *score, const float *values, const float *decoded, int64_t dim,
                       int64_t number) {
   double norm = 0;
   double decoded_norm = 0;
@@ -98,7 +104,7 @@ static embq_status score_choice(evaluating *work, embq_format format, embq_metho
   embq_view packed;
   embq_view decoded = *batch;
   EMBQ_TRY(pack(work, batch, (embq_quantize_options){.format = format, .method = method}, &packed));
-  EMBQ_TRY(cli_buffer_back(&work->evaluator->decoded, &decoded));
+  EMBQ_TRY(embq_buffer_back(&work->evaluator->decoded, &decoded));
   EMBQ_TRY(embq_dequantize(&packed, format, &decoded, NULL));
   for (int64_t row = 0; row < batch->rows; row++)
     score_row(&work->result->scores[format][method], (float *)batch->data + row * batch->columns,
@@ -108,10 +114,11 @@ static embq_status score_choice(evaluating *work, embq_format format, embq_metho
 }
 
 static embq_status score_batch(evaluating *work) {
-  for (embq_format format = 0; (int)format < CLI_FORMATS; format++) {
-    for (embq_method method = 0; (int)method < CLI_METHODS; method++) {
-      const bool is_tried =
-          cli_has_codes(format) ? work->evaluator->tries[method] : method == EMBQ_METHOD_MINMAX;
+  for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++) {
+    for (embq_method method = 0; (int)method < EMBQ_METHOD_COUNT; method++) {
+      const bool is_tried = embq_has_methods(embq_encoding_of(format))
+                                ? work->evaluator->tries[method]
+                                : method == EMBQ_METHOD_MINMAX;
       if (is_tried && !*work->result->refusals[format])
         EMBQ_TRY(score_choice(work, format, method));
     }
@@ -127,23 +134,23 @@ static embq_status gather(evaluating *work, const embq_view *values, int64_t row
       embq_matrix((uint8_t *)values->data + row * bytes, EMBQ_DTYPE_U8, 1, bytes, embq_cpu());
   const embq_view target = embq_matrix((float *)work->batch.data + work->batch.rows * dim,
                                        EMBQ_DTYPE_F32, 1, dim, embq_cpu());
-  EMBQ_TRY(embq_dequantize(&source, cli_format_of_floats(values->dtype), &target, NULL));
+  EMBQ_TRY(embq_dequantize(&source, embq_format_of_floats(values->dtype), &target, NULL));
   ((int64_t *)work->numbers.data)[work->batch.rows++] = number;
   return work->batch.rows == work->numbers.rows ? score_batch(work) : EMBQ_OK;
 }
 
-static int64_t rows_to_read(const cli_evaluator *evaluator, int64_t index) {
+static int64_t rows_to_read(const embq_evaluator *evaluator, int64_t index) {
   const int64_t rows = evaluator->conversion->pending.tables[index].rows;
   return rows * evaluator->conversion->inputs[index].row_bytes <= evaluator->most_checked_bytes
              ? rows
              : embq_min(rows, evaluator->sample_rows);
 }
 
-void cli_evaluator_expect(cli_evaluator *evaluator, int64_t index) {
-  evaluator->progress.activity = "measuring";
-  evaluator->progress.total = embq_capped_add(evaluator->progress.total,
+void embq_evaluator_expect(embq_evaluator *evaluator, int64_t index) {
+  evaluator->expected_bytes = embq_capped_add(evaluator->expected_bytes,
                                               rows_to_read(evaluator, index) *
                                                   evaluator->conversion->inputs[index].row_bytes);
+  embq_tracker_begin(&evaluator->conversion->tracker, "measuring", evaluator->expected_bytes);
 }
 
 /* A checkpoint is verified in blocks, so the rest of a row's block costs nothing more. */
@@ -157,7 +164,7 @@ static int64_t end_of_piece(const evaluating *work, int64_t first, bool reads_al
 }
 
 static embq_status read_and_score(evaluating *work) {
-  cli_evaluator *evaluator = work->evaluator;
+  embq_evaluator *evaluator = work->evaluator;
   const int64_t row_bytes = evaluator->conversion->inputs[work->index].row_bytes;
   const bool reads_all = rows_to_read(evaluator, work->index) == work->table->rows;
   int64_t drawn = 0;
@@ -166,10 +173,10 @@ static embq_status read_and_score(evaluating *work) {
     const int64_t end = end_of_piece(work, first, reads_all);
     const int64_t drawn_before = drawn;
     embq_view values;
-    const embq_status status = cli_read_floats(evaluator->conversion, &evaluator->piece,
-                                               work->index, first, end - first, &values);
+    const embq_status status = embq_read_floats(evaluator->conversion, &evaluator->piece,
+                                                work->index, first, end - first, &values);
     if (status == EMBQ_ERROR_VALUE && !evaluator->conversion->checkpoint) { /* an F64 past fp32 */
-      for (embq_format format = 0; (int)format < CLI_FORMATS; format++)
+      for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
         note_refusal(work, format);
       return EMBQ_OK;
     }
@@ -177,16 +184,16 @@ static embq_status read_and_score(evaluating *work) {
     EMBQ_TRY(check_formats(work, &values, first));
     for (; wanted < end; wanted = draw_row(work, ++drawn))
       EMBQ_TRY(gather(work, &values, wanted - first, wanted));
-    EMBQ_TRY(cli_advance(&evaluator->progress,
-                         (reads_all ? end - first : drawn - drawn_before) * row_bytes));
+    EMBQ_TRY(embq_tracker_advance(&evaluator->conversion->tracker,
+                                  (reads_all ? end - first : drawn - drawn_before) * row_bytes));
     first = reads_all ? end : wanted;
   }
   return score_batch(work);
 }
 
-embq_status cli_evaluate(cli_evaluator *evaluator, int64_t index, cli_evaluation *result) {
+embq_status embq_evaluate_table(embq_evaluator *evaluator, int64_t index, embq_evaluation *result) {
   const embq_stored_table *table = &evaluator->conversion->pending.tables[index];
-  *result = (cli_evaluation){.sampled_rows = embq_min(table->rows, evaluator->sample_rows)};
+  *result = (embq_evaluation){.sampled_rows = embq_min(table->rows, evaluator->sample_rows)};
   const int64_t capacity =
       embq_min(result->sampled_rows, embq_max(LEAST_BATCH_ROWS, BATCH_VALUES / table->dim));
   evaluating work = {evaluator,
@@ -196,15 +203,15 @@ embq_status cli_evaluate(cli_evaluator *evaluator, int64_t index, cli_evaluation
                      {evaluator->seed},
                      embq_matrix(NULL, EMBQ_DTYPE_F32, capacity, table->dim, embq_cpu()),
                      embq_matrix(NULL, EMBQ_DTYPE_I64, capacity, 1, embq_cpu())};
-  EMBQ_TRY(cli_buffer_back(&evaluator->sample, &work.batch));
-  EMBQ_TRY(cli_buffer_back(&evaluator->sample_numbers, &work.numbers));
+  EMBQ_TRY(embq_buffer_back(&evaluator->sample, &work.batch));
+  EMBQ_TRY(embq_buffer_back(&evaluator->sample_numbers, &work.numbers));
   work.batch.rows = 0;
   if (table->rows > 0)
     EMBQ_TRY(read_and_score(&work));
   const double count = (double)result->sampled_rows;
-  for (int format = 0; format < CLI_FORMATS; format++) {
-    for (cli_score *score = result->scores[format]; score < result->scores[format] + CLI_METHODS;
-         score++) {
+  for (int format = 0; format < EMBQ_FORMAT_COUNT; format++) {
+    for (embq_errors *score = result->scores[format];
+         score < result->scores[format] + EMBQ_METHOD_COUNT; score++) {
       score->mean_error = count > 0 ? score->mean_error / count : 0;
       score->mean_cosine = count > 0 ? score->mean_cosine / count : 1;
     }
@@ -212,10 +219,10 @@ embq_status cli_evaluate(cli_evaluator *evaluator, int64_t index, cli_evaluation
   return EMBQ_OK;
 }
 
-void cli_evaluator_free(cli_evaluator *evaluator) {
-  cli_buffer_free(&evaluator->piece);
-  cli_buffer_free(&evaluator->sample);
-  cli_buffer_free(&evaluator->sample_numbers);
-  cli_buffer_free(&evaluator->packed);
-  cli_buffer_free(&evaluator->decoded);
+void embq_evaluator_free(embq_evaluator *evaluator) {
+  embq_buffer_free(&evaluator->piece);
+  embq_buffer_free(&evaluator->sample);
+  embq_buffer_free(&evaluator->sample_numbers);
+  embq_buffer_free(&evaluator->packed);
+  embq_buffer_free(&evaluator->decoded);
 }

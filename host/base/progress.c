@@ -1,0 +1,40 @@
+#include "host/base/progress.h"
+
+#include "host/base/escape.h"
+#include "host/base/sized_struct.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { LINE_BYTES = 16384 };
+
+embq_status embq_tracker_open(embq_tracker *tracker, const embq_progress *theirs) {
+  *tracker = (embq_tracker){0};
+  return embq_struct_read(&tracker->watcher, sizeof tracker->watcher, theirs, "progress");
+}
+
+void embq_tracker_begin(embq_tracker *tracker, const char *activity, int64_t total) {
+  *tracker = (embq_tracker){tracker->watcher, activity, 0, total};
+}
+
+embq_status embq_tracker_advance(embq_tracker *tracker, int64_t bytes) {
+  const embq_progress *watcher = &tracker->watcher;
+  tracker->done += bytes;
+  if (watcher->advance &&
+      !watcher->advance(watcher->context, tracker->activity, tracker->done, tracker->total))
+    return EMBQ_FAIL(EMBQ_ERROR_CANCELLED, "interrupted");
+  return EMBQ_OK;
+}
+
+void embq_tracker_note(const embq_tracker *tracker, const char *format, ...) {
+  if (!tracker->watcher.note)
+    return;
+  char line[LINE_BYTES];
+  char escaped[LINE_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(line, sizeof line, format, arguments);
+  va_end(arguments);
+  embq_escape_text(escaped, sizeof escaped, line);
+  tracker->watcher.note(tracker->watcher.context, escaped);
+}

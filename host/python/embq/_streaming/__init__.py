@@ -1,0 +1,1 @@
+"""The long calls that stream files: converting, evaluating, resharding, resizing, verifying."""

@@ -1,0 +1,101 @@
+"""Turning a source into a checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from ctypes import c_int64
+
+from embq import _structs
+from embq._checkpoint import DISCARD_STORED_ROWS, Path, open_checkpoint
+from embq._devices import CPU, DeviceLike, parse_device
+from embq._errors import ArgumentError
+from embq._formats import format_name, format_number, method_number
+from embq._library import c, c_text, whole
+from embq._streaming.sources import SourceLike, open_source, texts
+from embq._streaming.watching import Progress, Watch
+
+Patterns = str | Sequence[str] | None
+
+
+def listed(patterns: Patterns, what: str) -> list[str]:
+    """An empty list would read as "all tables", which its author is unlikely to have meant."""
+    items = [patterns] if isinstance(patterns, str) else list(patterns or ())
+    if not items and patterns is not None and what == "tables":
+        raise ArgumentError("tables is empty, so there is nothing to take; None takes them all")
+    return items
+
+
+def _rule(pattern: str, format: str | None) -> _structs.TableRule:
+    name = None if format is None else format_name(format_number(format)).encode()
+    return _structs.TableRule(c_text(pattern, "a table's pattern"), name)
+
+
+def _rules(tables: Patterns | Mapping[str, str | None]) -> list[_structs.TableRule]:
+    if isinstance(tables, Mapping):
+        return [_rule(pattern, tables[pattern]) for pattern in listed(list(tables), "tables")]
+    parts = [text.rpartition("=") for text in listed(tables, "tables")]
+    return [
+        _rule(before, after) if equals else _rule(after, None) for before, equals, after in parts
+    ]
+
+
+def _budget_bytes(budget: int | str) -> int:
+    if isinstance(budget, str):
+        size = c_int64()
+        c.size_parse(c_text(budget, "the budget"), size)
+        return size.value
+    if whole(budget, "the budget") < 1:
+        raise ArgumentError(f"the budget is {budget} bytes")
+    return budget
+
+
+def _formats_in(path: Path) -> dict[str, str]:
+    checkpoint, entry, formats = open_checkpoint(path, None), _structs.CheckpointEntry(), {}
+    for index in range(c.checkpoint_count(checkpoint)):
+        c.checkpoint_get_entry(checkpoint, index, entry)
+        for name in (entry.name, *entry.aliases[: entry.alias_count]):
+            formats[name.decode()] = format_name(entry.format)
+    return formats
+
+
+def convert(
+    source: SourceLike,
+    path: Path,
+    format: str | None = None,
+    method: str = "minmax",
+    tables: Patterns | Mapping[str, str | None] = None,
+    budget: int | str | None = None,
+    progress: Progress = None,
+    *,
+    meta: Patterns = None,
+    device: DeviceLike | None = None,
+    discard_stored_rows: bool = False,
+) -> dict[str, str]:
+    """Quantizes a source into the checkpoint `path`, as `embq quantize` does, in little memory.
+
+    `source` is a path, a mapping of names to arrays, or a `Source`. The format is int8 by default.
+    `tables` takes only the tables that match: a list of "GLOB" or "GLOB=FORMAT", or a mapping of
+    globs to formats. Those that match `meta` keep only their shape. A `budget`, in bytes or such as
+    "80GB", chooses each table's format. It returns the format of each table that it wrote.
+
+    By default it draws a bar if standard error is a terminal. `progress` may instead be True,
+    False, or a function of (activity, done_bytes, total_bytes), which is called from another thread
+    and cancels by returning False. What the command would say goes to the logger "embq".
+    """
+    if budget is not None and format is not None:
+        raise ArgumentError(
+            "a budget chooses the formats, so it does not go with a format; fix a table's in `tables`"
+        )
+    watch, rules, meta_patterns = Watch(progress), _rules(tables), listed(meta, "meta")
+    options = _structs.ConvertOptions(
+        format_number("int8" if format is None else format),
+        method_number(method),
+        (_structs.TableRule * len(rules))(*rules),
+        len(rules),
+        texts(meta_patterns, "a meta pattern"),
+        len(meta_patterns),
+        0 if budget is None else _budget_bytes(budget),
+        parse_device(device, CPU).struct,
+        DISCARD_STORED_ROWS * bool(discard_stored_rows),
+        watch.address,
+    )
+    watch.run(c.convert, c_text(path, "the path"), open_source(source, watch), options)
+    return _formats_in(path)

@@ -1,0 +1,107 @@
+"""Running a long call of the library with progress, and with Python's exceptions kept."""
+
+import ctypes
+import logging
+import sys
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from embq import _structs
+from embq._errors import DtypeError
+
+Progress = bool | Callable[[str, int, int], bool | None] | None
+
+_WARNING = "warning: "
+logger = logging.getLogger("embq")
+
+
+class _Bar:
+    """A bar on standard error for each activity in turn."""
+
+    def __init__(self) -> None:
+        self._activity: str | None = None
+        self._bar: Any = None
+
+    def __call__(self, activity: str, done: int, total: int) -> None:
+        if activity != self._activity:
+            from tqdm import tqdm  # type: ignore[import-untyped]
+
+            self.close()
+            self._activity = activity
+            self._bar = tqdm(
+                desc=activity,
+                total=total,
+                unit="B",
+                unit_scale=True,
+                unit_divisor=1024,
+                leave=False,
+            )
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._activity = None
+
+
+class Watch:
+    """One call's callbacks. ctypes would print and drop what they raise, so it is kept here."""
+
+    def __init__(self, progress: Progress) -> None:
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            kind = type(progress).__name__
+            raise DtypeError(f"progress is a {kind}, and must be True, False or a function")
+        if progress is None:
+            progress = bool(sys.stderr and sys.stderr.isatty())
+        self._bar = _Bar()
+        self._follow = self._bar if progress is True else progress
+        self._failure: BaseException | None = None
+        self._warnings: list[str] = []
+        self._struct = _structs.Progress(
+            None,
+            _structs.ADVANCE(self.guarded(self._advance, False)),
+            _structs.NOTE(self.guarded(self._note, None)),
+        )
+        self.address = ctypes.addressof(self._struct)
+
+    def guarded(self, callback: Callable[..., Any], if_failed: object) -> Callable[..., Any]:
+        """It drops the C context. After a failure it only gives `if_failed`."""
+
+        def call(_context: int, *arguments: Any) -> Any:
+            if self._failure is None:
+                try:
+                    return callback(*arguments)
+                except BaseException as error:
+                    self._failure = self._failure or error
+            return if_failed
+
+        return call
+
+    def _advance(self, activity: bytes, done: int, total: int) -> bool:
+        return not self._follow or self._follow(activity.decode(), done, total) is not False
+
+    def _note(self, text: bytes) -> None:
+        line = text.decode(errors="replace")
+        if line.startswith(_WARNING):
+            self._warnings.append(line.removeprefix(_WARNING))
+        else:
+            self._bar.close()  # it is drawn again below the line
+            logger.info("%s", line)
+
+    def run(self, function: Callable[..., None], *arguments: object) -> None:
+        """On the main thread, Ctrl-C would strike as a callback starts, where nothing can catch it.
+
+        So the call gets a thread of its own, and this one only waits.
+        """
+        with ThreadPoolExecutor(1, "embq") as pool:
+            try:
+                error = pool.submit(function, *arguments).exception()
+            except BaseException as interrupt:
+                error = self._failure = interrupt
+        self._bar.close()
+        for text in self._warnings:
+            warnings.warn(text, stacklevel=3)
+        if failure := self._failure or error:
+            raise failure

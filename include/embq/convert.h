@@ -1,0 +1,97 @@
+/* Turning a source into a checkpoint, and measuring what each format would do to it. Both stream,
+ * so a source may be larger than memory. */
+#ifndef EMBQ_CONVERT_H
+#define EMBQ_CONVERT_H
+
+#include "embq/checkpoint.h"
+#include "embq/progress.h"
+#include "embq/source.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Chooses the tables that have a name which matches a shell pattern. Where several rules match, one
+ * that spells the name exactly wins, and otherwise the last. One that matches nothing is an error.
+ */
+typedef struct embq_table_rule {
+  const char *pattern;
+  const char *format; /* a name such as "int4", or NULL to leave the choice to the options */
+} embq_table_rule;
+
+typedef struct embq_convert_options {
+  size_t struct_size;
+  embq_format format;
+  embq_method method;
+  const embq_table_rule *tables; /* with none, every matrix of floats is taken */
+  int64_t table_count;
+  const char *const *meta_patterns; /* of tables that keep only their shape */
+  int64_t meta_count;
+  /* In place of `format`: chooses the formats with the least error that fit in this size together.
+   */
+  int64_t budget_bytes;
+  embq_device device; /* that quantizes: by default the CPU. With meta only shapes are written */
+  uint64_t flags;     /* embq_save_flag values, ORed together */
+  const embq_progress *progress;
+} embq_convert_options;
+
+/* Reads a size such as "80GB", "1.5 GiB" or "4096", as the command does.
+ * Borrows; no wait; thread-safe. */
+EMBQ_API embq_status embq_size_parse(const char *text, int64_t *bytes);
+
+/* Quantizes a source's tables into the checkpoint `path`, which is replaced whole or not at all.
+ * Tables that are quantized already keep their bytes, and all of a checkpoint's tables are kept.
+ * Borrows; blocks; thread-safe if the source's reader is. */
+EMBQ_API embq_status embq_convert(const char *path, const embq_source *source,
+                                  const embq_convert_options *options);
+
+/* What one format and method do to a table. A row's error is the L2 norm of its change over its own
+ * norm. */
+typedef struct embq_score {
+  size_t struct_size;
+  embq_format format;
+  embq_method method;
+  int64_t bytes;
+  const char
+      *refusal; /* why the format cannot hold the table, or NULL; then the next four are set */
+  double mean_error;
+  double worst_error;
+  int64_t worst_row;
+  double cosine;            /* the mean of those between each row and its quantized form */
+  bool is_larger_than_fp16; /* in a narrow table, the scale and bias outweigh what the codes save */
+  bool loses_values;        /* most values are too small for the format, and become zero */
+} embq_score;
+
+typedef struct embq_table_report {
+  size_t struct_size;
+  const char *name;
+  int64_t rows;
+  int64_t dim;
+  int64_t sampled_rows; /* that the errors come from */
+  int64_t checked_rows; /* for whether the formats hold them: all, in a table of up to 1 GiB */
+  const embq_score *const *scores; /* from the largest format to the smallest */
+  int64_t score_count;
+} embq_table_report;
+
+typedef struct embq_evaluate_options {
+  size_t struct_size;
+  const char *const *patterns; /* of the tables to measure; with none, all */
+  int64_t pattern_count;
+  int64_t sample_rows; /* the most to measure in each table: by default 8,192 */
+  bool has_seed;
+  uint64_t seed; /* of the sample: by default 1 */
+  const embq_progress *progress;
+} embq_evaluate_options;
+
+/* Gets one table's report, which lives until it returns. Return false to cancel. */
+typedef bool embq_report_handler(void *context, const embq_table_report *report);
+
+/* Measures each float table of a source in every format and method, on the CPU.
+ * Borrows; blocks; thread-safe if the source's reader is. */
+EMBQ_API embq_status embq_evaluate(const embq_source *source, embq_report_handler *handle,
+                                   void *context, const embq_evaluate_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

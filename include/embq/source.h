@@ -1,0 +1,57 @@
+/* Sources: a model's tensors as they are before embq has converted them. */
+#ifndef EMBQ_SOURCE_H
+#define EMBQ_SOURCE_H
+
+#include "embq/format.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct embq_source embq_source;
+
+/* Opens a safetensors or .npy file, a folder of them, or an embq checkpoint. It reads only headers.
+ * Gives; blocks; thread-safe. */
+EMBQ_API embq_status embq_source_open(embq_source **source, const char *path);
+
+/* One tensor of a source that a caller supplies. The matrices of floats can become tables, and
+ * other tensors are only listed as left out. */
+typedef struct embq_source_tensor {
+  size_t struct_size;
+  const char *name;
+  const char *const *aliases; /* its other names */
+  int64_t alias_count;
+  const char *dtype; /* as safetensors spells it; the floats are "F64", "F32", "F16" and "BF16" */
+  const int64_t *shape;
+  int64_t rank;
+  bool is_meta; /* it has no values, and becomes a meta table */
+  /* It is a table already, whose bytes are kept. Its shape is [rows, dim], its dtype is ignored,
+   * and reading it gives portable rows of `format`. */
+  bool is_quantized;
+  embq_format format;
+} embq_source_tensor;
+
+typedef struct embq_source_reader {
+  size_t struct_size;
+  void *context;
+  const char *origin; /* what messages call the source, such as its path */
+  /* Writes whole rows of tensor `index` to `data` in host memory, with no gaps. It is asked for
+   * tens of MiB at most, in rising order within each pass over a tensor. It returns NULL, or else a
+   * message that lives until its next call, and then the conversion gives EMBQ_ERROR_IO. */
+  const char *(*read)(void *context, int64_t index, int64_t first_row, int64_t rows, void *data);
+} embq_source_reader;
+
+/* Makes a source whose rows come from a callback. It copies the descriptions, and keeps the
+ * reader's context. The array is stepped through by its first struct_size. Gives; no wait;
+ * thread-safe. */
+EMBQ_API embq_status embq_source_create(embq_source **source, const embq_source_tensor *tensors,
+                                        int64_t count, const embq_source_reader *reader);
+
+/* Closes a source.
+ * Frees; no wait; thread-safe. */
+EMBQ_API void embq_source_free(embq_source *source);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
