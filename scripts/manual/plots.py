@@ -1,0 +1,108 @@
+"""Draws docs/measurements/NAME.json as docs/pictures/NAME.svg. scripts/update-manual runs it."""
+
+import hashlib
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parents[2] / "docs"
+COLORS = ("#0072b2", "#d55e00", "#009e73")
+MARKERS = "os^"
+TITLES = {
+    "cached": "Lookup, table in cache",
+    "large": "Lookup, 512 MiB table",
+    "quantize": "Quantize 256 MiB",
+}
+
+
+def speed(record: dict[str, Any]) -> Figure:
+    figure = Figure((9, 6), layout="constrained")
+    grid = figure.subplots(2, len(TITLES), sharex=True, sharey=True)
+    for peer, row in zip(("PyTorch", "FBGEMM"), grid, strict=True):
+        row[0].set_ylabel(f"{peer}'s time ÷ embq's")
+        for (group, title), axes in zip(TITLES.items(), row, strict=True):
+            axes.set_title(title)
+            axes.axhline(1, color="0.3", linewidth=1, linestyle="--", label="same speed")
+            for format, color, marker in zip(
+                ("int8", "int4", "int2"), COLORS, MARKERS, strict=True
+            ):
+                runs = {
+                    one["dim"]: one["ratios"]
+                    for one in record["results"]
+                    if (one["peer"], one["group"], one["format"]) == (peer, group, format)
+                }
+                dims = [str(dim) for dim in runs]
+                least, middle, most = (
+                    list(map(pick, runs.values())) for pick in (min, statistics.median, max)
+                )
+                axes.plot(dims, middle, color=color, marker=marker, label=format)
+                axes.fill_between(dims, least, most, color=color, alpha=0.15, linewidth=0)
+    for axes in grid[1]:
+        axes.set_xlabel("dim")
+    grid[0, 0].set_ylim(bottom=0)
+    grid[0, 0].legend(loc="upper left", ncols=2, frameon=False)
+    figure.suptitle(
+        "Speed on a CPU: above 1, embq is faster. Lines are medians, and bands span the runs.\n"
+        f"{record['machine']['cpu']}; {record['setting']}"
+    )
+    return figure
+
+
+def error(record: dict[str, Any]) -> Figure:
+    figure = Figure((8, 4.6), layout="constrained")
+    axes = figure.subplots()
+    results = {(one["format"], one["method"]): one for one in record["results"]}
+    points = {
+        key: (one["bytes"] / 2**20, 100 * one["mean_error"])
+        for key, one in results.items()
+        if one["mean_error"]  # a logarithmic axis has no place for fp32's
+    }
+    series = {
+        "method minmax": [
+            key for key in points if key[1] == "minmax" and (key[0], "mse") in points
+        ],
+        "method mse": [key for key in points if key[1] == "mse"],
+        "float formats": [key for key in points if (key[0], "mse") not in points],
+    }
+    for (label, keys), color, marker in zip(series.items(), COLORS, MARKERS, strict=True):
+        places = zip(*(points[key] for key in keys), strict=True)
+        axes.plot(*places, marker, color=color, fillstyle="none", markeredgewidth=1.5, label=label)
+    for format in dict.fromkeys(format for format, _ in points):
+        errors = [f"{y:.3g}%" for (name, _), (_, y) in points.items() if name == format]
+        is_left = format == "int8h"  # it lies almost on int8
+        axes.annotate(
+            f"{format}: {' → '.join(errors)}",
+            points[format, "minmax"],
+            xytext=(-10 if is_left else 10, -3),
+            textcoords="offset points",
+            horizontalalignment="right" if is_left else "left",
+        )
+    whole = results["fp32", "minmax"]["bytes"] / 2**20
+    axes.set(yscale="log", xlim=(0, 0.65 * whole), ylim=(0.01, 100))
+    axes.set_xlabel(f"size of the table in MiB (in fp32 it takes {whole:.1f})")
+    axes.set_ylabel("mean relative L2 error of a row")
+    axes.yaxis.set_major_formatter("{x:g}%")
+    axes.set_title(f"Error against size: {record['table']}, {record['rows']:,} x {record['dim']}")
+    axes.legend(loc="upper right")
+    return figure
+
+
+def main() -> None:
+    # A fixed salt and no date, so that the same measurements give the same file.
+    matplotlib.rcParams.update({"svg.hashsalt": "embq", "svg.fonttype": "none", "axes.grid": True})
+    matplotlib.rcParams.update({"grid.color": "0.92", "figure.titlesize": 11, "axes.titlesize": 11})
+    for draw in (speed, error):
+        measured = (DOCS / f"measurements/{draw.__name__}.json").read_bytes()
+        # With this digest a test sees a stale plot, and needs no matplotlib.
+        source = f"sha256:{hashlib.sha256(measured).hexdigest()}"
+        metadata = {"Source": source, "Date": None, "Creator": None}
+        path = DOCS / f"pictures/{draw.__name__}.svg"
+        draw(json.loads(measured)).savefig(path, facecolor="white", metadata=metadata)
+
+
+if __name__ == "__main__":
+    main()
