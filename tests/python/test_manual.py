@@ -1,6 +1,7 @@
 """The manual's examples run as they are printed, and its links lead somewhere."""
 
 import ctypes
+import functools
 import itertools
 import json
 import os
@@ -18,6 +19,7 @@ import embq
 from embq._library import c, library_path
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+LINKING = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 WORDS = "embeddings.word_embeddings.weight"
 
 # Blocks that build or test the project, by their first word, and what runs each.
@@ -121,7 +123,7 @@ def names_gpus(page):
     [
         pytest.param(page, marks=[pytest.mark.cuda] if names_gpus(page) else [])
         for page in sorted(PAGES)
-        if blocks(page)
+        if blocks(page) and page != "tutorial.md"  # test_tutorial.py runs that
     ],
 )
 def test_a_pages_examples_run_in_order(page, request):
@@ -131,13 +133,31 @@ def test_a_pages_examples_run_in_order(page, request):
         RUNNERS[language]("\n".join(text for _, text in neighbours))
 
 
-@pytest.mark.parametrize("page", sorted(PAGES))
-def test_a_pages_links_lead_somewhere(page):
-    folder = ROOT if page == "README.md" else ROOT / "docs"
-    prose = re.sub(r"^```.*?^```", "", PAGES[page], flags=re.DOTALL | re.MULTILINE)
-    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", prose):
-        target = folder / (name or page)
-        assert target.exists(), name
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+def prose_of(path):
+    return re.sub(r"^```.*?^```", "", path.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def links_of(page):
+    """The file and the anchor of each relative link and picture."""
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose_of(page)):
+        yield (page.parent / name).resolve() if name else page, anchor
+
+
+@functools.cache
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", LINKING, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_pages_links_and_pictures_lead_somewhere(page):
+    for target, anchor in links_of(page):
+        assert target.exists(), target
+        assert not anchor or anchor in anchors_of(target), f"{target}#{anchor}"
+
+
+def test_the_readme_lists_every_page_and_every_picture_is_used():
+    listed = {target for target, _ in links_of(ROOT / "README.md")}
+    assert {page.resolve() for page in LINKING if page.name != "README.md"} <= listed
+    linked = {target for page in LINKING for target, _ in links_of(page)}
+    assert {picture.resolve() for picture in ROOT.glob("docs/pictures/*")} <= linked
