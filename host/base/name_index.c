@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,25 +35,6 @@ embq_status embq_name_index_find_joined(const embq_name_index *index, const char
   *position = embq_name_index_find(index, whole);
   free(whole);
   return EMBQ_OK;
-}
-
-typedef struct address_name {
-  char text[24];
-} address_name;
-
-static address_name name_of(const void *address) {
-  address_name name;
-  (void)snprintf(name.text, sizeof name.text, "%p", address);
-  return name;
-}
-
-embq_status embq_name_index_add_address(embq_name_index *index, const void *address,
-                                        int64_t position) {
-  return embq_name_index_add(index, name_of(address).text, position, EMBQ_ERROR_MEMORY);
-}
-
-int64_t embq_name_index_find_address(const embq_name_index *index, const void *address) {
-  return embq_name_index_find(index, name_of(address).text);
 }
 
 void embq_name_index_free(embq_name_index *index) {

@@ -1,4 +1,4 @@
-/* Finds positions by name or by address in constant time. */
+/* Finds positions by name in constant time. */
 #ifndef EMBQ_BASE_NAME_INDEX_H
 #define EMBQ_BASE_NAME_INDEX_H
 
@@ -22,11 +22,6 @@ int64_t embq_name_index_find(const embq_name_index *index, const char *name);
 /* The same for `name` followed by `suffix`. */
 embq_status embq_name_index_find_joined(const embq_name_index *index, const char *name,
                                         const char *suffix, int64_t *position);
-
-/* The same with addresses for names. */
-embq_status embq_name_index_add_address(embq_name_index *index, const void *address,
-                                        int64_t position);
-int64_t embq_name_index_find_address(const embq_name_index *index, const void *address);
 
 void embq_name_index_free(embq_name_index *index);
 

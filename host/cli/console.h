@@ -28,8 +28,7 @@ typedef struct cli_progress {
  * asked the command to stop, so that the command removes what it was writing. */
 embq_status cli_advance(cli_progress *progress, int64_t amount);
 
-/* The same for a call of the library, whose notes are printed too. It keeps `progress` up to date.
- */
+/* The same for a call of the library, whose notes are printed too. It updates `progress`. */
 embq_progress cli_watcher(cli_progress *progress);
 
 /* From now on an interrupt only takes effect at cli_advance or cli_finish. A second one kills. */

@@ -85,7 +85,7 @@ embq_status embq_conversion_open(embq_conversion *conversion, const embq_source 
 }
 
 embq_status embq_check_output_apart(const char *path, const embq_source *source) {
-  if (!source->checkpoint && embq_path_is_folder(source->path) &&
+  if (source->file_count > 0 && embq_path_is_folder(source->path) &&
       embq_paths_are_one_file(path, source->path))
     return EMBQ_FAIL_ARGUMENT("the output '%s' is the source, which a checkpoint there would hide",
                               source->path);

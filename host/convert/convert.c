@@ -62,7 +62,11 @@ static embq_status quantize_piece(void *context, int64_t index, int64_t first_ro
                                          .first_row = first_row,
                                          .observer = run->observer};
   embq_view values;
-  EMBQ_TRY(embq_read_floats(conversion, &run->values, index, first_row, rows->rows, &values));
+  const embq_status status =
+      embq_read_floats(conversion, &run->values, index, first_row, rows->rows, &values);
+  if (status == EMBQ_ERROR_VALUE && tensor)
+    embq_prefix_error("'%s'", tensor->name);
+  EMBQ_TRY(status);
   if (conversion->options.device.kind == EMBQ_DEVICE_CPU)
     return embq_quantize(&values, rows, &options, NULL);
   embq_view device_rows = *rows;

@@ -3,6 +3,7 @@
 #include "host/base/random.h"
 #include "host/checkpoint/manifest/blocks.h"
 #include "host/format/formats.h"
+#include "host/quantize/rows.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -33,22 +34,19 @@ static int64_t draw_row(evaluating *work, int64_t stretch) {
   return first + embq_random_below(&work->random, end - first);
 }
 
+/* Its error is about the row alone, with no operation before it. */
 static embq_status pack(evaluating *work, const embq_view *values, embq_quantize_options options,
                         embq_view *packed) {
   *packed = embq_matrix(NULL, EMBQ_DTYPE_U8, values->rows,
                         embq_row_bytes(options.format, values->columns), embq_cpu());
   EMBQ_TRY(embq_buffer_back(&work->evaluator->packed, packed));
-  options.struct_size = sizeof options;
-  return embq_quantize(values, packed, &options, NULL);
+  return embq_quantize_rows(values, packed, &options, NULL);
 }
 
-/* Keeps what the last error says of a row, without the table's name before it. */
 static void note_refusal(evaluating *work, embq_format format) {
-  const char *cause = embq_last_error();
-  for (const char *later; (later = strstr(cause + 1, "row "));)
-    cause = later;
   if (!*work->result->refusals[format])
-    (void)snprintf(work->result->refusals[format], sizeof *work->result->refusals, "%s", cause);
+    (void)snprintf(work->result->refusals[format], sizeof *work->result->refusals, "%s",
+                   embq_last_error());
 }
 
 static embq_status try_format(evaluating *work, const embq_view *values, int64_t first_row,

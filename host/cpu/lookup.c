@@ -60,8 +60,7 @@ static void pool_run(const lookup_call *call, const embq_feature_spec *feature,
     audit_run(call, &run, report);
 }
 
-/* The features' bags are counted in turn. A thread takes only a few ranges, so each can walk them.
- */
+/* Bags are counted feature by feature. There are few ranges, so each can walk the features. */
 static void pool_bags(void *context, int64_t begin, int64_t end) {
   const lookup_call *call = context;
   embq_fault_report report = {0};

@@ -1,4 +1,5 @@
 /* From a model to descriptors, and back. */
+#include "host/base/address_index.h"
 #include "host/base/memory.h"
 #include "host/model/model.h"
 #include "host/plan/descriptors.h"
@@ -10,11 +11,11 @@
 typedef struct description {
   embq_descriptor *items;
   int64_t count;
-  embq_name_index addresses;
+  embq_address_index addresses;
 } description;
 
 static int64_t index_of(const description *out, const embq_table *table) {
-  return embq_name_index_find_address(&out->addresses, table);
+  return embq_address_index_find(&out->addresses, table);
 }
 
 static embq_descriptor *append(description *out, const embq_table *table, embq_table_kind kind) {
@@ -43,7 +44,7 @@ static embq_status add_once(description *out, const embq_table *table) {
       *shards++ = (embq_shard_descriptor){index_of(out, part->dense), part->place.first_row,
                                           part->place.first_column};
   }
-  return embq_name_index_add_address(&out->addresses, table, index);
+  return embq_address_index_add(&out->addresses, table, index);
 }
 
 static embq_status add_entry(description *out, const embq_model_entry *entry) {
@@ -78,7 +79,7 @@ embq_status embq_model_describe(const embq_model *model, embq_descriptor **descr
   EMBQ_REQUIRE(count);
   description out = {0};
   const embq_status status = describe(&out, model);
-  embq_name_index_free(&out.addresses);
+  embq_address_index_free(&out.addresses);
   *count = status == EMBQ_OK ? out.count : 0;
   if (status == EMBQ_OK)
     *descriptors = out.items;

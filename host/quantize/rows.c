@@ -71,8 +71,8 @@ static embq_status check_pair(const embq_view *values, const embq_view *rows, em
   return EMBQ_OK;
 }
 
-static embq_status quantize(const embq_view *values, const embq_view *rows,
-                            const embq_quantize_options *options, void *stream) {
+embq_status embq_quantize_rows(const embq_view *values, const embq_view *rows,
+                               const embq_quantize_options *options, void *stream) {
   embq_view checked;
   embq_row_view target;
   EMBQ_TRY(embq_check_method(options->method, options->observer, options->first_row));
@@ -91,7 +91,7 @@ embq_status embq_quantize(const embq_view *values, const embq_view *rows,
                           const embq_quantize_options *options, void *stream) {
   embq_quantize_options ours;
   EMBQ_TRY_AS(embq_struct_read(&ours, sizeof ours, options, "options"), "quantize");
-  return embq_in_operation(quantize(values, rows, &ours, stream), "quantize", ours.name);
+  return embq_in_operation(embq_quantize_rows(values, rows, &ours, stream), "quantize", ours.name);
 }
 
 static embq_status dequantize(const embq_view *rows, embq_format format, const embq_view *values,

@@ -65,9 +65,8 @@ embq_status embq_buffer_read_source(embq_buffer *buffer, const embq_source *sour
     const int64_t too_large = narrow_in_place(view->data, rows * tensor->columns);
     if (too_large >= 0)
       return EMBQ_FAIL(EMBQ_ERROR_VALUE,
-                       "'%s': row %" PRId64
-                       " has a value too large for fp32, which no format holds",
-                       tensor->name, first_row + too_large / tensor->columns);
+                       "row %" PRId64 " has a value too large for fp32, which no format holds",
+                       first_row + too_large / tensor->columns);
     view->dtype = EMBQ_DTYPE_F32;
   }
   return EMBQ_OK;

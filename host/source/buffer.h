@@ -23,7 +23,8 @@ embq_status embq_buffer_read(embq_buffer *buffer, const embq_safetensors *source
                              const embq_tensor *tensor, int64_t first_row, int64_t rows,
                              embq_view *view);
 
-/* The same from a source. F64 values are rounded to F32. */
+/* The same from a source. F64 values are rounded to F32, and the error for one that is too large
+ * names only its row. */
 embq_status embq_buffer_read_source(embq_buffer *buffer, const embq_source *source,
                                     const embq_tensor *tensor, int64_t first_row, int64_t rows,
                                     embq_view *view);

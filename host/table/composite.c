@@ -1,6 +1,6 @@
 /* Tables that refer to others: joined shards, and views. */
+#include "host/base/address_index.h"
 #include "host/base/memory.h"
-#include "host/base/name_index.h"
 #include "host/format/portable.h"
 #include "host/plan/sharding.h"
 #include "host/table/parts.h"
@@ -25,7 +25,7 @@ static embq_status check_shard(const embq_shard *shard, embq_format format) {
 }
 
 static embq_status add_shards(embq_table *table, const embq_shard *shards, int64_t count,
-                              embq_name_index *seen) {
+                              embq_address_index *seen) {
   EMBQ_TRY_ALLOC(table->parts, embq_alloc_array(count, sizeof *table->parts));
   embq_storage *storage = &table->storage;
   int64_t dim = 0;
@@ -35,10 +35,10 @@ static embq_status add_shards(embq_table *table, const embq_shard *shards, int64
       return EMBQ_FAIL_ARGUMENT("shard %" PRId64 " has no table", index);
     const embq_format format = shards->table->storage.shape.format;
     EMBQ_TRY_AS(check_shard(shard, format), "shard %" PRId64, index);
-    if (embq_name_index_find_address(seen, shard->table) >= 0)
+    if (embq_address_index_find(seen, shard->table) >= 0)
       return EMBQ_FAIL_ARGUMENT("shards %" PRId64 " and %" PRId64 " are the same table",
-                                embq_name_index_find_address(seen, shard->table), index);
-    EMBQ_TRY(embq_name_index_add_address(seen, shard->table, index));
+                                embq_address_index_find(seen, shard->table), index);
+    EMBQ_TRY(embq_address_index_add(seen, shard->table, index));
     const embq_region place =
         embq_shift(embq_table_extent(shard->table), shard->first_row, shard->first_column);
     table->parts[table->part_count++] = (embq_part){place, embq_table_retain(shard->table), 0, 0};
@@ -58,9 +58,9 @@ static embq_status join(embq_table **table, const embq_shard *shards, int64_t co
   EMBQ_REQUIRE(shards);
   EMBQ_TRY(embq_check_shard_count(count));
   EMBQ_TRY(embq_new_table(table, EMBQ_TABLE_SHARDED, 0, (embq_row_shape){0}, name));
-  embq_name_index seen = {0};
+  embq_address_index seen = {0};
   const embq_status status = add_shards(*table, shards, count, &seen);
-  embq_name_index_free(&seen);
+  embq_address_index_free(&seen);
   return embq_table_keep_if_ok(table, status);
 }
 

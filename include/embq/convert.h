@@ -12,8 +12,7 @@ extern "C" {
 #endif
 
 /* Chooses the tables that have a name which matches a shell pattern. Where several rules match, one
- * that spells the name exactly wins, and otherwise the last. One that matches nothing is an error.
- */
+ * that spells the name exactly wins, or else the last. One that matches nothing is an error. */
 typedef struct embq_table_rule {
   const char *pattern;
   const char *format; /* a name such as "int4", or NULL to leave the choice to the options */
@@ -27,8 +26,7 @@ typedef struct embq_convert_options {
   int64_t table_count;
   const char *const *meta_patterns; /* of tables that keep only their shape */
   int64_t meta_count;
-  /* In place of `format`: chooses the formats with the least error that fit in this size together.
-   */
+  /* In place of `format`: chooses the formats with the least error that fit in this size. */
   int64_t budget_bytes;
   embq_device device; /* that quantizes: by default the CPU. With meta only shapes are written */
   uint64_t flags;     /* embq_save_flag values, ORed together */
@@ -52,8 +50,8 @@ typedef struct embq_score {
   embq_format format;
   embq_method method;
   int64_t bytes;
-  const char
-      *refusal; /* why the format cannot hold the table, or NULL; then the next four are set */
+  /* Why the format cannot hold the table. Only if it is NULL are the next four set. */
+  const char *refusal;
   double mean_error;
   double worst_error;
   int64_t worst_row;

@@ -24,16 +24,22 @@ typedef struct embq_device {
   int32_t index; /* the CUDA ordinal; otherwise 0 */
 } embq_device;
 
+/* The CPU.
+ * Borrows; no wait; thread-safe. */
 static inline embq_device embq_cpu(void) {
   embq_device device = {EMBQ_DEVICE_CPU, 0};
   return device;
 }
 
+/* The GPU with this CUDA ordinal.
+ * Borrows; no wait; thread-safe. */
 static inline embq_device embq_cuda(int32_t index) {
   embq_device device = {EMBQ_DEVICE_CUDA, index};
   return device;
 }
 
+/* The device on which tables and buffers have a shape and no storage.
+ * Borrows; no wait; thread-safe. */
 static inline embq_device embq_meta(void) {
   embq_device device = {EMBQ_DEVICE_META, 0};
   return device;

@@ -68,8 +68,7 @@ typedef struct embq_lookup_options {
  * follow those of the feature before it. Each bag is pooled once. The output is then a vector that
  * holds each feature's [bags, dim] results in turn. With `inverse_indices` as well, it is the usual
  * [samples, sum of dims], and sample `s` gets the result of feature `f`'s bag
- * inverse_indices[f][s]. With no pooling the output is as ever, and there are no inverse indices.
- */
+ * inverse_indices[f][s]. With no pooling the output is unchanged, and nothing is expanded. */
 typedef struct embq_batch {
   size_t struct_size;
   embq_view indices; /* I32 or I64 [ids] */

@@ -42,8 +42,9 @@ typedef struct embq_source_reader {
 } embq_source_reader;
 
 /* Makes a source whose rows come from a callback. It copies the descriptions, and keeps the
- * reader's context. The array is stepped through by its first struct_size. Gives; no wait;
- * thread-safe. */
+ * reader's context. The array is stepped through by its first struct_size.
+ *
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_source_create(embq_source **source, const embq_source_tensor *tensors,
                                         int64_t count, const embq_source_reader *reader);
 

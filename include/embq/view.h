@@ -32,12 +32,16 @@ typedef struct embq_view {
   embq_device device;
 } embq_view;
 
+/* A view of a contiguous matrix. It copies nothing.
+ * Borrows; no wait; thread-safe. */
 static inline embq_view embq_matrix(const void *data, embq_dtype dtype, int64_t rows,
                                     int64_t columns, embq_device device) {
   embq_view view = {(void *)data, rows, columns, 0, dtype, device};
   return view;
 }
 
+/* A view of a contiguous vector, as a matrix of one column.
+ * Borrows; no wait; thread-safe. */
 static inline embq_view embq_vector(const void *data, embq_dtype dtype, int64_t length,
                                     embq_device device) {
   return embq_matrix(data, dtype, length, 1, device);

@@ -40,7 +40,7 @@ class Entry:
             return re.findall(r"^#define (\w+)", code, re.MULTILINE)
         if self.is_function:
             return re.findall(r"(\w+)\(", code)[:1]
-        return (re.findall(r"(\w+);\Z", code) or re.findall(r"\(\*(\w+)\)", code))[:1]
+        return (re.findall(r"(\w+);\Z", code) or re.findall(r"(\w+)\)?\(", code))[:1]
 
 
 def _declaration_end(text: str) -> int:

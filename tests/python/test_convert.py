@@ -277,3 +277,40 @@ def test_a_large_table_takes_less_memory_than_one_of_its_shards():
     growth = int(subprocess.check_output([sys.executable, "-c", MEASURED_CONVERT]))
     assert growth < rows * dim * 4 / 2
     assert_same_bits(embq.load("model")["w"].packed()[-2:], embq.pack(weight[:2]))
+
+
+@pytest.mark.parametrize(
+    ("rules", "names"),
+    [
+        (["[^a]"], ["a", "tied"]),
+        (["[!a]"], ["b"]),
+        (["x\\*"], ["x\\y"]),
+        (["a", "tied=int8"], ["a", "tied"]),
+    ],
+)
+def test_globs_are_pythons(convert, rules, names):
+    state = {name: torch.ones(2, 2) for name in ("a", "b", "x\\y")}
+    torch.save(state | {"tied": state["a"]}, "source")
+    convert(0, *(f"--table={rule}" for rule in rules))
+    assert list(embq.load("model")) == names
+
+
+def test_meta_skips_the_floats_and_keeps_what_is_quantized(convert):
+    state = embq.torch.quantize(nn.Embedding(9, 5), "int2").state_dict()
+    torch.save({**state, "w": torch.ones(2, 2)}, "source")
+    convert(0, "--device", "meta")
+    assert {name: table.device for name, table in embq.load("model").items()} == {
+        "weight": "cpu",
+        "w": "meta",
+    }
+
+
+def test_a_sparse_tensor_is_named_and_the_output_may_be_the_source(convert):
+    torch.save({"w": torch.eye(2).to_sparse()}, "source")
+    assert "'w': it is a sparse tensor" in convert(1)
+    os.mkdir("model")
+    torch.save({"w": torch.eye(2)}, "model/pytorch_model.bin")
+    os.remove("source")
+    os.symlink("model", "source")
+    convert(0)
+    assert list(embq.load("model")) == ["w"]

@@ -112,3 +112,8 @@ def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
     assert "`int2` lookup of 1 id a bag, over the gather | 0.85 | 0.500 | MISSED" in table
     assert "`int4` lookup of MLPerf's model, over the gather | 0.85 | 1.000 | met" in table
     assert "| 2.00 | 2.500 | met" in table
+
+
+def test_the_ranking_benchmark_times_each_way():
+    printed = run_script("ranking.py", "--candidates", "3", "--rounds", "2")
+    assert [line.split(",")[0] for line in printed.splitlines()] == ["even", "uneven", "uneven"]

@@ -88,6 +88,16 @@ def test_a_state_dict_keeps_its_ties_meta_tables_and_dtypes(device, caplog):
         assert_same_bits(tables[name].packed(), embq.pack(state[name].detach().cpu(), "int4"))
 
 
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_arrays_that_are_made_at_each_access_are_not_taken_for_one(dtype):
+    arrays = {name: np.full((100, 64), index, dtype) for index, name in enumerate("abcdef")}
+    np.savez("lazy.npz", **arrays)
+    for source in (np.load("lazy.npz"), arrays):
+        embq.convert(source, "made", "fp32")
+        assert [table.dequantize()[0, 0] for table in embq.load("made").values()] == list(range(6))
+        assert list(embq.evaluate(source, sample=1)) == list(arrays)
+
+
 def test_a_source_is_read_in_order_and_in_pieces_and_its_quantized_rows_are_kept():
     asked, packed = [], embq.pack(np.eye(5, dtype=np.float32), "int2")
 
@@ -96,12 +106,12 @@ def test_a_source_is_read_in_order_and_in_pieces_and_its_quantized_rows_are_kept
         return packed[first : first + rows] if name == "q" else np.ones((rows, 2048), np.float32)
 
     source = ones(read=read)
-    source.tensors.append(embq.SourceTensor("q", (5, 5), format="int2", aliases=["r"]))
-    assert embq.convert(source, "made", "int4") == {"w": "int4", "q": "int2", "r": "int2"}
+    source.tensors.append(embq.SourceTensor("q", (5, 5), format="int2", aliases="rs"))
+    assert embq.convert(source, "made", "int4") == {"w": "int4", "q": "int2", "rs": "int2"}
     pieces = [(first, rows) for name, first, rows in asked if name == "w"]
     assert max(rows for _, rows in pieces) <= PIECE_ROWS
     assert [first for first, _ in pieces] == [0, *np.cumsum([rows for _, rows in pieces])[:-1]]
-    assert_same_bits(embq.load("made")["r"].packed(), packed)
+    assert_same_bits(embq.load("made")["rs"].packed(), packed)
     packed[3, -4:] = 0xFF
     with pytest.raises(embq.RowError, match=r"'q'.*row 3"):
         embq.convert(source, "made")
@@ -177,7 +187,7 @@ CALLS = {
 def test_each_call_counts_up_to_its_total_and_can_be_cancelled(weights, activity, capfd):
     embq.convert(weights, "floats", "fp32")
     with pytest.raises(embq.CancelledError):
-        CALLS[activity](progress=lambda *_: False)
+        CALLS[activity](progress=lambda *_: np.False_)
     assert not os.path.exists("out")
     steps = []
     CALLS[activity](progress=lambda *step: steps.append(step))

@@ -1,5 +1,6 @@
 """Batches in which each feature has its own number of bags."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,9 @@ import torchrec
 from support import assert_same_bits
 
 import embq
+from embq._arrays import Workspaces
+from embq._borrowing import Family
+from embq._devices import CPU, parse_device
 
 SIZES, DIMS = [1, 5, 2], [8, 4, 12]
 INVERSE = [[0, 0, 0, 0, 0], [4, 2, 0, 1, 3], [1, 1, 0, 1, 0]]
@@ -67,6 +71,14 @@ def test_results_come_in_turn_or_expanded(weights, device, dtype):
     assert lookup(ids, offsets, factors, out, batch_sizes=SIZES, inverse_indices=inverse) is out
     expected = torch.cat([part[index] for part, index in zip(alone, INVERSE, strict=True)], 1)
     assert_same_bits(out.cpu(), expected)
+
+
+@pytest.mark.cuda
+def test_a_workspace_that_is_outgrown_is_kept_for_graphs(gpu):
+    workspaces, device = Workspaces(), parse_device(gpu, CPU)
+    first = weakref.ref(workspaces.get(100, Family.DLPACK, device).owner[1])
+    assert workspaces.get(101, Family.DLPACK, device).shape == (200,)
+    assert first() is not None
 
 
 def test_a_bad_inverse_index_is_raised_and_counted(weights):

@@ -16,7 +16,7 @@ static void expect_tables(const char *path) {
   for (int index = 0; index < ROWS * DIM; index++)
     values[index] = (float)(index * index % 23) / 3 - 2;
   const embq_model *model = loaded_model(path, NULL);
-  EACH_FORMAT(format) {
+  for (embq_format format = 0; format <= EMBQ_FORMAT_FP32; format++) { /* all that version had */
     const test_table expected = {format, ROWS, DIM, oracle_quantize(format, values, ROWS, DIM),
                                  NULL};
     expect_rows(embq_model_table(model, embq_format_name(format)), &expected);

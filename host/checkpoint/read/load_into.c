@@ -1,5 +1,6 @@
 /* Each dense table is claimed by the first name that reaches it, and is filled from there. What
  * other names and views would give it is only compared with that. */
+#include "host/base/address_index.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/checkpoint/read/load.h"
@@ -25,7 +26,7 @@ typedef struct loading {
   claim *claims;
   int64_t claim_count;
   int64_t claim_capacity;
-  embq_name_index claimed; /* by the address of the dense table */
+  embq_address_index claimed; /* by the address of the dense table */
   embq_replacement replacement;
 } loading;
 
@@ -95,7 +96,7 @@ static embq_status grow_if_needed(const loading *load, const claim *wanted) {
 static embq_status add_claim(loading *load, embq_table *dense, const claim *wanted) {
   EMBQ_TRY_ALLOC_MORE(load->claims, load->claim_count + 1, &load->claim_capacity);
   load->claims[load->claim_count] = *wanted;
-  EMBQ_TRY(embq_name_index_add_address(&load->claimed, dense, load->claim_count++));
+  EMBQ_TRY(embq_address_index_add(&load->claimed, dense, load->claim_count++));
   const embq_stored_table *stored = wanted->source->table;
   if (!embq_is_meta(dense->device))
     EMBQ_TRY_AS(embq_check_stored_rows(stored), "it cannot be loaded onto %s",
@@ -161,7 +162,7 @@ static embq_status load_entry(loading *load, const embq_model_entry *entry,
                           embq_table_has_size(table)
                               ? embq_shift(part->place, region.first_row, region.first_column)
                               : region};
-    const int64_t first = embq_name_index_find_address(&load->claimed, part->dense);
+    const int64_t first = embq_address_index_find(&load->claimed, part->dense);
     if (first >= 0) {
       EMBQ_TRY(check_agreement(load, part, &load->claims[first], &wanted));
     } else {
@@ -174,7 +175,7 @@ static embq_status load_entry(loading *load, const embq_model_entry *entry,
 
 static bool is_all_claimed(const loading *load, const embq_table *table) {
   for (int64_t index = 0; index < table->part_count; index++)
-    if (embq_name_index_find_address(&load->claimed, table->parts[index].dense) < 0)
+    if (embq_address_index_find(&load->claimed, table->parts[index].dense) < 0)
       return false;
   return true;
 }
@@ -210,7 +211,7 @@ embq_status embq_load_entries(const embq_model_entry *entries, int64_t count,
     free(load.sources[index].new_row);
   free(load.sources);
   free(load.claims);
-  embq_name_index_free(&load.claimed);
+  embq_address_index_free(&load.claimed);
   return status;
 }
 

@@ -1,4 +1,5 @@
 /* Saving a model that is in memory. */
+#include "host/base/address_index.h"
 #include "host/base/memory.h"
 #include "host/base/progress.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
@@ -14,7 +15,7 @@ typedef struct saving {
   embq_save_options options;
   embq_manifest pending;
   embq_saved_entry *entries; /* for each of the pending manifest's */
-  embq_name_index addresses;
+  embq_address_index addresses;
   embq_lock_set locks;
   bool is_locked;
   embq_tracker tracker;
@@ -60,7 +61,7 @@ static embq_status add_table(saving *save, const embq_model_entry *given) {
     for (int64_t part = 0; part < table->part_count; part++)
       added->shards[part].region = table->parts[part].place;
   }
-  return embq_name_index_add_address(&save->addresses, table, index);
+  return embq_address_index_add(&save->addresses, table, index);
 }
 
 static embq_status read_piece(void *context, int64_t index, int64_t first_row,
@@ -76,7 +77,7 @@ static embq_status read_piece(void *context, int64_t index, int64_t first_row,
 static embq_status add_tables(saving *save, const embq_model *model) {
   for (int64_t index = 0; index < model->count; index++) {
     const embq_model_entry *entry = &model->entries[index];
-    const int64_t earlier = embq_name_index_find_address(&save->addresses, entry->table);
+    const int64_t earlier = embq_address_index_find(&save->addresses, entry->table);
     EMBQ_TRY_AS(earlier < 0 ? add_table(save, entry)
                             : embq_pending_add_alias(&save->pending.tables[earlier], entry->name),
                 "table '%s'", entry->name);
@@ -123,7 +124,7 @@ embq_status embq_checkpoint_save(const char *path, const embq_model *model,
   for (int64_t index = 0; index < save.pending.count; index++)
     json_decref(save.pending.tables[index].attributes);
   embq_manifest_free(&save.pending);
-  embq_name_index_free(&save.addresses);
+  embq_address_index_free(&save.addresses);
   embq_lock_set_free(&save.locks);
   free(save.entries);
   return embq_in_operation(status, "save", NULL);

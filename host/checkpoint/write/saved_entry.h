@@ -1,5 +1,4 @@
-/* Where an entry of a pending manifest takes its rows from: a table, or one column of a side array.
- */
+/* Where a pending manifest's entry gets its rows: a table, or one column of a side array. */
 #ifndef EMBQ_CHECKPOINT_WRITE_SAVED_ENTRY_H
 #define EMBQ_CHECKPOINT_WRITE_SAVED_ENTRY_H
 

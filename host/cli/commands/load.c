@@ -1,5 +1,5 @@
+#include "host/base/address_index.h"
 #include "host/base/memory.h"
-#include "host/base/name_index.h"
 #include "host/base/text.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
@@ -111,10 +111,10 @@ static embq_status print_table(const embq_table *table, const char *label, embq_
   return EMBQ_OK;
 }
 
-static embq_status print_entry(const embq_model *model, const char *name, embq_name_index *seen,
+static embq_status print_entry(const embq_model *model, const char *name, embq_address_index *seen,
                                int64_t index) {
   const embq_table *table = embq_model_table(model, name);
-  const int64_t earlier = embq_name_index_find_address(seen, table);
+  const int64_t earlier = embq_address_index_find(seen, table);
   if (earlier >= 0) {
     cli_print("%s: the same table as %s", name, embq_model_name(model, earlier));
     return EMBQ_OK;
@@ -130,15 +130,15 @@ static embq_status print_entry(const embq_model *model, const char *name, embq_n
                    shard.first_column);
     EMBQ_TRY(print_table(shard.table, label, &shard_info));
   }
-  return embq_name_index_add_address(seen, table, index);
+  return embq_address_index_add(seen, table, index);
 }
 
 static embq_status print_model(const embq_model *model) {
-  embq_name_index seen = {0};
+  embq_address_index seen = {0};
   embq_status status = EMBQ_OK;
   for (int64_t index = 0; index < embq_model_count(model) && status == EMBQ_OK; index++)
     status = print_entry(model, embq_model_name(model, index), &seen, index);
-  embq_name_index_free(&seen);
+  embq_address_index_free(&seen);
   return status;
 }
 

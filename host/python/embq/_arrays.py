@@ -123,13 +123,17 @@ class Workspaces(local):
 
     def __init__(self) -> None:
         self._kept: dict[tuple[Device, int], Array] = {}
+        self._outgrown: list[Array] = []  # a captured graph may still use these
 
     def get(self, size: int, family: Family, device: Device) -> Borrowed:
         if family is Family.TORCH or device == CPU:
             memory = empty(family, (size,), "uint8", device)
         else:
             key = (device, current_stream(device))
-            if key not in self._kept or self._kept[key].shape[0] < size:
+            if key in self._kept and self._kept[key].shape[0] < size:
+                self._outgrown.append(self._kept.pop(key))
+                size = max(size, 2 * self._outgrown[-1].shape[0])
+            if key not in self._kept:
                 self._kept[key] = Array((size,), "uint8", device)
             memory = self._kept[key]
         return borrow(memory, "the workspace", ("uint8",), 1)

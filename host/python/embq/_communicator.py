@@ -16,6 +16,8 @@ _VERDICT_BYTES = 512
 
 
 class Message(NamedTuple):
+    """A buffer that a transport must send to the rank `peer`, or fill from it."""
+
     memory: memoryview
     peer: int
     is_send: bool

@@ -69,6 +69,7 @@ def set_num_threads(threads: int) -> None:
 
 
 def get_num_threads() -> int:
+    """How many threads one call on the CPU may use."""
     return int(c.get_num_threads())
 
 

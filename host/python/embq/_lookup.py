@@ -3,15 +3,13 @@
 import operator
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from ctypes import c_size_t
+from ctypes import addressof, c_int64, c_size_t
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from embq import _fast_path, _structs
 from embq._arrays import Workspaces, keep_for_gpu, output, read
-from embq._borrowing import FLOATS, INDEXES, SINGLES, Borrowed
+from embq._borrowing import DTYPE_NUMBERS, FLOATS, INDEXES, SINGLES
 from embq._communicator import Communicator, together
 from embq._devices import CPU, Device, current_stream, has_chosen_stream, release_finished_arrays
 from embq._errors import ArgumentError, DtypeError
@@ -52,6 +50,18 @@ def _for_each(value: Any, count: int, what: str) -> Sequence[Any]:
     if len(value) != count:
         raise ArgumentError(f"{what} has {len(value)} entries for {count} features")
     return value
+
+
+def _listed(value: Any) -> Any:
+    """An array as a list, and anything else as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _read_sizes(batch_sizes: Any) -> list[int]:
+    if not isinstance(listed := _listed(batch_sizes), Sequence):
+        kind = type(batch_sizes).__name__
+        raise DtypeError(f"batch_sizes is a {kind}, and must be a list of numbers")
+    return [whole(size, "each of batch_sizes") for size in listed]
 
 
 def _feature(
@@ -103,6 +113,7 @@ class Lookup:
         with together(communicator):
             listed = list(tables)
             count = len(listed)
+            batch = _listed(batch)
             has_batches = isinstance(batch, Sequence)
             features = (_structs.Feature * count)(
                 *map(
@@ -143,14 +154,6 @@ class Lookup:
     def __repr__(self) -> str:
         return f"embq.Lookup({self._features} features, {self._columns} columns, on {self._device})"
 
-    def _read_sizes(self, batch_sizes: Any) -> tuple[Borrowed, list[int]]:
-        listed = batch_sizes.tolist() if hasattr(batch_sizes, "tolist") else batch_sizes
-        if not isinstance(listed, Sequence):
-            kind = type(batch_sizes).__name__
-            raise DtypeError(f"batch_sizes is a {kind}, and must be a list of numbers")
-        sizes = [whole(size, "each of batch_sizes") for size in listed]
-        return read(np.array(sizes, np.int64), "batch_sizes", INDEXES, 1, CPU), sizes
-
     def _workspace_size(self, batch: _structs.Batch) -> int:
         size = c_size_t()
         c.lookup_batch_workspace_size(self._handle, batch, size)
@@ -181,9 +184,16 @@ class Lookup:
         samples, stray = divmod(bags, self._features)
         shape: tuple[int, ...] = (samples, self._columns)
         if batch_sizes is not None:
-            listed, sizes = self._read_sizes(batch_sizes)
-            used.append(listed)
-            batch.batch_sizes = listed.fields()
+            sizes = _read_sizes(batch_sizes)
+            batch.kept_sizes = (c_int64 * len(sizes))(*sizes)  # only the call itself reads them
+            batch.batch_sizes = (
+                addressof(batch.kept_sizes),
+                len(sizes),
+                1,
+                0,
+                DTYPE_NUMBERS["int64"],
+                CPU,
+            )
             self._workspace_size(batch)  # refuses bad sizes before an output is made from them
             stray = sum(sizes) - bags
             shape = (0 if stray else sum(map(operator.mul, sizes, self._dims)),)

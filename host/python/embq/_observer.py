@@ -16,6 +16,8 @@ SCHEMES = {"current": 0, "moving_average": 1}
 
 
 class Faked(NamedTuple):
+    """The fake-quantized values, a mask with 0 where one was clipped, and their portable rows."""
+
     output: Any
     mask: Any  # uint8, with 0 where a value was clipped
     rows: Any  # portable

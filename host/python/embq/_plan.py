@@ -61,6 +61,7 @@ class Plan:
         self._handle = Handle(address, c.plan_free)
 
     def to_json(self) -> str:
+        """The plan as JSON text, which `Plan` and the command's `--plan` read."""
         text = ctypes.c_void_p()
         c.plan_to_json(self._handle, text)
         try:

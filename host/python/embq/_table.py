@@ -37,6 +37,8 @@ from embq._rows import borrow_weight, pack_borrowed
 
 
 class Shard(NamedTuple):
+    """A table that is part of a larger one, and where in that one it begins."""
+
     table: "Table"
     first_row: int = 0
     first_column: int = 0

@@ -1,18 +1,19 @@
 /* Tables saved from a device, and loaded onto it. */
+#include "host/format/formats.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 #include "tests/support/scenario.h"
 
 CONFORMANCE(saved_tables_load_with_the_same_bytes) {
   enter_scratch_folder();
-  enum { COUNT = 9 };
+  enum { COUNT = EMBQ_FORMAT_COUNT + 2 };
   embq_random random = {1};
   test_table tables[COUNT];
   EACH_FORMAT(format) {
     tables[format] = random_table(&random, format, 5, 33);
   }
-  tables[7] = random_table(&random, EMBQ_FORMAT_INT4, 0, 3);
-  tables[8] = random_table(&random, EMBQ_FORMAT_FP32, 70, 4000); /* more than one block */
+  tables[COUNT - 2] = random_table(&random, EMBQ_FORMAT_INT4, 0, 3);
+  tables[COUNT - 1] = random_table(&random, EMBQ_FORMAT_FP32, 70, 4000); /* more than one block */
   embq_named_table named[COUNT];
   for (int index = 0; index < COUNT; index++)
     named[index] = (embq_named_table){text_of("../t\"%d/é", index), tables[index].handle};

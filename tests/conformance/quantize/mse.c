@@ -139,7 +139,7 @@ Test(avx2, mse_reaches_its_error_on_gaussian_rows) {
                                    [EMBQ_FORMAT_INT4] = {0.84, 0.907, 0.897},
                                    [EMBQ_FORMAT_INT2] = {0.79, 0.718, 0.623}};
   use_cpu_kernels("avx2");
-  EACH_INTEGER_FORMAT(format) {
+  for (embq_format format = 0; (int)format < EMBQ_COUNT_OF(most); format++) {
     for (int step = 0; step < 3; step++) {
       const int64_t dim = 16 << 2 * step;
       const double ratio = expect_no_worse(gaussian(7, 3000, dim), format);

@@ -73,7 +73,7 @@ CONFORMANCE(tables_round_trip_on_random_shapes) {
     embq_random random = {(uint64_t)seed};
     const embq_format format = (embq_format)(seed % format_count());
     const int64_t rows = random_between(&random, 1, 20);
-    const int64_t dim = seed < 7 ? EMBQ_MAX_DIM / 16 + 1 : random_dim(&random);
+    const int64_t dim = seed < format_count() ? EMBQ_MAX_DIM / 16 + 1 : random_dim(&random);
     const int64_t row_bytes = oracle_row_bytes(format, dim);
     const placement place = random_placement(&random);
     const float *values = random_values(&random, rows, dim);
@@ -97,7 +97,8 @@ CONFORMANCE(tables_round_trip_on_random_shapes) {
                              (rows - first) * dim, dtype),
                (rows - first) * dim * embq_dtype_bytes(dtype));
 
-    for (int alignment = 1; alignment <= 16 && format != EMBQ_FORMAT_INT8; alignment *= 16) {
+    const bool has_f32_scale = row_bytes - oracle_code_bytes(format, dim) == 8;
+    for (int alignment = 1; alignment <= 16 && !has_f32_scale; alignment *= 16) {
       const int64_t columns = embq_round_up(row_bytes, alignment);
       guarded tbe = guard_output(EMBQ_DTYPE_U8, rows - first, columns, place);
       OK(embq_table_export(table.handle, first, EMBQ_LAYOUT_TBE, &tbe.view, NULL));

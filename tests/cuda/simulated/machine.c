@@ -1,4 +1,5 @@
 /* What only the simulator can arrange or count: odd machines, failures, contexts and traffic. */
+#include "host/format/formats.h"
 #include "tests/cudasim/cudasim.h"
 #include "tests/support/scenario.h"
 
@@ -61,14 +62,16 @@ Test(machine, only_the_tables_gpu_gets_a_context_and_the_current_one_is_kept) {
 Test(machine, a_lookup_is_one_launch_with_no_allocation_and_no_wait) {
   use_gpu();
   embq_random random = {1};
-  test_table tables[7];
-  test_feature features[7];
+  test_table tables[EMBQ_FORMAT_COUNT];
+  test_feature features[EMBQ_FORMAT_COUNT];
+  int64_t lengths[EMBQ_FORMAT_COUNT];
   EACH_FORMAT(format) {
+    lengths[format] = format == EMBQ_FORMAT_INT2 ? 600 : 1 + format;
     tables[format] = random_table(&random, format, 9, 1 + 100 * (int64_t)format);
     features[format] = (test_feature){&tables[format], .pooling = (embq_pooling)(format % 3)};
   }
-  scenario plan = {features, .feature_count = 7};
-  draw_bags(&plan, &random, NUMBERS(1, 2, 3, 600, 5, 6, 7));
+  scenario plan = {features, .feature_count = EMBQ_FORMAT_COUNT};
+  draw_bags(&plan, &random, (numbers){lengths, EMBQ_FORMAT_COUNT});
   staged_lookup staged = stage(&plan);
   const cudasim_counts before = cudasim_get_counts();
   OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));

@@ -16,8 +16,11 @@ enum {
 
 /* The last three have a partial run, or lanes that do not divide a warp. */
 static const int64_t DIMS[] = {16, 32, 64, 128, 256, 512, 61, 101, 384};
-static const int64_t BITS[] = {8, 8, 4, 2, 16, 16, 32};     /* by format */
-static const int64_t PARAM_BYTES[] = {8, 4, 4, 4, 0, 0, 0}; /* of the scale and bias together */
+
+/* Of the scale and bias together. */
+static int64_t param_bytes(embq_format format) {
+  return oracle_row_bytes(format, 1) - oracle_code_bytes(format, 1);
+}
 
 typedef struct sectors {
   int64_t touched;
@@ -59,17 +62,17 @@ enum { BAGS = 40, BAG_IDS = 7, LONG_BAG_IDS = 600 };
  * that shares a row, with an equal part of its lanes, has its own needs. */
 static void add_table_row(sectors *needed, embq_format format, int64_t dim, int64_t row) {
   const int64_t lanes = lanes_of(dim);
-  const int64_t code_bytes = lanes * LANE_COLUMNS * BITS[format] / 8;
-  const int64_t padded = embq_ceil_div(code_bytes + PARAM_BYTES[format], PIECE) * PIECE;
+  const int64_t code_bytes = lanes * LANE_COLUMNS * oracle_bits(format) / 8;
+  const int64_t padded = embq_ceil_div(code_bytes + param_bytes(format), PIECE) * PIECE;
   const int64_t start = (2 + row) * (padded == 48 ? 64 : padded); /* two rows precede row 0 */
   const int64_t load_bytes = embq_min(code_bytes, lanes * PIECE);
   const int64_t blocks = embq_ceil_div(dim, BLOCK_COLUMNS);
   for (int64_t byte = 0; byte < code_bytes; byte += load_bytes / blocks)
     needed->requested += spanned(start + byte, load_bytes / blocks);
-  needed->requested += blocks * spanned(start + code_bytes, PARAM_BYTES[format]);
-  needed->touched += spanned(start, code_bytes + PARAM_BYTES[format]);
+  needed->requested += blocks * spanned(start + code_bytes, param_bytes(format));
+  needed->touched += spanned(start, code_bytes + param_bytes(format));
   /* Only rows with parameters can start within a sector, and those take one load. */
-  if (PARAM_BYTES[format] > 0)
+  if (param_bytes(format) > 0)
     needed->touched += (blocks - 1) * (start % SECTOR ? 2 : 1);
 }
 
@@ -128,7 +131,7 @@ static void expect_table_sectors(const placed_table *placed, const scenario *pla
     add_table_row(&needed, placed->table.format, placed->table.dim, plan->ids.at[position]);
   /* One row in each warp's worth may be split, which repeats a sector of each of its loads. */
   const int64_t lanes = lanes_of(placed->table.dim);
-  const int64_t loads = embq_ceil_div(BITS[placed->table.format], 8) + 1;
+  const int64_t loads = embq_ceil_div(oracle_bits(placed->table.format), 8) + 1;
   needed.leeway = WARP % lanes ? plan->ids.count * lanes / WARP * loads : 0;
   staged_lookup staged = stage(plan);
   cudasim_count_sectors(placed->options.memory, (int64_t)placed->options.memory_bytes);

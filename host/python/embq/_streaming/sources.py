@@ -2,9 +2,10 @@
 
 import ctypes
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_char_p, c_int64
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,36 +65,50 @@ def texts(items: Sequence[str], what: str) -> Any:
     return (c_char_p * len(items))(*(c_text(item, what) for item in items))
 
 
+def _outline(name: str, array: Any) -> tuple[SourceTensor, object]:
+    """The tensor, and a key that is equal for arrays over the same memory while both are alive."""
+    if not hasattr(array, "shape") or not hasattr(array, "dtype"):
+        raise DtypeError(f"{name!r} is a {type(array).__name__}, not a numpy or torch array")
+    shape = tuple(array.shape)
+    dtype = array.dtype.name if isinstance(array, np.ndarray) else dtype_name(array.dtype)
+    if len(shape) != 2 or dtype not in _FLOATS:
+        return SourceTensor(name, shape, dtype), name
+    first_row = array[:1]  # since borrowing may copy
+    lent = borrow(first_row, repr(name), (dtype,), 2)
+    if lent.device.is_cuda:  # it will be read in another thread's stream
+        c.stream_wait(current_stream(lent.device), lent.device.struct)
+    has_address = lent.data and lent.owner is first_row
+    key = (lent.data, shape, lent.strides, dtype, lent.device) if has_address else id(array)
+    return SourceTensor(name, shape, dtype, is_meta=lent.device == META), key
+
+
 def _source_of_arrays(arrays: Mapping[str, Any]) -> Source:
-    groups: dict[object, list[str]] = {}
-    tensors = {}
+    """A mapping such as an .npz file makes an array at each access, and so reuses addresses."""
+    tensors: list[SourceTensor] = []
+    seen: dict[object, tuple[weakref.ref[Any], list[str]]] = {}
     for name, array in arrays.items():
-        if not hasattr(array, "shape") or not hasattr(array, "dtype"):
-            raise DtypeError(f"{name!r} is a {type(array).__name__}, not a numpy or torch array")
-        key: object = name
-        tensors[name] = SourceTensor(name, tuple(array.shape), array.dtype)
-        if len(array.shape) == 2 and dtype_name(array.dtype) in _FLOATS:
-            lent = borrow(array, repr(name), tuple(_FLOATS), 2)
-            tensors[name] = tensors[name]._replace(is_meta=lent.device == META)
-            # A state_dict has tied weights as different tensors over the same memory.
-            key = (lent.data or id(array), lent.shape, lent.strides, lent.dtype, lent.device)
-            if lent.device.is_cuda:  # they will be read in another thread's stream
-                c.stream_wait(current_stream(lent.device), lent.device.struct)
-        groups.setdefault(key, []).append(name)
+        tensor, key = _outline(name, array)
+        if key in seen and seen[key][0]() is not None:
+            seen[key][1].append(name)
+            continue
+        aliases: list[str] = []
+        tensors.append(tensor._replace(aliases=aliases))
+        if key != name:
+            seen[key] = (weakref.ref(array), aliases)
+    latest = lru_cache(1)(arrays.__getitem__)
     return Source(
-        (tensors[name]._replace(aliases=aliases) for name, *aliases in groups.values()),
-        lambda name, first, rows: arrays[name][first : first + rows],
-        "the arrays",
+        tensors, lambda name, first, rows: latest(name)[first : first + rows], "the arrays"
     )
 
 
 def _described(tensor: SourceTensor) -> _structs.SourceTensor:
     dtype = dtype_name(tensor.dtype)
+    aliases = [tensor.aliases] if isinstance(tensor.aliases, str) else tensor.aliases
     shape = [whole(extent, f"the shape of {tensor.name!r}") for extent in tensor.shape]
     return _structs.SourceTensor(
         c_text(tensor.name, "a tensor's name"),
-        texts(tensor.aliases, "a tensor's alias"),
-        len(tensor.aliases),
+        texts(aliases, "a tensor's alias"),
+        len(aliases),
         c_text(_FLOATS.get(dtype, dtype.lower()), "a tensor's dtype"),
         (c_int64 * len(shape))(*shape),
         len(shape),

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from embq import _structs
 from embq._errors import DtypeError
 
@@ -80,7 +82,8 @@ class Watch:
         return call
 
     def _advance(self, activity: bytes, done: int, total: int) -> bool:
-        return not self._follow or self._follow(activity.decode(), done, total) is not False
+        answer = self._follow(activity.decode(), done, total) if self._follow else None
+        return bool(answer) if isinstance(answer, bool | np.bool_) else True
 
     def _note(self, text: bytes) -> None:
         line = text.decode(errors="replace")

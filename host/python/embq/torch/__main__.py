@@ -38,8 +38,17 @@ class _Sayer(logging.Handler):
         _say(record.getMessage())
 
 
+def _library_rules(options: Any) -> list[str]:
+    """Here globs are Python's, and "*" gives way to any other, as in embq.torch.quantize."""
+    usual = "" if options.budget else f"={options.format or 'int8'}"
+    rules = [rule if "=" in rule else rule + usual for rule in options.table]
+    rules.sort(key=lambda rule: rule.rsplit("=", 1)[0] != "*")
+    return [rule.replace("\\", "\\\\").replace("[^", "[\\^") for rule in rules]
+
+
 def convert(options: Any) -> None:
-    source = TableSource(options.source, options.prefix)
+    skips_floats = options.device.lower() == "meta" and not options.budget
+    source = TableSource(options.source, options.prefix, skips_floats)
     if re.search(r"-\d{5}-of-\d{5}\.bin$", options.source.name):
         _say(f"warning: '{options.source}' is one part of a model; give its folder for them all")
     for key, tensor in source.others.items():
@@ -52,8 +61,6 @@ def convert(options: Any) -> None:
         _say(f"left out: {key}, {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}")
     if not source.tensors:
         raise embq.FileError(f"'{options.source}' has no table that matches '{options.prefix}*'")
-    # Here "*" has always given way to any other pattern, as it does in embq.torch.quantize.
-    rules = options.table and sorted(options.table, key=lambda rule: rule.rsplit("=", 1)[0] != "*")
     logger, sayer = logging.getLogger("embq"), _Sayer()
     logger.setLevel(logging.INFO)
     logger.addHandler(sayer)
@@ -63,9 +70,9 @@ def convert(options: Any) -> None:
             options.output,
             options.format,
             options.method,
-            rules,
+            options.table and _library_rules(options),
             options.budget,
-            device=options.device,
+            device="cpu" if skips_floats else options.device,
         )
     finally:
         logger.removeHandler(sayer)

@@ -51,21 +51,27 @@ class KeyedOutput:
         self._values = values
 
     def keys(self) -> list[str]:
+        """The features' names, in the order of their columns."""
         return self._keys
 
     def values(self) -> Tensor:
+        """All features as one tensor, [samples, sum of dims]."""
         return self._values
 
     def length_per_key(self) -> list[int]:
+        """Each feature's dim."""
         return self._length_per_key
 
     def offset_per_key(self) -> list[int]:
+        """Each feature's first column, and then the number of columns."""
         return [0, *accumulate(self._length_per_key)]
 
     def key_dim(self) -> int:
+        """The axis of `values` along which the features lie."""
         return 1
 
     def to_dict(self) -> dict[str, Tensor]:
+        """Each feature's columns, by its name."""
         parts = torch.split(self._values, self._length_per_key, dim=1)
         return dict(zip(self._keys, parts, strict=True))
 
@@ -201,6 +207,7 @@ class QuantizedEmbeddingBagCollection(nn.Module):
         return made
 
     def embedding_bag_configs(self) -> list[TableConfig]:
+        """A config for each table, as it is now."""
         bags = {name: self.bag(name) for name in self.feature_names}
         return [
             TableConfig(
@@ -216,6 +223,7 @@ class QuantizedEmbeddingBagCollection(nn.Module):
         ]
 
     def bag(self, table: str) -> QuantizedEmbeddingBag:
+        """The module that holds the table of this name."""
         return cast(QuantizedEmbeddingBag, self.embedding_bags[table])
 
     def _runs(self, batch: Jagged) -> list[tuple[int, list[int]]]:

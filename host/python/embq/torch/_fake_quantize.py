@@ -101,15 +101,19 @@ class FakeQuantize(nn.Module):
         return not self.observer.is_off
 
     def enable_observer(self, enabled: bool = True) -> None:
+        """Lets training steps move the ranges."""
         self.observer.is_frozen = not enabled
 
     def disable_observer(self) -> None:
+        """Freezes the ranges."""
         self.enable_observer(False)
 
     def enable_fake_quant(self, enabled: bool = True) -> None:
+        """Makes the forward pass use quantized values."""
         self.observer.is_off = not enabled
 
     def disable_fake_quant(self) -> None:
+        """Passes values and gradients through unchanged."""
         self.enable_fake_quant(False)
 
     def ranges(self) -> Tensor:

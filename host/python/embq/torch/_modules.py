@@ -132,6 +132,8 @@ class QuantizedEmbedding(_QuantizedModule):
 
 
 class QuantizedEmbeddingBag(_QuantizedModule):
+    """An nn.EmbeddingBag over a quantized table. It takes the same calls, and has no gradient."""
+
     def __init__(
         self,
         num_embeddings: int,
@@ -153,6 +155,7 @@ class QuantizedEmbeddingBag(_QuantizedModule):
         self.include_last_offset = include_last_offset
 
     def feature(self) -> list[int]:
+        """Its table's shape, format, pooling and padding, as embq's operators take them."""
         return self.weight.feature(self.mode, self.padding_idx)
 
     def forward(

@@ -182,6 +182,7 @@ class ShardedEmbeddingBagCollection(nn.Module):
             self.embedding_bags[name] = made[weight]
 
     def tables(self) -> dict[str, embq.Table]:
+        """Each whole table by its name, with the shards of other ranks on meta."""
         return {name: cast(ShardedTable, one).table() for name, one in self.embedding_bags.items()}
 
     def load(self, path: str | os.PathLike[str]) -> None:

@@ -133,9 +133,11 @@ class WeightHolder(nn.Module):
 
     # torch.distributed.checkpoint wants an attribute for each key of the state.
     def packed_weight(self) -> Tensor:
+        """The portable rows, as they appear in a state_dict."""
         return self.weight.state()
 
     def packed_format(self) -> Tensor:
+        """Zeros whose shape tells a state_dict the format and the dim."""
         shape = (format_number(self.weight.format) + 1, self.weight.dim)
         return torch.zeros(
             shape, dtype=torch.uint8, device="meta" if self.weight.is_meta else "cpu"

@@ -151,6 +151,7 @@ class QuantizedWeight(nn.Module):
             self.table().copy_from(embq.Table.from_packed(state["rows"], self.format, self.dim))
 
     def size(self, dim: int | None = None) -> Any:
+        """As Tensor.size."""
         return self.shape if dim is None else self.shape[dim]
 
     def dequantize(self) -> Tensor:

@@ -31,9 +31,13 @@ def _table_name(key: str, outline: Mapping[str, Tensor]) -> str | None:
 
 
 class TableSource(embq.Source):
-    """The tables whose names begin with `prefix`, without it. `others` are the remaining keys."""
+    """The tables whose names begin with `prefix`, without it. `others` are the remaining keys.
 
-    def __init__(self, path: Path, prefix: str) -> None:
+    With `skips_floats`, the float tables become meta.
+    """
+
+    def __init__(self, path: Path, prefix: str, skips_floats: bool = False) -> None:
+        self._skips_floats = skips_floats
         self._stored = open_tensors(path)
         self.others: dict[str, Tensor] = {}
         self._keys: dict[str, str] = {}
@@ -59,6 +63,7 @@ class TableSource(embq.Source):
         if tensor.is_quantized:  # one of another dtype fails when it is read, if it is taken
             return table._replace(format=_foreign.PYTORCH_FORMATS.get(tensor.dtype, "int8"))
         if tensor.is_floating_point():  # one such as float8 is widened
+            table = table._replace(is_meta=is_meta or self._skips_floats)
             return table if tensor.dtype in _FLOATS else table._replace(dtype=torch.float32)
         key = key.removesuffix(_state.ROWS) + _state.FORMAT
         format, dim = _state.read_format(self._stored.outline[key])
@@ -68,6 +73,8 @@ class TableSource(embq.Source):
         key = self._keys[name]
         tensor = self._stored.outline[key]
         try:
+            if tensor.layout != torch.strided:
+                raise embq.DtypeError("it is a sparse tensor, and must be a dense one")
             if not tensor.is_quantized:
                 piece = self._stored.read(key, first_row, rows)
                 return (
