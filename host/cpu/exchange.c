@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-enum { PANEL_COLUMNS = 256 };
+enum { PANEL_COLUMNS = 256, TILE_ROWS = 32 };
 
 typedef struct exchange_call {
   embq_cpu_lookup *lookup;
@@ -182,29 +182,28 @@ static void combine_panel(const exchange_call *call, const embq_segment *segment
                                     output + (int64_t)first_column * embq_float_bytes(dtype));
 }
 
-static void assemble_segment(const exchange_call *call, const embq_segment *segment, int32_t index,
-                             int64_t row, embq_fault_report *report) {
-  const embq_lookup_job *batch = call->batch;
-  const int element_bytes = embq_float_bytes(batch->output_dtype);
-  uint8_t *output = embq_segment_output(batch, segment, row);
+static void decode_result(const exchange_call *call, const embq_route *route, int32_t index,
+                          const embq_row_shape *shape, uint8_t *output, embq_fault_report *report) {
+  call->lookup->kernels->decode_row(shape, embq_result_row(route, index), call->batch->output_dtype,
+                                    output);
+  if (route->result_format != EMBQ_FORMAT_FP32)
+    note_overflows(call, route, index, shape, report);
+}
+
+/* At most one of the segment's routes has the id's row. */
+static void assemble_unpooled(const exchange_call *call, const embq_segment *segment, int32_t place,
+                              int64_t position, embq_fault_report *report) {
+  uint8_t *output = embq_segment_output(call->batch, segment, position);
   const embq_route *route = &call->job->routes[segment->first_route];
   const embq_route *end = route + segment->route_count;
-  if (route->counts) {
-    for (int32_t column = 0; column < segment->columns; column += PANEL_COLUMNS)
-      combine_panel(call, segment, index, column, output);
-    return;
-  }
-  while (route < end && embq_result_count(call->job, route, index) == 0)
+  while (route < end && embq_result_count(call->job, route, place) == 0)
     route++;
   if (route == end) {
-    memset(output, 0, (size_t)segment->columns * element_bytes);
+    memset(output, 0, (size_t)segment->columns * embq_float_bytes(call->batch->output_dtype));
     return;
   }
   const embq_row_shape shape = shape_of(route->result_format, segment->columns);
-  call->lookup->kernels->decode_row(&shape, embq_result_row(route, index), batch->output_dtype,
-                                    output);
-  if (route->result_format != EMBQ_FORMAT_FP32)
-    note_overflows(call, route, index, &shape, report);
+  decode_result(call, route, place, &shape, output, report);
 }
 
 static void assemble_id(const exchange_call *call, int64_t position, embq_fault_report *report) {
@@ -219,22 +218,37 @@ static void assemble_id(const exchange_call *call, int64_t position, embq_fault_
   const int32_t place =
       feature < 0 ? INT32_MAX : embq_place_in_request(job, batch, feature, bag, position);
   for (int32_t index = segments[0]; index < segments[1]; index++)
-    assemble_segment(call, &job->segments[index], place, position, report);
+    assemble_unpooled(call, &job->segments[index], place, position, report);
+}
+
+/* Each segment's results lie together, so a few rows of each are read at a time. */
+static void assemble_tile(const exchange_call *call, int64_t begin, int64_t end,
+                          embq_fault_report *report) {
+  for (int32_t index = 0; index < call->job->segment_count; index++) {
+    const embq_segment *segment = &call->job->segments[index];
+    const int64_t last = embq_min(end, embq_bag_count_of(call->batch, segment->feature));
+    const embq_route *route = &call->job->routes[segment->first_route];
+    const embq_row_shape shape = shape_of(route->result_format, segment->columns);
+    for (int32_t row = (int32_t)begin; row < last; row++) {
+      uint8_t *output = embq_segment_output(call->batch, segment, row);
+      if (!route->counts)
+        decode_result(call, route, row, &shape, output, report);
+      for (int32_t column = 0; route->counts && column < shape.dim; column += PANEL_COLUMNS)
+        combine_panel(call, segment, row, column, output);
+    }
+  }
 }
 
 static void assemble_rows(void *context, int64_t begin, int64_t end) {
   const exchange_call *call = context;
   embq_fault_report report = {0};
   const embq_float_mode mode = embq_float_mode_enter();
-  for (int64_t row = begin; row < end; row++) {
-    if (!call->job->pooled)
+  if (call->job->pooled)
+    for (int64_t row = begin; row < end; row += TILE_ROWS)
+      assemble_tile(call, row, embq_min(row + TILE_ROWS, end), &report);
+  else
+    for (int64_t row = begin; row < end; row++)
       assemble_id(call, row, &report);
-    for (int32_t index = 0; call->job->pooled && index < call->job->segment_count; index++) {
-      const embq_segment *segment = &call->job->segments[index];
-      if (row < embq_bag_count_of(call->batch, segment->feature))
-        assemble_segment(call, segment, (int32_t)row, row, &report);
-    }
-  }
   embq_float_mode_leave(mode);
   embq_hand_in(call->lookup, call->report, &report);
 }
