@@ -86,6 +86,11 @@ Test(plans, a_spec_gets_a_table_of_ranks_or_what_it_lacks) {
            "24 B, 2.5 ids a bag", "24 B, 4 ids a bag");
 }
 
+Test(plans, a_misspelt_path_is_named_before_the_options_that_depend_on_it) {
+  MENTIONS(embq(1, "plan modle --ranks 2 --ids-per-bag 2").errors, "'modle'", "No such file");
+  MENTIONS(embq(1, "plan modle --ranks 2 --shard row").errors, "'modle'", "No such file");
+}
+
 Test(plans, a_wrong_call_exits_with_2) {
   const char *const cases[][2] = {
       {"plan model", "needs --ranks"},

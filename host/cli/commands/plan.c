@@ -90,17 +90,13 @@ static embq_status plan_checkpoint(plan_run *run, cli_call *call) {
   return embq_plan_create(&run->plan, run->tables, manifest->count, &run->options);
 }
 
-static bool is_model_file(const char *path) {
+static embq_status plan_spec(plan_run *run, cli_call *call) {
   embq_file file;
   embq_file_kind kind = EMBQ_FILE_UNKNOWN;
-  if (embq_file_open(&file, path) == EMBQ_OK)
-    (void)embq_identify_file(&file, &kind);
+  EMBQ_TRY(embq_file_open(&file, call->operand));
+  (void)embq_identify_file(&file, &kind);
   embq_file_close(&file);
-  return kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY;
-}
-
-static embq_status plan_spec(plan_run *run, cli_call *call) {
-  if (is_model_file(call->operand))
+  if (kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY)
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
                      "'%s' is a model's file, not a checkpoint or a spec; 'embq quantize --device "
                      "meta' makes a checkpoint of its shapes at once",
