@@ -28,8 +28,14 @@ def _rule(pattern: str, format: str | None) -> _structs.TableRule:
     return _structs.TableRule(c_text(pattern, "a table's pattern"), name)
 
 
-def _rules(tables: Patterns | Mapping[str, str | None]) -> list[_structs.TableRule]:
+def _rules(tables: Patterns | Mapping[str, str]) -> list[_structs.TableRule]:
     if isinstance(tables, Mapping):
+        # In embq.torch.quantize None skips a table, which here would be taken.
+        if None in tables.values():
+            raise ArgumentError(
+                "tables gives None as a format; to skip a table, do not match it, and to take it "
+                "in the usual format, give a list such as ['*', 'genres=fp16']"
+            )
         return [_rule(pattern, tables[pattern]) for pattern in listed(list(tables), "tables")]
     parts = [text.rpartition("=") for text in listed(tables, "tables")]
     return [
@@ -61,7 +67,7 @@ def convert(
     path: Path,
     format: str | None = None,
     method: str = "minmax",
-    tables: Patterns | Mapping[str, str | None] = None,
+    tables: Patterns | Mapping[str, str] = None,
     budget: int | str | None = None,
     progress: Progress = None,
     *,
@@ -81,9 +87,7 @@ def convert(
     and cancels by returning False. What the command would say goes to the logger "embq".
     """
     if budget is not None and format is not None:
-        raise ArgumentError(
-            "a budget chooses the formats, so it does not go with a format; fix a table's in `tables`"
-        )
+        raise ArgumentError("a budget chooses the formats, so give one only in `tables`")
     watch, rules, meta_patterns = Watch(progress), _rules(tables), listed(meta, "meta")
     options = _structs.ConvertOptions(
         format_number("int8" if format is None else format),
