@@ -75,7 +75,7 @@ static const embq_plan *draw_model(const test_rank *self, embq_random *random, s
 /* Some batches have a bad id, some a bad bag, and some ids that are in no bag. */
 static void draw_batch(scenario *plan, embq_random *random, bool weighted) {
   int64_t bags =
-      plan->batch_sizes.at ? 0 : plan->feature_count * random_between(random, 0, MOST_SAMPLES);
+      plan->batch_sizes.count ? 0 : plan->feature_count * random_between(random, 0, MOST_SAMPLES);
   for (int64_t index = 0; index < plan->batch_sizes.count; index++)
     bags += plan->batch_sizes.at[index];
   int64_t *lengths = temporary(bags * 8);

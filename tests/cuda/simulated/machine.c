@@ -62,7 +62,7 @@ Test(machine, only_the_tables_gpu_gets_a_context_and_the_current_one_is_kept) {
 Test(machine, a_lookup_is_one_launch_with_no_allocation_and_no_wait) {
   use_gpu();
   embq_random random = {1};
-  test_table tables[EMBQ_FORMAT_COUNT];
+  test_table tables[EMBQ_FORMAT_COUNT] = {0};
   test_feature features[EMBQ_FORMAT_COUNT];
   int64_t lengths[EMBQ_FORMAT_COUNT];
   EACH_FORMAT(format) {

@@ -113,7 +113,7 @@ static void send_one_users_bag(test_rank *self) {
   const cudasim_counts after = counts_when_all_are_here();
   cr_assert(self->rank != 0 ||
             after.nccl_sent_bytes[target.index] - before.nccl_sent_bytes[target.index] ==
-                (1 + CANDIDATES) * DIM * 4L);
+                (1L + CANDIDATES) * DIM * 4);
   expect_values(&plan, unstage(&staged));
 }
 
