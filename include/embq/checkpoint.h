@@ -112,12 +112,13 @@ typedef struct embq_resize_options {
 EMBQ_API embq_status embq_checkpoint_save(const char *path, const embq_model *model,
                                           const embq_save_options *options);
 
-/* These two stream `source` in little memory, and `path` may be its own.
+/* Writes `source` again with other shards, in little memory. `path` may be its own.
  * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_reshard(const char *path, const embq_checkpoint *source,
                                              const embq_save_options *options);
 
-/* Borrows; blocks; thread-safe. */
+/* Writes `source` again with one table resized, in little memory. `path` may be its own.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_resize(const char *path, const embq_checkpoint *source,
                                             const char *name, int64_t rows,
                                             const embq_resize_options *options);
@@ -160,22 +161,21 @@ typedef struct embq_load_options {
 
 /* A load reads only the blocks that it needs, and verifies each. `name` may be an alias. */
 
-/* These two make new tables. One that was saved as meta is meta, and its home is the device that
+/* Makes a new table. One that was saved as meta is meta, and its home is the device that
  * the options gave it, if any.
  * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_load(embq_table **table, const embq_checkpoint *checkpoint,
                                      const char *name, const embq_load_options *options);
 
-/* Gives; blocks; thread-safe. */
+/* Makes a model of all the tables, as embq_table_load makes each.
+ * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_model_load(embq_model **model, const embq_checkpoint *checkpoint,
                                      const embq_load_options *options);
 
-/* These two give values to tables that exist, which keep their devices, shards and memory. The
- * checkpoint must have each of the model's tables under at least one of its names, with the same
- * shape and format, and the same values under names that share memory. A table with no size yet
- * takes the stored shape and format.
+/* Gives values to a table that exists, which keeps its devices, shards and memory. The stored table
+ * must have the same shape and format, but a table with no size yet takes the stored ones.
  *
- * If they fail, the target is as it was. For that, a table that has values is loaded into a spare
+ * If it fails, the target is as it was. For that, a table that has values is loaded into a spare
  * copy on its device first. Lookups may run meanwhile, and see all the old rows or all the new.
  *
  * Replacing rows on a GPU waits for that whole device, here and in embq_table_copy_from. Meanwhile
@@ -185,7 +185,10 @@ EMBQ_API embq_status embq_model_load(embq_model **model, const embq_checkpoint *
 EMBQ_API embq_status embq_table_load_into(embq_table *table, const embq_checkpoint *checkpoint,
                                           const char *name, const embq_load_options *options);
 
-/* Borrows; blocks; thread-safe. */
+/* Loads all of a model's tables as embq_table_load_into does, or on failure none. The checkpoint
+ * must have each under at least one of its names, and the same values under names that share
+ * memory.
+ * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_model_load_into(embq_model *model, const embq_checkpoint *checkpoint,
                                           const embq_load_options *options);
 

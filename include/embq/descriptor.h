@@ -32,12 +32,13 @@ typedef struct embq_descriptor {
   int64_t reserved[6]; /* zero; later fields go here, so that arrays keep their stride */
 } embq_descriptor;
 
-/* These two give an array that the caller may edit.
+/* Describes the model's tables, in an array that the caller may edit.
  * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_model_describe(const embq_model *model, embq_descriptor **descriptors,
                                          int64_t *count);
 
-/* Gives; no wait; thread-safe. */
+/* Reads such an array from JSON.
+ * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_descriptors_from_json(embq_descriptor **descriptors, int64_t *count,
                                                 const char *json);
 

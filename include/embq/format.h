@@ -13,7 +13,7 @@ extern "C" {
 
 #define EMBQ_MAX_DIM 65536
 
-/* These two hold in checkpoints and plans. */
+/* The limits of a checkpoint or a plan. */
 #define EMBQ_MAX_TABLES 100000
 #define EMBQ_MAX_NAME_BYTES 4096
 

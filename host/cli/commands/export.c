@@ -132,7 +132,7 @@ const cli_command cli_export = {
             {.name = "--as", .value = "FORM", .help = "packed (the default), float or tbe"},
             {.name = "--row-align",
              .value = "1|16",
-             .help = "what to pad tbe rows to: 1 (the default) for a CPU, 16 for a GPU"},
+             .help = "pad tbe rows as FBGEMM does: 1 (the default) on a CPU, 16 on a GPU"},
             {.name = "--table",
              .value = "GLOB",
              .help = "take only the tables that match; may repeat",

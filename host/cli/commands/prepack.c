@@ -212,7 +212,7 @@ const cli_command cli_prepack = {
              .repeats = true},
             {.name = "--row-align",
              .value = "1|16",
-             .help = "what tbe rows are padded to: 1 on a CPU, 16 on a GPU"},
+             .help = "what FBGEMM padded tbe rows to: 1 on a CPU, 16 on a GPU"},
             CLI_CONVERSION_OPTIONS,
             {0}},
     .run = run_command,
