@@ -203,6 +203,31 @@ CONFORMANCE(sharded_uneven_batches_equal_unsharded_on_3_ranks) {
   run_on_ranks(3, try_uneven_batches, NULL);
 }
 
+/* A user's one bag goes beside candidates that fill several blocks, in each kind of sharding. */
+static void try_ranking(test_rank *self) {
+  enum { CANDIDATES = 300 };
+  for (int first_user = 0; first_user <= 1; first_user++) {
+    trying("rank %d, with feature %d the user's", self->rank, first_user);
+    embq_random shared = {300 + (uint64_t)first_user};
+    embq_random own = {shared.state * 100 + (uint64_t)self->rank};
+    test_feature features[MOST_TABLES];
+    int64_t sizes[MOST_TABLES];
+    scenario plan = {features, MOST_TABLES, .communicator = self->communicator,
+                     .batch_sizes = {sizes, MOST_TABLES}};
+    plan.plan = draw_model(self, &shared, (sweep){.pooled = true}, false, features, MOST_TABLES);
+    for (int index = 0; index < MOST_TABLES; index++)
+      features[index].batch = sizes[index] = index % 2 == first_user ? 1 : CANDIDATES;
+    draw_batch(&plan, &own, false);
+    run_scenario(&plan);
+    draw_inverse(&plan, &own, CANDIDATES);
+    run_scenario(&plan);
+  }
+}
+
+CONFORMANCE(sharded_uneven_batch_of_one_user_and_many_candidates) {
+  run_on_ranks(2, try_ranking, NULL);
+}
+
 /* More bags than a route's blocks take at once, a bag for a whole block, and wide rows. */
 static void try_large_shapes(test_rank *self) {
   const int64_t shapes[][3] = {{8400, 1, 2}, {3, 700, 2}, {2, 2, 300}};
