@@ -78,14 +78,26 @@ def drop_later_fields(current: ElementTree.Element, stored: ElementTree.Element)
                 struct.remove(field)
 
 
+def drop_later_enumerators(current: ElementTree.Element, stored: ElementTree.Element) -> None:
+    """An enum may grow. Left to abidiff, that would hide other changes to functions that use it."""
+    old_names = {one.get("name") for one in stored.iter("enumerator")}
+    for enum in current.iter("enum-decl"):
+        for enumerator in enum.findall("enumerator"):
+            if enumerator.get("name") not in old_names:
+                enum.remove(enumerator)
+
+
 def is_compatible(current: ElementTree.Element, baseline: Path) -> bool:
-    current = copy.deepcopy(current)
-    drop_later_fields(current, ElementTree.parse(baseline).getroot())
+    current, stored = copy.deepcopy(current), ElementTree.parse(baseline).getroot()
+    drop_later_fields(current, stored)
+    drop_later_enumerators(current, stored)
     with tempfile.NamedTemporaryFile(suffix=".abi") as file:
         file.write(ElementTree.tostring(current))
         file.flush()
-        command = ["abidiff", "--no-default-suppression", "--no-added-syms", baseline, file.name]
-        return subprocess.run([str(word) for word in command], check=False).returncode == 0
+        # A change that abidiff filters out as harmless takes its harmful neighbours with it.
+        options = ["--no-default-suppression", "--no-added-syms", "--harmless"]
+        command = ["abidiff", *options, str(baseline), file.name]
+        return subprocess.run(command, check=False).returncode == 0
 
 
 def main() -> int:

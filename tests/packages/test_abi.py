@@ -1,5 +1,6 @@
 """The ABI check passes what a release may change, and nothing else."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -38,6 +39,21 @@ def grow_and_move_a_field(corpus):
     change(corpus, flags, "layout-offset-in-bits", "96")
 
 
+def drop_last_status(corpus):
+    for enum in corpus.iterfind(".//enum-decl[@name='embq_status']"):
+        enum.remove(enum.findall("enumerator")[-1])
+
+
+def add_a_status(corpus):
+    for enum in corpus.iterfind(".//enum-decl[@name='embq_status']"):
+        ElementTree.SubElement(enum, "enumerator", name="EMBQ_ERROR_GONE", value="99")
+
+
+def grow_an_enum_and_swap_arguments(corpus):
+    drop_last_status(corpus)
+    swap_arguments(corpus)
+
+
 # Each edits the baseline, so that the build seems to have made the change.
 CHANGES = {
     "a sized struct grows": (lambda c: drop_last_field(c, "embq_lookup_options", 64), 0),
@@ -45,6 +61,9 @@ CHANGES = {
     "a field lies in old padding": (lambda c: drop_last_field(c, "embq_observer_settings", 0), 1),
     "a struct with no size grows": (lambda c: drop_last_field(c, "embq_region", 64), 1),
     "arguments swap": (swap_arguments, 1),
+    "an enum grows": (drop_last_status, 0),
+    "arguments also swap": (grow_an_enum_and_swap_arguments, 1),
+    "an enumerator goes": (add_a_status, 1),
     "a function goes": (rename_function, 1),
     "an enumerator changes": (
         lambda c: change(c, ".//enumerator[@name='EMBQ_FORMAT_INT4']", "value", "9"),
@@ -72,4 +91,5 @@ def test_a_change(name, tmp_path):
     checked = subprocess.run(command, capture_output=True, text=True)
     assert checked.returncode == status, checked.stdout
     assert ("breaks the ABI" in checked.stderr) == bool(status)
-    assert ("changes summary" in checked.stdout) == bool(status)
+    assert bool(re.search(r"[1-9]\d* (Removed|Changed)", checked.stdout)) == bool(status)
+    assert not re.search(r"Changed \(\d+ filtered out", checked.stdout)
