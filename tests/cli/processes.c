@@ -117,8 +117,9 @@ Test(processes, ranks_that_read_different_batches_are_refused) {
 }
 
 static void expect_recovery(const char *fate) {
-  const ran result = wait_for_embq(
-      start_program(text_of(MPIRUN "--enable-recovery -np 3 %s %s", EMBQ_SURVIVORS, fate)));
+  /* Quiet, because Open MPI 4.1's mpirun can crash while it relays its notice of a lost peer. */
+  const ran result = wait_for_embq(start_program(text_of(
+      MPIRUN "--enable-recovery --mca orte_execute_quiet 1 -np 3 %s %s", EMBQ_SURVIVORS, fate)));
   trying("%.200s", result.errors);
   MENTIONS(result.output, "rank 0, after 20 batches: lookup: rank 0",
            "rank 2, after 20 batches: lookup: rank 2", "rank 0 has recovered",
