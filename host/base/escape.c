@@ -23,3 +23,11 @@ void embq_escape_text(char *escaped, size_t capacity, const char *text) {
   }
   escaped[used] = '\0';
 }
+
+embq_escaped_line embq_escape_line(const char *format, va_list arguments) {
+  embq_escaped_line escaped;
+  char line[sizeof escaped.text];
+  (void)vsnprintf(line, sizeof line, format, arguments);
+  embq_escape_text(escaped.text, sizeof escaped.text, line);
+  return escaped;
+}

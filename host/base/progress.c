@@ -4,9 +4,6 @@
 #include "host/base/sized_struct.h"
 
 #include <stdarg.h>
-#include <stdio.h>
-
-enum { LINE_BYTES = 16384 };
 
 embq_status embq_tracker_open(embq_tracker *tracker, const embq_progress *theirs) {
   *tracker = (embq_tracker){0};
@@ -29,12 +26,9 @@ embq_status embq_tracker_advance(embq_tracker *tracker, int64_t bytes) {
 void embq_tracker_note(const embq_tracker *tracker, const char *format, ...) {
   if (!tracker->watcher.note)
     return;
-  char line[LINE_BYTES];
-  char escaped[LINE_BYTES];
   va_list arguments;
   va_start(arguments, format);
-  (void)vsnprintf(line, sizeof line, format, arguments);
+  const embq_escaped_line line = embq_escape_line(format, arguments);
   va_end(arguments);
-  embq_escape_text(escaped, sizeof escaped, line);
-  tracker->watcher.note(tracker->watcher.context, escaped);
+  tracker->watcher.note(tracker->watcher.context, line.text);
 }

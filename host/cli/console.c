@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { BAR_CELLS = 30, LINE_BYTES = 16384 };
+enum { BAR_CELLS = 30 };
 static const double REDRAW_SECONDS = 0.1;
 
 static volatile sig_atomic_t caught_signal;
@@ -26,12 +26,9 @@ static void erase_bar(void) {
 }
 
 static void write_line(FILE *stream, const char *format, va_list arguments) {
-  char line[LINE_BYTES];
-  char escaped[LINE_BYTES];
-  (void)vsnprintf(line, sizeof line, format, arguments);
-  embq_escape_text(escaped, sizeof escaped, line);
+  const embq_escaped_line line = embq_escape_line(format, arguments);
   erase_bar();
-  (void)fprintf(stream, "%s\n", escaped);
+  (void)fprintf(stream, "%s\n", line.text);
 }
 
 void cli_say(const char *format, ...) {

@@ -12,8 +12,6 @@
 
 typedef struct fitting {
   embq_conversion *conversion;
-  embq_method method;
-  int64_t budget;
   embq_evaluator evaluator;
   embq_offer_group *groups; /* for each table; an offer's label is its format */
 } fitting;
@@ -28,11 +26,12 @@ static embq_status check_fits(const fitting *work) {
   int64_t least = 0;
   for (int64_t index = 0; index < work->conversion->pending.count; index++)
     least = embq_capped_add(least, work->groups[index].offers->bytes);
-  if (least > work->budget)
+  if (least > work->conversion->options.budget_bytes)
     return EMBQ_FAIL(EMBQ_ERROR_ARGUMENT,
                      "the tables do not fit in a budget of %s: in their smallest formats they take "
                      "%s, or %" PRId64 " bytes",
-                     embq_size_to_text(work->budget).text, embq_size_to_text(least).text, least);
+                     embq_size_to_text(work->conversion->options.budget_bytes).text,
+                     embq_size_to_text(least).text, least);
   return EMBQ_OK;
 }
 
@@ -63,13 +62,14 @@ static embq_status offer_by_size(fitting *work, int64_t index) {
 static embq_status offer_by_error(fitting *work, int64_t index) {
   const embq_stored_table *table = &work->conversion->pending.tables[index];
   embq_offer_group *group = &work->groups[index];
+  const embq_method method = work->conversion->options.method;
   embq_evaluation result;
   EMBQ_TRY(embq_evaluate_table(&work->evaluator, index, &result));
   group->count = 0;
   for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
     if (!*result.refusals[format])
       offer(group, table, format,
-            result.scores[format][embq_has_methods(embq_encoding_of(format)) ? work->method : 0]
+            result.scores[format][embq_has_methods(embq_encoding_of(format)) ? method : 0]
                 .mean_error);
   if (group->count == 0)
     return EMBQ_FAIL(EMBQ_ERROR_VALUE, "table '%s': %s", table->name,
@@ -98,7 +98,8 @@ static void apply_and_explain(const fitting *work, double floor) {
   }
   embq_tracker_note(&conversion->tracker,
                     "the choice takes %s of the budget of %s, with a mean row error of %.3e",
-                    embq_size_to_text(bytes).text, embq_size_to_text(work->budget).text,
+                    embq_size_to_text(bytes).text,
+                    embq_size_to_text(conversion->options.budget_bytes).text,
                     rows > 0 ? error / rows : 0);
   if (error - floor > 1e-4 * error)
     embq_tracker_note(&conversion->tracker,
@@ -117,19 +118,17 @@ static embq_status fit(fitting *work) {
       EMBQ_TRY(offer_by_error(work, index));
   EMBQ_TRY(check_fits(work));
   double floor = 0;
-  EMBQ_TRY(embq_choose_offers(work->groups, count, work->budget, &floor));
+  EMBQ_TRY(embq_choose_offers(work->groups, count, work->conversion->options.budget_bytes, &floor));
   apply_and_explain(work, floor);
   return EMBQ_OK;
 }
 
 embq_status embq_fit_budget(embq_conversion *conversion) {
-  const embq_method method = conversion->options.method;
   /* A row outside the sample that a format cannot hold would otherwise fail the save. */
   const int64_t checked_bytes = conversion->options.device.kind == EMBQ_DEVICE_META ? 0 : INT64_MAX;
-  fitting work = {conversion, method, conversion->options.budget_bytes,
-                  .evaluator = {conversion, EMBQ_USUAL_SAMPLE_ROWS, EMBQ_USUAL_SEED,
-                                .most_checked_bytes = checked_bytes}};
-  work.evaluator.tries[method] = true;
+  fitting work = {conversion, .evaluator = {conversion, EMBQ_USUAL_SAMPLE_ROWS, EMBQ_USUAL_SEED,
+                                            .most_checked_bytes = checked_bytes}};
+  work.evaluator.tries[conversion->options.method] = true;
   const embq_status status = fit(&work);
   embq_evaluator_free(&work.evaluator);
   free(work.groups);

@@ -23,7 +23,7 @@ double perf_least_p(int64_t count, int64_t other_count) {
   return p;
 }
 
-/* The pairs in which `slower` is the faster one, with a names as half. */
+/* The pairs in which `slower` is the faster one, with a tie as half. */
 static double count_exceptions(const perf_samples *slower, const perf_samples *faster) {
   double exceptions = 0;
   for (int64_t index = 0, below = 0, not_above = 0; index < faster->count; index++) {

@@ -6,12 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from running import run
 
 ROOT = Path(__file__).parents[2]
-
-
-def run(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from running import run
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,10 +31,6 @@ import embq, numpy as np
 assert embq.convert("w.npy", "made", "int4f", "mse") == {"w": "int4f"}
 assert embq.load("made")["w"].packed().shape == (5, 16) and embq.formats()["int4f"].bits == 4
 """
-
-
-def run(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
 @pytest.mark.release

@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from running import run
 
 ROOT = Path(__file__).parents[2]
 PYTHON = Path(sys.base_prefix) / "bin" / "python3"
@@ -18,10 +18,6 @@ import numpy as np, embq
 embq.save("model", {"w": embq.quantize(np.array([[0, 3], [10, 13], [20, 23]], "f4"), "int2")})
 print(embq.load("model")["w"].lookup(np.array([0, 1, 2]), np.array([0, 3])))
 """
-
-
-def run(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
 def bare(*command):

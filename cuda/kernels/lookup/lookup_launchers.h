@@ -34,8 +34,7 @@ typedef struct embq_cuda_feature {
   int64_t padding_id;
   int32_t narrow_padding_id;
   uint32_t narrow_rows; /* those that an int32 id can name */
-  int32_t
-      first_bag; /* with the last two of these and the unit's most_bags, its embq_feature_place */
+  int32_t first_bag;    /* embq_set_place sets this, first_column and row_step */
   int32_t weights_offset;
   uint32_t first_column;
   uint32_t row_step;

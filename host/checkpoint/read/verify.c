@@ -44,13 +44,14 @@ static embq_status verify_table(const embq_checkpoint *checkpoint, const embq_st
 static embq_status verify(const embq_checkpoint *checkpoint, const char *name) {
   EMBQ_REQUIRE(checkpoint);
   embq_tracker unwatched = {0};
-  for (int64_t index = 0; !name && index < checkpoint->manifest.count; index++)
+  if (name) {
+    const embq_stored_table *table;
+    EMBQ_TRY(embq_checkpoint_find(checkpoint, name, &table));
+    return verify_table(checkpoint, table, &unwatched);
+  }
+  for (int64_t index = 0; index < checkpoint->manifest.count; index++)
     EMBQ_TRY(verify_table(checkpoint, &checkpoint->manifest.tables[index], &unwatched));
-  if (!name)
-    return EMBQ_OK;
-  const embq_stored_table *table;
-  EMBQ_TRY(embq_checkpoint_find(checkpoint, name, &table));
-  return verify_table(checkpoint, table, &unwatched);
+  return EMBQ_OK;
 }
 
 embq_status embq_checkpoint_verify(const embq_checkpoint *checkpoint, const char *name) {

@@ -15,10 +15,14 @@ from embq._streaming.watching import Progress, Watch
 Patterns = str | Sequence[str] | None
 
 
-def listed(patterns: Patterns, what: str) -> list[str]:
+def _listed(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns or ())
+
+
+def table_patterns(tables: Patterns) -> list[str]:
     """An empty list would read as "all tables", which its author is unlikely to have meant."""
-    items = [patterns] if isinstance(patterns, str) else list(patterns or ())
-    if not items and patterns is not None and what == "tables":
+    items = _listed(tables)
+    if not items and tables is not None:
         raise ArgumentError("tables is empty, so there is nothing to take; None takes them all")
     return items
 
@@ -36,8 +40,8 @@ def _rules(tables: Patterns | Mapping[str, str]) -> list[_structs.TableRule]:
                 "tables gives None as a format; to skip a table, do not match it, and to take it "
                 "in the usual format, give a list such as ['*', 'genres=fp16']"
             )
-        return [_rule(pattern, tables[pattern]) for pattern in listed(list(tables), "tables")]
-    parts = [text.rpartition("=") for text in listed(tables, "tables")]
+        return [_rule(pattern, tables[pattern]) for pattern in table_patterns(list(tables))]
+    parts = [text.rpartition("=") for text in table_patterns(tables)]
     return [
         _rule(before, after) if equals else _rule(after, None) for before, equals, after in parts
     ]
@@ -88,7 +92,7 @@ def convert(
     """
     if budget is not None and format is not None:
         raise ArgumentError("a budget chooses the formats, so give one only in `tables`")
-    watch, rules, meta_patterns = Watch(progress), _rules(tables), listed(meta, "meta")
+    watch, rules, meta_patterns = Watch(progress), _rules(tables), _listed(meta)
     options = _structs.ConvertOptions(
         format_number("int8" if format is None else format),
         method_number(method),

@@ -6,7 +6,7 @@ from embq import _structs
 from embq._errors import ArgumentError
 from embq._formats import METHODS, format_name, formats
 from embq._library import c, whole
-from embq._streaming.converting import Patterns, listed
+from embq._streaming.converting import Patterns, table_patterns
 from embq._streaming.sources import SourceLike, open_source, texts
 from embq._streaming.watching import Progress, Watch
 
@@ -112,7 +112,7 @@ def evaluate(
         )
         return True
 
-    watch, patterns = Watch(progress), listed(tables, "tables")
+    watch, patterns = Watch(progress), table_patterns(tables)
     options = _structs.EvaluateOptions(
         texts(patterns, "a table's pattern"),
         len(patterns),

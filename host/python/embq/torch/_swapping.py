@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from embq._formats import format_name, format_number
 
 Formats: TypeAlias = str | Mapping[str, str | None] | Callable[[str, nn.Module], str | None]
 
-_T = TypeVar("_T")
 _HOOKS = {
     "forward hooks": ("_forward_hooks", "_forward_pre_hooks"),
     "backward hooks": ("_backward_hooks", "_backward_pre_hooks"),
@@ -43,7 +42,7 @@ def choose_formats(
     """The format of each module that is to have one."""
     if isinstance(formats, Mapping):
         for pattern in formats:
-            if not any(matches(name, pattern) for names in modules.values() for name in names):
+            if not any(_matches(name, pattern) for names in modules.values() for name in names):
                 raise embq.ArgumentError(f"'{pattern}' matches no embedding module")
     elif not callable(formats):
         format_number(formats)
@@ -59,7 +58,7 @@ def choose_formats(
     return chosen
 
 
-def matches(name: str, pattern: str) -> bool:
+def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
@@ -68,14 +67,10 @@ def _wishes(formats: Formats, module: nn.Module, names: list[str]) -> list[str |
         return [formats]
     if callable(formats):
         return [formats(name, module) for name in names]
-    return winning_rules(list(formats.items()), names)
-
-
-def winning_rules(rules: list[tuple[str, _T]], names: list[str]) -> list[_T]:
-    """The values of exact names, or else of the last glob that matches, or else of "*"."""
-    exact = [value for pattern, value in rules if pattern in names]
-    ordered = sorted(rules, key=lambda rule: rule[0] != "*")
-    return exact or [value for key, value in ordered if any(matches(n, key) for n in names)][-1:]
+    # Exact names win, or else the last glob that matches, or else "*".
+    exact = [value for pattern, value in formats.items() if pattern in names]
+    ordered = sorted(formats.items(), key=lambda rule: rule[0] != "*")
+    return exact or [value for key, value in ordered if any(_matches(n, key) for n in names)][-1:]
 
 
 def losses_of_any(module: nn.Module) -> Iterator[str]:
