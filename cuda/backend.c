@@ -87,6 +87,7 @@ static const embq_interaction_ops interaction_ops = {
 const embq_backend embq_cuda_backend = {
     .is_asynchronous = true,
     .has_nccl = true,
+    .least_alignment = EMBQ_PIECE_BYTES,
     .layout_id = EMBQ_CUDA_LAYOUT_ID,
     .device = &device_ops,
     .queue = &queue_ops,

@@ -19,6 +19,7 @@ typedef struct embq_backend {
   /* Its private layout is portable rows from byte 0, so the runtime need not stage them. */
   bool stores_portable_rows;
   bool has_nccl;
+  int32_t least_alignment; /* that its kernels need of a table; EMBQ_TABLE_ALIGNMENT is faster */
   int32_t
       layout_id; /* take a number never used before whenever the private layout's bytes change */
 

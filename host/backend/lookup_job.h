@@ -38,7 +38,7 @@ typedef struct embq_lookup_spec {
 
 typedef struct embq_lookup_job {
   const void *ids;
-  const void *offsets;  /* NULL if all the ids are one bag, which is only with no pooling */
+  const void *offsets;  /* NULL if there are none, and then they are not wide */
   const float *weights; /* NULL if there are none */
   uint8_t *output;
   void *workspace;
@@ -46,12 +46,18 @@ typedef struct embq_lookup_job {
   int32_t id_count;
   int32_t samples; /* the most bags that a feature has */
   int32_t bag_count;
-  int32_t feature_stride; /* `samples` in an even batch, and otherwise 1 */
+  /* The first `listed_ends` bags have their ends among the offsets, and it is -1 if there are none.
+   * A later bag `i` ends at i * bag_length + implied_end. */
+  int32_t listed_ends;
+  int32_t bag_length;
+  int32_t implied_end;
+  int32_t feature_stride; /* 1 if it has places, and otherwise `samples` */
   embq_dtype output_dtype;
   bool wide_ids; /* int64 rather than int32 */
   bool wide_offsets;
   int32_t feature_count; /* the caller's; this and `places` are not set for an owner's requests */
-  /* An uneven batch's, on the device: one for each feature, and one whose first bag is the end. */
+  /* On the device, for a batch with sizes or first bags: one for each feature, and one more. With
+   * no pooling they are in the order of their bags, and the last one's first bag is the end. */
   embq_feature_place *places;
 } embq_lookup_job;
 
@@ -126,8 +132,8 @@ EMBQ_SCALAR embq_id_kind embq_classify_id(int64_t id, int64_t rows, bool has_pad
 }
 
 EMBQ_SCALAR int64_t embq_offset_at(const embq_lookup_job *job, int64_t index) {
-  return job->offsets ? embq_index_at(job->offsets, job->wide_offsets, index)
-                      : index * job->id_count;
+  return index <= job->listed_ends ? embq_index_at(job->offsets, job->wide_offsets, index)
+                                   : ((int32_t)index - 1) * job->bag_length + job->implied_end;
 }
 
 EMBQ_SCALAR embq_bag embq_bag_at(const embq_lookup_job *job, int64_t index) {
@@ -135,7 +141,7 @@ EMBQ_SCALAR embq_bag embq_bag_at(const embq_lookup_job *job, int64_t index) {
   return bag;
 }
 
-/* The same for the pooling kernels, whose jobs always have offsets. */
+/* The same for the CPU's pooling kernels, whose jobs have no implied offsets. */
 EMBQ_SCALAR embq_bag embq_listed_bag_at(const embq_lookup_job *job, int64_t index) {
   const embq_bag bag = {embq_index_at(job->offsets, job->wide_offsets, index),
                         embq_index_at(job->offsets, job->wide_offsets, index + 1)};

@@ -181,6 +181,7 @@ static const embq_interaction_ops interaction_ops = {
 
 const embq_backend embq_cpu_backend = {
     .stores_portable_rows = true,
+    .least_alignment = 1,
     .layout_id = 1,
     .device = &device_ops,
     .rows = &row_ops,

@@ -46,9 +46,11 @@ static void pack_route(const exchange_call *call, const embq_route *route,
   const int32_t first_bag = embq_first_bag_of(batch, route->feature);
   const int32_t bags = embq_bag_count_of(batch, route->feature);
   for (int32_t sample = 0; sample < route->bags; sample++) {
-    const int32_t index = first_bag + (int32_t)embq_min(sample, bags);
-    const bool has_ids = sample < bags && !embq_note_if_bad_bag(batch, report, index);
-    const embq_bag bag = has_ids ? embq_bag_at(batch, index) : (embq_bag){0, 0};
+    embq_bag bag = sample < bags ? embq_bag_at(batch, first_bag + sample) : (embq_bag){0, 0};
+    if (!embq_bag_is_valid(batch, bag)) {
+      embq_note_bad_bag(report, embq_bag_fault(batch, route->feature, sample, bag));
+      bag = (embq_bag){0, 0};
+    }
     const int64_t end = used + bag.end - bag.begin;
     int32_t count = 0;
     if (end <= route->capacity) {

@@ -31,13 +31,6 @@ void embq_note_bad_bag(embq_fault_report *report, embq_fault fault) {
   embq_merge_report(report, &(embq_fault_report){.bad_bags = 1, .example = fault});
 }
 
-bool embq_note_if_bad_bag(const embq_lookup_job *job, embq_fault_report *report, int32_t index) {
-  if (embq_bag_is_valid(job, embq_bag_at(job, index)))
-    return false;
-  embq_note_bad_bag(report, embq_bag_fault_at(job, index));
-  return true;
-}
-
 void embq_hand_in(embq_cpu_lookup *lookup, embq_fault_report *total,
                   const embq_fault_report *part) {
   if (part->bad_ids == 0 && part->example.kind == EMBQ_FAULT_NONE)

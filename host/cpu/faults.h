@@ -25,9 +25,6 @@ void embq_keep_report(embq_cpu_lookup *lookup, embq_fault_report *seen,
 void embq_note_bad_id(const embq_cpu_lookup *lookup, embq_fault_report *report, embq_fault fault);
 void embq_note_bad_bag(embq_fault_report *report, embq_fault fault);
 
-/* For the bag `index` of a caller's batch. */
-bool embq_note_if_bad_bag(const embq_lookup_job *job, embq_fault_report *report, int32_t index);
-
 /* The bag of each id, or -1. Bad bags can make good ones overlap, and an id then belongs to the
  * last good bag that holds it. The caller frees the list. */
 embq_status embq_list_owning_bags(const embq_lookup_job *job, int32_t **bags);

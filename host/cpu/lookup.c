@@ -45,6 +45,25 @@ static int64_t bags_of(const embq_lookup_job *job, const embq_feature_spec *feat
   return embq_min(job->samples, place_of(job, feature)->most_bags);
 }
 
+/* The kernels read offsets from memory, so implied ones are written out a few at a time. */
+static bool pool_with_implied_offsets(const embq_cpu_kernels *kernels, const embq_bag_run *run) {
+  enum { MOST_BAGS = 1024 };
+  int64_t offsets[MOST_BAGS + 1];
+  embq_lookup_job listed = *run->job;
+  listed.offsets = offsets;
+  listed.listed_ends = MOST_BAGS;
+  listed.wide_offsets = true;
+  bool met_fault = false;
+  for (int64_t done = 0; done < run->count; done += MOST_BAGS) {
+    const int32_t count = (int32_t)embq_min(MOST_BAGS, run->count - done);
+    for (int32_t index = 0; index <= count; index++)
+      offsets[index] = embq_offset_at(run->job, run->first_bag + done + index);
+    met_fault |= kernels->pool(
+        &(embq_bag_run){&listed, run->feature, 0, run->first_sample + (int32_t)done, count});
+  }
+  return met_fault;
+}
+
 static void pool_run(const lookup_call *call, const embq_feature_spec *feature,
                      int32_t first_sample, int32_t count, embq_fault_report *report) {
   const embq_feature_place *place = place_of(call->job, feature);
@@ -56,7 +75,9 @@ static void pool_run(const lookup_call *call, const embq_feature_spec *feature,
   job.output_stride_bytes += place->row_step * element_bytes;
   const embq_bag_run run = {&job, feature, place->first_bag * job.feature_stride + first_sample,
                             first_sample, count};
-  if (call->lookup->kernels->pool(&run))
+  const embq_cpu_kernels *kernels = call->lookup->kernels;
+  const bool is_listed = (int64_t)run.first_bag + count <= job.listed_ends;
+  if (is_listed ? kernels->pool(&run) : pool_with_implied_offsets(kernels, &run))
     audit_run(call, &run, report);
 }
 
@@ -133,7 +154,8 @@ static void gather_rows(void *context, int64_t begin, int64_t end) {
 static embq_status run_unpooled(lookup_call *call) {
   const embq_lookup_job *job = call->job;
   for (int32_t index = 0; index < job->bag_count; index++)
-    (void)embq_note_if_bad_bag(job, call->report, index);
+    if (!embq_bag_is_valid(job, embq_bag_at(job, index)))
+      embq_note_bad_bag(call->report, embq_bag_fault_at(job, index));
   int32_t *owners = NULL;
   if (call->report->bad_bags > 0)
     EMBQ_TRY(embq_list_owning_bags(job, &owners));

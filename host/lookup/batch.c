@@ -29,16 +29,40 @@ static bool is_absent(const embq_view *view) {
   return view->dtype == EMBQ_DTYPE_NONE && !view->data;
 }
 
+static bool has_places(const embq_batch *batch) {
+  return !is_absent(&batch->batch_sizes) || !is_absent(&batch->first_bags);
+}
+
+static embq_status check_bag_form(const embq_lookup_spec *spec, const embq_batch *batch) {
+  if ((unsigned)batch->bag_form > EMBQ_BAGS_EQUAL)
+    return EMBQ_FAIL_ARGUMENT("%d is not an embq_bag_form", (int)batch->bag_form);
+  if (batch->bag_form != EMBQ_BAGS_BOUNDED && (!spec->pooled || has_places(batch)))
+    return EMBQ_FAIL_ARGUMENT(
+        "bag_form is set, which needs pooling, and neither batch_sizes nor first_bags");
+  if (batch->bag_form == EMBQ_BAGS_EQUAL && !is_absent(&batch->offsets))
+    return EMBQ_FAIL_ARGUMENT("there are offsets, but EMBQ_BAGS_EQUAL takes none");
+  return EMBQ_OK;
+}
+
 static embq_status count_bags(const embq_batch_rules *rules, embq_batch *batch, int64_t *bags) {
   const embq_lookup_spec *spec = rules->spec;
+  EMBQ_TRY(check_bag_form(spec, batch));
   *bags = 1;
   if (is_absent(&batch->offsets) && !spec->pooled && spec->feature_count == 1)
     return EMBQ_OK;
+  if (batch->bag_form == EMBQ_BAGS_EQUAL) {
+    EMBQ_TRY(embq_check_batch_size(spec, batch->output.rows, batch->indices.rows));
+    *bags = batch->output.rows * spec->feature_count;
+    if (*bags > 0 ? batch->indices.rows % *bags : batch->indices.rows)
+      return EMBQ_FAIL_ARGUMENT("%" PRId64 " ids cannot be shared evenly among %" PRId64 " bags",
+                                batch->indices.rows, *bags);
+    return EMBQ_OK;
+  }
   if (is_absent(&batch->offsets))
     return EMBQ_FAIL_ARGUMENT("there are no offsets, and only a lookup of one feature with no "
                               "pooling can do without them");
   EMBQ_TRY(check_input(rules, &batch->offsets, "offsets", EMBQ_ANY_INDEX, &batch->output));
-  *bags = batch->offsets.rows - 1;
+  *bags = batch->offsets.rows - (batch->bag_form == EMBQ_BAGS_BOUNDED);
   return EMBQ_OK;
 }
 
@@ -59,12 +83,11 @@ static embq_status check_weights(const embq_batch_rules *rules, embq_batch *batc
 static embq_status check_even(const embq_batch_rules *rules, const embq_batch *batch, int64_t bags,
                               embq_lookup_job *job) {
   const embq_lookup_spec *spec = rules->spec;
-  if (!is_absent(&batch->inverse_indices))
-    return EMBQ_FAIL_ARGUMENT("there are inverse_indices, but no batch_sizes");
   if (bags < 0 || bags % spec->feature_count != 0)
     return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " offsets; there must be %" PRId64
-                              " for each sample, and one more for the end of the last bag",
-                              batch->offsets.rows, spec->feature_count);
+                              " for each sample%s",
+                              batch->offsets.rows, spec->feature_count,
+                              batch->bag_form ? "" : ", and one more for the end of the last bag");
   EMBQ_TRY(embq_check_workspace(batch->workspace, batch->workspace_bytes,
                                 is_absent(&batch->offsets) ? 0 : rules->workspace_bytes,
                                 WORKSPACE_ALIGNMENT, rules->device));
@@ -86,20 +109,28 @@ typedef struct uneven_totals {
   int64_t workspace_bytes;
 } uneven_totals;
 
+static embq_status check_feature_list(const embq_lookup_spec *spec, embq_view *list,
+                                      const char *what) {
+  EMBQ_TRY(embq_check_vector(list, what, EMBQ_ANY_INDEX, list));
+  if (list->device.kind != EMBQ_DEVICE_CPU)
+    return EMBQ_FAIL_ARGUMENT("%s is on %s, and must be on cpu", what,
+                              embq_device_to_name(list->device).text);
+  if (list->rows != spec->feature_count)
+    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " %s for %" PRId64 " features", list->rows, what,
+                              spec->feature_count);
+  return EMBQ_OK;
+}
+
 static embq_status add_up_sizes(const embq_batch_rules *rules, embq_batch *batch,
                                 uneven_totals *totals) {
   const embq_lookup_spec *spec = rules->spec;
   embq_view *sizes = &batch->batch_sizes;
-  EMBQ_TRY(embq_check_vector(sizes, "batch_sizes", EMBQ_ANY_INDEX, sizes));
-  if (sizes->device.kind != EMBQ_DEVICE_CPU)
-    return EMBQ_FAIL_ARGUMENT("batch_sizes is on %s, and must be on cpu",
-                              embq_device_to_name(sizes->device).text);
-  if (sizes->rows != spec->feature_count)
-    return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " batch_sizes for %" PRId64 " features",
-                              sizes->rows, spec->feature_count);
+  const bool has_sizes = !is_absent(sizes);
+  if (has_sizes)
+    EMBQ_TRY(check_feature_list(spec, sizes, "batch_sizes"));
   *totals = (uneven_totals){0};
-  for (int64_t index = 0; index < spec->feature_count; index++) {
-    const int64_t size = embq_batch_size_at(sizes, index);
+  for (int64_t index = 0; has_sizes && index < spec->feature_count; index++) {
+    const int64_t size = embq_entry_at(sizes, index);
     if (size < 0 || size > EMBQ_MAX_BATCH_LENGTH - totals->bags)
       return EMBQ_FAIL_ARGUMENT("batch_sizes[%" PRId64 "] is %" PRId64
                                 ", but a batch has 0 to %d bags in all",
@@ -132,7 +163,7 @@ embq_status embq_measure_workspace(const embq_batch_rules *rules, const embq_bat
   if (!is_absent(&ours.inverse_indices) && (dtype < EMBQ_DTYPE_F32 || dtype > EMBQ_DTYPE_BF16))
     return EMBQ_FAIL_ARGUMENT("output.dtype is %s, and must be F32, F16 or BF16",
                               embq_dtype_name(dtype));
-  if (!is_absent(&ours.batch_sizes))
+  if (has_places(&ours))
     EMBQ_TRY(add_up_sizes(rules, &ours, &totals));
   *bytes = totals.workspace_bytes;
   return EMBQ_OK;
@@ -165,25 +196,51 @@ static embq_status check_expansion(const embq_batch_rules *rules, embq_batch *ba
   return EMBQ_OK;
 }
 
-static embq_status check_uneven(const embq_batch_rules *rules, embq_batch *batch, int64_t bags,
+static embq_status check_first_bags(const embq_lookup_spec *spec, embq_batch *batch, int64_t bags,
+                                    embq_checked_batch *checked) {
+  if (!spec->pooled)
+    return EMBQ_FAIL_ARGUMENT(
+        "there are first_bags, but with no pooling the output follows the ids");
+  if (bags < 0 || bags > EMBQ_MAX_BATCH_LENGTH)
+    return EMBQ_FAIL_ARGUMENT("there are %" PRId64
+                              " offsets, but a batch has 0 to %d bags and one more offset",
+                              batch->offsets.rows, EMBQ_MAX_BATCH_LENGTH);
+  EMBQ_TRY(check_feature_list(spec, &batch->first_bags, "first_bags"));
+  checked->first_bags = batch->first_bags;
+  for (int64_t index = 0; index < spec->feature_count; index++) {
+    const int64_t first = embq_entry_at(&batch->first_bags, index);
+    if (first < 0 || first > bags - embq_bags_in(checked, index))
+      return EMBQ_FAIL_ARGUMENT("first_bags[%" PRId64 "] is %" PRId64
+                                ", but that feature has %" PRId64 " bags and the batch %" PRId64,
+                                index, first, embq_bags_in(checked, index), bags);
+  }
+  return EMBQ_OK;
+}
+
+static embq_status check_placed(const embq_batch_rules *rules, embq_batch *batch, int64_t bags,
                                 embq_checked_batch *checked) {
   const embq_lookup_spec *spec = rules->spec;
   uneven_totals totals;
   EMBQ_TRY(add_up_sizes(rules, batch, &totals));
-  if (totals.bags != bags)
+  if (totals.bags != bags && is_absent(&batch->first_bags))
     return EMBQ_FAIL_ARGUMENT("batch_sizes add up to %" PRId64 " bags, which need %" PRId64
                               " offsets, but there are %" PRId64,
                               totals.bags, totals.bags + 1, batch->offsets.rows);
-  EMBQ_TRY(embq_check_batch_size(spec, 0, batch->indices.rows));
+  const bool is_even = is_absent(&batch->batch_sizes);
+  EMBQ_TRY(embq_check_batch_size(spec, is_even ? batch->output.rows : 0, batch->indices.rows));
   EMBQ_TRY_AS(embq_check_workspace(batch->workspace, batch->workspace_bytes, totals.workspace_bytes,
                                    WORKSPACE_ALIGNMENT, rules->device),
-              "an uneven batch");
+              is_even ? "a batch with first_bags" : "an uneven batch");
   uint8_t *workspace = batch->workspace;
   embq_lookup_job *job = &checked->job;
   checked->sizes = batch->batch_sizes;
   job->places = (embq_feature_place *)(workspace + totals.places_at);
-  job->samples = (int32_t)totals.most_bags;
+  job->samples = (int32_t)(is_even ? batch->output.rows : totals.most_bags);
   job->feature_stride = 1;
+  if (!is_absent(&batch->first_bags))
+    EMBQ_TRY(check_first_bags(spec, batch, bags, checked));
+  if (is_even)
+    return embq_check_shape(&batch->output, "output", job->samples, spec->output_columns);
   if (spec->pooled) /* each feature's place has its own */
     job->output_stride_bytes = 0;
   if (!is_absent(&batch->inverse_indices))
@@ -193,6 +250,13 @@ static embq_status check_uneven(const embq_batch_rules *rules, embq_batch *batch
   EMBQ_TRY_AS(embq_check_shape(&batch->output, "output", totals.values, 1),
               "with batch_sizes and no inverse_indices, the results come in one vector");
   return embq_check_vector(&batch->output, "output", EMBQ_ANY_FLOAT, &batch->output);
+}
+
+static void imply_offsets(const embq_view *offsets, embq_lookup_job *job) {
+  const bool has_none = is_absent(offsets);
+  job->listed_ends = has_none ? -1 : (int32_t)(offsets->rows - 1);
+  job->bag_length = has_none && job->bag_count > 0 ? job->id_count / job->bag_count : 0;
+  job->implied_end = has_none ? job->bag_length : job->id_count;
 }
 
 embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,
@@ -206,6 +270,8 @@ embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *ba
   int64_t bags;
   EMBQ_TRY(count_bags(rules, &ours, &bags));
   EMBQ_TRY(check_weights(rules, &ours));
+  if (!is_absent(&ours.inverse_indices) && is_absent(&ours.batch_sizes))
+    return EMBQ_FAIL_ARGUMENT("there are inverse_indices, but no batch_sizes");
   *checked = (embq_checked_batch){.job = {.ids = ours.indices.data,
                                           .offsets = ours.offsets.data,
                                           .weights = ours.weights.data,
@@ -218,6 +284,7 @@ embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *ba
                                           .wide_ids = ours.indices.dtype == EMBQ_DTYPE_I64,
                                           .wide_offsets = ours.offsets.dtype == EMBQ_DTYPE_I64,
                                           .feature_count = (int32_t)rules->spec->feature_count}};
-  return is_absent(&ours.batch_sizes) ? check_even(rules, &ours, bags, &checked->job)
-                                      : check_uneven(rules, &ours, bags, checked);
+  imply_offsets(&ours.offsets, &checked->job);
+  return has_places(&ours) ? check_placed(rules, &ours, bags, checked)
+                           : check_even(rules, &ours, bags, &checked->job);
 }

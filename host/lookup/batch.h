@@ -17,10 +17,12 @@ typedef struct embq_batch_rules {
 typedef struct embq_checked_batch {
   embq_lookup_job job;       /* if it is expanded, its output is in the workspace */
   embq_view sizes;           /* an uneven batch's, on the CPU */
+  embq_view first_bags;      /* on the CPU, if it has them */
   embq_expand_job expansion; /* it has no samples unless there are inverse indices */
 } embq_checked_batch;
 
-/* Of the batch's elements it reads only the sizes, since the others may lie on a GPU. */
+/* Of the batch's elements it reads only the sizes and first bags, since the others may lie on a
+ * GPU. */
 embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *batch,
                              embq_checked_batch *checked);
 
@@ -29,8 +31,12 @@ embq_status embq_check_batch_size(const embq_lookup_spec *spec, int64_t samples,
 embq_status embq_measure_workspace(const embq_batch_rules *rules, const embq_batch *batch,
                                    int64_t *bytes);
 
-static inline int64_t embq_batch_size_at(const embq_view *sizes, int64_t feature) {
-  return embq_index_at(sizes->data, sizes->dtype == EMBQ_DTYPE_I64, feature);
+static inline int64_t embq_entry_at(const embq_view *list, int64_t feature) {
+  return embq_index_at(list->data, list->dtype == EMBQ_DTYPE_I64, feature);
+}
+
+static inline int64_t embq_bags_in(const embq_checked_batch *batch, int64_t feature) {
+  return batch->sizes.data ? embq_entry_at(&batch->sizes, feature) : batch->job.samples;
 }
 
 #endif

@@ -375,6 +375,7 @@ static void describe_work(buffer_builder *builder) {
       .output = memory + (builder->encodes ? builder->scratch_at : builder->outbox_at),
       .id_count = (int32_t)builder->inbox_words,
       .samples = (int32_t)builder->slot_rows,
+      .listed_ends = INT32_MAX,
       .feature_stride = 1};
   for (int32_t index = 0; index < builder->piece_count; index++) {
     const piece *route = &builder->pieces[index];

@@ -11,10 +11,9 @@ enum { FORKED, JOINED };
 static embq_status check(const embq_stage *stage, const embq_checked_batch *batch) {
   const embq_exchange_spec *spec = &((const embq_exchange *)stage->state)->spec;
   for (int32_t index = 0; index < batch->job.feature_count; index++) {
-    const int64_t bags =
-        batch->job.places ? embq_batch_size_at(&batch->sizes, index) : batch->job.samples;
+    const int64_t bags = embq_bags_in(batch, index);
     const int32_t most = spec->features[index].bags;
-    if (bags > most && !batch->job.places && most == spec->samples)
+    if (bags > most && !batch->sizes.data && most == spec->samples)
       return EMBQ_FAIL_ARGUMENT(
           "the batch has %" PRId64 " samples, but the lookup was made for at most %d", bags, most);
     if (bags > most)

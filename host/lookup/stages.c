@@ -33,16 +33,21 @@ const embq_stage_kind embq_values_stage = {.run = check_values};
 
 static embq_status place_features(const embq_run *run, const embq_lookup_job *job) {
   const embq_lookup_spec *spec = &run->lookup->spec;
+  const embq_checked_batch *batch = run->batch;
+  const bool is_flat = batch->sizes.data; /* each feature's results follow the last one's */
   embq_place_list list = {0};
   embq_feature_place next = {0};
   for (int64_t index = 0; index <= spec->feature_count; index++) {
     const bool is_end = index == spec->feature_count;
-    next.most_bags = is_end ? 0 : (int32_t)embq_batch_size_at(&run->batch->sizes, index);
-    next.row_step = is_end || !spec->pooled ? 0 : spec->features[index].table.shape.dim;
+    const int32_t columns = is_end || !spec->pooled ? 0 : spec->features[index].table.shape.dim;
+    if (batch->first_bags.data && !is_end)
+      next.first_bag = (int32_t)embq_entry_at(&batch->first_bags, index);
+    next.most_bags = is_end ? 0 : (int32_t)embq_bags_in(batch, index);
+    next.row_step = is_flat ? columns : 0;
     list.items[list.count++] = next;
     next.first_bag += next.most_bags;
-    next.first_column += next.most_bags * next.row_step;
-    next.expanded_column += (int32_t)next.row_step;
+    next.first_column += is_flat ? next.most_bags * columns : columns;
+    next.expanded_column += columns;
     if (is_end || list.count == EMBQ_LISTED_PLACES) {
       EMBQ_TRY(
           run->scope->backend->lookup->place(run->lookup->state, job, &list, run->scope->stream));

@@ -29,8 +29,10 @@ static embq_status check_lent_memory(const embq_table_options *options, int64_t 
   if (options->memory_bytes < (uint64_t)bytes)
     return EMBQ_FAIL_ARGUMENT("memory_bytes is %zu, but the table needs %" PRId64,
                               options->memory_bytes, bytes);
-  if ((uintptr_t)options->memory % EMBQ_TABLE_ALIGNMENT != 0)
-    return EMBQ_FAIL_ARGUMENT("memory must be aligned to %d bytes", EMBQ_TABLE_ALIGNMENT);
+  const embq_backend *backend;
+  EMBQ_TRY(embq_find_backend(options->device, &backend));
+  if ((uintptr_t)options->memory % backend->least_alignment != 0)
+    return EMBQ_FAIL_ARGUMENT("memory must be aligned to %d bytes", backend->least_alignment);
   return embq_check_address(options->memory, "memory", options->device);
 }
 

@@ -57,6 +57,14 @@ typedef struct embq_lookup_options {
   int64_t batch; /* sharded: the most samples that a rank brings; by default the plan's */
 } embq_lookup_options;
 
+/* How a batch says where its bags lie. The last two are nn.EmbeddingBag's other forms. They need
+ * pooling, and do not go with batch_sizes or first_bags. */
+typedef enum embq_bag_form {
+  EMBQ_BAGS_BOUNDED = 0, /* offsets has each bag's start, and then the end of the last */
+  EMBQ_BAGS_STARTED = 1, /* offsets has only the starts, and the last bag ends with the ids */
+  EMBQ_BAGS_EQUAL = 2 /* no offsets: the bags that the output has room for share the ids evenly */
+} embq_bag_form;
+
 /* Bag `i` holds indices[offsets[i]] up to, but not including, indices[offsets[i + 1]]. Bags are
  * feature-major: that of feature `f` and sample `s` is `f * samples + s`. Everything lies on the
  * tables' device, and the vectors are contiguous.
@@ -68,7 +76,12 @@ typedef struct embq_lookup_options {
  * follow those of the feature before it. Each bag is pooled once. The output is then a vector that
  * holds each feature's [bags, dim] results in turn. With `inverse_indices` as well, it is the usual
  * [samples, sum of dims], and sample `s` gets the result of feature `f`'s bag
- * inverse_indices[f][s]. With no pooling the output is unchanged, and nothing is expanded. */
+ * inverse_indices[f][s]. With no pooling the output is unchanged, and nothing is expanded.
+ *
+ * With `first_bags`, the bags of feature `f` start at bag first_bags[f]. So a batch may have the
+ * features in any order, features may share bags, and other bags may lie between. It needs pooling.
+ * Without `batch_sizes`, each feature has as many bags as the output has rows. Like an uneven
+ * batch, it needs the workspace of embq_lookup_batch_workspace_size. */
 typedef struct embq_batch {
   size_t struct_size;
   embq_view indices; /* I32 or I64 [ids] */
@@ -79,6 +92,8 @@ typedef struct embq_batch {
   size_t workspace_bytes;
   embq_view batch_sizes; /* I32 or I64 [features], optional; always on the CPU, and read at once */
   embq_view inverse_indices; /* I32 or I64 [features, samples], optional */
+  embq_view first_bags; /* I32 or I64 [features], optional; always on the CPU, and read at once */
+  embq_bag_form bag_form;
 } embq_batch;
 
 typedef struct embq_faults {
@@ -114,9 +129,9 @@ EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64
                                                 int64_t ids, size_t *bytes);
 
 /* The workspace that this batch needs, on any device, also if it is uneven. It reads only
- * batch_sizes, whether there are inverse indices, and the output's dtype. Smaller sizes never need
- * more, so a server can ask once, with its limits.
- * Borrows; no wait; thread-safe. */
+ * batch_sizes, whether there are inverse indices or first bags, and the output's dtype. Smaller
+ * sizes never need more, so a server can ask once, with its limits. Borrows; no wait; thread-safe.
+ */
 EMBQ_API embq_status embq_lookup_batch_workspace_size(const embq_lookup *lookup,
                                                       const embq_batch *batch, size_t *bytes);
 

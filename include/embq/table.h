@@ -117,6 +117,7 @@ EMBQ_API embq_status embq_table_open(embq_table **table, int64_t rows, int64_t d
                                      const embq_table_options *options);
 
 /* The memory that a table of options->format needs on options->device. `alignment` may be NULL.
+ * It is the one that makes lookups fastest. The CPU accepts any, and a GPU 16 bytes.
  * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_table_memory_size(int64_t rows, int64_t dim,
                                             const embq_table_options *options, size_t *bytes,

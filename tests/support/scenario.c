@@ -7,8 +7,9 @@ static bool is_pooled(const scenario *plan) {
 }
 
 static int64_t bags_of(const scenario *plan, int64_t feature) {
-  return plan->batch_sizes.at ? plan->batch_sizes.at[feature]
-                              : (plan->offsets.count - 1) / plan->feature_count;
+  return plan->batch_sizes.at  ? plan->batch_sizes.at[feature]
+         : plan->first_bags.at ? plan->samples
+                               : (plan->offsets.count - 1) / plan->feature_count;
 }
 
 static int64_t samples_of(const scenario *plan) {
@@ -48,6 +49,10 @@ static guarded guard_numbers(numbers list, int64_t rows, int64_t columns, bool w
               : guard_input(narrow, EMBQ_DTYPE_I32, rows, columns, place);
 }
 
+embq_view host_list(numbers list) {
+  return embq_vector(list.at, EMBQ_DTYPE_I64, list.count, embq_cpu());
+}
+
 staged_lookup stage(const scenario *plan) {
   embq_feature *features = temporary(plan->feature_count * (int64_t)sizeof *features);
   for (int64_t index = 0; index < plan->feature_count; index++) {
@@ -66,7 +71,9 @@ staged_lookup stage(const scenario *plan) {
                                 &workspace_bytes));
   const placement vector = {.shift = plan->place.shift, .tight = plan->place.tight};
   staged.ids = guard_numbers(plan->ids, plan->ids.count, 1, plan->wide_ids, vector);
-  staged.offsets = guard_numbers(plan->offsets, plan->offsets.count, 1, plan->wide_offsets, vector);
+  staged.offsets =
+      guard_numbers(plan->offsets, plan->offsets.count - (plan->bag_form == EMBQ_BAGS_STARTED), 1,
+                    plan->wide_offsets, vector);
   staged.weights =
       guard_input(plan->weights, EMBQ_DTYPE_F32, plan->weights ? plan->ids.count : 0, 1, vector);
   staged.output = guard_output(output_dtype(plan), output_rows(plan), output_columns(plan),
@@ -77,11 +84,12 @@ staged_lookup stage(const scenario *plan) {
   embq_batch uneven = {sizeof uneven, .output = staged.output.view};
   if (plan->inverse.at)
     uneven.inverse_indices = staged.inverse.view;
-  if (plan->batch_sizes.at) {
-    uneven.batch_sizes =
-        embq_vector(plan->batch_sizes.at, EMBQ_DTYPE_I64, plan->batch_sizes.count, embq_cpu());
+  if (plan->batch_sizes.at)
+    uneven.batch_sizes = host_list(plan->batch_sizes);
+  if (plan->first_bags.at)
+    uneven.first_bags = host_list(plan->first_bags);
+  if (plan->batch_sizes.at || plan->first_bags.at)
     OK(embq_lookup_batch_workspace_size(staged.lookup, &uneven, &workspace_bytes));
-  }
   staged.workspace = guard_output(EMBQ_DTYPE_U8, (int64_t)workspace_bytes, 1, (placement){0});
   staged.batch = (embq_batch){.struct_size = sizeof staged.batch,
                               .indices = staged.ids.view,
@@ -91,7 +99,11 @@ staged_lookup stage(const scenario *plan) {
                               .workspace = staged.workspace.view.data,
                               .workspace_bytes = workspace_bytes,
                               .batch_sizes = uneven.batch_sizes,
-                              .inverse_indices = uneven.inverse_indices};
+                              .inverse_indices = uneven.inverse_indices,
+                              .first_bags = uneven.first_bags,
+                              .bag_form = plan->bag_form};
+  if (plan->bag_form == EMBQ_BAGS_EQUAL)
+    staged.batch.offsets = (embq_view){0};
   if (plan->omits_offsets)
     staged.batch = (embq_batch){sizeof staged.batch, staged.ids.view, .output = staged.output.view};
   if (plan->communicator) /* the buffers are allocated on every rank before any runs */
@@ -236,6 +248,7 @@ outcome predict(const scenario *plan) {
     const int64_t dim = feature->table->dim;
     const int64_t bags = bags_of(plan, index);
     float *pooled = temporary(bags * dim * 4);
+    ends = plan->first_bags.at ? plan->offsets.at + plan->first_bags.at[index] : ends;
     for (int64_t sample = 0; sample < bags; sample++, ends++) {
       if (ends[0] < 0 || ends[0] > ends[1] || ends[1] > plan->ids.count)
         result.faults.bad_bags++;

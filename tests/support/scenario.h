@@ -39,6 +39,9 @@ typedef struct scenario {
   const embq_plan *plan;
   numbers batch_sizes; /* they make it uneven */
   numbers inverse;     /* [features, samples]; it is expanded if `at` is set */
+  numbers first_bags;
+  int64_t samples;        /* with those, unless it is uneven */
+  embq_bag_form bag_form; /* the library is given only the offsets that this form has */
 } scenario;
 
 /* A scenario's lookup and its buffers, on the target. */
@@ -53,7 +56,17 @@ typedef struct staged_lookup {
   guarded inverse;
 } staged_lookup;
 
+embq_view host_list(numbers list);
+
 staged_lookup stage(const scenario *plan);
+
+/* With `staged` in scope: its batch is refused once `change` has been made to a copy, `batch`. */
+#define BATCH_REFUSED(change, ...)                                                                 \
+  do {                                                                                             \
+    embq_batch batch = staged.batch;                                                               \
+    change;                                                                                        \
+    REFUSED(embq_lookup_run(staged.lookup, &batch, NULL), __VA_ARGS__);                            \
+  } while (0)
 
 /* Checks the guards, frees everything, and gives the output as floats. */
 float *unstage(staged_lookup *staged);

@@ -71,7 +71,11 @@ struct BagSpan {
     uint2 last = {};
     const void *at =
         static_cast<const char *>(job.offsets) + uint64_t(index) * (job.wide_offsets ? 8U : 4U);
-    if (job.wide_offsets) {
+    if (job.listed_ends < job.bag_count) { // the same in all threads, which keeps the branch cheap
+      const embq_bag bag = embq_bag_at(&job, index);
+      first = {uint32_t(bag.begin), uint32_t(bag.begin >> 32)};
+      last = {uint32_t(bag.end), uint32_t(bag.end >> 32)};
+    } else if (job.wide_offsets) {
       first = static_cast<const uint2 *>(at)[0];
       last = static_cast<const uint2 *>(at)[1];
     } else {
@@ -89,8 +93,7 @@ struct BagSpan {
                                                     const embq_cuda_feature &feature, int sample,
                                                     const embq_fault_record &faults) {
     const int index = feature.first_bag * job.feature_stride + sample;
-    record_bad_bag(faults,
-                   embq_bag_fault(&job, feature.index, sample, embq_listed_bag_at(&job, index)));
+    record_bad_bag(faults, embq_bag_fault(&job, feature.index, sample, embq_bag_at(&job, index)));
   }
 };
 

@@ -129,7 +129,8 @@ class Batch(Sized):
         *_each(View, "indices offsets weights output"),
         ("workspace", c_void_p),
         ("workspace_bytes", c_size_t),
-        *_each(View, "batch_sizes inverse_indices"),
+        *_each(View, "batch_sizes inverse_indices first_bags"),
+        ("bag_form", c_int),
     )
 
 

@@ -261,3 +261,27 @@ CONFORMANCE(only_one_feature_with_no_pooling_does_without_offsets) {
     features->pooling = EMBQ_POOLING_SUM;
   }
 }
+
+/* AOTInductor puts its constants anywhere on the CPU. */
+CONFORMANCE(a_table_pools_at_the_least_alignment_that_its_device_accepts) {
+  const int shift = target.kind == EMBQ_DEVICE_CPU ? 1 : 16;
+  embq_random random = {1};
+  EACH_FORMAT(format) {
+    test_table table = owned_rows(random_table(&random, format, 9, 70));
+    embq_table_options options = options_for(format);
+    OK(embq_table_memory_size(9, 70, &options, &options.memory_bytes, NULL));
+    void *memory;
+    OK(embq_memory_alloc(&memory, target, options.memory_bytes + shift));
+    const embq_table *source = table.handle;
+    options.memory = (char *)memory + shift / 2;
+    if (shift > 1)
+      REFUSED(embq_table_to(&table.handle, source, &options, NULL), "aligned to 16");
+    options.memory = (char *)memory + shift;
+    OK(embq_table_to(&table.handle, source, &options, NULL));
+    for (embq_pooling pooling = 0; pooling <= EMBQ_POOLING_NONE; pooling++)
+      run_bags((test_feature){.table = &table, .pooling = pooling}, NUMBERS(0, 8, 3, 5, 1),
+               NUMBERS(0, 1, 5), NULL);
+    embq_table_free(table.handle);
+    embq_memory_free(memory, target);
+  }
+}

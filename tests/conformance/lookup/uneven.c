@@ -156,17 +156,6 @@ CONFORMANCE(a_bad_inverse_index_gives_zeros_and_is_always_an_error) {
   }
 }
 
-static embq_view sizes_of(numbers sizes) {
-  return embq_vector(sizes.at, EMBQ_DTYPE_I64, sizes.count, embq_cpu());
-}
-
-#define REFUSED_WITH(change, ...)                                                                  \
-  do {                                                                                             \
-    embq_batch batch = staged.batch;                                                               \
-    change;                                                                                        \
-    REFUSED(embq_lookup_run(staged.lookup, &batch, NULL), __VA_ARGS__);                            \
-  } while (0)
-
 CONFORMANCE(an_uneven_batch_that_does_not_add_up_is_refused) {
   const test_table table = owned_rows(table_of_values(EMBQ_FORMAT_INT8, SAMPLE, 3, 4));
   test_feature features[] = {{.table = &table}, {.table = &table}};
@@ -177,18 +166,18 @@ CONFORMANCE(an_uneven_batch_that_does_not_add_up_is_refused) {
                    .batch_sizes = NUMBERS(1, 2),
                    .inverse = NUMBERS(0, 0, 1, 0)};
   staged_lookup staged = stage(&plan);
-  REFUSED_WITH(batch.batch_sizes = sizes_of(NUMBERS(3)), "1 batch_sizes for 2 features");
-  REFUSED_WITH(batch.batch_sizes = sizes_of(NUMBERS(4, -1)), "batch_sizes[1] is -1");
-  REFUSED_WITH(batch.batch_sizes = sizes_of(NUMBERS(1, INT64_MAX)), "batch_sizes[1]", "in all");
-  REFUSED_WITH(batch.batch_sizes = sizes_of(NUMBERS(1, INT32_MAX / 2)), "values", "at most");
-  REFUSED_WITH(batch.batch_sizes = sizes_of(NUMBERS(2, 2)), "add up to 4 bags", "there are 4");
-  REFUSED_WITH(batch.batch_sizes.dtype = EMBQ_DTYPE_F32, "batch_sizes", "F32");
-  REFUSED_WITH(batch.batch_sizes.device = embq_meta(), "batch_sizes", "cpu");
-  REFUSED_WITH(batch.batch_sizes = (embq_view){0}, "inverse_indices", "no batch_sizes");
-  REFUSED_WITH(batch.inverse_indices.rows = 1, "inverse_indices");
-  REFUSED_WITH(batch.inverse_indices.columns = 1, "output");
-  REFUSED_WITH(batch.inverse_indices = (embq_view){0}, "one vector", "output");
-  REFUSED_WITH(batch.workspace_bytes--, "uneven", "workspace");
+  BATCH_REFUSED(batch.batch_sizes = host_list(NUMBERS(3)), "1 batch_sizes for 2 features");
+  BATCH_REFUSED(batch.batch_sizes = host_list(NUMBERS(4, -1)), "batch_sizes[1] is -1");
+  BATCH_REFUSED(batch.batch_sizes = host_list(NUMBERS(1, INT64_MAX)), "batch_sizes[1]", "in all");
+  BATCH_REFUSED(batch.batch_sizes = host_list(NUMBERS(1, INT32_MAX / 2)), "values", "at most");
+  BATCH_REFUSED(batch.batch_sizes = host_list(NUMBERS(2, 2)), "add up to 4 bags", "there are 4");
+  BATCH_REFUSED(batch.batch_sizes.dtype = EMBQ_DTYPE_F32, "batch_sizes", "F32");
+  BATCH_REFUSED(batch.batch_sizes.device = embq_meta(), "batch_sizes", "cpu");
+  BATCH_REFUSED(batch.batch_sizes = (embq_view){0}, "inverse_indices", "no batch_sizes");
+  BATCH_REFUSED(batch.inverse_indices.rows = 1, "inverse_indices");
+  BATCH_REFUSED(batch.inverse_indices.columns = 1, "output");
+  BATCH_REFUSED(batch.inverse_indices = (embq_view){0}, "one vector", "output");
+  BATCH_REFUSED(batch.workspace_bytes--, "uneven", "workspace");
   const int32_t narrow_sizes[] = {1, 2};
   staged.batch.batch_sizes = embq_vector(narrow_sizes, EMBQ_DTYPE_I32, 2, embq_cpu());
   OK(run_and_check(&staged, NULL));
