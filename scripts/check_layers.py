@@ -37,6 +37,7 @@ LEVELS = {
     "host/convert": 12,
     "host/cli": 13,
     "host/mpi": 13,
+    "host/torch": 13,
     "perf": 14,
 }
 PROGRAM_LEVEL = LEVELS["host/cli"]
@@ -52,7 +53,7 @@ OPEN_TO_PROGRAMS = (
 )
 MAY_USE_CUDA = ("cuda", "perf")
 STANDARD_HEADERS = ("stdbool.h", "stddef.h", "stdint.h")
-C_SUFFIXES = (".c", ".h", ".cu", ".cuh")
+C_SUFFIXES = (".c", ".h", ".cpp", ".cu", ".cuh")
 PYTHON_PATH = ("host/python", "perf")
 MOST_UNITS = 20
 

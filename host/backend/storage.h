@@ -9,7 +9,7 @@ typedef enum embq_memory_kind {
   EMBQ_MEMORY_NONE,   /* on meta, or with no size yet */
   EMBQ_MEMORY_DEVICE, /* the backend's, and freed with the table */
   EMBQ_MEMORY_LENT,   /* the caller's, on the device */
-  EMBQ_MEMORY_MAPPED  /* a file's pages: read-only, and unmapped with the table */
+  EMBQ_MEMORY_MAPPED  /* a file's pages, unmapped with the table */
 } embq_memory_kind;
 
 typedef struct embq_storage {

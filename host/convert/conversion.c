@@ -108,8 +108,11 @@ embq_status embq_conversion_choose(embq_conversion *conversion, const embq_store
 
 static embq_stored_table named_after(const embq_conversion *conversion, const embq_tensor *tensor) {
   const embq_tensor_aliases *names = embq_aliases_of(conversion->source, tensor);
-  return (embq_stored_table){
-      .name = tensor->name, .aliases = names->aliases, .alias_count = names->alias_count};
+  const char *own =
+      conversion->keeps_tables ? embq_given_as(conversion->source, tensor).table_name : NULL;
+  return (embq_stored_table){.name = own ? own : tensor->name,
+                             .aliases = names->aliases,
+                             .alias_count = names->alias_count};
 }
 
 embq_status embq_conversion_choose_tensor(embq_conversion *conversion, const embq_tensor *tensor,
@@ -156,7 +159,7 @@ embq_status embq_conversion_check(const embq_conversion *conversion, const char 
   EMBQ_TRY(embq_rules_check_matched(&conversion->meta, wanted));
   const embq_source *source = conversion->source;
   for (int64_t index = 0; index < source->count; index++)
-    if (!conversion->used[index])
+    if (!conversion->used[index] && !embq_given_as(source, &source->tensors[index]).is_companion)
       embq_tracker_note(&conversion->tracker, "left out: %s, %s", source->tensors[index].name,
                         embq_tensor_to_text(&source->tensors[index]).text);
   if (conversion->pending.count == 0 && !conversion->checkpoint)

@@ -31,6 +31,7 @@ typedef struct embq_conversion {
   embq_tracker tracker;
   embq_row_producer *produce;
   void *context;
+  bool keeps_tables; /* it takes the source's quantized tables as such, and not as bytes */
 } embq_conversion;
 
 /* The source outlives it. The caller closes it also after a failure. */

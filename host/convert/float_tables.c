@@ -19,7 +19,7 @@ static embq_status choose_tensor(embq_conversion *conversion, const embq_tensor 
   if (given.is_quantized) {
     choice.format = given.format;
     choice.has_own_format = true;
-    note_kept(conversion, tensor->name, given.format);
+    note_kept(conversion, given.table_name ? given.table_name : tensor->name, given.format);
   }
   EMBQ_TRY_AS(embq_conversion_add(conversion, tensor,
                                   given.is_quantized ? given.dim : tensor->columns, choice),
@@ -28,6 +28,7 @@ static embq_status choose_tensor(embq_conversion *conversion, const embq_tensor 
 }
 
 static embq_status choose_tensors(embq_conversion *conversion) {
+  conversion->keeps_tables = true;
   for (int64_t index = 0; index < conversion->source->count; index++)
     EMBQ_TRY(choose_tensor(conversion, &conversion->source->tensors[index]));
   return embq_conversion_check(conversion, "2-D float tensor");

@@ -41,12 +41,15 @@ typedef struct embq_tensor_aliases {
   bool is_alias; /* the metadata ties it to another tensor, though it is stored too */
 } embq_tensor_aliases;
 
-/* What only a caller's tensor can be. A quantized one is listed as a U8 matrix of its rows. */
+/* What a caller, or a module's state, says of a tensor. A quantized one is listed as a U8 matrix of
+ * its rows. */
 typedef struct embq_given_tensor {
   bool is_meta;
   bool is_quantized;
   embq_format format;
   int64_t dim;
+  const char *table_name; /* if that is not the tensor's own */
+  bool is_companion;      /* it only says what such a table is */
 } embq_given_tensor;
 
 /* Its files stay open. */
@@ -66,8 +69,8 @@ struct embq_source {
   embq_source_shard *shards;
   int64_t shard_count;
   json_t *kept;              /* what the tensors point to */
-  embq_source_reader reader; /* these two are a caller's source's, which has no files */
-  embq_given_tensor *given;
+  embq_source_reader reader; /* a caller's source's, which has no files */
+  embq_given_tensor *given;  /* for each tensor, or NULL */
 };
 
 /* One with no tensors yet. The caller frees it also after a failure. */

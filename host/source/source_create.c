@@ -85,8 +85,9 @@ static embq_status add_tensor(listing *list, const void *theirs) {
   EMBQ_TRY(keep_text(source, name, &tensor->name));
   EMBQ_TRY_AS(describe(source, tensor, &given), "'%s'", name);
   EMBQ_TRY_AS(add_aliases(list, &given), "'%s'", name);
-  source->given[source->count++] = (embq_given_tensor){
-      given.is_meta, given.is_quantized, given.format, given.is_quantized ? given.shape[1] : 0};
+  source->given[source->count++] =
+      (embq_given_tensor){given.is_meta, given.is_quantized, given.format,
+                          .dim = given.is_quantized ? given.shape[1] : 0};
   return EMBQ_OK;
 }
 

@@ -1,5 +1,6 @@
 /* Opening a file or a folder as a source. */
 #include "host/source/aliases.h"
+#include "host/source/module_state.h"
 #include "host/source/source_builder.h"
 
 static embq_status add_lone_file(embq_source_builder *builder, const char *path) {
@@ -25,6 +26,7 @@ static embq_status build(embq_source **made, const char *path) {
   if (source->count == 0)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' holds no tensors", path);
   EMBQ_TRY_AS(embq_source_assemble(source), "'%s'", path);
+  EMBQ_TRY_AS(embq_source_find_module_tables(source), "'%s'", path);
   return embq_source_read_aliases(source);
 }
 

@@ -20,6 +20,7 @@ typedef struct embq_part {
 typedef struct embq_mapping {
   void *start;
   size_t bytes;
+  bool is_writable;
 } embq_mapping;
 
 struct embq_table {

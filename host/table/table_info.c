@@ -16,7 +16,8 @@ embq_status embq_table_get_info(const embq_table *table, embq_table_info *info) 
                           .kind = table->kind,
                           .shard_count = table->kind == EMBQ_TABLE_SHARDED ? table->part_count : 0,
                           .base = table->base,
-                          .region = table->region};
+                          .region = table->region,
+                          .memory = storage->memory};
   ours.has_values = embq_table_has_size(table) && !embq_is_meta(ours.device);
   for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
     ours.memory_bytes += table->base ? 0 : part->dense->memory_bytes;

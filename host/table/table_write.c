@@ -22,11 +22,11 @@ static embq_status stage(embq_scope *scope, embq_view *buffer, embq_view *piece)
   return EMBQ_OK;
 }
 
-static embq_status write_values(embq_scope *scope, embq_table *table, const embq_view *values,
-                                const embq_table_options *options) {
+static embq_status write_values(embq_scope *scope, embq_table *table, int64_t first_row,
+                                const embq_view *values, const embq_table_options *options) {
   const embq_storage *storage = &table->storage;
   if (scope->backend->stores_portable_rows) {
-    const embq_row_view target = embq_view_portable(storage, 0, storage->rows);
+    const embq_row_view target = embq_view_portable(storage, first_row, values->rows);
     return embq_quantize_into(scope, values, options->method, options->observer, &target,
                               options->first_row);
   }
@@ -43,7 +43,8 @@ static embq_status write_values(embq_scope *scope, embq_table *table, const embq
     EMBQ_TRY(stage(scope, &value_buffer, &piece));
     EMBQ_TRY(embq_quantize_into(scope, &piece, options->method, options->observer, &rows,
                                 options->first_row + first));
-    EMBQ_TRY(scope->backend->rows->prepack(&rows, storage, first, &none_is_bad, scope->stream));
+    EMBQ_TRY(scope->backend->rows->prepack(&rows, storage, first_row + first, &none_is_bad,
+                                           scope->stream));
   }
   return EMBQ_OK;
 }
@@ -134,7 +135,7 @@ static embq_status fill(embq_table *table, const embq_view *values,
   }
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, table->device, stream));
-  EMBQ_TRY(embq_leave(&scope, values ? write_values(&scope, table, values, options)
+  EMBQ_TRY(embq_leave(&scope, values ? write_values(&scope, table, 0, values, options)
                                      : write_source(&scope, table, 0, source, options->first_row)));
   table->has_values = true;
   return EMBQ_OK;
@@ -198,4 +199,11 @@ embq_status embq_table_write_rows(embq_table *table, int64_t first_row, const em
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, table->device, EMBQ_OWN_STREAM));
   return embq_leave(&scope, write_source(&scope, table, first_row, &source, first_row));
+}
+
+embq_status embq_table_write_values(embq_table *table, int64_t first_row, const embq_view *values,
+                                    const embq_table_options *options, void *stream) {
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, table->device, stream));
+  return embq_leave(&scope, write_values(&scope, table, first_row, values, options));
 }

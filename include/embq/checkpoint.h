@@ -141,7 +141,10 @@ typedef enum embq_load_flag {
    * within one stored shard, and be as wide. The file may be saved over, but not edited. */
   EMBQ_LOAD_MAP = 32,
   /* With EMBQ_LOAD_MAP: no row is read until a lookup needs it, so damage goes unnoticed. */
-  EMBQ_LOAD_UNVERIFIED = 64
+  EMBQ_LOAD_UNVERIFIED = 64,
+  /* With EMBQ_LOAD_MAP: the tables can be written. The process then gets its own copy of the pages
+   * that change, and the file stays as it is. */
+  EMBQ_LOAD_COPY_ON_WRITE = 128
 } embq_load_flag;
 
 typedef struct embq_load_options {

@@ -130,8 +130,8 @@ EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64
 
 /* The workspace that this batch needs, on any device, also if it is uneven. It reads only
  * batch_sizes, whether there are inverse indices or first bags, and the output's dtype. Smaller
- * sizes never need more, so a server can ask once, with its limits. Borrows; no wait; thread-safe.
- */
+ * sizes never need more, so a server can ask once, with its limits.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_lookup_batch_workspace_size(const embq_lookup *lookup,
                                                       const embq_batch *batch, size_t *bytes);
 

@@ -22,17 +22,25 @@ typedef struct embq_float_shard {
 } embq_float_shard;
 
 /* As embq_table_quantize, for all ranks. It gives a sharded table in which the shards of
- * other ranks are on meta, with the bytes that the whole table would have. The shards cover the
- * table as for embq_table_join, and several ranks may have the same one. If none has any, it is a
- * meta table.
+ * other ranks are on meta, with the bytes that the whole table would have. The shards are any
+ * rectangles that cover the table once, though several ranks may have the same one. They are cut at
+ * each other's first and last rows. If no rank has any, it is a meta table.
  *
- * Ranks that share rows exchange those rows' ranges, and no values. The communicator may be on any
- * device. EMBQ_METHOD_MSE needs shards of whole rows. options->first_row is not used.
+ * Ranks that share rows exchange those rows' ranges, a few MiB at a time, and no values. The
+ * communicator may be on any device. EMBQ_METHOD_MSE needs shards of whole rows. options->first_row
+ * is not used.
  *
  * Gives; collective; one thread for each communicator. */
 EMBQ_API embq_status embq_table_quantize_together(embq_table **table, const embq_float_shard *shard,
                                                   embq_communicator *communicator,
                                                   const embq_table_options *options, void *stream);
+
+/* The same for a rank that may have several shards. `count` is at least 1, since they give the
+ * table's shape. The array is stepped through by its first struct_size, which all must share.
+ * Gives; collective; one thread for each communicator. */
+EMBQ_API embq_status embq_table_quantize_shards_together(
+    embq_table **table, const embq_float_shard *shards, int64_t count,
+    embq_communicator *communicator, const embq_table_options *options, void *stream);
 
 /* Runs embq_checkpoint_save on a thread of its own, and keeps the model's tables alive. Until it is
  * finished, the options' plan and sharding must live, and their communicator has no other user. One

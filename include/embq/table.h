@@ -83,6 +83,7 @@ typedef struct embq_table_info {
   int64_t shard_count; /* of a sharded table */
   embq_table *base;    /* of a view, which keeps it alive */
   embq_region region;  /* of a view, within its base */
+  void *memory;        /* of a dense table, in its device's layout, as embq_table_open takes it */
 } embq_table_info;
 
 /* The next five functions each make a dense table. The first two take a source on the CPU or on

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from racing import cases
+from racing import cases, modules
 from racing.cases import CACHED_BYTES, ONE_THREAD, Case, lookup
 from racing.peers import BITS, PYTORCH, PYTORCH_FP16
 from racing.timing import Times
@@ -62,6 +62,14 @@ CPU_GROUPS = {
     "odd-dims": Group(partial(lookup, size=CACHED_BYTES), dims=ODD_DIMS),
     "batch-1": Group(cases.one_bag),
     "26-tables": Group(cases.many_tables, by_format(4, 4, 4)),
+    "embedding": Group(partial(modules.few_ids, is_pooled=False), floor=1 / 1.3),
+    "embedding-bag": Group(partial(modules.few_ids, is_pooled=True), floor=1 / 1.3),
+    **{
+        f"torchrec-{batch}": Group(
+            partial(modules.collection, batch=batch), floor=2 if batch == 1 else 1, dims=(32, 128)
+        )
+        for batch in (1, 8, 64, 512, 2048, 8192)
+    },
     "quantize": Group(cases.quantize, by_format(2, 2, 2)),
     "mse": Group(cases.search, floor=40, dims=(16, 32, 64, 256)),
     "threads-cached": Group(

@@ -12,6 +12,8 @@ ROOT = Path(__file__).parents[2]
 LIBRARY = Path(os.environ.get("EMBQ_LIBRARY") or ROOT / "build/two-chips/lib/libembq.so").absolute()
 IS_SIMULATED = any(LIBRARY.parent.glob("libnccl.so*")) and not torch.cuda.is_available()
 os.environ["EMBQ_LIBRARY"] = str(LIBRARY)
+if IS_SIMULATED:  # tests/torch runs the native operators there
+    os.environ["EMBQ_TORCH_OPERATORS"] = "python"
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "host/python"), *sys.path])
 
 

@@ -7,6 +7,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
+from conftest import IS_SIMULATED
 from support import FORMATS, W, assert_same_bits, random_bags
 from torch import nn
 from torch.ao import quantization
@@ -14,7 +15,8 @@ from torch.ao.nn import quantized
 
 import embq
 import embq.torch
-from embq.torch import QuantizedEmbedding, QuantizedEmbeddingBag, _ops
+from embq.torch import QuantizedEmbedding, QuantizedEmbeddingBag, _swapping
+from embq.torch._ops import tables
 
 
 def exact(kind, device="cpu", **options):
@@ -77,13 +79,84 @@ def test_a_wrong_call_is_refused(call, message):
         QuantizedEmbeddingBag(3, 4, mode="sum")(*call)
 
 
-def test_a_gradient_for_the_weights_is_an_error_not_a_zero():
-    weights = torch.ones(1, 2, requires_grad=True)
-    bag = QuantizedEmbeddingBag.from_pretrained(torch.tensor(W), mode="sum")
-    output = bag(torch.tensor([[1, 2]]), None, weights)
+def test_the_weights_of_a_bag_get_their_gradient(device):
+    weights = torch.ones(1, 2).to(device).requires_grad_()
+    bag = QuantizedEmbeddingBag.from_pretrained(torch.tensor(W), mode="sum").to(device)
+    output = bag(torch.tensor([[1, 2]]).to(device), None, weights)
     assert output[0, 0] == 30
-    with pytest.raises(RuntimeError, match="no_gradient_for_per_sample_weights"):
-        output.sum().backward()
+    if device == "cpu" or not IS_SIMULATED:  # autograd's threads do not see the simulator's tensors
+        assert torch.autograd.grad(output.sum(), weights)[0].tolist() == [[46, 86]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("last", [False, True])
+def test_that_gradient_is_pytorchs(dtype, last):
+    theirs = exact(nn.EmbeddingBag, mode="sum", padding_idx=3, include_last_offset=last).to(dtype)
+    ours = embq.torch.quantize(copy.deepcopy(theirs), "fp16")
+    ids, offsets = random_bags(20, 30)
+    weights = torch.randn(len(ids), dtype=dtype, requires_grad=True)
+    upstream = torch.randint(5, (30, 6)).to(dtype)
+    call = (ids, offsets if last else offsets[:-1], weights)
+    found, expected = (torch.autograd.grad(one(*call), weights, upstream) for one in (ours, theirs))
+    assert found[0].dtype == dtype and torch.equal(found[0], expected[0])
+
+
+def test_tolerated_bad_ids_add_nothing_and_are_counted(device):
+    weight = torch.tensor(W).to(device)
+    floats = {
+        "bag": nn.EmbeddingBag.from_pretrained(weight),
+        "rows": nn.Embedding.from_pretrained(weight),
+    }
+    model = embq.torch.quantize(nn.ModuleDict(floats), tolerate_bad_ids=True)
+    ids = torch.tensor([[1, 3, -1, 2]]).to(device)
+    assert model["bag"](ids)[0, 0] == 15
+    assert model["rows"](ids)[0, :, 0].tolist() == [10, 0, 0, 20]
+    assert embq.torch.check(model) == (4, 0, 0, 0)
+    assert embq.torch.check(model).bad_ids == 0
+    model["bag"].tolerate_bad_ids = False
+    with pytest.raises(embq.BatchError, match="id 3 "):
+        model["bag"](ids)
+        embq.torch.check(None)
+
+
+@pytest.mark.parametrize("layout", [torch.jagged, torch.strided])
+@pytest.mark.parametrize("change", [embq.torch.quantize, embq.torch.prepare_qat])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_an_embedding_takes_nested_ids(layout, change):
+    module = change(nn.Embedding.from_pretrained(torch.tensor(W), freeze=False))
+    ids = torch.nested.nested_tensor([torch.tensor([0, 1]), torch.tensor([2])], layout=layout)
+    rows = module(ids)
+    assert rows.layout == layout and [one[:, 0].tolist() for one in rows.unbind()] == [
+        [0, 10],
+        [20],
+    ]
+    assert layout is torch.strided or rows.shape[1] == ids.shape[1]
+    assert rows.requires_grad == (change is embq.torch.prepare_qat)
+
+
+def misaligned(tensor):
+    data = bytearray(b"." + tensor.numpy().tobytes())
+    return torch.frombuffer(data, dtype=tensor.dtype, offset=1).view(tensor.shape)
+
+
+def test_tensors_at_odd_addresses_as_mapped_files_have_them():
+    floats = nn.EmbeddingBag.from_pretrained(misaligned(torch.tensor(W)), mode="sum")
+    call = (torch.tensor([1, 2]), torch.tensor([0]), torch.tensor([2.0, 1]))
+    assert embq.torch.quantize(floats)(*map(misaligned, call))[0, 0] == 40
+
+
+@pytest.mark.parametrize("change", [embq.torch.quantize, embq.torch.prepare_qat])
+def test_a_model_with_no_tables_is_a_warning(change):
+    with pytest.warns(UserWarning, match="the Linear has no embedding tables"):
+        change(nn.Linear(1, 1))
+
+
+def test_many_exact_names_are_not_each_tried_on_every_module(monkeypatch):
+    tried = []
+    monkeypatch.setattr(_swapping, "fnmatchcase", lambda *call: tried.append(call))
+    model = nn.ModuleList(nn.Embedding(1, 1) for _ in range(50))
+    embq.torch.quantize(model, {str(at): "fp16" for at in range(50)})
+    assert model[49].format == "fp16" and not tried
 
 
 def test_a_bad_id_is_raised_at_once_or_by_check(device):
@@ -142,21 +215,12 @@ def test_what_is_shared_stays_so_meta_stays_meta_and_a_second_call_changes_nothi
     assert not model["bag"].training and isinstance(model["other"], QuantizedEmbedding)
     assert_same_bits(model["bag"].weight.packed(), expected)
     before = list(model.modules())
-    embq.torch.quantize(model, {"bag": "int2", "*": "int8"})
+    with pytest.warns(UserWarning, match="'bag' stays int4, since it is quantized already"):
+        embq.torch.quantize(model, {"bag": "int2", "*": "int4"})
     assert list(model.modules()) == before and model["bag"].format == "int4"
     assert model["later"](torch.empty(5, 3, dtype=torch.int64, device="meta")).shape == (5, 64)
     with pytest.raises(ValueError, match="a table is on meta"):
         model["later"](torch.tensor([[0]]))
-
-
-class Scaled(nn.Embedding):
-    def forward(self, input):
-        return super().forward(input) * 2
-
-
-class Called(nn.Embedding):
-    def __call__(self, input):
-        return super().__call__(input) * 2
 
 
 def with_hook(module):
@@ -164,19 +228,11 @@ def with_hook(module):
     return module
 
 
-def with_buffer(module):
-    module.register_buffer("counts", torch.zeros(1))
-    return module
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: nn.EmbeddingBag(3, 4, max_norm=1), "'odd' cannot keep max_norm"),
-        (lambda: Scaled(3, 4), "'odd' cannot keep the forward of Scaled"),
-        (lambda: Called(3, 4), "'odd' cannot keep the __call__ of Called"),
         (lambda: with_hook(nn.Embedding(3, 4)), "'odd' cannot keep its forward hooks"),
-        (lambda: with_buffer(nn.Embedding(3, 4)), "'odd' cannot keep its counts"),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Embedding(3, 4)), "parametrized"),
         (lambda: nn.Embedding.from_pretrained(torch.tensor([[0], [torch.nan]])), "'odd'.*row 1"),
     ],
@@ -254,13 +310,13 @@ def test_sharing_memory_leaves_borrowed_tables_valid(share):
 
 
 def test_a_freed_module_leaves_nothing_behind(device):
-    before = len(_ops._lookups), len(_ops._tables)
+    before = len(tables._lookups), len(tables._tables)
     for value in range(20):
         weight = torch.full((2, 4), float(value))
         module = QuantizedEmbedding.from_pretrained(weight.to(device))
         assert module(torch.tensor(1).to(device))[0] == value
     del module
-    assert len(_ops._lookups) <= before[0] and len(_ops._tables) <= before[1]
+    assert len(tables._lookups) <= before[0] and len(tables._tables) <= before[1]
 
 
 @pytest.mark.parametrize("bits", [8, 4])

@@ -172,15 +172,8 @@ def test_a_name_that_torch_cannot_hold_is_refused():
         QuantizedEmbeddingBagCollection([TableConfig("items", 3, 4)])
 
 
-def test_torchrecs_dlrm_takes_a_collection_and_its_sequence_collection_is_refused():
+def test_torchrecs_dlrm_takes_a_collection():
     from torchrec.models.dlrm import DLRM
 
     tables = QuantizedEmbeddingBagCollection([TableConfig(name, 20, 8) for name in "xy"])
     assert DLRM(tables, 3, [8], [4, 1])(torch.ones(6, 3), jagged(["y", "x"])).shape == (6, 1)
-    config = torchrec.EmbeddingConfig(20, 8, "t", torchrec.DataType.INT8, ["x"])
-    with pytest.raises(ValueError, match="'0' cannot keep being TorchRec's EmbeddingCollection"):
-        embq.torch.quantize(
-            torch.nn.Sequential(
-                torchrec.quant.embedding_modules.EmbeddingCollection([config], torch.device("cpu"))
-            )
-        )

@@ -33,7 +33,13 @@ def test_every_peer_agrees_in_every_group():
     for group in targets.CPU_GROUPS:
         peers = "one thread" if group.startswith("threads") else "PyTorch FBGEMM"
         peers, cases = ("PyTorch", 8) if group == "mse" else (peers, 12)
-        assert sum(line.startswith(group) and f"{peers} agree" in line for line in lines) == cases
+        peers = "float module" if group.startswith("embedding") else peers
+        if group.startswith("torchrec"):
+            peers, cases = "TorchRec, q TorchRec, f", 6
+        assert (
+            sum(line.startswith(f"{group} ") and f"{peers} agree" in line for line in lines)
+            == cases
+        )
 
 
 def test_the_gpu_groups_peers_agree_on_the_cpu_too():

@@ -1,5 +1,10 @@
 """Saving and loading quantized modules."""
 
+import copy
+import gc
+import json
+from pathlib import Path
+
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -194,3 +199,67 @@ def test_a_model_on_meta_is_skipped_or_materialized(device):
     embq.torch.load(loaded, "model", device)
     for model, place in ((assigned, "cpu"), (emptied, device), (loaded, device)):
         assert_same_bits(model["b"](torch.arange(9).to(place)), source["b"](torch.arange(9)))
+
+
+def mapped_files():
+    return Path("/proc/self/maps").read_text().count(str(Path("model").absolute()))
+
+
+def test_a_mapped_model_reads_its_files_and_keeps_its_changes_to_itself():
+    source, ids = new_model(), torch.arange(9)
+    embq.torch.save(source, "model")
+    with torch.device("meta"):
+        mapped = new_model("meta")
+    embq.torch.load(mapped, "model", mmap=True)
+    assert mapped["a"].weight is mapped["b"].weight and mapped_files() == 1
+    assert_same_bits(mapped["b"](ids), source["b"](ids))
+    assert_same_bits(copy.deepcopy(mapped)["b"](ids), source["b"](ids))
+    mapped["b"].weight[1] = 7.0
+    mapped.state_dict()["a.packed_weight"][2] = 0
+    assert mapped["b"](ids[1:3]).tolist() == [[7] * 8, [0] * 8]
+    assert_same_bits(embq.load("model")["a.weight"].packed(), source["a"].weight.packed())
+    del mapped
+    gc.collect()
+    assert mapped_files() == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (
+            lambda: table(4),
+            {},
+            r"the checkpoint has int8 \[3, 8\], but the module is int8 \[4, 8\]",
+        ),
+        (lambda: table(format="int4"), {}, "but the module is int4"),
+        (table, {"grow": True}, "mmap does not go with grow"),
+        (lambda: table(device="meta"), {"device": "cuda:0"}, "only a whole table on cpu"),
+        (lambda: nn.Sequential(table()), {}, "'0.weight'"),
+    ],
+)
+def test_what_cannot_be_mapped_is_refused(make, options, message):
+    embq.torch.save(table(), "model")
+    with pytest.raises(embq.Error, match=message):
+        embq.torch.load(make(), "model", mmap=True, **options)
+
+
+def test_the_converter_keeps_the_tables_of_a_saved_state(command):
+    from safetensors.torch import save_file
+
+    model = new_model()
+    save_file(model.state_dict(), "state")
+    command("quantize", "state", "-o", "by-command", "--format", "int2")
+    embq.convert(model.state_dict(), "by-python", "int2")
+    for folder in ("by-command", "by-python"):
+        tables = embq.load(folder)
+        assert {name: one.format for name, one in tables.items()} == {
+            "a.weight": "int4",
+            "c.weight": "int2",
+        }
+        assert_same_bits(tables["a.weight"].packed(), model["a"].weight.packed())
+    report = json.loads(command("inspect", "state", "--json"))
+    assert [one["name"] for one in report["other_tensors"]] == ["c.bias"]
+    assert ("a.weight", 9, 8, "int4") in [tuple(one.values())[:4] for one in report["tables"]]
+    save_file(model.state_dict() | {"a.packed_format": torch.zeros(78, 8)}, "state")
+    with pytest.raises(embq.FileError, match=r"does not go with 'a\.packed_format'"):
+        embq.convert("state", "refused")

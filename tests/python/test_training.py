@@ -188,7 +188,8 @@ def test_sharing_meta_a_second_call_and_compile():
     model = nn.ModuleDict({"a": nn.EmbeddingBag(5, 4), "b": nn.Embedding(5, 4)})
     model["b"].weight, model["later"] = model["a"].weight, nn.Embedding(10**9, 4, device="meta")
     modules = list(prepare_qat(model, "int4").modules())
-    assert list(prepare_qat(model, "int2").modules()) == modules
+    with pytest.warns(UserWarning, match="stays as it is, since it is quantized or prepared"):
+        assert list(prepare_qat(model, "int2").modules()) == modules
     assert model["a"].weight_fake_quant is model["b"].weight_fake_quant
     ids = torch.tensor([[1, 2]])
     assert_same_bits(torch.compile(model["a"], backend="eager")(ids), model["a"](ids))

@@ -32,9 +32,11 @@ typedef struct loading {
 
 embq_status embq_read_load_options(const embq_load_options *options, embq_load_options *ours) {
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
-  EMBQ_TRY_FLAGS(ours->flags, 2 * EMBQ_LOAD_UNVERIFIED - 1);
+  EMBQ_TRY_FLAGS(ours->flags, 2 * EMBQ_LOAD_COPY_ON_WRITE - 1);
   if (ours->flags & EMBQ_LOAD_UNVERIFIED && !(ours->flags & EMBQ_LOAD_MAP))
     return EMBQ_FAIL_ARGUMENT("EMBQ_LOAD_UNVERIFIED is only for EMBQ_LOAD_MAP");
+  if (ours->flags & EMBQ_LOAD_COPY_ON_WRITE && !(ours->flags & EMBQ_LOAD_MAP))
+    return EMBQ_FAIL_ARGUMENT("EMBQ_LOAD_COPY_ON_WRITE is only for EMBQ_LOAD_MAP");
   if (ours->sharding && ours->device.kind != EMBQ_DEVICE_UNSET)
     return EMBQ_FAIL_ARGUMENT("options.device and options.sharding are both set");
   if (ours->plan && (ours->sharding || ours->region))
@@ -105,7 +107,7 @@ static embq_status add_claim(loading *load, embq_table *dense, const claim *want
   EMBQ_TRY(embq_device_check(device));
   if (!embq_is_meta(device) && load->options->flags & EMBQ_LOAD_MAP && wanted->region.rows > 0)
     return embq_map_table(dense, device, load->checkpoint, stored, &wanted->region,
-                          !(load->options->flags & EMBQ_LOAD_UNVERIFIED));
+                          load->options->flags);
   if (!embq_is_meta(device))
     EMBQ_TRY(grow_if_needed(load, wanted));
   const embq_transfer transfer = embq_stored_transfer(wanted->source, &wanted->region, dense);

@@ -80,15 +80,19 @@ static const char *format_of(const embq_tensor *tensor) {
   return "fp64";
 }
 
-static json_t *describe_float_matrix(const embq_source *source, const embq_tensor *tensor,
-                                     const embq_tensor_aliases *names) {
+static json_t *describe_table(const embq_source *source, const embq_tensor *tensor,
+                              const embq_tensor_aliases *names) {
   json_t *aliases = json_array();
   for (int64_t alias = 0; alias < names->alias_count; alias++)
     aliases = embq_json_append(aliases, json_string(names->aliases[alias]));
-  return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:o}", "name", tensor->name, "rows",
-                   (json_int_t)tensor->rows, "dim", (json_int_t)tensor->columns, "format",
-                   format_of(tensor), "bytes", (json_int_t)tensor->bytes, "aliases", aliases,
-                   "shards", describe_shards(source, embq_assembly_of(source, tensor)));
+  const embq_given_tensor given = embq_given_as(source, tensor);
+  return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:o}", "name",
+                   given.is_quantized ? given.table_name : tensor->name, "rows",
+                   (json_int_t)tensor->rows, "dim",
+                   (json_int_t)(given.is_quantized ? given.dim : tensor->columns), "format",
+                   given.is_quantized ? embq_format_name(given.format) : format_of(tensor), "bytes",
+                   (json_int_t)tensor->bytes, "aliases", aliases, "shards",
+                   describe_shards(source, embq_assembly_of(source, tensor)));
 }
 
 static embq_status check_source(const embq_source *source) {
@@ -106,23 +110,27 @@ static embq_status check_source(const embq_source *source) {
   return EMBQ_OK;
 }
 
+static bool is_other(const embq_source *source, const embq_tensor *tensor) {
+  const embq_given_tensor given = embq_given_as(source, tensor);
+  return !embq_tensor_is_float_matrix(tensor) && !given.is_quantized && !given.is_companion;
+}
+
 static embq_status show_source(const embq_source *source, bool as_json) {
   EMBQ_TRY(check_source(source));
   json_t *tables = json_array();
   json_t *others = json_array();
   for (int64_t index = 0; index < source->count; index++) {
     const embq_tensor *tensor = &source->tensors[index];
-    if (!embq_tensor_is_float_matrix(tensor))
+    if (is_other(source, tensor))
       others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
                                                   tensor->dtype_name, "shape", tensor->shape));
-    else if (!source->aliases[index].is_alias)
-      tables =
-          embq_json_append(tables, describe_float_matrix(source, tensor, &source->aliases[index]));
+    else if (!source->aliases[index].is_alias && !embq_given_as(source, tensor).is_companion)
+      tables = embq_json_append(tables, describe_table(source, tensor, &source->aliases[index]));
   }
   EMBQ_TRY(show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json));
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
        tensor++)
-    if (!as_json && !embq_tensor_is_float_matrix(tensor))
+    if (!as_json && is_other(source, tensor))
       cli_print("not a table of F64, F32, F16 or BF16: %s, %s", tensor->name,
                 embq_tensor_to_text(tensor).text);
   return EMBQ_OK;

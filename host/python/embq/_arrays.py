@@ -46,14 +46,17 @@ def is_readable(source: Borrowed) -> bool:
 
 
 def readable(source: Borrowed, what: str) -> Borrowed:
-    """`source` itself, unless its rows are not contiguous or it is float64. Then a copy."""
+    """`source` itself, unless it is float64, misaligned or not contiguous. Then a copy."""
     if is_readable(source):
         return source
     dtype = "float32" if source.dtype == "float64" else source.dtype
     if source.family is Family.TORCH:
-        copy = source.owner.detach().to(getattr(sys.modules["torch"], dtype)).contiguous()
+        torch = sys.modules["torch"]
+        copy = source.owner.detach().to(
+            getattr(torch, dtype), memory_format=torch.contiguous_format, copy=True
+        )
         if has_chosen_stream(source.device):  # torch made it in its own stream
-            sys.modules["torch"].cuda.current_stream(source.device.ordinal).synchronize()
+            torch.cuda.current_stream(source.device.ordinal).synchronize()
     elif source.device.is_cuda:
         copy = _gather_on_gpu(source, what)
     else:

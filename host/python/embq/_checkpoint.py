@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from embq import _structs
 from embq._borrowing import Family
@@ -18,7 +18,7 @@ Path = str | os.PathLike[str]
 
 DISCARD_STORED_ROWS = 1
 FILLS = {"zero": 0, "mean": 1}
-_GROW, _TRUNCATE, _MAP = 1, 2, 32
+_GROW, _TRUNCATE, _MAP, _COPY_ON_WRITE = 1, 2, 32, 128
 
 
 def _model_of(tables: Mapping[str, Table]) -> Handle:
@@ -151,6 +151,14 @@ def load_region(path: Path, name: str, region: tuple[int, int, int, int], fill: 
     )
     address = made_by(c.table_load, open_checkpoint(path, None), c_text(name, "the name"), options)
     return Table(Handle(address, c.table_free))
+
+
+def map_privately(path: Path, names: Iterable[str]) -> list[Table]:
+    """Tables that are served from one save's files, and whose changes do not reach those."""
+    checkpoint = open_checkpoint(path, None)
+    options = _structs.LoadOptions(CPU, _MAP | _COPY_ON_WRITE)
+    addresses = (made_by(c.table_load, checkpoint, c_text(n, "the name"), options) for n in names)
+    return [Table(Handle(address, c.table_free)) for address in addresses]
 
 
 def place(

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -145,6 +146,19 @@ class Communicator:
         with self.together():
             if first.raw != own:
                 raise errors.ArgumentError(f"this rank and rank 0 have different {what}")
+
+    def _gather_everywhere(self, value: Any) -> list[Any]:
+        """Collective. Gives each rank's `value`, which goes as JSON."""
+
+        def gather(own: Any) -> Any:
+            everyones = (type(own) * self.ranks)()
+            c.communicator_gather(self._handle, ctypes.byref(own), ctypes.sizeof(own), everyones)
+            c.communicator_broadcast(self._handle, everyones, ctypes.sizeof(everyones))
+            return everyones
+
+        text = json.dumps(value).encode()
+        longest = max(gather(ctypes.c_int64(len(text))))
+        return [json.loads(one.value) for one in gather(ctypes.create_string_buffer(text, longest))]
 
     @contextmanager
     def together(self) -> Iterator[None]:

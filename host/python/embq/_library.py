@@ -56,10 +56,11 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "table_join": (_STATUS, _OUT, POINTER(s.Shard), c_int64, c_char_p),
     "table_get_shard": (_STATUS, c_void_p, c_int64, POINTER(s.Shard)),
     "table_update": (_STATUS, c_void_p, _VIEW, _VIEW, POINTER(s.UpdateOptions), c_void_p),
-    "table_quantize_together": (
+    "table_quantize_shards_together": (
         _STATUS,
         _OUT,
         POINTER(s.FloatShard),
+        c_int64,
         c_void_p,
         _TABLE_OPTIONS,
         c_void_p,
@@ -126,7 +127,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "interaction_run": (_STATUS, c_void_p, POINTER(s.InteractionBatch), c_void_p),
 }
 
-_ERRORS = (
+ERRORS = (
     errors.ArgumentError,
     errors.RowError,
     errors.BatchError,
@@ -146,7 +147,7 @@ def library_path() -> Path:
 
 def _raise_if_failed(status: int, function: object, arguments: object) -> None:
     if status:
-        kind = _ERRORS[status - 1] if status <= len(_ERRORS) else errors.Error
+        kind = ERRORS[status - 1] if status <= len(ERRORS) else errors.Error
         raise kind(c.last_error().decode(errors="replace"))
 
 

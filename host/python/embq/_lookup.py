@@ -57,11 +57,14 @@ def _listed(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _read_sizes(batch_sizes: Any) -> list[int]:
-    if not isinstance(listed := _listed(batch_sizes), Sequence):
-        kind = type(batch_sizes).__name__
-        raise DtypeError(f"batch_sizes is a {kind}, and must be a list of numbers")
-    return [whole(size, "each of batch_sizes") for size in listed]
+def _read_list(numbers: Any, what: str) -> Any:
+    if not isinstance(listed := _listed(numbers), Sequence):
+        raise DtypeError(f"{what} is a {type(numbers).__name__}, and must be a list of numbers")
+    return (c_int64 * len(listed))(*(whole(one, f"each of {what}") for one in listed))
+
+
+def _view_of(numbers: Any) -> tuple[Any, ...]:
+    return (addressof(numbers), len(numbers), 1, 0, DTYPE_NUMBERS["int64"], CPU)
 
 
 def _feature(
@@ -168,6 +171,7 @@ class Lookup:
         dtype: Any,
         batch_sizes: Any = None,
         inverse_indices: Any = None,
+        first_bags: Any = None,
     ) -> tuple[_structs.Batch, Any, list[Any]]:
         device = self._device
         ids = read(indices, "indices", INDEXES, 1, device)
@@ -183,19 +187,17 @@ class Lookup:
         bags = max(ends.shape[0] - 1, 0) if ends else 1
         samples, stray = divmod(bags, self._features)
         shape: tuple[int, ...] = (samples, self._columns)
+        if first_bags is not None:  # only the call itself reads these lists
+            batch.kept_firsts = _read_list(first_bags, "first_bags")
+            batch.first_bags, stray = _view_of(batch.kept_firsts), 0
+            if out is None and batch_sizes is None:
+                raise ArgumentError("first_bags needs out or batch_sizes, to tell the samples")
+            shape = (*getattr(out, "shape", shape)[:1], self._columns)
         if batch_sizes is not None:
-            sizes = _read_sizes(batch_sizes)
-            batch.kept_sizes = (c_int64 * len(sizes))(*sizes)  # only the call itself reads them
-            batch.batch_sizes = (
-                addressof(batch.kept_sizes),
-                len(sizes),
-                1,
-                0,
-                DTYPE_NUMBERS["int64"],
-                CPU,
-            )
+            sizes = batch.kept_sizes = _read_list(batch_sizes, "batch_sizes")
+            batch.batch_sizes = _view_of(sizes)
             self._workspace_size(batch)  # refuses bad sizes before an output is made from them
-            stray = sum(sizes) - bags
+            stray = sum(sizes) - bags if first_bags is None else 0
             shape = (0 if stray else sum(map(operator.mul, sizes, self._dims)),)
         if inverse_indices is not None:
             used.append(inverse := read(inverse_indices, "inverse_indices", INDEXES, 2, device))
@@ -207,7 +209,9 @@ class Lookup:
         out, target = output(None if stray else out, FLOATS, dtype, ids.family, shape, device)
         used.append(target)
         batch.output = target.fields()
-        may_need_workspace = (device.is_cuda and ends) or batch_sizes is not None
+        may_need_workspace = (
+            (device.is_cuda and ends) or batch.batch_sizes.data or batch.first_bags.data
+        )
         if may_need_workspace and (size := self._workspace_size(batch)):
             used.append(workspace := self._workspaces.get(size, ids.family, device))
             batch.workspace, batch.workspace_bytes = workspace.data, size
@@ -223,6 +227,7 @@ class Lookup:
         dtype: Any = None,
         batch_sizes: Sequence[int] | None = None,
         inverse_indices: Any = None,
+        first_bags: Sequence[int] | None = None,
     ) -> Any:
         """Gives [samples, sum of dims], or with no pooling [ids, dim], as float32 by default.
 
@@ -234,11 +239,14 @@ class Lookup:
         The result is then one vector, with each feature's [bags, dim] in turn. With
         `inverse_indices` of shape [features, samples] as well, it is [samples, sum of dims], and
         sample `s` gets the result of bag `inverse_indices[f][s]` of feature `f`.
+
+        With `first_bags`, the bags of feature `f` start at bag `first_bags[f]`, so the batch may
+        have the features in any order. It needs `batch_sizes`, or `out` to tell the samples.
         """
         device = self._device
         on_gpu = device.is_cuda
         stream = current_stream(device) if on_gpu else 0
-        is_even = batch_sizes is None and inverse_indices is None
+        is_even = batch_sizes is None and inverse_indices is None and first_bags is None
         if is_even and self._is_pooled and not (on_gpu and has_chosen_stream(device)):
             given = (indices, offsets, weights, out, dtype)
             if staged := _fast_path.stage(self._features, self._columns, device, *given):
@@ -246,7 +254,7 @@ class Lookup:
                 return staged[1]
         try:
             batch, out, used = self._stage(
-                indices, offsets, weights, out, dtype, batch_sizes, inverse_indices
+                indices, offsets, weights, out, dtype, batch_sizes, inverse_indices, first_bags
             )
         except Exception:
             if self._is_sharded:  # a refused batch still serves the other ranks

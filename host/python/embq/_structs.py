@@ -98,6 +98,7 @@ class TableInfo(Sized):
         ("shard_count", c_int64),
         ("base", c_void_p),
         ("region", Region),
+        ("memory", c_void_p),
     )
 
 

@@ -1,7 +1,7 @@
 """Tables: quantized rows in the layout that their device's lookups read fastest."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ctypes import c_size_t
 from typing import Any, NamedTuple
 
@@ -357,23 +357,40 @@ def quantize_together(
 
     `values` is None on a rank that has none. The shards of other ranks are on meta.
     """
+    own = [] if values is None else [(values, first_row, first_column)]
+    return quantize_shards(own, shape, communicator, format, method, name, observer)
+
+
+def quantize_shards(
+    shards: Sequence[tuple[Any, int, int]],
+    shape: tuple[int, int],
+    communicator: Communicator,
+    format: str,
+    method: str,
+    name: str,
+    observer: Observer | None,
+) -> Table:
+    """Collective. Each of this rank's shards is its values, its first row and its first column."""
     with communicator.together():
-        own = (
-            None
-            if values is None
-            else readable(borrow_weight(values, communicator._device), "values")
-        )
-        place = [whole(one, "a size") for one in (*shape, first_row, first_column)]
-        shard = _structs.FloatShard(*place, own.fields() if own else ())
+        size = [whole(one, "a size") for one in shape]
+        own, listed = [], []
+        for values, *start in shards:
+            own.append(readable(borrow_weight(values, communicator._device), "values"))
+            place = [whole(one, "a size") for one in start]
+            listed.append(_structs.FloatShard(*size, *place, own[-1].fields()))
+        listed = listed or [_structs.FloatShard(*size)]
         options = _structs.TableOptions(
             format_number(format),
             method_number(method),
             name=c_text(name, "the name"),
             observer=observer and observer._handle.address,
         )
-    stream = current_stream(own.device) if own else 0
-    address = made_by(c.table_quantize_together, shard, communicator._handle, options, stream)
-    return Table(Handle(address, c.table_free), own.family if own else Family.NUMPY)
+    stream = max((current_stream(one.device) for one in own), default=0)
+    array = (_structs.FloatShard * len(listed))(*listed)
+    address = made_by(
+        c.table_quantize_shards_together, array, len(listed), communicator._handle, options, stream
+    )
+    return Table(Handle(address, c.table_free), own[0].family if own else Family.NUMPY)
 
 
 def prepack(

@@ -228,3 +228,20 @@ CONFORMANCE(a_mapped_table_serves_lookups_and_outlives_its_file) {
     REFUSED(embq_table_load(&table, opened("model"), "w", mapping), "reshard");
   }
 }
+
+CPU_CASES(a_table_mapped_to_copy_on_write_changes_and_its_file_does_not) {
+  enter_scratch_folder();
+  embq_random random = {6};
+  const test_table saved = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, 8, 5));
+  const test_table other = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, 8, 5));
+  const char *name = save_to_end_of_page(saved.handle);
+  embq_table *table =
+      loaded("model", name, LOADING(.flags = EMBQ_LOAD_MAP | EMBQ_LOAD_COPY_ON_WRITE));
+  cr_assert(info_of(table).is_mapped);
+  SAME_BYTES(info_of(table).memory, saved.packed, info_of(table).bytes);
+  OK(embq_table_copy_from(table, other.handle));
+  expect_rows(table, &other);
+  expect_rows(loaded("model", name, NULL), &saved);
+  REFUSED(embq_table_load(&table, opened("model"), name, LOADING(.flags = EMBQ_LOAD_COPY_ON_WRITE)),
+          "only for EMBQ_LOAD_MAP");
+}

@@ -12,29 +12,44 @@ typedef struct job {
   int64_t rows;
   int64_t dim;
   const float *values;
-  const float *ranges; /* or NULL */
-  const embq_region *regions;
+  const float *ranges;        /* or NULL */
+  const embq_region *regions; /* `each` for every rank */
+  int each;                   /* 1 by default */
 } job;
 
-static embq_status quantize_own(const test_rank *self, const job *whole, embq_table **table) {
-  const embq_region *own = &whole->regions[self->rank];
+static guarded guard_region(const job *whole, const embq_region *own) {
   float *part = temporary(4 * own->rows * own->columns);
   for (int64_t row = 0; row < own->rows; row++)
     memcpy(part + row * own->columns,
            whole->values + (own->first_row + row) * whole->dim + own->first_column,
            4 * (size_t)own->columns);
-  guarded values = guard_input(part, EMBQ_DTYPE_F32, own->rows, own->columns, (placement){0});
+  return guard_input(part, EMBQ_DTYPE_F32, own->rows, own->columns, (placement){0});
+}
+
+static embq_status quantize_own(const test_rank *self, const job *whole, embq_table **table) {
+  const int64_t count = embq_max(whole->each, 1);
+  const embq_region *own = &whole->regions[self->rank * count];
+  guarded *values = temporary(count * (int64_t)sizeof *values);
+  embq_float_shard *shards = temporary(count * (int64_t)sizeof *shards);
+  for (int64_t index = 0; index < count; index++) {
+    values[index] = guard_region(whole, &own[index]);
+    shards[index] = (embq_float_shard){
+        sizeof *shards,          whole->rows,       whole->dim, own[index].first_row,
+        own[index].first_column, values[index].view};
+  }
+  const embq_region seen = count > 1 ? (embq_region){.rows = whole->rows} : *own;
   embq_observer *observer =
-      whole->ranges ? new_observer(own->first_row, own->rows, whole->ranges + 2 * own->first_row,
+      whole->ranges ? new_observer(seen.first_row, seen.rows, whole->ranges + 2 * seen.first_row,
                                    SETTINGS(.format = whole->format))
                     : NULL;
-  const embq_float_shard shard = {sizeof shard,   whole->rows,       whole->dim,
-                                  own->first_row, own->first_column, values.view};
+  const embq_table_options *options = PLACING(whole->format, .name = "w", .observer = observer);
   const embq_status status =
-      embq_table_quantize_together(table, &shard, self->communicator,
-                                   PLACING(whole->format, .name = "w", .observer = observer), NULL);
+      count > 1 ? embq_table_quantize_shards_together(table, shards, count, self->communicator,
+                                                      options, NULL)
+                : embq_table_quantize_together(table, shards, self->communicator, options, NULL);
   embq_observer_free(observer);
-  guard_release(&values);
+  for (int64_t index = 0; index < count; index++)
+    guard_release(&values[index]);
   return status;
 }
 
@@ -72,8 +87,46 @@ CONFORMANCE(sharded_publishing_gives_the_bytes_of_the_whole_table) {
       const float *values = random_values(&random, 9, 7);
       const float *ranges =
           (layout + (int)format) % 2 ? random_ranges(&random, values, 9, 7) : NULL;
-      expect_the_unsharded_bytes(&(job){format, 9, 7, values, ranges, layouts[layout]});
+      expect_the_unsharded_bytes(&(job){format, 9, 7, values, ranges, .regions = layouts[layout]});
     }
+  }
+}
+
+enum { EACH = 3 };
+
+/* Cuts one of the rectangles in two, again and again, and deals them to the ranks. */
+static const embq_region *random_tiling(embq_random *random, int64_t rows, int64_t dim) {
+  embq_region *tiles = temporary(sizeof *tiles * RANKS * EACH);
+  tiles[embq_random_below(random, (int64_t)RANKS * EACH)] = (embq_region){0, rows, 0, dim};
+  for (int attempt = 0; attempt < 40; attempt++) {
+    embq_region *old = &tiles[embq_random_below(random, (int64_t)RANKS * EACH)];
+    embq_region *new = &tiles[embq_random_below(random, (int64_t)RANKS * EACH)];
+    const bool by_row = embq_random_below(random, 2);
+    int64_t *extent = by_row ? &old->rows : &old->columns;
+    if (*extent < 2 || new->rows > 0)
+      continue;
+    const int64_t kept = random_between(random, 1, *extent - 1);
+    *new = by_row ? (embq_region){old->first_row + kept, old->rows - kept, old->first_column,
+                                  old->columns}
+                  : (embq_region){old->first_row, old->rows, old->first_column + kept,
+                                  old->columns - kept};
+    *extent = kept;
+  }
+  return tiles;
+}
+
+CONFORMANCE(sharded_publishing_takes_any_rectangles_and_several_on_a_rank) {
+  static const embq_region pinwheel[RANKS * EACH] = {
+      {0, 3, 0, 5}, {3, 3, 2, 3}, [EACH] = {0, 6, 5, 2}, {6, 3, 2, 5}, {3, 3, 2, 3}, {3, 6, 0, 2}};
+  enter_scratch_folder();
+  embq_random random = {5};
+  for (int seed = 0; seed < 14; seed++) {
+    trying("seed %d", seed);
+    const float *values = random_values(&random, 9, 7);
+    const float *ranges = seed % 3 ? NULL : random_ranges(&random, values, 9, 7);
+    expect_the_unsharded_bytes(&(job){(embq_format)(seed % (EMBQ_FORMAT_FP16 + 1)), 9, 7, values,
+                                      ranges, seed < 2 ? pinwheel : random_tiling(&random, 9, 7),
+                                      EACH});
   }
 }
 
@@ -83,21 +136,24 @@ CPU_CASES(sharded_publishing_merges_ranges_in_pieces) {
       {0, CUT, 0, 1}, {0, CUT, 1, 1}, {CUT, ROWS - CUT, 0, 1}, {CUT, ROWS - CUT, 1, 1}};
   enter_scratch_folder();
   const float *values = random_values(&(embq_random){4}, ROWS, 2);
-  expect_the_unsharded_bytes(&(job){EMBQ_FORMAT_INT4, ROWS, 2, values, NULL, regions});
+  expect_the_unsharded_bytes(&(job){EMBQ_FORMAT_INT4, ROWS, 2, values, NULL, .regions = regions});
 }
 
 static void fail_to_publish(test_rank *self) {
   static const embq_region columns[] = {{0, 3, 0, 2}, {0, 3, 2, 2}};
   float values[12] = {[11] = NAN};
-  job whole = {EMBQ_FORMAT_INT4, 3, 4, values, NULL, columns};
+  job whole = {EMBQ_FORMAT_INT4, 3, 4, values, NULL, .regions = columns};
   embq_table *table;
   FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "'w'", "row 2 has a NaN");
   values[11] = 1e9F;
   FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "row 2 runs from 0 to 1e+09");
-  whole = (job){(embq_format)self->rank, 3, 4, SAMPLE, NULL, columns};
+  whole = (job){(embq_format)self->rank, 3, 4, SAMPLE, NULL, .regions = columns};
   REFUSED(quantize_own(self, &whole, &table), "different names, shapes, formats or methods");
-  whole = (job){EMBQ_FORMAT_INT4, 3, 4, SAMPLE, NULL, (embq_region[]){{0, 1, 0, 4}, {2, 1, 0, 4}}};
+  whole = (job){EMBQ_FORMAT_INT4, 3,    4,
+                SAMPLE,           NULL, .regions = (embq_region[]){{0, 1, 0, 4}, {2, 1, 0, 4}}};
   REFUSED(quantize_own(self, &whole, &table), "no shard holds rows 1 to 1");
+  whole.regions = (embq_region[]){{0, 3, 0, 3}, {0, 3, 2, 2}};
+  REFUSED(quantize_own(self, &whole, &table), "overlap at row 0, column 2");
   whole.regions = (embq_region[]){{0, 0, 0, 0}, {0, 0, 0, 0}};
   OK(quantize_own(self, &whole, &table));
   expect_devices(owned(table), "meta");

@@ -16,7 +16,7 @@ from embq._borrowing import BYTES, DTYPE_NUMBERS, borrow, dtype_name
 from embq._checkpoint import Path
 from embq._devices import CPU, META, current_stream
 from embq._errors import ArgumentError, DtypeError
-from embq._formats import format_number, row_bytes
+from embq._formats import format_name, format_number, row_bytes
 from embq._library import Handle, c, c_text, made_by, whole
 from embq._streaming.watching import Watch
 
@@ -82,6 +82,20 @@ def _outline(name: str, array: Any) -> tuple[SourceTensor, object]:
     return SourceTensor(name, shape, dtype, is_meta=lent.device == META), key
 
 
+def _with_module_tables(tensors: list[SourceTensor]) -> tuple[list[SourceTensor], dict[str, str]]:
+    """Makes a table of each pair that embq.torch's modules put into a state_dict. Also its keys."""
+    by_name, keys = {one.name: one for one in tensors}, {}
+    for rows in tensors:
+        stem = rows.name.removesuffix("packed_weight")
+        marker = by_name.get(stem + "packed_format") if stem != rows.name else None
+        if marker and len(marker.shape) == len(rows.shape) == 2:
+            del by_name[rows.name], by_name[marker.name]
+            keys[name := stem + "weight"] = rows.name
+            shape, format = (rows.shape[0], marker.shape[1]), format_name(marker.shape[0] - 1)
+            by_name[name] = SourceTensor(name, shape, format=format)
+    return list(by_name.values()), keys
+
+
 def _source_of_arrays(arrays: Mapping[str, Any]) -> Source:
     """A mapping such as an .npz file makes an array at each access, and so reuses addresses."""
     tensors: list[SourceTensor] = []
@@ -95,7 +109,8 @@ def _source_of_arrays(arrays: Mapping[str, Any]) -> Source:
         tensors.append(tensor._replace(aliases=aliases))
         if key != name:
             seen[key] = (weakref.ref(array), aliases)
-    latest = lru_cache(1)(arrays.__getitem__)
+    tensors, keys = _with_module_tables(tensors)
+    latest = lru_cache(1)(lambda name: arrays[keys.get(name, name)])
     return Source(
         tensors, lambda name, first, rows: latest(name)[first : first + rows], "the arrays"
     )

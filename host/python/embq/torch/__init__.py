@@ -1,18 +1,25 @@
 """embq's tables as PyTorch modules.
 
 Threads may call a quantized module at once. Converting, loading, training and sharded modules take
-one thread at a time. `quantize`, `prepare_qat` and `convert` change the model that they are given.
+one thread at a time. `quantize`, `shard`, `prepare_qat` and `convert` change the model that they
+are given.
 """
 
-from embq.torch._collection import KeyedOutput, QuantizedEmbeddingBagCollection, TableConfig
+from embq.torch import _patches
+from embq.torch._collection.bags import QuantizedEmbeddingBagCollection
+from embq.torch._collection.configs import TableConfig
+from embq.torch._collection.outputs import KeyedOutput
+from embq.torch._collection.sequences import QuantizedEmbeddingCollection
+from embq.torch._collection.sharded import ShardedEmbeddingBagCollection, ShardedEmbeddingCollection
 from embq.torch._fake_quantize import FakeQuantize
 from embq.torch._group import communicator
 from embq.torch._model import check, load, save, tables
 from embq.torch._modules import QuantizedEmbedding, QuantizedEmbeddingBag
+from embq.torch._ops.native import library_path
 from embq.torch._prepare import convert, prepare_qat
 from embq.torch._publishing import publish
 from embq.torch._quantize import quantize
-from embq.torch._sharded import ShardedEmbeddingBagCollection
+from embq.torch._sharding import shard
 from embq.torch._state import load_state_dict
 from embq.torch._training import QATEmbedding, QATEmbeddingBag
 from embq.torch._weight import QuantizedWeight
@@ -25,18 +32,22 @@ __all__ = [
     "QuantizedEmbedding",
     "QuantizedEmbeddingBag",
     "QuantizedEmbeddingBagCollection",
+    "QuantizedEmbeddingCollection",
     "QuantizedWeight",
     "ShardedEmbeddingBagCollection",
+    "ShardedEmbeddingCollection",
     "TableConfig",
     "check",
     "communicator",
     "convert",
+    "library_path",
     "load",
     "load_state_dict",
     "prepare_qat",
     "publish",
     "quantize",
     "save",
+    "shard",
     "tables",
 ]
 
@@ -44,3 +55,5 @@ __all__ = [
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
+
+_patches.install()

@@ -52,7 +52,8 @@ def convert(options: Any) -> None:
     if re.search(r"-\d{5}-of-\d{5}\.bin$", options.source.name):
         _say(f"warning: '{options.source}' is one part of a model; give its folder for them all")
     for key, tensor in source.others.items():
-        if not options.table and key.endswith(".weight") and tensor.dtype == torch.uint8:
+        is_bytes = tensor.dtype == torch.uint8 and tensor.dim() == 2
+        if not options.table and key.endswith(".weight") and is_bytes:
             raise embq.FileError(
                 f"'{key}' looks like TorchRec's quantized rows, which give no format or dim; "
                 "load the state into a QuantizedEmbeddingBagCollection, then "

@@ -1,36 +1,42 @@
 """A quantized model's tables: checking their lookups, saving them and loading them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import nn
 
 import embq
+from embq._checkpoint import map_privately
 from embq._devices import DeviceLike
-from embq.torch import _ops, _publishing, _training_files
-from embq.torch._sharded import ShardedEmbeddingBagCollection, ShardedTable
+from embq.torch import _publishing, _training_files
+from embq.torch._collection.sharded import ShardedCollection
+from embq.torch._collection.shards import ShardedTable
+from embq.torch._ops import tables as prepared
+from embq.torch._publishing.sources import unwrap
 from embq.torch._state import WeightHolder
 from embq.torch._weight import QuantizedWeight, allocate
 
 
-def check(model: nn.Module) -> None:
-    """Waits for the current stream, and raises a fault that the model's lookups met on a GPU."""
-    # An exported program holds these as plain attributes.
-    tensors = [
-        (prefix.removesuffix("weight").rstrip("."), tensor)
-        for prefix, module in model.named_modules()
-        for tensor in (*module._buffers.values(), *vars(module).values())
-        if isinstance(tensor, torch.Tensor)
-    ]
-    failures = []
-    for name, lookup in _ops.lookups_over(tensors):
-        try:
-            lookup.check()
-        except (embq.BatchError, embq.RowError) as failure:
-            failures.append(type(failure)(f"'{name}': {failure}") if name else failure)
-    if failures:
-        raise failures[0]
+def check(model: nn.Module | None) -> embq.Faults:
+    """Waits for the current stream, and raises a fault that the model's lookups met on a GPU.
+
+    It gives the counts since the last check, such as of bad ids that were tolerated. Given None,
+    or a model that hides its tables as a traced or an AOTInductor one does, it covers the process.
+    """
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        return prepared.check(None)
+    names: dict[int, str] = {}
+    for prefix, module in model.named_modules():
+        # An exported program holds these as plain attributes.
+        for tensor in (*module._buffers.values(), *vars(module).values()):
+            if (
+                isinstance(tensor, torch.Tensor)
+                and tensor.dtype == torch.uint8
+                and tensor.layout == torch.strided
+            ):
+                names.setdefault(tensor.data_ptr(), prefix.removesuffix("weight").rstrip("."))
+    return prepared.check(names)
 
 
 def _holders(
@@ -38,20 +44,19 @@ def _holders(
 ) -> Iterator[tuple[str, QuantizedWeight | ShardedTable]]:
     if isinstance(module, ShardedTable | WeightHolder):
         yield prefix + "weight", module if isinstance(module, ShardedTable) else module.weight
-        return
-    for name, child in module._modules.items():
+    for name, child in () if isinstance(module, ShardedTable) else module._modules.items():
         if child is not None:
             yield from _holders(child, f"{prefix}{name}.")
 
 
 def _communicator_of(model: nn.Module) -> embq.Communicator | None:
-    sharded = (one for one in model.modules() if isinstance(one, ShardedEmbeddingBagCollection))
+    sharded = (one for one in model.modules() if isinstance(one, ShardedCollection))
     return next((one.communicator for one in sharded), None)
 
 
 def tables(model: nn.Module) -> dict[str, embq.Table]:
     """The model's quantized tables, not copied, under the names that their float weights had."""
-    holders = dict(_holders(_publishing.unwrap(model)))
+    holders = dict(_holders(unwrap(model)))
     made = {holder: holder.table() for holder in holders.values()}
     return {name: made[holder] for name, holder in holders.items()}
 
@@ -66,7 +71,7 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
 
     With a sharded module or DTensors it is collective.
     """
-    model = _publishing.unwrap(model)
+    model = unwrap(model)
     communicator = _communicator_of(model)
     training = _training_files.training_modules(model)
     if not communicator and any(hasattr(module.weight, "placements") for module, _ in training):
@@ -74,6 +79,38 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     floats, observers = _training_files.float_tables(model, communicator)
     _require_tables(found := tables(model) | floats)
     embq.save(path, found, observers=observers, communicator=communicator)
+
+
+def _map(
+    holders: Mapping[str, QuantizedWeight | ShardedTable],
+    path: str | os.PathLike[str],
+    device: DeviceLike,
+) -> None:
+    stored = embq.load(path, "meta")
+    names: dict[QuantizedWeight, str] = {}
+    for name, holder in holders.items():
+        if (
+            isinstance(holder, ShardedTable)
+            or torch.device(device if holder.is_meta else holder.device).type != "cpu"
+        ):
+            raise embq.ArgumentError(f"table '{name}': only a whole table on cpu can be mapped")
+        if holder not in names or names[holder] not in stored:
+            names[holder] = name
+    mapped = dict(zip(names, map_privately(path, names.values()), strict=True))
+    for weight, table in mapped.items():
+        if (table.format, table.shape) != (weight.format, weight.shape):
+            raise embq.ArgumentError(
+                f"table '{names[weight]}': the checkpoint has {table.format} {list(table.shape)}, "
+                f"but the module is {weight.format} {list(weight.shape)}"
+            )
+        if table.device == "meta":
+            raise embq.ArgumentError(
+                f"table '{names[weight]}' was saved on meta, with no rows to map"
+            )
+    for weight, table in mapped.items():
+        weight.take(
+            QuantizedWeight._over_mapped(table) if table.rows else QuantizedWeight.from_table(table)
+        )
 
 
 def load(
@@ -84,15 +121,23 @@ def load(
     grow: bool = False,
     truncate: bool = False,
     fill: str = "zero",
+    mmap: bool = False,
 ) -> None:
     """Gives the model's tables a checkpoint's values, as `embq.load_into` does.
 
-    Tables keep their devices, but quantized ones on meta go to `device`.
+    Tables keep their devices, but quantized ones on meta go to `device`. With `mmap`, CPU
+    tables are served from the checkpoint's files, whose pages processes share. A write to such a
+    table changes only this process's copy.
     """
-    model = _publishing.unwrap(model)
+    model = unwrap(model)
     holders, targets = dict(_holders(model)), tables(model)
     training = _training_files.training_modules(model)
     _require_tables(holders or training)
+    if mmap:
+        if grow or truncate or training:
+            raise embq.ArgumentError("mmap does not go with grow, truncate or tables in training")
+        _map(holders, path, device)
+        return
     stored = embq.load(path, "meta") if training else {}
     commits = []
     for module, names in training:

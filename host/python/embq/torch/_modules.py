@@ -4,49 +4,18 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 import embq
 from embq._devices import DeviceLike
-from embq.torch import _foreign, _ops
+from embq.torch import _foreign
+from embq.torch._grafting import call_as_leaf
 from embq.torch._state import WeightHolder
-from embq.torch._weight import QuantizedWeight
+from embq.torch._weight import QuantizedWeight, derived
 
 MODES = ("sum", "mean", "max")
 
 _Module = TypeVar("_Module", bound="_QuantizedModule")
-
-
-def even_offsets(like: Tensor, bags: int, length: int) -> Tensor:
-    return torch.arange(bags + 1, device=like.device) * length
-
-
-def flatten_bags(
-    input: Tensor, offsets: Tensor | None, weights: Tensor | None, mode: str, has_last_offset: bool
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """nn.EmbeddingBag's arguments as vectors, with one more offset than bags."""
-    if weights is not None and mode != "sum":
-        raise NotImplementedError(f"per_sample_weights need mode 'sum', not {mode!r}")
-    if weights is not None and weights.shape != input.shape:
-        raise ValueError(
-            f"per_sample_weights has shape {list(weights.shape)}, but input {list(input.shape)}"
-        )
-    if input.dim() == 2:
-        if offsets is not None:
-            raise ValueError("a 2-D input has a bag in each row, so offsets must be None")
-        if input.is_nested:
-            return input.values(), input.offsets(), None if weights is None else weights.values()  # type: ignore[attr-defined]
-        flat = None if weights is None else weights.reshape(-1)
-        return input.reshape(-1), even_offsets(input, input.shape[0], input.shape[1]), flat
-    if input.dim() != 1:
-        raise ValueError(f"input has shape {list(input.shape)}, and must be 1-D or 2-D")
-    if offsets is None or offsets.dim() != 1:
-        raise ValueError("a 1-D input needs 1-D offsets")
-    # As in PyTorch, only where it costs no wait.
-    if offsets.is_cpu and not torch.compiler.is_compiling() and len(offsets) and offsets[0]:
-        raise ValueError(f"offsets[0] is {int(offsets[0])}, and must be 0")
-    if not has_last_offset:
-        offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
-    return input, offsets, weights
 
 
 def _as_weight(source: Any, format: str | None, method: str) -> QuantizedWeight:
@@ -64,12 +33,40 @@ def _as_weight(source: Any, format: str | None, method: str) -> QuantizedWeight:
 
 
 class _QuantizedModule(WeightHolder):
-    def __init__(self, weight: QuantizedWeight, padding_idx: int | None) -> None:
+    tolerate_bad_ids = False
+
+    def __init__(
+        self,
+        weight: QuantizedWeight,
+        padding_idx: int | None,
+        device: DeviceLike | None,
+        dtype: torch.dtype | None,
+        tolerate_bad_ids: bool,
+    ) -> None:
         super().__init__()
+        torch.nn.Module.to(weight, device=device, dtype=dtype)  # type: ignore[call-overload]
+        self.tolerate_bad_ids = bool(tolerate_bad_ids)
         if padding_idx is not None and not -weight.rows <= padding_idx < weight.rows:
             raise embq.ArgumentError(f"padding_idx is {padding_idx}, outside {weight.rows} rows")
         self.weight = weight
         self.padding_idx = None if padding_idx is None else padding_idx % weight.rows
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        derived.clear()
+        if name == "weight" and not isinstance(value, QuantizedWeight):
+            value = QuantizedWeight.from_float(value, self.format)
+        if name not in ("num_embeddings", "embedding_dim") or value != getattr(self, name):
+            super().__setattr__(name, value)
+
+    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        """As nn.Module's."""
+        derived.clear()
+        return super().register_forward_hook(*args, **kwargs)
+
+    def register_forward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+        """As nn.Module's."""
+        derived.clear()
+        return super().register_forward_pre_hook(*args, **kwargs)
 
     @classmethod
     def from_pretrained(
@@ -92,7 +89,7 @@ class _QuantizedModule(WeightHolder):
 
     @property
     def embedding_dim(self) -> int:
-        return self.weight.dim
+        return self.weight.shape[1]
 
     @property
     def format(self) -> str:
@@ -105,7 +102,10 @@ class _QuantizedModule(WeightHolder):
 
 
 class QuantizedEmbedding(_QuantizedModule):
-    """As in nn.Embedding, `padding_idx` does not change a lookup: it gives that row."""
+    """As in nn.Embedding, `padding_idx` does not change a lookup: it gives that row.
+
+    With `tolerate_bad_ids`, an id outside the table gives zeros, and `check` counts it.
+    """
 
     def __init__(
         self,
@@ -116,23 +116,32 @@ class QuantizedEmbedding(_QuantizedModule):
         padding_idx: int | None = None,
         device: DeviceLike | None = None,
         dtype: torch.dtype | None = None,
+        tolerate_bad_ids: bool = False,
         _weight: QuantizedWeight | None = None,
     ) -> None:
         weight = _weight or QuantizedWeight(num_embeddings, embedding_dim, format, device, dtype)
-        super().__init__(weight.to(device=device, dtype=dtype), padding_idx)
+        super().__init__(weight, padding_idx, device, dtype, tolerate_bad_ids)
+
+    def feature(self) -> list[int]:
+        """Its table's shape and format, as embq's operators take them."""
+        return self.weight.feature("none")
 
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.weight
-        ids = input.reshape(-1)
-        rows = _ops.lookup([weight.memory], weight.feature("none"), ids, None, None, weight.dtype)
-        return rows.view(*input.shape, weight.dim)
+        if isinstance(input, Proxy):
+            return call_as_leaf(self, input)  # type: ignore[no-any-return]
+        weight: Any = self._modules["weight"]  # Module.__getattr__ would add a tenth to the call
+        return weight._decode(input, self.tolerate_bad_ids)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return self._describe()
 
 
 class QuantizedEmbeddingBag(_QuantizedModule):
-    """An nn.EmbeddingBag over a quantized table. It takes the same calls, and has no gradient."""
+    """An nn.EmbeddingBag over a quantized table. It takes the same calls.
+
+    Only `per_sample_weights` gets a gradient. With `tolerate_bad_ids`, an id outside the table adds
+    nothing, and `check` counts it.
+    """
 
     def __init__(
         self,
@@ -145,12 +154,13 @@ class QuantizedEmbeddingBag(_QuantizedModule):
         padding_idx: int | None = None,
         device: DeviceLike | None = None,
         dtype: torch.dtype | None = None,
+        tolerate_bad_ids: bool = False,
         _weight: QuantizedWeight | None = None,
     ) -> None:
         if mode not in MODES:
             raise embq.ArgumentError(f"mode cannot be {mode!r}; choose from {' '.join(MODES)}")
         weight = _weight or QuantizedWeight(num_embeddings, embedding_dim, format, device, dtype)
-        super().__init__(weight.to(device=device, dtype=dtype), padding_idx)
+        super().__init__(weight, padding_idx, device, dtype, tolerate_bad_ids)
         self.mode = mode
         self.include_last_offset = include_last_offset
 
@@ -161,11 +171,11 @@ class QuantizedEmbeddingBag(_QuantizedModule):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        weight = self.weight
-        batch = flatten_bags(
-            input, offsets, per_sample_weights, self.mode, self.include_last_offset
-        )
-        return _ops.lookup([weight.memory], self.feature(), *batch, weight.dtype)
+        if isinstance(input, Proxy) or isinstance(per_sample_weights, Proxy):
+            return call_as_leaf(self, input, offsets, per_sample_weights)  # type: ignore[no-any-return]
+        weight: Any = self._modules["weight"]
+        batch = (input, offsets, per_sample_weights, self.include_last_offset)
+        return weight._pool(batch, self.mode, self.padding_idx, self.tolerate_bad_ids)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return self._describe(mode=self.mode, include_last_offset=self.include_last_offset or None)

@@ -1,5 +1,7 @@
 """From float modules to training ones, and from those to quantized ones."""
 
+import warnings
+from itertools import chain
 from typing import Any
 
 import torch.distributed as dist
@@ -7,8 +9,9 @@ from torch import nn
 
 import embq
 from embq.torch import _swapping
+from embq.torch._collection import torchrec
 from embq.torch._fake_quantize import FakeQuantize
-from embq.torch._quantize import FLOAT_MODULES, counterpart, holds_tables, refuse_other_users
+from embq.torch._quantize import choose_tables, counterpart, is_float, refuse_other_users
 from embq.torch._swapping import Formats, identity_of, label
 from embq.torch._training import Peers, QATEmbedding, QATEmbeddingBag, TrainingModule
 from embq.torch._weight import QuantizedWeight
@@ -42,15 +45,23 @@ def prepare_qat(
     They keep their parameters. `format` and `untie` are as for `quantize`. Under torch.distributed
     a training step is collective over `group`, unless `sync` is False.
     """
-    names = _swapping.names_of(model, holds_tables)
-    formats = _swapping.choose_formats(format, names)
-    floats: dict[nn.Module, str] = {
-        module: names[module][0]
-        for module in formats
-        if isinstance(module, FLOAT_MODULES) and not isinstance(module, TrainingModule)
-    }
-    for module, name in floats.items():
-        _swapping.refuse_losses(name, module, _swapping.losses_of_float(module))
+    names, formats = choose_tables(model, format, "trained through quantization")
+    floats: dict[nn.Module, str] = {}
+    for module, name in names.items():
+        if (
+            isinstance(module, TrainingModule)
+            and module.weight_fake_quant.format == formats[module]
+        ):
+            continue
+        if isinstance(module, TrainingModule) or not is_float(module):
+            warnings.warn(
+                f"{label(name, module)} stays as it is, since it is quantized or prepared already; "
+                f"to train it for {formats[module]}, prepare the float model",
+                stacklevel=2,
+            )
+            continue
+        losses = chain(_swapping.losses_of_float(module), _swapping.losses_of_subclass(module))
+        _swapping.refuse_losses(floats.setdefault(module, name), module, losses)
     if not untie:
         refuse_other_users(model, floats)
     fakes: dict[Any, tuple[str, FakeQuantize]] = {}
@@ -84,4 +95,6 @@ def convert(model: nn.Module) -> nn.Module:
                 module.weight, fake.format, name=name, observer=module.observer()
             )
         replacements[module] = counterpart(module, weights[fake])
-    return _swapping.replace(model, replacements)
+    model = _swapping.replace(model, replacements)
+    torchrec.fuse_swapped(model)
+    return model

@@ -182,14 +182,19 @@ class WeightHolder(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        results = (missing_keys, unexpected_keys, error_msgs)
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, False, *results)
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, [], error_msgs
+        )
         found = {key: state_dict[prefix + key] for key in _KEYS if prefix + key in state_dict}
         if strict:
+            others = {*self._parameters, *self._buffers, *self._modules} - {
+                "weight"
+            }  # a subclass's
+            names = [key.removeprefix(prefix) for key in state_dict if key.startswith(prefix)]
             unexpected_keys.extend(
-                key
-                for key in state_dict
-                if key.startswith(prefix) and key.removeprefix(prefix) not in _KEYS
+                prefix + name
+                for name in names
+                if name not in _KEYS and name.split(".")[0] not in others
             )
         load = _loads.get(self.weight)
         if load is None or load.errors is not error_msgs:

@@ -24,11 +24,32 @@ _HOOKS = {
 }
 
 
-def names_of(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> dict[nn.Module, list[str]]:
+def _inside_wrapper(module: nn.Module) -> nn.Module | None:
+    """A state_dict's names leave out TorchRec's wrapper, and the DistributedDataParallel in it."""
+    inner = module._modules.get("_dmp_wrapped_module")
+    return inner.module if isinstance(inner, nn.parallel.DistributedDataParallel) else inner  # type: ignore[no-any-return]
+
+
+def names_of(
+    model: nn.Module,
+    wanted: Callable[[nn.Module], bool],
+    is_closed: Callable[[nn.Module], bool] = lambda _: False,
+) -> dict[nn.Module, list[str]]:
+    """All the names of each module that is wanted. Nothing is looked for inside a closed one.
+
+    TorchRec's sharded modules hide their children from `named_modules`.
+    """
     found: dict[nn.Module, list[str]] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
+    waiting = [("", model)]
+    while waiting:
+        name, module = waiting.pop()
         if wanted(module):
             found.setdefault(module, []).append(name)
+        if (inner := _inside_wrapper(module)) is not None:
+            waiting.append((name, inner))
+        elif not is_closed(module):
+            children = [(key, one) for key, one in module._modules.items() if one is not None]
+            waiting += [(f"{name}.{key}" if name else key, one) for key, one in reversed(children)]
     return found
 
 
@@ -40,16 +61,22 @@ def choose_formats(
     formats: Formats, modules: Mapping[nn.Module, list[str]]
 ) -> dict[nn.Module, str]:
     """The format of each module that is to have one."""
+    globs: list[str] = []
     if isinstance(formats, Mapping):
+        every_name = {name for names in modules.values() for name in names}
+        globs = sorted(
+            (key for key in formats if set(key) & set("*?[")), key=lambda key: key != "*"
+        )
         for pattern in formats:
-            if not any(_matches(name, pattern) for names in modules.values() for name in names):
+            if pattern not in every_name and not any(matches(name, pattern) for name in every_name):
                 raise embq.ArgumentError(f"'{pattern}' matches no embedding module")
     elif not callable(formats):
         format_number(formats)
     chosen = {}
     for module, names in modules.items():
         wishes = {
-            wish and format_name(format_number(wish)) for wish in _wishes(formats, module, names)
+            wish and format_name(format_number(wish))
+            for wish in _wishes(formats, globs, module, names)
         }
         if len(wishes) > 1:
             raise embq.ArgumentError(f"{names} are one module, but are given different formats")
@@ -58,19 +85,20 @@ def choose_formats(
     return chosen
 
 
-def _matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def _wishes(formats: Formats, module: nn.Module, names: list[str]) -> list[str | None]:
+def _wishes(
+    formats: Formats, globs: list[str], module: nn.Module, names: list[str]
+) -> list[str | None]:
     if isinstance(formats, str):
         return [formats]
     if callable(formats):
         return [formats(name, module) for name in names]
     # Exact names win, or else the last glob that matches, or else "*".
-    exact = [value for pattern, value in formats.items() if pattern in names]
-    ordered = sorted(formats.items(), key=lambda rule: rule[0] != "*")
-    return exact or [value for key, value in ordered if any(_matches(n, key) for n in names)][-1:]
+    exact = [formats[name] for name in names if name in formats]
+    return exact or [formats[key] for key in globs if any(matches(n, key) for n in names)][-1:]
 
 
 def losses_of_any(module: nn.Module) -> Iterator[str]:
@@ -84,11 +112,13 @@ def losses_of_any(module: nn.Module) -> Iterator[str]:
         yield "its own forward"
 
 
+def extras_of(module: nn.Module) -> set[str]:
+    return {*module._parameters, *module._buffers, *module._modules} - {"weight"}
+
+
 def losses_of_float(module: nn.Module) -> Iterator[str]:
-    yield from losses_of_any(module)
-    base = nn.EmbeddingBag if isinstance(module, nn.EmbeddingBag) else nn.Embedding
-    if type(module).forward is not base.forward:
-        yield f"the forward of {type(module).__name__}"
+    """What a quantized module could not do, even underneath a subclass of PyTorch's."""
+    yield from (loss for loss in losses_of_any(module) if not loss.startswith("the __call__"))
     if module.max_norm is not None:
         yield "max_norm"
     weight = module._parameters.get("weight")
@@ -96,7 +126,15 @@ def losses_of_float(module: nn.Module) -> Iterator[str]:
         yield "its parametrized weight"
     elif type(weight) not in (nn.Parameter, Tensor) or weight.layout != torch.strided:
         yield f"a weight that is a {type(weight).__name__} with layout {weight.layout}"
-    elif extra := {*module._parameters, *module._buffers, *module._modules} - {"weight"}:
+
+
+def losses_of_subclass(module: nn.Module) -> Iterator[str]:
+    """What a module that replaces a float one would not do besides."""
+    base = nn.EmbeddingBag if isinstance(module, nn.EmbeddingBag) else nn.Embedding
+    for name in ("forward", "__call__"):
+        if getattr(type(module), name) is not getattr(base, name):
+            yield f"the {name} of {type(module).__name__}"
+    if extra := extras_of(module):
         yield f"its {', '.join(sorted(extra))}"
 
 
@@ -125,9 +163,10 @@ def identity_of(tensor: Tensor) -> Any:
 
 def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> nn.Module:
     for old, new in replacements.items():
-        new.train(old.training)
-    for parent in list(model.modules()):
+        if new is not old:
+            new.train(old.training)
+    for parent in names_of(model, lambda _: True):
         for name, child in list(parent._modules.items()):
-            if child is not None and child in replacements:
+            if child is not None and replacements.get(child, child) is not child:
                 setattr(parent, name, replacements[child])
     return replacements.get(model, model)

@@ -15,8 +15,9 @@ from torch.nn import functional
 import embq
 from embq.torch import _ops, _state
 from embq.torch._fake_quantize import FakeQuantize, eager, straight_through
-from embq.torch._modules import even_offsets, flatten_bags
-from embq.torch._weight import QuantizedWeight
+from embq.torch._ops import tables
+from embq.torch._ops.in_python import even_offsets, flatten_bags
+from embq.torch._weight import QuantizedWeight, check_bags, map_nested
 
 
 class Peers(NamedTuple):
@@ -117,8 +118,8 @@ class TrainingModule(nn.Module):
         weights = None if weights is None else weights.detach()
         feature = small.feature(pooling, padding_id=-1)
         served = _ops.lookup([small.memory], feature, slots, offsets, weights, self.weight.dtype)
-        for _, lookup in _ops.lookups_over([("", small.memory)] if packed.is_cuda else []):
-            lookup.check()
+        if packed.is_cuda:
+            tables.check({small.memory.data_ptr(): ""})
         _small_tables[self] = small
         return served
 
@@ -147,6 +148,8 @@ class QATEmbedding(TrainingModule, nn.Embedding):
 
     @eager
     def forward(self, input: Tensor) -> Tensor:
+        if input.is_nested:
+            return map_nested(self.forward, input)
         touched = self._touch(input.reshape(-1))
         result = functional.embedding(
             touched.slots, touched.values, scale_grad_by_freq=self.scale_grad_by_freq
@@ -187,7 +190,7 @@ class QATEmbeddingBag(TrainingModule, nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         ids, ends, weights = flatten_bags(
-            input, offsets, per_sample_weights, self.mode, self.include_last_offset
+            *check_bags(input, offsets, per_sample_weights, self.include_last_offset, self.mode)
         )
         first, last = ends[[0, -1]].tolist() if len(ends) else (0, -1)
         if not 0 <= first <= last <= len(ids) or bool((ends.diff() < 0).any()):

@@ -7,8 +7,12 @@ import torch
 from torch import nn
 
 import embq
+from embq._arrays import is_readable
 from embq._checkpoint import load_region
+from embq._rows import borrow_weight
 from embq.torch import _publishing, _swapping
+from embq.torch._publishing.parts import own_part
+from embq.torch._publishing.sources import Source
 from embq.torch._training import TrainingModule
 
 _FORMATS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
@@ -29,7 +33,7 @@ def float_tables(
 ) -> tuple[dict[str, embq.Table], dict[str, embq.Observer]]:
     found = training_modules(model)
     sources = [
-        _publishing.Source(names, module.weight, _FORMATS.get(module.weight.dtype, "fp32"))
+        Source(names, module.weight, _FORMATS.get(module.weight.dtype, "fp32"))
         for module, names in found
     ]
     if communicator:
@@ -67,7 +71,7 @@ def prepare_load(
         )
     observer = embq.Observer(0, fake.format, fake.device)
     embq.load_observer(path, name, observer)
-    part = _publishing.own_part(weight)
+    part = own_part(weight)
     table = None
     if part.values.numel() and not weight.is_meta:
         region = (part.first_row, part.values.shape[0], part.first_column, part.values.shape[1])
@@ -75,7 +79,7 @@ def prepare_load(
 
     def commit() -> None:
         if table:
-            in_place = part.values.is_cpu and part.values.dtype != torch.float64
+            in_place = part.values.is_cpu and is_readable(borrow_weight(part.values))
             values = (
                 part.values
                 if in_place

@@ -1,7 +1,8 @@
 """A quantized table as a module's weight."""
 
 import copy
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,13 @@ from embq._devices import CPU, DeviceLike, layout_id
 from embq._formats import format_name, format_number
 from embq._library import Handle, c, choice
 from embq._lookup import POOLINGS
+from embq._result import numpy_over
 from embq.torch import _ops, _write_back
+from embq.torch._ops import tables as _tables
+from embq.torch._tensor_like import DecodedRows, TensorLike
+
+# What modules have worked out from their tables. Any change to a table or its module empties it.
+derived: "weakref.WeakKeyDictionary[nn.Module, Any]" = weakref.WeakKeyDictionary()
 
 
 def allocate(rows: int, dim: int, format: str, device: DeviceLike | None) -> Tensor:
@@ -21,7 +28,10 @@ def allocate(rows: int, dim: int, format: str, device: DeviceLike | None) -> Ten
     with torch.inference_mode(False):
         place = torch.empty(0, device=device).device
         size = embq.Table.memory_size(rows, dim, format, place)
-        return torch.empty(size, dtype=torch.uint8, device=place)
+        memory = torch.empty(size, dtype=torch.uint8, device=place)
+    if type(memory) is Tensor and not memory.is_meta:
+        _tables.forget(memory.data_ptr())  # an exported program's table may have lain there
+    return memory
 
 
 def probe(
@@ -34,11 +44,50 @@ def probe(
     return result.device, result.dtype
 
 
-class QuantizedWeight(nn.Module):
+def check_bags(
+    input: Tensor, offsets: Tensor | None, weights: Tensor | None, has_last_offset: bool, mode: str
+) -> tuple[Tensor, Tensor | None, Tensor | None, bool]:
+    """nn.EmbeddingBag's arguments, with a nested input taken apart."""
+    if weights is not None and mode != "sum":
+        raise NotImplementedError(f"per_sample_weights need mode 'sum', not {mode!r}")
+    if weights is not None and not torch.jit.is_tracing() and weights.shape != input.shape:  # type: ignore[attr-defined]
+        raise ValueError(
+            f"per_sample_weights has shape {list(weights.shape)}, but input {list(input.shape)}"
+        )
+    if input.dim() == 2:
+        if offsets is not None:
+            raise ValueError("a 2-D input has a bag in each row, so offsets must be None")
+        if input.is_nested:
+            flat = None if weights is None else weights.values()
+            return input.values(), input.offsets(), flat, True  # type: ignore[attr-defined]
+    elif input.dim() != 1:
+        raise ValueError(f"input has shape {list(input.shape)}, and must be 1-D or 2-D")
+    elif offsets is None or offsets.dim() != 1:
+        raise ValueError("a 1-D input needs 1-D offsets")
+    return input, offsets, weights, has_last_offset
+
+
+def map_nested(rows_of: Callable[[Tensor], Tensor], ids: Any) -> Tensor:
+    """The rows of nested ids, nested in the same way."""
+    if ids.layout != torch.jagged:
+        parts = ids.unbind()
+        rows = rows_of(torch.cat([one.reshape(-1) for one in parts]))
+        pieces = zip(rows.split([one.numel() for one in parts]), parts, strict=True)
+        return torch.nested.as_nested_tensor([own.unflatten(0, one.shape) for own, one in pieces])
+    rows = rows_of(ids.values())
+    return torch.nested.nested_tensor_from_jagged(
+        rows, ids.offsets(), ids.lengths(), ids._ragged_idx
+    )
+
+
+class QuantizedWeight(TensorLike):
     """A table in its device's own layout, which modules may share.
 
     `dtype` is that of a lookup's output, and follows `.half()` and the like. A new one is zeros.
     Its memory is no buffer, which DistributedDataParallel would broadcast at every step.
+
+    It stands in for a float weight: torch's functions, operators and indexing read its decoded
+    values, and a write is quantized into it.
     """
 
     def __init__(
@@ -70,8 +119,11 @@ class QuantizedWeight(nn.Module):
         observer: embq.Observer | None = None,
     ) -> "QuantizedWeight":
         """Quantizes a float matrix. `name` is what errors call it."""
+        if not isinstance(weight, Tensor):
+            raise embq.DtypeError(f"weight is a {type(weight).__name__}, and must be a tensor")
         if weight.dim() != 2:
             raise embq.ArgumentError(f"weight has shape {list(weight.shape)}, and must be 2-D")
+        weight = weight.as_subclass(Tensor) if isinstance(weight, DecodedRows) else weight
         rows, dim = weight.shape
         memory = allocate(rows, dim, format, weight.device if device is None else device)
         if weight.is_meta and not memory.is_meta:
@@ -88,11 +140,21 @@ class QuantizedWeight(nn.Module):
         table.to(memory.device, memory=memory)
         return cls(*table.shape, table.format, dtype=dtype, _memory=memory)
 
+    @classmethod
+    def _over_mapped(cls, table: embq.Table) -> "QuantizedWeight":
+        """It keeps the table, and so its mapping, alive."""
+        size = embq.Table.memory_size(*table.shape, table.format, "cpu")
+        with torch.inference_mode(False):
+            memory = torch.from_numpy(numpy_over(table, table._info().memory, (size,), "uint8"))
+        _tables.forget(memory.data_ptr())
+        return cls(*table.shape, table.format, _memory=memory)
+
     def _adopt(self, memory: Tensor, rows: int, dim: int, format: str) -> None:
         self.memory = memory
         # What torch._dynamo.mark_static_address sets. A CUDA graph would otherwise copy the table.
         vars(memory)["_dynamo_static_input_type"] = "unguarded"
-        self.rows, self.dim = int(rows), int(dim)
+        _tables.watch(memory)
+        self.rows, self._columns = int(rows), int(dim)
         self._format_number = format_number(format)
         self.format = format_name(self._format_number)
         self._layout = layout_id(torch_device(memory, "the table"))
@@ -106,7 +168,7 @@ class QuantizedWeight(nn.Module):
 
     @property
     def shape(self) -> torch.Size:
-        return torch.Size((self.rows, self.dim))
+        return torch.Size((self.rows, self._columns))
 
     @property
     def device(self) -> torch.device:
@@ -121,7 +183,7 @@ class QuantizedWeight(nn.Module):
         if self.is_meta:
             return embq.Table.empty(self.rows, self.dim, self.format, "meta")
         _write_back.apply_changes()
-        shared = _ops.table_over(self.memory, self._layout, self._format_number, *self.shape)
+        shared = _tables.table_over(self.memory, self._layout, self._format_number, *self.shape)
         return embq.Table(
             Handle(c.table_retain(shared._handle), c.table_free, self.memory), Family.TORCH
         )
@@ -160,10 +222,40 @@ class QuantizedWeight(nn.Module):
         return values if self.is_meta else self.table().dequantize(values)
 
     def feature(self, pooling: str, padding_id: int | None = None) -> list[int]:
-        """The integers of _ops.Feature."""
-        table = [self._layout, self._format_number, self.rows, self.dim]
-        how = choice(pooling, POOLINGS, "mode")
-        return [*table, how, int(padding_id is not None), padding_id or 0]
+        """Its layout, format, shape, pooling and padding, as embq's operators take them."""
+        how = POOLINGS[pooling] if pooling in POOLINGS else choice(pooling, POOLINGS, "mode")
+        padding = (0, 0) if padding_id is None else (1, padding_id)
+        return [self._layout, self._format_number, self.rows, self._columns, how, *padding]
+
+    def _decode(self, ids: Tensor, tolerates: bool = False) -> Tensor:
+        if ids.is_nested:
+            return map_nested(lambda flat: self._decode(flat, tolerates), ids)
+        return _ops.embedding(self.memory, self.feature("none"), self.dtype, tolerates, ids)
+
+    def _pool(
+        self, batch: Sequence[Any], mode: str, padding_idx: int | None, tolerates: bool = False
+    ) -> Tensor:
+        input, offsets, weights, has_last_offset = batch
+        checked = check_bags(input, offsets, weights, has_last_offset, mode)
+        return _ops.bag(
+            self.memory, self.feature(mode, padding_idx), self.dtype, tolerates, checked
+        )
+
+    def _update(self, ids: Tensor, rows: Tensor) -> None:
+        self.table().update(ids, rows)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        derived.clear()
+        if name != "data":
+            super().__setattr__(name, value)
+            return
+        new = value if isinstance(value, QuantizedWeight) else self.from_float(value, self.format)
+        fits = (new.shape, new.format, new.device) == (self.shape, self.format, self.device)
+        if fits and not self.is_meta:
+            self.table().copy_from(new.table())  # captured graphs keep their addresses
+        else:
+            self.take(new)
+        self.dtype = new.dtype
 
     def extra_repr(self) -> str:
         return f"{self.rows}, {self.dim}, format={self.format!r}"
@@ -190,6 +282,7 @@ class QuantizedWeight(nn.Module):
         _write_back.apply_changes()
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        _tables.watch(twin.memory)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -198,11 +291,12 @@ class QuantizedWeight(nn.Module):
         if not self.is_meta and not (self.device.type == "cpu" and self.memory.is_shared()):
             # A copy, since multiprocessing's pickler moves the memory that it is given.
             state["memory"] = self.from_table(self.table(), "cpu").memory
+        state["dim"] = state.pop("_columns")
         # torch.load's map_location moves `home`, and with it the table.
         return state | {"home": torch.empty(0, device=self.device)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        home = state.pop("home")
+        home, state["_columns"] = state.pop("home"), state.pop("dim")
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         memory = self.memory
         if memory.is_meta or home.is_meta:
@@ -211,3 +305,4 @@ class QuantizedWeight(nn.Module):
             fresh = allocate(self.rows, self.dim, self.format, home.device)
             embq.Table.from_packed(self._portable_rows(memory), self.format, self.dim, memory=fresh)
             self._adopt(fresh, self.rows, self.dim, self.format)
+        _tables.watch(self.memory)

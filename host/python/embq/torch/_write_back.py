@@ -4,6 +4,7 @@ A state_dict's tensors are the module's own, and torch.distributed.checkpoint.lo
 Where that cannot be, such a change reaches the module at its next use.
 """
 
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -26,16 +27,30 @@ class _Copy:
     def drop_user(self) -> None:
         self.users -= 1
         if not self.users and self.versions == self.current_versions():
-            outstanding.pop(self, None)
+            _retire(self)
 
 
 outstanding: dict[_Copy, Any] = {}
+switches: list[Callable[[bool], None]] = []  # each is told whether any are outstanding
+_switching = threading.RLock()
+
+
+def _tell_switches() -> None:
+    with _switching:
+        for switch in switches:
+            switch(bool(outstanding))
+
+
+def _retire(copy: _Copy) -> None:
+    outstanding.pop(copy, None)
+    _tell_switches()
 
 
 def hand_out(state: State, write_back: Callable[[State], None]) -> State:
     """`write_back` is a method. The tensors were made outside inference mode."""
     copy = _Copy(state, write_back)
     outstanding[copy] = None
+    _tell_switches()
     aliases = {key: tensor.detach() for key, tensor in state.items()}
     for alias in aliases.values():
         weakref.finalize(alias, copy.drop_user).atexit = False
@@ -48,6 +63,6 @@ def apply_changes() -> None:
             continue
         copy.versions = versions
         if not copy.users:
-            outstanding.pop(copy, None)
+            _retire(copy)
         if write_back := copy.write_back():
             write_back(copy.state)

@@ -1,0 +1,124 @@
+"""The lookups as PyTorch's operators, which take only tensors and numbers.
+
+libembq_torch defines them where it can, and otherwise they are defined here with the same schemas.
+Their shapes and gradients are always Python's.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from embq.torch import _write_back
+from embq.torch._ops import gradient, in_python, shapes
+from embq.torch._ops.in_python import KERNEL_DTYPES, flatten_bags
+from embq.torch._ops.native import native
+
+_BATCH = "Tensor indices, Tensor? offsets, Tensor? weights, ScalarType dtype"
+_KEYS = "int[] keys=[], int key_count=0, Tensor? batch_sizes=None, Tensor? inverse_indices=None"
+_LOOKUP = f"Tensor[] tables, int[] features, {_BATCH}, bool tolerate_bad_ids=False, {_KEYS}"
+_ONE_TABLE = "Tensor table, int[] feature, Tensor indices"
+
+# torch.library.custom_op would add 20 microseconds to each call.
+_library = torch.library.Library("embq", "FRAGMENT")
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def _define(
+    name: str,
+    arguments: str,
+    run: Callable[..., Any],
+    predict: Callable[..., Any],
+    has_native: bool = True,
+) -> Any:
+    if not (native and has_native):
+        _library.define(f"{name}({arguments}) -> Tensor")
+        _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"embq::{name}", predict, lib=_library)
+    packet, _, overload = name.partition(".")
+    operator = getattr(getattr(torch.ops.embq, packet), overload or "default")
+    IMPLEMENTATIONS[operator] = run
+    return operator
+
+
+_lookup = _define("lookup", _LOOKUP, in_python.lookup, shapes.lookup)
+_embedding = _define("lookup.embedding", _ONE_TABLE, in_python.embedding, shapes.embedding)
+_bag = _define(
+    "lookup.bag",
+    f"{_ONE_TABLE}, Tensor? offsets, Tensor? weights, bool include_last_offset",
+    in_python.bag,
+    shapes.bag,
+)
+_differentiable = _define("differentiable_lookup", _LOOKUP, in_python.lookup, shapes.lookup)
+_sharded = _define(
+    "sharded_lookup",
+    f"Tensor token, int features, int columns, {_BATCH}, bool is_pooled=True, {_KEYS}",
+    in_python.sharded_lookup,
+    shapes.sharded_lookup,
+)
+_no_gradient = _define(
+    "no_gradient_for_per_sample_weights",
+    "Tensor output, Tensor weights",
+    in_python.no_gradient,
+    shapes.no_gradient,
+)
+_define("weights_gradient", gradient.ARGUMENTS, gradient.compute, gradient.predict, False)
+torch.library.register_autograd(
+    _differentiable, gradient.backward, setup_context=gradient.set_up_context, lib=_library
+)
+torch.library.register_autograd(_no_gradient, gradient.refuse, lib=_library)
+if native:
+    _write_back.switches.append(native.make_switch(_write_back.apply_changes))
+
+
+def _wants_gradient(weights: Tensor | None) -> bool:
+    return weights is not None and weights.requires_grad and torch.is_grad_enabled()
+
+
+def lookup(
+    tables: list[Tensor],
+    features: list[int],
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    dtype: torch.dtype,
+    *rest: Any,
+) -> Tensor:
+    operator = _differentiable if _wants_gradient(weights) else _lookup
+    return operator(tables, features, indices, offsets, weights, dtype, *rest)  # type: ignore[no-any-return]
+
+
+def embedding(
+    table: Tensor, feature: Sequence[int], dtype: torch.dtype, tolerates: bool, indices: Tensor
+) -> Tensor:
+    number = KERNEL_DTYPES.get(dtype, 0)
+    rows: Tensor = _embedding(table, [*feature, number or 1, int(tolerates)], indices)
+    return rows if number else rows.to(dtype)
+
+
+def bag(
+    table: Tensor,
+    feature: list[int],
+    dtype: torch.dtype,
+    tolerates: bool,
+    batch: tuple[Tensor, Tensor | None, Tensor | None, bool],
+) -> Tensor:
+    """`batch` has the ids, the offsets, the weights and include_last_offset."""
+    if dtype not in KERNEL_DTYPES or _wants_gradient(batch[2]):
+        return lookup([table], feature, *flatten_bags(*batch), dtype, tolerates)
+    return _bag(table, [*feature, KERNEL_DTYPES[dtype], int(tolerates)], *batch)  # type: ignore[no-any-return]
+
+
+def sharded_lookup(
+    token: Tensor,
+    features: int,
+    columns: int,
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    *rest: Any,
+) -> Tensor:
+    factors = None if weights is None else weights.detach()
+    output: Tensor = _sharded(token, features, columns, indices, offsets, factors, *rest)
+    return _no_gradient(output, weights) if _wants_gradient(weights) else output

@@ -1,0 +1,150 @@
+"""The operators of host/torch/operators.c, for a torch that is too old for that library."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+import embq
+from embq.torch import _write_back
+from embq.torch._ops.tables import lookup_over, sharded_lookups
+
+KERNEL_DTYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3}  # as embq_dtype has them
+DTYPES_BY_NUMBER = {number: dtype for dtype, number in KERNEL_DTYPES.items()}
+DTYPE_AT, TOLERANCE_AT = 7, 8  # among the integers of an operator of one table
+
+
+def place_features(
+    features: int, bags: int, keys: Sequence[int], key_count: int, batch_sizes: Tensor | None
+) -> tuple[list[int], list[int]]:
+    """Each feature's first bag, and how many it has."""
+    key_count = key_count if keys else features
+    sizes = [bags // max(key_count, 1)] * key_count if batch_sizes is None else batch_sizes.tolist()
+    if len(sizes) != key_count or sum(sizes) != bags:
+        raise embq.ArgumentError(f"{bags} bags cannot be dealt to {key_count} keys")
+    if any(not 0 <= key < key_count for key in keys):
+        raise embq.ArgumentError(f"keys is {list(keys)}, but there are {key_count}")
+    starts, own = list(accumulate(sizes, initial=0)), keys or range(features)
+    return [starts[key] for key in own], [sizes[key] for key in own]
+
+
+@contextmanager
+def serving_others_if_refused(prepared: embq.Lookup) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        if prepared._is_sharded:
+            with suppress(embq.ArgumentError):
+                prepared(None, None)
+        raise
+
+
+def _call(
+    prepared: embq.Lookup,
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    dtype: torch.dtype,
+    keys: Sequence[int] = (),
+    key_count: int = 0,
+    batch_sizes: Tensor | None = None,
+    inverse_indices: Tensor | None = None,
+) -> Tensor:
+    written = dtype if dtype in KERNEL_DTYPES else torch.float32
+    out = firsts = sizes = None
+    with serving_others_if_refused(prepared):
+        if _write_back.outstanding:
+            _write_back.apply_changes()
+        if offsets is not None and (keys or batch_sizes is not None):
+            bags = len(offsets) - 1
+            firsts, sizes = place_features(prepared._features, bags, keys, key_count, batch_sizes)
+            if batch_sizes is None:
+                out, sizes = indices.new_empty((sizes[0], prepared.columns), dtype=written), None
+    result: Tensor = prepared(
+        indices,
+        offsets,
+        None if weights is None else weights.float(),
+        out,
+        dtype=written,
+        batch_sizes=sizes,
+        inverse_indices=inverse_indices,
+        first_bags=firsts if keys else None,
+    )
+    return result if written == dtype else result.to(dtype)
+
+
+def lookup(
+    tables: list[Tensor],
+    features: list[int],
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    dtype: torch.dtype,
+    tolerate_bad_ids: bool = False,
+    *keyed: object,
+) -> Tensor:
+    prepared = lookup_over(tables, features, tolerate_bad_ids)
+    return _call(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
+
+
+def _look_up_one(table: Tensor, feature: list[int], *batch: Tensor | None) -> Tensor:
+    prepared = lookup_over([table], feature[:DTYPE_AT], bool(feature[TOLERANCE_AT]))
+    return _call(prepared, *batch, DTYPES_BY_NUMBER[feature[DTYPE_AT]])  # type: ignore[arg-type, call-arg]
+
+
+def embedding(table: Tensor, feature: list[int], indices: Tensor) -> Tensor:
+    rows = _look_up_one(table, feature, indices.reshape(-1), None, None)
+    return rows.view(*indices.shape, rows.shape[1])
+
+
+def even_offsets(like: Tensor, bags: int, length: int) -> Tensor:
+    return torch.arange(bags + 1, device=like.device) * length
+
+
+def flatten_bags(
+    indices: Tensor, offsets: Tensor | None, weights: Tensor | None, has_last_offset: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Checked arguments of nn.EmbeddingBag as vectors, with one more offset than bags."""
+    if offsets is None:
+        flat = None if weights is None else weights.reshape(-1)
+        return indices.reshape(-1), even_offsets(indices, indices.shape[0], indices.shape[1]), flat
+    # As in PyTorch, only where it costs no wait.
+    if offsets.is_cpu and not torch.compiler.is_compiling() and offsets.numel() and offsets[0]:
+        raise embq.ArgumentError(f"offsets[0] is {int(offsets[0])}, and must be 0")
+    if not has_last_offset:
+        offsets = torch.cat([offsets, offsets.new_full((1,), indices.shape[0])])
+    return indices, offsets, weights
+
+
+def bag(
+    table: Tensor,
+    feature: list[int],
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    include_last_offset: bool,
+) -> Tensor:
+    batch = flatten_bags(indices, offsets, weights, include_last_offset)
+    return _look_up_one(table, feature, *batch)
+
+
+def sharded_lookup(
+    token: Tensor,
+    features: int,
+    columns: int,
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    dtype: torch.dtype,
+    is_pooled: bool = True,
+    *keyed: object,
+) -> Tensor:
+    if (prepared := sharded_lookups.get(token.data_ptr())) is None:
+        raise embq.ArgumentError("a sharded lookup runs only while the module that made it lives")
+    return _call(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
+
+
+def no_gradient(output: Tensor, weights: Tensor) -> Tensor:
+    return output.clone()

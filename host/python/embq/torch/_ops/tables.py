@@ -1,0 +1,143 @@
+"""The tables and lookups that lie over tensors' memory, by address, until that is freed.
+
+What is prepared for a table depends only on its address, device, format and shape. So it is right
+for whatever comes to lie there, and forgetting it only frees memory and drops old faults.
+"""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from ctypes import c_void_p
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+import embq
+from embq._borrowing import Family, torch_device
+from embq._devices import META, layout_id
+from embq._formats import format_name, format_number
+from embq._library import Handle, c
+from embq._lookup import POOLINGS
+from embq._table import open_table
+from embq.torch._ops.native import native
+
+_POOLING_NAMES = list(POOLINGS)
+
+
+class Feature(NamedTuple):
+    """The operators' integers, which come once for each table. Exported programs store them."""
+
+    layout: int
+    format: int
+    rows: int
+    dim: int
+    pooling: int
+    has_padding_id: int
+    padding_id: int
+
+
+def features_of(tables: Sequence[Tensor], numbers: Sequence[int]) -> list[Feature]:
+    width = len(Feature._fields)
+    if not tables or len(numbers) != width * len(tables):
+        raise embq.ArgumentError(f"there are {len(numbers)} integers for {len(tables)} tables")
+    return [Feature(*numbers[at : at + width]) for at in range(0, len(numbers), width)]
+
+
+_watched: "weakref.WeakKeyDictionary[Any, set[int]]" = weakref.WeakKeyDictionary()  # by storage
+_tables: dict[int, dict[tuple[Any, ...], embq.Table]] = {}
+# Those that Python runs. Each key begins with a tuple of addresses.
+_lookups: dict[tuple[Any, ...], embq.Lookup] = {}
+_retired: list[embq.Lookup] = []
+sharded_lookups: "weakref.WeakValueDictionary[int, embq.Lookup]" = weakref.WeakValueDictionary()
+
+
+def forget(address: int) -> None:
+    if native:
+        native.forget(address)
+    for key in list(_lookups) if _tables.pop(address, None) else ():
+        lookup = _lookups.pop(key, None) if address in key[0] else None
+        # Freeing waits for the GPU, which would break a graph that is being captured.
+        if lookup and lookup.device != "cpu":
+            _retired.append(lookup)
+
+
+def watch(memory: Tensor) -> None:
+    """Forgets its address once it is freed."""
+    if type(memory) is Tensor and not memory.is_meta:
+        storage, address = memory.untyped_storage(), memory.data_ptr()
+        if address not in (addresses := _watched.setdefault(storage, set())):
+            addresses.add(address)
+            weakref.finalize(storage, forget, address).atexit = False
+
+
+def share_table(memory: Tensor, table: embq.Table) -> embq.Table:
+    """Offers `table`, which lives in `memory`, as the one that all use, and gives that one."""
+    watch(memory)
+    address = memory.data_ptr()
+    if native:
+        shared = native.share_table(table, address)
+    else:
+        shared = embq.Table(Handle(c.table_retain(table._handle), c.table_free), Family.TORCH)
+    key = (table._device, format_number(table.format), *table.shape)
+    return _tables.setdefault(address, {}).setdefault(key, shared)
+
+
+def table_over(memory: Tensor, layout: int, format: int, rows: int, dim: int) -> embq.Table:
+    """It does not keep `memory` alive. All users share it, and so its locks."""
+    device = torch_device(memory, "the table")
+    if device == META:
+        raise embq.ArgumentError("the table is on meta, which holds no values")
+    if layout != layout_id(device):
+        raise embq.ArgumentError(
+            f"the table's memory is on {device}, but was laid out for another kind of device or by "
+            "another version of embq; move a module with .to(), and export it again after that"
+        )
+    known = _tables.get(memory.data_ptr(), {}).get((device, format, rows, dim))
+    return known or share_table(memory, open_table(memory, rows, dim, format_name(format)))
+
+
+def lookup_over(tables: Sequence[Tensor], numbers: Sequence[int], tolerates: bool) -> embq.Lookup:
+    key = (tuple([table.data_ptr() for table in tables]), tolerates, *numbers)
+    if prepared := _lookups.get(key):
+        return prepared
+    _retired.clear()
+    features = features_of(tables, numbers)
+    prepared = embq.Lookup(
+        [table_over(memory, *one[:4]) for memory, one in zip(tables, features, strict=True)],
+        [_POOLING_NAMES[one.pooling] for one in features],
+        [one.padding_id if one.has_padding_id else None for one in features],
+        tolerate_bad_ids=tolerates,
+    )
+    return _lookups.setdefault(key, prepared)
+
+
+def register_sharded(token: Tensor, prepared: embq.Lookup) -> None:
+    """The token's address stands for the lookup, since a rank may hold no table."""
+    sharded_lookups[token.data_ptr()] = prepared
+    if native:
+        native.share_lookup(prepared, token.data_ptr())
+        weakref.finalize(prepared, lambda: forget(token.data_ptr())).atexit = False
+
+
+def check(names: Mapping[int, str] | None) -> embq.Faults:
+    """Checks the lookups that read any of these addresses, or all. An error gets its table's name."""
+    _retired.clear()
+    totals, failures = [embq.Faults(0, 0, 0, 0)], []
+    for addresses, prepared in [
+        *(((address,), one) for address, one in list(sharded_lookups.items())),
+        *((key[0], one) for key, one in list(_lookups.items())),
+    ]:
+        if found := [one for one in addresses if names is None or one in names]:
+            try:
+                totals.append(prepared.check())
+            except (embq.BatchError, embq.RowError) as failure:
+                failures.append((failure, found[0]))
+    if native:
+        culprit = c_void_p()
+        unsharded = None if names is None else [one for one in names if one not in sharded_lookups]
+        try:
+            totals.append(native.check(unsharded, culprit))
+        except (embq.BatchError, embq.RowError) as failure:
+            failures.append((failure, culprit.value or 0))
+    for error, address in failures[:1]:
+        raise type(error)(f"'{name}': {error}") if (name := (names or {}).get(address)) else error
+    return embq.Faults(*map(sum, zip(*totals, strict=True)))

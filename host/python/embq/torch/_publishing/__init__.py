@@ -1,0 +1,133 @@
+"""Writing a running job's tables as one checkpoint."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+import torch.distributed as dist
+from torch import Tensor, nn
+
+import embq
+from embq._table import quantize_shards
+from embq.torch import _group
+from embq.torch._publishing.parts import Part, describe, is_sharded, own_parts
+from embq.torch._publishing.sources import Source, sources_of
+from embq.torch._swapping import Formats
+
+_TIMEOUT = 1800.0  # it must cover the slowest rank's writing
+_LEAST_ELEMENTS_TO_SPLIT = 1 << 20
+_ADVICE = (
+    "publish a sharded model itself or its state_dict, not its parameters, and let replicas "
+    "agree first"
+)
+
+
+def _share_of_replica(values: Tensor, number: int, communicator: embq.Communicator) -> Part:
+    rank, ranks = communicator.rank, communicator.ranks
+    if values.numel() < _LEAST_ELEMENTS_TO_SPLIT:
+        return Part(values if number % ranks == rank else values[:0])
+    first, end = (len(values) * at // ranks for at in (rank, rank + 1))
+    return Part(values[first:end], first)
+
+
+def _compare_ranks(sources: list[Source], communicator: embq.Communicator) -> list[list[Part]]:
+    """Collective. Gives each source's parts, unless what should be the same on all ranks is not."""
+    communicator._require_same([source.names for source in sources], "tables")
+    shapes = communicator._gather_everywhere([list(source.weight.shape) for source in sources])
+    for rank, theirs in enumerate(shapes):
+        for source, shape, first in zip(sources, theirs, shapes[0], strict=True):
+            if shape != first:
+                raise embq.ArgumentError(
+                    f"table '{source.names[0]}': the ranks' tensors differ, with shape {first} on "
+                    f"rank 0 and {shape} on rank {rank}; {_ADVICE}"
+                )
+    parts = []
+    with communicator.together():
+        for source in sources:
+            try:
+                parts.append(own_parts(source.weight))
+            except embq.ArgumentError as error:
+                raise type(error)(f"table '{source.names[0]}': {error}") from None
+        described = [[describe(part) for part in own] for own in parts]
+    seen: dict[tuple[int, ...], tuple[int, str]] = {}
+    for rank, theirs in enumerate(communicator._gather_everywhere(described)):
+        for number, region, digest in ((at, *one) for at, own in enumerate(theirs) for one in own):
+            first_rank, expected = seen.setdefault((number, *region), (rank, digest))
+            if digest != expected:
+                raise embq.ArgumentError(
+                    f"table '{sources[number].names[0]}': the ranks' tensors differ, with other "
+                    f"values on rank {first_rank} than on rank {rank}; {_ADVICE}"
+                )
+    return parts
+
+
+def quantize_together(
+    sources: list[Source], communicator: embq.Communicator
+) -> dict[str, embq.Table]:
+    """Collective. A tensor that is not sharded is the same on all ranks, which share the work."""
+    tables: dict[str, embq.Table] = {}
+    for number, parts in enumerate(_compare_ranks(sources, communicator)):
+        names, weight, format, observer = sources[number]
+        if not is_sharded(weight):
+            parts = [_share_of_replica(parts[0].values, number, communicator)]
+        shape = (weight.shape[0], weight.shape[1])
+        table = quantize_shards(parts, shape, communicator, format, "minmax", names[0], observer)
+        tables |= dict.fromkeys(names, table)
+    return tables
+
+
+@dataclass
+class Channel:
+    """A gloo group of its own, so that a save never comes between the job's collectives."""
+
+    communicator: embq.Communicator
+    latest: Future[None] | None = None
+
+
+_channels: dict[dist.ProcessGroup | None, Channel] = {}
+_writer = ThreadPoolExecutor(thread_name_prefix="embq-publish")
+
+
+def idle_channel(group: dist.ProcessGroup | None) -> Channel:
+    """Collective. It waits for the last save."""
+    if group is None and dist.is_available() and dist.is_initialized():
+        group = dist.group.WORLD
+    if group not in _channels and group is None:
+        _channels[group] = Channel(embq.Communicator.threads(1)[0])
+    elif group is not None and group not in _channels:
+        ranks, is_part = dist.get_process_group_ranks(group), group is not dist.group.WORLD
+        own = dist.new_group(ranks, backend="gloo", use_local_synchronization=is_part)
+        _channels[group] = Channel(_group.communicator(own, "cpu", _TIMEOUT))
+    channel = _channels[group]
+    wait([channel.latest] if channel.latest else [])
+    return channel
+
+
+def _warn_of_failure(done: Future[None]) -> None:
+    if failure := done.exception():
+        warnings.warn(f"publishing failed: {failure}", RuntimeWarning, stacklevel=1)
+
+
+def publish(
+    model: nn.Module | Mapping[str, Tensor],
+    path: str | os.PathLike[str],
+    format: Formats | None = None,
+    *,
+    group: dist.ProcessGroup | None = None,
+) -> Future[None]:
+    """Collective. Each rank quantizes its own rows, and all then write one checkpoint.
+
+    It returns once the rows are quantized; `.result()` waits for the files. The modules of
+    `prepare_qat` have their own format and ranges. Other tables, or tensors, need `format`.
+    `model` may be TorchRec's DistributedModelParallel, or its state_dict.
+    """
+    channel = idle_channel(group)
+    communicator = channel.communicator
+    with communicator.together():
+        sources, folder = sources_of(model, format), os.path.abspath(path)
+    tables = quantize_together(sources, communicator)
+    channel.latest = _writer.submit(embq.save, folder, tables, communicator=communicator)
+    channel.latest.add_done_callback(_warn_of_failure)
+    return channel.latest

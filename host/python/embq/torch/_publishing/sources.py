@@ -1,0 +1,127 @@
+"""Which of a model's or a state's tensors are published, under what names and in what formats."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+import embq
+from embq.torch import _swapping
+from embq.torch._collection import torchrec
+from embq.torch._quantize import is_float
+from embq.torch._swapping import Formats, identity_of
+from embq.torch._training import TrainingModule
+
+_TORCHREC_TABLE = re.compile(rf"(^|\.)({'|'.join(torchrec.CONTAINERS)})\.[^.]+\.weight$")
+
+
+class Source(NamedTuple):
+    names: list[str]
+    weight: Tensor
+    format: str
+    observer: embq.Observer | None = None
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """Names are those of the model inside DistributedDataParallel or torch.compile."""
+    while isinstance(model, nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
+        model = model.get_submodule("_orig_mod" if hasattr(model, "_orig_mod") else "module")
+    return model
+
+
+_Found = tuple[dict[nn.Module, list[str]], dict[nn.Module, Tensor]]
+
+
+def _tables_of_model(model: nn.Module) -> _Found:
+    names = _swapping.names_of(model, is_float, torchrec.is_batched)
+    weights: dict[nn.Module, Tensor] = {module: module.get_parameter("weight") for module in names}
+    batched = _swapping.names_of(
+        model,
+        torchrec.is_batched,
+        lambda one: torchrec.is_batched(one) or torchrec.is_quantized(one),
+    )
+    for module, prefixes in batched.items():
+        # Its parameters are bare shards. Only its state says where they lie.
+        state = {
+            key: one for key, one in module.state_dict().items() if _TORCHREC_TABLE.search(key)
+        }
+        stand_ins = dict(torchrec.batched_tables("", module))
+        for name, weight in state.items() or [("weight", None)]:
+            table = name.removesuffix("weight").rstrip(".")
+            holder = stand_ins.get(table, nn.Module())
+            names[holder] = [f"{prefix}.{table}".strip(".") for prefix in prefixes]
+            weights[holder] = weight  # type: ignore[assignment]
+    return names, weights
+
+
+def _tables_of_state(state: Mapping[str, Any], formats: Formats | None) -> _Found:
+    """In the whole state of a TorchRec model, a format for everything means its tables."""
+    matrices = {key for key, one in state.items() if len(getattr(one, "shape", ())) == 2}
+    sharded = {
+        key
+        for key, one in state.items()
+        if hasattr(getattr(one, "_local_tensor", one), "local_shards")
+    }
+    tables = {key for key in state if _TORCHREC_TABLE.search(key)}
+    keys = list(state)
+    if (sharded or (tables and len(matrices) < len(state))) and formats is not None:
+        has_bias = {key for key in matrices if key.removesuffix("weight") + "bias" in state}
+        tables = (tables & (matrices | {key for key in tables if _may_be_shard(key, state)})) | (
+            sharded & matrices
+        )
+        asked = _named_on_purpose(formats, matrices - tables)
+        if not callable(formats) and (unclear := sorted(matrices - tables - has_bias - asked)):
+            warnings.warn(
+                f"'{unclear[0]}' and {len(unclear) - 1} more matrices are left out, since they are "
+                "in no collection; to publish one, name it in the format",
+                stacklevel=4,
+            )
+        keys = [key for key in state if key in tables or key in asked]
+    names: dict[nn.Module, list[str]] = {nn.Identity(): [key] for key in keys}
+    return names, {module: state[key] for module, (key,) in names.items()}
+
+
+def _may_be_shard(key: str, state: Mapping[str, Any]) -> bool:
+    """TorchRec gives an empty vector as the parameter of a table that other ranks hold."""
+    return tuple(getattr(state[key], "shape", ())) == (0,)
+
+
+def _named_on_purpose(formats: Formats, keys: set[str]) -> set[str]:
+    if isinstance(formats, str):
+        return set()
+    if callable(formats):
+        return keys
+    patterns = [pattern for pattern in formats if pattern != "*"]
+    return {key for key in keys if any(_swapping.matches(key, one) for one in patterns)}
+
+
+def sources_of(model: nn.Module | Mapping[str, Tensor], formats: Formats | None) -> list[Source]:
+    found: dict[Any, tuple[Tensor, list[str], list[Any]]] = {}
+    if isinstance(model, nn.Module):
+        (names, weights), suffix = _tables_of_model(unwrap(model)), ".weight"
+    else:
+        (names, weights), suffix = _tables_of_state(model, formats), ""
+    chosen = {} if formats is None else _swapping.choose_formats(formats, names)
+    for module, weight in weights.items():
+        if isinstance(module, TrainingModule):
+            how = (module.weight_fake_quant.format, module.observer())
+        elif module in chosen:
+            if getattr(module, "max_norm", None) is not None:
+                _swapping.refuse_losses(names[module][0], module, iter(["max_norm"]))
+            if not hasattr(weight, "shape"):
+                raise embq.DtypeError(
+                    f"'{names[module][0]}' has no float table that embq can read; publish a dict "
+                    "of its tensors, or give it None as its format"
+                )
+            how = (chosen[module], None)  # type: ignore[assignment]
+        else:
+            continue
+        _, aliases, ways = found.setdefault(identity_of(weight), (weight, [], []))
+        aliases += [(name + suffix).lstrip(".") if suffix else name for name in names[module]]
+        ways.append(how)
+        _swapping.refuse_two_formats(aliases[0], ways[0][0], aliases[-1], how[0])
+    if not found:
+        raise embq.ArgumentError("there is nothing to publish; give a format, or use prepare_qat")
+    return [Source(aliases, weight, *ways[0]) for weight, aliases, ways in found.values()]
