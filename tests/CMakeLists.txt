@@ -65,6 +65,14 @@ target_compile_definitions(test-unit PRIVATE EMBQ_FIXTURES="${CMAKE_CURRENT_SOUR
   EMBQ_WANTS_VECTOR_KERNELS=$<BOOL:${EMBQ_VECTOR_KERNELS}>)
 embq_run_tests(unit unit "*" cpu FAIL)
 
+# The native operators' C, over a stand-in for PyTorch that they find among the program's symbols.
+embq_test_program(torch torch/*.c ../host/torch/*.c)
+target_compile_definitions(test-torch PRIVATE EMBQ_SIMULATED=$<STREQUAL:${EMBQ_BACKEND},SIMULATED>)
+target_link_libraries(test-torch PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(test-torch PROPERTIES ENABLE_EXPORTS ON)
+embq_run_tests(torch-cpu torch "scalar/*" cpu FAIL)
+embq_run_cuda_tests(torch-cuda torch "")
+
 # A copy of the library that takes its memory through stress/ledger.c.
 set(ledger_symbols ${CMAKE_CURRENT_SOURCE_DIR}/stress/ledger_symbols.txt)
 set(ledger_library ${CMAKE_CURRENT_BINARY_DIR}/libembq_ledger.a)

@@ -6,14 +6,20 @@
 
 /* PyTorch's functions fail here only for a wrong handle or index. */
 static argument unpack(char kind, torch_value value) {
+  if ((kind == 'O' || kind == 'J') && value) {
+    torch_value *box = torch_handle_of(value);
+    value = *box;
+    (void)torch.delete_box(box);
+  }
   void *handle = torch_handle_of(value);
   argument unpacked = {.number = (int64_t)value};
-  if (kind == 'T') {
-    unpacked.tensor = handle;
-  } else if (kind == 'O' && handle) {
-    unpacked.tensor = torch_handle_of(*(torch_value *)handle);
-    (void)torch.delete_box(handle);
-  } else if (kind == 'L' || kind == 'I') {
+  if (kind == 'T' || kind == 'O') {
+    bool is_defined = true; /* a traced program has an undefined tensor for None */
+    if (kind == 'O' && handle && torch.aoti_torch_is_defined(handle, &is_defined) == 0 &&
+        !is_defined)
+      (void)torch.aoti_torch_delete_tensor_object(handle);
+    unpacked.tensor = is_defined ? handle : NULL;
+  } else if (kind != 'N' && handle) {
     size_t length = 0;
     (void)torch.torch_list_size(unpacked.list = handle, &length);
     unpacked.number = (int64_t)length;

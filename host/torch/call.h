@@ -23,7 +23,7 @@ typedef struct operator_call {
 } operator_call;
 
 /* `kinds` has a letter for each argument: T for Tensor, O for Tensor?, L for Tensor[], I for int[],
- * and N for a number. It leaves the result on the stack, or throws. */
+ * J for int[]?, and N for a number. It leaves the result on the stack, or throws. */
 void torch_invoke(torch_value *stack, const char *kinds, embq_status (*run)(operator_call *));
 
 torch_value torch_item(const argument *list, int64_t index);

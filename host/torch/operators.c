@@ -8,9 +8,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* After a feature's own integers, the operators of one table have these. A ScalarType would add a
- * quarter to the cost of their call. */
+/* After a feature's own integers, the operators of one table have these. */
 enum { DTYPE_AT = TORCH_FEATURE_NUMBERS, TOLERANCE_AT, SINGLE_NUMBERS };
+
+/* A dtype comes as an embq_dtype. A ScalarType would add a microsecond to a call, and torch 2.10's
+ * AOTInductor hands over the wrong one. */
+static embq_status read_dtype(int64_t number, int32_t *dtype) {
+  const int32_t dtypes[] = {torch.dtype_float32, torch.dtype_float16, torch.dtype_bfloat16};
+  if (number < EMBQ_DTYPE_F32 || number > EMBQ_DTYPE_BF16)
+    return FAIL_ARGUMENT("the dtype is %" PRId64 ", and must be 1, 2 or 3", number);
+  *dtype = dtypes[number - EMBQ_DTYPE_F32];
+  return EMBQ_OK;
+}
 
 static embq_status read_feature(torch_tensor *table, const argument *numbers, int64_t first,
                                 bool tolerates_bad_ids, feature_key *key) {
@@ -28,10 +37,9 @@ static embq_status read_feature(torch_tensor *table, const argument *numbers, in
   return EMBQ_OK;
 }
 
-/* `given` begins with indices, offsets, weights and dtype. */
+/* `given` begins with indices, offsets and weights. */
 static embq_status run_keyed(operator_call *call, torch_batch *batch, const argument *given,
                              const argument *keys) {
-  batch->dtype = (int32_t)given[3].number;
   TRY(torch_read_bags(call, batch, given[0].tensor, given[1].tensor, given[2].tensor));
   TRY(torch_require_axes(&batch->indices, "indices", 1));
   TRY(torch_read_keys(call, batch, keys));
@@ -40,12 +48,15 @@ static embq_status run_keyed(operator_call *call, torch_batch *batch, const argu
   return torch_run_batch(call, batch);
 }
 
-static embq_status run_lookup(operator_call *call) {
+static embq_status look_up(operator_call *call, int32_t dtype) {
   const argument *given = call->arguments;
-  const int64_t count = given[0].number;
-  if (count == 0 || given[1].number != count * TORCH_FEATURE_NUMBERS)
+  /* PyTorch moves the tensors out of a list that it hands over, which would empty a constant of
+   * TorchScript's. So a traced program adds one of its inputs to the tables. */
+  const int64_t count = given[1].number / TORCH_FEATURE_NUMBERS;
+  if (count == 0 || given[1].number % TORCH_FEATURE_NUMBERS ||
+      (count != given[0].number && count != given[0].number - 1))
     return FAIL_ARGUMENT("there are %" PRId64 " integers for %" PRId64 " tables", given[1].number,
-                         count);
+                         given[0].number);
   feature_key *keys = call->scratch[0] = malloc((size_t)count * sizeof *keys);
   if (!keys)
     return FAIL_MEMORY();
@@ -53,10 +64,20 @@ static embq_status run_lookup(operator_call *call) {
     TRY(read_feature(torch_handle_of(torch_item(&given[0], index)), &given[1],
                      index * TORCH_FEATURE_NUMBERS, (uint8_t)given[6].number, &keys[index]));
   TRY(torch_find_or_prepare(keys, count, &call->prepared));
-  torch_batch batch = {count, .is_pooled = keys->pooling != EMBQ_POOLING_NONE};
+  torch_batch batch = {count, .is_pooled = keys->pooling != EMBQ_POOLING_NONE, .dtype = dtype};
   for (int64_t index = 0; index < (batch.is_pooled ? count : 1); index++)
     batch.columns += keys[index].dim;
   return run_keyed(call, &batch, given + 2, given + 7);
+}
+
+static embq_status run_first_lookup(operator_call *call) {
+  return look_up(call, (int32_t)call->arguments[5].number);
+}
+
+static embq_status run_lookup(operator_call *call) {
+  int32_t dtype;
+  TRY(read_dtype(call->arguments[5].number, &dtype));
+  return look_up(call, dtype);
 }
 
 static embq_status run_sharded_lookup(operator_call *call) {
@@ -65,7 +86,9 @@ static embq_status run_sharded_lookup(operator_call *call) {
   TRY(torch_describe(given[0].tensor, "the token", &token));
   TRY(torch_find_sharded(token.view.data, &call->prepared));
   torch_batch batch = {given[1].number, given[2].number, .is_pooled = (uint8_t)given[7].number};
-  const embq_status status = run_keyed(call, &batch, given + 3, given + 8);
+  embq_status status = read_dtype(given[6].number, &batch.dtype);
+  if (status == EMBQ_OK)
+    status = run_keyed(call, &batch, given + 3, given + 8);
   if (call->has_run)
     return status;
   void *stream; /* a refused batch still serves the other ranks */
@@ -80,11 +103,10 @@ static embq_status prepare_single(operator_call *call, bool is_pooled, torch_bat
     return FAIL_ARGUMENT("there are %" PRId64 " integers, not %d", numbers->number, SINGLE_NUMBERS);
   feature_key key;
   TRY(read_feature(call->arguments[0].tensor, numbers, 0, torch_item(numbers, TOLERANCE_AT), &key));
-  const int32_t dtypes[] = {torch.dtype_float32, torch.dtype_float16, torch.dtype_bfloat16};
-  const torch_value dtype = torch_item(numbers, DTYPE_AT) - EMBQ_DTYPE_F32;
-  if (dtype >= sizeof dtypes / sizeof *dtypes || is_pooled != (key.pooling != EMBQ_POOLING_NONE))
-    return FAIL_ARGUMENT("the integers have a dtype or a pooling that this operator does not take");
-  *batch = (torch_batch){1, key.dim, is_pooled, .dtype = dtypes[dtype]};
+  if (is_pooled != (key.pooling != EMBQ_POOLING_NONE))
+    return FAIL_ARGUMENT("this operator does not take the pooling %" PRId64, key.pooling);
+  *batch = (torch_batch){1, key.dim, .is_pooled = is_pooled};
+  TRY(read_dtype((int64_t)torch_item(numbers, DTYPE_AT), &batch->dtype));
   return torch_find_or_prepare(&key, 1, &call->prepared);
 }
 
@@ -138,23 +160,28 @@ static embq_status run_copy(operator_call *call) {
     torch_invoke(stack, kinds, run_##name);                                                        \
   }
 
-KERNEL(lookup, "LITOONNINOO")
-KERNEL(sharded_lookup, "TNNTOONNINOO")
+KERNEL(first_lookup, "LITOON")
+KERNEL(lookup, "LITOONNJNOO")
+KERNEL(sharded_lookup, "TNNTOONNJNOO")
 KERNEL(embedding, "TIT")
 KERNEL(bag, "TITOON")
 KERNEL(copy, "TT")
 
-#define BATCH "Tensor indices, Tensor? offsets, Tensor? weights, ScalarType dtype"
+#define BATCH "Tensor indices, Tensor? offsets, Tensor? weights"
+/* AOTInductor turns an empty list into None. */
 #define KEYS                                                                                       \
-  "int[] keys=[], int key_count=0, Tensor? batch_sizes=None, Tensor? inverse_indices=None"
-#define LOOKUP "(Tensor[] tables, int[] features, " BATCH ", bool tolerate_bad_ids=False, " KEYS ")"
+  "int[]? keys=None, int key_count=0, Tensor? batch_sizes=None, Tensor? inverse_indices=None"
+#define LOOKUP                                                                                     \
+  "(Tensor[] tables, int[] features, " BATCH ", int dtype, bool tolerate_bad_ids=False, " KEYS ")"
 
 static const struct {
   const char *name;
   const char *arguments;
   torch_kernel *kernel;
 } OPERATORS[] = {
-    {"lookup", LOOKUP, lookup},
+    {"lookup", "(Tensor[] tables, int[] features, " BATCH ", ScalarType dtype)",
+     first_lookup}, /* release 0.1's */
+    {"lookup.many", LOOKUP, lookup},
     {"lookup.embedding", "(Tensor table, int[] feature, Tensor indices)", embedding},
     {"lookup.bag",
      "(Tensor table, int[] feature, Tensor indices, Tensor? offsets, Tensor? weights, bool "
@@ -163,7 +190,8 @@ static const struct {
     /* Python gives this twin a backward pass, which would slow every call of the first. */
     {"differentiable_lookup", LOOKUP, lookup},
     {"sharded_lookup",
-     "(Tensor token, int features, int columns, " BATCH ", bool is_pooled=True, " KEYS ")",
+     "(Tensor token, int features, int columns, " BATCH ", int dtype, bool is_pooled=True, " KEYS
+     ")",
      sharded_lookup},
     {"no_gradient_for_per_sample_weights", "(Tensor output, Tensor weights)", copy}};
 

@@ -28,6 +28,7 @@ typedef void torch_kernel(torch_value *stack, uint64_t arguments, uint64_t resul
   X(torch_list_get_item, (torch_list *, size_t, torch_value *))                                    \
   X(torch_delete_list, (torch_list *))                                                             \
   X(torch_get_const_data_ptr, (torch_tensor *, const void **))                                     \
+  X(aoti_torch_is_defined, (torch_tensor *, bool *))                                               \
   X(aoti_torch_get_dim, (torch_tensor *, int64_t *))                                               \
   X(aoti_torch_get_sizes, (torch_tensor *, int64_t **))                                            \
   X(aoti_torch_get_dtype, (torch_tensor *, int32_t *))                                             \

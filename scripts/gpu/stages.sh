@@ -5,7 +5,7 @@ stages=(main nccl tests kernels python sanitizer large time-kernels time-uncache
 declare -A summaries=(
   [main]="a real table at 8, 4 and 2 bits, bit for bit against the CPU; then the headline timings"
   [nccl]="ranks as processes, on one GPU too: lookups, a graph, an abort, and beside torch's NCCL"
-  [tests]="what the simulator assumes of CUDA; streams, captures and the commands"
+  [tests]="what the simulator assumes of CUDA; streams, captures, the commands and the operators"
   [kernels]="every conformance case, on each pooling kernel"
   [python]="the Python tests, on torch's CUDA tensors"
   [sanitizer]="compute-sanitizer's memcheck, racecheck and synccheck"
@@ -63,7 +63,7 @@ time_peers() {
 }
 
 stage_main() {
-  build_targets test-real-table embq-perf embq_shared
+  build_targets test-real-table embq-perf embq_torch
   local missing=$lacks table=${EMBQ_REAL_TABLE:-$bundle/table.safetensors}
   [[ -f $table ]] || missing="table, which --bundle makes"
   lacks=$missing most=120 EMBQ_REAL_TABLE=$table cases real-table real-table
@@ -84,7 +84,7 @@ on_processes() {
 }
 
 stage_nccl() {
-  build_targets test-nccl-process test-cli test-cuda embq_shared
+  build_targets test-nccl-process test-cli test-cuda embq_torch
   local name ranks=$gpus alone=''
   ! $rehearsal || ranks=1 # the harder case, and the one that most hosts have
   ((gpus > 1)) || alone="no message was sent, since a thread needs a GPU of its own"
@@ -99,13 +99,14 @@ stage_nccl() {
 }
 
 stage_tests() {
-  build_targets test-known-answers test-cuda test-cli test-perf
+  build_targets test-known-answers test-cuda test-cli test-perf test-torch
   local alone=''
   ((gpus > 1)) || alone="its ranks sent no message, since there is one GPU"
   most=60 cases known-answers known-answers
   most=90 note=$alone cases streams cuda
   most=150 note=$alone cases commands cli
   note=$alone cases embq-perf perf
+  most=45 note=$alone cases operators torch
   CUDA_VISIBLE_DEVICES='' CUDASIM_DEVICES=0 expect='one is required' step a-skip-fails \
     bash -c '! "$@"' skip "$build/bin/test-known-answers"
 }
@@ -121,7 +122,7 @@ stage_kernels() {
 }
 
 stage_python() {
-  build_targets embq_shared embq embq-perf
+  build_targets embq_torch embq embq-perf
   lacks=$(missing_torch) step pytest "$python" -m pytest -q -m cuda tests/python
 }
 
@@ -176,7 +177,7 @@ stage_time_kernels() {
 }
 
 stage_time_uncached() {
-  build_targets embq-perf embq_shared
+  build_targets embq-perf embq_torch
   most=300 timings time-lookups --suite lookup --suite mlperf --samples 5 --filter '*/uncached/*/cold' --filter 'mlperf/*'
   time_peers other-dims
 }

@@ -55,16 +55,38 @@ def test_the_manuals_sharding_program(prefix, tmp_path):
     assert [shard["rows"] for shard in tables[2]["shards"]] == [3, 2]
 
 
+def test_the_installed_operators_need_no_pytorch_to_link_and_say_when_it_is_missing(
+    prefix, tmp_path
+):
+    (tmp_path / "main.c").write_text(
+        "#include <embq/torch.h>\n#include <stdio.h>\n"
+        "int main(void) { return !embq_torch_is_registered() || puts(embq_torch_last_error()) < 0; }"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(user C)\nfind_package(embq REQUIRED)\n"
+        "add_executable(main main.c)\ntarget_link_libraries(main PRIVATE embq::torch)\n"
+    )
+    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    assert "2.10" in run(tmp_path / "build/main")
+
+
 def test_the_headers_compile_as_cpp(prefix):
     flags = ["-fsyntax-only", "-Wall", "-Wpedantic", "-Werror", f"-I{prefix}/include"]
     assert run("g++", *flags, "-xc++", "-", input="#include <embq/embq.h>") == ""
 
 
+def declared_in(*headers):
+    text = "".join(path.read_text() for path in headers)
+    return set(re.findall(r"^EMBQ_API [^(]*?(embq_\w+)\(", text, re.MULTILINE))
+
+
 def test_the_libraries_export_their_headers_functions_and_no_others():
-    headers = "".join(path.read_text() for path in (ROOT / "include" / "embq").glob("*.h"))
-    declared = set(re.findall(r"^EMBQ_API [^(]*?(embq_\w+)\(", headers, re.MULTILINE))
+    declared = declared_in(*ROOT.glob("include/embq/*.h"))
+    operators = declared_in(ROOT / "include/embq/torch.h", ROOT / "host/torch/for_python.h")
     for library, names in [
-        ("libembq.so", declared - {"embq_mpi_transport"}),
+        ("libembq.so", declared - {"embq_mpi_transport"} - operators),
+        ("libembq_torch.so", operators),
         ("libembq_mpi.so", {"embq_mpi_transport"}),
     ]:
         symbols = run("nm", "-D", "--defined-only", ROOT / "build/two-chips/lib" / library)

@@ -18,6 +18,11 @@ import numpy as np, embq
 embq.save("model", {"w": embq.quantize(np.array([[0, 3], [10, 13], [20, 23]], "f4"), "int2")})
 print(embq.load("model")["w"].lookup(np.array([0, 1, 2]), np.array([0, 3])))
 """
+TORCH_JOB = """
+import torch, embq.torch
+module = embq.torch.QuantizedEmbedding.from_pretrained(torch.tensor([[0.0, 3.0]]), "int2")
+print(module(torch.tensor([0])).tolist(), embq.torch.library_path())
+"""
 
 
 def bare(*command):
@@ -62,6 +67,10 @@ def install_and_run(package):
         linked = dict(re.findall(r"(lib[\w+]+)\.so\S* => (\S+)", bare("ldd", folder / binary)))
         assert linked.keys() <= {"libc", "libm", "libjansson", "libdl", "librt", "libpthread"}
         assert Path(linked["libjansson"]).resolve().is_relative_to(folder.resolve())
+    shutil.copytree(folder, "beside_torch/embq")
+    native = os.environ | {"EMBQ_TORCH_OPERATORS": "native"}
+    printed = run(sys.executable, "-c", TORCH_JOB, cwd="beside_torch", env=native)
+    assert printed == f"[[0.0, 3.0]] {Path('beside_torch/embq/lib/libembq_torch.so').resolve()}\n"
     return folder
 
 
@@ -72,9 +81,6 @@ def test_a_wheel_with_cuda():
     (wheel,) = Path().glob("embq-*-py3-none-linux_*.whl")
     folder = install_and_run(wheel)
     assert ".nv_fatbin" in run("readelf", "--sections", "--wide", folder / "lib/libembq.so")
-    shutil.copytree(folder, "beside_torch/embq")
-    program = "import torch, embq.torch; print(embq.torch.quantize(torch.nn.Embedding(3, 4)))"
-    assert "QuantizedEmbedding(3, 4" in run(sys.executable, "-c", program, cwd="beside_torch")
 
 
 def test_pip_install_from_git(git_url):

@@ -7,7 +7,10 @@ import sys
 
 import pytest
 import surface
+import torch
 from support import ROOT, build_c_program
+
+import embq.torch
 
 RELEASED = ROOT / "tests" / "compatibility"
 
@@ -62,3 +65,51 @@ def test_the_main_header_defines_each_term_on_a_line_of_its_own():
         *("no wait", "queues", "blocks", "collective"),
         *("thread-safe", "one thread"),
     ]
+
+
+SAVED, IDS = ROOT / "tests/fixtures/torch-0.1", torch.tensor([[1, 2]])
+
+
+def assert_released_outputs(model):
+    assert model["bag"](IDS)[0, 0] == 30 and model["rows"](IDS)[0, :, 0].tolist() == [10, 20]
+    assert model["bag"].weight is model["rows"].weight and model["bag"].weight.dim == 4
+    result = model["many"](["y", "x"], IDS[0], torch.ones(2, dtype=torch.int64))
+    assert result.values()[0, ::4].tolist() == [20, 10]
+    assert model["training_bag"].weight_fake_quant.max_val[1] == 13
+    assert model["training_bag"](IDS)[0, 0] == 30
+
+
+def test_a_releases_pickle_and_state_still_load():
+    model = torch.load(SAVED / "model.pt", weights_only=False)
+    assert_released_outputs(model)
+    state = torch.load(SAVED / "state.pt")
+    assert list(model.state_dict()) == list(state)
+    for tensor in model.state_dict().values():
+        tensor.mul_(tensor.dim() < 2)
+    assert model["bag"](IDS)[0, 0] == 0
+    model.load_state_dict(state)
+    assert_released_outputs(model)
+
+
+def test_a_releases_pickle_of_a_torchrec_collection_still_runs_and_can_be_fused():
+    torchrec = pytest.importorskip("torchrec")
+    collection = torch.load(SAVED / "torchrec.pt", weights_only=False)
+    batch = torchrec.KeyedJaggedTensor(["x", "y"], IDS[0], lengths=torch.ones(2).int())
+    assert collection(batch).values()[0, ::4].tolist() == [10, 20]
+    assert isinstance(embq.torch.quantize(collection), embq.torch.QuantizedEmbeddingBagCollection)
+    assert collection(batch).values()[0, ::4].tolist() == [10, 20]
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 13), reason="torch 2.13 exported it")
+def test_a_releases_exported_program_still_runs():
+    program = torch.export.load(SAVED / "program.pt2").module()
+    bag, rows, many = program(IDS)
+    assert (bag[0, 0], rows[0, :, 0].tolist(), many[0, ::4].tolist()) == (40, [10, 20], [10, 20])
+    with pytest.raises(embq.BatchError, match="id 3 "):
+        program(IDS + 1)
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 13), reason="torch 2.13 traced it")
+def test_a_releases_traced_program_still_runs_again_and_again():
+    program = torch.jit.load(SAVED / "traced.pt")
+    assert [program(IDS)[0, 1, 0] for _ in range(5)] == [20] * 5

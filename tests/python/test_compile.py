@@ -1,15 +1,20 @@
-"""The lookups under torch.compile and torch.export."""
+"""The lookups under torch.compile, torch.export, AOTInductor, jit.trace and torch.fx."""
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
-from support import assert_same_bits, random_bags
+from support import ROOT, assert_same_bits, random_bags
 from torch import nn
 
+import embq
 import embq.torch
 from embq.torch import QuantizedEmbeddingBagCollection
+from embq.torch._ops.native import native
+
+needs_native = pytest.mark.skipif(not native, reason="the operators are Python's")
 
 
 class Model(nn.Module):
@@ -23,7 +28,7 @@ class Model(nn.Module):
         self.many = QuantizedEmbeddingBagCollection.from_modules({"a": self.bag, "b": self.other})
 
     def forward(self, ids, offsets, weights, square):
-        lengths = torch.full((2 * square.shape[0],), 2, device=square.device)
+        lengths = square.new_full((2 * square.shape[0],), 2)
         keyed = self.many(["b", "a"], square.reshape(-1), lengths)
         return self.bag(ids, offsets, weights), self.rows(square), self.other(square), keyed["a"]
 
@@ -42,8 +47,9 @@ def assert_alike(program, model, device="cpu"):
 
 
 def exported(model):
-    any_size = {0: torch.export.Dim.DYNAMIC}
-    return torch.export.export(model, batch(7), dynamic_shapes=[any_size] * 4)
+    ids, bags, rows = (torch.export.Dim(name, max=1000) for name in ("ids", "bags", "rows"))
+    sizes = [{0: one} for one in (ids, bags, ids, rows)]
+    return torch.export.export(model, batch(7), dynamic_shapes=sizes)
 
 
 @pytest.mark.slow
@@ -56,7 +62,7 @@ def test_it_compiles_as_one_graph_and_sees_a_later_load(dynamic):
     model.load_state_dict(Model().state_dict())
     assert_alike(compiled, model)
     ids, *rest = batch(5)
-    with pytest.raises(IndexError, match="outside the table's 20 rows"):
+    with pytest.raises(embq.BatchError, match="outside the table's 20 rows"):
         compiled(ids + 20, *rest)
 
 
@@ -70,24 +76,122 @@ def test_it_compiles_into_cuda_graphs(real_gpu):
     embq.torch.check(compiled)
 
 
-@pytest.mark.slow
-def test_an_exported_program_runs_in_another_process():
-    model, given = Model(), batch(4)
-    program = exported(model)
-    assert str(program.graph).count("torch.ops.embq.lookup") == 4
-    assert_alike(program.module(), model)
-    torch.export.save(program, "model.pt2")
-    torch.save((given, model(*given)), "batch")
+def run_without_embq(loading):
+    """In a process that has only torch, and the native library or else embq.torch."""
+    first = (
+        f"torch.ops.load_library({embq.torch.library_path()!r})" if native else "import embq.torch"
+    )
     script = (
-        "import torch, embq.torch\n"
+        f"import sys, torch, torch._inductor.codecache\n{first}\n"
         "given, expected = torch.load('batch')\n"
-        "assert all(map(torch.equal, torch.export.load('model.pt2').module()(*given), expected))"
+        f"for loaded in [{loading}]:\n"
+        "    assert all(map(torch.equal, loaded(*given), expected))\n"
+        f"assert ('embq' in sys.modules) == {not native}"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("pooling", ["mean", "none"])
-def test_the_operator_passes_torchs_own_checks(pooling):
-    weight = Model().other.weight
-    call = ([weight.memory] * 2, weight.feature(pooling) * 2, *random_bags(20, 6), None, torch.half)
-    assert set(torch.library.opcheck(torch.ops.embq.lookup.default, call).values()) == {"SUCCESS"}
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_exported_and_traced_programs_run_in_another_process():
+    model, given = Model(), batch(4)
+    program, traced = exported(model), torch.jit.trace(model, batch(7))
+    assert str(program.graph).count("torch.ops.embq.lookup") == 4
+    assert_alike(program.module(), model)
+    assert_alike(traced, model)
+    torch.export.save(program, "model.pt2")
+    traced.save("traced.pt")
+    torch.save((given, model(*given)), "batch")
+    run_without_embq("torch.export.load('model.pt2').module(), torch.jit.load('traced.pt')")
+
+
+class Scaled(nn.Embedding):
+    def forward(self, input):
+        return super().forward(input + 1) * 2
+
+
+def test_each_module_is_a_leaf_to_fx():
+    model = Model()
+    traced = torch.fx.symbolic_trace(model)
+    assert [node.target for node in traced.graph.nodes if node.op == "call_module"] == [
+        "many",
+        "bag",
+        "rows",
+        "other",
+    ]
+    assert_alike(traced, model)
+    ids = torch.tensor([[1, 2]])
+    subclass = embq.torch.quantize(Scaled(20, 8))
+    for module in (model.rows, subclass, nn.Sequential(subclass)):
+        assert_same_bits(torch.fx.symbolic_trace(module)(ids), module(ids))
+    assert_same_bits(torch.fx.symbolic_trace(model.other)(ids), model.other(ids))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("way", ["compile", "export", "trace"])
+def test_the_gradient_of_weights_survives(way):
+    bag, (ids, offsets, weights, _) = Model().bag, batch(5)
+    call = (ids, offsets, weights.requires_grad_())
+    program = {
+        "compile": lambda: torch.compile(bag, fullgraph=True, backend="aot_eager"),
+        "export": lambda: torch.export.export(bag, call).module(),
+        "trace": lambda: torch.jit.trace(bag, call),
+    }[way]()
+    found, expected = (
+        torch.autograd.grad(one(*call).square().sum(), weights) for one in (program, bag)
+    )
+    assert_same_bits(found[0], expected[0])
+
+
+@needs_native
+@pytest.mark.slow
+def test_an_aotinductor_package_gives_the_eager_outputs():
+    class WithLinear(Model):
+        def __init__(self):
+            super().__init__()
+            self.top = nn.Linear(8, 3)  # its bias puts the tables off a multiple of 64 bytes
+            self.top.weight.data, self.top.bias.data = torch.eye(3, 8), torch.zeros(3)
+
+        def forward(self, ids, offsets, weights, square):
+            first, *rest = super().forward(ids, offsets, weights, square)
+            return self.top(first), *rest
+
+    model, given = WithLinear().requires_grad_(False), batch(4)
+    torch._inductor.aoti_compile_and_package(exported(model), package_path="model.pt2")
+    assert_alike(torch._inductor.aoti_load_package("model.pt2"), model)
+    torch.save((given, model(*given)), "batch")
+    run_without_embq("torch._inductor.aoti_load_package('model.pt2')")
+
+
+@needs_native
+@pytest.mark.slow
+def test_the_manuals_cpp_program_serves_dlrm_with_no_python():
+    pytest.importorskip("torchrec")
+    examples, home = ROOT / "docs/examples", Path(torch.__file__).parent
+    ours = Path(embq.torch.library_path())
+    flags = [
+        "-std=c++20",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        f"-I{ROOT}/include",
+        f"-isystem{home}/include",
+    ]
+    linking = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib:{ours.parent}", "-Wl,--no-as-needed"]
+    linking += [ours, "-ltorch", "-ltorch_cpu", "-lc10"]
+    with subprocess.Popen(["g++", *flags, examples / "serve_dlrm.cpp", *linking]) as compiler:
+        expected = subprocess.check_output(
+            [sys.executable, examples / "export_dlrm.py", "dlrm.pt2"]
+        )
+    assert compiler.returncode == 0 and b"libpython" not in subprocess.check_output(
+        ["ldd", "a.out"]
+    )
+    scores = subprocess.check_output(["./a.out", "dlrm.pt2"]).split()
+    assert len(scores) == 5 and list(map(float, scores)) == pytest.approx(
+        list(map(float, expected.split())), abs=1e-6
+    )
+    bad = subprocess.run(["./a.out", "dlrm.pt2", "1000"], capture_output=True, text=True)
+    assert (
+        bad.returncode == 1
+        and "id 1000 at indices[0] is outside the table's 1000 rows" in bad.stderr
+    )

@@ -44,6 +44,7 @@ def test_a_bag_takes_and_gives_what_pytorchs_does(device, mode, last, padding_id
     for call in calls:
         result = ours(*(None if one is None else one.to(device) for one in call))
         assert str(result.device) == device
+        theirs.include_last_offset = last and call[0].dim() == 1  # else torch 2.5 drops a bag
         assert torch.equal(result.cpu(), theirs(*call))
     embq.torch.check(ours)
 
@@ -51,7 +52,9 @@ def test_a_bag_takes_and_gives_what_pytorchs_does(device, mode, last, padding_id
 def test_a_nested_input():
     theirs = exact(nn.EmbeddingBag, mode="sum", include_last_offset=True)
     ids = torch.nested.nested_tensor_from_jagged(*random_bags(20, 5))
-    assert torch.equal(embq.torch.quantize(copy.deepcopy(theirs), "fp16")(ids), theirs(ids))
+    assert torch.equal(
+        embq.torch.quantize(copy.deepcopy(theirs), "fp16")(ids), theirs(ids.values(), ids.offsets())
+    )
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (5,), (2, 3, 4)])
@@ -92,7 +95,7 @@ def test_the_weights_of_a_bag_get_their_gradient(device):
 @pytest.mark.parametrize("last", [False, True])
 def test_that_gradient_is_pytorchs(dtype, last):
     theirs = exact(nn.EmbeddingBag, mode="sum", padding_idx=3, include_last_offset=last).to(dtype)
-    ours = embq.torch.quantize(copy.deepcopy(theirs), "fp16")
+    ours = embq.torch.quantize(copy.deepcopy(theirs.requires_grad_()), "fp16")
     ids, offsets = random_bags(20, 30)
     weights = torch.randn(len(ids), dtype=dtype, requires_grad=True)
     upstream = torch.randint(5, (30, 6)).to(dtype)

@@ -67,7 +67,7 @@ def test_each_collection_gives_torchrecs_result_by_one_lookup(kind, start, keys)
         with Operators() as operators, torch.no_grad():
             result = ours(batch)
         assert_same_result(result, theirs(batch))
-        assert [one for one in operators.seen if one.startswith("embq")] == ["embq.lookup.default"]
+        assert [one for one in operators.seen if one.startswith("embq")] == ["embq.lookup.many"]
         if kind in ("bags", "weighted"):
             assert len(operators.seen) == 2  # the other finds the offsets
     for twin in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
@@ -383,7 +383,7 @@ def test_training_through_quantization_ends_in_one_lookup():
     expected = model.eval()(batch)
     with Operators() as operators:
         assert_same_result(embq.torch.convert(model)(batch), expected)
-    assert operators.seen.count("embq.lookup.default") == 1
+    assert operators.seen.count("embq.lookup.many") == 1
     with pytest.warns(UserWarning, match="stays as it is, since it is quantized"):
         embq.torch.prepare_qat(by_torchrec(bags(), "int4"))
 

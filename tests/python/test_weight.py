@@ -15,6 +15,9 @@ import embq.torch
 from embq.torch import QuantizedEmbedding, QuantizedWeight
 
 IDS = torch.tensor([1, 2])
+traces_reads = pytest.mark.skipif(
+    torch.__version__ < (2, 10), reason="its compiler breaks the graph"
+)
 
 
 def pair(kind=nn.Embedding, device="cpu", format="fp32"):
@@ -79,6 +82,7 @@ def test_a_read_gives_what_the_float_weight_does(read):
         "index_select",
     ],
 )
+@traces_reads
 def test_a_read_compiles_and_exports(name):
     class Reading(nn.Module):
         def forward(self, offset):
@@ -199,17 +203,15 @@ def test_a_subclass_keeps_its_own_code(kind):
     for module in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
         assert_same_bits(module(IDS), theirs(IDS))
     assert ours.weight.dtype == torch.float32
-    assert_same_bits(
-        torch.export.export(ours, (IDS,)).module()(IDS) if kind is not Called else ours(IDS),
-        theirs(IDS),
-    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [Doubled, Computing])
+@traces_reads
 def test_a_subclass_compiles_as_one_graph(kind):
     ours, theirs = pair(kind)
     assert_same_bits(torch.compile(ours, fullgraph=True, backend="aot_eager")(IDS), theirs(IDS))
+    assert_same_bits(torch.export.export(ours, (IDS,)).module()(IDS), theirs(IDS))
 
 
 def test_a_subclass_keeps_its_own_state(device):

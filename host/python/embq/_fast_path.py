@@ -54,6 +54,8 @@ def _torch_view(tensor: Any, dimensions: int, device: Device) -> tuple[int, ...]
             return None
     except (RuntimeError, KeyError):
         return None
+    if data % tensor.itemsize:
+        return None
     if tensor.is_cpu if device == CPU else tensor.is_cuda and tensor.get_device() == device.ordinal:
         return (data, shape[0], shape[1] if dimensions == 2 else 1, 0, number, *device)
     return None

@@ -144,7 +144,7 @@ class TensorLike(nn.Module):
 
     def _as_ids(self, rows: Any) -> Tensor | None:
         """An index of whole numbers as ids, and None for any other."""
-        if isinstance(rows, list | Tensor) or type(rows).__name__ == "ndarray":
+        if isinstance(rows, (list, Tensor)) or type(rows).__name__ == "ndarray":
             ids = torch.as_tensor(rows, device=self.memory.device)
             if ids.dtype in (torch.int32, torch.int64):
                 return torch.where((ids < 0) & (ids >= -self.rows), ids + self.rows, ids)

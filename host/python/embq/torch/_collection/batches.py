@@ -104,7 +104,7 @@ def read_bags(
         raise embq.ArgumentError(
             f"{offsets.shape[0] - 1} lengths cannot be dealt to the keys {keys}"
         )
-    keyed = (order, len(keys), *expansion) if order or expansion else ()
+    keyed = (order or None, len(keys), *expansion) if order or expansion else ()
     return Bags(values, offsets, weights, keyed, is_torchrecs)
 
 
@@ -134,5 +134,5 @@ def read_sequences(wanted: list[str], features: Any) -> Sequences:
         lengths, counts, sizes = ([each[at] for at in order] for each in (lengths, counts, sizes))
         values, flat = torch.cat([parts[at] for at in order]), torch.cat(lengths)
     is_uneven = features.variable_stride_per_key()
-    keyed = ([], 0, torch.tensor(sizes, device="cpu")) if is_uneven else ()
+    keyed = (None, 0, torch.tensor(sizes, device="cpu")) if is_uneven else ()
     return Sequences(values, _offsets_of(flat, True), keyed, counts, lengths)

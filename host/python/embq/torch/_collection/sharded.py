@@ -23,7 +23,7 @@ from embq.torch._collection.shards import ShardedTable
 from embq.torch._collection.stored import match_collections
 from embq.torch._grafting import call_as_leaf
 from embq.torch._ops import tables as prepared
-from embq.torch._ops.in_python import serving_others_if_refused
+from embq.torch._ops.in_python import serve_other_ranks
 from embq.torch._weight import QuantizedWeight, probe
 
 
@@ -238,8 +238,11 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
         if isinstance(features, Proxy) or isinstance(values, Proxy):
             return call_as_leaf(self, features, values, lengths, weights)  # type: ignore[no-any-return]
         is_weighted = True if self.is_weighted else False  # noqa: SIM210
-        with serving_others_if_refused(self._lookup):
+        try:
             batch = read_bags(self._keys, is_weighted, features, values, lengths, weights)
+        except Exception:
+            serve_other_ranks(self._lookup)
+            raise
         shape = (len(self._keys), sum(self._dims))
         output = _ops.sharded_lookup(self.token, *shape, *batch[:3], self.dtype, True, *batch.keyed)
         return keyed_output(self._names, self._dims, output, batch.is_torchrecs)  # type: ignore[no-any-return]
@@ -258,8 +261,11 @@ class ShardedEmbeddingCollection(ShardedCollection):
     def forward(self, features: Any) -> dict[str, Any]:
         if isinstance(features, Proxy):
             return call_as_leaf(self, features)  # type: ignore[no-any-return]
-        with serving_others_if_refused(self._lookup):
+        try:
             batch = read_sequences(self._keys, features)
+        except Exception:
+            serve_other_ranks(self._lookup)
+            raise
         shape = (len(self._keys), self._dims[0])
         rows = _ops.sharded_lookup(
             self.token, *shape, *batch[:2], None, self.dtype, False, *batch.keyed

@@ -15,9 +15,11 @@ from embq.torch._ops import gradient, in_python, shapes
 from embq.torch._ops.in_python import KERNEL_DTYPES, flatten_bags
 from embq.torch._ops.native import native
 
-_BATCH = "Tensor indices, Tensor? offsets, Tensor? weights, ScalarType dtype"
-_KEYS = "int[] keys=[], int key_count=0, Tensor? batch_sizes=None, Tensor? inverse_indices=None"
-_LOOKUP = f"Tensor[] tables, int[] features, {_BATCH}, bool tolerate_bad_ids=False, {_KEYS}"
+_BATCH = "Tensor indices, Tensor? offsets, Tensor? weights"
+_KEYS = "int[]? keys=None, int key_count=0, Tensor? batch_sizes=None, Tensor? inverse_indices=None"
+_LOOKUP = (
+    f"Tensor[] tables, int[] features, {_BATCH}, int dtype, bool tolerate_bad_ids=False, {_KEYS}"
+)
 _ONE_TABLE = "Tensor table, int[] feature, Tensor indices"
 
 # torch.library.custom_op would add 20 microseconds to each call.
@@ -42,7 +44,7 @@ def _define(
     return operator
 
 
-_lookup = _define("lookup", _LOOKUP, in_python.lookup, shapes.lookup)
+_lookup = _define("lookup.many", _LOOKUP, in_python.lookup, shapes.lookup)
 _embedding = _define("lookup.embedding", _ONE_TABLE, in_python.embedding, shapes.embedding)
 _bag = _define(
     "lookup.bag",
@@ -53,7 +55,7 @@ _bag = _define(
 _differentiable = _define("differentiable_lookup", _LOOKUP, in_python.lookup, shapes.lookup)
 _sharded = _define(
     "sharded_lookup",
-    f"Tensor token, int features, int columns, {_BATCH}, bool is_pooled=True, {_KEYS}",
+    f"Tensor token, int features, int columns, {_BATCH}, int dtype, bool is_pooled=True, {_KEYS}",
     in_python.sharded_lookup,
     shapes.sharded_lookup,
 )
@@ -68,12 +70,40 @@ torch.library.register_autograd(
     _differentiable, gradient.backward, setup_context=gradient.set_up_context, lib=_library
 )
 torch.library.register_autograd(_no_gradient, gradient.refuse, lib=_library)
+
+
+def _as_first_release(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Release 0.1's operator has a ScalarType as its last argument."""
+    return lambda *call: operator(*call[:-1], _number_of(call[-1])).to(call[-1])
+
+
+def _number_of(dtype: torch.dtype) -> int:
+    """For a dtype that no kernel writes, it is float32's."""
+    return KERNEL_DTYPES.get(dtype, 1)
+
+
+def _as(dtype: torch.dtype, output: Tensor) -> Tensor:
+    return output if dtype in KERNEL_DTYPES else output.to(dtype)
+
+
+_define(
+    "lookup",
+    f"Tensor[] tables, int[] features, {_BATCH}, ScalarType dtype",
+    _as_first_release(in_python.lookup),
+    _as_first_release(shapes.lookup),
+)
 if native:
+    # Release 0.1's traced programs have a constant list of tables, which only a copy leaves whole.
+    for _key in ("CPU", "CUDA"):
+        _library.impl("lookup", _as_first_release(_lookup), _key)
     _write_back.switches.append(native.make_switch(_write_back.apply_changes))
 
 
 def _wants_gradient(weights: Tensor | None) -> bool:
-    return weights is not None and weights.requires_grad and torch.is_grad_enabled()
+    if weights is None:
+        return False
+    # jit.trace checks that it gets the same graph again without gradients.
+    return (weights.requires_grad and torch.is_grad_enabled()) or torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
 def lookup(
@@ -86,7 +116,11 @@ def lookup(
     *rest: Any,
 ) -> Tensor:
     operator = _differentiable if _wants_gradient(weights) else _lookup
-    return operator(tables, features, indices, offsets, weights, dtype, *rest)  # type: ignore[no-any-return]
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        tables = [*tables, indices]  # see host/torch/operators.c
+    return _as(
+        dtype, operator(tables, features, indices, offsets, weights, _number_of(dtype), *rest)
+    )
 
 
 def embedding(
@@ -117,8 +151,12 @@ def sharded_lookup(
     indices: Tensor,
     offsets: Tensor,
     weights: Tensor | None,
+    dtype: torch.dtype,
     *rest: Any,
 ) -> Tensor:
     factors = None if weights is None else weights.detach()
-    output: Tensor = _sharded(token, features, columns, indices, offsets, factors, *rest)
+    output = _as(
+        dtype,
+        _sharded(token, features, columns, indices, offsets, factors, _number_of(dtype), *rest),
+    )
     return _no_gradient(output, weights) if _wants_gradient(weights) else output

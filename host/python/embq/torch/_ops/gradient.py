@@ -13,7 +13,7 @@ _PIECE_ELEMENTS = 1 << 22
 _WEIGHTS_AT = 4  # among the operator's arguments
 ARGUMENTS = (
     "Tensor gradient, Tensor[] tables, int[] features, Tensor indices, Tensor offsets, "
-    "int[] keys, int key_count, Tensor? batch_sizes, Tensor? inverse_indices"
+    "int[]? keys, int key_count, Tensor? batch_sizes, Tensor? inverse_indices"
 )
 
 
@@ -42,7 +42,7 @@ def compute(
     features: list[int],
     indices: Tensor,
     offsets: Tensor,
-    keys: list[int],
+    keys: list[int] | None,
     key_count: int,
     batch_sizes: Tensor | None,
     inverse_indices: Tensor | None,

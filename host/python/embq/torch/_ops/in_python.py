@@ -1,7 +1,7 @@
 """The operators of host/torch/operators.c, for a torch that is too old for that library."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 import embq
 from embq.torch import _write_back
 from embq.torch._ops.tables import lookup_over, sharded_lookups
+from embq.torch._tensor_like import is_traced
 
 KERNEL_DTYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3}  # as embq_dtype has them
 DTYPES_BY_NUMBER = {number: dtype for dtype, number in KERNEL_DTYPES.items()}
@@ -17,28 +18,24 @@ DTYPE_AT, TOLERANCE_AT = 7, 8  # among the integers of an operator of one table
 
 
 def place_features(
-    features: int, bags: int, keys: Sequence[int], key_count: int, batch_sizes: Tensor | None
+    features: int, bags: int, keys: Sequence[int] | None, key_count: int, batch_sizes: Tensor | None
 ) -> tuple[list[int], list[int]]:
     """Each feature's first bag, and how many it has."""
     key_count = key_count if keys else features
     sizes = [bags // max(key_count, 1)] * key_count if batch_sizes is None else batch_sizes.tolist()
     if len(sizes) != key_count or sum(sizes) != bags:
         raise embq.ArgumentError(f"{bags} bags cannot be dealt to {key_count} keys")
-    if any(not 0 <= key < key_count for key in keys):
+    if keys and any(not 0 <= key < key_count for key in keys):
         raise embq.ArgumentError(f"keys is {list(keys)}, but there are {key_count}")
     starts, own = list(accumulate(sizes, initial=0)), keys or range(features)
     return [starts[key] for key in own], [sizes[key] for key in own]
 
 
-@contextmanager
-def serving_others_if_refused(prepared: embq.Lookup) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        if prepared._is_sharded:
-            with suppress(embq.ArgumentError):
-                prepared(None, None)
-        raise
+def serve_other_ranks(prepared: embq.Lookup) -> None:
+    """For a rank whose own batch was refused."""
+    if prepared._is_sharded:
+        with suppress(embq.ArgumentError):
+            prepared(None, None)
 
 
 def _call(
@@ -46,15 +43,15 @@ def _call(
     indices: Tensor,
     offsets: Tensor | None,
     weights: Tensor | None,
-    dtype: torch.dtype,
-    keys: Sequence[int] = (),
+    dtype: int,
+    keys: Sequence[int] | None = None,
     key_count: int = 0,
     batch_sizes: Tensor | None = None,
     inverse_indices: Tensor | None = None,
 ) -> Tensor:
-    written = dtype if dtype in KERNEL_DTYPES else torch.float32
+    written = DTYPES_BY_NUMBER[dtype]
     out = firsts = sizes = None
-    with serving_others_if_refused(prepared):
+    try:
         if _write_back.outstanding:
             _write_back.apply_changes()
         if offsets is not None and (keys or batch_sizes is not None):
@@ -62,6 +59,9 @@ def _call(
             firsts, sizes = place_features(prepared._features, bags, keys, key_count, batch_sizes)
             if batch_sizes is None:
                 out, sizes = indices.new_empty((sizes[0], prepared.columns), dtype=written), None
+    except Exception:
+        serve_other_ranks(prepared)
+        raise
     result: Tensor = prepared(
         indices,
         offsets,
@@ -72,7 +72,7 @@ def _call(
         inverse_indices=inverse_indices,
         first_bags=firsts if keys else None,
     )
-    return result if written == dtype else result.to(dtype)
+    return result
 
 
 def lookup(
@@ -81,7 +81,7 @@ def lookup(
     indices: Tensor,
     offsets: Tensor | None,
     weights: Tensor | None,
-    dtype: torch.dtype,
+    dtype: int,
     tolerate_bad_ids: bool = False,
     *keyed: object,
 ) -> Tensor:
@@ -91,7 +91,7 @@ def lookup(
 
 def _look_up_one(table: Tensor, feature: list[int], *batch: Tensor | None) -> Tensor:
     prepared = lookup_over([table], feature[:DTYPE_AT], bool(feature[TOLERANCE_AT]))
-    return _call(prepared, *batch, DTYPES_BY_NUMBER[feature[DTYPE_AT]])  # type: ignore[arg-type, call-arg]
+    return _call(prepared, *batch, feature[DTYPE_AT])  # type: ignore[arg-type, call-arg]
 
 
 def embedding(table: Tensor, feature: list[int], indices: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ def flatten_bags(
         flat = None if weights is None else weights.reshape(-1)
         return indices.reshape(-1), even_offsets(indices, indices.shape[0], indices.shape[1]), flat
     # As in PyTorch, only where it costs no wait.
-    if offsets.is_cpu and not torch.compiler.is_compiling() and offsets.numel() and offsets[0]:
+    if offsets.is_cpu and not is_traced() and offsets.numel() and offsets[0]:
         raise embq.ArgumentError(f"offsets[0] is {int(offsets[0])}, and must be 0")
     if not has_last_offset:
         offsets = torch.cat([offsets, offsets.new_full((1,), indices.shape[0])])
@@ -137,7 +137,7 @@ def sharded_lookup(
     indices: Tensor,
     offsets: Tensor,
     weights: Tensor | None,
-    dtype: torch.dtype,
+    dtype: int,
     is_pooled: bool = True,
     *keyed: object,
 ) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 import embq
@@ -26,9 +25,9 @@ def sharded_lookup(
     indices: Tensor,
     offsets: Tensor | None,
     weights: Tensor | None,
-    dtype: torch.dtype,
+    dtype: int,
     is_pooled: bool = True,
-    keys: Sequence[int] = (),
+    keys: Sequence[int] | None = None,
     key_count: int = 0,
     batch_sizes: Tensor | None = None,
     inverse_indices: Tensor | None = None,
@@ -41,7 +40,7 @@ def sharded_lookup(
         rows = inverse_indices.shape[1]
     else:
         rows = (offsets.shape[0] - 1) // (key_count if keys else features)
-    return indices.new_empty((rows, columns), dtype=dtype)
+    return indices.new_empty((rows, columns), dtype=DTYPES_BY_NUMBER[dtype])
 
 
 def lookup(
@@ -50,7 +49,7 @@ def lookup(
     indices: Tensor,
     offsets: Tensor | None,
     weights: Tensor | None,
-    dtype: torch.dtype,
+    dtype: int,
     tolerate_bad_ids: bool = False,
     *keyed: object,
 ) -> Tensor:
@@ -80,7 +79,7 @@ def bag(
     weights: Tensor | None,
     include_last_offset: bool,
 ) -> Tensor:
-    bags = indices.shape[0] if offsets is None else offsets.shape[0] - include_last_offset
+    bags = indices.shape[0] if offsets is None else offsets.shape[0] - int(include_last_offset)
     return _result_of_one(table, feature, indices, bags)
 
 

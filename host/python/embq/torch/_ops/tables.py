@@ -36,8 +36,9 @@ class Feature(NamedTuple):
 
 
 def features_of(tables: Sequence[Tensor], numbers: Sequence[int]) -> list[Feature]:
+    """A traced program has one more tensor than tables: see host/torch/operators.c."""
     width = len(Feature._fields)
-    if not tables or len(numbers) != width * len(tables):
+    if not numbers or len(numbers) not in (width * len(tables), width * (len(tables) - 1)):
         raise embq.ArgumentError(f"there are {len(numbers)} integers for {len(tables)} tables")
     return [Feature(*numbers[at : at + width]) for at in range(0, len(numbers), width)]
 
@@ -96,13 +97,14 @@ def table_over(memory: Tensor, layout: int, format: int, rows: int, dim: int) ->
 
 
 def lookup_over(tables: Sequence[Tensor], numbers: Sequence[int], tolerates: bool) -> embq.Lookup:
-    key = (tuple([table.data_ptr() for table in tables]), tolerates, *numbers)
+    listed = tables[: len(numbers) // len(Feature._fields)]
+    key = (tuple([table.data_ptr() for table in listed]), tolerates, *numbers)
     if prepared := _lookups.get(key):
         return prepared
     _retired.clear()
     features = features_of(tables, numbers)
     prepared = embq.Lookup(
-        [table_over(memory, *one[:4]) for memory, one in zip(tables, features, strict=True)],
+        [table_over(memory, *one[:4]) for memory, one in zip(listed, features, strict=True)],
         [_POOLING_NAMES[one.pooling] for one in features],
         [one.padding_id if one.has_padding_id else None for one in features],
         tolerate_bad_ids=tolerates,
