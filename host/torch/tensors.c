@@ -3,6 +3,7 @@
 #include "host/torch/failure.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
 
 static embq_dtype embq_dtype_of(int32_t dtype) {
   return dtype == torch.dtype_int64      ? EMBQ_DTYPE_I64
@@ -73,6 +74,14 @@ embq_status torch_require_axes(const tensor_info *info, const char *what, int64_
                                             info->axes, axes);
 }
 
+/* malloc gives a large output fresh pages, whose faults take longer than the lookup does. */
+static void prefer_huge_pages(void *memory, size_t bytes) {
+  const size_t page = 2 << 20;
+  const size_t before = -(uintptr_t)memory % page;
+  if (bytes >= 2 * page)
+    (void)madvise((char *)memory + before, (bytes - before) / page * page, MADV_HUGEPAGE);
+}
+
 embq_status torch_make(made_tensors *made, const int64_t *sizes, int64_t axes, int32_t dtype,
                        embq_device device, tensor_info *info) {
   int64_t strides[TORCH_MOST_AXES];
@@ -88,7 +97,10 @@ embq_status torch_make(made_tensors *made, const int64_t *sizes, int64_t axes, i
           "allocate a tensor") != EMBQ_OK)
     return EMBQ_ERROR_MEMORY;
   made->count++;
-  return torch_describe(*handle, "a new tensor", info);
+  TRY(torch_describe(*handle, "a new tensor", info));
+  if (!is_gpu)
+    prefer_huge_pages(info->view.data, (size_t)(stride * embq_dtype_bytes(info->view.dtype)));
+  return EMBQ_OK;
 }
 
 embq_status torch_convert(made_tensors *made, int32_t dtype, tensor_info *info) {

@@ -23,10 +23,10 @@ _TORCHREC_DTYPES = {"int8": torch.qint8, "int4": torch.quint4x2, "int2": torch.q
 def few_ids(subject: Subject, is_pooled: bool) -> Iterator[Pair]:
     """The float table holds the decoded values. It is frozen, which makes its call quickest."""
     weight = embq.torch.QuantizedWeight.from_float(torch.randn(1000, subject.dim), subject.format)
-    options = {"mode": "sum"} if is_pooled else {}
+    options: dict[str, Any] = {"mode": "sum"} if is_pooled else {}
     theirs = (nn.EmbeddingBag if is_pooled else nn.Embedding).from_pretrained(
         weight.dequantize(), **options
-    )  # type: ignore[arg-type]
+    )
     kind = embq.torch.QuantizedEmbeddingBag if is_pooled else embq.torch.QuantizedEmbedding
     ours = kind.from_pretrained(weight, None, "minmax", **options)
     call = (torch.randint(1000, (4,)), torch.tensor([0]))[: 1 + is_pooled]

@@ -60,7 +60,8 @@ def test_the_installed_operators_need_no_pytorch_to_link_and_say_when_it_is_miss
 ):
     (tmp_path / "main.c").write_text(
         "#include <embq/torch.h>\n#include <stdio.h>\n"
-        "int main(void) { return !embq_torch_is_registered() || puts(embq_torch_last_error()) < 0; }"
+        "int main(void) {\n"
+        "  return !embq_torch_is_registered() || puts(embq_torch_last_error()) < 0; }"
     )
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.22)\nproject(user C)\nfind_package(embq REQUIRED)\n"

@@ -1,5 +1,8 @@
 """The lookups under torch.compile, torch.export, AOTInductor, jit.trace and torch.fx."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -124,7 +127,8 @@ def test_each_module_is_a_leaf_to_fx():
     subclass = embq.torch.quantize(Scaled(20, 8))
     for module in (model.rows, subclass, nn.Sequential(subclass)):
         assert_same_bits(torch.fx.symbolic_trace(module)(ids), module(ids))
-    assert_same_bits(torch.fx.symbolic_trace(model.other)(ids), model.other(ids))
+    if torch.__version__ >= (2, 10):  # an older fx cannot write the root's `Tensor | None`
+        assert_same_bits(torch.fx.symbolic_trace(model.other)(ids), model.other(ids))
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -167,30 +171,24 @@ def test_an_aotinductor_package_gives_the_eager_outputs():
 @pytest.mark.slow
 def test_the_manuals_cpp_program_serves_dlrm_with_no_python():
     pytest.importorskip("torchrec")
-    examples, home = ROOT / "docs/examples", Path(torch.__file__).parent
-    ours = Path(embq.torch.library_path())
-    flags = [
-        "-std=c++20",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        f"-I{ROOT}/include",
-        f"-isystem{home}/include",
-    ]
-    linking = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib:{ours.parent}", "-Wl,--no-as-needed"]
-    linking += [ours, "-ltorch", "-ltorch_cpu", "-lc10"]
-    with subprocess.Popen(["g++", *flags, examples / "serve_dlrm.cpp", *linking]) as compiler:
-        expected = subprocess.check_output(
-            [sys.executable, examples / "export_dlrm.py", "dlrm.pt2"]
-        )
-    assert compiler.returncode == 0 and b"libpython" not in subprocess.check_output(
-        ["ldd", "a.out"]
+    (commands,) = re.findall(
+        r"```sh\n(.*?)```", (ROOT / "docs/compiling.md").read_text(), re.DOTALL
     )
-    scores = subprocess.check_output(["./a.out", "dlrm.pt2"]).split()
-    assert len(scores) == 5 and list(map(float, scores)) == pytest.approx(
-        list(map(float, expected.split())), abs=1e-6
-    )
-    bad = subprocess.run(["./a.out", "dlrm.pt2", "1000"], capture_output=True, text=True)
+    for name in ("export_dlrm.py", "serve_dlrm.cpp"):
+        shutil.copy(ROOT / "docs/examples" / name, name)
+    Path("include").symlink_to(ROOT / "include")
+    Path("lib").symlink_to(Path(embq.torch.library_path()).parent)
+    places = {
+        "EMBQ": os.getcwd(),
+        "TORCH": os.path.dirname(torch.__file__),
+        "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
+    }
+    strict = commands.replace("g++ ", "g++ -Wall -Wextra -Werror ")
+    printed = subprocess.check_output(["bash", "-euc", strict], env=os.environ | places).split()
+    assert b"libpython" not in subprocess.check_output(["ldd", "serve_dlrm"])
+    scores = list(map(float, printed))
+    assert len(scores) == 10 and scores[5:] == pytest.approx(scores[:5], abs=1e-6)
+    bad = subprocess.run(["./serve_dlrm", "dlrm.pt2", "1000"], capture_output=True, text=True)
     assert (
         bad.returncode == 1
         and "id 1000 at indices[0] is outside the table's 1000 rows" in bad.stderr

@@ -26,6 +26,7 @@ WORDS = "embeddings.word_embeddings.weight"
 RUN_ELSEWHERE = {
     "scripts/run": "tests/packages/test_scripts.py",
     "find_package(embq": "tests/packages/test_packages.py",
+    "g++": "tests/python/test_compile.py",
     "cc": "tests/packages/test_packages.py",
     "build/sanitize/bin/test-conformance": "tests/packages/test_build.py",
     "scripts/gpu-check": "scripts/test",
@@ -117,11 +118,17 @@ def names_gpus(page):
     return any(language == "sh" and "cuda:" in text for language, text in blocks(page))
 
 
+def marks_of(page):
+    if page in ("hugging-face.md", "torchrec.md"):
+        return [pytest.mark.slow]
+    return [pytest.mark.cuda] if names_gpus(page) else []
+
+
 @pytest.mark.usefixtures("_a_model_and_the_commands")
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.cuda] if names_gpus(page) else [])
+        pytest.param(page, marks=marks_of(page))
         for page in sorted(PAGES)
         if blocks(page) and page != "tutorial.md"  # test_tutorial.py runs that
     ],

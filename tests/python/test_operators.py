@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -40,10 +41,8 @@ def test_pythons_operators_have_the_same_schemas_and_pass_the_same_tests():
     settings = os.environ | {"EMBQ_TORCH_OPERATORS": "python"}
     theirs = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
     assert theirs.split() == " ".join(str(one._schema) for one in _ops.IMPLEMENTATIONS).split()
-    files = [
-        Path(__file__).with_name(f"test_{name}.py")
-        for name in ("operators", "modules", "torchrec", "compile")
-    ]
+    names = ["operators", "modules", "compile", *["torchrec"] * bool(find_spec("torchrec"))]
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-m", "not slow", *files], env=settings, check=True
     )

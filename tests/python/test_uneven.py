@@ -29,6 +29,21 @@ def bags(device="cpu"):
     return torch.randint(20, (sum(LENGTHS),)).to(device), offsets.to(device)
 
 
+def test_first_bags_let_features_come_in_any_order(weights, device):
+    tables = [embq.quantize(one.to(device), "fp32") for one in weights[:2]]
+    lookup, (ids, offsets) = embq.Lookup(tables), bags(device)
+    every_bag = [one.lookup(ids, offsets).cpu() for one in tables]
+    out = torch.empty(3, sum(DIMS[:2]), device=device)
+    assert lookup(ids, offsets, out=out, first_bags=[5, 0]) is out
+    assert_same_bits(out.cpu(), torch.cat([every_bag[0][5:], every_bag[1][:3]], 1))
+    in_turn = lookup(ids, offsets, batch_sizes=[1, 2], first_bags=[7, 3]).cpu()
+    assert_same_bits(in_turn, torch.cat([every_bag[0][7], every_bag[1][3:5].flatten()]))
+    with pytest.raises(ValueError, match="first_bags needs out or batch_sizes"):
+        lookup(ids, offsets, first_bags=[5, 0])
+    with pytest.raises(ValueError, match="first_bags"):
+        lookup(ids, offsets, out=out, first_bags=[6, 0])
+
+
 def test_the_expanded_result_is_torchrecs(weights):
     names = ["user", "item", "context"]
     configs = [

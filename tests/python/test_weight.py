@@ -133,7 +133,8 @@ WRITES = [
     "nn.init.zeros_(m.weight[1])",
     "torch.add(W, 1, out=m.weight)",
     "functional.threshold(m.weight, 11, 0, inplace=True)",
-    "m.weight.clone().zero_(); (m.weight + 1).zero_(); m.weight[[1]].zero_(); W.clone().copy_(m.weight)",
+    "m.weight.clone().zero_(); (m.weight + 1).zero_()",
+    "m.weight[[1]].zero_(); W.clone().copy_(m.weight)",
 ]
 
 

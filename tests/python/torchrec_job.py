@@ -186,7 +186,7 @@ def refuse_what_would_go_wrong_in_silence(trainer, path):
             change(trainer)
     with pytest.raises(embq.Error, match="cannot be sharded for serving"):
         embq.torch.shard(trainer, checkpoint="model")
-    with pytest.raises(ValueError, match="'embedding_bags.data_parallel' is from prepare_qat"):
+    with pytest.raises(ValueError, match=r"'embedding_bags\.data_parallel' is from prepare_qat"):
         in_parallel(embq.torch.prepare_qat(DLRMTrain(new_dlrm("cpu"))), path, KINDS)
 
 

@@ -69,6 +69,22 @@ static embq_status quantize_columns(const test_rank *self, const void *values) {
   return status;
 }
 
+/* Rank 0's two rectangles cut rank 1's in two. */
+static embq_status quantize_rectangles(const test_rank *self, const void *values) {
+  const embq_view all = *(const embq_view *)values;
+  embq_float_shard shards[] = {{sizeof *shards, 3, 8, 0, 4 * (int64_t)self->rank, all},
+                               {sizeof *shards, 3, 8, 1, 0, all}};
+  if (self->rank == 0) {
+    shards[0].values.rows = 1;
+    shards[1].values.rows = 2;
+  }
+  embq_table *table;
+  const embq_status status = embq_table_quantize_shards_together(&table, shards, 2 - self->rank,
+                                                                 self->communicator, NULL, NULL);
+  embq_table_free(table);
+  return status;
+}
+
 static void starve_collectives(test_rank *self) {
   const embq_plan *plan = sample_plan(RANKS, "", "'kind': 'row'");
   const test_feature feature = placed_feature(self, plan, 0, sample_table());
@@ -76,6 +92,7 @@ static void starve_collectives(test_rank *self) {
   guarded values = guard_input(SAMPLE, EMBQ_DTYPE_F32, 3, 4, (placement){0});
   starve_each_rank(self, create_lookup, &table);
   starve_each_rank(self, quantize_columns, &values.view);
+  starve_each_rank(self, quantize_rectangles, &values.view);
   starve_each_rank(self, save, model_of(TABLES({"w", table.part})));
   starve_each_rank(self, agree_on_checkpoint, opened("c"));
   guard_release(&values);

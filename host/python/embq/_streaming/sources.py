@@ -110,7 +110,11 @@ def _source_of_arrays(arrays: Mapping[str, Any]) -> Source:
         if key != name:
             seen[key] = (weakref.ref(array), aliases)
     tensors, keys = _with_module_tables(tensors)
-    latest = lru_cache(1)(lambda name: arrays[keys.get(name, name)])
+
+    @lru_cache(1)
+    def latest(name: str) -> Any:
+        return arrays[keys.get(name, name)]
+
     return Source(
         tensors, lambda name, first, rows: latest(name)[first : first + rows], "the arrays"
     )

@@ -21,7 +21,7 @@ class Graft(NamedTuple):
 
 def _blank(*graft: type) -> nn.Module:
     """Pickles name this function."""
-    return object.__new__(_class_of(Graft(*graft)))  # type: ignore[no-any-return]
+    return object.__new__(_class_of(Graft(*graft)))
 
 
 def _reduce(module: Any, protocol: int) -> tuple[Any, ...]:

@@ -44,7 +44,7 @@ class _QuantizedModule(WeightHolder):
         tolerate_bad_ids: bool,
     ) -> None:
         super().__init__()
-        torch.nn.Module.to(weight, device=device, dtype=dtype)  # type: ignore[call-overload]
+        torch.nn.Module.to(weight, device=device, dtype=dtype)
         self.tolerate_bad_ids = bool(tolerate_bad_ids)
         if padding_idx is not None and not -weight.rows <= padding_idx < weight.rows:
             raise embq.ArgumentError(f"padding_idx is {padding_idx}, outside {weight.rows} rows")
@@ -128,7 +128,7 @@ class QuantizedEmbedding(_QuantizedModule):
 
     def forward(self, input: Tensor) -> Tensor:
         if isinstance(input, Proxy):
-            return call_as_leaf(self, input)  # type: ignore[no-any-return]
+            return call_as_leaf(self, input)
         weight: Any = self._modules["weight"]  # Module.__getattr__ would add a tenth to the call
         return weight._decode(input, self.tolerate_bad_ids)  # type: ignore[no-any-return]
 
@@ -172,7 +172,7 @@ class QuantizedEmbeddingBag(_QuantizedModule):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         if isinstance(input, Proxy) or isinstance(per_sample_weights, Proxy):
-            return call_as_leaf(self, input, offsets, per_sample_weights)  # type: ignore[no-any-return]
+            return call_as_leaf(self, input, offsets, per_sample_weights)
         weight: Any = self._modules["weight"]
         batch = (input, offsets, per_sample_weights, self.include_last_offset)
         return weight._pool(batch, self.mode, self.padding_idx, self.tolerate_bad_ids)  # type: ignore[no-any-return]

@@ -47,9 +47,10 @@ def refuse_batched(model: nn.Module, formats: Formats, action: str) -> dict[nn.M
     for module in _swapping.choose_formats(formats, names):
         if module in batched:
             raise embq.ArgumentError(
-                f"{label(names[module][0], module)} cannot be {action}, since it is a sharded or fused table "
-                "that FBGEMM runs; train it in floats, write it with embq.torch.publish, and serve "
-                "a plain model with embq.torch.load or embq.torch.shard"
+                f"{label(names[module][0], module)} cannot be {action}, since it is a sharded or "
+                "fused table that FBGEMM runs; train it in floats, write it with "
+                "embq.torch.publish, and serve a plain model with embq.torch.load or "
+                "embq.torch.shard"
             )
     return names
 
@@ -72,12 +73,16 @@ def counterpart(module: Any, weight: QuantizedWeight) -> nn.Module:
     padding_idx = getattr(module, "padding_idx", None)
     if not isinstance(module, nn.EmbeddingBag | pytorch.EmbeddingBag | QuantizedEmbeddingBag):
         return QuantizedEmbedding.from_pretrained(weight, padding_idx=padding_idx)
-    settings = {"mode": module.mode, "include_last_offset": module.include_last_offset}
-    return QuantizedEmbeddingBag.from_pretrained(weight, padding_idx=padding_idx, **settings)
+    return QuantizedEmbeddingBag.from_pretrained(
+        weight,
+        padding_idx=padding_idx,
+        mode=module.mode,
+        include_last_offset=module.include_last_offset,
+    )
 
 
 def swap_float(module: nn.Module, weight: QuantizedWeight, tolerates: bool = False) -> nn.Module:
-    """What takes a float module's place. One that is more than PyTorch's own is changed in place."""
+    """What takes a float module's place. One that is more than PyTorch's is changed in place."""
     made = counterpart(module, weight)
     made.tolerate_bad_ids = tolerates  # type: ignore[assignment]
     base = nn.EmbeddingBag if isinstance(module, nn.EmbeddingBag) else nn.Embedding

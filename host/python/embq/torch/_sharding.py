@@ -65,7 +65,7 @@ def _outline(module: Any, stored: Mapping[str, embq.Table], shared: dict[int, An
         holders = kind(torchrec.configs_of(module), flag, "meta", dtype)._holders()
     else:
         holders = module._modules[kind.container]
-    outlines = {}
+    outlines: dict[str, Any] = {}
     for table, holder in holders.items():
         shape, saved = tuple(holder.weight.shape), stored[table]
         if shape != saved.shape:
@@ -108,7 +108,7 @@ def _own_options(
 def _whole_tables(
     model: nn.Module, inside: set[nn.Module], stored: Mapping[str, embq.Table], device: torch.device
 ) -> tuple[dict[nn.Module, QuantizedWeight], dict[str, embq.Table]]:
-    """Memory for the stored tables that are in no collection, and the same by their stored names."""
+    """Memory for the stored tables that are in no collection, by module and by stored name."""
     found = _swapping.names_of(model, lambda one: _quantize.is_float(one) and one not in inside)
     wanted = {f"{names[0]}.weight": module for module, names in found.items()}
     matched = match_names(
@@ -125,7 +125,7 @@ def _whole_tables(
             continue
         _swapping.refuse_losses(found[module][0], module, _swapping.losses_of_float(module))
         if id(saved := stored[matched[name]]) not in shared:
-            shape = (*weight.shape, saved.format)
+            shape = (weight.shape[0], weight.shape[1], saved.format)
             memory = allocate(*shape, device)
             targets[matched[name]] = embq.Table.empty(*shape, memory=memory)
             shared[id(saved)] = QuantizedWeight(*shape, dtype=weight.dtype, _memory=memory)
@@ -144,7 +144,7 @@ def shard(
     timeout: float | None = None,
     **options: Any,
 ) -> nn.Module:
-    """Collective. Swaps each of the model's collections for a sharded one, in place, and returns it.
+    """Collective. Swaps the model's collections for sharded ones, in place, and returns it.
 
     With a `checkpoint`, they may be TorchRec's float ones and on meta, and take the stored formats.
     Every rank then also loads any stored table that is in no collection. `plan` may be a dict by
@@ -155,8 +155,8 @@ def shard(
         module: found[0] for module, found in _swapping.names_of(model, _is_collection).items()
     }
     if device is None:
-        places = (one.device for one in names if not isinstance(one, ShardedCollection))
-        device = next((one for one in places if torch.device(one).type != "meta"), "cpu")  # type: ignore[arg-type, assignment]
+        places: Any = (one.device for one in names if not isinstance(one, ShardedCollection))
+        device = next((one for one in places if torch.device(one).type != "meta"), "cpu")
     place = torch.empty(0, device=device).device
     communicator = _group.communicator(group, place, timeout)
     whole: dict[nn.Module, QuantizedWeight] = {}

@@ -27,7 +27,7 @@ _HOOKS = {
 def _inside_wrapper(module: nn.Module) -> nn.Module | None:
     """A state_dict's names leave out TorchRec's wrapper, and the DistributedDataParallel in it."""
     inner = module._modules.get("_dmp_wrapped_module")
-    return inner.module if isinstance(inner, nn.parallel.DistributedDataParallel) else inner  # type: ignore[no-any-return]
+    return inner.module if isinstance(inner, nn.parallel.DistributedDataParallel) else inner
 
 
 def names_of(

@@ -37,8 +37,11 @@ def _writes(name: str, kwargs: dict[str, Any]) -> bool:
     return is_in_place or kwargs.get("out") is not None or bool(kwargs.get("inplace"))
 
 
+is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+
+
 def is_traced() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return torch.compiler.is_compiling() or is_jit_tracing()
 
 
 class _Origin(NamedTuple):
@@ -217,7 +220,7 @@ class TensorLike(nn.Module):
 
 
 def _on_decoded(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    written = kwargs.get("out", args[0] if args else kwargs.get("tensor"))
+    written: Any = kwargs.get("out", args[0] if args else kwargs.get("tensor"))
     is_written = _writes(name, kwargs) and isinstance(written, TensorLike)
     if is_written:
         written._refuse_traced_write()

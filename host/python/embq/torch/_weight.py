@@ -17,7 +17,7 @@ from embq._lookup import POOLINGS
 from embq._result import numpy_over
 from embq.torch import _ops, _write_back
 from embq.torch._ops import tables as _tables
-from embq.torch._tensor_like import DecodedRows, TensorLike
+from embq.torch._tensor_like import DecodedRows, TensorLike, is_jit_tracing
 
 # What modules have worked out from their tables. Any change to a table or its module empties it.
 derived: "weakref.WeakKeyDictionary[nn.Module, Any]" = weakref.WeakKeyDictionary()
@@ -50,7 +50,7 @@ def check_bags(
     """nn.EmbeddingBag's arguments, with a nested input taken apart."""
     if weights is not None and mode != "sum":
         raise NotImplementedError(f"per_sample_weights need mode 'sum', not {mode!r}")
-    if weights is not None and not torch.jit.is_tracing() and weights.shape != input.shape:  # type: ignore[attr-defined]
+    if weights is not None and not is_jit_tracing() and weights.shape != input.shape:
         raise ValueError(
             f"per_sample_weights has shape {list(weights.shape)}, but input {list(input.shape)}"
         )

@@ -144,4 +144,4 @@ class Collection(nn.Module):
         known = derived.get(self)
         if known is None or known[0] != modules:
             known = derived[self] = (modules, self._gather_arguments())
-        return known[1]  # type: ignore[no-any-return]
+        return known[1]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import embq
-from embq.torch._tensor_like import is_traced
+from embq.torch._tensor_like import is_jit_tracing, is_traced
 
 
 def _positions(wanted: list[str], keys: list[str], what: str) -> list[int]:
@@ -100,7 +100,7 @@ def read_bags(
         raise embq.ArgumentError(f"the batch has {given}, but is_weighted is {is_weighted}")
     order = _positions(wanted, keys, "the batch has")
     expansion = _expansion(features, wanted) if is_torchrecs else ()
-    if not expansion and not torch.jit.is_tracing() and (offsets.shape[0] - 1) % len(keys) != 0:  # type: ignore[attr-defined]
+    if not expansion and not is_jit_tracing() and (offsets.shape[0] - 1) % len(keys) != 0:
         raise embq.ArgumentError(
             f"{offsets.shape[0] - 1} lengths cannot be dealt to the keys {keys}"
         )

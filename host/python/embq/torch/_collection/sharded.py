@@ -91,10 +91,8 @@ class ShardedCollection(nn.Module):
                 f"a {type(self).__name__} is made from a {self.unsharded.__name__} or TorchRec's "
                 f"like of it, not from a {type(module).__name__}; use embq.torch.shard"
             )
-        if (base := torchrec.base_of(module)) and type(module).forward not in (
-            base.forward,
-            self.unsharded.forward,
-        ):  # type: ignore[attr-defined]
+        base: Any = torchrec.base_of(module)
+        if base and type(module).forward not in (base.forward, self.unsharded.forward):
             raise embq.ArgumentError(
                 f"it would lose the forward of {type(module).__name__}; use embq.torch.shard"
             )
@@ -243,8 +241,8 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
         except Exception:
             serve_other_ranks(self._lookup)
             raise
-        shape = (len(self._keys), sum(self._dims))
-        output = _ops.sharded_lookup(self.token, *shape, *batch[:3], self.dtype, True, *batch.keyed)
+        call = (self.token, len(self._keys), sum(self._dims), *batch[:3])
+        output = _ops.sharded_lookup(*call, self.dtype, True, *batch.keyed)
         return keyed_output(self._names, self._dims, output, batch.is_torchrecs)  # type: ignore[no-any-return]
 
 

@@ -14,6 +14,7 @@ from embq.torch import _write_back
 from embq.torch._ops import gradient, in_python, shapes
 from embq.torch._ops.in_python import KERNEL_DTYPES, flatten_bags
 from embq.torch._ops.native import native
+from embq.torch._tensor_like import is_jit_tracing
 
 _BATCH = "Tensor indices, Tensor? offsets, Tensor? weights"
 _KEYS = "int[]? keys=None, int key_count=0, Tensor? batch_sizes=None, Tensor? inverse_indices=None"
@@ -103,7 +104,7 @@ def _wants_gradient(weights: Tensor | None) -> bool:
     if weights is None:
         return False
     # jit.trace checks that it gets the same graph again without gradients.
-    return (weights.requires_grad and torch.is_grad_enabled()) or torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return (weights.requires_grad and torch.is_grad_enabled()) or is_jit_tracing()
 
 
 def lookup(
@@ -116,7 +117,7 @@ def lookup(
     *rest: Any,
 ) -> Tensor:
     operator = _differentiable if _wants_gradient(weights) else _lookup
-    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if is_jit_tracing():
         tables = [*tables, indices]  # see host/torch/operators.c
     return _as(
         dtype, operator(tables, features, indices, offsets, weights, _number_of(dtype), *rest)

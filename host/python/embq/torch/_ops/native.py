@@ -72,7 +72,8 @@ class Native:
                 function.errcheck = self._raise_if_failed  # type: ignore[assignment]
         self._functions["is_registered"]()
         setter = ctypes.cast(ctypes.pythonapi.PyErr_SetString, c_void_p)
-        kinds = (py_object * len(ERRORS))(*ERRORS)
+        kinds: Any = (py_object * len(ERRORS))()
+        kinds[:] = ERRORS
         self._errors = _PythonErrors(setter, embq.DtypeError, kinds, len(ERRORS))
         self._functions["raise_in_python"](ctypes.byref(self._errors))
         self._failure = ctypes.create_string_buffer(512)

@@ -121,7 +121,7 @@ def register_sharded(token: Tensor, prepared: embq.Lookup) -> None:
 
 
 def check(names: Mapping[int, str] | None) -> embq.Faults:
-    """Checks the lookups that read any of these addresses, or all. An error gets its table's name."""
+    """Checks the lookups that read these addresses, or all. An error gets its table's name."""
     _retired.clear()
     totals, failures = [embq.Faults(0, 0, 0, 0)], []
     for addresses, prepared in [

@@ -36,8 +36,8 @@ def check_stored_shapes(planner: Any) -> None:
             saved = getattr(metadata.state_dict_metadata.get(key), "size", None)
             if key.endswith((ROWS, FORMAT)) and saved is not None and saved != tensor.shape:
                 raise embq.ArgumentError(
-                    f"'{key}' is stored as {list(saved)}, but the module's is {list(tensor.shape)}, "
-                    "so the table has another format or shape"
+                    f"'{key}' is stored as {list(saved)}, but the module's is "
+                    f"{list(tensor.shape)}, so the table has another format or shape"
                 )
         return plan(state_dict, metadata, *args, **kwargs)
 

@@ -25,7 +25,8 @@ class _Watcher:
 
             def execute_and_change(module: ModuleType) -> None:
                 execute(module)
-                if module.__name__ == name and _waiting.pop(name, None):
+                if module.__name__ == name and name in _waiting:
+                    del _waiting[name]
                     change(module)
 
             spec.loader.exec_module = execute_and_change  # type: ignore[method-assign]

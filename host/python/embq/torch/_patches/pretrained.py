@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.quantizers.auto import register_quantization_config, register_quantizer
+from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 import embq
@@ -59,7 +60,7 @@ def _own_name(model: Any, saved: str) -> str | None:
 
 
 class EmbqQuantizer(HfQuantizer):
-    """While the files are read, each float module has buffers for its rows, and a weight on meta."""
+    """While the files are read, a float module has buffers for its rows, and a weight on meta."""
 
     requires_calibration = True  # a float model is quantized by embq.torch.quantize
     is_trainable = True
@@ -127,8 +128,9 @@ class EmbqQuantizer(HfQuantizer):
             holder = model.get_submodule(names[0])
             rows, marker = holder._buffers.pop(ROWS), holder._buffers.pop(FORMAT)
             if not all(getattr(one, "_is_hf_initialized", False) for one in (rows, marker)):
+                shape = list(holder.weight.shape)
                 raise embq.FileError(
-                    f"the files have no {format} table '{names[0]}' of shape {list(holder.weight.shape)}"
+                    f"the files have no {format} table '{names[0]}' of shape {shape}"
                 )
             try:
                 weight = from_own(rows, format, holder.weight.shape[1])
@@ -154,7 +156,7 @@ def _parent_of(model: nn.Module, name: str) -> tuple[nn.Module, str]:
 
 
 def _keep_on_meta(module: nn.Module, name: str) -> None:
-    """As a plain attribute it is neither loaded nor allocated, and code that reads it still runs."""
+    """A plain attribute is neither loaded nor allocated, and code that reads it still runs."""
     if (weight := module._parameters.pop(name, None)) is not None:
         vars(module)[name] = stand_in = torch.empty_like(weight, device="meta")
         stand_in._is_hf_initialized = True  # type: ignore[attr-defined]
@@ -192,7 +194,7 @@ def _marked(model: Any, config: EmbqConfig) -> Iterator[None]:
 
 
 def _showing_tables(model: nn.Module) -> nn.Module:
-    """A stand-in that lists quantized weights among its buffers, where tied names are looked for."""
+    """A stand-in with quantized weights among its buffers, where tied names are looked for."""
     named = model.named_modules(remove_duplicate=False)
     if not (tables := [pair for pair in named if isinstance(pair[1], QuantizedWeight)]):
         return model

@@ -53,13 +53,14 @@ def _compare_ranks(sources: list[Source], communicator: embq.Communicator) -> li
         described = [[describe(part) for part in own] for own in parts]
     seen: dict[tuple[int, ...], tuple[int, str]] = {}
     for rank, theirs in enumerate(communicator._gather_everywhere(described)):
-        for number, region, digest in ((at, *one) for at, own in enumerate(theirs) for one in own):
-            first_rank, expected = seen.setdefault((number, *region), (rank, digest))
-            if digest != expected:
-                raise embq.ArgumentError(
-                    f"table '{sources[number].names[0]}': the ranks' tensors differ, with other "
-                    f"values on rank {first_rank} than on rank {rank}; {_ADVICE}"
-                )
+        for number, own in enumerate(theirs):
+            for region, digest in own:
+                first_rank, expected = seen.setdefault((number, *region), (rank, digest))
+                if digest != expected:
+                    raise embq.ArgumentError(
+                        f"table '{sources[number].names[0]}': the ranks' tensors differ, with "
+                        f"other values on rank {first_rank} than on rank {rank}; {_ADVICE}"
+                    )
     return parts
 
 
