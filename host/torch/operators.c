@@ -53,7 +53,7 @@ static embq_status look_up(operator_call *call, int32_t dtype) {
   /* PyTorch moves the tensors out of a list that it hands over, which would empty a constant of
    * TorchScript's. So a traced program adds one of its inputs to the tables. */
   const int64_t count = given[1].number / TORCH_FEATURE_NUMBERS;
-  if (count == 0 || given[1].number % TORCH_FEATURE_NUMBERS ||
+  if (count < 1 || given[1].number % TORCH_FEATURE_NUMBERS ||
       (count != given[0].number && count != given[0].number - 1))
     return FAIL_ARGUMENT("there are %" PRId64 " integers for %" PRId64 " tables", given[1].number,
                          given[0].number);

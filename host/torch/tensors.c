@@ -45,7 +45,7 @@ embq_status torch_describe(torch_tensor *handle, const char *what, tensor_info *
   *info = (tensor_info){handle, .view = {.rows = 1, .columns = 1}};
   int32_t layout;
   int64_t *sizes;
-  const void *data;
+  const void *data = NULL;
   if (torch.aoti_torch_get_layout(handle, &layout) || layout != torch.layout_strided ||
       torch.aoti_torch_get_sizes(handle, &sizes))
     return FAIL_ARGUMENT("%s is a sparse or nested tensor, and must be a dense one", what);

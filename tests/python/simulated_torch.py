@@ -98,7 +98,7 @@ class SimulatedCuda(TorchFunctionMode):
             return func(*args, **kwargs)
         if name == "__deepcopy__":
             return self.run_on_cpu(lambda tensor: func(tensor, args[1]), args[:1], {})
-        if name in ("cpu", "to"):
+        if name in ("cpu", "to") and not kwargs.get("copy"):
             wanted = torch._C._nn._parse_to(*args[1:], **kwargs) if name == "to" else ("cpu", None)
             return self.move(args[0], *wanted[:2])
         return self.run_on_cpu(func, args, kwargs)

@@ -132,7 +132,7 @@ int32_t torch_delete_box(uint64_t *box) {
   return delete_object(box);
 }
 
-/* The operators find these by name. NOLINTBEGIN(readability-non-const-parameter) */
+/* The operators find these by name. NOLINTBEGIN(misc-unused-parameters) */
 #pragma GCC visibility push(default)
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -234,4 +234,4 @@ int32_t aoti_torch_get_current_cuda_stream(int32_t device_index, void **stream) 
   *stream = fake.stream;
   return device_index != target.index;
 }
-/* NOLINTEND(readability-non-const-parameter) */
+/* NOLINTEND(misc-unused-parameters) */
