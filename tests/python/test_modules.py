@@ -227,7 +227,7 @@ def test_what_is_shared_stays_so_meta_stays_meta_and_a_second_call_changes_nothi
 
 
 def with_hook(module):
-    module.register_forward_hook(lambda *_: None)
+    module.register_full_backward_hook(lambda *_: None)
     return module
 
 
@@ -235,7 +235,7 @@ def with_hook(module):
     ("make", "message"),
     [
         (lambda: nn.EmbeddingBag(3, 4, max_norm=1), "'odd' cannot keep max_norm"),
-        (lambda: with_hook(nn.Embedding(3, 4)), "'odd' cannot keep its forward hooks"),
+        (lambda: with_hook(nn.Embedding(3, 4)), "'odd' cannot keep its backward hooks"),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Embedding(3, 4)), "parametrized"),
         (lambda: nn.Embedding.from_pretrained(torch.tensor([[0], [torch.nan]])), "'odd'.*row 1"),
     ],

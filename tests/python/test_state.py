@@ -263,3 +263,29 @@ def test_the_converter_keeps_the_tables_of_a_saved_state(command):
     save_file(model.state_dict() | {"a.packed_format": torch.zeros(78, 8)}, "state")
     with pytest.raises(embq.FileError, match=r"does not go with 'a\.packed_format'"):
         embq.convert("state", "refused")
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_checkpoints_names_may_have_a_prefix_more_or_less(mmap):
+    def wrapped(**parts):
+        return embq.torch.quantize(nn.ModuleDict(parts))
+
+    def words():
+        return nn.ModuleDict({"words": nn.Embedding(5, 4)})
+
+    for saved, model in [
+        (wrapped(model=words()), wrapped(**words())),
+        (wrapped(**words()), wrapped(model=words())),
+    ]:
+        embq.torch.save(saved, "saved")
+        embq.torch.load(model, "saved", mmap=mmap)
+        assert_same_bits(
+            *(one.packed() for own in (model, saved) for one in embq.torch.tables(own).values())
+        )
+    with pytest.raises(ValueError, match=r"only 'words\.weight' for both 'a\.words"):
+        embq.torch.load(wrapped(a=words(), b=words()), "saved", mmap=mmap)
+    embq.torch.save(wrapped(a=words(), b=words()), "saved")
+    with pytest.raises(ValueError, match="end as that does"):
+        embq.torch.load(wrapped(**words()), "saved", mmap=mmap)
+    with pytest.raises(embq.Error, match=r"no table 'c\.words\.weight'"):
+        embq.torch.load(wrapped(c=words()), "saved", mmap=mmap)

@@ -345,6 +345,9 @@ def test_managed_collision_stays_in_front_of_the_tables(is_pooled):
     torch.testing.assert_close(
         *(one["x"] if is_pooled else one["x"].values() for one in (found, expected))
     )
+    for given in (floats, floats.state_dict()):
+        with pytest.warns(UserWarning, match="the model has managed collision, and its map"):
+            embq.torch.publish(given, "model", "int4").result()
     floats.qconfig = torch.ao.quantization.QConfig(
         *(
             torch.ao.quantization.PlaceholderObserver.with_args(dtype=one)
@@ -356,6 +359,13 @@ def test_managed_collision_stays_in_front_of_the_tables(is_pooled):
         buffer.elem.random_(1, 60)
     expected = theirs(batch)[0]
     assert_same_result(embq.torch.quantize(theirs)(batch)[0], expected)
+
+
+def test_a_format_that_torchrecs_rows_cannot_take_is_a_warning_and_a_wrong_name_gets_a_hint():
+    with pytest.warns(UserWarning, match="'0' stays int4, since it is quantized already; for int2"):
+        embq.torch.quantize(nn.Sequential(by_torchrec(bags(), "int4")), "int2")
+    with pytest.raises(ValueError, match=r"'c' matches no .* such as 'embedding_bags\.c'"):
+        embq.torch.quantize(bags(), {"c": "int4"})
 
 
 @pytest.mark.parametrize("change", [embq.torch.quantize, embq.torch.prepare_qat])

@@ -221,3 +221,50 @@ def test_the_command_keeps_a_saved_models_tables(command):
     stored = embq.load("tables")
     for name, table in embq.torch.tables(model).items():
         assert_same_bits(stored[name].packed(), table.packed())
+
+
+def test_a_model_with_gradient_checkpointing_is_quantized_and_trains():
+    model = tiny("llama").train()
+    model.gradient_checkpointing_enable()
+    embq.torch.quantize(model, "int4")(IDS, labels=IDS).loss.backward()
+    assert all(one.grad is not None for one in model.parameters())
+
+
+def test_the_footprint_counts_the_tables():
+    model = tiny("llama")
+    floats = model.get_memory_footprint()
+    saved = floats - embq.torch.quantize(model, "int4").get_memory_footprint()
+    assert saved == WORDS * DIM * 4 - embq.Table.memory_size(WORDS, DIM, "int4", "cpu")
+
+
+@pytest.mark.parametrize("format", [None, "int8"])
+def test_a_new_model_from_a_saved_config_is_saved_as_what_it_is(format):
+    embq.torch.quantize(tiny("llama"), "int4").save_pretrained("saved")
+    config = transformers.AutoConfig.from_pretrained("saved")
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    embq.torch.quantize(model, {"*": format}).save_pretrained("new")
+    assert_same_bits(output(type(model).from_pretrained("new")), output(model))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["static", "words"])
+def test_sentence_transformers_that_are_one_table_load_as_they_were_saved(kind):
+    import tokenizers
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    words, weight = {f"w{at}": at for at in range(WORDS)}, torch.randn(WORDS, DIM)
+    if kind == "static":
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "w0"))
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+        parts = [modules.StaticEmbedding(tokenizer, weight)]
+    else:
+        tokenizer = modules.tokenizer.WhitespaceTokenizer(list(words))
+        parts = [modules.WordEmbeddings(tokenizer, weight), modules.Pooling(DIM)]
+    model = SentenceTransformer(modules=parts, device="cpu")
+    embq.torch.quantize(model, "int4").save("saved", create_model_card=False)
+    with FloatTables() as made:
+        loaded = SentenceTransformer("saved", device="cpu")
+    assert made.count == 0 and formats(loaded) == formats(model) != {}
+    expected = embq.unpack(embq.pack(weight, "int4"), "int4", DIM)[[3, 96]].mean(0)
+    torch.testing.assert_close(loaded.encode("w3 w96", convert_to_tensor=True), expected)

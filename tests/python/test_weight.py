@@ -246,3 +246,15 @@ def test_a_tied_layer_can_compute_with_the_quantized_table():
     torch.testing.assert_close(
         model(IDS), decoded[IDS] @ decoded.T + model[1].bias, atol=1e-3, rtol=1e-5
     )
+
+
+def test_forward_hooks_keep_running_until_they_are_removed():
+    module = nn.Embedding.from_pretrained(torch.tensor(W))
+    module.register_forward_pre_hook(lambda _, given: given[0] - 1)
+    doubling = module.register_forward_hook(lambda _, __, rows: 2 * rows)
+    with pytest.raises(ValueError, match="cannot keep its forward hooks"):
+        embq.torch.prepare_qat(module)
+    ours = embq.torch.quantize(module, "int2")
+    assert ours.format == "int2" and ours(IDS)[:, 0].tolist() == [0, 20]
+    doubling.remove()
+    assert ours(IDS)[:, 0].tolist() == [0, 10]

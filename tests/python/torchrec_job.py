@@ -158,6 +158,8 @@ def dlrm(as_dtensors):
     ours.load_state_dict(
         {key: one for key, one in floats.state_dict().items() if "bags" not in key}, strict=False
     )
+    alone = embq.torch.quantize(new_dlrm(), "int4")
+    embq.torch.load(alone, "model")
     for keys in (list(KINDS), ["unused", *reversed(KINDS)]):
         batch = own_batch(keys, 9, samples=3 + dist.get_rank())
         dense = torch.randn(batch.stride(), 3)
@@ -166,6 +168,7 @@ def dlrm(as_dtensors):
             one.sparse_arch.embedding_bag_collection(batch) for one in (ours, theirs)
         )
         assert type(pooled) is torchrec.KeyedTensor
+        assert_same_result(alone.sparse_arch.embedding_bag_collection(batch), expected)
         assert all(torch.equal(pooled[key], expected[key]) for key in KINDS if key != "row_wise")
 
 
@@ -253,15 +256,18 @@ def every_collection():
     embq.torch.save(tolerant, "again")
     assert embq.load("again").keys() == embq.load("model").keys()
 
-    outline = model("meta")
+    outline, hooked = model("meta"), model("meta")
+    hooked["bags"].embedding_bags["b"].register_forward_hook(lambda *_: None)
     for given, settings, message in [
         (outline, {}, "table 'a' of 'bags' is in floats; give a checkpoint"),
         (outline, {"checkpoint": "model", "kind": {"d": "row"}}, "kind has 'd', which is no table"),
+        (recommenders.bags(), {"checkpoint": "model"}, "both 'bags.*' and 'processed"),
         (
-            nn.ModuleDict({"other": recommenders.bags()}),
+            nn.ModuleDict({"other": recommenders.sequences(True)}),
             {"checkpoint": "model"},
-            "both 'bags.*' and 'processed",
+            "none whose name ends with 'other.embeddings",
         ),
+        (hooked, {"checkpoint": "model"}, "table 'b' of 'bags' has hooks"),
         (new_dlrm(), {"checkpoint": "model"}, "has no table 'data_parallel'"),
         (nn.Linear(1, 1), {}, "has no collection"),
         (tolerant, {}, "'bags' is sharded already"),

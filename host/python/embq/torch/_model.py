@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ from embq._devices import DeviceLike
 from embq.torch import _publishing, _training_files
 from embq.torch._collection.sharded import ShardedCollection
 from embq.torch._collection.shards import ShardedTable
+from embq.torch._collection.stored import match_whole_names
 from embq.torch._ops import tables as prepared
 from embq.torch._publishing.sources import unwrap
 from embq.torch._state import WeightHolder
@@ -84,9 +86,9 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
 def _map(
     holders: Mapping[str, QuantizedWeight | ShardedTable],
     path: str | os.PathLike[str],
+    stored: Mapping[str, embq.Table],
     device: DeviceLike,
 ) -> None:
-    stored = embq.load(path, "meta")
     names: dict[QuantizedWeight, str] = {}
     for name, holder in holders.items():
         if (
@@ -127,20 +129,27 @@ def load(
 
     Tables keep their devices, but quantized ones on meta go to `device`. With `mmap`, CPU
     tables are served from the checkpoint's files, whose pages processes share. A write to such a
-    table changes only this process's copy.
+    table changes only this process's copy. The stored names may have a prefix more, or less.
     """
     model = unwrap(model)
     holders, targets = dict(_holders(model)), tables(model)
     training = _training_files.training_modules(model)
     _require_tables(holders or training)
+    communicator = _communicator_of(model)
+    with communicator.together() if communicator else nullcontext():
+        stored = embq.load(path, "meta")
+        wanted = [*holders, *(name for _, names in training for name in names)]
+        renamed = {} if stored.keys() & wanted else match_whole_names(wanted, stored)
+    holders = {renamed.get(name, name): one for name, one in holders.items()}
+    targets = {renamed.get(name, name): one for name, one in targets.items()}
     if mmap:
         if grow or truncate or training:
             raise embq.ArgumentError("mmap does not go with grow, truncate or tables in training")
-        _map(holders, path, device)
+        _map(holders, path, stored, device)
         return
-    stored = embq.load(path, "meta") if training else {}
     commits = []
-    for module, names in training:
+    for module, own_names in training:
+        names = [renamed.get(name, name) for name in own_names]
         if (name := next((name for name in names if name in stored), None)) is None:
             raise embq.ArgumentError(f"'{os.fspath(path)}' has no table '{names[0]}'")
         commits.append(
@@ -157,7 +166,6 @@ def load(
                     embq.Table.empty(*shape, memory=memory),
                 )
             targets[name] = fresh[old][1]
-    communicator = _communicator_of(model)
     embq.load_into(
         path, targets, grow=grow, truncate=truncate, fill=fill, communicator=communicator
     )

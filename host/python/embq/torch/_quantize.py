@@ -86,7 +86,8 @@ def swap_float(module: nn.Module, weight: QuantizedWeight, tolerates: bool = Fal
     made = counterpart(module, weight)
     made.tolerate_bad_ids = tolerates  # type: ignore[assignment]
     base = nn.EmbeddingBag if isinstance(module, nn.EmbeddingBag) else nn.Embedding
-    if type(module) is base and not _swapping.extras_of(module):
+    is_more = _swapping.extras_of(module) or _swapping.has_forward_hooks(module)
+    if type(module) is base and not is_more:
         return made
     for name in ("weight", "num_embeddings", "embedding_dim"):
         vars(module).pop(name, None)
@@ -127,6 +128,18 @@ def _take_over(name: str, module: nn.Module) -> nn.Module:
     if _is_replaced_whole(module):
         _swapping.refuse_losses(name, module, _swapping.losses_of_any(module))
     return torchrec.take_over(module)
+
+
+def _warn_unless_held(name: str, module: nn.Module, format: str) -> None:
+    held = {
+        one.format for one in module.modules() if isinstance(one, QuantizedWeight | ShardedTable)
+    }
+    if others := sorted(held - {format}):
+        warnings.warn(
+            f"{name} stays {' and '.join(others)}, since it is quantized already; for {format}, "
+            "quantize the float model",
+            stacklevel=3,
+        )
 
 
 def _other_users(
@@ -206,12 +219,10 @@ def quantize(
         elif not isinstance(module, _OURS):
             taken[module] = _take_over(name, module)
             taken[module].tolerate_bad_ids = tolerate_bad_ids  # type: ignore[assignment]
-        elif (held := module.format) != formats[module]:
-            warnings.warn(
-                f"{label(name, module)} stays {held}, since it is quantized already; for "
-                f"{formats[module]}, quantize the float model",
-                stacklevel=2,
-            )
+            if formats[module] != "int8":  # the default asks for nothing
+                _warn_unless_held(label(name, module), taken[module], formats[module])
+        else:
+            _warn_unless_held(label(name, module), module, formats[module])
     for user, name, owner in _other_users(model, floats) if keep_ties else ():
         tie(user, name.rpartition(".")[2], weights[owner])
     for module in names:

@@ -19,7 +19,7 @@ from embq.torch._collection.sharded import (
     ShardedEmbeddingBagCollection,
     ShardedEmbeddingCollection,
 )
-from embq.torch._collection.stored import match_collections, match_names
+from embq.torch._collection.stored import match_collections, match_whole_names
 from embq.torch._swapping import label
 from embq.torch._weight import QuantizedWeight, allocate
 
@@ -41,6 +41,18 @@ def _weight_names(name: str, module: Any) -> dict[str, str]:
         table: f"{name}.{container}.{table}.weight".lstrip(".")
         for table in module._modules[container]
     }
+
+
+def _refuse_table_losses(name: str, module: Any) -> None:
+    """A sharded collection never calls its tables' modules."""
+    kind = torchrec.counterpart_of(module)
+    plain = (nn.Embedding.forward, nn.EmbeddingBag.forward, kind.kind.forward, nn.Module.forward)
+    for table, holder in module._modules[kind.container].items():
+        if _swapping.has_forward_hooks(holder) or type(holder).forward not in plain:
+            raise embq.ArgumentError(
+                f"table '{table}' of {label(name, module)} has hooks or a forward of its own, "
+                "which a sharded collection would not call"
+            )
 
 
 def _with_own_rows(name: str, module: Any) -> Collection:
@@ -111,9 +123,7 @@ def _whole_tables(
     """Memory for the stored tables that are in no collection, by module and by stored name."""
     found = _swapping.names_of(model, lambda one: _quantize.is_float(one) and one not in inside)
     wanted = {f"{names[0]}.weight": module for module, names in found.items()}
-    matched = match_names(
-        list(wanted), stored, max((name.count(".") + 1 for name in wanted), default=0)
-    )
+    matched = match_whole_names(list(wanted), stored)
     weights, targets, shared = {}, {}, {}
     for name, module in wanted.items():
         weight: Any = module.weight
@@ -167,6 +177,7 @@ def shard(
             if isinstance(module, ShardedCollection):
                 raise embq.ArgumentError(f"{label(name, module)} is sharded already")
             _quantize.refuse_collection_losses(name, module)
+            _refuse_table_losses(name, module)
         if not names:
             raise embq.ArgumentError("the model has no collection of TorchRec's or embq's to shard")
         if isinstance(plan, Mapping) and plan.keys() != set(names.values()):

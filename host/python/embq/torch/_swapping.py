@@ -69,7 +69,9 @@ def choose_formats(
         )
         for pattern in formats:
             if pattern not in every_name and not any(matches(name, pattern) for name in every_name):
-                raise embq.ArgumentError(f"'{pattern}' matches no embedding module")
+                alike = min(every_name, key=lambda name: (pattern not in name, name), default=None)
+                hint = f"; they have names such as '{alike}'" if alike else ""
+                raise embq.ArgumentError(f"'{pattern}' matches no embedding module{hint}")
     elif not callable(formats):
         format_number(formats)
     chosen = {}
@@ -112,13 +114,18 @@ def losses_of_any(module: nn.Module) -> Iterator[str]:
         yield "its own forward"
 
 
+def has_forward_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def extras_of(module: nn.Module) -> set[str]:
     return {*module._parameters, *module._buffers, *module._modules} - {"weight"}
 
 
 def losses_of_float(module: nn.Module) -> Iterator[str]:
     """What a quantized module could not do, even underneath a subclass of PyTorch's."""
-    yield from (loss for loss in losses_of_any(module) if not loss.startswith("the __call__"))
+    kept = ("the __call__", "its forward hooks")
+    yield from (loss for loss in losses_of_any(module) if not loss.startswith(kept))
     if module.max_norm is not None:
         yield "max_norm"
     weight = module._parameters.get("weight")
@@ -134,6 +141,8 @@ def losses_of_subclass(module: nn.Module) -> Iterator[str]:
     for name in ("forward", "__call__"):
         if getattr(type(module), name) is not getattr(base, name):
             yield f"the {name} of {type(module).__name__}"
+    if has_forward_hooks(module):
+        yield "its forward hooks"
     if extra := extras_of(module):
         yield f"its {', '.join(sorted(extra))}"
 

@@ -83,8 +83,8 @@ def map_nested(rows_of: Callable[[Tensor], Tensor], ids: Any) -> Tensor:
 class QuantizedWeight(TensorLike):
     """A table in its device's own layout, which modules may share.
 
-    `dtype` is that of a lookup's output, and follows `.half()` and the like. A new one is zeros.
-    Its memory is no buffer, which DistributedDataParallel would broadcast at every step.
+    `dtype` is that of a lookup's output, and follows `.half()`, `.double()`, `.type()` and so on.
+    A new one is zeros. Its memory is no buffer, which DistributedDataParallel would broadcast.
 
     It stands in for a float weight: torch's functions, operators and indexing read its decoded
     values, and a write is quantized into it.

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 import embq
 from embq.torch._collection.configs import Route, TableConfig, list_routes, read_config
 from embq.torch._modules import QuantizedEmbedding, QuantizedEmbeddingBag
+from embq.torch._swapping import has_forward_hooks
 from embq.torch._weight import derived
 
 _Collection = TypeVar("_Collection", bound="Collection")
@@ -119,8 +120,7 @@ class Collection(nn.Module):
         return embq.BatchError(re.sub(r"(?<=: )feature (\d+)(?=:)", named, str(error), count=1))
 
     def _is_plain(self, module: Any) -> bool:
-        has_hooks = module._forward_hooks or module._forward_pre_hooks
-        return type(module).forward is self.kind.forward and not has_hooks
+        return type(module).forward is self.kind.forward and not has_forward_hooks(module)
 
     def _gather_arguments(self) -> Arguments | None:
         modules = [self._holders()[route.table] for route in self.routes]

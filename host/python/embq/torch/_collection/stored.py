@@ -1,5 +1,6 @@
 """Finding a model's tables in a checkpoint that another model may have written."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -15,19 +16,20 @@ def _steps(name: str) -> list[str]:
 def match_names(wanted: list[str], stored: Mapping[str, embq.Table], least: int) -> dict[str, str]:
     """The stored name whose end is most like each wanted one's, as a trainer's has a prefix.
 
-    At least `least` steps must match, or all of a shorter name. One with no match is left out.
+    At least `least` steps must match, or all of the shorter name. One with no match is left out.
     """
-    by_ending = defaultdict(list)
+    by_ending, whole = defaultdict(list), defaultdict(list)
     for name in stored:
-        steps = _steps(name)
+        steps = tuple(_steps(name))
+        whole[steps].append(name)
         for length in range(1, len(steps) + 1):
-            by_ending[tuple(steps[:length])].append(name)
+            by_ending[steps[:length]].append(name)
     found = {}
     for name in wanted:
-        steps = _steps(name)
+        steps = tuple(_steps(name))
         endings = (
-            by_ending.get(tuple(steps[:length]))
-            for length in range(len(steps), min(least, len(steps)) - 1, -1)
+            (by_ending if length >= min(least, len(steps)) else whole).get(steps[:length])
+            for length in range(len(steps), min(len(steps) - 1, 1), -1)
         )
         matches = [name] if name in stored else next(filter(None, endings), [])
         if len(matches) > 1:
@@ -40,21 +42,31 @@ def match_names(wanted: list[str], stored: Mapping[str, embq.Table], least: int)
     return found
 
 
-def match_collections(wanted: list[str], stored: Mapping[str, embq.Table]) -> dict[str, str]:
-    """For names such as PREFIX.embedding_bags.TABLE.weight. One may also be stored as TABLE."""
-    found = match_names(wanted, stored, 3)
+def match_whole_names(wanted: list[str], stored: Mapping[str, embq.Table]) -> dict[str, str]:
+    """One of the two names is the other with a prefix."""
+    return _distinct(match_names(wanted, stored, sys.maxsize))
+
+
+def _distinct(found: dict[str, str]) -> dict[str, str]:
     owners: dict[str, str] = {}
+    for name, saved in found.items():
+        if (owner := owners.setdefault(saved, name)) != name:
+            raise embq.ArgumentError(
+                f"the checkpoint has only '{saved}' for both '{owner}' and '{name}'"
+            )
+    return found
+
+
+def match_collections(wanted: list[str], stored: Mapping[str, embq.Table]) -> dict[str, str]:
+    """For names such as COLLECTION.embedding_bags.TABLE.weight. One may also be stored as TABLE."""
+    found = match_names(wanted, stored, 4)
     for name in wanted:
-        container, table, _ = name.split(".")[-3:]
+        table = name.split(".")[-2]
         if table in stored and name not in stored:
             found[name] = table
         if name not in found:
             raise embq.ArgumentError(
                 f"the checkpoint has no table '{table}', and none whose name ends with "
-                f"'{container}.{table}.weight'"
+                f"'{'.'.join(reversed(_steps(name)[:4]))}'"
             )
-        if (owner := owners.setdefault(found[name], name)) != name:
-            raise embq.ArgumentError(
-                f"the checkpoint has only '{found[name]}' for both '{owner}' and '{name}'"
-            )
-    return found
+    return _distinct(found)

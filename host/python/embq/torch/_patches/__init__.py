@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
-from embq.torch._patches import guards
+from embq.torch._patches import guards, word_vectors
 from embq.torch._patches.importing import when_imported
+
+_SENTENCE_MODULES = "sentence_transformers.sentence_transformer.modules"
 
 
 def _join_transformers(modeling_utils: Any) -> None:
@@ -19,6 +21,14 @@ def _join_transformers(modeling_utils: Any) -> None:
 
 def install() -> None:
     when_imported("transformers.modeling_utils", _join_transformers)
+    when_imported(
+        f"{_SENTENCE_MODULES}.static_embedding",
+        lambda module: word_vectors.install(module.StaticEmbedding, "embedding"),
+    )
+    when_imported(
+        f"{_SENTENCE_MODULES}.word_embeddings",
+        lambda module: word_vectors.install(module.WordEmbeddings, "emb_layer"),
+    )
     when_imported(
         "torchrec.distributed.embeddingbag",
         lambda module: guards.refuse_to_shard_training(module.ShardedEmbeddingBagCollection),

@@ -179,18 +179,28 @@ def _describe(model: Any, ties: Mapping[str, str]) -> EmbqConfig:
 
 
 @contextmanager
-def _marked(model: Any, config: EmbqConfig) -> Iterator[None]:
-    if (other := getattr(model.config, "quantization_config", None)) is not None:
-        method = other["quant_method"] if isinstance(other, Mapping) else other.quant_method
+def _marked(model: Any, config: EmbqConfig | None) -> Iterator[None]:
+    """A model that was built from a saved one's config has a list that is not its own."""
+    other = getattr(model.config, "quantization_config", None)
+    method = (
+        other.get("quant_method")
+        if isinstance(other, dict)
+        else getattr(other, "quant_method", None)
+    )
+    if method == _METHOD:
+        del model.config.quantization_config
+    elif other is not None and config is not None:
         raise embq.ArgumentError(
             f"a config has room for one quantization method, and this model has {method} too; "
             "save the tables with embq.torch.save instead"
         )
-    model.config.quantization_config = config
+    if config is not None:
+        model.config.quantization_config = config
     try:
         yield
     finally:
-        del model.config.quantization_config
+        if config is not None:
+            del model.config.quantization_config
 
 
 def _showing_tables(model: nn.Module) -> nn.Module:
@@ -214,7 +224,8 @@ def install(pretrained: Any) -> None:
     @wraps(save)
     def save_pretrained(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not any(isinstance(one, QuantizedWeight) for one in self.modules()):
-            return save(self, *args, **kwargs)
+            with _marked(self, None):
+                return save(self, *args, **kwargs)
         call = inspect.signature(save).bind(self, *args, **kwargs)
         state = dict(call.arguments.get("state_dict") or self.state_dict())
         for key in [key for key in state if key.endswith(f".{ROWS}")]:
@@ -237,5 +248,11 @@ def install(pretrained: Any) -> None:
         pairs = list_ties(_showing_tables(self), *args, **kwargs).items()
         return dict(pair for pair in pairs if not any(_is_quantized(self, name) for name in pair))
 
+    @wraps(measure := pretrained.get_memory_footprint)
+    def get_memory_footprint(self: Any, *args: Any, **kwargs: Any) -> Any:
+        tables = (one for one in self.modules() if isinstance(one, QuantizedWeight))
+        return measure(self, *args, **kwargs) + sum(one.memory.nbytes for one in tables)
+
     pretrained.save_pretrained = save_pretrained
+    pretrained.get_memory_footprint = get_memory_footprint
     pretrained.get_expanded_tied_weights_keys = list_float_ties

@@ -15,6 +15,7 @@ from embq.torch._swapping import Formats, identity_of
 from embq.torch._training import TrainingModule
 
 _TORCHREC_TABLE = re.compile(rf"(^|\.)({'|'.join(torchrec.CONTAINERS)})\.[^.]+\.weight$")
+_ID_MAPS = "_managed_collision_collection"
 
 
 class Source(NamedTuple):
@@ -97,12 +98,27 @@ def _named_on_purpose(formats: Formats, keys: set[str]) -> set[str]:
     return {key for key in keys if any(_swapping.matches(key, one) for one in patterns)}
 
 
+def _warn_of_id_maps(model: nn.Module | Mapping[str, Tensor]) -> None:
+    if isinstance(model, nn.Module):
+        found = _swapping.names_of(unwrap(model), lambda one: _ID_MAPS in one._modules)
+        owners = [names[0] for names in found.values()]
+    else:
+        owners = [key.partition(_ID_MAPS)[0].rstrip(".") for key in model if _ID_MAPS in key]
+    for owner in owners[:1]:
+        warnings.warn(
+            f"{repr(owner) if owner else 'the model'} has managed collision, and its map from raw "
+            "ids to rows is not published; the tables take row numbers",
+            stacklevel=4,
+        )
+
+
 def sources_of(model: nn.Module | Mapping[str, Tensor], formats: Formats | None) -> list[Source]:
     found: dict[Any, tuple[Tensor, list[str], list[Any]]] = {}
     if isinstance(model, nn.Module):
         (names, weights), suffix = _tables_of_model(unwrap(model)), ".weight"
     else:
         (names, weights), suffix = _tables_of_state(model, formats), ""
+    _warn_of_id_maps(model)
     chosen = {} if formats is None else _swapping.choose_formats(formats, names)
     for module, weight in weights.items():
         if isinstance(module, TrainingModule):
