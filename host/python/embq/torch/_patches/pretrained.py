@@ -13,6 +13,7 @@ from functools import wraps
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
@@ -21,10 +22,11 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 import embq
 from embq._formats import format_number
 from embq.torch import _quantize, _swapping
-from embq.torch._state import FORMAT, ROWS, WeightHolder, from_own
+from embq.torch._state import FORMAT, ROWS, WeightHolder, from_own, read_format
 from embq.torch._weight import QuantizedWeight
 
 _METHOD, _VERSION = "embq", 1
+_LIST_TIES = "get_expanded_tied_weights_keys"  # transformers 4 has no such method
 _NOTICE = b"This table is quantized. Import embq.torch before you load the model."
 
 
@@ -68,6 +70,12 @@ class EmbqQuantizer(HfQuantizer):
     def is_serializable(self, *args: Any, **kwargs: Any) -> bool:
         return True
 
+    def validate_environment(self, *args: Any, **kwargs: Any) -> None:
+        if not hasattr(transformers.PreTrainedModel, _LIST_TIES):
+            raise embq.ArgumentError(
+                "a model with quantized tables loads in transformers 5 or later"
+            )
+
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> Any:
         config: Any = self.quantization_config
         ties = dict(getattr(model, "all_tied_weights_keys", {}))
@@ -99,10 +107,9 @@ class EmbqQuantizer(HfQuantizer):
             for table in config.tables
             for name in table["modules"]
         }
-        model._keys_to_ignore_on_load_unexpected = {
-            *(model._keys_to_ignore_on_load_unexpected or ()),
-            *ignored,
-        }
+        known = model._keys_to_ignore_on_load_unexpected or []  # a list or a set, by version
+        is_set = isinstance(model._keys_to_ignore_on_load_unexpected, set)
+        model._keys_to_ignore_on_load_unexpected = (set if is_set else list)({*known, *ignored})
         return model
 
     @staticmethod
@@ -127,8 +134,9 @@ class EmbqQuantizer(HfQuantizer):
         for format, names in self._tables:
             holder = model.get_submodule(names[0])
             rows, marker = holder._buffers.pop(ROWS), holder._buffers.pop(FORMAT)
-            if not all(getattr(one, "_is_hf_initialized", False) for one in (rows, marker)):
-                shape = list(holder.weight.shape)
+            shape = list(holder.weight.shape)
+            was_read = all(getattr(one, "_is_hf_initialized", False) for one in (rows, marker))
+            if not was_read or (len(rows), *read_format(marker)) != (shape[0], format, shape[1]):
                 raise embq.FileError(
                     f"the files have no {format} table '{names[0]}' of shape {shape}"
                 )
@@ -215,10 +223,17 @@ def _showing_tables(model: nn.Module) -> nn.Module:
     return shown
 
 
+def _tie_of_head(model: Any) -> dict[str, str]:
+    if (head := model.get_output_embeddings()) is None:
+        return {}
+    names = {module: f"{name}.weight" for name, module in model.named_modules()}
+    return {names[head]: names[model.get_input_embeddings()]}
+
+
 def install(pretrained: Any) -> None:
     register_quantization_config(_METHOD)(EmbqConfig)
     register_quantizer(_METHOD)(EmbqQuantizer)
-    save, list_ties = pretrained.save_pretrained, pretrained.get_expanded_tied_weights_keys
+    save, list_ties = pretrained.save_pretrained, getattr(pretrained, _LIST_TIES, _tie_of_head)
 
     # Marking the model when it is quantized would miss one of which only a part was given.
     @wraps(save)
@@ -255,4 +270,5 @@ def install(pretrained: Any) -> None:
 
     pretrained.save_pretrained = save_pretrained
     pretrained.get_memory_footprint = get_memory_footprint
-    pretrained.get_expanded_tied_weights_keys = list_float_ties
+    if hasattr(pretrained, _LIST_TIES):
+        setattr(pretrained, _LIST_TIES, list_float_ties)
