@@ -338,7 +338,9 @@ def test_pytorchs_quantized_modules_and_their_state_are_taken_over(device, bits)
     bag = QuantizedEmbeddingBag(20, 8, f"int{bits}", mode="sum")
     loaded = nn.ModuleDict({"bag": bag, "rows": QuantizedEmbedding(20, 8, f"int{bits}")}).to(device)
     loaded.load_state_dict(theirs.state_dict())
-    for ours in (loaded, embq.torch.quantize(theirs, "int2").to(device)):
+    with pytest.warns(UserWarning, match=r"stays int[84], since it is quantized already"):
+        taken = embq.torch.quantize(theirs, "int2")
+    for ours in (loaded, taken.to(device)):
         assert ours["bag"].format == f"int{bits}"
         assert_same_bits(ours["bag"](ids.to(device), offsets[:-1].to(device)), expected[0])
         assert_same_bits(ours["rows"](ids.to(device)), expected[1])
