@@ -251,6 +251,7 @@ static void serve_sharded(test_rank *self) {
     OK(embq_torch_share_lookup(staged.lookup, target, memory->view.data));
     OK(look_up_sharded(NUMBERS(1, 2), &result));
     expect_first_columns(result, NUMBERS(30));
+    meet();
     cr_assert(look_up_sharded(NUMBERS(1, 2, 0), &result) == EMBQ_ERROR_ARGUMENT);
     OK(embq_torch_check(NULL, 0, NULL, NULL));
     embq_torch_forget(NULL, 0);
@@ -262,6 +263,7 @@ static void serve_sharded(test_rank *self) {
     return;
   }
   OK(run_and_check(&staged, NULL));
+  meet(); /* the stand-in's cudaFree would wait for a lookup that rank 0 has yet to join */
   OK(run_and_check(&staged, NULL));
   expect_values(&bags, unstage(&staged));
 }
