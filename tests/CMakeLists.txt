@@ -62,7 +62,8 @@ embq_run_cuda_tests(slow-cuda slow slow)
 
 embq_test_program(unit unit/*.c)
 target_compile_definitions(test-unit PRIVATE EMBQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
-  EMBQ_WANTS_VECTOR_KERNELS=$<BOOL:${EMBQ_VECTOR_KERNELS}>)
+  EMBQ_WANTS_VECTOR_KERNELS=$<BOOL:${EMBQ_VECTOR_KERNELS}>
+  "EMBQ_WANTS_AVX512=$<IN_LIST:avx512,${EMBQ_VECTOR_SETS}>")
 embq_run_tests(unit unit "*" cpu FAIL)
 
 # The native operators' C, over a stand-in for PyTorch that they find among the program's symbols.

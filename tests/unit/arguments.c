@@ -147,7 +147,7 @@ Test(arguments, the_best_cpu_path_is_the_default) {
   embq_device_info info = {.struct_size = sizeof info};
   OK(embq_device_get_info(embq_cpu(), &info));
 #if defined(__x86_64__) && EMBQ_WANTS_VECTOR_KERNELS
-  if (__builtin_cpu_supports("avx512bw"))
+  if (EMBQ_WANTS_AVX512 && __builtin_cpu_supports("avx512bw"))
     cr_assert(strcmp(info.kernels, "avx512") == 0, "%s", info.kernels);
   else if (__builtin_cpu_supports("avx2"))
     cr_assert(strncmp(info.kernels, "avx", 3) == 0, "%s", info.kernels);
