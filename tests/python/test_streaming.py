@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import termios
+import threading
 import time
 from pathlib import Path
 
@@ -158,7 +159,13 @@ def test_a_failure_names_its_cause_and_leaves_the_output(weights, source, option
     assert rows_in("made") == before and sorted(os.listdir("made")) == files
 
 
-def test_ctrl_c_stops_a_conversion_and_leaves_nothing():
+@pytest.mark.parametrize("start_up_seconds", [0, 0.3])
+def test_ctrl_c_stops_a_conversion_and_leaves_nothing(start_up_seconds, monkeypatch):
+    start = threading.Thread.start  # on a busy machine, the new thread may be far ahead of it
+    monkeypatch.setattr(
+        threading.Thread, "start", lambda own: (start(own), time.sleep(start_up_seconds))
+    )
+
     def interrupt(_name, first, rows):
         if first == 0:
             os.kill(os.getpid(), signal.SIGINT)

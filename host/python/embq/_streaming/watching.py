@@ -99,6 +99,7 @@ class Watch:
         So the call gets a thread of its own, and this one only waits.
         """
         with ThreadPoolExecutor(1, "embq") as pool:
+            pool.submit(int).result()  # a pool does not wait for a thread whose start was cut short
             try:
                 error = pool.submit(function, *arguments).exception()
             except BaseException as interrupt:
