@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.c format/*.c plan/*.c file/*.c cpu/*.c meta/*.c device/*.c
+file(GLOB sources CONFIGURE_DEPENDS base/*.c threads/*.c format/*.c plan/*.c file/*.c cpu/*.c meta/*.c device/*.c
   quantize/*.c comm/*.c table/*.c model/*.c lookup/*.c source/*.c checkpoint/*/*.c
   convert/*.c)
 add_library(embq_host OBJECT ${sources})

@@ -1,5 +1,6 @@
 /* `embq-perf alternate`. Each sample comes from a process of its own, and the two builds take
  * turns, so whatever the machine does falls on both alike. */
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/cli/console.h"
@@ -82,7 +83,7 @@ static embq_status run_program(const alternation *run, const char *program) {
   int ending;
   if (error || waitpid(child, &ending, 0) != child)
     return EMBQ_FAIL_ERRNO("cannot run '%s'", *run->words);
-  EMBQ_TRY(cli_advance(&(cli_progress){0}, 0));
+  EMBQ_TRY(embq_check_interrupt());
   if (ending != 0)
     return EMBQ_FAIL(EMBQ_ERROR_IO, "'%s run' ended with %s %d", program,
                      WIFEXITED(ending) ? "exit status" : "signal",

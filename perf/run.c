@@ -1,4 +1,5 @@
 /* `embq-perf run`. Every rank goes through the cases together, and rank 0 writes the results. */
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
@@ -114,13 +115,12 @@ static embq_status time_cases(rank_run *run) {
   const perf_rig *rig = &run->rig;
   const int64_t samples = run->settings->samples;
   const int64_t rounds = rig->only_checks ? 1 : embq_min(ROUNDS, samples);
-  const bool hears_signals = rig->rank == 0 || !run->settings->ranks.devices;
   for (int64_t round = 0; round < rounds; round++) {
     if (rig->rank == 0 && rounds > 1 && isatty(STDERR_FILENO))
       cli_say("round %" PRId64 " of %" PRId64, round + 1, rounds);
     for (int64_t index = 0; index < run->cases.count; index++) {
       perf_timing *timing = &run->timings[index];
-      EMBQ_TRY(agree(run, hears_signals ? cli_advance(&(cli_progress){0}, 0) : EMBQ_OK));
+      EMBQ_TRY(agree(run, embq_check_interrupt()));
       EMBQ_TRY(perf_measure(rig, &run->cases.items[index],
                             samples * (round + 1) / rounds - timing->sample_count, timing));
       const bool is_last = round + 1 == rounds && index + 1 == run->cases.count;

@@ -17,6 +17,7 @@ from pathlib import Path
 LEVELS = {
     "include/embq": 0,
     "host/base": 1,
+    "host/threads": 2,
     "host/format": 2,
     "host/backend": 3,
     "host/plan": 3,
@@ -45,6 +46,7 @@ PROGRAM_LEVEL = LEVELS["host/cli"]
 OPEN_TO_PROGRAMS = (
     "include/embq",
     "host/base",
+    "host/threads",
     "host/file",
     "host/checkpoint",
     "host/source",

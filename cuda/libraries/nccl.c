@@ -8,7 +8,7 @@
 #include "cuda/operations.h"
 #include "host/base/error.h"
 #include "host/base/memory.h"
-#include "host/base/thread_pool.h"
+#include "host/threads/thread_pool.h"
 
 #include <cuda_runtime_api.h>
 #include <stdio.h>

@@ -15,8 +15,16 @@ typedef struct embq_feature_place {
   int32_t expanded_column; /* where it starts in a row that has all the features */
 } embq_feature_place;
 
+typedef struct embq_row_shard {
+  int64_t first_row;
+  const uint8_t *memory;
+} embq_row_shard;
+
 typedef struct embq_feature_spec {
   embq_storage table;
+  /* On the CPU a table may instead have its memory in shards of whole rows, in order. */
+  embq_row_shard *shards;
+  int64_t shard_count;
   embq_pooling pooling;
   bool has_padding_id;
   int64_t padding_id;

@@ -1,6 +1,7 @@
 #include "host/base/progress.h"
 
 #include "host/base/escape.h"
+#include "host/base/interrupt.h"
 #include "host/base/sized_struct.h"
 
 #include <stdarg.h>
@@ -20,7 +21,7 @@ embq_status embq_tracker_advance(embq_tracker *tracker, int64_t bytes) {
   if (watcher->advance &&
       !watcher->advance(watcher->context, tracker->activity, tracker->done, tracker->total))
     return EMBQ_FAIL(EMBQ_ERROR_CANCELLED, "interrupted");
-  return EMBQ_OK;
+  return embq_check_interrupt();
 }
 
 void embq_tracker_note(const embq_tracker *tracker, const char *format, ...) {

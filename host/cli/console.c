@@ -2,12 +2,15 @@
 
 #include "host/base/clock.h"
 #include "host/base/escape.h"
+#include "host/base/interrupt.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
 #include "host/file/json.h"
+#include "host/file/output.h"
 
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,8 +18,9 @@
 enum { BAR_CELLS = 30 };
 static const double REDRAW_SECONDS = 0.1;
 
-static volatile sig_atomic_t caught_signal;
-static bool bar_is_drawn;
+static _Atomic int caught_signal;
+static _Atomic bool has_output;
+static _Atomic bool bar_is_drawn;
 static double bar_drawn_at;
 
 static void erase_bar(void) {
@@ -65,8 +69,7 @@ static void draw_bar(const cli_progress *progress) {
 }
 
 embq_status cli_advance(cli_progress *progress, int64_t amount) {
-  if (caught_signal)
-    return EMBQ_FAIL(EMBQ_ERROR_CANCELLED, "interrupted");
+  EMBQ_TRY(embq_check_interrupt());
   progress->done += amount;
   const bool due = !bar_is_drawn || progress->done == progress->total ||
                    embq_seconds() - bar_drawn_at >= REDRAW_SECONDS;
@@ -90,34 +93,58 @@ embq_progress cli_watcher(cli_progress *progress) {
   return (embq_progress){sizeof(embq_progress), progress, follow, say_note};
 }
 
+static bool is_past_stopping(void) {
+  return has_output && embq_has_committed_output();
+}
+
+static bool should_stop(void *context) {
+  (void)context;
+  return caught_signal && !is_past_stopping();
+}
+
+static void die_of(int number) {
+  (void)signal(number, SIG_DFL);
+  (void)raise(number);
+}
+
+/* A second Ctrl-C kills, for a command that is stuck in the kernel. */
 static void note_signal(int number) {
-  caught_signal = number;
+  if (atomic_exchange(&caught_signal, number) && number == SIGINT && !is_past_stopping())
+    die_of(number);
+}
+
+static void handle(int number, void (*handler)(int)) {
+  const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+  struct sigaction before;
+  /* nohup and background jobs ask for a signal to be ignored. */
+  if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+    (void)sigaction(number, &action, NULL);
 }
 
 static void handle_interrupts(void (*handler)(int)) {
-  static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-  const struct sigaction action = {.sa_handler = handler,
-                                   .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-  for (int index = 0; index < EMBQ_COUNT_OF(numbers); index++) {
-    struct sigaction before;
-    /* nohup and background jobs ask for a signal to be ignored. */
-    if (sigaction(numbers[index], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-      (void)sigaction(numbers[index], &action, NULL);
-  }
+  handle(SIGINT, handler);
+  handle(SIGTERM, handler);
+  handle(SIGHUP, handler);
 }
 
 void cli_release_interrupts(void) {
   handle_interrupts(SIG_DFL);
-  cli_finish();
+  cli_finish(EMBQ_OK);
 }
 
-void cli_catch_interrupts(void) {
+void cli_catch_interrupts(bool writes_output) {
+  static const embq_watcher watcher = {sizeof watcher, .should_stop = should_stop,
+                                       .note_wait = say_note};
+  has_output = writes_output;
   handle_interrupts(note_signal);
+  if (writes_output)
+    handle(SIGPIPE, note_signal);
   (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit becomes a write error */
+  (void)embq_set_watcher(&watcher);
 }
 
-void cli_finish(void) {
+void cli_finish(embq_status status) {
   erase_bar();
-  if (caught_signal)
-    (void)raise(caught_signal);
+  if (should_stop(NULL) && !(has_output && status == EMBQ_OK))
+    die_of(caught_signal);
 }

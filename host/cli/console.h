@@ -2,6 +2,7 @@
 #ifndef EMBQ_CLI_CONSOLE_H
 #define EMBQ_CLI_CONSOLE_H
 
+#include "embq/caller.h"
 #include "embq/progress.h"
 #include "host/base/error.h"
 
@@ -31,13 +32,13 @@ embq_status cli_advance(cli_progress *progress, int64_t amount);
 /* The same for a call of the library, whose notes are printed too. It updates `progress`. */
 embq_progress cli_watcher(cli_progress *progress);
 
-/* From now on an interrupt only takes effect at cli_advance or cli_finish. A second one kills. */
-void cli_catch_interrupts(void);
+/* From now on an interrupt cancels the running call, unless the command has replaced its output. */
+void cli_catch_interrupts(bool writes_output);
 
 /* Undoes that, for a command that writes nothing and has no progress to count. */
 void cli_release_interrupts(void);
 
-/* Erases the bar, and dies of the signal if one was caught. */
-void cli_finish(void);
+/* Erases the bar, and dies of a caught signal unless the command has written its output. */
+void cli_finish(embq_status status);
 
 #endif

@@ -34,7 +34,7 @@ static int run(const cli_program *program, const cli_command *command, int count
     cli_print_help(program->name, command);
   } else if (status == EMBQ_OK) {
     allow_many_files();
-    cli_catch_interrupts();
+    cli_catch_interrupts(cli_get(&call, "--output"));
     status = command->run(&call);
   }
   cli_call_free(&call);
@@ -42,7 +42,7 @@ static int run(const cli_program *program, const cli_command *command, int count
     cli_say("%s: %s", program->name, embq_last_error());
   if (call.misused)
     cli_say("Run '%s %s --help' for its usage.", program->name, command->name);
-  cli_finish();
+  cli_finish(status);
   if (status == EMBQ_OK || call.exit_code)
     return call.exit_code;
   return call.misused ? CLI_EXIT_WRONG_CALL : EXIT_FAILURE;
@@ -79,6 +79,7 @@ static int dispatch(const cli_program *program, int count, char **words) {
 }
 
 int cli_main(const cli_program *program, int argc, char **argv) {
+  (void)embq_set_wording(EMBQ_WORDING_COMMAND);
   const int code = dispatch(program, argc - 1, argv + 1);
   if (fflush(stdout) == 0 && !ferror(stdout))
     return code;

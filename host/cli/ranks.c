@@ -3,8 +3,9 @@
 #include "embq/mpi.h"
 #include "host/base/memory.h"
 #include "host/base/text.h"
-#include "host/base/thread_pool.h"
 #include "host/cli/console.h"
+#include "host/threads/deadline.h"
+#include "host/threads/thread_pool.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -56,7 +57,7 @@ static embq_status read_launch(cli_ranks *ranks, cli_call *call) {
 }
 
 embq_status cli_ranks_find(cli_ranks *ranks, cli_call *call) {
-  int64_t seconds = 0;
+  int64_t seconds = EMBQ_DEFAULT_TIMEOUT_MS / 1000;
   EMBQ_TRY(cli_get_integer(call, "--timeout", 1, INT32_MAX, &seconds));
   ranks->options = (embq_communicator_options){sizeof ranks->options, 1000 * seconds};
   ranks->binds = cli_get(call, "--bind");
@@ -65,6 +66,26 @@ embq_status cli_ranks_find(cli_ranks *ranks, cli_call *call) {
 
 void cli_ranks_free(cli_ranks *ranks) {
   free(ranks->devices);
+}
+
+static embq_status start_mpi(const cli_ranks *ranks, void *library) {
+  const char *(*start)(bool *);
+  void *symbol = dlsym(library, "embq_mpi_start");
+  if (!symbol)
+    return EMBQ_FAIL(EMBQ_ERROR_DEVICE, MPI_LIBRARY " is of another release: %s", dlerror());
+  memcpy(&start, &symbol, sizeof symbol);
+  embq_deadline deadline = embq_deadline_after(ranks->options.timeout_ms);
+  do {
+    bool is_ready;
+    const char *failure = start(&is_ready);
+    if (failure || is_ready)
+      return failure ? EMBQ_FAIL(EMBQ_ERROR_PEER, "%s", failure) : EMBQ_OK;
+    EMBQ_TRY(embq_mind_wait(&deadline, "all %d ranks to start MPI, on rank %d", ranks->count,
+                            ranks->launch.rank));
+  } while (embq_pause(&deadline));
+  return EMBQ_FAIL(EMBQ_ERROR_PEER,
+                   "rank %d of %d timed out after %g s: another rank has not started MPI",
+                   ranks->launch.rank, ranks->count, deadline.seconds);
 }
 
 static embq_status join_over_mpi(const cli_ranks *ranks, embq_communicator **communicator) {
@@ -80,6 +101,7 @@ static embq_status join_over_mpi(const cli_ranks *ranks, embq_communicator **com
                      "processes on the cpu need the MPI transport: %s; install "
                      "MPI's development files, such as libopenmpi-dev, and build embq again",
                      dlerror());
+  EMBQ_TRY(start_mpi(ranks, library));
   const char *(*make_transport)(embq_transport *, const void *);
   memcpy(&make_transport, &symbol, sizeof symbol);
   embq_transport transport = {.struct_size = sizeof transport};

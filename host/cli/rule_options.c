@@ -70,12 +70,13 @@ embq_status cli_convert_request_read(cli_convert_request *request, cli_call *cal
   options->meta_patterns = request->meta_patterns;
   options->flags = cli_get_save_flags(call);
   options->progress = &request->watcher;
-  EMBQ_TRY(embq_source_open(&request->source, call->operand));
-  return cli_misuse(call, embq_check_output_apart(cli_get(call, "--output"), request->source));
+  EMBQ_TRY(cli_source_open(&request->opened, call));
+  return cli_misuse(call,
+                    embq_check_output_apart(cli_get(call, "--output"), request->opened.source));
 }
 
 void cli_convert_request_free(cli_convert_request *request) {
-  embq_source_free(request->source);
+  cli_source_close(&request->opened);
   embq_rules_free(&request->selection);
   free(request->tables);
   free(request->meta_patterns);

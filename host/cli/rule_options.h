@@ -4,6 +4,7 @@
 
 #include "host/cli/command.h"
 #include "host/cli/console.h"
+#include "host/cli/source_options.h"
 #include "host/convert/rules.h"
 
 #define CLI_TABLE_OPTION                                                                           \
@@ -17,10 +18,8 @@
     .help = "keep only the shape of the tables that match; may repeat", .repeats = true            \
   }
 #define CLI_CONVERSION_OPTIONS                                                                     \
-  CLI_TABLE_OPTION, CLI_META_OPTION, CLI_DEVICE_OPTION, CLI_BIND_OPTION, CLI_DISCARD_OPTION
-#define CLI_SOURCE_HELP                                                                            \
-  "SRC is a safetensors or .npy file, a Hugging Face folder, a folder of the per-rank\n"           \
-  "safetensors of torch.distributed.checkpoint, or an embq checkpoint.\n"
+  CLI_TABLE_OPTION, CLI_META_OPTION, CLI_DEVICE_OPTION, CLI_BIND_OPTION, CLI_DISCARD_OPTION,       \
+      CLI_SOURCE_OPTIONS
 
 /* Reads a rule's value. */
 typedef embq_status cli_rule_reader(const char *text, int64_t *value);
@@ -42,7 +41,7 @@ embq_status cli_get_all(const cli_call *call, const char *option, const char ***
 /* What a command that converts is asked. A zeroed one is empty. */
 typedef struct cli_convert_request {
   embq_convert_options options;
-  embq_source *source;
+  cli_source opened;
   embq_rules selection; /* the options point into the rest */
   embq_table_rule *tables;
   const char **meta_patterns;

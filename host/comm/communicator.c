@@ -1,20 +1,21 @@
 #include "host/comm/communicator.h"
 
 #include "embq/plan.h"
-#include "host/base/deadline.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/base/sizes.h"
+#include "host/threads/deadline.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { DEFAULT_TIMEOUT_MS = 300000, DRAIN_MS = 2000, LEAST_SLOT_BYTES = 1024 };
+enum { DRAIN_MS = 2000, LEAST_SLOT_BYTES = 1024 };
 
 static embq_status choose_timeout(int64_t given, int64_t *timeout_ms) {
   if (given < 0)
     return EMBQ_FAIL_ARGUMENT("timeout_ms is %" PRId64, given);
-  *timeout_ms = given ? given : DEFAULT_TIMEOUT_MS;
+  *timeout_ms = given ? given : EMBQ_DEFAULT_TIMEOUT_MS;
   return EMBQ_OK;
 }
 
@@ -43,6 +44,8 @@ embq_status embq_break_if_failed(embq_communicator *communicator, embq_status st
   const embq_transport *transport = &communicator->transport;
   communicator->is_broken = true;
   communicator->failure = embq_save_error();
+  if (communicator->neighbours)
+    embq_give_up_among(communicator->neighbours);
   communicator->may_touch_memory = !transport->abort || !transport->abort(transport->context);
   embq_restore_error(&communicator->failure);
   return status;
@@ -51,6 +54,8 @@ embq_status embq_break_if_failed(embq_communicator *communicator, embq_status st
 static embq_status check_transport(embq_communicator *communicator, const char *failure) {
   if (!failure)
     return EMBQ_OK;
+  /* A transport of the program's own may have failed because of the interrupt. */
+  EMBQ_TRY(embq_break_if_failed(communicator, embq_check_interrupt_now()));
   return embq_break_if_failed(communicator, EMBQ_FAIL(EMBQ_ERROR_PEER, "rank %d: %s",
                                                       communicator->transport.rank, failure));
 }
@@ -66,6 +71,17 @@ static embq_status time_out(embq_communicator *communicator) {
           (double)communicator->timeout_ms / 1e3));
 }
 
+/* Pauses between two polls, and breaks the communicator if the wait must end. */
+static embq_status wait_more(embq_communicator *communicator, embq_deadline *deadline) {
+  const embq_transport *transport = &communicator->transport;
+  if (communicator->neighbours && embq_one_has_given_up(communicator->neighbours))
+    return check_transport(communicator, "another rank has given up");
+  EMBQ_TRY(embq_break_if_failed(
+      communicator, embq_mind_wait(deadline, "another rank, on rank %d of %d, for up to %g s",
+                                   transport->rank, transport->ranks, deadline->seconds)));
+  return embq_pause(deadline) ? EMBQ_OK : time_out(communicator);
+}
+
 embq_status embq_begin_exchange(embq_communicator *communicator, const embq_scope *scope,
                                 const embq_message *messages, int64_t count) {
   const embq_transport *transport = &communicator->transport;
@@ -78,14 +94,14 @@ embq_status embq_begin_exchange(embq_communicator *communicator, const embq_scop
 
 embq_status embq_finish_exchange(embq_communicator *communicator) {
   const embq_transport *transport = &communicator->transport;
-  const embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
-  do {
+  embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
+  for (;;) {
     bool done = false;
     EMBQ_TRY(check_transport(communicator, transport->poll(transport->context, &done)));
     if (done)
       return EMBQ_OK;
-  } while (embq_pause(&deadline));
-  return time_out(communicator);
+    EMBQ_TRY(wait_more(communicator, &deadline));
+  }
 }
 
 /* The transport is polled after the event too: NCCL's kernels end early when a peer fails. */
@@ -95,8 +111,8 @@ static embq_status await_event(embq_communicator *communicator, const embq_scope
   EMBQ_TRY(embq_check_unbroken(communicator));
   if (!scope->backend->is_asynchronous)
     return EMBQ_OK;
-  const embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
-  do {
+  embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
+  for (;;) {
     bool reached;
     bool queued;
     EMBQ_TRY(
@@ -104,8 +120,8 @@ static embq_status await_event(embq_communicator *communicator, const embq_scope
     EMBQ_TRY(check_transport(communicator, transport->poll(transport->context, &queued)));
     if (reached)
       return EMBQ_OK;
-  } while (embq_pause(&deadline));
-  return time_out(communicator);
+    EMBQ_TRY(wait_more(communicator, &deadline));
+  }
 }
 
 embq_status embq_wait_for_neighbours(embq_communicator *communicator) {
@@ -113,12 +129,11 @@ embq_status embq_wait_for_neighbours(embq_communicator *communicator) {
   if (!communicator->neighbours)
     return EMBQ_OK;
   const int64_t ticket = embq_arrive(communicator->neighbours);
-  const embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
+  embq_deadline deadline = embq_deadline_after(communicator->timeout_ms);
   while (!embq_all_have_arrived(communicator->neighbours, ticket)) {
     bool queued;
     EMBQ_TRY(check_transport(communicator, transport->poll(transport->context, &queued)));
-    if (!embq_pause(&deadline))
-      return time_out(communicator);
+    EMBQ_TRY(wait_more(communicator, &deadline));
   }
   return EMBQ_OK;
 }
@@ -246,6 +261,15 @@ void embq_communicator_free(embq_communicator *communicator) {
   free(communicator->messages);
   free(communicator->votes);
   free(communicator);
+}
+
+void embq_communicator_abort(embq_communicator *communicator) {
+  embq_scope scope;
+  if (communicator &&
+      embq_enter(&scope, communicator->transport.device, EMBQ_OWN_STREAM) == EMBQ_OK)
+    (void)embq_leave(
+        &scope, embq_break_if_failed(communicator, EMBQ_FAIL(EMBQ_ERROR_PEER, "rank %d gave up",
+                                                             communicator->transport.rank)));
 }
 
 embq_status embq_communicator_get_info(const embq_communicator *communicator,

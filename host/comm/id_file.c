@@ -3,10 +3,10 @@
  * An id that a failed job left there would hang this one. So each rank first writes a random token
  * to PATH.RANK, and rank 0 writes the id to PATH together with the tokens that it has seen. A rank
  * takes the id only beside its own token, and says so by removing its file. */
-#include "host/base/deadline.h"
 #include "host/base/memory.h"
 #include "host/comm/communicator.h"
 #include "host/file/output.h"
+#include "host/threads/deadline.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -14,6 +14,8 @@
 #include <unistd.h>
 
 #define MAGIC "embq NCCL id 1\n"
+
+enum { ANY_RANK = -1 };
 
 /* Both kinds of file. A rank's own has no id, and one token. */
 typedef struct note {
@@ -54,23 +56,32 @@ static embq_status write_note(const sharing *work, const char *path, int32_t tok
   if (!read_note(work, path, 0) && !embq_path_is_missing(path))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' exists and is no id file, so it will not be replaced",
                      path);
+  embq_fresh_name stem; /* with one of its own, the folder is not searched for leftovers */
+  EMBQ_TRY(embq_make_fresh_name(&stem));
   embq_output output;
-  embq_status status = embq_output_open(&output, path, NULL);
+  embq_status status = embq_output_open(&output, path, &stem);
   if (status == EMBQ_OK)
     status = embq_file_write(&output.file, 0, work->own, note_bytes(tokens));
   if (status == EMBQ_OK)
-    status = embq_output_commit(&output);
+    status = embq_output_replace(&output);
   embq_output_close(&output);
   return status;
 }
 
-/* Opening the folder makes NFS forget which of its files were missing. */
-static bool wait_a_little(const sharing *work) {
-  const bool has_time = embq_pause(&work->deadline);
-  DIR *folder = opendir(work->folder);
+/* `late` is the rank that is waited for, or ANY_RANK. */
+static embq_status wait_a_little(sharing *work, int32_t late) {
+  char who[32] = "some rank";
+  if (late != ANY_RANK)
+    (void)snprintf(who, sizeof who, "rank %d", late);
+  const char *deed = late == 0 ? "put an id in" : "take the id from";
+  EMBQ_TRY(embq_mind_wait(&work->deadline, "%s to %s '%s'", who, deed, work->path));
+  if (!embq_pause(&work->deadline))
+    return EMBQ_FAIL(EMBQ_ERROR_PEER, "%s did not %s '%s' within %g s", who, deed, work->path,
+                     work->deadline.seconds);
+  DIR *folder = opendir(work->folder); /* this makes NFS forget which files were missing */
   if (folder)
     (void)closedir(folder);
-  return has_time;
+  return EMBQ_OK;
 }
 
 /* Gives a rank that has yet to take the id, or 0. */
@@ -89,21 +100,19 @@ static int32_t collect_tokens(const sharing *work, bool *changed) {
   return late;
 }
 
-static embq_status hand_out(const sharing *work) {
-  int32_t late;
-  do {
+static embq_status hand_out(sharing *work) {
+  for (;;) {
     bool changed = false;
-    late = collect_tokens(work, &changed);
+    const int32_t late = collect_tokens(work, &changed);
     if (changed)
       EMBQ_TRY(write_note(work, work->path, work->ranks));
-  } while (late && wait_a_little(work));
-  if (late)
-    return EMBQ_FAIL(EMBQ_ERROR_PEER, "rank %d did not take the id from '%s' within %g s", late,
-                     work->path, work->deadline.seconds);
-  return EMBQ_OK;
+    if (!late)
+      return EMBQ_OK;
+    EMBQ_TRY(wait_a_little(work, late));
+  }
 }
 
-static embq_status lead(const sharing *work, embq_nccl_id *id) {
+static embq_status lead(sharing *work, embq_nccl_id *id) {
   EMBQ_TRY(embq_nccl_make_id(&work->own->id));
   *id = work->own->id;
   if (work->ranks == 1)
@@ -120,21 +129,17 @@ static bool is_offered(const sharing *work, int32_t rank) {
 }
 
 /* A rank that gives up leaves its file, since removing it would say that it has the id. */
-static embq_status follow(const sharing *work, int32_t rank, embq_nccl_id *id) {
+static embq_status follow(sharing *work, int32_t rank, embq_nccl_id *id) {
   embq_fresh_name *token = work->own->tokens;
   EMBQ_TRY(embq_make_fresh_name(token));
   EMBQ_TRY(write_note(work, path_of(work, rank), 1));
   while (!is_offered(work, rank))
-    if (!wait_a_little(work))
-      return EMBQ_FAIL(EMBQ_ERROR_PEER, "rank 0 did not put an id in '%s' within %g s", work->path,
-                       work->deadline.seconds);
+    EMBQ_TRY(wait_a_little(work, 0));
   *id = work->read->id;
   if (unlink(work->rank_path) != 0)
     return EMBQ_FAIL_ERRNO("cannot remove '%s'", work->rank_path);
   while (is_offered(work, rank)) /* until then, a second call would be given the same id */
-    if (!wait_a_little(work))
-      return EMBQ_FAIL(EMBQ_ERROR_PEER, "some rank did not take the id from '%s' within %g s",
-                       work->path, work->deadline.seconds);
+    EMBQ_TRY(wait_a_little(work, ANY_RANK));
   return EMBQ_OK;
 }
 

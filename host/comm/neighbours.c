@@ -2,8 +2,8 @@
 
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
+#include "host/threads/lock.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,13 +14,14 @@ struct embq_neighbours {
   int64_t users;
   _Atomic int64_t members; /* those that have left too */
   _Atomic int64_t arrivals;
+  atomic_bool has_quitter;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static embq_lock lock;
 static embq_neighbours *all;
 
 embq_neighbours *embq_join_neighbours(const embq_nccl_id *id) {
-  pthread_mutex_lock(&lock);
+  embq_lock_briefly(&lock, EMBQ_TO_WRITE);
   embq_neighbours **link = &all;
   while (*link && memcmp(&(*link)->id, id, sizeof *id) != 0)
     link = &(*link)->next;
@@ -30,12 +31,12 @@ embq_neighbours *embq_join_neighbours(const embq_nccl_id *id) {
     found->users++;
     found->members++;
   }
-  pthread_mutex_unlock(&lock);
+  embq_lock_release(&lock);
   return found;
 }
 
 void embq_leave_neighbours(embq_neighbours *neighbours) {
-  pthread_mutex_lock(&lock);
+  embq_lock_briefly(&lock, EMBQ_TO_WRITE);
   if (neighbours && --neighbours->users == 0) {
     embq_neighbours **link = &all;
     while (*link != neighbours)
@@ -43,7 +44,7 @@ void embq_leave_neighbours(embq_neighbours *neighbours) {
     *link = neighbours->next;
     free(neighbours);
   }
-  pthread_mutex_unlock(&lock);
+  embq_lock_release(&lock);
 }
 
 int64_t embq_arrive(embq_neighbours *neighbours) {
@@ -52,4 +53,12 @@ int64_t embq_arrive(embq_neighbours *neighbours) {
 
 bool embq_all_have_arrived(const embq_neighbours *neighbours, int64_t ticket) {
   return neighbours->arrivals >= ticket;
+}
+
+void embq_give_up_among(embq_neighbours *neighbours) {
+  neighbours->has_quitter = true;
+}
+
+bool embq_one_has_given_up(const embq_neighbours *neighbours) {
+  return neighbours->has_quitter;
 }

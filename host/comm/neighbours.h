@@ -22,4 +22,8 @@ void embq_leave_neighbours(embq_neighbours *neighbours);
 int64_t embq_arrive(embq_neighbours *neighbours);
 bool embq_all_have_arrived(const embq_neighbours *neighbours, int64_t ticket);
 
+/* NCCL does not tell a rank that another has aborted, so these two do within a process. */
+void embq_give_up_among(embq_neighbours *neighbours);
+bool embq_one_has_given_up(const embq_neighbours *neighbours);
+
 #endif

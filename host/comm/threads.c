@@ -3,14 +3,14 @@
 #include "embq/plan.h"
 #include "host/base/memory.h"
 #include "host/comm/communicator.h"
+#include "host/threads/lock.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 typedef struct rank_state {
   struct meeting *meeting;
   /* Held for reading by a peer that copies from this rank, so that it cannot leave meanwhile. */
-  pthread_rwlock_t lock;
+  embq_lock lock;
   const embq_message *messages;
   atomic_bool *delivered;
   int64_t count;
@@ -27,7 +27,7 @@ typedef struct meeting {
 static const char *start(void *context, const embq_message *messages, int64_t count, void *stream) {
   (void)stream;
   rank_state *self = context;
-  pthread_rwlock_wrlock(&self->lock);
+  embq_lock_briefly(&self->lock, EMBQ_TO_WRITE);
   atomic_bool *delivered =
       embq_grow_array(self->delivered, sizeof *delivered, count, &self->capacity);
   if (delivered) {
@@ -35,7 +35,7 @@ static const char *start(void *context, const embq_message *messages, int64_t co
     self->messages = messages;
     self->count = count;
   }
-  pthread_rwlock_unlock(&self->lock);
+  embq_lock_release(&self->lock);
   return delivered ? NULL : "out of memory";
 }
 
@@ -59,21 +59,21 @@ static const char *receive(rank_state *self, int64_t index, rank_state *peer) {
 static const char *advance(rank_state *self, int64_t index) {
   const embq_message *message = &self->messages[index];
   rank_state *peer = &self->meeting->states[message->peer];
-  pthread_rwlock_rdlock(&peer->lock);
+  embq_lock_briefly(&peer->lock, EMBQ_TO_READ);
   const char *failure = NULL;
   if (peer->has_left && !self->delivered[index])
     failure = "another rank has given up, or has freed its communicator";
   else if (!message->is_send)
     failure = receive(self, index, peer);
-  pthread_rwlock_unlock(&peer->lock);
+  embq_lock_release(&peer->lock);
   return failure;
 }
 
 static void withdraw(rank_state *self, bool leaves) {
-  pthread_rwlock_wrlock(&self->lock);
+  embq_lock_briefly(&self->lock, EMBQ_TO_WRITE);
   self->count = 0;
   self->has_left = leaves;
-  pthread_rwlock_unlock(&self->lock);
+  embq_lock_release(&self->lock);
 }
 
 static const char *poll_messages(void *context, bool *done) {
@@ -102,10 +102,8 @@ static void leave(void *context) {
   withdraw(context, true);
   if (--all->users > 0)
     return;
-  for (int32_t rank = 0; rank < all->ranks; rank++) {
-    pthread_rwlock_destroy(&all->states[rank].lock);
+  for (int32_t rank = 0; rank < all->ranks; rank++)
     free(all->states[rank].delivered);
-  }
   free(all);
 }
 
@@ -119,8 +117,7 @@ embq_status embq_communicator_create_threads(embq_communicator **communicators, 
   EMBQ_TRY_ALLOC(all, embq_alloc_array(1, (int64_t)(sizeof *all + ranks * sizeof *all->states)));
   all->users = all->ranks = ranks;
   for (int32_t rank = 0; rank < ranks; rank++)
-    all->states[rank] =
-        (rank_state){all, .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    all->states[rank].meeting = all;
   embq_status status = EMBQ_OK;
   for (int32_t rank = 0; rank < ranks; rank++) {
     const embq_transport transport = {sizeof transport,

@@ -2,6 +2,7 @@
 
 #include "host/base/memory.h"
 #include "host/base/text.h"
+#include "host/base/wording.h"
 #include "host/convert/knapsack.h"
 #include "host/convert/table_errors.h"
 #include "host/format/formats.h"
@@ -46,10 +47,10 @@ static embq_status offer_by_size(fitting *work, int64_t index) {
       embq_stored_observer_format(stored->attributes, &table->format))
     input->is_settled = true;
   if (!input->is_settled && input->has_no_values)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                     "table '%s' is meta, so a budget cannot measure it; give its format with a "
-                     "table rule, such as --table GLOB=FORMAT",
-                     table->name);
+    return EMBQ_FAIL(
+        EMBQ_ERROR_FILE,
+        "table '%s' is meta, so a budget cannot measure it; give its format with %s", table->name,
+        embq_worded("a rule in options.tables", "--table GLOB=FORMAT", "tables={GLOB: FORMAT}"));
   for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
     if (!input->is_settled || format == table->format)
       offer(&work->groups[index], table, format, 0);

@@ -1,8 +1,10 @@
 #include "host/convert/conversion.h"
 
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/base/text.h"
+#include "host/base/wording.h"
 #include "host/checkpoint/manifest/blocks.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/device/scope.h"
@@ -54,8 +56,8 @@ static embq_status read_options(embq_conversion *conversion, const embq_convert_
   options->device = embq_device_or(options->device, embq_cpu());
   EMBQ_TRY(embq_device_check(options->device));
   EMBQ_TRY(embq_tracker_open(&conversion->tracker, options->progress));
-  conversion->selection.label = "the table rule";
-  conversion->meta.label = "the meta pattern";
+  conversion->selection.label = embq_worded("the table rule", "--table", "the table rule");
+  conversion->meta.label = embq_worded("the meta pattern", "--meta", "the meta pattern");
   EMBQ_TRY(check_list(options->tables, options->table_count, "tables"));
   for (int64_t index = 0; index < options->table_count; index++)
     EMBQ_TRY_AS(add_rule(&conversion->selection, &options->tables[index]), "table rule %" PRId64,
@@ -69,6 +71,7 @@ embq_status embq_conversion_open(embq_conversion *conversion, const embq_source 
   EMBQ_REQUIRE(source);
   *conversion = (embq_conversion){source, .checkpoint = source->checkpoint};
   EMBQ_TRY(read_options(conversion, options));
+  EMBQ_TRY(embq_check_one_meaning(source));
   embq_note_warnings(&conversion->tracker, source);
   if (!source->checkpoint) {
     EMBQ_TRY_ALLOC(conversion->inputs, embq_alloc_array(source->count, sizeof *conversion->inputs));
@@ -96,6 +99,7 @@ embq_status embq_conversion_choose(embq_conversion *conversion, const embq_store
                                    embq_choice *choice) {
   const embq_rule *rule;
   const embq_rule *meta;
+  EMBQ_TRY(embq_check_interrupt());
   EMBQ_TRY(embq_rules_find_any_name(&conversion->selection, table, &rule));
   EMBQ_TRY(embq_rules_find_any_name(&conversion->meta, table, &meta));
   const bool has_format = rule && rule->value != EMBQ_NO_FORMAT;
@@ -154,14 +158,29 @@ embq_status embq_conversion_add(embq_conversion *conversion, const embq_tensor *
   return embq_pending_add(&conversion->pending, &table);
 }
 
+static void note_left_out(const embq_conversion *conversion, const embq_tensor *tensor) {
+  const embq_tensor_text shape = embq_tensor_to_text(tensor);
+  const char *why = conversion->keeps_tables ? embq_why_no_table(tensor) : NULL;
+  if (why && !embq_given_as(conversion->source, tensor).is_quantized)
+    embq_tracker_note(&conversion->tracker, "warning: left out: %s, %s: %s", tensor->name,
+                      shape.text, why);
+  else if (conversion->keeps_tables && embq_tensor_is_float_matrix(tensor))
+    embq_tracker_note(&conversion->tracker, "left out: %s, %s: it was not asked for", tensor->name,
+                      shape.text);
+  else
+    embq_tracker_note(&conversion->tracker, "left out: %s, %s", tensor->name, shape.text);
+}
+
 embq_status embq_conversion_check(const embq_conversion *conversion, const char *wanted) {
   EMBQ_TRY(embq_rules_check_matched(&conversion->selection, wanted));
   EMBQ_TRY(embq_rules_check_matched(&conversion->meta, wanted));
   const embq_source *source = conversion->source;
-  for (int64_t index = 0; index < source->count; index++)
+  for (int64_t index = 0; index < source->count; index++) {
+    EMBQ_TRY(embq_check_interrupt());
     if (!conversion->used[index] && !embq_given_as(source, &source->tensors[index]).is_companion)
-      embq_tracker_note(&conversion->tracker, "left out: %s, %s", source->tensors[index].name,
-                        embq_tensor_to_text(&source->tensors[index]).text);
+      note_left_out(conversion, &source->tensors[index]);
+  }
+  embq_warn_if_unconfirmed(&conversion->tracker, source, conversion->used);
   if (conversion->pending.count == 0 && !conversion->checkpoint)
     return embq_refuse_source(source, wanted);
   return embq_check_table_count(conversion->pending.count, EMBQ_ERROR_FILE);
@@ -218,7 +237,8 @@ embq_status embq_conversion_write(embq_conversion *conversion, const char *path,
                               produce_in_pieces,
                               conversion,
                               conversion->options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS,
-                              .source = conversion->checkpoint};
+                              .source = conversion->checkpoint,
+                              .tracker = &conversion->tracker};
   EMBQ_TRY(embq_checkpoint_write(&job));
   report(conversion, job.path);
   return EMBQ_OK;

@@ -11,11 +11,16 @@ static void note_kept(const embq_conversion *conversion, const char *name, embq_
 static embq_status choose_tensor(embq_conversion *conversion, const embq_tensor *tensor) {
   const embq_given_tensor given = embq_given_as(conversion->source, tensor);
   embq_choice choice = {0};
-  if (given.is_quantized || embq_tensor_is_float_matrix(tensor))
+  if (given.is_quantized || (embq_tensor_is_float_matrix(tensor) && !given.is_companion))
     EMBQ_TRY(embq_conversion_choose_tensor(conversion, tensor, &choice));
   if (!choice.is_selected)
     return EMBQ_OK;
   choice.is_meta |= given.is_meta;
+  if (given.scales) {
+    EMBQ_TRY(embq_conversion_use(conversion, given.scales, choice));
+    embq_tracker_note(&conversion->tracker, "%s: multiplied by %s", tensor->name,
+                      given.scales->name);
+  }
   if (given.is_quantized) {
     choice.format = given.format;
     choice.has_own_format = true;

@@ -2,6 +2,7 @@
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/base/wording.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -9,6 +10,8 @@
 
 embq_status embq_rules_add(embq_rules *rules, const char *pattern, int64_t value) {
   EMBQ_TRY_ALLOC_MORE(rules->rules, rules->count + 1, &rules->capacity);
+  /* NOLINTNEXTLINE(bugprone-sizeof-expression): it is an array of pointers */
+  EMBQ_TRY_ALLOC_MORE(rules->by_text, rules->count + 1, &rules->index_capacity);
   embq_rule *rule = &rules->rules[rules->count++];
   *rule = (embq_rule){.value = value};
   if (pattern)
@@ -26,18 +29,57 @@ static int strength(const embq_rule *rule, const char *name) {
   return fnmatch(rule->pattern, name, 0) == 0 ? BY_PATTERN : NO_MATCH;
 }
 
-const embq_rule *embq_rules_find(embq_rules *rules, const char *name) {
-  const embq_rule *best = NULL;
-  int best_strength = FOR_ALL;
+static bool is_plain(const embq_rule *rule) {
+  return rule->pattern && !strpbrk(rule->pattern, "*?[\\");
+}
+
+static int plain_ones_by_text(const void *left, const void *right) {
+  const embq_rule *a = *(embq_rule *const *)left;
+  const embq_rule *b = *(embq_rule *const *)right;
+  return is_plain(a) && is_plain(b) ? strcmp(a->pattern, b->pattern) : is_plain(b) - is_plain(a);
+}
+
+static void make_index(embq_rules *rules) {
   for (int64_t index = 0; index < rules->count; index++) {
-    const int found = strength(&rules->rules[index], name);
-    rules->rules[index].matched |= found != NO_MATCH;
-    if (found >= best_strength) {
-      best = &rules->rules[index];
-      best_strength = found;
-    }
+    rules->by_text[index] = &rules->rules[index];
+    rules->plain_count += is_plain(&rules->rules[index]);
   }
-  return best;
+  if (rules->count > 0)
+    qsort(rules->by_text, (size_t)rules->count, sizeof(embq_rule *), plain_ones_by_text);
+  rules->is_indexed = true;
+}
+
+typedef struct search {
+  const char *name;
+  const embq_rule *best;
+  int strength;
+} search;
+
+static bool consider(search *work, embq_rule *rule) {
+  const int found = strength(rule, work->name);
+  rule->matched |= found != NO_MATCH;
+  if (found > work->strength || (found == work->strength && work->best && rule > work->best))
+    *work = (search){work->name, rule, found};
+  return found != NO_MATCH;
+}
+
+const embq_rule *embq_rules_find(embq_rules *rules, const char *name) {
+  if (!rules->is_indexed)
+    make_index(rules);
+  int64_t low = 0;
+  for (int64_t high = rules->plain_count; low < high;) {
+    const int64_t middle = low + (high - low) / 2;
+    if (strcmp(rules->by_text[middle]->pattern, name) < 0)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  search work = {name, NULL, NO_MATCH};
+  while (low < rules->plain_count && consider(&work, rules->by_text[low]))
+    low++;
+  for (int64_t index = rules->plain_count; index < rules->count; index++)
+    (void)consider(&work, rules->by_text[index]);
+  return work.best;
 }
 
 embq_status embq_rules_find_any_name(embq_rules *rules, const embq_stored_table *table,
@@ -61,8 +103,9 @@ embq_status embq_rules_find_any_name(embq_rules *rules, const embq_stored_table 
 embq_status embq_rules_check_matched(const embq_rules *rules, const char *kind) {
   for (int64_t index = 0; index < rules->count; index++)
     if (rules->rules[index].pattern && !rules->rules[index].matched)
-      return EMBQ_FAIL_ARGUMENT("%s '%s' matches no %s; 'embq inspect' lists a file's tensors",
-                                rules->label, rules->rules[index].pattern, kind);
+      return EMBQ_FAIL_ARGUMENT("%s '%s' matches no %s%s", rules->label,
+                                rules->rules[index].pattern, kind,
+                                embq_worded("", "; 'embq inspect' lists a file's tensors", ""));
   return EMBQ_OK;
 }
 
@@ -70,5 +113,6 @@ void embq_rules_free(embq_rules *rules) {
   for (int64_t index = 0; index < rules->count; index++)
     free(rules->rules[index].pattern);
   free(rules->rules);
+  free(rules->by_text);
   *rules = (embq_rules){0};
 }

@@ -16,9 +16,16 @@ typedef struct embq_rules {
   embq_rule *rules;
   int64_t count;
   int64_t capacity;
+  /* Made at the first search, so that thousands of plain names are not each tried on every table.
+   */
+  bool is_indexed;
+  embq_rule **by_text; /* those with no wildcards, sorted, and then the others */
+  int64_t plain_count;
+  int64_t index_capacity;
 } embq_rules;
 
-/* It copies the pattern. With NULL, the rule is for every table that has no other. */
+/* Only before the first search. It copies the pattern. With NULL, the rule is for every table that
+ * has no other. */
 embq_status embq_rules_add(embq_rules *rules, const char *pattern, int64_t value);
 
 /* The rule that spells `name` exactly, else the last that matches it, else NULL. */

@@ -2,9 +2,9 @@
 #include "host/base/counters.h"
 #include "host/base/error.h"
 #include "host/base/memory.h"
-#include "host/base/thread_pool.h"
 #include "host/cpu/kernels.h"
 #include "host/cpu/operations.h"
+#include "host/threads/thread_pool.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,10 +2,10 @@
 #include "host/base/error.h"
 #include "host/base/float_mode.h"
 #include "host/base/sizes.h"
-#include "host/base/thread_pool.h"
 #include "host/cpu/faults.h"
 #include "host/cpu/operations.h"
 #include "host/format/portable.h"
+#include "host/threads/thread_pool.h"
 
 #include <stdlib.h>
 
@@ -86,7 +86,8 @@ embq_status embq_cpu_pack(void *state, const embq_exchange_job *job, const embq_
   exchange_call call = {state, job, batch, &report, NULL};
   const int64_t route_elements =
       8 * (job->bags + batch->id_count / job->feature_count + INT64_C(1));
-  embq_parallel_for(job->route_count, EMBQ_CPU_GRAIN_ELEMENTS / route_elements, pack_routes, &call);
+  EMBQ_TRY(embq_parallel_for(job->route_count, EMBQ_CPU_GRAIN_ELEMENTS / route_elements,
+                             pack_routes, &call));
   *job->met_bad_bag = report.bad_bags > 0;
   embq_keep_report(state, seen, &report);
   return EMBQ_OK;
@@ -134,9 +135,9 @@ static void encode_slots(void *context, int64_t begin, int64_t end) {
 embq_status embq_cpu_encode(void *state, const embq_exchange_job *job, void *stream) {
   (void)stream;
   exchange_call call = {state, job, .batch = NULL};
-  embq_parallel_for(job->slot_count, EMBQ_CPU_GRAIN_ELEMENTS / job->slot_rows / job->slots->columns,
-                    encode_slots, &call);
-  return EMBQ_OK;
+  return embq_parallel_for(job->slot_count,
+                           EMBQ_CPU_GRAIN_ELEMENTS / job->slot_rows / job->slots->columns,
+                           encode_slots, &call);
 }
 
 static void note_overflows(const exchange_call *call, const embq_route *route, int32_t index,
@@ -266,9 +267,11 @@ embq_status embq_cpu_assemble(void *state, const embq_exchange_job *job,
   const embq_segment *last = &job->segments[job->segment_count - 1];
   const int64_t row_bytes = ((int64_t)last->feature_column + last->first_column + last->columns) *
                             embq_float_bytes(batch->output_dtype);
-  embq_parallel_for(job->pooled ? batch->samples : batch->id_count,
-                    EMBQ_CPU_GRAIN_ELEMENTS / row_bytes, assemble_rows, &call);
+  const embq_status status =
+      embq_parallel_for(job->pooled ? batch->samples : batch->id_count,
+                        EMBQ_CPU_GRAIN_ELEMENTS / row_bytes, assemble_rows, &call);
   free(owning_bags);
+  EMBQ_TRY(status);
   embq_keep_report(state, seen, &report);
   return EMBQ_OK;
 }

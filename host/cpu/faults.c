@@ -35,9 +35,9 @@ void embq_hand_in(embq_cpu_lookup *lookup, embq_fault_report *total,
                   const embq_fault_report *part) {
   if (part->bad_ids == 0 && part->example.kind == EMBQ_FAULT_NONE)
     return;
-  pthread_mutex_lock(&lookup->lock);
+  embq_lock_briefly(&lookup->lock, EMBQ_TO_WRITE);
   embq_merge_report(total, part);
-  pthread_mutex_unlock(&lookup->lock);
+  embq_lock_release(&lookup->lock);
 }
 
 embq_status embq_list_owning_bags(const embq_lookup_job *job, int32_t **bags) {

@@ -3,13 +3,12 @@
 #define EMBQ_CPU_FAULTS_H
 
 #include "host/cpu/kernels.h"
-
-#include <pthread.h>
+#include "host/threads/lock.h"
 
 typedef struct embq_cpu_lookup {
   const embq_lookup_spec *spec;
   const embq_cpu_kernels *kernels;
-  pthread_mutex_t lock; /* guards `uncollected`, and the reports of running calls */
+  embq_lock lock; /* guards `uncollected`, and the reports of running calls */
   embq_fault_report uncollected;
 } embq_cpu_lookup;
 

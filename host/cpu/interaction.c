@@ -3,9 +3,9 @@
 #include "host/base/float_mode.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
-#include "host/base/thread_pool.h"
 #include "host/cpu/kernels.h"
 #include "host/cpu/operations.h"
+#include "host/threads/thread_pool.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -56,8 +56,8 @@ embq_status embq_cpu_interaction_run(void *state, const embq_interaction_job *jo
   EMBQ_TRY(embq_cpu_select_kernels(&call.kernels));
   EMBQ_TRY(embq_make_row_shape(embq_format_of_floats(job->dense.dtype), job->dense.columns,
                                &call.shape));
-  embq_parallel_for(job->output.rows,
-                    EMBQ_CPU_GRAIN_ELEMENTS / (job->vectors * job->pooled.columns / 8 + 1),
-                    interact_samples, &call);
+  EMBQ_TRY(embq_parallel_for(job->output.rows,
+                             EMBQ_CPU_GRAIN_ELEMENTS / (job->vectors * job->pooled.columns / 8 + 1),
+                             interact_samples, &call));
   return call.lacked_memory ? EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu") : EMBQ_OK;
 }

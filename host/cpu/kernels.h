@@ -61,8 +61,13 @@ static inline __attribute__((always_inline)) void embq_prefetch(const uint8_t *a
     __builtin_prefetch(embq_wrapping_offset(at, bytes), 0, 3);
 }
 
-static inline const uint8_t *embq_cpu_row(const embq_storage *table, int64_t row) {
-  return table->memory + row * table->shape.row_bytes;
+/* From the row of one id to that of the next. */
+static inline int64_t embq_id_step(const embq_storage *table) {
+  return table->counts_bytes ? 1 : table->shape.row_bytes;
+}
+
+static inline const uint8_t *embq_cpu_row(const embq_storage *table, int64_t id) {
+  return embq_wrapping_offset(table->memory, id * embq_id_step(table));
 }
 
 static inline embq_id_kind embq_cpu_classify(const embq_feature_spec *feature, int64_t id) {

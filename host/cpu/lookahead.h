@@ -11,7 +11,7 @@ typedef struct embq_lookahead {
 } embq_lookahead;
 
 static inline bool embq_is_far(const embq_storage *table) {
-  return table->rows * table->shape.row_bytes > 2 * EMBQ_MIB;
+  return table->rows * embq_id_step(table) > 2 * EMBQ_MIB;
 }
 
 /* A read from memory takes as long as adding dozens of rows, and a recent core keeps about a
@@ -27,8 +27,8 @@ static inline int64_t embq_rows_ahead(const embq_storage *table) {
 static inline void embq_prefetch_row(const embq_storage *table, int64_t id) {
   enum { MOST_BYTES = 512 };
   const int64_t bytes = embq_min(table->shape.row_bytes, MOST_BYTES);
-  const uint8_t *row = embq_wrapping_offset(
-      table->memory, (int64_t)((uint64_t)id * (uint64_t)table->shape.row_bytes));
+  const uint8_t *row =
+      embq_wrapping_offset(table->memory, (int64_t)((uint64_t)id * (uint64_t)embq_id_step(table)));
   for (int64_t byte = 0; byte < bytes; byte += EMBQ_CACHE_LINE_BYTES)
     embq_prefetch(row, byte, embq_is_far(table));
   embq_prefetch(row, bytes - 1, embq_is_far(table));

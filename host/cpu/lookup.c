@@ -3,12 +3,12 @@
 #include "host/base/float_mode.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
-#include "host/base/thread_pool.h"
 #include "host/cpu/faults.h"
 #include "host/cpu/lookahead.h"
 #include "host/cpu/operations.h"
+#include "host/cpu/row_shards.h"
+#include "host/threads/thread_pool.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 typedef struct lookup_call {
@@ -16,6 +16,7 @@ typedef struct lookup_call {
   const embq_lookup_job *job;
   embq_fault_report *report;
   const int32_t *owners; /* with no pooling and bad bags: the bag of each id, or -1 */
+  atomic_bool lacked_memory;
 } lookup_call;
 
 static void audit_run(const lookup_call *call, const embq_bag_run *run, embq_fault_report *report) {
@@ -45,8 +46,18 @@ static int64_t bags_of(const embq_lookup_job *job, const embq_feature_spec *feat
   return embq_min(job->samples, place_of(job, feature)->most_bags);
 }
 
+/* Returns false only if it met no fault. */
+static bool pool_listed(lookup_call *call, const embq_bag_run *run) {
+  if (!run->feature->shards)
+    return call->lookup->kernels->pool(run);
+  bool met_fault = false;
+  if (!embq_pool_row_shards(call->lookup->kernels, run, &met_fault))
+    call->lacked_memory = true;
+  return met_fault;
+}
+
 /* The kernels read offsets from memory, so implied ones are written out a few at a time. */
-static bool pool_with_implied_offsets(const embq_cpu_kernels *kernels, const embq_bag_run *run) {
+static bool pool_with_implied_offsets(lookup_call *call, const embq_bag_run *run) {
   enum { MOST_BAGS = 1024 };
   int64_t offsets[MOST_BAGS + 1];
   embq_lookup_job listed = *run->job;
@@ -58,14 +69,14 @@ static bool pool_with_implied_offsets(const embq_cpu_kernels *kernels, const emb
     const int32_t count = (int32_t)embq_min(MOST_BAGS, run->count - done);
     for (int32_t index = 0; index <= count; index++)
       offsets[index] = embq_offset_at(run->job, run->first_bag + done + index);
-    met_fault |= kernels->pool(
-        &(embq_bag_run){&listed, run->feature, 0, run->first_sample + (int32_t)done, count});
+    met_fault |= pool_listed(
+        call, &(embq_bag_run){&listed, run->feature, 0, run->first_sample + (int32_t)done, count});
   }
   return met_fault;
 }
 
-static void pool_run(const lookup_call *call, const embq_feature_spec *feature,
-                     int32_t first_sample, int32_t count, embq_fault_report *report) {
+static void pool_run(lookup_call *call, const embq_feature_spec *feature, int32_t first_sample,
+                     int32_t count, embq_fault_report *report) {
   const embq_feature_place *place = place_of(call->job, feature);
   embq_lookup_job job = *call->job;
   job.weights = job.weights ? job.weights + feature->weights_offset : NULL;
@@ -75,15 +86,14 @@ static void pool_run(const lookup_call *call, const embq_feature_spec *feature,
   job.output_stride_bytes += place->row_step * element_bytes;
   const embq_bag_run run = {&job, feature, place->first_bag * job.feature_stride + first_sample,
                             first_sample, count};
-  const embq_cpu_kernels *kernels = call->lookup->kernels;
   const bool is_listed = (int64_t)run.first_bag + count <= job.listed_ends;
-  if (is_listed ? kernels->pool(&run) : pool_with_implied_offsets(kernels, &run))
+  if (is_listed ? pool_listed(call, &run) : pool_with_implied_offsets(call, &run))
     audit_run(call, &run, report);
 }
 
 /* Bags are counted feature by feature. There are few ranges, so each can walk the features. */
 static void pool_bags(void *context, int64_t begin, int64_t end) {
-  const lookup_call *call = context;
+  lookup_call *call = context;
   embq_fault_report report = {0};
   const embq_float_mode mode = embq_float_mode_enter();
   const embq_feature_spec *feature = call->lookup->spec->features;
@@ -112,13 +122,13 @@ static void gather_run(const lookup_call *call, int32_t owner, int64_t begin, in
       memset(output, 0, output_bytes);
       continue;
     }
-    if (position + ahead < end)
+    if (position + ahead < end && !feature->shards)
       embq_prefetch_row(table, embq_index_at(job->ids, job->wide_ids, position + ahead));
     const int64_t id = embq_index_at(job->ids, job->wide_ids, position);
     const embq_id_kind kind = embq_cpu_classify(feature, id);
     if (kind == EMBQ_ID_ROW)
-      call->lookup->kernels->decode_row(&table->shape, embq_cpu_row(table, id), job->output_dtype,
-                                        output);
+      call->lookup->kernels->decode_row(&table->shape, embq_find_row(feature, id),
+                                        job->output_dtype, output);
     else
       memset(output, 0, output_bytes);
     if (kind == EMBQ_ID_BAD)
@@ -160,23 +170,25 @@ static embq_status run_unpooled(lookup_call *call) {
   if (call->report->bad_bags > 0)
     EMBQ_TRY(embq_list_owning_bags(job, &owners));
   call->owners = owners;
-  embq_parallel_for(job->id_count, EMBQ_CPU_GRAIN_ELEMENTS / call->lookup->spec->output_columns,
-                    gather_rows, call);
+  const embq_status status =
+      embq_parallel_for(job->id_count, EMBQ_CPU_GRAIN_ELEMENTS / call->lookup->spec->output_columns,
+                        gather_rows, call);
   free(owners);
-  return EMBQ_OK;
+  return status;
 }
 
-static void run_pooled(lookup_call *call) {
+static embq_status run_pooled(lookup_call *call) {
   const embq_lookup_job *job = call->job;
   const embq_lookup_spec *spec = call->lookup->spec;
   int64_t bags = 0;
   for (int64_t index = 0; index < spec->feature_count; index++)
     bags += bags_of(job, &spec->features[index]);
   if (bags == 0)
-    return;
+    return EMBQ_OK;
   const int64_t bag_elements =
       (1 + job->id_count / job->bag_count) * (spec->output_columns / spec->feature_count);
-  embq_parallel_for(bags, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements, pool_bags, call);
+  EMBQ_TRY(embq_parallel_for(bags, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements, pool_bags, call));
+  return call->lacked_memory ? EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu") : EMBQ_OK;
 }
 
 embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
@@ -184,11 +196,8 @@ embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fa
   (void)stream;
   embq_cpu_lookup *lookup = state;
   embq_fault_report report = {0};
-  lookup_call call = {lookup, job, &report, NULL};
-  if (lookup->spec->pooled)
-    run_pooled(&call);
-  else
-    EMBQ_TRY(run_unpooled(&call));
+  lookup_call call = {lookup, job, .report = &report};
+  EMBQ_TRY(lookup->spec->pooled ? run_pooled(&call) : run_unpooled(&call));
   embq_keep_report(lookup, seen, &report);
   return EMBQ_OK;
 }
@@ -196,10 +205,10 @@ embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fa
 embq_status embq_cpu_lookup_collect(void *state, embq_fault_report *report, void *stream) {
   (void)stream;
   embq_cpu_lookup *lookup = state;
-  pthread_mutex_lock(&lookup->lock);
+  embq_lock_briefly(&lookup->lock, EMBQ_TO_WRITE);
   *report = lookup->uncollected;
   lookup->uncollected = (embq_fault_report){0};
-  pthread_mutex_unlock(&lookup->lock);
+  embq_lock_release(&lookup->lock);
   return EMBQ_OK;
 }
 
@@ -210,13 +219,10 @@ embq_status embq_cpu_lookup_create(const embq_lookup_spec *spec, void **state) {
   EMBQ_TRY_ALLOC(lookup, embq_alloc_array(1, sizeof *lookup));
   lookup->spec = spec;
   lookup->kernels = kernels;
-  pthread_mutex_init(&lookup->lock, NULL);
   *state = lookup;
   return EMBQ_OK;
 }
 
 void embq_cpu_lookup_free(void *state) {
-  embq_cpu_lookup *lookup = state;
-  pthread_mutex_destroy(&lookup->lock);
-  free(lookup);
+  free(state);
 }

@@ -2,8 +2,8 @@
 
 #include "host/base/error.h"
 #include "host/base/float_mode.h"
-#include "host/base/thread_pool.h"
 #include "host/cpu/operations.h"
+#include "host/threads/thread_pool.h"
 
 #include <stdatomic.h>
 
@@ -28,7 +28,7 @@ embq_status embq_cpu_for_rows(embq_row_step *step, const void *context, int64_t 
                               int64_t *bad_row) {
   row_work work = {step, context, .bad_row = EMBQ_NO_BAD_ROW};
   EMBQ_TRY(embq_cpu_select_kernels(&work.kernels));
-  embq_parallel_for(rows, EMBQ_CPU_GRAIN_ELEMENTS / dim, run_range, &work);
+  EMBQ_TRY(embq_parallel_for(rows, EMBQ_CPU_GRAIN_ELEMENTS / dim, run_range, &work));
   if (bad_row)
     *bad_row = work.bad_row;
   return EMBQ_OK;

@@ -1,8 +1,9 @@
 /* What an uneven batch adds to a lookup on the CPU. */
+#include "host/base/error.h"
 #include "host/base/sizes.h"
-#include "host/base/thread_pool.h"
 #include "host/cpu/faults.h"
 #include "host/cpu/operations.h"
+#include "host/threads/thread_pool.h"
 
 embq_status embq_cpu_place(void *state, const embq_lookup_job *job, const embq_place_list *list,
                            void *stream) {
@@ -45,7 +46,8 @@ embq_status embq_cpu_expand(void *state, const embq_expand_job *job, embq_fault_
   (void)stream;
   expand_call call = {state, job, {0}};
   const int64_t columns = job->places[job->feature_count].expanded_column;
-  embq_parallel_for(job->samples, EMBQ_CPU_GRAIN_ELEMENTS / columns, expand_samples, &call);
+  EMBQ_TRY(
+      embq_parallel_for(job->samples, EMBQ_CPU_GRAIN_ELEMENTS / columns, expand_samples, &call));
   embq_keep_report(state, seen, &call.report);
   return EMBQ_OK;
 }

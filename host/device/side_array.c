@@ -1,7 +1,9 @@
 #include "host/device/side_array.h"
 
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
+#include "host/threads/forks.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,6 +17,25 @@ static embq_view matrix_of(const embq_side_kind *kind, const void *values, int64
                      EMBQ_DTYPE_F32, device};
 }
 
+embq_status embq_side_array_lock(embq_side_array *array) {
+  return embq_lock_acquire(&array->lock, EMBQ_TO_WRITE, array->kind->name, "");
+}
+
+void embq_side_array_unlock(embq_side_array *array) {
+  embq_lock_release(&array->lock);
+}
+
+/* A change on a GPU waits for its stream, and no child could use the result. */
+void embq_side_array_begin_change(const embq_side_array *array) {
+  if (array->device.kind != EMBQ_DEVICE_CUDA)
+    embq_begin_change();
+}
+
+void embq_side_array_end_change(const embq_side_array *array) {
+  if (array->device.kind != EMBQ_DEVICE_CUDA)
+    embq_end_change();
+}
+
 embq_view embq_side_array_view(const embq_side_array *array, int64_t first_row, int64_t rows) {
   const int64_t skipped = (first_row - array->first_row) * array->kind->column_count;
   return matrix_of(array->kind, array->values ? array->values + skipped : NULL, rows,
@@ -23,6 +44,7 @@ embq_view embq_side_array_view(const embq_side_array *array, int64_t first_row, 
 
 embq_status embq_side_array_store(embq_side_array *array, int64_t first_row, int64_t rows,
                                   const float *values) {
+  EMBQ_TRY(embq_check_interrupt());
   const embq_view source = matrix_of(array->kind, values, rows, embq_cpu());
   const embq_view target = embq_side_array_view(array, first_row, rows);
   return embq_copy(&source, &target, EMBQ_OWN_STREAM);
@@ -51,7 +73,7 @@ embq_status embq_side_array_create(embq_side_array **array, const embq_side_kind
     return EMBQ_FAIL_ARGUMENT("it cannot have %" PRId64 " rows from row %" PRId64, rows, first_row);
   EMBQ_TRY(embq_device_check(device));
   EMBQ_TRY_ALLOC(*array, embq_alloc_array(1, kind->owner_bytes));
-  **array = (embq_side_array){1, kind, device, PTHREAD_MUTEX_INITIALIZER, first_row, rows, NULL};
+  **array = (embq_side_array){1, kind, device, .first_row = first_row, .rows = rows};
   void *memory;
   EMBQ_TRY(embq_memory_alloc(&memory, device,
                              (size_t)rows * (size_t)kind->column_count * sizeof(float)));
@@ -88,22 +110,22 @@ embq_status embq_side_array_check_rows(const embq_side_array *array, int64_t fir
 }
 
 embq_status embq_side_array_has_rows(embq_side_array *array, int64_t first_row, int64_t rows) {
-  pthread_mutex_lock(&array->lock);
+  EMBQ_TRY(embq_side_array_lock(array));
   const embq_status status = embq_side_array_check_rows(array, first_row, rows);
-  pthread_mutex_unlock(&array->lock);
+  embq_side_array_unlock(array);
   return status;
 }
 
 embq_status embq_side_array_fetch(embq_side_array *array, int64_t first_row, int64_t rows,
                                   void *values) {
-  pthread_mutex_lock(&array->lock);
+  EMBQ_TRY(embq_side_array_lock(array));
   embq_status status = embq_side_array_check_rows(array, first_row, rows);
   if (status == EMBQ_OK && rows > 0) {
     const embq_view source = embq_side_array_view(array, first_row, rows);
     const embq_view target = matrix_of(array->kind, values, rows, embq_cpu());
     status = embq_copy(&source, &target, EMBQ_OWN_STREAM);
   }
-  pthread_mutex_unlock(&array->lock);
+  embq_side_array_unlock(array);
   return status;
 }
 
@@ -125,15 +147,17 @@ static embq_status resize(embq_side_array *array, int64_t rows, embq_side_array 
   const embq_view source = embq_side_array_view(array, array->first_row, kept);
   const embq_view target = embq_side_array_view(*spare, array->first_row, kept);
   EMBQ_TRY(embq_copy(&source, &target, EMBQ_OWN_STREAM));
+  embq_side_array_begin_change(array);
   embq_side_array_swap(array, *spare);
+  embq_side_array_end_change(array);
   return EMBQ_OK;
 }
 
 embq_status embq_side_array_resize(embq_side_array *array, int64_t rows) {
   embq_side_array *spare = NULL;
-  pthread_mutex_lock(&array->lock);
+  EMBQ_TRY(embq_side_array_lock(array));
   const embq_status status = rows == array->rows ? EMBQ_OK : resize(array, rows, &spare);
-  pthread_mutex_unlock(&array->lock);
+  embq_side_array_unlock(array);
   embq_side_array_free(spare);
   return status;
 }

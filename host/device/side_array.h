@@ -6,9 +6,9 @@
 
 #include "host/base/error.h"
 #include "host/device/scope.h"
+#include "host/threads/lock.h"
 
 #include <jansson.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 typedef struct embq_side_array embq_side_array;
@@ -34,8 +34,7 @@ struct embq_side_array {
   _Atomic int64_t references;
   const embq_side_kind *kind;
   embq_device device;
-  pthread_mutex_t
-      lock;          /* for all below and the owner's fields; only functions that say so take it */
+  embq_lock lock;    /* for all below and the owner's fields; only functions that say so take it */
   int64_t first_row; /* a rank may have only some of its table's rows */
   int64_t rows;
   float *values; /* [rows, column_count] */
@@ -49,6 +48,14 @@ embq_status embq_side_array_create(embq_side_array **array, const embq_side_kind
 /* These two accept NULL. */
 embq_side_array *embq_side_array_retain(embq_side_array *array);
 void embq_side_array_free(embq_side_array *array);
+
+/* It fails if its wait is interrupted. */
+embq_status embq_side_array_lock(embq_side_array *array);
+void embq_side_array_unlock(embq_side_array *array);
+
+/* Around each change to one that others can see, so that a forked child gets all of it or none. */
+void embq_side_array_begin_change(const embq_side_array *array);
+void embq_side_array_end_change(const embq_side_array *array);
 
 /* Rows that it has, counted from its table's first. */
 embq_view embq_side_array_view(const embq_side_array *array, int64_t first_row, int64_t rows);

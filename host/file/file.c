@@ -1,7 +1,9 @@
 #include "host/file/file.h"
 
 #include "host/base/error.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
+#include "host/base/sizes.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 static embq_status open_with(embq_file *file, const char *path, int flags, const char *action) {
@@ -55,10 +58,23 @@ embq_status embq_file_create(embq_file *file, const char *folder, const char *na
   return status;
 }
 
+static void take_access_list(const embq_file *file, const char *path) {
+  static const char name[] = "system.posix_acl_access";
+  char list[4096];
+  const ssize_t bytes = getxattr(path, name, list, sizeof list);
+  if (bytes > 0)
+    (void)fsetxattr(file->descriptor, name, list, (size_t)bytes, 0);
+}
+
+/* Some file systems have none of these, so no failure counts. */
 void embq_file_take_permissions(const embq_file *file, const char *path) {
   struct stat facts;
-  if (stat(path, &facts) == 0)
-    (void)fchmod(file->descriptor, facts.st_mode & 0777); /* some file systems have none */
+  if (stat(path, &facts) != 0)
+    return;
+  (void)fchmod(file->descriptor, facts.st_mode & 0777);
+  take_access_list(file, path);
+  if (fchown(file->descriptor, facts.st_uid, facts.st_gid) != 0) /* only root may give it away */
+    (void)!fchown(file->descriptor, (uid_t)-1, facts.st_gid);
 }
 
 void embq_file_close(embq_file *file) {
@@ -94,7 +110,25 @@ embq_status embq_file_write(const embq_file *file, int64_t offset, const void *d
   return EMBQ_OK;
 }
 
+/* fsync cannot be interrupted, so a large file goes to the disk a stretch at a time before it. */
+static embq_status write_back_gradually(const embq_file *file) {
+  const int64_t stretch = 16 * EMBQ_MIB;
+  const int64_t bytes = lseek(file->descriptor, 0, SEEK_END);
+  for (int64_t at = 0; at + stretch < bytes; at += stretch) {
+    EMBQ_TRY(embq_check_interrupt());
+    if (sync_file_range(file->descriptor, at, 2 * stretch, SYNC_FILE_RANGE_WRITE) != 0 ||
+        sync_file_range(file->descriptor, at, stretch,
+                        SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) != 0)
+      return errno == EIO || errno == ENOSPC || errno == EDQUOT /* fsync would not repeat these */
+                 ? EMBQ_FAIL_ERRNO("cannot write '%s'", file->path)
+                 : EMBQ_OK;
+  }
+  return embq_check_interrupt();
+}
+
 embq_status embq_file_sync(const embq_file *file) {
+  if (embq_can_be_interrupted())
+    EMBQ_TRY(write_back_gradually(file));
   return fsync(file->descriptor) == 0 ? EMBQ_OK : EMBQ_FAIL_ERRNO("cannot write '%s'", file->path);
 }
 

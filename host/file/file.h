@@ -20,7 +20,8 @@ embq_status embq_file_open(embq_file *file, const char *path);
 /* Creates a file that does not exist yet, for writing. */
 embq_status embq_file_create(embq_file *file, const char *folder, const char *name);
 
-/* Gives it those of the file at `path`, if there is one. */
+/* Gives it those of the file at `path`, if there is one, with its owner, group and access list as
+ * far as the system allows. */
 void embq_file_take_permissions(const embq_file *file, const char *path);
 
 void embq_file_close(embq_file *file);

@@ -4,10 +4,6 @@
 
 #include "host/file/file.h"
 
-#define EMBQ_CONVERT_ADVICE                                                                        \
-  "convert it with `python -m embq.torch convert SRC -o CKPT`, adding `--format fp32` if it is "   \
-  "for eval or --budget"
-
 typedef enum embq_file_kind {
   EMBQ_FILE_UNKNOWN,
   EMBQ_FILE_SAFETENSORS,
@@ -18,6 +14,10 @@ typedef enum embq_file_kind {
   EMBQ_FILE_NPZ,
   EMBQ_FILE_TORCH,
   EMBQ_FILE_DISTRIBUTED, /* the metadata of a native distributed checkpoint */
+  EMBQ_FILE_PARQUET,
+  EMBQ_FILE_WORD_VECTORS, /* GloVe's, fastText's or word2vec's */
+  EMBQ_FILE_FASTTEXT_MODEL,
+  EMBQ_FILE_WIDE_TEXT,
   EMBQ_FILE_PICKLE,
   EMBQ_FILE_ARCHIVE,
   EMBQ_FILE_FOREIGN,
@@ -26,6 +26,16 @@ typedef enum embq_file_kind {
 } embq_file_kind;
 
 embq_status embq_identify_file(const embq_file *file, embq_file_kind *kind);
+
+/* A kind of source that the Python package reads. */
+typedef struct embq_python_kind {
+  const char *name;        /* as embq_source_open_or_identify gives it */
+  const char *description; /* such as "an .npz archive" */
+  const char *package;     /* that its reader needs, or NULL */
+} embq_python_kind;
+
+/* NULL for any other kind. */
+const embq_python_kind *embq_python_kind_of(embq_file_kind kind);
 
 /* Fails, saying what the file is and what to do with it. `wanted` is such as "a safetensors file".
  */

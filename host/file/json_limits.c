@@ -1,6 +1,7 @@
 #include "host/file/json_limits.h"
 
 #include "host/base/error.h"
+#include "host/base/interrupt.h"
 #include "host/base/sizes.h"
 
 #include <inttypes.h>
@@ -14,6 +15,7 @@ typedef struct json_scan {
   int32_t containers;
   int32_t values;
   int32_t string_bytes; /* of the latest string */
+  embq_json_keys outer_keys;
   bool in_string;
   bool is_escaped;
 } json_scan;
@@ -63,6 +65,8 @@ static embq_status scan_piece(json_scan *scan, const char *text, int64_t bytes) 
       if (scan->string_bytes > EMBQ_MAX_JSON_KEY_BYTES)
         return refuse("bytes in a name or key", EMBQ_MAX_JSON_KEY_BYTES);
       EMBQ_TRY(count_entry(scan));
+      scan->outer_keys.count += scan->depth == 1;
+      scan->outer_keys.bytes += scan->depth == 1 ? scan->string_bytes : 0;
     } else if (*at == ',') {
       EMBQ_TRY(count_value(scan));
     } else if (*at == '{' || *at == '[') {
@@ -87,13 +91,20 @@ embq_status embq_json_check_text(const char *text, int64_t bytes) {
 }
 
 embq_status embq_json_check_range(const embq_file *file, int64_t offset, int64_t bytes) {
+  return embq_json_count_keys(file, offset, bytes, &(embq_json_keys){0});
+}
+
+embq_status embq_json_count_keys(const embq_file *file, int64_t offset, int64_t bytes,
+                                 embq_json_keys *keys) {
   EMBQ_TRY(embq_json_check_size(bytes));
-  json_scan scan = {0};
+  json_scan scan = {.outer_keys = *keys};
   char piece[1 << 15];
   for (int64_t done = 0; done < bytes; done += (int64_t)sizeof piece) {
     const int64_t count = embq_min(sizeof piece, bytes - done);
     EMBQ_TRY(embq_file_read(file, offset + done, piece, count));
     EMBQ_TRY(scan_piece(&scan, piece, count));
+    EMBQ_TRY(embq_check_interrupt());
   }
+  *keys = scan.outer_keys;
   return EMBQ_OK;
 }

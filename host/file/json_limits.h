@@ -18,6 +18,16 @@ enum {
 embq_status embq_json_check_text(const char *text, int64_t bytes);
 embq_status embq_json_check_range(const embq_file *file, int64_t offset, int64_t bytes);
 
+/* What the outermost object of some JSON has. */
+typedef struct embq_json_keys {
+  int64_t count;
+  int64_t bytes;
+} embq_json_keys;
+
+/* embq_json_check_range, which also adds to `keys`. */
+embq_status embq_json_count_keys(const embq_file *file, int64_t offset, int64_t bytes,
+                                 embq_json_keys *keys);
+
 embq_status embq_json_check_size(int64_t bytes);
 
 #endif

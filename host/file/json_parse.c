@@ -3,6 +3,7 @@
  * replace. So it is first fed a made-up member whose number is longer than any real token, and is
  * stopped inside that number if memory ran out. After that the buffer never grows. */
 #include "host/file/json_parse.h"
+#include "host/base/interrupt.h"
 
 #include "host/base/error.h"
 #include "host/base/sizes.h"
@@ -24,13 +25,17 @@ typedef struct feeder {
   piece pieces[PIECES];
   int next;
   bool is_starved;
+  bool is_interrupted;
 } feeder;
 
 static size_t feed(void *buffer, size_t capacity, void *context) {
   feeder *self = context;
   while (self->next < PIECES && self->pieces[self->next].bytes == 0)
     self->is_starved |= self->next++ == ZEROS && errno == ENOMEM;
-  if (self->is_starved || self->next == PIECES)
+  const int number = errno;
+  self->is_interrupted = self->is_interrupted || embq_check_interrupt() != EMBQ_OK;
+  errno = number;
+  if (self->is_starved || self->is_interrupted || self->next == PIECES)
     return 0;
   piece *from = &self->pieces[self->next];
   const int64_t bytes = embq_min((int64_t)capacity, from->bytes);
@@ -78,6 +83,11 @@ static embq_status parse_padded(const char *text, const char *rest, const char *
   json_error_t error;
   errno = 0;
   *object = json_load_callback(feed, &source, flags | JSON_REJECT_DUPLICATES, &error);
+  if (source.is_interrupted) {
+    json_decref(*object);
+    *object = NULL;
+    return EMBQ_ERROR_CANCELLED;
+  }
   if (*object) {
     (void)json_object_del(*object, PADDING_KEY);
     return EMBQ_OK;

@@ -18,6 +18,7 @@ embq_fresh_name embq_extend_name(const embq_fresh_name *stem, const char *suffix
 const char *embq_after_fresh_name(const char *name);
 
 #define EMBQ_PARTIAL_SUFFIX ".partial"
+#define EMBQ_JOURNAL_SUFFIX ".journal"
 
 /* A zeroed one is closed. */
 typedef struct embq_output {
@@ -28,12 +29,18 @@ typedef struct embq_output {
 } embq_output;
 
 /* A file at `path` lends its permissions. A link there is replaced, not written through: it may
- * lead into a cache that others share. The temporary file is named after `stem`, which may be NULL.
- */
+ * lead into a cache that others share. The temporary file is named after `stem`. With NULL it
+ * gets a name of its own, and those that killed writers left in the folder are removed. */
 embq_status embq_output_open(embq_output *output, const char *path, const embq_fresh_name *stem);
 
 /* Syncs the file and moves it to its path. */
+embq_status embq_output_replace(embq_output *output);
+
+/* The same for a call's final result. An interrupt that comes before the move still stops it. */
 embq_status embq_output_commit(embq_output *output);
+
+/* Whether this process has committed any output, or is doing so. A signal handler may ask. */
+bool embq_has_committed_output(void);
 
 /* Deletes the file unless it was committed. Call it even if opening failed. */
 void embq_output_close(embq_output *output);

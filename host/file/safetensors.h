@@ -23,6 +23,10 @@ void embq_safetensors_close(embq_safetensors *source);
 /* For one of which only the file is set. The caller closes it, also after a failure. */
 embq_status embq_safetensors_read_header(embq_safetensors *source);
 
+/* Adds its header's keys to `keys`, quickly and without parsing. Any fault is left to the reader.
+ */
+void embq_safetensors_count_keys(const char *path, embq_json_keys *keys);
+
 /* The tensor called `name` followed by `suffix`, or NULL. */
 embq_status embq_safetensors_find(const embq_safetensors *source, const char *name,
                                   const char *suffix, const embq_tensor **tensor);

@@ -2,6 +2,7 @@
 
 #include "host/base/counters.h"
 #include "host/base/error.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/file/file_kind.h"
@@ -69,6 +70,7 @@ static embq_status read_tensors(embq_safetensors *source, int64_t data_start) {
       continue;
     embq_tensor *tensor = &source->tensors[source->count++];
     tensor->name = name;
+    EMBQ_TRY(embq_check_interrupt());
     EMBQ_TRY_AS(read_tensor(entry, data_start, &source->file, tensor), "tensor '%s'", name);
   }
   qsort(source->tensors, (size_t)source->count, sizeof(embq_tensor), in_file_order);
@@ -101,6 +103,15 @@ embq_status embq_safetensors_read_header(embq_safetensors *source) {
   EMBQ_TRY_AS(embq_json_read(file, LENGTH_BYTES, (int64_t)length, JSON_ALLOW_NUL, &source->header),
               "its header");
   return read_tensors(source, LENGTH_BYTES + (int64_t)length);
+}
+
+void embq_safetensors_count_keys(const char *path, embq_json_keys *keys) {
+  embq_file file;
+  int64_t length;
+  if (embq_file_open(&file, path) == EMBQ_OK &&
+      embq_file_read(&file, 0, &length, sizeof length) == EMBQ_OK && length > 0)
+    (void)embq_json_count_keys(&file, LENGTH_BYTES, length, keys);
+  embq_file_close(&file);
 }
 
 embq_status embq_safetensors_open(embq_safetensors *source, const char *path) {

@@ -10,13 +10,27 @@
 static const struct {
   const char *name;
   int64_t bytes;
+  embq_element_kind kind;
   embq_dtype dtype;
 } known_dtypes[] = {
-    {"F32", 4, EMBQ_DTYPE_F32},  {"F16", 2, EMBQ_DTYPE_F16},   {"BF16", 2, EMBQ_DTYPE_BF16},
-    {"U8", 1, EMBQ_DTYPE_U8},    {"I32", 4, EMBQ_DTYPE_I32},   {"I64", 8, EMBQ_DTYPE_I64},
-    {"F64", 8, EMBQ_DTYPE_NONE}, {"BOOL", 1, EMBQ_DTYPE_NONE}, {"I8", 1, EMBQ_DTYPE_NONE},
-    {"I16", 2, EMBQ_DTYPE_NONE}, {"U16", 2, EMBQ_DTYPE_NONE},  {"U32", 4, EMBQ_DTYPE_NONE},
-    {"U64", 8, EMBQ_DTYPE_NONE},
+    {"F64", 8, EMBQ_ELEMENT_FLOAT, EMBQ_DTYPE_NONE},
+    {"F32", 4, EMBQ_ELEMENT_FLOAT, EMBQ_DTYPE_F32},
+    {"F16", 2, EMBQ_ELEMENT_FLOAT, EMBQ_DTYPE_F16},
+    {"BF16", 2, EMBQ_ELEMENT_FLOAT, EMBQ_DTYPE_BF16},
+    {"F8_E4M3", 1, EMBQ_ELEMENT_E4M3, EMBQ_DTYPE_NONE},
+    {"F8_E5M2", 1, EMBQ_ELEMENT_E5M2, EMBQ_DTYPE_NONE},
+    {"F8_E4M3FNUZ", 1, EMBQ_ELEMENT_E4M3FNUZ, EMBQ_DTYPE_NONE},
+    {"F8_E5M2FNUZ", 1, EMBQ_ELEMENT_E5M2FNUZ, EMBQ_DTYPE_NONE},
+    {"F8_E8M0", 1, EMBQ_ELEMENT_E8M0, EMBQ_DTYPE_NONE},
+    {"I64", 8, EMBQ_ELEMENT_SIGNED, EMBQ_DTYPE_I64},
+    {"I32", 4, EMBQ_ELEMENT_SIGNED, EMBQ_DTYPE_I32},
+    {"I16", 2, EMBQ_ELEMENT_SIGNED, EMBQ_DTYPE_NONE},
+    {"I8", 1, EMBQ_ELEMENT_SIGNED, EMBQ_DTYPE_NONE},
+    {"U64", 8, EMBQ_ELEMENT_UNSIGNED, EMBQ_DTYPE_NONE},
+    {"U32", 4, EMBQ_ELEMENT_UNSIGNED, EMBQ_DTYPE_NONE},
+    {"U16", 2, EMBQ_ELEMENT_UNSIGNED, EMBQ_DTYPE_NONE},
+    {"U8", 1, EMBQ_ELEMENT_UNSIGNED, EMBQ_DTYPE_U8},
+    {"BOOL", 1, EMBQ_ELEMENT_OTHER, EMBQ_DTYPE_NONE},
 };
 
 void embq_tensor_set_dtype(embq_tensor *tensor, const char *dtype_name) {
@@ -24,6 +38,7 @@ void embq_tensor_set_dtype(embq_tensor *tensor, const char *dtype_name) {
   for (int known = 0; known < EMBQ_COUNT_OF(known_dtypes); known++) {
     if (strcmp(dtype_name, known_dtypes[known].name) == 0) {
       tensor->dtype = known_dtypes[known].dtype;
+      tensor->kind = known_dtypes[known].kind;
       tensor->element_bytes = known_dtypes[known].bytes;
     }
   }

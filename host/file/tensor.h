@@ -9,11 +9,24 @@
 
 enum { EMBQ_MAX_RANK = 64 }; /* as in NumPy */
 
+typedef enum embq_element_kind {
+  EMBQ_ELEMENT_OTHER,
+  EMBQ_ELEMENT_SIGNED,
+  EMBQ_ELEMENT_UNSIGNED,
+  EMBQ_ELEMENT_E8M0,  /* a power of two, which only scales are */
+  EMBQ_ELEMENT_FLOAT, /* of 16 bits or more; all the rest are FP8 */
+  EMBQ_ELEMENT_E4M3,
+  EMBQ_ELEMENT_E5M2,
+  EMBQ_ELEMENT_E4M3FNUZ,
+  EMBQ_ELEMENT_E5M2FNUZ
+} embq_element_kind;
+
 typedef struct embq_tensor {
   const char *name;
   const char *dtype_name; /* as safetensors spells it */
   embq_dtype dtype;       /* NONE for one that views lack, such as F64 or I8 */
-  int64_t element_bytes;  /* 0 if the dtype is not known here; such a tensor is never read */
+  embq_element_kind kind;
+  int64_t element_bytes; /* 0 if the dtype is not known here; such a tensor is never read */
   int64_t rank;
   int64_t rows;    /* the first extent, or 1 */
   int64_t columns; /* the product of the others */
@@ -33,15 +46,21 @@ static inline bool embq_json_is_size(const json_t *value) {
   return json_is_integer(value) && json_integer_value(value) >= 0;
 }
 
-static inline bool embq_tensor_is_f64(const embq_tensor *tensor) {
-  return strcmp(tensor->dtype_name, "F64") == 0;
+static inline bool embq_tensor_has_floats(const embq_tensor *tensor) {
+  return tensor->kind >= EMBQ_ELEMENT_FLOAT;
 }
 
-/* Whether it is a matrix of F64, F32, F16 or BF16 with a column, and so could be quantized. */
+static inline bool embq_tensor_is_fp8(const embq_tensor *tensor) {
+  return tensor->kind > EMBQ_ELEMENT_FLOAT;
+}
+
+static inline bool embq_tensor_has_integers(const embq_tensor *tensor) {
+  return tensor->kind == EMBQ_ELEMENT_SIGNED || tensor->kind == EMBQ_ELEMENT_UNSIGNED;
+}
+
+/* Whether it is a matrix of floats with a column, and so could be quantized. */
 static inline bool embq_tensor_is_float_matrix(const embq_tensor *tensor) {
-  return tensor->rank == 2 && tensor->columns > 0 &&
-         (tensor->dtype == EMBQ_DTYPE_F32 || tensor->dtype == EMBQ_DTYPE_F16 ||
-          tensor->dtype == EMBQ_DTYPE_BF16 || embq_tensor_is_f64(tensor));
+  return tensor->rank == 2 && tensor->columns > 0 && embq_tensor_has_floats(tensor);
 }
 
 typedef struct embq_tensor_text {

@@ -2,6 +2,7 @@
  * results, assemble. Replicated tables are looked up from the caller's batch during the first
  * exchange, unless that would take a fifth step. */
 #include "host/lookup/exchange_stage.h"
+#include "host/base/wording.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -22,8 +23,8 @@ static embq_status check(const embq_stage *stage, const embq_checked_batch *batc
                                 index, bags, most);
   }
   if (batch->job.weights && !spec->weighted)
-    return EMBQ_FAIL_ARGUMENT("the batch has weights, but the lookup was made without "
-                              "EMBQ_LOOKUP_WEIGHTED");
+    return EMBQ_FAIL_ARGUMENT("the batch has weights, but the lookup was made without %s",
+                              embq_worded("EMBQ_LOOKUP_WEIGHTED", "weights", "weighted=True"));
   return EMBQ_OK;
 }
 

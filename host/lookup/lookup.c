@@ -2,6 +2,7 @@
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/base/wording.h"
 #include "host/comm/communicator.h"
 #include "host/lookup/sharded_lookup.h"
 
@@ -11,11 +12,39 @@
 /* Keeps a GPU's grid, and the count of output columns, within 32 bits. */
 enum { MAX_FEATURES = 32767 };
 
+static bool is_in_cpu_row_shards(const embq_table *table) {
+  for (int64_t index = 0; index < table->part_count; index++)
+    if (table->parts[index].place.rows > 0 &&
+        (table->parts[index].place.columns != table->storage.shape.dim ||
+         table->parts[index].dense->device.kind != EMBQ_DEVICE_CPU))
+      return false;
+  return table->kind == EMBQ_TABLE_SHARDED;
+}
+
+/* That of a table which check_table has passed. */
+static embq_device device_of(const embq_table *table) {
+  return table->kind == EMBQ_TABLE_DENSE ? table->device : embq_cpu();
+}
+
+static embq_status list_row_shards(embq_feature_spec *feature, const embq_table *table) {
+  EMBQ_TRY_ALLOC(feature->shards, embq_alloc_array(table->part_count, sizeof *feature->shards));
+  for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
+    uint8_t *memory = part->dense->storage.memory;
+    if (part->place.rows == 0)
+      continue;
+    if (feature->shard_count == 0 || (uintptr_t)memory < (uintptr_t)feature->table.memory)
+      feature->table.memory = memory;
+    feature->shards[feature->shard_count++] = (embq_row_shard){part->place.first_row, memory};
+  }
+  return EMBQ_OK;
+}
+
 static embq_status check_table(const embq_table *table) {
-  if (table->kind != EMBQ_TABLE_DENSE)
-    return EMBQ_FAIL_ARGUMENT(
-        "it is %s, and a lookup with no communicator takes a dense table; embq_table_to makes one",
-        table->kind == EMBQ_TABLE_VIEW ? "a view" : "sharded");
+  if (table->kind != EMBQ_TABLE_DENSE && !is_in_cpu_row_shards(table))
+    return EMBQ_FAIL_ARGUMENT("it is %s, and a lookup with no communicator takes a dense table or "
+                              "row shards on cpu; %s makes one",
+                              table->kind == EMBQ_TABLE_VIEW ? "a view" : "sharded",
+                              embq_worded("embq_table_to", "'embq reshard'", "Table.to"));
   if (embq_is_meta(table->device))
     return EMBQ_FAIL_ARGUMENT("it is on meta, which holds no values to look up");
   return embq_check_has_size(table);
@@ -36,9 +65,9 @@ static embq_status check_feature(const embq_lookup *lookup, const embq_feature *
     return EMBQ_FAIL_ARGUMENT("padding_id is set, but has_padding_id is not");
   if (lookup->spec.feature_count == 0)
     return EMBQ_OK;
-  if (!is_sharded && !embq_same_device(feature->table->device, lookup->rules.device))
+  if (!is_sharded && !embq_same_device(device_of(feature->table), lookup->rules.device))
     return EMBQ_FAIL_ARGUMENT("its table is on %s, but that of feature 0 is on %s",
-                              embq_device_to_name(feature->table->device).text,
+                              embq_device_to_name(device_of(feature->table)).text,
                               embq_device_to_name(lookup->rules.device).text);
   if ((feature->pooling != EMBQ_POOLING_NONE) != lookup->spec.pooled)
     return EMBQ_FAIL_ARGUMENT("features with and without pooling cannot share a lookup");
@@ -77,7 +106,9 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
     lookup->rules.weightless_feature = index;
   if (is_sharded)
     return EMBQ_OK;
-  lookup->rules.device = feature.table->device;
+  lookup->rules.device = device_of(feature.table);
+  if (feature.table->kind == EMBQ_TABLE_SHARDED)
+    EMBQ_TRY(list_row_shards(&spec->features[index], feature.table));
   return embq_lock_set_add(&lookup->locks, feature.table, EMBQ_TO_READ);
 }
 
@@ -112,7 +143,7 @@ static embq_status prepare(embq_lookup **made, const embq_feature *features, int
   if (ours.communicator)
     return embq_sharded_create(lookup, &ours, status);
   if (ours.plan)
-    return EMBQ_FAIL_ARGUMENT("options.plan is set, but options.communicator is not");
+    return EMBQ_FAIL_ARGUMENT("there is a plan, but no communicator");
   EMBQ_TRY(status);
   embq_lock_set_sort(&lookup->locks);
   embq_scope scope;
@@ -155,8 +186,10 @@ void embq_lookup_free(embq_lookup *lookup) {
     if (is_stuck)
       return;
   }
-  for (int64_t index = 0; index < lookup->spec.feature_count; index++)
+  for (int64_t index = 0; index < lookup->spec.feature_count; index++) {
     embq_table_free(lookup->features[index].table);
+    free(lookup->spec.features[index].shards);
+  }
   embq_lock_set_free(&lookup->locks);
   free(lookup->features);
   free(lookup->spec.features);

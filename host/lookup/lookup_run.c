@@ -1,5 +1,6 @@
 /* Running batches through a lookup's stages, and reporting their faults. */
 #include "host/base/sized_struct.h"
+#include "host/base/wording.h"
 #include "host/lookup/stages.h"
 
 #include <inttypes.h>
@@ -38,9 +39,9 @@ static embq_status report_fault(const embq_lookup *lookup, const embq_fault_repo
                    fault->id, fault->position, table->storage.rows, totals);
   else if (fault->kind == EMBQ_FAULT_CAPACITY)
     embq_set_error("bag %d does not fit the capacity of %" PRId64
-                   " ids a batch, and gave zeros; raise "
-                   "id_capacity or the plan's ids_per_bag",
-                   fault->sample, fault->id_count);
+                   " ids a batch, and gave zeros; raise %sthe plan's ids_per_bag",
+                   fault->sample, fault->id_count,
+                   embq_worded("id_capacity or ", "", "id_capacity or "));
   else if (fault->kind == EMBQ_FAULT_INVERSE)
     embq_set_error("inverse_indices[%d][%d] is %" PRId64 ", which is outside the feature's %" PRId64
                    " bags%s",
@@ -62,10 +63,7 @@ static embq_status run(const embq_lookup *lookup, const embq_checked_batch *batc
   embq_scope scope;
   EMBQ_TRY_AS(embq_enter_to_queue(&scope, lookup->rules.device, stream), "lookup");
   embq_fault_report seen = {0};
-  embq_lock_set_begin_lookup(&lookup->locks);
-  const embq_status status =
-      embq_run_stages(lookup->stages, &(embq_run){lookup, &scope, batch, &seen}, &batch->job);
-  embq_lock_set_end_lookup(&lookup->locks);
+  const embq_status status = embq_run_locked(&(embq_run){lookup, &scope, batch, &seen});
   EMBQ_TRY_AS(embq_leave(&scope, status), "lookup");
   return embq_in_operation(report_fault(lookup, &seen),
                            scope.backend->is_asynchronous ? "an earlier lookup" : "lookup", NULL);
@@ -84,8 +82,10 @@ embq_status embq_lookup_run(embq_lookup *lookup, const embq_batch *batch, void *
   if (status == EMBQ_OK)
     return run(lookup, &checked, stream);
   const embq_saved_error refusal = embq_save_error();
-  if (is_collective && run(lookup, &(embq_checked_batch){0}, stream) == EMBQ_ERROR_PEER)
-    return EMBQ_ERROR_PEER;
+  const embq_status served =
+      is_collective ? run(lookup, &(embq_checked_batch){0}, stream) : EMBQ_OK;
+  if (served == EMBQ_ERROR_PEER || served == EMBQ_ERROR_CANCELLED)
+    return served;
   embq_restore_error(&refusal);
   return embq_in_operation(status, "lookup", NULL);
 }

@@ -2,6 +2,7 @@
 
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
+#include "host/base/wording.h"
 #include "host/lookup/exchange_stage.h"
 #include "host/plan/messages.h"
 
@@ -29,8 +30,9 @@ static embq_status find_own_shard(const embq_table *table, const embq_region *re
     return (*dense)->has_values ? EMBQ_OK : EMBQ_FAIL_ARGUMENT("%s have no values yet", rows.text);
   }
   return EMBQ_FAIL_ARGUMENT("the plan gives this rank %s, which are not one of its shards; load it "
-                            "with the plan, or call embq_model_place",
-                            rows.text);
+                            "with the plan%s",
+                            rows.text,
+                            embq_worded(", or call embq_model_place", "", ", or call embq.place"));
 }
 
 static embq_status lock_own_shards(embq_lookup *lookup, int32_t rank, const embq_table *table,
@@ -144,19 +146,20 @@ static embq_status set_up(embq_lookup *lookup, embq_exchange **made,
   const embq_plan *plan = options->plan;
   const embq_transport *transport = &options->communicator->transport;
   if (!plan)
-    return EMBQ_FAIL_ARGUMENT("options.communicator is set, but options.plan is not");
+    return EMBQ_FAIL_ARGUMENT("there is a communicator, but no plan");
   if (plan->options.ranks != transport->ranks)
     return EMBQ_FAIL_ARGUMENT("the plan is for %d ranks, but the communicator has %d",
                               plan->options.ranks, transport->ranks);
   const int64_t samples = options->batch ? options->batch : plan->options.batch;
   if (samples < 1 || samples > EMBQ_MAX_ID_CAPACITY)
-    return EMBQ_FAIL_ARGUMENT("options.batch is %" PRId64, samples);
+    return EMBQ_FAIL_ARGUMENT("%s is %" PRId64, embq_worded("options.batch", "the batch", "batch"),
+                              samples);
   EMBQ_TRY(embq_check_batch_size(&lookup->spec, samples, 0));
   embq_exchange *exchange;
   EMBQ_TRY_ALLOC(exchange, *made = embq_alloc_array(1, sizeof *exchange));
   embq_add_stage(lookup, &embq_uneven_stage, NULL);
   embq_add_stage(lookup, &embq_exchange_stage, exchange);
-  exchange->communicator = embq_communicator_retain(options->communicator);
+  lookup->communicator = exchange->communicator = embq_communicator_retain(options->communicator);
   EMBQ_TRY_ALLOC(exchange->features,
                  embq_alloc_array(lookup->spec.feature_count, sizeof *exchange->features));
   const bool weighted =
@@ -168,7 +171,7 @@ static embq_status set_up(embq_lookup *lookup, embq_exchange **made,
                                         transport->ranks,
                                         (int32_t)samples,
                                         weighted && lookup->rules.weightless_feature < 0};
-  fingerprints[PLAN] = embq_plan_fingerprint(plan);
+  fingerprints[PLAN] = plan->fingerprint;
   embq_mix(&fingerprints[BATCH], samples);
   embq_mix(&fingerprints[BATCH], exchange->spec.weighted);
   for (int64_t index = 0; index < lookup->spec.feature_count; index++)
@@ -187,10 +190,7 @@ static embq_status warm_up(const embq_lookup *lookup, const embq_exchange *excha
     return EMBQ_OK;
   const embq_checked_batch nothing = {0};
   embq_fault_report seen = {0};
-  embq_lock_set_begin_lookup(&lookup->locks);
-  const embq_status status =
-      embq_run_stages(lookup->stages, &(embq_run){lookup, scope, &nothing, &seen}, &nothing.job);
-  embq_lock_set_end_lookup(&lookup->locks);
+  const embq_status status = embq_run_locked(&(embq_run){lookup, scope, &nothing, &seen});
   return status == EMBQ_OK ? embq_await_stream(exchange->communicator, scope) : status;
 }
 

@@ -18,11 +18,30 @@ embq_status embq_create_backend_state(embq_lookup *lookup, const embq_lookup_spe
   return EMBQ_OK;
 }
 
+embq_status embq_run_locked(const embq_run *run) {
+  const embq_lookup *lookup = run->lookup;
+  embq_status status = embq_lock_set_begin_lookup(&lookup->locks);
+  if (status != EMBQ_OK)
+    return lookup->communicator ? embq_break_if_failed(lookup->communicator, status) : status;
+  status = embq_run_stages(lookup->stages, run, &run->batch->job);
+  embq_lock_set_end_lookup(&lookup->locks);
+  return status;
+}
+
+static bool has_values(const embq_table *table) {
+  if (table->kind == EMBQ_TABLE_DENSE)
+    return table->has_values;
+  for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++)
+    if (part->place.rows > 0 && !part->dense->has_values)
+      return false;
+  return true;
+}
+
 static embq_status check_values(const embq_stage *stage, const embq_run *run,
                                 const embq_lookup_job *job) {
   const embq_feature *features = run->lookup->features;
   for (int64_t index = 0; index < run->lookup->spec.feature_count; index++)
-    if (!features[index].table->has_values)
+    if (!has_values(features[index].table))
       return EMBQ_FAIL_ARGUMENT("feature %" PRId64 ", table '%s': it has no values yet; load or "
                                 "copy some into it",
                                 index, features[index].table->name);

@@ -6,6 +6,7 @@
 #ifndef EMBQ_LOOKUP_STAGES_H
 #define EMBQ_LOOKUP_STAGES_H
 
+#include "host/comm/communicator.h"
 #include "host/lookup/batch.h"
 #include "host/table/lock_set.h"
 
@@ -45,6 +46,7 @@ struct embq_lookup {
   embq_batch_rules rules;
   embq_feature *features; /* each holds a reference to its table */
   embq_lock_set locks;
+  embq_communicator *communicator; /* a sharded one's, which its exchange stage holds */
   /* The backend's, for the features that are looked up in the caller's own batch. It keeps the
    * faults of every stage. */
   void *state;
@@ -62,6 +64,9 @@ static inline embq_status embq_run_stages(const embq_stage *first, const embq_ru
                                           const embq_lookup_job *job) {
   return first->kind ? first->kind->run(first, run, job) : EMBQ_OK;
 }
+
+/* Runs them all, with the tables locked. */
+embq_status embq_run_locked(const embq_run *run);
 
 /* Refuses to go on while a feature's table has no values. */
 extern const embq_stage_kind embq_values_stage;

@@ -2,6 +2,7 @@
 #include "host/base/address_index.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/base/wording.h"
 #include "host/model/model.h"
 #include "host/model/placing.h"
 #include "host/quantize/observer.h"
@@ -127,7 +128,8 @@ static embq_status quantize(conversion *work, embq_model *model, const char *nam
                  &model->entries[embq_name_index_find(&model->names, item->name)].side_arrays,
                  &embq_observer_kind))
       return EMBQ_FAIL_ARGUMENT(
-          "table '%s' has an observer, whose ranges only embq_table_quantize uses", item->name);
+          "table '%s' has an observer, whose ranges only %s uses", item->name,
+          embq_worded("embq_table_quantize", "'embq quantize'", "embq.quantize"));
     else
       EMBQ_TRY_AS(embq_requantize(&item->new, item->old, ours.format, ours.method), "table '%s'",
                   item->name);

@@ -21,7 +21,9 @@ static embq_status make_plan(embq_plan *plan, const embq_plan_table *tables, int
   EMBQ_TRY(embq_plan_set_options(plan, options));
   plan->table_bytes = plan->options.device_kind == EMBQ_DEVICE_CPU ? bytes_on_cpu : bytes_on_gpu;
   EMBQ_TRY(embq_plan_set_tables(plan, tables, count));
-  return embq_run_planner(plan);
+  EMBQ_TRY(embq_run_planner(plan));
+  plan->fingerprint = embq_plan_fingerprint(plan);
+  return EMBQ_OK;
 }
 
 embq_status embq_plan_create(embq_plan **plan, const embq_plan_table *tables, int64_t count,

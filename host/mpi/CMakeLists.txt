@@ -10,10 +10,10 @@ if(NOT MPI_C_FOUND)
   return()
 endif()
 
-add_library(embq_mpi SHARED transport.c)
-target_link_libraries(embq_mpi PRIVATE embq_flags MPI::MPI_C)
+add_library(embq_mpi SHARED start.c transport.c)
+target_link_libraries(embq_mpi PRIVATE embq_flags MPI::MPI_C Threads::Threads)
 target_include_directories(embq_mpi INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 add_library(embq::mpi ALIAS embq_mpi)
 set_target_properties(embq_mpi PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)
+  LINK_FLAGS -Wl,-z,nodelete VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(embq embq_mpi)

@@ -1,8 +1,8 @@
 /* The MPI transport: an exchange is a set of nonblocking sends and receives. */
 #include "embq/mpi.h"
+#include "host/mpi/start.h"
 
 #include <mpi.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,24 +11,19 @@
 /* MPI counts are ints. */
 #define MOST_PIECE_BYTES ((size_t)1 << 30)
 
+enum tag { DATA, FAREWELL };
+
 typedef struct mpi_link {
   MPI_Comm comm;
   MPI_Request *requests; /* at first, that of duplicating the communicator */
+  int ranks;
   int count;
   int capacity;
   pid_t process;
+  bool is_ready; /* its communicator has been duplicated */
   bool gave_up;
   char failure[MPI_MAX_ERROR_STRING + 16];
 } mpi_link;
-
-static atomic_bool any_gave_up;
-static pid_t starter;
-
-/* A forked child shares its parent's connections, and must leave them alone. */
-static bool is_running_in(pid_t process) {
-  int finalized;
-  return process == getpid() && MPI_Finalized(&finalized) == MPI_SUCCESS && !finalized;
-}
 
 static const char *describe(mpi_link *link, int code) {
   if (code == MPI_SUCCESS)
@@ -64,8 +59,8 @@ static const char *post(mpi_link *link, const embq_message *message) {
       return "out of memory";
     failure = describe(
         link, message->is_send
-                  ? MPI_Isend(data, bytes, MPI_BYTE, message->peer, 0, link->comm, request)
-                  : MPI_Irecv(data, bytes, MPI_BYTE, message->peer, 0, link->comm, request));
+                  ? MPI_Isend(data, bytes, MPI_BYTE, message->peer, DATA, link->comm, request)
+                  : MPI_Irecv(data, bytes, MPI_BYTE, message->peer, DATA, link->comm, request));
   }
   return failure;
 }
@@ -73,7 +68,7 @@ static const char *post(mpi_link *link, const embq_message *message) {
 static const char *start(void *context, const embq_message *messages, int64_t count, void *stream) {
   (void)stream;
   mpi_link *link = context;
-  if (!is_running_in(link->process))
+  if (!embq_mpi_is_running_in(link->process))
     return "MPI has been finalized, or this process is a fork of the rank";
   const char *failure = describe(link, MPI_Comm_set_errhandler(link->comm, MPI_ERRORS_RETURN));
   for (int64_t index = 0; index < count && !failure; index++)
@@ -87,13 +82,33 @@ static const char *poll_requests(void *context, bool *done) {
   const int code = MPI_Testall(link->count, link->requests, &all_done, MPI_STATUSES_IGNORE);
   *done = all_done;
   link->count = all_done ? 0 : link->count;
+  link->is_ready |= all_done;
+  int has_farewell = 0;
+  if (code == MPI_SUCCESS && !all_done && link->is_ready &&
+      MPI_Iprobe(MPI_ANY_SOURCE, FAREWELL, link->comm, &has_farewell, MPI_STATUS_IGNORE) ==
+          MPI_SUCCESS &&
+      has_farewell)
+    return "another rank has given up";
   return describe(link, code);
+}
+
+/* So that the others need not wait for their timeout. */
+static void say_farewell(const mpi_link *link) {
+  for (int peer = 0; peer < link->ranks; peer++) {
+    MPI_Request request;
+    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): nothing waits for a rank now */
+    if (MPI_Isend(NULL, 0, MPI_BYTE, peer, FAREWELL, link->comm, &request) == MPI_SUCCESS)
+      (void)MPI_Request_free(&request);
+  }
 }
 
 /* MPI cannot call back a send, or a receive that has begun, so they are left as they are. */
 static bool give_up(void *context) {
   mpi_link *link = context;
-  any_gave_up = link->gave_up = true;
+  link->gave_up = true;
+  embq_mpi_never_finalize();
+  if (link->is_ready && embq_mpi_is_running_in(link->process))
+    say_farewell(link);
   return link->count == 0;
 }
 
@@ -101,40 +116,17 @@ static void release(void *context) {
   mpi_link *link = context;
   if (link->count > 0) /* MPI may yet write to it */
     return;
-  if (!link->gave_up && is_running_in(link->process))
+  if (!link->gave_up && embq_mpi_is_running_in(link->process))
     (void)MPI_Comm_free(&link->comm);
   free(link->requests);
   free(link);
-}
-
-/* It would wait for the rank that was given up on. */
-static void finalize(void) {
-  if (!any_gave_up && is_running_in(starter))
-    (void)MPI_Finalize();
-}
-
-/* With MPI not running, its other functions would abort the process. */
-static const char *require_mpi(bool may_start) {
-  int started = 0;
-  int provided;
-  if (!is_running_in(getpid()))
-    return "MPI has been finalized, and cannot start again";
-  if (MPI_Initialized(&started) == MPI_SUCCESS && started)
-    return NULL;
-  if (!may_start)
-    return "MPI has not been started, so there can be no communicator yet";
-  starter = getpid();
-  if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS ||
-      atexit(finalize) != 0)
-    return "MPI could not start";
-  return NULL;
 }
 
 const char *embq_mpi_transport(embq_transport *transport, const void *mpi_comm) {
   if (!transport ||
       transport->struct_size < offsetof(embq_transport, free) + sizeof transport->free)
     return "transport is NULL, or its struct_size is not set";
-  const char *failure = require_mpi(!mpi_comm);
+  const char *failure = embq_mpi_require(!mpi_comm);
   if (failure)
     return failure;
   MPI_Comm given = mpi_comm ? *(const MPI_Comm *)mpi_comm : MPI_COMM_WORLD;
@@ -150,6 +142,7 @@ const char *embq_mpi_transport(embq_transport *transport, const void *mpi_comm) 
     return "MPI could not duplicate the communicator";
   }
   link->process = getpid();
+  link->ranks = ranks;
   const size_t size = transport->struct_size;
   memset(transport, 0, size);
   *transport =

@@ -41,7 +41,8 @@ struct embq_plan {
   embq_planned_table *tables;
   int64_t count;
   embq_name_index names;
-  embq_cost *costs;                                           /* for each rank */
+  uint64_t fingerprint; /* what embq_plan_fingerprint gave once it was made */
+  embq_cost *costs;     /* for each rank */
   int64_t (*table_bytes)(embq_row_shape shape, int64_t rows); /* on the plan's kind of device */
 };
 

@@ -109,6 +109,30 @@ int64_t embq_band_length(const void *items, int64_t count, size_t item_bytes) {
   return length;
 }
 
+static int64_t first_from_row(const void *items, int64_t count, size_t item_bytes, int64_t row) {
+  int64_t low = 0;
+  for (int64_t high = count; low < high;) {
+    const int64_t middle = low + (high - low) / 2;
+    if (region_at(items, middle, item_bytes)->first_row < row)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+embq_span embq_tiles_near(const void *items, int64_t count, size_t item_bytes,
+                          const embq_region *region) {
+  embq_span span = {first_from_row(items, count, item_bytes, region->first_row),
+                    first_from_row(items, count, item_bytes, embq_end_row(region))};
+  for (; span.first > 0; span.first--) { /* a band may reach in from above */
+    const embq_region *above = region_at(items, span.first - 1, item_bytes);
+    if (above->rows > 0 && embq_end_row(above) <= region->first_row)
+      break;
+  }
+  return span;
+}
+
 embq_region_text embq_region_to_text(const embq_region *region, int64_t dim) {
   embq_region_text shown;
   const int used = snprintf(shown.text, sizeof shown.text, "rows %" PRId64 " to %" PRId64,

@@ -46,6 +46,15 @@ embq_status embq_sort_tiling(void *items, int64_t count, size_t item_bytes, int6
 /* How many of the first items of a sorted tiling share their rows. An empty one stands alone. */
 int64_t embq_band_length(const void *items, int64_t count, size_t item_bytes);
 
+typedef struct embq_span {
+  int64_t first;
+  int64_t end;
+} embq_span;
+
+/* The items of a sorted tiling that may share rows with `region`, found by searching. */
+embq_span embq_tiles_near(const void *items, int64_t count, size_t item_bytes,
+                          const embq_region *region);
+
 typedef struct embq_region_text {
   char text[112];
 } embq_region_text;

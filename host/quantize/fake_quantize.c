@@ -18,14 +18,15 @@ static embq_status reserve_scratch(const embq_scope *scope, embq_observer *obser
                                    int64_t bytes) {
   if (bytes <= observer->scratch_bytes)
     return EMBQ_OK;
+  bytes += bytes / 4; /* batches vary */
+  embq_side_array_begin_change(&observer->array);
   if (observer->scratch)
     scope->backend->device->free(observer->scratch);
   observer->scratch = NULL;
-  observer->scratch_bytes = 0;
-  bytes += bytes / 4; /* batches vary */
-  EMBQ_TRY(scope->backend->device->alloc(bytes, &observer->scratch));
-  observer->scratch_bytes = bytes;
-  return EMBQ_OK;
+  const embq_status status = scope->backend->device->alloc(bytes, &observer->scratch);
+  observer->scratch_bytes = status == EMBQ_OK ? bytes : 0;
+  embq_side_array_end_change(&observer->array);
+  return status;
 }
 
 static embq_status id_at(const embq_scope *scope, const embq_observer *observer,
@@ -111,7 +112,10 @@ static embq_status observe_in(const embq_scope *scope, embq_observer *observer,
   int64_t bad_row;
   EMBQ_TRY(scope->backend->training->observe(&job, &bad_row, scope->stream));
   EMBQ_TRY(refuse_row(scope, observer, values, &batch->ids, shape.format, NULL, bad_row));
-  return move_ranges(scope, observer, &batch->ids, values->rows, true);
+  embq_side_array_begin_change(&observer->array);
+  const embq_status status = move_ranges(scope, observer, &batch->ids, values->rows, true);
+  embq_side_array_end_change(&observer->array);
+  return status;
 }
 
 static embq_status observe(embq_observer *observer, embq_fake_batch *batch, void *stream) {
@@ -130,7 +134,7 @@ embq_status embq_observe(embq_observer *observer, const embq_view *ids, const em
   EMBQ_REQUIRE(observer);
   EMBQ_REQUIRE(values);
   embq_fake_batch batch = {.values = *values, .ids = ids ? *ids : (embq_view){0}};
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_status status = observe(observer, &batch, stream);
   embq_observer_unlock(observer);
   return embq_in_operation(status, "observe", NULL);
@@ -214,7 +218,7 @@ static embq_status fake_quantize(embq_observer *observer, const embq_fake_batch 
 embq_status embq_fake_quantize(embq_observer *observer, const embq_fake_batch *batch,
                                void *stream) {
   EMBQ_REQUIRE(observer);
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_status status = fake_quantize(observer, batch, stream);
   embq_observer_unlock(observer);
   return embq_in_operation(status, "fake quantize", NULL);

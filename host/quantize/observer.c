@@ -45,19 +45,18 @@ void embq_observer_free(embq_observer *observer) {
   embq_side_array_free((embq_side_array *)observer);
 }
 
-void embq_observer_lock(embq_observer *observer) {
-  if (observer)
-    pthread_mutex_lock(&observer->array.lock);
+embq_status embq_observer_lock(embq_observer *observer) {
+  return observer ? embq_side_array_lock(&observer->array) : EMBQ_OK;
 }
 
 void embq_observer_unlock(embq_observer *observer) {
   if (observer)
-    pthread_mutex_unlock(&observer->array.lock);
+    embq_side_array_unlock(&observer->array);
 }
 
 embq_status embq_observer_get_info(embq_observer *observer, embq_observer_info *info) {
   EMBQ_REQUIRE(observer);
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_side_array *array = &observer->array;
   const embq_observer_info ours = {0, array->first_row,
                                    embq_side_array_view(array, array->first_row, array->rows)};
@@ -67,7 +66,7 @@ embq_status embq_observer_get_info(embq_observer *observer, embq_observer_info *
 
 embq_status embq_observer_get_settings(embq_observer *observer, embq_observer_settings *settings) {
   EMBQ_REQUIRE(observer);
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_observer_settings ours = observer->settings;
   embq_observer_unlock(observer);
   return embq_struct_write(settings, &ours, sizeof ours, "settings");
@@ -86,10 +85,12 @@ embq_status embq_observer_set_settings(embq_observer *observer,
   EMBQ_REQUIRE(observer);
   embq_observer_settings ours;
   EMBQ_TRY(embq_read_observer_settings(settings, &ours));
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_status status = check_format(observer, ours.format);
+  embq_side_array_begin_change(&observer->array);
   if (status == EMBQ_OK)
     observer->settings = ours;
+  embq_side_array_end_change(&observer->array);
   embq_observer_unlock(observer);
   return status;
 }

@@ -15,7 +15,7 @@ struct embq_observer {
 extern const embq_side_kind embq_observer_kind;
 
 /* These two accept NULL. */
-void embq_observer_lock(embq_observer *observer);
+embq_status embq_observer_lock(embq_observer *observer);
 void embq_observer_unlock(embq_observer *observer);
 
 static inline embq_observed *embq_observer_ranges(const embq_observer *observer) {

@@ -48,7 +48,7 @@ static embq_status quantize_within(const embq_scope *scope, const embq_view *val
 embq_status embq_quantize_into(const embq_scope *scope, const embq_view *values, embq_method method,
                                embq_observer *observer, const embq_row_view *target,
                                int64_t first_row) {
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_status status = quantize_within(scope, values, method, observer, target, first_row);
   embq_observer_unlock(observer);
   return status;

@@ -1,10 +1,12 @@
 #include "host/source/buffer.h"
 
 #include "host/base/error.h"
+#include "host/base/float_mode.h"
 #include "host/base/sizes.h"
+#include "host/file/elements.h"
+#include "host/source/scales.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 embq_status embq_buffer_back(embq_buffer *buffer, embq_view *view) {
@@ -32,44 +34,61 @@ embq_status embq_buffer_place(embq_buffer *buffer, embq_device device, embq_view
   return embq_copy(&original, view, NULL);
 }
 
-/* Gives the first element that is too large, or -1. */
-static int64_t narrow_in_place(uint8_t *values, int64_t count) {
-  for (int64_t index = 0; index < count; index++) {
-    double wide;
-    memcpy(&wide, values + index * (int64_t)sizeof wide, sizeof wide);
-    const float narrow = (float)wide;
-    if (isinf(narrow) && !isinf(wide))
-      return index;
-    memcpy(values + index * (int64_t)sizeof narrow, &narrow, sizeof narrow);
-  }
-  return -1;
+/* Gives a view of `dtype`, with room for the tensor's own elements too. */
+static embq_status make_room(embq_buffer *buffer, const embq_tensor *tensor, embq_dtype dtype,
+                             int64_t rows, embq_view *view) {
+  const bool shrinks = tensor->element_bytes > embq_dtype_bytes(dtype);
+  *view = embq_matrix(NULL, shrinks ? EMBQ_DTYPE_I64 : dtype, rows, tensor->columns, embq_cpu());
+  EMBQ_TRY(embq_buffer_back(buffer, view));
+  view->dtype = dtype;
+  return EMBQ_OK;
 }
 
 embq_status embq_buffer_read(embq_buffer *buffer, const embq_safetensors *source,
                              const embq_tensor *tensor, int64_t first_row, int64_t rows,
                              embq_view *view) {
-  *view = embq_matrix(NULL, tensor->dtype, rows, tensor->columns, embq_cpu());
-  EMBQ_TRY(embq_buffer_back(buffer, view));
-  return embq_safetensors_read_rows(source, tensor, first_row, rows, view->data);
+  const bool has_floats = embq_tensor_has_floats(tensor);
+  const embq_dtype dtype = has_floats                        ? EMBQ_DTYPE_F32
+                           : tensor->dtype == EMBQ_DTYPE_I32 ? EMBQ_DTYPE_I32
+                                                             : EMBQ_DTYPE_I64;
+  EMBQ_TRY(make_room(buffer, tensor, dtype, rows, view));
+  EMBQ_TRY(embq_safetensors_read_rows(source, tensor, first_row, rows, view->data));
+  if (tensor->dtype == dtype)
+    return EMBQ_OK;
+  const int64_t bad = (has_floats ? embq_elements_to_f32 : embq_elements_to_i64)(
+      tensor, view->data, rows * tensor->columns);
+  if (bad >= 0 && has_floats)
+    return EMBQ_FAIL(EMBQ_ERROR_VALUE, "%s[%" PRId64 "] is too large for fp32", tensor->name,
+                     first_row + bad);
+  if (bad >= 0)
+    return EMBQ_FAIL(EMBQ_ERROR_INDEX,
+                     "%" PRIu64 " at %s[%" PRId64 "] is too large for any table or batch",
+                     *(const uint64_t *)view->data, tensor->name, first_row + bad);
+  return EMBQ_OK;
+}
+
+static embq_status make_floats(const embq_source *source, const embq_tensor *tensor,
+                               int64_t first_row, const embq_view *view) {
+  const int64_t bad = embq_elements_to_f32(tensor, view->data, view->rows * view->columns);
+  if (bad >= 0)
+    return EMBQ_FAIL(EMBQ_ERROR_VALUE,
+                     "row %" PRId64 " has a value too large for fp32, which no format holds",
+                     first_row + bad / tensor->columns);
+  return embq_apply_scales(source, tensor, first_row, view);
 }
 
 embq_status embq_buffer_read_source(embq_buffer *buffer, const embq_source *source,
                                     const embq_tensor *tensor, int64_t first_row, int64_t rows,
                                     embq_view *view) {
-  const bool narrows = embq_tensor_is_f64(tensor);
-  *view = embq_matrix(NULL, narrows ? EMBQ_DTYPE_I64 : tensor->dtype, rows, tensor->columns,
-                      embq_cpu());
-  EMBQ_TRY(embq_buffer_back(buffer, view));
+  const bool converts = embq_tensor_has_floats(tensor) && tensor->dtype == EMBQ_DTYPE_NONE;
+  EMBQ_TRY(make_room(buffer, tensor, converts ? EMBQ_DTYPE_F32 : tensor->dtype, rows, view));
   EMBQ_TRY(embq_source_read_rows(source, tensor, first_row, rows, view->data));
-  if (narrows) {
-    const int64_t too_large = narrow_in_place(view->data, rows * tensor->columns);
-    if (too_large >= 0)
-      return EMBQ_FAIL(EMBQ_ERROR_VALUE,
-                       "row %" PRId64 " has a value too large for fp32, which no format holds",
-                       first_row + too_large / tensor->columns);
-    view->dtype = EMBQ_DTYPE_F32;
-  }
-  return EMBQ_OK;
+  if (!converts)
+    return EMBQ_OK;
+  const embq_float_mode mode = embq_float_mode_enter();
+  const embq_status status = make_floats(source, tensor, first_row, view);
+  embq_float_mode_leave(mode);
+  return status;
 }
 
 void embq_buffer_free(embq_buffer *buffer) {

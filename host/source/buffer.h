@@ -18,13 +18,13 @@ embq_status embq_buffer_back(embq_buffer *buffer, embq_view *view);
 /* Makes `view` lie on `device`, copying it into the buffer if it does not already. */
 embq_status embq_buffer_place(embq_buffer *buffer, embq_device device, embq_view *view);
 
-/* Reads rows of a tensor into the buffer, on the CPU. */
+/* Reads rows of a batch's tensor into the buffer, on the CPU, as I32, I64 or F32. */
 embq_status embq_buffer_read(embq_buffer *buffer, const embq_safetensors *source,
                              const embq_tensor *tensor, int64_t first_row, int64_t rows,
                              embq_view *view);
 
-/* The same from a source. F64 values are rounded to F32, and the error for one that is too large
- * names only its row. */
+/* The same from a source. F64 and FP8 values become F32, times their scales, and the error for one
+ * that is too large names only its row. */
 embq_status embq_buffer_read_source(embq_buffer *buffer, const embq_source *source,
                                     const embq_tensor *tensor, int64_t first_row, int64_t rows,
                                     embq_view *view);

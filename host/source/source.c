@@ -37,6 +37,7 @@ void embq_source_free(embq_source *source) {
   free(source->aliases);
   free(source->alias_names);
   free(source->given);
+  free(source->rival);
   free(source->path);
   free(source);
 }

@@ -31,6 +31,7 @@ typedef struct embq_assembly {
   int64_t shard_count;
   int64_t first_file;
   bool is_distributed;      /* its shape is only what its shards come to */
+  bool is_confirmed;        /* by embq_source_expect_shape */
   int64_t first_shared_row; /* shards overlap only in these rows */
   int64_t end_of_shared_rows;
 } embq_assembly;
@@ -48,14 +49,18 @@ typedef struct embq_given_tensor {
   bool is_quantized;
   embq_format format;
   int64_t dim;
-  const char *table_name; /* if that is not the tensor's own */
-  bool is_companion;      /* it only says what such a table is */
+  const char *table_name;    /* if that is not the tensor's own */
+  bool is_companion;         /* it only says what such a table is, or scales one */
+  const embq_tensor *scales; /* an FP8 matrix's, or NULL */
+  int64_t block_rows;        /* these two share a scale; one is 0 if the scales do not fit */
+  int64_t block_columns;
 } embq_given_tensor;
 
 /* Its files stay open. */
 struct embq_source {
   char *path;
   embq_checkpoint *checkpoint;  /* if it is one, it has nothing below */
+  char *rival;                  /* but a model's file in its folder, or NULL */
   embq_tensor *tensors;         /* whole; their offsets mean nothing */
   embq_assembly *assemblies;    /* for each tensor */
   embq_tensor_aliases *aliases; /* likewise */
@@ -68,6 +73,9 @@ struct embq_source {
   int64_t file_count;
   embq_source_shard *shards;
   int64_t shard_count;
+  int64_t rank_count;        /* whose files it has, if it is a folder of those */
+  int64_t last_rank;         /* counted from 1 */
+  bool has_all_ranks;        /* by embq_source_expect_ranks */
   json_t *kept;              /* what the tensors point to */
   embq_source_reader reader; /* a caller's source's, which has no files */
   embq_given_tensor *given;  /* for each tensor, or NULL */
@@ -78,9 +86,6 @@ embq_status embq_new_source(embq_source **source, const char *path);
 
 /* Passes `status` through, and on failure frees *source and sets it to NULL. */
 embq_status embq_source_keep_if_ok(embq_source **source, embq_status status);
-
-/* Whether `path` is a folder that embq has saved into, rather than a source. */
-embq_status embq_path_is_checkpoint(const char *path, bool *is_checkpoint);
 
 /* Not if its dtype is unknown, or if it has over two axes and is in distributed shards. */
 bool embq_source_can_read(const embq_source *source, const embq_tensor *tensor);

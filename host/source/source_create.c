@@ -1,6 +1,8 @@
 /* A source whose tensors a caller describes, and reads. */
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/source/scales.h"
 #include "host/source/source.h"
 
 #include <inttypes.h>
@@ -79,6 +81,7 @@ static embq_status add_tensor(listing *list, const void *theirs) {
   EMBQ_TRY(embq_struct_read(&given, sizeof given, theirs, "embq_source_tensor"));
   const char *name = given.name;
   EMBQ_REQUIRE(name);
+  EMBQ_TRY(embq_check_interrupt());
   embq_tensor *tensor = &source->tensors[source->count];
   EMBQ_TRY(embq_name_index_add(&list->all_names, name, 0, EMBQ_ERROR_ARGUMENT));
   EMBQ_TRY(embq_name_index_add(&source->names, name, source->count, EMBQ_ERROR_ARGUMENT));
@@ -116,12 +119,20 @@ static embq_status create(embq_source **source, const embq_source_tensor *tensor
   EMBQ_TRY(embq_new_source(source, ours.origin ? ours.origin : "the source"));
   if (count < 1)
     return EMBQ_FAIL_ARGUMENT("'%s' holds no tensors", (*source)->path);
+  if (count > EMBQ_MAX_JSON_ENTRIES)
+    return EMBQ_FAIL_ARGUMENT("'%s' is past the limit of %d tensors", (*source)->path,
+                              EMBQ_MAX_JSON_ENTRIES);
   EMBQ_REQUIRE(tensors);
+  for (int64_t index = 0; index < ours.warning_count; index++) {
+    if (!ours.warnings || !ours.warnings[index])
+      return EMBQ_FAIL_ARGUMENT("reader.warnings[%" PRId64 "] is NULL", index);
+    EMBQ_TRY(embq_notes_add(&(*source)->warnings, "%s", ours.warnings[index]));
+  }
   (*source)->reader = ours;
   listing list = {.source = *source};
   const embq_status status = add_tensors(&list, tensors, count);
   embq_name_index_free(&list.all_names);
-  return status;
+  return status == EMBQ_OK ? embq_source_find_scales(*source) : status;
 }
 
 embq_status embq_source_create(embq_source **source, const embq_source_tensor *tensors,

@@ -2,6 +2,7 @@
  * may have thousands. */
 #include "host/source/source_builder.h"
 
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/text.h"
 #include "host/file/file_kind.h"
@@ -149,6 +150,7 @@ static embq_status add_tensors(embq_source_builder *builder, const embq_safetens
     EMBQ_TRY_AS(embq_json_parse(text, (int64_t)strlen(text), sharding), SHARDING_KEY);
   for (const embq_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
     const char *home = json_string_value(json_object_get(builder->weight_map, tensor->name));
+    EMBQ_TRY(embq_check_interrupt());
     if (*sharding || !home || strcmp(home, listed_name) == 0)
       EMBQ_TRY_AS(add_tensor(builder, tensor, *sharding), "tensor '%s'", tensor->name);
   }
@@ -206,13 +208,24 @@ embq_status embq_source_add_file(embq_source_builder *builder, const char *path,
   EMBQ_TRY(embq_file_open(&file->file, path));
   embq_file_kind kind;
   EMBQ_TRY(embq_identify_file(&file->file, &kind));
-  /* Its data files are torch.save's, one after another, and converting one would lose the rest. */
-  if (kind == EMBQ_FILE_TORCH && embq_text_ends_with(path, ".distcp"))
-    kind = EMBQ_FILE_DISTRIBUTED;
   EMBQ_TRY_AS(kind == EMBQ_FILE_NPY ? add_npy(builder, file)
               : kind == EMBQ_FILE_SAFETENSORS
                   ? add_safetensors(builder, &file->file, listed_name, is_distributed)
                   : embq_refuse_file(kind, "a safetensors or .npy file"),
               "'%s'", path);
   return EMBQ_OK;
+}
+
+embq_status embq_identify_path(const char *path, bool must_open, embq_file_kind *kind) {
+  *kind = EMBQ_FILE_UNKNOWN;
+  embq_file file;
+  embq_status status = embq_file_open(&file, path);
+  if (status != EMBQ_OK)
+    return status == EMBQ_ERROR_MEMORY || must_open ? status : EMBQ_OK;
+  status = embq_identify_file(&file, kind);
+  embq_file_close(&file);
+  /* Its data files are torch.save's, one after another, and converting one would lose the rest. */
+  if (embq_text_ends_with(path, ".distcp"))
+    *kind = EMBQ_FILE_DISTRIBUTED;
+  return status;
 }

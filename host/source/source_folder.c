@@ -1,5 +1,6 @@
 /* Which files of a folder make up its model. Subfolders are not searched: they hold other models,
  * or the shards that a consolidated checkpoint was made from. */
+#include "host/file/safetensors.h"
 #include "host/source/source_builder.h"
 
 #include "host/base/memory.h"
@@ -132,19 +133,17 @@ static embq_status follow_index(embq_source_builder *builder, folder *place, con
 
 static embq_status identify(folder *place, const char *name, embq_file_kind *kind) {
   EMBQ_TRY(join(place, name));
-  *kind = EMBQ_FILE_UNKNOWN;
-  embq_file file;
-  embq_status status = embq_file_open(&file, place->joined);
-  if (status != EMBQ_OK) /* such as a subfolder */
-    return status == EMBQ_ERROR_MEMORY || embq_text_ends_with(name, ".npy") ? status : EMBQ_OK;
-  status = embq_identify_file(&file, kind);
-  embq_file_close(&file);
-  return status;
+  return embq_identify_path(place->joined, embq_text_ends_with(name, ".npy"), kind);
+}
+
+/* Many a log or note would pass for word vectors. */
+static bool is_model_for_python(embq_file_kind kind) {
+  return embq_python_kind_of(kind) && kind != EMBQ_FILE_WORD_VECTORS;
 }
 
 static bool may_stand_for_tables(embq_file_kind kind) {
-  return kind == EMBQ_FILE_TORCH || kind == EMBQ_FILE_LFS_POINTER || kind == EMBQ_FILE_NPZ ||
-         kind == EMBQ_FILE_ZEROS;
+  return (is_model_for_python(kind) && kind != EMBQ_FILE_DISTRIBUTED) ||
+         kind == EMBQ_FILE_LFS_POINTER || kind == EMBQ_FILE_ZEROS;
 }
 
 static embq_status warn_of_unread(embq_source *source, folder *place) {
@@ -164,28 +163,31 @@ static embq_status warn_of_unread(embq_source *source, folder *place) {
 }
 
 /* For a folder in which nothing is called safetensors. */
-static embq_status choose_by_content(folder *place) {
+static embq_status choose_by_content(embq_source_builder *builder, folder *place) {
   const char *pointer = NULL;
+  embq_file_kind foreign = EMBQ_FILE_UNKNOWN;
   for (int index = 0; index < place->count; index++) {
     const char *name = place->entries[index]->d_name;
     embq_file_kind kind;
     EMBQ_TRY(identify(place, name, &kind));
-    if (kind == EMBQ_FILE_DISTRIBUTED || embq_text_ends_with(name, ".distcp"))
-      return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                       "'%s' is a native distributed checkpoint; " EMBQ_CONVERT_ADVICE,
-                       place->path);
-    if (kind == EMBQ_FILE_TORCH && strncmp(name, "pytorch_model", strlen("pytorch_model")) == 0)
-      return EMBQ_FAIL(
-          EMBQ_ERROR_FILE,
-          "'%s' has its model in torch.save files; with the folder as SRC, " EMBQ_CONVERT_ADVICE,
-          place->path);
+    if (kind == EMBQ_FILE_DISTRIBUTED ||
+        (kind == EMBQ_FILE_TORCH && strncmp(name, "pytorch_model", strlen("pytorch_model")) == 0)) {
+      builder->for_python = kind;
+      return EMBQ_OK;
+    }
     if (kind == EMBQ_FILE_SAFETENSORS || kind == EMBQ_FILE_NPY || embq_text_ends_with(name, ".npy"))
       EMBQ_TRY(choose(place, name));
+    else if (is_model_for_python(kind))
+      foreign = foreign ? foreign : kind;
     else if (!pointer && may_stand_for_tables(kind))
       pointer = name;
   }
-  /* Reading that file gives the error that explains it. */
-  return pointer && json_object_size(place->chosen) == 0 ? choose(place, pointer) : EMBQ_OK;
+  if (json_object_size(place->chosen) > 0)
+    return EMBQ_OK;
+  if (pointer) /* reading that file gives the error that explains it */
+    return choose(place, pointer);
+  builder->for_python = foreign;
+  return EMBQ_OK;
 }
 
 /* Reads a name such as model-00002-of-00005.safetensors, and gives where its number starts. */
@@ -221,21 +223,46 @@ static embq_status check_neighbours(const folder *place, const char *name) {
   return EMBQ_OK;
 }
 
+static bool is_ranks_file(const char *name) {
+  return strncmp(name, "shard-", strlen("shard-")) == 0;
+}
+
 /* A rank with nothing to save writes no file, so a skipped number is no proof of a loss. */
-static embq_status follow_ranks(embq_source *source, const char *name, long *latest) {
-  const long number = strncmp(name, "shard-", strlen("shard-")) == 0
-                          ? strtol(name + strlen("shard-"), NULL, 10)
-                          : 0;
-  const long before = *latest;
-  *latest = number > before ? number : before;
+static embq_status follow_ranks(embq_source *source, const char *name) {
+  const int64_t before = source->last_rank;
+  const int64_t number =
+      is_ranks_file(name) ? strtol(name + strlen("shard-"), NULL, 10) : before + 1;
+  source->rank_count += number > before;
+  source->last_rank = embq_max(number, before);
   return number > 1 && number - 1 > before
              ? embq_notes_add(&source->warnings,
-                              "there is no file shard-%05ld, so tables may be missing", before + 1)
+                              "there is no file shard-%05lld, so tables may be missing",
+                              (long long)before + 1)
              : EMBQ_OK;
 }
 
+/* Parsing up to the limit would take many seconds. An index has been held to it already, and the
+ * ranks' files repeat each other's names. */
+static embq_status count_tensors_first(folder *place) {
+  embq_json_keys keys = {0};
+  const char *name;
+  json_t *value;
+  json_object_foreach(place->chosen, name, value) {
+    EMBQ_TRY(join(place, name));
+    if (!is_ranks_file(name))
+      embq_safetensors_count_keys(place->joined, &keys);
+    if (keys.count - (int64_t)json_object_size(place->chosen) > EMBQ_MAX_JSON_ENTRIES ||
+        keys.bytes > EMBQ_MAX_JSON_BYTES)
+      return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                       "'%s' is past the limit of %d tensors, or of %d bytes of names", place->path,
+                       EMBQ_MAX_JSON_ENTRIES, EMBQ_MAX_JSON_BYTES);
+  }
+  return EMBQ_OK;
+}
+
 static embq_status add_chosen(embq_source_builder *builder, folder *place) {
-  long latest_rank = 0;
+  if (!builder->weight_map && json_object_size(place->chosen) > 1)
+    EMBQ_TRY(count_tensors_first(place));
   const char *name;
   json_t *value;
   json_object_foreach(place->chosen, name, value) {
@@ -243,8 +270,8 @@ static embq_status add_chosen(embq_source_builder *builder, folder *place) {
     EMBQ_TRY(join(place, name));
     EMBQ_TRY(embq_source_add_file(builder, place->joined, name, &is_distributed));
     if (!builder->weight_map)
-      EMBQ_TRY(is_distributed && strncmp(name, "shard-", strlen("shard-")) == 0
-                   ? follow_ranks(builder->source, name, &latest_rank)
+      EMBQ_TRY(is_distributed && (is_ranks_file(name) || !find_part_number(name, &(long){0}))
+                   ? follow_ranks(builder->source, name)
                    : check_neighbours(place, name));
   }
   json_object_foreach((json_t *)builder->weight_map, name, value) {
@@ -265,11 +292,17 @@ static embq_status add_listed(embq_source_builder *builder, folder *place, const
     if (embq_text_ends_with(place->entries[index]->d_name, ENDING))
       EMBQ_TRY(choose(place, place->entries[index]->d_name));
   if (!builder->weight_map && json_object_size(place->chosen) == 0)
-    EMBQ_TRY(choose_by_content(place));
+    EMBQ_TRY(choose_by_content(builder, place));
+  if (builder->for_python)
+    return EMBQ_OK;
   EMBQ_TRY(add_chosen(builder, place));
   builder->weight_map = NULL;
   EMBQ_TRY(warn_of_unread(builder->source, place));
   return join(place, RANKS_FOLDER);
+}
+
+static bool is_empty(const embq_source_builder *builder) {
+  return builder->source->file_count == 0 && !builder->for_python;
 }
 
 embq_status embq_source_add_folder(embq_source_builder *builder, const char *path) {
@@ -277,11 +310,11 @@ embq_status embq_source_add_folder(embq_source_builder *builder, const char *pat
   folder ranks = {0};
   embq_status status = add_listed(builder, &place, path);
   /* The ranks write there, and if consolidating failed that is all there is. */
-  if (status == EMBQ_OK && builder->source->file_count == 0 && embq_path_is_folder(place.joined))
+  if (status == EMBQ_OK && is_empty(builder) && embq_path_is_folder(place.joined))
     status = add_listed(builder, &ranks, place.joined);
   forget(&ranks);
   forget(&place);
-  if (status == EMBQ_OK && builder->source->file_count == 0)
+  if (status == EMBQ_OK && is_empty(builder))
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
                      "'%s' has no safetensors or .npy files, and no " EMBQ_MANIFEST_NAME
                      " as a checkpoint does; if the model is in a subfolder, give that",

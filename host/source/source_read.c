@@ -1,4 +1,5 @@
 /* Reading a source's rows, in whatever shards, order and byte order they lie. */
+#include "host/base/interrupt.h"
 #include "host/source/source.h"
 
 #include "host/base/counters.h"
@@ -128,6 +129,7 @@ embq_status embq_source_read_rows(const embq_source *source, const embq_tensor *
   if (!embq_source_can_read(source, tensor))
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is %s, which embq does not read", tensor->name,
                      embq_tensor_to_text(tensor).text);
+  EMBQ_TRY(embq_check_interrupt());
   const embq_source_reader *reader = &source->reader;
   const char *failure =
       reader->read && rows > 0

@@ -9,8 +9,6 @@
 
 #include "host/table/table.h"
 
-typedef enum embq_purpose { EMBQ_TO_READ, EMBQ_TO_WRITE } embq_purpose;
-
 typedef struct embq_locked_table {
   embq_table *dense;
   embq_purpose purpose;
@@ -22,6 +20,7 @@ typedef struct embq_lock_set {
   int64_t count;
   int64_t capacity;
   bool is_sorted;
+  bool holds_up_forks; /* while lookups are stopped */
 } embq_lock_set;
 
 /* Lists the dense tables under `table`, which outlives the set. */
@@ -30,15 +29,16 @@ embq_status embq_lock_set_add(embq_lock_set *locks, const embq_table *table, emb
 /* Puts the list in order. Acquiring does so too, but then only one thread may use the set. */
 void embq_lock_set_sort(embq_lock_set *locks);
 
-void embq_lock_set_acquire(embq_lock_set *locks);
+/* Each function that takes locks fails if its wait is interrupted, and then holds none of them. */
+embq_status embq_lock_set_acquire(embq_lock_set *locks);
 void embq_lock_set_release(const embq_lock_set *locks);
 
 /* For a lookup, whose set is sorted. */
-void embq_lock_set_begin_lookup(const embq_lock_set *locks);
+embq_status embq_lock_set_begin_lookup(const embq_lock_set *locks);
 void embq_lock_set_end_lookup(const embq_lock_set *locks);
 
-/* For the tables that an acquired set writes. */
-void embq_lock_set_stop_lookups(const embq_lock_set *locks);
+/* For the tables that an acquired set writes. Between the two, forks and interrupts wait too. */
+embq_status embq_lock_set_stop_lookups(embq_lock_set *locks);
 void embq_lock_set_resume_lookups(const embq_lock_set *locks);
 
 void embq_lock_set_free(embq_lock_set *locks);

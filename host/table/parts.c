@@ -13,6 +13,12 @@ bool embq_clip_part(const embq_part *part, const embq_region *region, embq_part 
   return true;
 }
 
+embq_part_range embq_parts_near(const embq_table *table, const embq_region *region) {
+  const embq_span span =
+      embq_tiles_near(table->parts, table->part_count, sizeof *table->parts, region);
+  return (embq_part_range){table->parts + span.first, table->parts + span.end};
+}
+
 static embq_device common_device(const embq_table *table, bool look_past_meta) {
   if (table->part_count == 0) /* a view of no rows */
     table = table->base;
@@ -39,9 +45,10 @@ embq_device embq_table_real_device(const embq_table *table) {
 embq_presence embq_region_presence(const embq_table *table, const embq_region *region) {
   bool any_meta = false;
   bool any_real = false;
-  for (int64_t index = 0; index < table->part_count; index++) {
+  const embq_part_range near = embq_parts_near(table, region);
+  for (const embq_part *whole = near.first; whole < near.end; whole++) {
     embq_part part;
-    if (embq_clip_part(&table->parts[index], region, &part))
+    if (embq_clip_part(whole, region, &part))
       *(embq_is_meta(part.dense->device) ? &any_meta : &any_real) = true;
   }
   if (any_real)
@@ -50,8 +57,8 @@ embq_presence embq_region_presence(const embq_table *table, const embq_region *r
 }
 
 embq_status embq_check_readable(const embq_table *table, const embq_region *region) {
-  for (int64_t index = 0; index < table->part_count; index++) {
-    const embq_part *part = &table->parts[index];
+  const embq_part_range near = embq_parts_near(table, region);
+  for (const embq_part *part = near.first; part < near.end; part++) {
     embq_region common;
     if (!part->dense->has_values && embq_intersect(&part->place, region, &common))
       return EMBQ_FAIL_ARGUMENT("%s %s",

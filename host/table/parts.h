@@ -8,6 +8,15 @@
  * region. */
 bool embq_clip_part(const embq_part *part, const embq_region *region, embq_part *clipped);
 
+typedef struct embq_part_range {
+  const embq_part *first;
+  const embq_part *end;
+} embq_part_range;
+
+/* Those that have some of the region's rows, and perhaps some with no rows. It searches, so a call
+ * for each of many parts is not quadratic. */
+embq_part_range embq_parts_near(const embq_table *table, const embq_region *region);
+
 /* The device of all its parts, or an unset one. */
 embq_device embq_table_device(const embq_table *table);
 

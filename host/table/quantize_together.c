@@ -3,6 +3,7 @@
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/base/wording.h"
 #include "host/comm/communicator.h"
 #include "host/device/views.h"
 #include "host/plan/bands.h"
@@ -102,8 +103,7 @@ static embq_status make_own(const quantizing *work, embq_held_piece *piece,
   piece->values =
       embq_slice_rows(&shard->values, options.first_row - shard->first_row, piece->region.rows);
   if (options.memory && (work->own_count > 1 || piece->region.rows < shard->values.rows))
-    return EMBQ_FAIL_ARGUMENT(
-        "options.memory is set, but this rank has several pieces of the table");
+    return EMBQ_FAIL_ARGUMENT("memory is lent, but this rank has several pieces of the table");
   if (is_whole)
     return embq_table_quantize(&piece->table, &piece->values, &options, work->stream);
   if (!embq_is_meta(options.device))

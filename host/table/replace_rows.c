@@ -3,7 +3,9 @@
 #include "host/table/replace_rows.h"
 
 #include "host/base/counters.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
+#include "host/base/wording.h"
 #include "host/table/lock_set.h"
 
 #include <stdlib.h>
@@ -37,11 +39,19 @@ static embq_view private_rows(const embq_backend *backend, const embq_table *den
 
 embq_status embq_copy_private_rows(const embq_table *source, int64_t source_row, embq_table *target,
                                    int64_t target_row, int64_t rows) {
+  const int64_t step = embq_ceil_div(64 * EMBQ_MIB, target->storage.shape.row_bytes);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, target->device, EMBQ_OWN_STREAM));
-  const embq_view from = private_rows(scope.backend, source, source_row, rows);
-  const embq_view to = private_rows(scope.backend, target, target_row, rows);
-  return embq_leave(&scope, rows > 0 ? embq_copy_now(&scope, &from, &to) : EMBQ_OK);
+  embq_status status = EMBQ_OK;
+  for (int64_t done = 0; done < rows && status == EMBQ_OK; done += step) {
+    const int64_t some = embq_min(step, rows - done);
+    const embq_view from = private_rows(scope.backend, source, source_row + done, some);
+    const embq_view to = private_rows(scope.backend, target, target_row + done, some);
+    status = embq_check_interrupt();
+    if (status == EMBQ_OK)
+      status = embq_copy_now(&scope, &from, &to);
+  }
+  return embq_leave(&scope, status);
 }
 
 static bool lacks_memory(const embq_table *target) {
@@ -61,12 +71,18 @@ static embq_status make_spare(const embq_replacement *replacement, embq_replacem
   const embq_status status = embq_new_dense(&item->spare, transfer->region.rows,
                                             transfer->region.columns, &options, EMBQ_OWN_STREAM);
   if (status == EMBQ_ERROR_MEMORY && target->has_values)
-    embq_prefix_error("no room for a spare copy%s",
-                      replacement->is_locked ? "" : ", which EMBQ_LOAD_IN_PLACE does without");
+    embq_prefix_error(
+        "no room for a spare copy%s",
+        replacement->is_load ? embq_worded(", which EMBQ_LOAD_IN_PLACE does without", "", "") : "");
   return embq_in_operation(status, "table", target->name);
 }
 
-static embq_status prepare(embq_replacement *replacement, embq_transfer *transfers) {
+embq_status embq_replacement_prepare(embq_replacement *replacement) {
+  if (replacement->count == 0)
+    return EMBQ_OK;
+  embq_transfer *transfers;
+  EMBQ_TRY_ALLOC(transfers,
+                 replacement->transfers = embq_alloc_array(replacement->count, sizeof *transfers));
   int64_t count = 0;
   for (embq_replacement_item *item = replacement->items;
        item < replacement->items + replacement->count; item++) {
@@ -83,7 +99,8 @@ static embq_status prepare(embq_replacement *replacement, embq_transfer *transfe
   return embq_run_transfers(transfers, count, replacement->bind);
 }
 
-static embq_status overwrite(const embq_replacement *replacement, embq_transfer *transfers) {
+static embq_status overwrite(const embq_replacement *replacement) {
+  embq_transfer *transfers = replacement->transfers;
   int64_t count = 0;
   for (int64_t index = 0; index < replacement->count; index++) {
     if (is_overwritten(&replacement->items[index])) {
@@ -94,11 +111,13 @@ static embq_status overwrite(const embq_replacement *replacement, embq_transfer 
   return embq_run_transfers(transfers, count, replacement->bind);
 }
 
-static embq_status commit(const embq_replacement *replacement, embq_transfer *transfers) {
+embq_status embq_replacement_commit(const embq_replacement *replacement) {
+  if (replacement->count == 0)
+    return EMBQ_OK;
   const embq_replacement_item *end = replacement->items + replacement->count;
   for (const embq_replacement_item *item = replacement->items; item < end; item++)
     EMBQ_TRY(embq_wait_for_lookups(item->transfer.target));
-  EMBQ_TRY(overwrite(replacement, transfers));
+  EMBQ_TRY(overwrite(replacement));
   for (const embq_replacement_item *item = replacement->items; item < end; item++) {
     embq_table *target = item->transfer.target;
     if (item->spare && lacks_memory(target))
@@ -110,15 +129,15 @@ static embq_status commit(const embq_replacement *replacement, embq_transfer *tr
   return EMBQ_OK;
 }
 
-static embq_status run(embq_replacement *replacement, embq_transfer *transfers,
-                       embq_lock_set *locks) {
-  for (int64_t index = 0; index < replacement->count && !replacement->is_locked; index++)
+static embq_status run(embq_replacement *replacement, embq_lock_set *locks) {
+  for (int64_t index = 0; index < replacement->count; index++)
     EMBQ_TRY(embq_lock_set_add(locks, replacement->items[index].transfer.target, EMBQ_TO_WRITE));
-  embq_lock_set_acquire(locks);
-  embq_status status = prepare(replacement, transfers);
+  EMBQ_TRY(embq_lock_set_acquire(locks));
+  embq_status status = embq_replacement_prepare(replacement);
+  if (status == EMBQ_OK)
+    status = embq_lock_set_stop_lookups(locks);
   if (status == EMBQ_OK) {
-    embq_lock_set_stop_lookups(locks);
-    status = commit(replacement, transfers);
+    status = embq_replacement_commit(replacement);
     embq_lock_set_resume_lookups(locks);
   }
   embq_lock_set_release(locks);
@@ -128,12 +147,9 @@ static embq_status run(embq_replacement *replacement, embq_transfer *transfers,
 embq_status embq_replacement_run(embq_replacement *replacement) {
   if (replacement->count == 0)
     return EMBQ_OK;
-  embq_transfer *transfers;
-  EMBQ_TRY_ALLOC(transfers, embq_alloc_array(replacement->count, sizeof *transfers));
   embq_lock_set locks = {0};
-  const embq_status status = run(replacement, transfers, &locks);
+  const embq_status status = run(replacement, &locks);
   embq_lock_set_free(&locks);
-  free(transfers);
   return status;
 }
 
@@ -141,5 +157,6 @@ void embq_replacement_free(embq_replacement *replacement) {
   for (int64_t index = 0; index < replacement->count; index++)
     embq_table_free(replacement->items[index].spare);
   free(replacement->items);
+  free(replacement->transfers);
   *replacement = (embq_replacement){0};
 }

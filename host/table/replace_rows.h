@@ -17,13 +17,19 @@ typedef struct embq_replacement {
   int64_t capacity;
   bool in_place; /* as EMBQ_LOAD_IN_PLACE */
   bool bind;
-  bool is_locked; /* the caller has the targets' write locks */
+  bool is_load; /* so that it could have been in place */
+  embq_transfer *transfers;
 } embq_replacement;
 
 /* No target is added twice. One that is to lie on meta only takes the region's shape. */
 embq_status embq_replacement_add(embq_replacement *replacement, const embq_transfer *transfer,
                                  embq_device device);
 embq_status embq_replacement_run(embq_replacement *replacement);
+
+/* Its two halves, for a caller that has the targets' locks, and stops their lookups in between. */
+embq_status embq_replacement_prepare(embq_replacement *replacement);
+embq_status embq_replacement_commit(const embq_replacement *replacement);
+
 void embq_replacement_free(embq_replacement *replacement);
 
 /* Lookups that were queued on a GPU must end before its table's rows change. */

@@ -113,7 +113,7 @@ static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
 static embq_status convert(embq_table **table, const embq_table *source, embq_format format,
                            embq_method method, embq_shard *shards, embq_lock_set *locks) {
   EMBQ_TRY(embq_lock_set_add(locks, source, EMBQ_TO_READ));
-  embq_lock_set_acquire(locks);
+  EMBQ_TRY(embq_lock_set_acquire(locks));
   const embq_status status = quantize_shards(source, shards, format, method);
   embq_lock_set_release(locks);
   EMBQ_TRY(status);

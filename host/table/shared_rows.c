@@ -164,7 +164,7 @@ static embq_status prefer_observed(const merging *work, const embq_held_piece *p
   embq_observer *observer = work->options->observer;
   const int64_t first_row = piece->region.first_row + now.first;
   const embq_observed *unused;
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_status status = embq_observed_ranges(
       observer, work->options->format, piece->table->device, first_row, now.rows, &unused);
   embq_observer_unlock(observer);

@@ -5,8 +5,10 @@
  * They are not the pool's threads, since they wait on files and may be bound to other CPUs. */
 #include "host/table/staging.h"
 
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
-#include "host/base/thread_pool.h"
+#include "host/threads/deadline.h"
+#include "host/threads/thread_pool.h"
 
 #include <stdlib.h>
 
@@ -165,12 +167,17 @@ static embq_status send_to_gpu(const embq_backend *backend, slot *current, piece
   return backend->rows->prepack_checked(&rows, &target->storage, taken.first_row, current->stream);
 }
 
+static embq_status move_piece(worker *self, const embq_backend *backend, int64_t number) {
+  EMBQ_TRY(embq_check_interrupt());
+  return backend->stores_portable_rows
+             ? read_on_cpu(backend, self->slots, self->piece)
+             : send_to_gpu(backend, &self->slots[number % SLOTS], self->piece);
+}
+
 static embq_status serve(worker *self, const embq_backend *backend) {
   embq_status status = EMBQ_OK;
   for (int64_t current = 0; status == EMBQ_OK && take_piece(self); current++)
-    status = backend->stores_portable_rows
-                 ? read_on_cpu(backend, self->slots, self->piece)
-                 : send_to_gpu(backend, &self->slots[current % SLOTS], self->piece);
+    status = move_piece(self, backend, current);
   for (slot *used = self->slots; used < self->slots + SLOTS; used++) {
     if (used->stream) {
       const embq_status waited = backend->device->stream_wait(used->stream);
@@ -195,6 +202,20 @@ static void *work(void *argument) {
   if (status != EMBQ_OK)
     record_failure(self->staging, self->piece, status);
   return NULL;
+}
+
+static void *work_for_caller(void *argument) {
+  embq_hold_interrupts(); /* only the caller's thread asks */
+  return work(argument);
+}
+
+static void join(staging *all, pthread_t thread) {
+  for (struct timespec until = embq_next_question_time();
+       pthread_timedjoin_np(thread, NULL, &until) != 0; until = embq_next_question_time()) {
+    const embq_status status = embq_check_interrupt();
+    if (status != EMBQ_OK)
+      record_failure(all, (piece){0}, status);
+  }
 }
 
 static embq_status list_queues(staging *all) {
@@ -223,7 +244,8 @@ static void run_workers(staging *all, worker *workers, int64_t count) {
   /* Binding must not touch the caller's thread. */
   const int64_t first = count > 0 && !all->bind;
   int64_t started = first;
-  while (started < count && embq_start_thread(&workers[started].thread, work, &workers[started]))
+  while (started < count &&
+         embq_start_thread(&workers[started].thread, work_for_caller, &workers[started]))
     started++;
   if (started < count)
     record_failure(all, (piece){0},
@@ -231,7 +253,7 @@ static void run_workers(staging *all, worker *workers, int64_t count) {
   if (first)
     (void)work(workers);
   while (started > first)
-    pthread_join(workers[--started].thread, NULL);
+    join(all, workers[--started].thread);
 }
 
 static embq_status run(staging *all) {

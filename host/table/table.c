@@ -1,5 +1,6 @@
 /* A table's memory and lifetime. */
 #include "host/table/table.h"
+#include "host/base/wording.h"
 
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
@@ -25,9 +26,9 @@ static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *
 
 static embq_status check_lent_memory(const embq_table_options *options, int64_t bytes) {
   if (embq_is_meta(options->device))
-    return EMBQ_FAIL_ARGUMENT("options.memory is set, but a table on meta takes none");
+    return EMBQ_FAIL_ARGUMENT("memory is lent, but a table on meta takes none");
   if (options->memory_bytes < (uint64_t)bytes)
-    return EMBQ_FAIL_ARGUMENT("memory_bytes is %zu, but the table needs %" PRId64,
+    return EMBQ_FAIL_ARGUMENT("the memory has %zu bytes, but the table needs %" PRId64,
                               options->memory_bytes, bytes);
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(options->device, &backend));
@@ -56,10 +57,7 @@ embq_status embq_new_table(embq_table **table, embq_table_kind kind, int64_t row
   *handle = (embq_table){.references = 1,
                          .name = embq_copy_text(name ? name : ""),
                          .kind = kind,
-                         .storage = {NULL, rows, shape, EMBQ_MEMORY_NONE},
-                         /* A steady flow of lookups must not keep a load waiting. */
-                         .long_call_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                         .lookup_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+                         .storage = {NULL, rows, shape, EMBQ_MEMORY_NONE}};
   if (!handle->name) {
     free(handle);
     return EMBQ_ERROR_MEMORY;
@@ -155,13 +153,14 @@ embq_status embq_table_go_home(embq_table *table) {
 embq_status embq_read_placed_options(const embq_table_options *options, embq_table_options *ours) {
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
   if (ours->device.kind == EMBQ_DEVICE_UNSET)
-    return EMBQ_FAIL_ARGUMENT("options.device must be set");
+    return EMBQ_FAIL_ARGUMENT("%s must be set",
+                              embq_worded("options.device", "--device", "device"));
   return EMBQ_OK;
 }
 
 static embq_status new_unsized(embq_table **table, const embq_table_options *options) {
   if (options->memory)
-    return EMBQ_FAIL_ARGUMENT("options.memory is set, but a table with no size takes none");
+    return EMBQ_FAIL_ARGUMENT("memory is lent, but a table with no size takes none");
   embq_row_shape shape;
   EMBQ_TRY(embq_make_row_shape(options->format, 1, &shape));
   return new_handle(table, 0, (embq_row_shape){.format = shape.format}, 0, options);
@@ -241,8 +240,6 @@ void embq_table_free(embq_table *table) { // NOLINT(misc-no-recursion): view, sh
   if (table->kind != EMBQ_TABLE_DENSE)
     free(table->parts);
   release_memory(table);
-  pthread_rwlock_destroy(&table->long_call_lock);
-  pthread_rwlock_destroy(&table->lookup_lock);
   free(table->name);
   free(table);
 }

@@ -5,8 +5,8 @@
 #include "host/base/error.h"
 #include "host/device/scope.h"
 #include "host/plan/regions.h"
+#include "host/threads/lock.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 /* A rectangle of a table that one dense table holds. */
@@ -43,8 +43,8 @@ struct embq_table {
   int64_t memory_bytes;
   embq_mapping mapping; /* that mapped rows lie within */
   atomic_bool has_values;
-  pthread_rwlock_t long_call_lock; /* see lock_set.h for both */
-  pthread_rwlock_t lookup_lock;
+  embq_lock long_call_lock; /* see lock_set.h for both */
+  embq_lock lookup_lock;
 };
 
 static inline embq_region embq_table_extent(const embq_table *table) {

@@ -13,9 +13,10 @@ static embq_status read_source(const void *source, const embq_region *region, ui
 }
 
 static bool goes_straight(const embq_table *source, const embq_part *target) {
-  for (int64_t index = 0; index < source->part_count; index++) {
+  const embq_part_range near = embq_parts_near(source, &target->place);
+  for (const embq_part *whole = near.first; whole < near.end; whole++) {
     embq_part part;
-    if (embq_clip_part(&source->parts[index], &target->place, &part) &&
+    if (embq_clip_part(whole, &target->place, &part) &&
         (part.dense->device.kind != target->dense->device.kind ||
          part.place.columns != target->place.columns ||
          part.place.columns != part.dense->storage.shape.dim))
@@ -26,20 +27,20 @@ static bool goes_straight(const embq_table *source, const embq_part *target) {
 
 static embq_status copy_straight(const embq_table *source, const embq_part *target) {
   EMBQ_TRY(embq_wait_for_lookups(target->dense));
-  for (int64_t index = 0; index < source->part_count; index++) {
+  const embq_part_range near = embq_parts_near(source, &target->place);
+  for (const embq_part *whole = near.first; whole < near.end; whole++) {
     embq_part part;
-    if (embq_clip_part(&source->parts[index], &target->place, &part))
+    if (embq_clip_part(whole, &target->place, &part))
       EMBQ_TRY(embq_copy_private_rows(part.dense, part.first_row, target->dense,
                                       part.place.first_row, part.place.rows));
   }
-  target->dense->has_values = true;
   return EMBQ_OK;
 }
 
-static embq_status copy_locked(const embq_table *source, embq_table *target,
-                               embq_replacement *replacement) {
-  const embq_part *end = target->parts + target->part_count;
-  for (const embq_part *part = target->parts; part < end; part++) {
+/* Nothing reads a part that has no values, so filling it need not wait for the commit. */
+static embq_status prepare(const embq_table *source, const embq_table *target,
+                           embq_replacement *replacement) {
+  for (const embq_part *part = target->parts; part < target->parts + target->part_count; part++) {
     if (embq_is_meta(part->dense->device))
       continue;
     EMBQ_TRY_AS(embq_check_readable(source, &part->place), "the source");
@@ -49,13 +50,22 @@ static embq_status copy_locked(const embq_table *source, embq_table *target,
                                     part->dense};
     if (!goes_straight(source, part))
       EMBQ_TRY(embq_replacement_add(replacement, &transfer, part->dense->device));
-  }
-  EMBQ_TRY(embq_replacement_run(replacement));
-  for (const embq_part *part = target->parts; part < end; part++) {
-    if (embq_is_meta(part->dense->device))
-      embq_count(EMBQ_BYTES_SKIPPED, part->place.rows * part->dense->storage.shape.row_bytes);
-    else if (goes_straight(source, part))
+    else if (!part->dense->has_values)
       EMBQ_TRY(copy_straight(source, part));
+  }
+  return embq_replacement_prepare(replacement);
+}
+
+static embq_status commit(const embq_table *source, const embq_table *target,
+                          const embq_replacement *replacement) {
+  EMBQ_TRY(embq_replacement_commit(replacement));
+  for (const embq_part *part = target->parts; part < target->parts + target->part_count; part++) {
+    embq_table *dense = part->dense;
+    if (embq_is_meta(dense->device))
+      embq_count(EMBQ_BYTES_SKIPPED, part->place.rows * dense->storage.shape.row_bytes);
+    else if (dense->has_values && goes_straight(source, part))
+      EMBQ_TRY(copy_straight(source, part));
+    dense->has_values = !embq_is_meta(dense->device);
   }
   return EMBQ_OK;
 }
@@ -67,11 +77,15 @@ static embq_status lock_and_copy(const embq_table *source, embq_table *target,
   embq_lock_set_sort(locks);
   if (locks->count < source->part_count + target->part_count)
     return EMBQ_FAIL_ARGUMENT("the source and the target share memory");
-  embq_replacement replacement = {.is_locked = true};
-  embq_lock_set_acquire(locks);
-  embq_lock_set_stop_lookups(locks);
-  const embq_status status = copy_locked(source, target, &replacement);
-  embq_lock_set_resume_lookups(locks);
+  EMBQ_TRY(embq_lock_set_acquire(locks));
+  embq_replacement replacement = {0};
+  embq_status status = prepare(source, target, &replacement);
+  if (status == EMBQ_OK)
+    status = embq_lock_set_stop_lookups(locks);
+  if (status == EMBQ_OK) {
+    status = commit(source, target, &replacement);
+    embq_lock_set_resume_lookups(locks);
+  }
   embq_lock_set_release(locks);
   embq_replacement_free(&replacement);
   return status;

@@ -1,6 +1,7 @@
 #include "host/table/table_read.h"
 
 #include "host/base/error.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/device/views.h"
 #include "host/format/portable.h"
@@ -48,6 +49,7 @@ static embq_status read_pieces(embq_scope *scope, table_read *read, int64_t firs
   for (int64_t first = 0; first < output->rows; first += step) {
     const embq_view piece = embq_slice_rows(output, first, embq_min(step, output->rows - first));
     buffer.rows = piece.rows;
+    EMBQ_TRY(embq_check_interrupt());
     EMBQ_TRY(read_piece(scope, read, first_row + first, buffer.data ? &buffer : &piece));
     if (buffer.data)
       EMBQ_TRY(scope->backend->device->copy(&buffer, &piece, scope->stream));
@@ -102,9 +104,10 @@ static embq_status read_part(const embq_part *part, const embq_region *region, u
 }
 
 embq_status embq_read_region(const embq_table *table, const embq_region *region, uint8_t *data) {
-  for (int64_t index = 0; index < table->part_count; index++) {
+  const embq_part_range near = embq_parts_near(table, region);
+  for (const embq_part *whole = near.first; whole < near.end; whole++) {
     embq_part part;
-    if (embq_clip_part(&table->parts[index], region, &part))
+    if (embq_clip_part(whole, region, &part))
       EMBQ_TRY(read_part(&part, region, data));
   }
   return EMBQ_OK;
@@ -166,8 +169,9 @@ static embq_status read_table(const embq_table *table, table_read read, int64_t 
   const embq_region region = embq_some_rows(embq_table_extent(table), first_row, output->rows);
   embq_lock_set locks = {0};
   embq_status status = embq_lock_set_add(&locks, table, EMBQ_TO_READ);
+  if (status == EMBQ_OK)
+    status = embq_lock_set_acquire(&locks);
   if (status == EMBQ_OK) {
-    embq_lock_set_acquire(&locks);
     status = read_locked(table, read, &region, output, stream);
     embq_lock_set_release(&locks);
   }

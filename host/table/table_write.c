@@ -3,6 +3,7 @@
 
 #include "host/base/counters.h"
 #include "host/base/error.h"
+#include "host/base/interrupt.h"
 #include "host/base/sized_struct.h"
 #include "host/device/views.h"
 #include "host/format/traits.h"
@@ -40,6 +41,7 @@ static embq_status write_values(embq_scope *scope, embq_table *table, int64_t fi
     row_buffer.rows = piece.rows;
     const embq_row_view rows = embq_view_rows(storage->shape, EMBQ_LAYOUT_PACKED, &row_buffer);
     int64_t none_is_bad; /* the quantizer has checked them */
+    EMBQ_TRY(embq_check_interrupt());
     EMBQ_TRY(stage(scope, &value_buffer, &piece));
     EMBQ_TRY(embq_quantize_into(scope, &piece, options->method, options->observer, &rows,
                                 options->first_row + first));
@@ -80,6 +82,7 @@ static embq_status write_source(embq_scope *scope, embq_table *table, int64_t fi
   embq_prepack_source buffers = {0};
   for (int64_t first = 0; first < rows; first += step) {
     embq_prepack_source piece = slice_source(source, shape, first, embq_min(step, rows - first));
+    EMBQ_TRY(embq_check_interrupt());
     EMBQ_TRY(stage(scope, &buffers.data, &piece.data));
     EMBQ_TRY(stage(scope, &buffers.scale, &piece.scale));
     EMBQ_TRY(stage(scope, &buffers.zero_point, &piece.zero_point));

@@ -1,5 +1,6 @@
 /* Updating rows of a live table. All that can fail is done first: the rows are quantized, and each
  * shard's share is put on its device. Only then do lookups stop, while the rows are stored. */
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/device/views.h"
@@ -12,6 +13,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+enum { MOST_BORROWERS = 16 };
 
 typedef struct placed_id {
   int64_t id;
@@ -33,6 +36,7 @@ typedef struct updating {
   embq_view values;
   void *stream;
   placed_id *winners; /* the last of each id, in order of id */
+  placed_id *sorting;
   int64_t winner_count;
   embq_view rows;     /* where the values lie */
   uint8_t *host_rows; /* the same on the host, once a shard needs them there */
@@ -42,12 +46,26 @@ typedef struct updating {
   embq_lock_set locks;
 } updating;
 
-static int by_id_then_position(const void *left, const void *right) {
-  const placed_id *a = left;
-  const placed_id *b = right;
-  if (a->id != b->id)
-    return a->id < b->id ? -1 : 1;
-  return (a->position > b->position) - (a->position < b->position);
+/* A radix sort, which keeps equal ids in order and, unlike qsort, can be interrupted. */
+static embq_status sort_by_id(updating *work, int64_t count) {
+  enum { BITS = 8, DIGITS = 1 << BITS, BETWEEN_QUESTIONS = 1 << 20 };
+  EMBQ_TRY_ALLOC(work->sorting, embq_alloc_array(count, sizeof *work->sorting));
+  for (int shift = 0; shift < 64 && work->table->storage.rows >> shift > 0; shift += BITS) {
+    placed_id *from = work->winners;
+    int64_t starts[DIGITS + 1] = {0};
+    for (int64_t index = 0; index < count; index++)
+      starts[(from[index].id >> shift) % DIGITS + 1]++;
+    for (int digit = 1; digit < DIGITS; digit++)
+      starts[digit] += starts[digit - 1];
+    for (int64_t index = 0; index < count; index++) {
+      if ((index + 1) % BETWEEN_QUESTIONS == 0)
+        EMBQ_TRY(embq_check_interrupt());
+      work->sorting[starts[(from[index].id >> shift) % DIGITS]++] = from[index];
+    }
+    work->winners = work->sorting;
+    work->sorting = from;
+  }
+  return EMBQ_OK;
 }
 
 static embq_status pick_winners(updating *work) {
@@ -69,7 +87,7 @@ static embq_status pick_winners(updating *work) {
                        id, position, work->table->storage.rows);
     work->winners[position] = (placed_id){id, position};
   }
-  qsort(work->winners, (size_t)count, sizeof *work->winners, by_id_then_position);
+  EMBQ_TRY(sort_by_id(work, count));
   for (int64_t index = 0; index < count; index++)
     if (index + 1 == count || work->winners[index + 1].id != work->winners[index].id)
       work->winners[work->winner_count++] = work->winners[index];
@@ -134,10 +152,13 @@ static embq_status prepare_share(updating *work, const embq_part *part, share *o
   const placed_id *end = first_from(work, embq_end_row(place));
   if (first == end || embq_is_meta(dense->device))
     return EMBQ_OK;
-  EMBQ_TRY(embq_check_readable(work->table, place));
+  if (!dense->has_values)
+    return embq_check_readable(work->table, place);
   const embq_row_shape shape = work->table->storage.shape;
-  own->borrows_rows =
-      place->columns == shape.dim && embq_same_device(dense->device, work->rows.device);
+  /* A borrower has a target for every row, so all of many shards must not borrow. */
+  own->borrows_rows = place->columns == shape.dim &&
+                      embq_same_device(dense->device, work->rows.device) &&
+                      (end - first) * MOST_BORROWERS >= work->winner_count;
   if (own->borrows_rows) {
     own->rows = work->rows;
     memset(work->targets, 0xff, (size_t)work->rows.rows * sizeof *work->targets);
@@ -176,10 +197,12 @@ static embq_status store_share(const embq_table *dense, const share *own) {
 
 static embq_status apply(updating *work) {
   const embq_table *table = work->table;
-  for (int64_t index = 0; index < table->part_count; index++)
+  for (int64_t index = 0; index < table->part_count; index++) {
+    EMBQ_TRY(embq_check_interrupt());
     EMBQ_TRY(prepare_share(work, &table->parts[index], &work->shares[index]));
+  }
+  EMBQ_TRY(embq_lock_set_stop_lookups(&work->locks));
   embq_status status = EMBQ_OK;
-  embq_lock_set_stop_lookups(&work->locks);
   for (int64_t index = 0; index < table->part_count && status == EMBQ_OK; index++)
     status = store_share(table->parts[index].dense, &work->shares[index]);
   embq_lock_set_resume_lookups(&work->locks);
@@ -204,13 +227,13 @@ static embq_status update(updating *work, const embq_view *ids, const embq_view 
   if (embq_is_meta(values->device))
     return EMBQ_FAIL_ARGUMENT("values is on meta, which holds none");
   EMBQ_TRY(pick_winners(work));
-  embq_observer_lock(work->observer = ours.observer);
+  EMBQ_TRY(embq_observer_lock(work->observer = ours.observer));
   embq_status status = quantize(work);
   embq_observer_unlock(work->observer);
   EMBQ_TRY(status);
   EMBQ_TRY_ALLOC(work->shares, embq_alloc_array(table->part_count, sizeof *work->shares));
   EMBQ_TRY(embq_lock_set_add(&work->locks, table, EMBQ_TO_WRITE));
-  embq_lock_set_acquire(&work->locks);
+  EMBQ_TRY(embq_lock_set_acquire(&work->locks));
   status = apply(work);
   embq_lock_set_release(&work->locks);
   return status;
@@ -232,5 +255,6 @@ embq_status embq_table_update(embq_table *table, const embq_view *ids, const emb
   free(work.host_rows);
   free(work.targets);
   free(work.winners);
+  free(work.sorting);
   return embq_in_operation(status, "update", table->name);
 }

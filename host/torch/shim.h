@@ -51,7 +51,10 @@ typedef void torch_kernel(torch_value *stack, uint64_t arguments, uint64_t resul
   X(dtype_float16)                                                                                 \
   X(dtype_bfloat16)                                                                                \
   X(dtype_uint8)                                                                                   \
-  X(dtype_int32) X(dtype_int64) X(dtype_float64) X(dtype_int8) X(dtype_int16) X(dtype_bool)
+  X(dtype_int32)                                                                                   \
+  X(dtype_int64)                                                                                   \
+  X(dtype_float64)                                                                                 \
+  X(dtype_int8) X(dtype_int16) X(dtype_uint16) X(dtype_uint32) X(dtype_uint64) X(dtype_bool)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they are declarations */
 #define TORCH_DECLARE_FUNCTION(name, parameters) int32_t(*name) parameters;

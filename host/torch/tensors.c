@@ -20,9 +20,6 @@ static const char *name_of_unfit(int32_t dtype) {
          : dtype == torch.dtype_float64  ? "float64"
          : dtype == torch.dtype_float16  ? "float16"
          : dtype == torch.dtype_bfloat16 ? "bfloat16"
-         : dtype == torch.dtype_uint8    ? "uint8"
-         : dtype == torch.dtype_int8     ? "int8"
-         : dtype == torch.dtype_int16    ? "int16"
          : dtype == torch.dtype_bool     ? "bool"
                                          : "of another kind";
 }
@@ -116,8 +113,19 @@ embq_status torch_read_indexes(made_tensors *made, torch_tensor *handle, const c
   TRY(torch_describe(handle, what, info));
   if (info->view.dtype == EMBQ_DTYPE_I64 || info->view.dtype == EMBQ_DTYPE_I32)
     return torch_convert(made, info->dtype, info);
-  torch_set_dtype_error(what, name_of_unfit(info->dtype), "int32 or int64");
-  return EMBQ_ERROR_ARGUMENT;
+  const int32_t given = info->dtype;
+  if (given != torch.dtype_int8 && given != torch.dtype_int16 && given != torch.dtype_uint8 &&
+      given != torch.dtype_uint16 && given != torch.dtype_uint32 && given != torch.dtype_uint64) {
+    torch_set_dtype_error(what, name_of_unfit(given), "an integer type");
+    return EMBQ_ERROR_ARGUMENT;
+  }
+  TRY(torch_convert(made, torch.dtype_int64, info));
+  /* One past int64 has wrapped. On a GPU it stays so, and is a bad id either way. */
+  int64_t *wide = info->view.data;
+  if (given == torch.dtype_uint64 && info->view.device.kind == EMBQ_DEVICE_CPU)
+    for (int64_t index = 0; index < info->view.rows; index++)
+      wide[index] = wide[index] < 0 ? INT64_MAX : wide[index];
+  return EMBQ_OK;
 }
 
 void torch_release(const made_tensors *made, const torch_tensor *kept) {

@@ -14,7 +14,10 @@
  *
  * No wait for another rank outlasts the timeout. After that, or a failure of the transport, the
  * call gives EMBQ_ERROR_PEER and the communicator is broken: free it and its lookups, and make a
- * new one among the ranks that remain. Tables are not affected. */
+ * new one among the ranks that remain. Tables are not affected.
+ *
+ * A rank that is interrupted (see caller.h) tells the others, and the call fails on all of them. If
+ * they do not answer within a quarter of a second, it breaks the communicator instead. */
 #ifndef EMBQ_COMMUNICATOR_H
 #define EMBQ_COMMUNICATOR_H
 
@@ -102,6 +105,11 @@ EMBQ_API embq_status embq_communicator_create_threads(embq_communicator **commun
 EMBQ_API embq_status embq_communicator_create(embq_communicator **communicator,
                                               const embq_transport *transport,
                                               const embq_communicator_options *options);
+
+/* Breaks it, for a rank that will not make the call that the others are making. Their waits then
+ * end with EMBQ_ERROR_PEER: at once, except between NCCL's processes, where it may take the
+ * timeout. Borrows; no wait; one thread. */
+EMBQ_API void embq_communicator_abort(embq_communicator *communicator);
 
 /* It lives on while a lookup uses it. NCCL keeps its resources until the CUDA graphs that captured
  * it are destroyed.

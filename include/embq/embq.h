@@ -42,12 +42,15 @@
  *   cudaDeviceReset and then use embq on that GPU again.
  * - After a kernel of any library has faulted on a GPU, every call there gives EMBQ_ERROR_DEVICE
  *   until the process restarts.
- * - A forked child may use the CPU, and the objects that no other thread was using at the fork. If
- *   its parent had used CUDA, a GPU gives it EMBQ_ERROR_DEVICE.
+ * - A call that takes long, or waits for a lock or a rank, can be stopped: see caller.h.
+ * - A forked child may use the CPU and every CPU object, whatever thread-safe calls other threads
+ *   were making at the fork. It sees each of their changes whole or not at all. If its parent had
+ *   used CUDA, a GPU gives it EMBQ_ERROR_DEVICE.
  */
 #ifndef EMBQ_EMBQ_H
 #define EMBQ_EMBQ_H
 
+#include "embq/caller.h"
 #include "embq/checkpoint.h"
 #include "embq/communicator.h"
 #include "embq/convert.h"

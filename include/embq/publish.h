@@ -54,7 +54,8 @@ EMBQ_API embq_status embq_background_save_start(embq_background_save **save, con
  * Borrows; no wait; thread-safe. */
 EMBQ_API bool embq_background_save_is_done(const embq_background_save *save);
 
-/* Waits, frees it, and gives the save's status.
+/* Waits, frees it, and gives the save's status. Interrupting the wait cancels the save. A forked
+ * child cannot wait for its parent's save, and gets an error.
  * Frees; blocks; thread-safe. */
 EMBQ_API embq_status embq_background_save_finish(embq_background_save *save);
 

@@ -11,8 +11,28 @@ extern "C" {
 typedef struct embq_source embq_source;
 
 /* Opens a safetensors or .npy file, a folder of them, or an embq checkpoint. It reads only headers.
+ * Where a folder holds both a model's files and a checkpoint, name one of the files, or the
+ * checkpoint's manifest.json.
  * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_source_open(embq_source **source, const char *path);
+
+/* The same for a caller that has readers of its own. For a kind that only the Python package reads
+ * it gives no source, and the static text "npz", "torch", "distributed", "parquet" or "vectors".
+ * Otherwise *kind is NULL.
+ * Gives; blocks; thread-safe. */
+EMBQ_API embq_status embq_source_open_or_identify(embq_source **source, const char *path,
+                                                  const char **kind);
+
+/* The files of a distributed checkpoint record neither a table's shape nor the number of ranks, so
+ * a lost last shard is only noticed by one of the next two functions. This one fails unless the
+ * source's table has that shape.
+ * Borrows; no wait; one thread. */
+EMBQ_API embq_status embq_source_expect_shape(embq_source *source, const char *name, int64_t rows,
+                                              int64_t dim);
+
+/* Fails unless the source is the files of exactly that many ranks.
+ * Borrows; no wait; one thread. */
+EMBQ_API embq_status embq_source_expect_ranks(embq_source *source, int32_t ranks);
 
 /* One tensor of a source that a caller supplies. The matrices of floats can become tables, and
  * other tensors are only listed as left out. */
@@ -21,7 +41,9 @@ typedef struct embq_source_tensor {
   const char *name;
   const char *const *aliases; /* its other names */
   int64_t alias_count;
-  const char *dtype; /* as safetensors spells it; the floats are "F64", "F32", "F16" and "BF16" */
+  /* As safetensors spells it. The floats are "F64", "F32", "F16", "BF16", "F8_E4M3" and "F8_E5M2",
+   * and the last two with "FNUZ". An FP8 matrix is multiplied by a tensor such as NAME_scale. */
+  const char *dtype;
   const int64_t *shape;
   int64_t rank;
   bool is_meta; /* it has no values, and becomes a meta table */
@@ -39,6 +61,9 @@ typedef struct embq_source_reader {
    * tens of MiB at most, in rising order within each pass over a tensor. It returns NULL, or else a
    * message that lives until its next call, and then the conversion gives EMBQ_ERROR_IO. */
   const char *(*read)(void *context, int64_t index, int64_t first_row, int64_t rows, void *data);
+  const char *const
+      *warnings; /* for the user of a conversion, such as what the reader leaves out */
+  int64_t warning_count;
 } embq_source_reader;
 
 /* Makes a source whose rows come from a callback. It copies the descriptions, and keeps the

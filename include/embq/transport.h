@@ -9,6 +9,9 @@
 extern "C" {
 #endif
 
+/* How long a rank waits for another, unless it is given a timeout. */
+#define EMBQ_DEFAULT_TIMEOUT_MS 300000
+
 typedef struct embq_message {
   void *data;   /* on the transport's device */
   size_t bytes; /* never 0, and the same at both ends */

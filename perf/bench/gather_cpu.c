@@ -1,5 +1,5 @@
 #include "host/base/sizes.h"
-#include "host/base/thread_pool.h"
+#include "host/threads/thread_pool.h"
 #include "perf/bench/gather.h"
 
 #include <stdatomic.h>
@@ -76,7 +76,7 @@ uint64_t perf_gather_on_cpu(const perf_gather *job) {
   if (job->segment_count == 0)
     return 0;
   const perf_segment *last = &job->segments[job->segment_count - 1];
-  embq_parallel_for(last->first_id + last->id_count - job->segments->first_id,
-                    LEAST_ROWS_PER_THREAD, gather_range, &call);
+  (void)embq_parallel_for(last->first_id + last->id_count - job->segments->first_id,
+                          LEAST_ROWS_PER_THREAD, gather_range, &call);
   return call.sum;
 }

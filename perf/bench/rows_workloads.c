@@ -1,7 +1,7 @@
 /* Quantizing and prepacking, from the device's memory into the caller's. Their limit is a copy that
  * moves as many bytes, counting both reads and writes. */
 #include "host/base/sizes.h"
-#include "host/base/thread_pool.h"
+#include "host/threads/thread_pool.h"
 #include "perf/models/seed_rows.h"
 
 typedef struct rows_state {
@@ -46,7 +46,7 @@ static embq_status copy(perf_trial *trial) {
   if (trial->rig->gpu)
     return embq_copy(&state->copy_source, &state->copy_target, trial->rig->stream);
   const int64_t bytes = state->copy_source.columns;
-  embq_parallel_for(bytes, bytes / embq_get_num_threads(), copy_range, state);
+  (void)embq_parallel_for(bytes, bytes / embq_get_num_threads(), copy_range, state);
   return EMBQ_OK;
 }
 

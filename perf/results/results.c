@@ -128,6 +128,7 @@ embq_status perf_check_comparable(const perf_results *base, const perf_results *
 }
 
 embq_status perf_results_write(embq_output *output, json_t *document) {
+  const bool is_final = !json_object_get(document, "unfinished");
   char *text;
   EMBQ_TRY(embq_json_to_lines(document, &text));
   const int64_t bytes = (int64_t)strlen(text) + 1;
@@ -135,5 +136,5 @@ embq_status perf_results_write(embq_output *output, json_t *document) {
   const embq_status status = embq_file_write(&output->file, 0, text, bytes);
   free(text);
   EMBQ_TRY(status);
-  return embq_output_commit(output);
+  return is_final ? embq_output_commit(output) : embq_output_replace(output);
 }

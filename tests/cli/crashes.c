@@ -1,9 +1,15 @@
-/* strace kills a save at each of its system calls in turn, and fails each that touches a file. */
+/* strace kills a save at each of its system calls in turn, interrupts it there, and fails each
+ * that touches a file. */
 #include "tests/cli/program.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <unistd.h>
+#include <utime.h>
 
 #define SAVE "reshard new -o model --shards 2"
 
@@ -106,6 +112,87 @@ Test(crashes, a_writer_killed_at_any_system_call_leaves_the_old_checkpoint_or_th
   }
   restore_old();
   cr_assert(kills[0] > 30 && kills[1] > 10);
+}
+
+/* strace ends as its child did. A signal that comes too late to stop the save is ignored. */
+Test(crashes, a_signal_at_any_system_call_gives_a_status_that_tells_which_output_is_there) {
+  system_call calls[MOST_CALLS];
+  const system_call *call = NULL;
+  const int count = list_calls(calls, &call);
+  int outcomes[2] = {0, 0};
+  for (bool renamed = false; call < calls + count; renamed |= is_rename(call++)) {
+    const bool is_sigint = (call - calls) % 2;
+    restore_old();
+    /* From the rename on it comes again and again, as from a user who holds Ctrl-C. */
+    const ran result =
+        traced(text_of("-e inject=%s:signal=%s:when=%d%s", call->name, is_sigint ? "INT" : "TERM",
+                       call->nth, renamed && strstr(call->line, "model") ? "+" : ""),
+               SAVE);
+    const bool is_new = opens_as_new();
+    cr_assert(is_new ? result.status == 0
+                     : WIFSIGNALED(result.status) &&
+                           WTERMSIG(result.status) == (is_sigint ? SIGINT : SIGTERM),
+              "%s: %#x", call->line, result.status);
+    cr_assert(is_new == (renamed || is_rename(call)) || !strstr(call->line, "model"), "%s",
+              call->line);
+    cr_assert(count_files("model/embq-*") == (is_new ? 2 : 3), "%s", call->line);
+    outcomes[is_new]++;
+  }
+  cr_assert(outcomes[0] > 30 && outcomes[1] > 10);
+}
+
+Test(crashes, an_export_tells_the_truth_too_and_clears_up_after_one_that_was_killed) {
+  const char *export = "export new -o out";
+  write_file("out", "old", 3);
+  cr_assert(WTERMSIG(traced("-e inject=fsync:signal=INT:when=1", export).status) == SIGINT);
+  cr_assert(strcmp(read_file("out", NULL), "old") == 0 && count_files("*.partial") == 0);
+  cr_assert(WTERMSIG(traced("-e inject=fsync:signal=KILL:when=1", export).status) == SIGKILL);
+  const char *left = strtok(listing("*.partial"), " ");
+  const int file = open(left, O_RDONLY | O_CLOEXEC);
+  cr_assert(flock(file, LOCK_EX) == 0); /* as its writer would, if it lived */
+  embq(0, export);
+  cr_assert(exists(left) && close(file) == 0);
+  embq(0, "export new -o elsewhere"); /* its writer might be on a host that shares no locks */
+  cr_assert(exists(left));
+  cr_assert(traced("-e inject=/^rename:signal=INT", export).status == 0);
+  cr_assert(count_files("*.partial") == 0 && strcmp(read_file("out", NULL), "old") != 0);
+
+  write_file(left, "", 0);
+  write_file("notes.partial", "", 0);
+  cr_assert(utime(left, &(struct utimbuf){0}) == 0 &&
+            utime("notes.partial", &(struct utimbuf){0}) == 0);
+  embq(0, "export new -o elsewhere");
+  cr_assert_str_eq(listing("*.partial"), "notes.partial ");
+}
+
+Test(crashes, a_save_behind_another_writer_says_so_and_stops_at_ctrl_c) {
+  restore_old();
+  write_file("model/notes.safetensors", "", 0);
+  const int folder = open("model", O_RDONLY | O_CLOEXEC);
+  cr_assert(flock(folder, LOCK_EX) == 0);
+  const pid_t process = start_embq(SAVE, ".errors");
+  while (!strstr(read_file(".errors", NULL), "waiting for another writer"))
+    (void)usleep(20000);
+  cr_assert(kill(process, SIGINT) == 0 && WTERMSIG(wait_for_embq(process).status) == SIGINT);
+  cr_assert(close(folder) == 0 && !opens_as_new() && count_files("model/embq-*") == 3);
+}
+
+Test(crashes, a_replaced_file_keeps_its_owner_group_and_mode) {
+  if (geteuid() != 0)
+    cr_skip_test("only root may give a file away");
+  restore_old();
+  write_file("out", "", 0);
+  for (const char *const *path = WORDS("model/manifest.json", "out"); *path; path++)
+    cr_assert(chown(*path, 1234, 5678) == 0 && chmod(*path, 0640) == 0);
+  embq(0, SAVE);
+  embq(0, "export model -o out");
+  for (char *rest = text_of("out %s", listing("model/*")), *path;
+       (path = strtok_r(rest, " ", &rest));) {
+    struct stat facts;
+    cr_assert(stat(path, &facts) == 0);
+    cr_assert(facts.st_uid == 1234 && facts.st_gid == 5678 && (facts.st_mode & 0777) == 0640, "%s",
+              path);
+  }
 }
 
 static bool changes_the_disk(const system_call *call) {

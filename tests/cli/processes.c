@@ -116,6 +116,39 @@ Test(processes, ranks_that_read_different_batches_are_refused) {
            "differs from that of rank 0");
 }
 
+/* Rank 1 runs `late` in place of the command, and each rank's status is printed. */
+static ran run_beside(const char *late, const char *first) {
+  const char *script = text_of("if [ $OMPI_COMM_WORLD_RANK = 1 ]; then %s; else %s; fi; "
+                               "echo rank $OMPI_COMM_WORLD_RANK gave $?; touch ended",
+                               late, first);
+  write_file("each", script, (int64_t)strlen(script));
+  return wait_for_embq(start_embq_under(MPIRUN "--enable-recovery --mca orte_execute_quiet 1 --mca "
+                                               "orte_allowed_exit_without_sync 1 -np 2 sh each",
+                                        ""));
+}
+
+#define NEVER_STARTS "until [ -e ended ]; do sleep 0.1; done"
+
+Test(processes, a_rank_that_never_starts_mpi_is_waited_for_aloud_until_the_timeout) {
+  const ran result = run_beside(NEVER_STARTS, "$1 " LOOKUP " --timeout 2");
+  MENTIONS(result.errors, "waiting for all 2 ranks to start MPI", "timed out after 2 s");
+  MENTIONS(result.output, "rank 0 gave 1");
+}
+
+Test(processes, that_wait_stops_at_a_signal) {
+  const ran result = run_beside(NEVER_STARTS, "timeout --preserve-status 1 $1 " LOOKUP);
+  MENTIONS(result.output, "rank 0 gave 143");
+  cr_assert(!exists("sharded") && !*listing("*.partial"));
+}
+
+Test(processes, a_signal_to_one_rank_is_an_error_on_the_other) {
+  /* The first reads of the batch come before MPI starts. */
+  const ran result = run_beside(
+      "strace -o trace -P batch -e inject=pread64:signal=TERM:when=8 $1 " LOOKUP, "$1 " LOOKUP);
+  MENTIONS(result.output, "rank 0 gave 1", "rank 1 gave 143");
+  cr_assert(!exists("sharded") && !*listing("*.partial"));
+}
+
 static void expect_recovery(const char *fate) {
   /* Quiet, because Open MPI 4.1's mpirun can crash while it relays its notice of a lost peer. */
   const ran result = wait_for_embq(start_program(text_of(

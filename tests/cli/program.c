@@ -71,7 +71,13 @@ static ran expect_exit(pid_t process, int code) {
 
 ran embq(int code, const char *arguments) {
   trying("embq %s", arguments);
-  return expect_exit(start_embq(arguments, ".errors"), code);
+  const ran result = expect_exit(start_embq(arguments, ".errors"), code);
+  /* The names of C and of Python. */
+  expect_none_of(
+      result.errors,
+      WORDS("EMBQ_LOAD", "EMBQ_SAVE", "EMBQ_LOOKUP", " embq_", " options.", "=True", " embq."),
+      HERE);
+  return result;
 }
 
 ran run_program(int code, const char *command) {

@@ -1,6 +1,7 @@
 """EMBQ_LIBRARY picks the build. With the simulator's, tests marked `cuda` run on its GPU 1."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,25 @@ def pytest_configure(config):
 def _scratch_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_error_names_another_interface(monkeypatch):
+    import embq
+
+    foreign = re.compile(
+        r" --[a-z]|\bEMBQ_(LOAD|SAVE|LOOKUP|BAGS)| embq_[a-z]| options\.|['`]embq [a-z]"
+    )
+    found, raise_kept = [], embq._interrupts.raise_kept
+
+    def watch(has_failed=True):
+        if has_failed and foreign.search(text := embq._c.last_error().decode(errors="replace")):
+            found.append(text)
+        raise_kept(has_failed)
+
+    monkeypatch.setattr(embq._interrupts, "raise_kept", watch)
+    yield
+    assert not found
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import torch
 
 import embq
 from embq._devices import CPU, parse_device
-from embq._library import c, library_path, made_by
+from embq._library import c, library_path
 from embq._result import numpy_over
 from embq._structs import Device, View
 
@@ -53,6 +53,12 @@ def torchrun(ranks, *arguments):
     )
     assert ran.returncode == 0, ran.stderr[-6000:]
     return ran.stdout
+
+
+def made_by(create, *arguments):
+    address = ctypes.c_void_p()
+    create(address, *arguments)
+    return address.value
 
 
 def new_stream(device):

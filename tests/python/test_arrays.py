@@ -17,8 +17,9 @@ import torch
 from support import Lent, W, assert_same_bits, operator
 
 import embq
-from embq import _fast_path, _library, _structs
+from embq import _library, _structs
 from embq._borrowing import FLOATS, borrow
+from embq._lookup import fast_path
 
 ROOT = Path(__file__).parents[2]
 KINDS = {
@@ -45,7 +46,7 @@ def test_a_missing_library_is_an_import_error_that_says_what_to_do(monkeypatch):
 
 
 def test_the_structs_have_the_sizes_and_offsets_of_the_headers():
-    checks = [f"sizeof(embq_batch) == {_fast_path._BATCH.size}"]
+    checks = [f"sizeof(embq_batch) == {fast_path._BATCH.size}"]
     for name, kind in vars(_structs).items():
         if getattr(kind, "__module__", "") == _structs.__name__ and hasattr(kind, "_fields_"):
             c_name = "embq" + re.sub("([A-Z])", r"_\1", name).lower()
@@ -209,9 +210,9 @@ def read_only(array):
         (lambda t: t.lookup(IDS, torch.tensor([0, 2, 1, 3])), IndexError, "must not decrease"),
         (lambda t: t.lookup(IDS, OFFSETS, torch.ones(2)), ValueError, "2 weights for 3 ids"),
         (lambda t: t.lookup(IDS, OFFSETS[:0]), ValueError, "there are 0 offsets"),
-        (lambda t: t.lookup([0], OFFSETS), TypeError, "indices is a list"),
+        (lambda t: t.lookup("12", OFFSETS), TypeError, "indices is a str"),
         (lambda t: t.lookup(IDS.float(), OFFSETS), TypeError, "indices has dtype float32"),
-        (lambda t: t.lookup(IDS, OFFSETS, IDS.double()), TypeError, "weights has dtype float64"),
+        (lambda t: t.lookup(IDS, OFFSETS, IDS), TypeError, "weights has dtype int64"),
         (lambda t: t.lookup(IDS[None], OFFSETS), ValueError, "indices has shape .1, 3."),
         (lambda t: t.lookup(IDS.to("meta"), OFFSETS), ValueError, "on meta, but the lookup is"),
         (lambda t: t.lookup(IDS.to_sparse(), OFFSETS), TypeError, "sparse"),

@@ -67,7 +67,7 @@ def test_a_saved_file_keeps_its_ties_and_lists_the_rest(convert, as_zip):
         "\x1b[2J": weight[1],
     }
     torch.save({"model": state, "step": 3}, "source", _use_new_zipfile_serialization=as_zip)
-    said = convert(0, "--table", "*.tied=int4", "--table", "*")
+    said = convert(0, "--table", "*", "--table", "*.tied=int4")
     assert "left out: model.c, float32 [8]" in said and "\x1b" not in said
     tables = embq.load("model")
     assert list(tables) == ["model.a", "model.tied", "model.b"]

@@ -97,7 +97,7 @@ def test_whatever_lies_at_an_address_is_what_is_looked_up():
         memory = arena[shift : shift + len(table.memory)].copy_(table.memory)
         assert LOOKUP.embedding(memory, [*table.feature("none"), 1, 0], IDS)[1, 0] == 20 + added
     with (
-        pytest.raises(embq.ArgumentError, match="memory_bytes is 10, but the table needs")
+        pytest.raises(embq.ArgumentError, match="the memory has 10 bytes, but the table needs")
         if native
         else pytest.raises(embq.ArgumentError)
     ):

@@ -55,8 +55,8 @@ def test_ranks_on_the_cpu_serve_and_save():
 
     def one_rank_errs(rank):
         if rank == 1:
-            with pytest.raises(TypeError, match="indices is a list"):
-                lookups[rank]([0], None)
+            with pytest.raises(TypeError, match="indices is a str"):
+                lookups[rank]("0", None)
         else:
             assert lookups[rank](np.array([3] * 4), np.arange(5))[0, 16] == 24
 

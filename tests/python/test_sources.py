@@ -101,7 +101,7 @@ def test_safetensors_as_it_is_found():
     }
     header["empty"] = {"dtype": "F32", "shape": [0, 7], "data_offsets": [9, 9]}
     header["narrow"] = {"dtype": "F32", "shape": [7, 0], "data_offsets": [0, 0]}
-    header["bytes"] = {"dtype": "F8_E4M3", "shape": [1, 3], "data_offsets": [0, 3], "x": None}
+    header["bytes"] = {"dtype": "F4", "shape": [1, 6], "data_offsets": [0, 3], "x": None}
     header["__metadata__"] = {"note": "a\0b", "count": 3}
     data = b"abc" + W.astype("f8").tobytes() * len(names)
     write_raw("w.npy", b" " + json.dumps(header).encode(), data)
@@ -286,9 +286,9 @@ def test_a_file_that_embq_does_not_read_is_named(content, cause):
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
 def test_files_of_numpy_and_pytorch_get_advice():
-    advice = "python -m embq.torch convert"
+    advice = "`pip install .` in embq's source folder, and `pip install torch`"
     np.savez("arrays", a=W)
-    expect_refusal("arrays.npz", ".npz archive", "unzip")
+    expect_refusal("arrays.npz", ".npz archive", "`pip install .`")
     Path("hub").mkdir()
     expect_refusal("hub", "no safetensors")
     for as_zip in (True, False):
@@ -296,7 +296,8 @@ def test_files_of_numpy_and_pytorch_get_advice():
         expect_refusal("hub/model.bin", "torch.save file", advice)
         expect_refusal("hub", "torch.save file", advice)
     Path("hub/model.bin").rename("hub/pytorch_model-00001-of-00002.bin")
-    expect_refusal("hub", "with the folder as SRC", advice)
+    expect_refusal("hub", "holds a torch.save file", advice)
     dcp.save({"w": torch.ones(2, 2)}, checkpoint_id="native")
-    for path in ("native", "native/.metadata", "native/__0_0.distcp"):
-        expect_refusal(path, "native distributed checkpoint", advice)
+    expect_refusal("native", "native distributed checkpoint", advice)
+    for path in ("native/.metadata", "native/__0_0.distcp"):
+        expect_refusal(path, "native distributed checkpoint", "give its folder")

@@ -81,7 +81,7 @@ def test_a_state_dict_keeps_its_ties_meta_tables_and_dtypes(device, caplog):
     }
     with caplog.at_level(logging.INFO, "embq"):
         embq.convert(state, "made", "int4", meta="shape", device=device)
-    assert "left out: steps, int64 []" in caplog.messages
+    assert "left out: steps, I64 []" in caplog.messages
     tables = embq.load("made")
     assert tables["a"] is tables["b"]
     assert tables["meta"].device == tables["shape"].device == "meta"

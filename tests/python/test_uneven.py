@@ -68,6 +68,7 @@ def test_the_expanded_result_is_torchrecs(weights):
     assert_same_bits(ours, theirs(batch).values().detach())
 
 
+@pytest.mark.filterwarnings("ignore:offsets run from")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_results_come_in_turn_or_expanded(weights, device, dtype):
     tables = [embq.quantize(weight.to(device), "int4") for weight in weights]

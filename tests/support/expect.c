@@ -30,11 +30,17 @@ void expect_mentions(const char *text, const char *const *texts, const char *pla
     cr_assert(strstr(text, *texts), "%s [%s]: \"%s\" is not in: %s", place, tried, *texts, text);
 }
 
+void expect_none_of(const char *text, const char *const *texts, const char *place) {
+  for (; *texts; texts++)
+    cr_assert(!strstr(text, *texts), "%s [%s]: \"%s\" is in: %s", place, tried, *texts, text);
+}
+
 void expect_failure(embq_status status, embq_status expected, const char *const *texts,
                     const char *place) {
   cr_assert(status == expected, "%s [%s]: status %d, not %d; last error: %s", place, tried, status,
             expected, embq_last_error());
   expect_mentions(embq_last_error(), texts, place);
+  expect_none_of(embq_last_error(), WORDS(" --", "'embq ", "`embq ", "=True", " embq."), place);
 }
 
 void expect_bytes(const void *actual, const void *expected, int64_t bytes, const char *place) {

@@ -15,7 +15,8 @@
 
 #define OK(call) expect_ok(call, HERE)
 
-/* The call gives `status`, and its message holds each of the texts that follow. */
+/* The call gives `status`, and its message holds each of the texts that follow, and no name from
+ * the command or from Python. */
 #define FAILS(call, status, ...) expect_failure(call, status, WORDS(__VA_ARGS__), HERE)
 #define REFUSED(call, ...) FAILS(call, EMBQ_ERROR_ARGUMENT, __VA_ARGS__)
 #define MENTIONS(text, ...) expect_mentions(text, WORDS(__VA_ARGS__), HERE)
@@ -25,6 +26,7 @@ void expect_ok(embq_status status, const char *place);
 void expect_failure(embq_status status, embq_status expected, const char *const *texts,
                     const char *place);
 void expect_mentions(const char *text, const char *const *texts, const char *place);
+void expect_none_of(const char *text, const char *const *texts, const char *place);
 void expect_bytes(const void *actual, const void *expected, int64_t bytes, const char *place);
 
 /* Sets what later failures say was being tried, such as a seed. */

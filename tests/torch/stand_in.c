@@ -154,6 +154,9 @@ CONSTANT(dtype_int64, DTYPES + EMBQ_DTYPE_I64)
 CONSTANT(dtype_float64, DTYPES - 1)
 CONSTANT(dtype_int8, DTYPES - 2)
 CONSTANT(dtype_int16, DTYPES - 3)
+CONSTANT(dtype_uint16, DTYPES + 1)
+CONSTANT(dtype_uint32, DTYPES + 2)
+CONSTANT(dtype_uint64, DTYPES + 3)
 CONSTANT(dtype_bool, DTYPES - 4)
 
 #define GETTER(name, type, value)                                                                  \

@@ -63,7 +63,7 @@ Test(safetensors, a_file_cut_anywhere_is_refused) {
 
 Test(safetensors, other_kinds_of_file_are_named) {
   const char *const cases[][2] = {{"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
-                                  {"PK\x03\x04 and so on", "torch.save"},
+                                  {"PK\x03\x04 and so on", "unpack it"},
                                   {"\x93NUMPY and so on", "NumPy"},
                                   {"id,value\n1,2\n", "not a safetensors file"}};
   for (int index = 0; index < EMBQ_COUNT_OF(cases); index++) {

@@ -1,4 +1,4 @@
-#include "host/base/thread_pool.h"
+#include "host/threads/thread_pool.h"
 #include "tests/support/expect.h"
 
 #include <pthread.h>

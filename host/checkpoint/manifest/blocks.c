@@ -2,7 +2,9 @@
 
 int64_t embq_piece_end(const embq_stored_table *table, int64_t first_row, int64_t rows) {
   const int64_t end = first_row + rows;
-  for (int64_t index = 0; index < table->shard_count; index++) {
+  const embq_span near = embq_tiles_near(table->shards, table->shard_count, sizeof *table->shards,
+                                         &(embq_region){end, 1, 0, table->dim});
+  for (int64_t index = near.first; index < near.end; index++) {
     const embq_stored_shard *shard = &table->shards[index];
     if (end < shard->region.first_row || end >= embq_end_row(&shard->region))
       continue;

@@ -1,6 +1,7 @@
 #include "host/checkpoint/read/checkpoint_read.h"
 
 #include "host/base/counters.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/blocks.h"
 #include "host/checkpoint/manifest/checksums.h"
@@ -86,7 +87,10 @@ static embq_status take_from_block(region_reader *reader, const embq_stored_shar
 static embq_status read_shards(region_reader *reader) {
   EMBQ_TRY(embq_check_stored_rows(reader->table));
   EMBQ_TRY(embq_make_row_shape(reader->table->format, reader->region->columns, &reader->shape));
-  for (int64_t index = 0; index < reader->table->shard_count; index++) {
+  EMBQ_TRY(embq_check_interrupt());
+  const embq_span near = embq_tiles_near(reader->table->shards, reader->table->shard_count,
+                                         sizeof *reader->table->shards, reader->region);
+  for (int64_t index = near.first; index < near.end; index++) {
     const embq_stored_shard *shard = &reader->table->shards[index];
     embq_region common;
     if (!embq_intersect(&shard->region, reader->region, &common))

@@ -3,6 +3,7 @@
 #include "host/base/address_index.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/base/wording.h"
 #include "host/checkpoint/read/load.h"
 #include "host/checkpoint/read/mapping.h"
 #include "host/checkpoint/read/stored_source.h"
@@ -44,7 +45,7 @@ embq_status embq_read_load_options(const embq_load_options *options, embq_load_o
   if (ours->plan)
     EMBQ_TRY(embq_plan_check_rank(ours->plan, ours->rank));
   else if (ours->rank)
-    return EMBQ_FAIL_ARGUMENT("options.rank is set, but options.plan is not");
+    return EMBQ_FAIL_ARGUMENT("there is a rank, but no plan");
   ours->device = embq_device_or(ours->device, embq_cpu());
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(ours->device, &backend));
@@ -71,13 +72,16 @@ static embq_status fit_region(const embq_table *table, embq_format format, uint6
                           : rows < region->rows ? EMBQ_LOAD_TRUNCATE
                                                 : 0;
   if (!only_rows_differ || (needed & ~flags))
-    return EMBQ_FAIL_ARGUMENT("the checkpoint has %s, but the table is %s%s",
-                              embq_shape_to_text(format, region->rows, region->columns).text,
-                              embq_table_to_text(table).text,
-                              !only_rows_differ ? ""
-                              : needed == EMBQ_LOAD_GROW
-                                  ? "; --grow or EMBQ_LOAD_GROW would add rows"
-                                  : "; --truncate or EMBQ_LOAD_TRUNCATE would drop rows");
+    return EMBQ_FAIL_ARGUMENT(
+        "the checkpoint has %s, but the table is %s%s",
+        embq_shape_to_text(format, region->rows, region->columns).text,
+        embq_table_to_text(table).text,
+        !only_rows_differ ? ""
+        : needed == EMBQ_LOAD_GROW
+            ? embq_worded("; EMBQ_LOAD_GROW would add rows", "; --grow would add rows",
+                          "; grow=True would add rows")
+            : embq_worded("; EMBQ_LOAD_TRUNCATE would drop rows", "; --truncate would drop rows",
+                          "; truncate=True would drop rows"));
   region->rows = rows;
   return EMBQ_OK;
 }
@@ -206,7 +210,8 @@ embq_status embq_load_entries(const embq_model_entry *entries, int64_t count,
     return EMBQ_OK;
   loading load = {checkpoint, options,
                   .replacement = {.in_place = options->flags & EMBQ_LOAD_IN_PLACE,
-                                  .bind = options->flags & EMBQ_LOAD_BIND}};
+                                  .bind = options->flags & EMBQ_LOAD_BIND,
+                                  .is_load = true}};
   const embq_status status = load_all(&load, entries, count);
   embq_replacement_free(&load.replacement);
   for (int64_t index = 0; load.sources && index < checkpoint->manifest.count; index++)

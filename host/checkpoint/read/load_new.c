@@ -1,6 +1,7 @@
 /* New tables are laid out on meta, each shard with its home, and then materialized. */
 #include "host/base/memory.h"
 #include "host/checkpoint/read/load.h"
+#include "host/checkpoint/read/mapping.h"
 #include "host/model/placing.h"
 #include "host/table/shards.h"
 
@@ -10,6 +11,7 @@ typedef struct new_load {
   embq_load_options options;
   embq_device device;
   embq_sharding sharding;
+  bool keeps_row_shards; /* since it maps them */
 } new_load;
 
 static embq_status read_options(new_load *load, const embq_checkpoint *checkpoint,
@@ -17,6 +19,8 @@ static embq_status read_options(new_load *load, const embq_checkpoint *checkpoin
   EMBQ_REQUIRE(checkpoint);
   EMBQ_TRY(embq_read_load_options(options, &load->options));
   load->device = load->options.device;
+  load->keeps_row_shards = load->options.flags & EMBQ_LOAD_MAP && !load->options.sharding &&
+                           load->device.kind == EMBQ_DEVICE_CPU;
   load->sharding = (embq_sharding){.kind = EMBQ_SHARD_TABLE, .count = 1, .devices = &load->device};
   load->options.flags |= EMBQ_LOAD_MATERIALIZE;
   /* The default device is no home, so that a later load may choose one. */
@@ -41,6 +45,10 @@ static embq_status lay_out(embq_table **table, const new_load *load, const char 
   }
   embq_region region;
   EMBQ_TRY_AS(embq_wanted_region(stored, &load->options, &region), "table '%s'", name);
+  if (load->keeps_row_shards)
+    EMBQ_TRY(embq_outline_row_shards(table, stored, &region, name));
+  if (*table)
+    return EMBQ_OK;
   const embq_outline outline = {name, region.rows, region.columns, stored->format, .place = place};
   return embq_new_outlined(table, &outline, &load->sharding);
 }

@@ -14,9 +14,17 @@ static embq_status load(embq_observer *observer, const embq_checkpoint *checkpoi
     return EMBQ_FAIL_ARGUMENT("its observer is for %s, but this one is for %s",
                               embq_format_name(settings.format),
                               embq_format_name(observer->settings.format));
-  EMBQ_TRY(embq_side_array_load(&observer->array, checkpoint, table, &region));
-  observer->settings = settings;
-  return EMBQ_OK;
+  embq_side_array *loaded;
+  const embq_status status =
+      embq_side_array_load(&loaded, &observer->array, checkpoint, table, &region);
+  if (status == EMBQ_OK) {
+    embq_side_array_begin_change(&observer->array);
+    embq_side_array_swap(&observer->array, loaded);
+    observer->settings = settings;
+    embq_side_array_end_change(&observer->array);
+  }
+  embq_side_array_free(loaded);
+  return status;
 }
 
 embq_status embq_observer_load(embq_observer *observer, const embq_checkpoint *checkpoint,
@@ -29,7 +37,7 @@ embq_status embq_observer_load(embq_observer *observer, const embq_checkpoint *c
   EMBQ_TRY_AS(embq_checkpoint_find(checkpoint, name, &table), "load observer");
   if (ours.sharding || ours.plan || ours.flags & ~(uint64_t)EMBQ_LOAD_GROW)
     return EMBQ_FAIL_ARGUMENT("load observer: only options.region and EMBQ_LOAD_GROW apply");
-  embq_observer_lock(observer);
+  EMBQ_TRY(embq_observer_lock(observer));
   const embq_status status = load(observer, checkpoint, table, &ours);
   embq_observer_unlock(observer);
   return embq_in_operation(status, "load the observer of", name);

@@ -62,13 +62,12 @@ static embq_status fill_spare(loading *load, const embq_side_array *array,
   return EMBQ_OK;
 }
 
-embq_status embq_side_array_load(embq_side_array *array, const embq_checkpoint *checkpoint,
-                                 const embq_stored_table *table, const embq_region *region) {
+embq_status embq_side_array_load(embq_side_array **loaded, const embq_side_array *like,
+                                 const embq_checkpoint *checkpoint, const embq_stored_table *table,
+                                 const embq_region *region) {
   loading load = {checkpoint, .table = table};
-  const embq_status status = fill_spare(&load, array, region);
-  if (status == EMBQ_OK)
-    embq_side_array_swap(array, load.spare);
-  embq_side_array_free(load.spare);
+  const embq_status status = fill_spare(&load, like, region);
+  *loaded = load.spare;
   free(load.column);
   free(load.values);
   return status;

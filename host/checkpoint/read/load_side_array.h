@@ -5,9 +5,10 @@
 #include "host/checkpoint/read/checkpoint_read.h"
 #include "host/device/side_array.h"
 
-/* The array, which the caller has locked, takes the region's rows; any past the table's end hold
- * the fills. On failure it is as it was. */
-embq_status embq_side_array_load(embq_side_array *array, const embq_checkpoint *checkpoint,
-                                 const embq_stored_table *table, const embq_region *region);
+/* Makes an array of the kind and device of `like`, with the region's rows. Those past the stored
+ * ones hold the kind's fills. The caller frees it also after a failure. */
+embq_status embq_side_array_load(embq_side_array **loaded, const embq_side_array *like,
+                                 const embq_checkpoint *checkpoint, const embq_stored_table *table,
+                                 const embq_region *region);
 
 #endif

@@ -1,13 +1,18 @@
 #include "host/checkpoint/read/mapping.h"
 
+#include "host/base/memory.h"
+#include "host/base/wording.h"
 #include "host/table/table.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 static const embq_stored_shard *find_holder(const embq_stored_table *stored,
                                             const embq_region *region) {
-  for (int64_t index = 0; index < stored->shard_count; index++) {
+  const embq_span near =
+      embq_tiles_near(stored->shards, stored->shard_count, sizeof *stored->shards, region);
+  for (int64_t index = near.first; index < near.end; index++) {
     const embq_stored_shard *shard = &stored->shards[index];
     embq_region common;
     if (embq_intersect(&shard->region, region, &common) && embq_same_region(&common, region) &&
@@ -47,13 +52,53 @@ embq_status embq_map_table(embq_table *dense, embq_device device, const embq_che
                               embq_device_to_name(device).text);
   const embq_stored_shard *shard = find_holder(stored, region);
   if (!shard)
-    return EMBQ_FAIL_ARGUMENT("%s are not the whole rows of one stored shard, so they cannot be "
-                              "mapped; reshard the checkpoint first",
-                              embq_region_to_text(region, stored->dim).text);
+    return EMBQ_FAIL_ARGUMENT(
+        "%s are not the whole rows of one stored shard, so they cannot be "
+        "mapped; first store it by row, or by the same plan, with %s",
+        embq_region_to_text(region, stored->dim).text,
+        embq_worded("embq_checkpoint_reshard", "'embq reshard'", "embq.reshard"));
   if (!(flags & EMBQ_LOAD_UNVERIFIED))
     EMBQ_TRY(embq_checkpoint_verify_region(checkpoint, stored, region));
   const int64_t row_bytes = dense->storage.shape.row_bytes;
   return map_rows(dense, &checkpoint->files[shard->file_index].file,
                   shard->offset + (region->first_row - shard->region.first_row) * row_bytes,
                   region->rows * row_bytes, flags & EMBQ_LOAD_COPY_ON_WRITE);
+}
+
+static embq_status list_row_shards(embq_shard *shards, int64_t *count,
+                                   const embq_stored_table *stored, const embq_region *region,
+                                   const char *name) {
+  const embq_table_options options = {
+      .format = stored->format, .device = embq_meta(), .name = name, .home = embq_cpu()};
+  for (int64_t index = 0; index < stored->shard_count; index++) {
+    embq_region common;
+    if (!embq_intersect(&stored->shards[index].region, region, &common))
+      continue;
+    if (common.columns != stored->dim) {
+      while (*count > 0)
+        embq_table_free(shards[--*count].table);
+      break;
+    }
+    shards[*count].first_row = common.first_row - region->first_row;
+    EMBQ_TRY(embq_new_dense(&shards[*count].table, common.rows, stored->dim, &options, NULL));
+    ++*count;
+  }
+  return EMBQ_OK;
+}
+
+embq_status embq_outline_row_shards(embq_table **table, const embq_stored_table *stored,
+                                    const embq_region *region, const char *name) {
+  *table = NULL;
+  if (stored->is_meta || embq_end_row(region) > stored->rows)
+    return EMBQ_OK;
+  embq_shard *shards;
+  EMBQ_TRY_ALLOC(shards, embq_alloc_array(stored->shard_count, sizeof *shards));
+  int64_t count = 0;
+  embq_status status = list_row_shards(shards, &count, stored, region, name);
+  if (status == EMBQ_OK && count > 1)
+    status = embq_table_join(table, shards, count, name);
+  while (count > 0)
+    embq_table_free(shards[--count].table);
+  free(shards);
+  return status;
 }

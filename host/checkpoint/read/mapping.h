@@ -9,4 +9,9 @@ embq_status embq_map_table(embq_table *dense, embq_device device, const embq_che
                            const embq_stored_table *stored, const embq_region *region,
                            uint64_t flags);
 
+/* A table on meta with a shard for each stored one in the region, so that each can be mapped. It
+ * gives NULL unless there are several, and all have whole rows. */
+embq_status embq_outline_row_shards(embq_table **table, const embq_stored_table *stored,
+                                    const embq_region *region, const char *name);
+
 #endif

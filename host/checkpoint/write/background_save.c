@@ -1,10 +1,13 @@
 /* A save on a thread of its own. */
 #include "embq/publish.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
-#include "host/base/thread_pool.h"
 #include "host/checkpoint/write/rewrite.h"
 #include "host/comm/communicator.h"
 #include "host/model/model.h"
+#include "host/threads/deadline.h"
+#include "host/threads/forks.h"
+#include "host/threads/thread_pool.h"
 
 #include <stdlib.h>
 
@@ -13,13 +16,16 @@ struct embq_background_save {
   embq_model *model;
   embq_save_options options;
   pthread_t thread;
+  uint32_t fork_depth;
   atomic_bool is_done;
+  atomic_bool must_stop;
   embq_status status;
   embq_saved_error error;
 };
 
 static void *run(void *argument) {
   embq_background_save *save = argument;
+  embq_stop_thread_on(&save->must_stop);
   save->status = embq_checkpoint_save(save->path, save->model, &save->options);
   save->error = embq_save_error();
   save->is_done = true;
@@ -41,6 +47,7 @@ static embq_status start(embq_background_save **made, const char *path, const em
   EMBQ_REQUIRE(model);
   embq_background_save *save;
   EMBQ_TRY_ALLOC(save, *made = embq_alloc_array(1, sizeof *save));
+  save->fork_depth = embq_fork_depth;
   save->options = *options;
   save->options.struct_size = sizeof save->options;
   if (options->communicator)
@@ -75,13 +82,29 @@ embq_status embq_background_save_start(embq_background_save **save, const char *
 }
 
 bool embq_background_save_is_done(const embq_background_save *save) {
-  return !save || save->is_done;
+  return !save || save->is_done || save->fork_depth != embq_fork_depth;
+}
+
+/* An interrupt is passed on to the save, whose status then says whether it came in time. */
+static void await(embq_background_save *save) {
+  if (save->fork_depth == embq_fork_depth) {
+    embq_deadline wait = embq_no_deadline();
+    for (struct timespec until = embq_next_question_time();
+         pthread_timedjoin_np(save->thread, NULL, &until) != 0; until = embq_next_question_time())
+      if (embq_mind_wait(&wait, "the save to '%s'", save->path) != EMBQ_OK)
+        save->must_stop = true;
+  } else if (!save->is_done) {
+    save->status = EMBQ_FAIL_ARGUMENT("save: this process is a fork, and the save to '%s' goes on "
+                                      "in its parent",
+                                      save->path);
+    save->error = embq_save_error();
+  }
 }
 
 embq_status embq_background_save_finish(embq_background_save *save) {
   if (!save)
     return EMBQ_OK;
-  pthread_join(save->thread, NULL);
+  await(save);
   const embq_status status = save->status;
   const embq_saved_error error = save->error;
   discard(save);

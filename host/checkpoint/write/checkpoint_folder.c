@@ -4,6 +4,9 @@
  * A network file system's lock may hold for one host only, so a writer that seems dead may be
  * alive. Its unfinished manifest is therefore deleted first: after that it cannot publish. */
 #include "host/checkpoint/write/checkpoint_folder.h"
+#include "host/base/interrupt.h"
+#include "host/threads/deadline.h"
+#include "host/threads/forks.h"
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
@@ -17,8 +20,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define JOURNAL_SUFFIX ".journal"
-
 static embq_status create_if_missing(embq_checkpoint_folder *folder) {
   folder->created = mkdir(folder->path, 0777) == 0;
   if (!folder->created)
@@ -31,10 +32,15 @@ static embq_status create_if_missing(embq_checkpoint_folder *folder) {
   return status;
 }
 
-static embq_status lock(embq_checkpoint_folder *folder) {
-  do
-    folder->locked = flock(dirfd(folder->listing), LOCK_EX) == 0;
-  while (!folder->locked && errno == EINTR);
+static embq_status lock(embq_checkpoint_folder *folder, embq_tracker *tracker) {
+  embq_deadline wait = embq_no_deadline();
+  wait.tracker = tracker;
+  for (;; (void)embq_pause(&wait)) {
+    folder->locked = flock(dirfd(folder->listing), LOCK_EX | LOCK_NB) == 0;
+    if (folder->locked || (errno != EWOULDBLOCK && errno != EINTR))
+      break;
+    EMBQ_TRY(embq_mind_wait(&wait, "another writer to release its lock on '%s'", folder->path));
+  }
   const bool unsupported =
       errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP || errno == EBADF;
   return folder->locked || unsupported ? EMBQ_OK
@@ -117,16 +123,26 @@ static void settle_journal(const embq_checkpoint_folder *folder, const char *nam
 static void settle_dead_writers(const embq_checkpoint_folder *folder) {
   for (const struct dirent *entry; folder->locked && (entry = readdir(folder->listing));) {
     const char *suffix = embq_after_fresh_name(entry->d_name);
-    if (suffix && strcmp(suffix, JOURNAL_SUFFIX) == 0)
+    if (suffix && strcmp(suffix, EMBQ_JOURNAL_SUFFIX) == 0)
       settle_journal(folder, entry->d_name, (int)(suffix - entry->d_name));
   }
 }
 
-static void let_go(embq_checkpoint_folder *folder) {
-  if (folder->locked) /* closing would leave the lock with a child forked meanwhile */
-    (void)flock(dirfd(folder->listing), LOCK_UN);
+static void open_listing(embq_checkpoint_folder *folder) {
+  embq_begin_change();
+  folder->listing = opendir(folder->path);
   if (folder->listing)
+    embq_keep_from_children(dirfd(folder->listing));
+  embq_end_change();
+}
+
+static void let_go(embq_checkpoint_folder *folder) {
+  if (folder->locked) /* a child of vfork has the file too, until it runs its program */
+    (void)flock(dirfd(folder->listing), LOCK_UN);
+  if (folder->listing) {
+    embq_share_with_children(dirfd(folder->listing));
     (void)closedir(folder->listing);
+  }
   folder->locked = false;
   folder->listing = NULL;
 }
@@ -140,18 +156,19 @@ static bool was_removed(const embq_checkpoint_folder *folder) {
   return stat(folder->path, &named) == 0 ? held.st_ino != named.st_ino : errno == ENOENT;
 }
 
-embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path) {
+embq_status embq_folder_claim(embq_checkpoint_folder *folder, const embq_write_job *job) {
   enum { MOST_TRIES = 100 };
+  const char *path = job->path;
   *folder = (embq_checkpoint_folder){.path = path};
   EMBQ_TRY(embq_make_fresh_name(&folder->stem));
   EMBQ_TRY_ALLOC(folder->manifest_path, embq_path_join(path, EMBQ_MANIFEST_NAME));
   for (int tries = 0; tries == 0 || (tries < MOST_TRIES && was_removed(folder)); tries++) {
     let_go(folder);
     EMBQ_TRY(create_if_missing(folder));
-    folder->listing = opendir(path);
+    open_listing(folder);
     if (!folder->listing)
       return EMBQ_FAIL_ERRNO("cannot use '%s' as a checkpoint's folder", path);
-    EMBQ_TRY(lock(folder));
+    EMBQ_TRY(lock(folder, job->tracker));
   }
   settle_dead_writers(folder);
   return EMBQ_OK;
@@ -177,7 +194,7 @@ embq_fresh_name embq_data_file_name(const embq_fresh_name *stem, int64_t index) 
 }
 
 static embq_fresh_name journal_name(const embq_checkpoint_folder *folder) {
-  return embq_extend_name(&folder->stem, JOURNAL_SUFFIX);
+  return embq_extend_name(&folder->stem, EMBQ_JOURNAL_SUFFIX);
 }
 
 /* The manifest's file comes first, so that whoever reads the list can stop this save. */
@@ -197,6 +214,7 @@ embq_status embq_folder_begin_save(embq_checkpoint_folder *folder, const embq_wr
     return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory for the list of files");
   embq_file journal;
   EMBQ_TRY(embq_file_create(&journal, folder->path, journal_name(folder).text));
+  embq_file_take_permissions(&journal, folder->manifest_path);
   const embq_status status = fill_journal(folder, &journal);
   embq_file_close(&journal);
   return status;
@@ -217,8 +235,10 @@ embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_write
 
 void embq_folder_release(embq_checkpoint_folder *folder) {
   embq_output_close(&folder->new_manifest);
+  embq_hold_interrupts();
   if (folder->journal && !folder->is_in_doubt && delete_unnamed(folder, folder->journal))
     (void)delete_file(folder, journal_name(folder).text);
+  embq_resume_interrupts();
   if (folder->created)
     (void)rmdir(folder->path);
   let_go(folder);

@@ -20,9 +20,9 @@ typedef struct embq_checkpoint_folder {
   bool is_in_doubt; /* after a rename that may not be on the disk, all files may yet be needed */
 } embq_checkpoint_folder;
 
-/* Creates the folder if need be, waits for other writers, and clears up after dead ones. `path`
+/* Creates the folder if need be, waits for other writers, and clears up after dead ones. The job
  * outlives it. */
-embq_status embq_folder_claim(embq_checkpoint_folder *folder, const char *path);
+embq_status embq_folder_claim(embq_checkpoint_folder *folder, const embq_write_job *job);
 
 embq_fresh_name embq_data_file_name(const embq_fresh_name *stem, int64_t index);
 

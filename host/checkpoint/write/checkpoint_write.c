@@ -9,7 +9,7 @@
 static embq_status save(const embq_write_job *job, embq_data_files **files,
                         embq_checkpoint_folder *folder) {
   EMBQ_TRY(embq_data_files_plan(files, job));
-  EMBQ_TRY(embq_folder_claim(folder, job->path));
+  EMBQ_TRY(embq_folder_claim(folder, job));
   EMBQ_TRY(embq_folder_begin_save(folder, job, embq_data_files_count(*files)));
   EMBQ_TRY(embq_data_files_write(*files, &folder->stem));
   return embq_folder_publish(folder, job);

@@ -1,6 +1,7 @@
 #include "host/checkpoint/write/overwrite.h"
 
 #include "host/base/error.h"
+#include "host/base/wording.h"
 
 #include <string.h>
 
@@ -46,9 +47,11 @@ static embq_status check_losses(const embq_write_job *job, const json_t *old_tab
     if (lost)
       return EMBQ_FAIL_ARGUMENT(
           "'%s' holds %s of table '%s', and this save has none to put in their place%s; save "
-          "elsewhere, or discard them with --discard-stored-rows or EMBQ_SAVE_DISCARD_STORED_ROWS",
+          "elsewhere, or discard them with %s",
           job->path, lost, json_is_string(name) ? json_string_value(name) : "",
-          strcmp(lost, "rows") == 0 ? ", only a meta table or nothing" : "");
+          strcmp(lost, "rows") == 0 ? ", only a meta table or nothing" : "",
+          embq_worded("EMBQ_SAVE_DISCARD_STORED_ROWS", "--discard-stored-rows",
+                      "discard_stored_rows=True"));
   }
   return EMBQ_OK;
 }

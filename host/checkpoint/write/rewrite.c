@@ -3,6 +3,7 @@
 #include "host/base/memory.h"
 #include "host/base/progress.h"
 #include "host/base/sized_struct.h"
+#include "host/base/wording.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/checkpoint/read/stored_source.h"
 #include "host/table/parts.h"
@@ -23,7 +24,8 @@ embq_status embq_read_save_options(const embq_save_options *options, embq_save_o
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
   EMBQ_TRY_FLAGS(ours->flags, KNOWN_FLAGS);
   if (!!ours->sharding + !!ours->plan + !!ours->communicator > 1)
-    return EMBQ_FAIL_ARGUMENT("only one of options.sharding, plan and communicator may be set");
+    return EMBQ_FAIL_ARGUMENT("only one of %s and communicator may be set",
+                              embq_worded("options.sharding, plan", "plan", "plan"));
   return EMBQ_OK;
 }
 
@@ -45,7 +47,8 @@ static embq_status copy_piece(void *context, int64_t index, int64_t first_row,
 static embq_status begin(rewriting *work, const char *path, const embq_checkpoint *source) {
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(source);
-  work->job = (embq_write_job){path, &work->pending, copy_piece, work, .source = source};
+  work->job = (embq_write_job){path, &work->pending,   copy_piece,
+                               work, .source = source, .tracker = &work->tracker};
   return embq_pending_copy(&work->pending, &source->manifest);
 }
 
@@ -90,10 +93,10 @@ static embq_status plan_resize(rewriting *work, const char *path, const embq_che
   const embq_stored_table *table;
   EMBQ_TRY(embq_checkpoint_find(source, name, &table));
   if (rows >= 0 && rows < table->rows && !ours.truncate)
-    return EMBQ_FAIL_ARGUMENT("table '%s' is %s, and %s would drop rows; ask to truncate it if you "
-                              "mean that",
+    return EMBQ_FAIL_ARGUMENT("table '%s' is %s, and %s would drop rows; give %s if you mean that",
                               name, embq_shape_to_text(table->format, table->rows, table->dim).text,
-                              embq_shape_to_text(table->format, rows, table->dim).text);
+                              embq_shape_to_text(table->format, rows, table->dim).text,
+                              embq_worded("options.truncate", "--truncate", "truncate=True"));
   return embq_pending_resize(&work->pending, table - source->manifest.tables, rows);
 }
 

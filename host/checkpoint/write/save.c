@@ -2,6 +2,7 @@
 #include "host/base/address_index.h"
 #include "host/base/memory.h"
 #include "host/base/progress.h"
+#include "host/base/wording.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/checkpoint/write/rewrite.h"
 #include "host/checkpoint/write/save_together.h"
@@ -40,9 +41,12 @@ static embq_status add_table(saving *save, const embq_model_entry *given) {
   const bool is_meta = is_alone && presence != EMBQ_ALL_REAL;
   if (is_alone && presence == EMBQ_PARTLY_META &&
       !(save->options.flags & EMBQ_SAVE_PARTLY_META_AS_META))
-    return EMBQ_FAIL_ARGUMENT("only some of its shards are on meta, so it cannot be stored whole; "
-                              "save it from all ranks with options.communicator, or its shape "
-                              "alone with EMBQ_SAVE_PARTLY_META_AS_META");
+    return EMBQ_FAIL_ARGUMENT(
+        "only some of its shards are on meta, so it cannot be stored whole; "
+        "save it from all ranks%s",
+        embq_worded(
+            " with options.communicator, or its shape alone with EMBQ_SAVE_PARTLY_META_AS_META", "",
+            ", with communicator="));
   if (is_alone && !is_meta)
     EMBQ_TRY(embq_check_readable(table, &all));
   const int64_t index = save->pending.count;
@@ -97,7 +101,7 @@ static embq_status lock_and_list(saving *save, const char *path, const embq_mode
   EMBQ_TRY_ALLOC(save->entries, embq_alloc_array(most_entries, sizeof *save->entries));
   for (int64_t index = 0; index < model->count; index++)
     EMBQ_TRY(embq_lock_set_add(&save->locks, model->entries[index].table, EMBQ_TO_READ));
-  embq_lock_set_acquire(&save->locks);
+  EMBQ_TRY(embq_lock_set_acquire(&save->locks));
   save->is_locked = true;
   return add_tables(save, model);
 }
@@ -108,9 +112,13 @@ embq_status embq_checkpoint_save(const char *path, const embq_model *model,
   embq_status status = embq_read_save_options(options, &save.options);
   if (status == EMBQ_OK)
     status = lock_and_list(&save, path, model);
-  const embq_write_job job = {path, &save.pending, read_piece, &save,
+  const embq_write_job job = {path,
+                              &save.pending,
+                              read_piece,
+                              &save,
                               .discard_stored_rows =
-                                  save.options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS};
+                                  save.options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS,
+                              .tracker = &save.tracker};
   embq_tracker_begin(&save.tracker, "saving", embq_manifest_bytes(&save.pending));
   embq_keep_scratch();
   if (save.options.communicator)

@@ -2,6 +2,8 @@
  * Every rank writes its files, and rank 0 gathers their hashes and publishes the manifest. The
  * ranks agree after each step, so a failure anywhere stops them all. */
 #include "host/checkpoint/write/save_together.h"
+#include "host/base/interrupt.h"
+#include "host/base/wording.h"
 
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
@@ -117,9 +119,8 @@ static embq_status assign_files(const saving *save, int64_t index) {
                : EMBQ_OK;
   if (gap && any_held && !save->drops_partial_tables)
     return EMBQ_FAIL_ARGUMENT(
-        "table '%s': no rank holds %s; EMBQ_SAVE_PARTLY_META_AS_META saves its "
-        "shape alone",
-        table->name, embq_region_to_text(gap, table->dim).text);
+        "table '%s': no rank holds %s%s", table->name, embq_region_to_text(gap, table->dim).text,
+        embq_worded("; EMBQ_SAVE_PARTLY_META_AS_META saves its shape alone", "", ""));
   if (gap || !any_held)
     embq_pending_drop_rows(save->job.pending, index);
   return EMBQ_OK;
@@ -199,7 +200,7 @@ static embq_status begin(saving *save) {
                                                sizeof *save->words));
   if (save->rank != 0)
     return EMBQ_OK;
-  EMBQ_TRY(embq_folder_claim(&save->folder, save->job.path));
+  EMBQ_TRY(embq_folder_claim(&save->folder, &save->job));
   return embq_folder_begin_save(&save->folder, &save->job, embq_data_files_count(save->files));
 }
 
@@ -238,7 +239,7 @@ static embq_status run(saving *save, embq_status status) {
   EMBQ_TRY(agree(save, begin(save)));
   EMBQ_TRY(embq_communicator_broadcast(communicator, &save->folder.stem, sizeof save->folder.stem));
   EMBQ_TRY(agree(save, embq_data_files_write(save->files, &save->folder.stem)));
-  EMBQ_TRY(agree(save, leads ? embq_data_files_find(save->files) : EMBQ_OK));
+  EMBQ_TRY(agree(save, leads ? embq_data_files_find(save->files) : embq_check_interrupt_now()));
   save->may_publish = true;
   visit_words(save, put_words);
   EMBQ_TRY(embq_communicator_gather(communicator, save->words,
@@ -263,7 +264,8 @@ embq_status embq_save_together(const char *path, embq_manifest *pending,
                               .discard_stored_rows = options->flags & EMBQ_SAVE_DISCARD_STORED_ROWS,
                               .produce_shard = read_shard,
                               .rank = save.rank,
-                              .ranks = save.ranks};
+                              .ranks = save.ranks,
+                              .tracker = tracker};
   status = run(&save, status);
   const embq_saved_error error = embq_save_error();
   if (save.files && !save.may_publish)

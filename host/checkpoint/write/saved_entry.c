@@ -41,9 +41,9 @@ static embq_status add_row_tensor(embq_manifest *pending, int64_t index,
 }
 
 static embq_status add_attributes(embq_stored_table *table, embq_side_array *array) {
-  pthread_mutex_lock(&array->lock);
+  EMBQ_TRY(embq_side_array_lock(array));
   json_t *attributes = array->kind->attributes(array);
-  pthread_mutex_unlock(&array->lock);
+  embq_side_array_unlock(array);
   if (attributes && !table->attributes)
     table->attributes = attributes;
   else if (!attributes || json_object_update_new(table->attributes, attributes) != 0)

@@ -2,6 +2,7 @@
 #ifndef EMBQ_CHECKPOINT_WRITE_WRITE_JOB_H
 #define EMBQ_CHECKPOINT_WRITE_WRITE_JOB_H
 
+#include "host/base/progress.h"
 #include "host/checkpoint/read/checkpoint_read.h"
 
 /* Fills `rows`, which are whole portable rows on the CPU, from `first_row` of the pending
@@ -25,6 +26,7 @@ typedef struct embq_write_job {
   embq_shard_producer *produce_shard;
   int32_t rank;
   int32_t ranks;
+  embq_tracker *tracker; /* hears of a wait for another writer; may be NULL */
 } embq_write_job;
 
 #endif

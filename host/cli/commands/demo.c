@@ -1,4 +1,5 @@
 #include "host/base/clock.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
@@ -125,7 +126,7 @@ static embq_status try_format(demo_run *run, embq_format format) {
   }
   cli_print(RESULT_ROW, embq_format_name(format),
             embq_size_to_text(run->model.rows * row_bytes).text, smaller, error, time, rate);
-  return cli_advance(&(cli_progress){0}, 0);
+  return embq_check_interrupt();
 }
 
 static embq_status place_batch(demo_run *run) {

@@ -9,7 +9,7 @@
 #define LEAD "  %-6s  %-6s  %10s"
 
 typedef struct eval_run {
-  embq_source *source;
+  cli_source opened;
   const char **patterns;
   json_t *tables; /* NULL once memory has run out */
   int64_t shown;
@@ -90,11 +90,11 @@ static embq_status evaluate(eval_run *run, cli_call *call) {
     EMBQ_TRY(cli_get_integer(call, "--sample", 1, INT64_MAX, &options.sample_rows));
   EMBQ_TRY(cli_get_all(call, "--table", &run->patterns, &options.pattern_count));
   options.patterns = run->patterns;
-  EMBQ_TRY(embq_source_open(&run->source, call->operand));
+  EMBQ_TRY(cli_source_open(&run->opened, call));
   if (!cli_get(call, "--json"))
-    return embq_evaluate(run->source, print_table, run, &options);
+    return embq_evaluate(run->opened.source, print_table, run, &options);
   run->tables = json_array();
-  EMBQ_TRY(embq_evaluate(run->source, describe_table, run, &options));
+  EMBQ_TRY(embq_evaluate(run->opened.source, describe_table, run, &options));
   return cli_print_json(json_pack("{s:I, s:O}", "seed", (json_int_t)seed, "tables", run->tables));
 }
 
@@ -102,7 +102,7 @@ static embq_status run_command(cli_call *call) {
   eval_run run = {0};
   const embq_status status = evaluate(&run, call);
   json_decref(run.tables);
-  embq_source_free(run.source);
+  cli_source_close(&run.opened);
   free(run.patterns);
   return status;
 }
@@ -127,6 +127,7 @@ const cli_command cli_eval = {
              .value = "ROWS",
              .help = "how many of a table's rows to measure: 8192 by default, or all"},
             {.name = "--seed", .value = "N", .help = "of that sample; 1 by default"},
+            CLI_SOURCE_OPTIONS,
             CLI_JSON_OPTION,
             {0}},
     .run = run_command,

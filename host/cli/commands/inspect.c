@@ -1,7 +1,9 @@
+#include "host/base/interrupt.h"
 #include "host/base/text.h"
 #include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
+#include "host/cli/source_options.h"
 #include "host/source/source_notes.h"
 
 #include <inttypes.h>
@@ -74,10 +76,12 @@ static json_t *describe_shards(const embq_source *source, const embq_assembly *a
 }
 
 static const char *format_of(const embq_tensor *tensor) {
+  if (tensor->dtype == EMBQ_DTYPE_NONE)
+    return embq_tensor_is_fp8(tensor) ? "fp8" : "fp64";
   for (embq_format format = 0; embq_format_name(format); format++)
     if (embq_format_dtype(format) == tensor->dtype)
       return embq_format_name(format);
-  return "fp64";
+  return "";
 }
 
 static json_t *describe_table(const embq_source *source, const embq_tensor *tensor,
@@ -87,7 +91,7 @@ static json_t *describe_table(const embq_source *source, const embq_tensor *tens
     aliases = embq_json_append(aliases, json_string(names->aliases[alias]));
   const embq_given_tensor given = embq_given_as(source, tensor);
   return json_pack("{s:s, s:I, s:I, s:s, s:I, s:o, s:o}", "name",
-                   given.is_quantized ? given.table_name : tensor->name, "rows",
+                   given.table_name ? given.table_name : tensor->name, "rows",
                    (json_int_t)tensor->rows, "dim",
                    (json_int_t)(given.is_quantized ? given.dim : tensor->columns), "format",
                    given.is_quantized ? embq_format_name(given.format) : format_of(tensor), "bytes",
@@ -98,7 +102,8 @@ static json_t *describe_table(const embq_source *source, const embq_tensor *tens
 static embq_status check_source(const embq_source *source) {
   const embq_tracker notes = {.watcher = cli_watcher(NULL)};
   embq_note_warnings(&notes, source);
-  if (source->files->is_npy && source->count == 1 && !embq_tensor_is_float_matrix(source->tensors))
+  if (source->files && source->files->is_npy && source->count == 1 &&
+      !embq_tensor_is_float_matrix(source->tensors))
     return embq_refuse_source(source, "2-D float tensor");
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
        tensor++) {
@@ -107,6 +112,7 @@ static embq_status check_source(const embq_source *source) {
       embq_note_if_assembled(&notes, source, tensor);
     }
   }
+  embq_warn_if_unconfirmed(&notes, source, NULL);
   return EMBQ_OK;
 }
 
@@ -121,6 +127,7 @@ static embq_status show_source(const embq_source *source, bool as_json) {
   json_t *others = json_array();
   for (int64_t index = 0; index < source->count; index++) {
     const embq_tensor *tensor = &source->tensors[index];
+    EMBQ_TRY(embq_check_interrupt());
     if (is_other(source, tensor))
       others = embq_json_append(others, json_pack("{s:s, s:s, s:O}", "name", tensor->name, "dtype",
                                                   tensor->dtype_name, "shape", tensor->shape));
@@ -129,21 +136,35 @@ static embq_status show_source(const embq_source *source, bool as_json) {
   }
   EMBQ_TRY(show(json_pack("{s:o, s:o}", "tables", tables, "other_tensors", others), as_json));
   for (const embq_tensor *tensor = source->tensors; tensor < source->tensors + source->count;
-       tensor++)
-    if (!as_json && is_other(source, tensor))
-      cli_print("not a table of F64, F32, F16 or BF16: %s, %s", tensor->name,
-                embq_tensor_to_text(tensor).text);
+       tensor++) {
+    if (!is_other(source, tensor))
+      continue;
+    const embq_tensor_text shape = embq_tensor_to_text(tensor);
+    if (!as_json)
+      cli_print("not a table of floats: %s, %s", tensor->name, shape.text);
+    if (embq_why_no_table(tensor))
+      cli_say("warning: %s, %s, is no table to quantize: %s", tensor->name, shape.text,
+              embq_why_no_table(tensor));
+  }
   return EMBQ_OK;
 }
 
-static embq_status run_command(cli_call *call) {
+static embq_status inspect(cli_source *opened, cli_call *call) {
   const bool as_json = cli_get(call, "--json");
-  cli_release_interrupts();
-  embq_source *source;
-  EMBQ_TRY(embq_source_open(&source, call->operand));
-  const embq_status status = source->checkpoint ? show_checkpoint(source->checkpoint, as_json)
-                                                : show_source(source, as_json);
-  embq_source_free(source);
+  EMBQ_TRY(cli_source_open(opened, call));
+  if (!opened->python.process) /* so there is nothing to clean up */
+    cli_release_interrupts();
+  const embq_source *source = opened->source;
+  if (embq_check_one_meaning(source) != EMBQ_OK)
+    cli_say("warning: this lists the checkpoint, but %s", embq_last_error());
+  return source->checkpoint ? show_checkpoint(source->checkpoint, as_json)
+                            : show_source(source, as_json);
+}
+
+static embq_status run_command(cli_call *call) {
+  cli_source opened = {0};
+  const embq_status status = inspect(&opened, call);
+  cli_source_close(&opened);
   return status;
 }
 
@@ -153,9 +174,10 @@ const cli_command cli_inspect = {
     .summary = "List the tables of a checkpoint, or of any source that quantize reads",
     .details =
         "It reads headers only, so it is quick and does not verify rows: 'embq verify' does.\n"
-        "Where a source's shards overlap, it also compares those rows.\n\n"
+        "Where a source's shards overlap, it also compares those rows, and it reads a\n"
+        "file of word vectors to count them.\n\n"
         "Example:\n"
         "  embq inspect model.embq --json",
-    .options = (const cli_option[]){CLI_JSON_OPTION, {0}},
+    .options = (const cli_option[]){CLI_SOURCE_OPTIONS, CLI_JSON_OPTION, {0}},
     .run = run_command,
 };

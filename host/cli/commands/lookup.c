@@ -75,10 +75,10 @@ const cli_command cli_lookup = {
     .summary = "Look up a batch of bags in a checkpoint's tables",
     .details =
         "For each table or alias NAME to look up, the batch holds these 1-D tensors:\n"
-        "  NAME.indices  I32 or I64 ids\n"
-        "  NAME.offsets  I32 or I64, one more than bags; bag i is "
+        "  NAME.indices  the ids, of any integer type\n"
+        "  NAME.offsets  integers, one more than bags; bag i is "
         "indices[offsets[i]:offsets[i+1]]\n"
-        "  NAME.weights  F32, one for each id; optional, and only for sum and mean\n"
+        "  NAME.weights  floats, one for each id; optional, and only for sum and mean\n"
         "The output holds NAME, F32 [bags, dim], or [ids, dim] with --pooling none.\n"
         "An id outside its table is an error.\n\n"
         "With --devices, or under torchrun, mpirun or srun, the tables are sharded over the ranks\n"

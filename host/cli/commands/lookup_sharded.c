@@ -1,6 +1,7 @@
 /* Each rank takes a run of each table's bags, and rank 0 gathers the results and writes them. The
  * ranks agree after every step that can fail on one alone. */
 #include "host/cli/commands/lookup_sharded.h"
+#include "host/base/interrupt.h"
 
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/blocks.h"
@@ -253,6 +254,18 @@ static embq_status serve(rank_work *work, int64_t index) {
   return agree(work, write_results(work, index, results));
 }
 
+/* After the last vote only rank 0 may stop the command, so that every rank's status is true. */
+static embq_status finish(const rank_work *work) {
+  cli_tensor_file *file = &work->shared->requests->file;
+  EMBQ_TRY(agree(work, work->rank == 0 ? embq_file_sync(&file->output.file) : EMBQ_OK));
+  EMBQ_TRY(agree(work, embq_check_interrupt_now()));
+  const embq_status own = work->rank == 0 ? cli_tensor_file_finish(file) : EMBQ_OK;
+  embq_hold_interrupts();
+  const embq_status shared = agree(work, own);
+  embq_resume_interrupts();
+  return work->rank == 0 ? own : shared;
+}
+
 static embq_status serve_all(rank_work *work) {
   cli_requests *requests = work->shared->requests;
   EMBQ_TRY(find_plan(work));
@@ -263,7 +276,7 @@ static embq_status serve_all(rank_work *work) {
           work, cli_server_load(&work->server, requests, asked->table, work->plan, work->rank)));
     EMBQ_TRY_AS(serve(work, index), "the batch for '%s'", asked->name);
   }
-  return agree(work, work->rank == 0 ? cli_tensor_file_finish(&requests->file) : EMBQ_OK);
+  return finish(work);
 }
 
 static embq_status run_rank(void *context, embq_communicator *communicator) {
@@ -285,11 +298,8 @@ embq_status cli_look_up_sharded(cli_requests *requests, const cli_ranks *ranks, 
   EMBQ_TRY(cli_get_wire(call, &shared.wire));
   embq_status status = shared.status = prepare(&shared, call, ranks->launch.rank == 0);
   shared.error = embq_save_error();
-  if (status == EMBQ_OK || shared.is_launched) { /* other processes must hear of a failure */
-    if (ranks->launch.rank != 0)
-      cli_release_interrupts();
+  if (status == EMBQ_OK || shared.is_launched) /* other processes must hear of a failure */
     status = cli_ranks_run(ranks, call, run_rank, &shared);
-  }
   for (int64_t index = 0; shared.offset_buffers && index < requests->file.count; index++)
     embq_buffer_free(&shared.offset_buffers[index]);
   free(shared.offset_buffers);

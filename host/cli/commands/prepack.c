@@ -163,10 +163,11 @@ static embq_status prepack(prepack_run *run, cli_call *call) {
   EMBQ_TRY(cli_get_row_align(call, run->layout == EMBQ_LAYOUT_TBE, &run->row_alignment));
   EMBQ_TRY(cli_rules_read(&run->dims, call, "--dim", CLI_VALUE_FIRST, read_dim, 0));
   EMBQ_TRY(cli_convert_request_read(&run->request, call));
-  if (run->request.source->checkpoint)
+  if (run->request.opened.source->checkpoint)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is a folder that holds a checkpoint already",
                      call->operand);
-  EMBQ_TRY(embq_conversion_open(&run->conversion, run->request.source, &run->request.options));
+  EMBQ_TRY(
+      embq_conversion_open(&run->conversion, run->request.opened.source, &run->request.options));
   EMBQ_TRY(choose_tables(run));
   return embq_conversion_write(&run->conversion, cli_get(call, "--output"), "prepacking",
                                prepack_piece, run);

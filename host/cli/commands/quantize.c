@@ -7,7 +7,7 @@ static embq_status quantize(cli_convert_request *request, cli_call *call) {
     return CLI_FAIL_USAGE(call, "--budget chooses the formats, so it does not go with --format; "
                                 "fix a table's with --table GLOB=FORMAT");
   EMBQ_TRY(cli_convert_request_read(request, call));
-  return embq_convert(cli_get(call, "--output"), request->source, &request->options);
+  return embq_convert(cli_get(call, "--output"), request->opened.source, &request->options);
 }
 
 static embq_status run_command(cli_call *call) {
@@ -22,7 +22,7 @@ const cli_command cli_quantize = {
     .operand = "SRC",
     .summary = "Quantize the float tables of a model",
     .details = CLI_SOURCE_HELP
-    "It takes every 2-D tensor of F64, F32, F16 or BF16, or those that a --table matches,\n"
+    "It takes every 2-D tensor of floats, FP8 too, or those that a --table matches,\n"
     "and lists the rest. For a name with '=' in it, give the format too.\n"
     "Where several --table match, an exact name wins, and otherwise the last one.\n"
     "Of a checkpoint it keeps every table, and leaves those that have codes as they are.\n"

@@ -8,12 +8,11 @@
 static const char *const part_suffixes[CLI_PARTS] = {".indices", ".offsets", ".weights"};
 
 static embq_status check_part(const embq_tensor *tensor, int part) {
-  const bool right_dtype = part == CLI_WEIGHTS
-                               ? tensor->dtype == EMBQ_DTYPE_F32
-                               : tensor->dtype == EMBQ_DTYPE_I32 || tensor->dtype == EMBQ_DTYPE_I64;
+  const bool right_dtype =
+      part == CLI_WEIGHTS ? embq_tensor_has_floats(tensor) : embq_tensor_has_integers(tensor);
   if (!right_dtype || tensor->rank != 1)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is %s, but must be 1-D %s", tensor->name,
-                     embq_tensor_to_text(tensor).text, part == CLI_WEIGHTS ? "F32" : "I32 or I64");
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is %s, but must be 1-D, of %s", tensor->name,
+                     embq_tensor_to_text(tensor).text, part == CLI_WEIGHTS ? "floats" : "integers");
   if (part == CLI_OFFSETS && tensor->rows == 0)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is empty, but there is one more offset than bags",
                      tensor->name);

@@ -24,7 +24,7 @@ typedef struct row_source {
   const float *weights;
   const uint8_t *elements; /* of the panel, in row 0 */
   int64_t params_offset;   /* from there */
-  uint64_t row_bytes;
+  uint64_t id_step;
   uint64_t rows;
   int64_t padding_id;        /* -1, which is no row either, if there is none */
   int64_t near_prefetch_end; /* one of these two is 0 */
@@ -48,7 +48,7 @@ typedef struct loop_kind {
 } loop_kind;
 
 INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id, bool is_far) {
-  const int64_t row = (int64_t)((uint64_t)id * source->row_bytes); /* any address is harmless */
+  const int64_t row = (int64_t)((uint64_t)id * source->id_step); /* any address is harmless */
   const int64_t params_bytes =
       embq_is_affine(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
   const int64_t bytes = element_bytes(kind.encoding, kind.vectors);
@@ -99,7 +99,7 @@ INLINE void add_id(loop_kind kind, const row_source *source, int64_t position, f
     return;
   }
   const bool has_weight = kind.extras == WEIGHTS || (kind.extras == ANY_EXTRAS && source->weights);
-  add_row(kind, source, source->elements + (uint64_t)id * source->row_bytes,
+  add_row(kind, source, source->elements + (uint64_t)id * source->id_step,
           has_weight ? source->weights[position] : 1, pooled);
 }
 
@@ -209,7 +209,7 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
                              .weights = job->weights,
                              .elements = feature->table.memory + panel_offset,
                              .params_offset = feature->table.shape.code_bytes - panel_offset,
-                             .row_bytes = (uint64_t)feature->table.shape.row_bytes,
+                             .id_step = (uint64_t)embq_id_step(&feature->table),
                              .rows = (uint64_t)feature->table.rows,
                              .padding_id = feature->has_padding_id ? feature->padding_id : -1,
                              .near_prefetch_end = is_far ? 0 : panel->lookahead.end,

@@ -19,6 +19,7 @@ from embq._errors import (
     DtypeError,
     Error,
     FileError,
+    MissingPackageError,
     OutOfMemoryError,
     PeerError,
     RankError,
@@ -33,10 +34,10 @@ from embq._observer import Faked, Observer, fake_quantize_backward
 from embq._plan import Plan
 from embq._result import Array
 from embq._rows import pack, unpack
+from embq._sources.source import Source, SourceTensor
 from embq._streaming.converting import convert
 from embq._streaming.evaluating import Score, TableReport, evaluate
 from embq._streaming.rewriting import reshard, resize, verify
-from embq._streaming.sources import Source, SourceTensor
 from embq._table import Shard, Table, prepack, quantize, quantize_together
 
 __version__: str = _c.version().decode()
@@ -57,6 +58,7 @@ __all__ = [
     "Interaction",
     "Lookup",
     "Message",
+    "MissingPackageError",
     "Observer",
     "OutOfMemoryError",
     "PeerError",

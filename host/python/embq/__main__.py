@@ -19,6 +19,7 @@ def _become(name: str) -> None:
 
 
 def main() -> None:
+    os.environ["EMBQ_PYTHON"] = sys.executable  # for the sources that only Python reads
     _become("embq")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from embq._borrowing import DTYPE_NUMBERS, Borrowed, Family, borrow, dtype_name
+from embq._borrowing import CONVERTED, DTYPE_NUMBERS, FLOAT8S, Borrowed, Family, borrow, dtype_name
 from embq._devices import (
     CPU,
     META,
@@ -42,14 +42,17 @@ def _gather_on_gpu(source: Borrowed, what: str) -> Array:
 
 
 def is_readable(source: Borrowed) -> bool:
-    return source.dtype != "float64" and source.has_contiguous_rows()
+    return source.dtype not in CONVERTED and source.has_contiguous_rows()
 
 
-def readable(source: Borrowed, what: str) -> Borrowed:
-    """`source` itself, unless it is float64, misaligned or not contiguous. Then a copy."""
-    if is_readable(source):
+def readable(source: Borrowed, what: str, was_made: bool = False) -> Borrowed:
+    """`source` itself, unless it is float64, FP8, misaligned or not contiguous. Then a copy.
+
+    `was_made` says that torch has just computed it.
+    """
+    if is_readable(source) and not (was_made and has_chosen_stream(source.device)):
         return source
-    dtype = "float32" if source.dtype == "float64" else source.dtype
+    dtype = "float32" if source.dtype in CONVERTED else source.dtype
     if source.family is Family.TORCH:
         torch = sys.modules["torch"]
         copy = source.owner.detach().to(
@@ -57,6 +60,8 @@ def readable(source: Borrowed, what: str) -> Borrowed:
         )
         if has_chosen_stream(source.device):  # torch made it in its own stream
             torch.cuda.current_stream(source.device.ordinal).synchronize()
+    elif source.dtype in FLOAT8S:  # only numpy's gets here, through ml_dtypes
+        copy = source.owner.astype("float32", order="C")
     elif source.device.is_cuda:
         copy = _gather_on_gpu(source, what)
     else:

@@ -14,6 +14,8 @@ from embq._structs import View
 
 DTYPE_NUMBERS = {"float32": 1, "float16": 2, "bfloat16": 3, "uint8": 4, "int32": 5, "int64": 6}
 FLOATS = ("float32", "float16", "bfloat16")
+FLOAT8S = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+CONVERTED = ("float64", *FLOAT8S)  # these are copied to float32 on their way to the library
 INDEXES = ("int32", "int64")
 BYTES = ("uint8",)
 SINGLES = ("float32",)
@@ -67,7 +69,9 @@ class Borrowed:
         rows = min(count, self.shape[0] - first)
         return replace(
             self,
-            owner=self.owner[first : first + rows] if self.family is Family.TORCH else self.owner,
+            owner=self.owner[first : first + rows]
+            if self.family is not Family.DLPACK
+            else self.owner,
             data=self.data + first * self.strides[0] * self.item_bytes,
             shape=(rows, *self.shape[1:]),
         )

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 
 from embq import _structs
 from embq._borrowing import Family
-from embq._communicator import Communicator, together
+from embq._communicator import Communicator, collective, together
 from embq._devices import CPU, DeviceLike, parse_device
 from embq._errors import ArgumentError, DtypeError
-from embq._library import Handle, c, c_text, choice, made_by, whole
+from embq._library import Handle, c, c_text, choice, owning, whole
 from embq._observer import Observer
 from embq._plan import Plan
-from embq._table import Table
+from embq._table import Table, share_of_table
 
 Path = str | os.PathLike[str]
 
@@ -34,8 +34,8 @@ def _model_of(tables: Mapping[str, Table]) -> Handle:
             for name, table in tables.items()
         )
     )
-    address = made_by(c.model_create, entries, len(entries))
-    return Handle(address, c.model_free, list(tables.values()))
+    model = owning(c.model_free, list(tables.values()))
+    return model.made_by(c.model_create, entries, len(entries))
 
 
 def _tables_of(model: Handle) -> dict[str, Table]:
@@ -45,20 +45,20 @@ def _tables_of(model: Handle) -> dict[str, Table]:
         name = c.model_name(model, index)
         address = c.model_table(model, name)
         if address not in by_address:
-            handle = Handle(c.table_retain(address), c.table_free)
-            by_address[address] = Table(handle, Family.NUMPY)
+            by_address[address] = Table(share_of_table(address), Family.NUMPY)
         tables[name.decode()] = by_address[address]
     return tables
 
 
 def open_checkpoint(path: Path, communicator: Communicator | None) -> Handle:
     with together(communicator):
-        checkpoint = Handle(made_by(c.checkpoint_open, c_text(path, "the path")), c.checkpoint_free)
+        checkpoint = owning(c.checkpoint_free).made_by(c.checkpoint_open, c_text(path, "the path"))
     if communicator:
         c.checkpoint_agree(checkpoint, communicator._handle)
     return checkpoint
 
 
+@collective
 def save(
     path: Path,
     tables: Mapping[str, Table],
@@ -86,6 +86,7 @@ def save(
     c.checkpoint_save(folder, model, options)
 
 
+@collective
 def load(
     path: Path,
     device: DeviceLike | None = None,
@@ -98,7 +99,7 @@ def load(
     """Every table of a checkpoint, on the CPU by default. Tied names lead to one table.
 
     With a `plan`, only the shards of `rank` are read. A `communicator` gives the rank and the
-    device, and makes sure that all ranks read one save. `mmap` serves CPU tables from the file.
+    device, and makes sure that all ranks read one save. `mmap` serves CPU tables from the files.
     """
     checkpoint = open_checkpoint(path, communicator)
     with together(communicator):
@@ -112,9 +113,10 @@ def load(
             plan=plan._handle.address if plan else None,
             rank=whole(rank or 0, "rank", 32),
         )
-        return _tables_of(Handle(made_by(c.model_load, checkpoint, options), c.model_free))
+        return _tables_of(owning(c.model_free).made_by(c.model_load, checkpoint, options))
 
 
+@collective
 def load_into(
     path: Path,
     tables: Mapping[str, Table],
@@ -143,22 +145,25 @@ def load_observer(path: Path, name: str, observer: Observer) -> None:
     c.observer_load(observer._handle, open_checkpoint(path, None), c_text(name, "the name"), None)
 
 
+def _load_one(checkpoint: Handle, name: str, options: _structs.LoadOptions) -> Table:
+    wanted = c_text(name, "the name")
+    return Table(owning(c.table_free).made_by(c.table_load, checkpoint, wanted, options))
+
+
 def load_region(path: Path, name: str, region: tuple[int, int, int, int], fill: str) -> Table:
     """Part of a table, on the CPU. It may pass the last stored row."""
     wanted = _structs.Region(*region)
     options = _structs.LoadOptions(
         CPU, _GROW, choice(fill, FILLS, "fill"), ctypes.addressof(wanted)
     )
-    address = made_by(c.table_load, open_checkpoint(path, None), c_text(name, "the name"), options)
-    return Table(Handle(address, c.table_free))
+    return _load_one(open_checkpoint(path, None), name, options)
 
 
 def map_privately(path: Path, names: Iterable[str]) -> list[Table]:
     """Tables that are served from one save's files, and whose changes do not reach those."""
     checkpoint = open_checkpoint(path, None)
     options = _structs.LoadOptions(CPU, _MAP | _COPY_ON_WRITE)
-    addresses = (made_by(c.table_load, checkpoint, c_text(n, "the name"), options) for n in names)
-    return [Table(Handle(address, c.table_free)) for address in addresses]
+    return [_load_one(checkpoint, name, options) for name in names]
 
 
 def place(

@@ -4,16 +4,21 @@ import ctypes
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+import struct
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple
+from functools import partial, wraps
+from types import GeneratorType
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from embq import _errors as errors
-from embq import _structs
+from embq import _interrupts, _structs
 from embq._devices import CPU, Device, DeviceLike, parse_device
-from embq._library import Handle, c, c_text, made_by, whole
+from embq._library import Handle, c, c_text, owning, whole
 
 _VERDICT_BYTES = 512
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class Message(NamedTuple):
@@ -31,38 +36,53 @@ def _options(timeout: float | None) -> _structs.CommunicatorOptions:
     return _structs.CommunicatorOptions(whole(milliseconds, "the timeout"))
 
 
-class _PythonTransport:
-    def __init__(self, exchange: Callable[[list[Message]], None]) -> None:
-        self._exchange = exchange
-        self._failure = ctypes.create_string_buffer(_VERDICT_BYTES)
+Exchange = Callable[[list[Message]], None]
+_STARTED = struct.Struct("NNqN")  # the arguments of a transport's `start`
 
-    def start(self, context: int, messages: Any, count: int, stream: int) -> int | None:
-        try:
-            self._exchange(
-                [
-                    Message(
-                        memoryview((ctypes.c_uint8 * one.bytes).from_address(one.data)).cast("B"),
-                        one.peer,
-                        one.is_send,
-                    )
-                    for one in messages[:count]
-                ]
-            )
-        except BaseException as error:  # it cannot pass through C
-            text = " ".join(f"{type(error).__name__}: {error}".split())
-            self._failure.value = text.encode(errors="replace")[: _VERDICT_BYTES - 1]
-            return ctypes.addressof(self._failure)
-        return None
 
-    def poll(self, context: int, done: Any) -> None:
-        done[0] = True
+def _messages_in(started: bytearray) -> list[Message]:
+    _, address, count, _ = _STARTED.unpack(started)
+    started[:] = bytes(len(started))
+    return [
+        Message(
+            memoryview((ctypes.c_uint8 * one.bytes).from_address(one.data)).cast("B"),
+            one.peer,
+            one.is_send,
+        )
+        for one in ctypes.cast(address, ctypes.POINTER(_structs.Message))[:count]
+    ]
+
+
+def _polls(exchange: Exchange, started: bytearray) -> Generator[int | None, Any, None]:
+    """A transport's `poll`, which delivers what `start` has noted.
+
+    What a signal's handler raises as a function starts is lost in ctypes. A generator resumes
+    inside its `try`.
+    """
+    failure = ctypes.create_string_buffer(_VERDICT_BYTES)
+    try:
+        done = yield None
+        while True:
+            if messages := _messages_in(started):
+                exchange(messages)
+            done[0] = True
+            done = yield None
+    except GeneratorExit:
+        raise
+    except BaseException as error:  # it cannot pass through C
+        if not isinstance(error, Exception):
+            _interrupts.keep(error)
+        text = " ".join(f"{type(error).__name__}: {error}".split())
+        failure.value = text.encode(errors="replace")[: _VERDICT_BYTES - 1]
+    while True:
+        yield ctypes.addressof(failure)
 
 
 class Communicator:
     """Make one with a class method. Timeouts are in seconds, and are 300 by default."""
 
-    def __init__(self, address: int | None, *borrowed: object) -> None:
-        self._handle = Handle(address, c.communicator_free, *borrowed)
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
         info = _structs.CommunicatorInfo()
         c.communicator_get_info(self._handle, info)
         self.rank: int = info.rank
@@ -92,7 +112,8 @@ class Communicator:
             raise errors.ArgumentError(f"the id has {len(id)} bytes, and is not from make_nccl_id")
         place = (whole(rank, "rank", 32), whole(ranks, "ranks", 32), parse_device(device).struct)
         given = _structs.NcclId.from_buffer_copy(id)
-        return cls(made_by(c.communicator_create_nccl, given, *place, _options(timeout)))
+        handle = owning(c.communicator_free)
+        return cls(handle.made_by(c.communicator_create_nccl, given, *place, _options(timeout)))
 
     @classmethod
     def launched(
@@ -100,14 +121,15 @@ class Communicator:
     ) -> "Communicator":
         """Collective. NCCL among the processes of torchrun, srun or mpirun, via that file."""
         path = c_text(id_path, "the path")
-        return cls(made_by(c.communicator_create_launched, path, _options(timeout)))
+        handle = owning(c.communicator_free)
+        return cls(handle.made_by(c.communicator_create_launched, path, _options(timeout)))
 
     @classmethod
     def threads(cls, ranks: int, timeout: float | None = None) -> list["Communicator"]:
         """One for each of this process's threads, on the CPU."""
         made = (ctypes.c_void_p * max(whole(ranks, "ranks", 24), 1))()
         c.communicator_create_threads(made, ranks, _options(timeout))
-        return [cls(address) for address in made]
+        return [cls(Handle(address, c.communicator_free)) for address in made]
 
     @classmethod
     def from_exchange(
@@ -117,19 +139,30 @@ class Communicator:
 
         It keeps its own deadline.
         """
-        python = _PythonTransport(exchange)
+        return cls._over(exchange, rank, ranks)
+
+    @classmethod
+    def _over(
+        cls, exchange: Exchange, rank: int, ranks: int, give_up: Callable[[], bool] | None = None
+    ) -> "Communicator":
+        """`give_up` is the transport's `abort`."""
+        started = bytearray(_STARTED.size)
+        next(polls := _polls(exchange, started))
         transport = _structs.Transport(
-            None,
+            id(polls),
             whole(rank, "rank", 32),
             whole(ranks, "ranks", 32),
             CPU,
-            _structs.START(python.start),
-            _structs.POLL(python.poll),
+            _structs.START(partial(_STARTED.pack_into, started, 0)),
+            _structs.POLL(GeneratorType.send),
         )
-        return cls(made_by(c.communicator_create, transport, None), transport)
+        if give_up:
+            transport.abort = _structs.ABORT(lambda _: give_up())
+        handle = owning(c.communicator_free, transport, polls)
+        return cls(handle.made_by(c.communicator_create, transport, None))
 
-    def _share_failure(self, failure: Exception | None) -> str:
-        text = f"rank {self.rank}: {failure}" if failure else ""
+    def _share_failure(self, failure: BaseException | None) -> str:
+        text = f"rank {self.rank}: {str(failure) or type(failure).__name__}" if failure else ""
         own = ctypes.create_string_buffer(_VERDICT_BYTES)
         own.value = text.encode(errors="replace")[: _VERDICT_BYTES - 1]
         everyones = (type(own) * self.ranks)()
@@ -169,9 +202,42 @@ class Communicator:
             with suppress(errors.PeerError):
                 self._share_failure(failure)
             raise
-        if verdict := self._share_failure(None):
+        except GeneratorExit:
+            raise
+        except BaseException as interrupt:  # the others are told, but hardly waited for
+            with suppress(errors.Error), _interrupts.stopping_on([interrupt]):
+                self._share_failure(interrupt)
+                _interrupts.mark_as_told(interrupt)
+            raise
+        with self._leaving_on_interrupt():
+            verdict = self._share_failure(None)
+        if verdict:
             raise errors.RankError(verdict)
+
+    @contextmanager
+    def _leaving_on_interrupt(self) -> Iterator[None]:
+        """An interrupt between two collective steps breaks it, so that no rank is left waiting."""
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit) as interrupt:
+            if self.ranks > 1 and not _interrupts.was_told(interrupt):
+                c.communicator_abort(self._handle)
+            raise
 
 
 def together(communicator: Communicator | None) -> AbstractContextManager[None]:
     return communicator.together() if communicator else nullcontext()
+
+
+def collective(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a function of several collective steps, which may be given a communicator."""
+
+    @wraps(function)
+    def guarded(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        for one in (*arguments, *named.values()):
+            if isinstance(one, Communicator):
+                with one._leaving_on_interrupt():
+                    return function(*arguments, **named)
+        return function(*arguments, **named)
+
+    return guarded

@@ -1,5 +1,6 @@
 """Devices, threads, and the stream that work on a GPU goes to."""
 
+import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 from embq import _structs
-from embq._library import Handle, c, c_text, made_by, whole
+from embq._library import c, c_text, owning, whole
 
 if TYPE_CHECKING:
     import torch
@@ -130,10 +131,10 @@ class Event:
 
     def __init__(self, device: Device) -> None:
         struct = self._device = device.struct
-        address = made_by(c.event_record, struct, current_stream(device))
         free = c.event_free
-        self._handle = Handle(address, lambda event: free(event, struct))
-        self.is_captured = address is None
+        self._handle = owning(lambda event: free(event, struct))
+        self._handle.made_by(c.event_record, struct, current_stream(device))
+        self.is_captured = self._handle.address is None
 
     def is_done(self) -> bool:
         done = c_bool()
@@ -146,6 +147,14 @@ class Event:
 
 _in_use: dict[tuple[Device, int], deque[tuple[Event, object]]] = {}
 _in_use_lock = Lock()
+
+
+def _unlock_in_child() -> None:
+    global _in_use, _in_use_lock
+    _in_use, _in_use_lock = {}, Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 def release_finished_arrays() -> None:

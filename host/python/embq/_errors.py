@@ -48,4 +48,8 @@ class RankError(Error, RuntimeError):
 
 
 class CancelledError(Error, RuntimeError):
-    """A progress callback asked a long call to stop. Its output is as it was."""
+    """A progress callback, or Ctrl-C on another rank, stopped a call. Its output is as it was."""
+
+
+class MissingPackageError(Error, ImportError):
+    """A file needs an optional package to read it. The message says how to install that."""

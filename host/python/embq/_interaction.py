@@ -7,7 +7,7 @@ from embq import _structs
 from embq._arrays import Workspaces, keep_for_gpu, output, read
 from embq._borrowing import DTYPE_NUMBERS, FLOATS, dtype_name
 from embq._devices import CPU, DeviceLike, current_stream, parse_device
-from embq._library import Handle, c, choice, made_by, whole
+from embq._library import c, choice, owning, whole
 
 
 class Interaction:
@@ -21,7 +21,7 @@ class Interaction:
         number = choice(self._dtypes[0], {name: DTYPE_NUMBERS[name] for name in FLOATS}, "dtype")
         options = _structs.InteractionOptions(self._device, number)
         shape = (whole(features, "features"), whole(dim, "dim"))
-        self._handle = Handle(made_by(c.interaction_create, *shape, options), c.interaction_free)
+        self._handle = owning(c.interaction_free).made_by(c.interaction_create, *shape, options)
         self._columns = dim + features * (features + 1) // 2
         self._workspaces = Workspaces()
 

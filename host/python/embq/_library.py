@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, SupportsIndex
 
 from embq import _errors as errors
+from embq import _interrupts
 from embq import _structs as s
 
 _STATUS = object()  # stands for a result that is an embq_status
+COMMAND_WORDING, PYTHON_WORDING = 1, 2
 _OUT = POINTER(c_void_p)
 _VIEW = POINTER(s.View)
 _TABLE_OPTIONS = POINTER(s.TableOptions)
@@ -22,6 +24,8 @@ _RANK_OPTIONS = POINTER(s.CommunicatorOptions)
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "last_error": (c_char_p,),
     "version": (c_char_p,),
+    "set_watcher": (_STATUS, POINTER(s.Watcher)),
+    "set_wording": (_STATUS, c_int),
     "format_parse": (_STATUS, c_char_p, POINTER(c_int)),
     "format_name": (c_char_p, c_int),
     "format_get_traits": (_STATUS, c_int, POINTER(s.FormatTraits)),
@@ -100,7 +104,9 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "checkpoint_reshard": (_STATUS, c_char_p, c_void_p, POINTER(s.SaveOptions)),
     "checkpoint_resize": (_STATUS, c_char_p, c_void_p, c_char_p, c_int64, POINTER(s.ResizeOptions)),
     "verify": (_STATUS, c_char_p, POINTER(s.VerifyOptions)),
-    "source_open": (_STATUS, _OUT, c_char_p),
+    "source_open_or_identify": (_STATUS, _OUT, c_char_p, POINTER(c_char_p)),
+    "source_expect_shape": (_STATUS, c_void_p, c_char_p, c_int64, c_int64),
+    "source_expect_ranks": (_STATUS, c_void_p, c_int32),
     "source_create": (_STATUS, _OUT, POINTER(s.SourceTensor), c_int64, POINTER(s.SourceReader)),
     "source_free": (None, c_void_p),
     "size_parse": (_STATUS, c_char_p, POINTER(c_int64)),
@@ -118,6 +124,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "communicator_create_threads": (_STATUS, _OUT, c_int32, _RANK_OPTIONS),
     "communicator_create": (_STATUS, _OUT, POINTER(s.Transport), _RANK_OPTIONS),
     "communicator_free": (None, c_void_p),
+    "communicator_abort": (None, c_void_p),
     "communicator_get_info": (_STATUS, c_void_p, POINTER(s.CommunicatorInfo)),
     "communicator_broadcast": (_STATUS, c_void_p, c_void_p, c_size_t),
     "communicator_gather": (_STATUS, c_void_p, c_void_p, c_size_t, c_void_p),
@@ -146,6 +153,7 @@ def library_path() -> Path:
 
 
 def _raise_if_failed(status: int, function: object, arguments: object) -> None:
+    _interrupts.raise_kept(status != 0)
     if status:
         kind = ERRORS[status - 1] if status <= len(ERRORS) else errors.Error
         raise kind(c.last_error().decode(errors="replace"))
@@ -176,29 +184,39 @@ class _Functions:
 
 
 c = _Functions()
+c.set_wording(PYTHON_WORDING)
+_interrupts.install(c.set_watcher)
 
 
 class Handle:
     """Owns something that the library made, and keeps alive whatever that borrows."""
 
     def __init__(self, address: int | None, free: Callable[..., None], *borrowed: object) -> None:
-        self._as_parameter_ = c_void_p(address)
-        self.address = address
-        self._free = free
-        self._borrowed = borrowed
+        self._as_parameter_, self._free, self._borrowed = c_void_p(address), free, borrowed
+
+    def made_by(self, create: Callable[..., None], *arguments: object) -> "Handle":
+        """Takes what a function gives through its first argument.
+
+        The library writes straight into this, so that no KeyboardInterrupt can come in between.
+        """
+        create(self._as_parameter_, *arguments)
+        return self
+
+    @property
+    def address(self) -> int | None:
+        return self._as_parameter_.value
 
     def __del__(self) -> None:
-        self._free(self.address)
+        if hasattr(self, "_free"):
+            self._free(self.address)
 
     def __reduce__(self) -> str:
         raise TypeError("this embq object cannot be pickled or copied")
 
 
-def made_by(create: Callable[..., None], *arguments: object) -> int | None:
-    """What a function gives through its first argument."""
-    address = c_void_p()
-    create(address, *arguments)
-    return address.value
+def owning(free: Callable[..., None], *borrowed: object) -> Handle:
+    """An empty handle, for `made_by`."""
+    return Handle(None, free, *borrowed)
 
 
 def whole(value: SupportsIndex, what: str, bits: int = 64) -> int:

@@ -6,11 +6,12 @@ import numpy as np
 
 from embq import _structs
 from embq._arrays import keep_for_gpu, output, read
-from embq._borrowing import BYTES, FLOATS, INDEXES, SINGLES, Borrowed, borrow
+from embq._borrowing import BYTES, CONVERTED, FLOATS, SINGLES, Borrowed, borrow
 from embq._devices import CPU, META, Device, DeviceLike, current_stream, parse_device
 from embq._errors import ArgumentError
 from embq._formats import format_name, format_number, row_bytes
-from embq._library import Handle, c, choice, made_by, whole
+from embq._library import c, choice, owning, whole
+from embq._lookup.batches import read_indexes
 
 SCHEMES = {"current": 0, "moving_average": 1}
 
@@ -68,7 +69,7 @@ class Observer:
             format_number(format), choice(scheme, SCHEMES, "scheme"), _averaging(averaging)
         )
         place = (whole(first_row, "first_row"), whole(rows, "rows"), self._device.struct)
-        self._handle = Handle(made_by(c.observer_create, *place, settings), c.observer_free)
+        self._handle = owning(c.observer_free).made_by(c.observer_create, *place, settings)
 
     def _settings(self) -> _structs.ObserverSettings:
         settings = _structs.ObserverSettings()
@@ -144,13 +145,13 @@ class Observer:
 
     def observe(self, values: Any, *, ids: Any = None) -> None:
         """Moves the ranges of the rows `ids`, which have these values. Without ids, of all rows."""
-        given = read(values, "values", (*FLOATS, "float64"), 2, self._device)
-        named = None if ids is None else read(ids, "ids", INDEXES, 1, self._device)
+        given = read(values, "values", (*FLOATS, *CONVERTED), 2, self._device)
+        named = None if ids is None else read_indexes(ids, "ids", 1, self._device)
         c.observe(self._handle, named and named.view(), given.view(), current_stream(self._device))
 
     def _fake(self, values: Any, ids: Any, wants_values: bool) -> Faked:
-        given = read(values, "values", (*FLOATS, "float64"), 2, self._device)
-        named = None if ids is None else read(ids, "ids", INDEXES, 1, self._device)
+        given = read(values, "values", (*FLOATS, *CONVERTED), 2, self._device)
+        named = None if ids is None else read_indexes(ids, "ids", 1, self._device)
         rows, dim = given.shape
 
         def new(dtype: str, columns: int) -> tuple[Any, Borrowed]:

@@ -9,7 +9,7 @@ from typing import Any
 from embq import _structs
 from embq._devices import CPU_KIND, CUDA_KIND
 from embq._errors import ArgumentError
-from embq._library import Handle, c, c_text, choice, made_by, whole
+from embq._library import c, c_text, choice, owning, whole
 
 _WIRES = {"fp32": 1, "fp16": 2, "bf16": 3, "int8": 4}
 _WEIGHTED = 1
@@ -57,8 +57,9 @@ class Plan:
         else:
             sizes = [whole(size, "memory_bytes") for size in memory_bytes]
             options.rank_memory_bytes = (ctypes.c_int64 * len(sizes))(*sizes)
-        address = made_by(c.plan_from_json, c_text(text, "the plan"), options)
-        self._handle = Handle(address, c.plan_free)
+        self._handle = owning(c.plan_free).made_by(
+            c.plan_from_json, c_text(text, "the plan"), options
+        )
 
     def to_json(self) -> str:
         """The plan as JSON text, which `Plan` and the command's `--plan` read."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from embq import _dlpack
 from embq._devices import CPU, Device, Event, current_stream
-from embq._library import Handle, c, made_by, whole
+from embq._library import c, owning, whole
 from embq._structs import View
 
 ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "uint8": 1, "int32": 4, "int64": 8}
@@ -36,8 +36,8 @@ class Array:
         self._written: Event | None = None
         struct, free = device.struct, c.memory_free
         size = whole(math.prod(shape) * ITEM_BYTES[dtype], "the array's size")
-        address = made_by(c.memory_alloc, struct, max(size, 1))
-        self._memory = Handle(address, lambda memory: free(memory, struct))
+        self._memory = owning(lambda memory: free(memory, struct))
+        self._memory.made_by(c.memory_alloc, struct, max(size, 1))
 
     @property
     def device(self) -> str:

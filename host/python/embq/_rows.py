@@ -3,7 +3,7 @@
 from typing import Any
 
 from embq._arrays import is_readable, keep_for_gpu, output, read, readable
-from embq._borrowing import BYTES, FLOATS, Borrowed, borrow
+from embq._borrowing import BYTES, CONVERTED, FLOATS, Borrowed, borrow
 from embq._devices import UNSET, Device, current_stream
 from embq._formats import dim_of, format_number, method_number, row_bytes
 from embq._library import c
@@ -13,7 +13,7 @@ _PIECE_ELEMENTS = 1 << 22
 
 
 def borrow_weight(weight: Any, near: Device = UNSET) -> Borrowed:
-    return borrow(weight, "weight", (*FLOATS, "float64"), 2, near)
+    return borrow(weight, "weight", (*FLOATS, *CONVERTED), 2, near)
 
 
 def pack_borrowed(values: Borrowed, format: str, options: QuantizeOptions, out: Any) -> Any:

@@ -16,6 +16,7 @@ from ctypes import (
     c_uint32,
     c_uint64,
     c_void_p,
+    py_object,
     sizeof,
 )
 from typing import Any, ClassVar
@@ -185,8 +186,9 @@ class Message(Structure):
     _fields_ = (("data", c_void_p), ("bytes", c_size_t), ("peer", c_int32), ("is_send", c_bool))
 
 
-START = CFUNCTYPE(c_void_p, c_void_p, POINTER(Message), c_int64, c_void_p)
-POLL = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_bool))
+START = CFUNCTYPE(c_void_p, c_size_t, c_size_t, c_int64, c_size_t)
+POLL = CFUNCTYPE(c_void_p, py_object, POINTER(c_bool))
+ABORT = CFUNCTYPE(c_bool, c_void_p)
 
 
 class Transport(Sized):
@@ -196,7 +198,8 @@ class Transport(Sized):
         ("device", Device),
         ("start", START),
         ("poll", POLL),
-        *_each(c_void_p, "abort free"),
+        ("abort", ABORT),
+        ("free", c_void_p),
     )
 
 
@@ -265,6 +268,19 @@ class Progress(Sized):
     _fields_ = (("context", c_void_p), ("advance", ADVANCE), ("note", NOTE))
 
 
+SHOULD_STOP = CFUNCTYPE(c_bool, c_void_p)
+NOTE_WAIT = CFUNCTYPE(None, py_object, c_char_p)
+
+
+class Watcher(Sized):
+    _fields_ = (
+        ("context", py_object),
+        ("should_stop", SHOULD_STOP),
+        ("note_wait", NOTE_WAIT),
+        ("interval_ms", c_int64),
+    )
+
+
 class VerifyOptions(Sized):
     _fields_ = (*_each(c_void_p, "progress context"), ("on_table", ON_TABLE))
 
@@ -283,7 +299,13 @@ class SourceTensor(Sized):
 
 
 class SourceReader(Sized):
-    _fields_ = (("context", c_void_p), ("origin", c_char_p), ("read", READ))
+    _fields_ = (
+        ("context", c_void_p),
+        ("origin", c_char_p),
+        ("read", READ),
+        ("warnings", POINTER(c_char_p)),
+        ("warning_count", c_int64),
+    )
 
 
 class TableRule(Structure):

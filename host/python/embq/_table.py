@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from embq import _structs
 from embq._arrays import is_readable, output, read, readable
-from embq._borrowing import BYTES, FLOATS, INDEXES, SINGLES, Borrowed, Family, borrow
-from embq._communicator import Communicator
+from embq._borrowing import BYTES, CONVERTED, FLOATS, SINGLES, Borrowed, Family, borrow
+from embq._communicator import Communicator, collective
 from embq._devices import (
     CPU,
     META,
@@ -30,8 +30,9 @@ from embq._formats import (
     method_number,
     row_bytes,
 )
-from embq._library import Handle, c, c_text, made_by, whole
+from embq._library import Handle, c, c_text, owning, whole
 from embq._lookup import Lookup
+from embq._lookup.batches import read_indexes
 from embq._observer import Observer
 from embq._rows import borrow_weight, pack_borrowed
 
@@ -42,6 +43,13 @@ class Shard(NamedTuple):
     table: "Table"
     first_row: int = 0
     first_column: int = 0
+
+
+def share_of_table(address: int | None, *borrowed: object) -> Handle:
+    """One more hold on a table, which no KeyboardInterrupt can part from its handle."""
+    handle = owning(c.table_free, *borrowed)
+    any(map(setattr, [handle._as_parameter_], ["value"], map(c.table_retain, [address])))
+    return handle
 
 
 class _Placing:
@@ -64,8 +72,9 @@ class _Placing:
             self.options.memory_bytes = self.memory.shape[0]
 
     def table(self, family: Family, create: Any, *arguments: object) -> "Table":
-        address = made_by(create, *arguments, self.options, current_stream(self.device))
-        return Table(Handle(address, c.table_free, self.memory), family)
+        handle = owning(c.table_free, self.memory)
+        handle.made_by(create, *arguments, self.options, current_stream(self.device))
+        return Table(handle, family)
 
 
 class Table:
@@ -125,8 +134,9 @@ class Table:
                 for table, row, column in listed
             )
         )
-        address = made_by(c.table_join, structs, len(listed), c_text(name, "the name"))
-        return cls(Handle(address, c.table_free, listed), listed[0].table._family)
+        handle = owning(c.table_free, listed)
+        handle.made_by(c.table_join, structs, len(listed), c_text(name, "the name"))
+        return cls(handle, listed[0].table._family)
 
     @staticmethod
     def memory_size(rows: int, dim: int, format: str, device: DeviceLike) -> int:
@@ -183,7 +193,7 @@ class Table:
         for index in range(self._info().shard_count):
             shard = _structs.Shard()
             c.table_get_shard(self._handle, index, shard)
-            handle = Handle(c.table_retain(shard.table), c.table_free, self._handle)
+            handle = share_of_table(shard.table, self._handle)
             found.append(Shard(Table(handle, self._family), shard.first_row, shard.first_column))
         return found or [Shard(self)]
 
@@ -252,8 +262,8 @@ class Table:
 
         A bad id or row changes nothing. Shards on meta are skipped, so every rank takes all of it.
         """
-        named = read(ids, "ids", INDEXES, 1, self._device)
-        values = read(new_rows, "new_rows", (*FLOATS, "float64"), 2, self._device)
+        values = read(new_rows, "new_rows", (*FLOATS, *CONVERTED), 2, self._device)
+        named = read_indexes(ids, "ids", 1, values.device)
         options = _structs.UpdateOptions(
             method_number(method), observer and observer._handle.address
         )
@@ -361,6 +371,7 @@ def quantize_together(
     return quantize_shards(own, shape, communicator, format, method, name, observer)
 
 
+@collective
 def quantize_shards(
     shards: Sequence[tuple[Any, int, int]],
     shape: tuple[int, int],
@@ -387,10 +398,10 @@ def quantize_shards(
         )
     stream = max((current_stream(one.device) for one in own), default=0)
     array = (_structs.FloatShard * len(listed))(*listed)
-    address = made_by(
+    handle = owning(c.table_free).made_by(
         c.table_quantize_shards_together, array, len(listed), communicator._handle, options, stream
     )
-    return Table(Handle(address, c.table_free), own[0].family if own else Family.NUMPY)
+    return Table(handle, own[0].family if own else Family.NUMPY)
 
 
 def prepack(
@@ -420,5 +431,5 @@ def prepack(
 def open_table(memory: Any, rows: int, dim: int, format: str) -> Table:
     """A table over memory that holds one already. The caller keeps that alive."""
     options = _Placing(format, None, CPU, "", memory).options
-    address = made_by(c.table_open, whole(rows, "rows"), whole(dim, "dim"), options)
-    return Table(Handle(address, c.table_free))
+    shape = whole(rows, "rows"), whole(dim, "dim")
+    return Table(owning(c.table_free).made_by(c.table_open, *shape, options))

@@ -44,7 +44,8 @@ static const char *fail_to_read(void *context, int64_t index, int64_t first_row,
 
 Test(scalar, a_bad_source_or_option_is_refused_with_its_cause) {
   enter_scratch_folder();
-  const embq_source_reader reader = {sizeof reader, "the disk is gone", "mine", fail_to_read};
+  const embq_source_reader reader = {sizeof reader, "the disk is gone", "mine",
+                                     .read = fail_to_read};
   const embq_source_tensor good = {sizeof good, "w", .dtype = "F16", (int64_t[]){3, 4}, .rank = 2};
   embq_source *source;
 #define REFUSED_WITH(change, ...)                                                                  \

@@ -225,7 +225,36 @@ CONFORMANCE(a_mapped_table_serves_lookups_and_outlives_its_file) {
                    SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 2))));
     run_bags((test_feature){.table = &saved}, NUMBERS(7, 0, 7), NUMBERS(0, 3), NULL);
     run_bags((test_feature){.table = &tail}, NUMBERS(2, 0), NUMBERS(0, 2), NULL);
-    REFUSED(embq_table_load(&table, opened("model"), "w", mapping), "reshard");
+    OK(embq_checkpoint_reshard("model", opened("model"),
+                               SAVING(.sharding = FILES(EMBQ_SHARD_COLUMN, 2))));
+    REFUSED(embq_table_load(&table, opened("model"), "w", mapping), "embq_checkpoint_reshard");
+  }
+}
+
+CPU_CASES(row_shards_are_served_from_their_files_with_the_bits_of_a_whole_table) {
+  enter_scratch_folder();
+  embq_random random = {7};
+  EACH_FORMAT(format) {
+    const int64_t rows = random_between(&random, 3, 40);
+    test_table saved =
+        owned_rows(random_table(&random, format, rows, format % 2 ? 300 : random_dim(&random)));
+    OK(save_tables("model", TABLES({"w", saved.handle}),
+                   SAVING(.sharding = FILES(EMBQ_SHARD_ROW, random_between(&random, 2, 7)))));
+    counted();
+    saved.handle = loaded("model", "w", LOADING(.flags = EMBQ_LOAD_MAP | EMBQ_LOAD_UNVERIFIED));
+    expect_only_skipped(0);
+    cr_assert(info_of(saved.handle).is_mapped && info_of(saved.handle).shard_count > 1);
+    expect_rows(saved.handle, &saved);
+    for (embq_pooling pooling = 0; pooling <= EMBQ_POOLING_NONE; pooling++) {
+      const test_feature features[] = {{&saved, pooling, .has_padding_id = true, .padding_id = 1},
+                                       {&saved, .pooling = pooling}};
+      scenario plan = {features, 2, .wide_ids = format % 2, .tolerate_bad_ids = format % 3 == 0};
+      draw_bags(&plan, &random, NUMBERS(0, 1, 200, 7, 3, 0));
+      plan.weights = pooling == EMBQ_POOLING_SUM ? random_weights(&random, plan.ids.count) : NULL;
+      run_scenario(&plan);
+      run_bags(features[0], NUMBERS(rows - 1, rows, 1, -1, -2, 0), NUMBERS(0, 3, 6), NULL);
+      run_bags(features[1], NUMBERS(2, 1, 0), NUMBERS(2, 3, -5, 0, 2, 9), NULL);
+    }
   }
 }
 

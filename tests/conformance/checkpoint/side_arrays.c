@@ -30,7 +30,11 @@ CONFORMANCE(any_side_array_is_saved_resharded_resized_and_loaded_with_its_table)
   MENTIONS(read_file("model/manifest.json", NULL), "tally.step", "observer.format");
 
   const embq_checkpoint *checkpoint = opened("model");
-  OK(embq_side_array_load(array, checkpoint, checkpoint->manifest.tables, REGION(1, 3, 0, 4)));
+  embq_side_array *loaded;
+  OK(embq_side_array_load(&loaded, array, checkpoint, checkpoint->manifest.tables,
+                          REGION(1, 3, 0, 4)));
+  embq_side_array_swap(array, loaded);
+  embq_side_array_free(loaded);
   const float expected[] = {1, 2, 3, 4, 5, 6, 0, -1, 9};
   float values[9];
   OK(embq_side_array_fetch(array, 1, 3, values));
@@ -42,8 +46,10 @@ CONFORMANCE(any_side_array_is_saved_resharded_resized_and_loaded_with_its_table)
   OK(embq_model_set_side_array(model, "w", &tally, NULL));
   OK(embq_checkpoint_save("other", model, NULL));
   checkpoint = opened("other");
-  FAILS(embq_side_array_load(array, checkpoint, checkpoint->manifest.tables, REGION(0, 3, 0, 4)),
+  FAILS(embq_side_array_load(&loaded, array, checkpoint, checkpoint->manifest.tables,
+                             REGION(0, 3, 0, 4)),
         EMBQ_ERROR_FILE, "lacks the row tensor 'tally.hits'");
+  embq_side_array_free(loaded);
   embq_side_array_free(array);
   embq_observer_free(observer);
 }

@@ -244,7 +244,7 @@ CONFORMANCE(a_table_lives_in_lent_memory_and_opens_over_a_copy_of_it) {
     run_bags((test_feature){.table = &table}, NUMBERS(2, 7, 0), NUMBERS(0, 3), NULL);
     embq_table_free(table.handle);
     options.memory_bytes--;
-    REFUSED(embq_table_open(&table.handle, 3, 4, &options), "memory_bytes", "needs");
+    REFUSED(embq_table_open(&table.handle, 3, 4, &options), "the memory has", "needs");
     guard_release(&second);
   }
 }

@@ -9,7 +9,7 @@ from embq._devices import CPU, DeviceLike, parse_device
 from embq._errors import ArgumentError
 from embq._formats import format_name, format_number, method_number
 from embq._library import c, c_text, whole
-from embq._streaming.sources import SourceLike, open_source, texts
+from embq._streaming.sources import Shapes, SourceLike, open_source, texts
 from embq._streaming.watching import Progress, Watch
 
 Patterns = str | Sequence[str] | None
@@ -78,6 +78,8 @@ def convert(
     meta: Patterns = None,
     device: DeviceLike | None = None,
     discard_stored_rows: bool = False,
+    expect: Shapes = None,
+    ranks: int | None = None,
 ) -> dict[str, str]:
     """Quantizes a source into the checkpoint `path`, as `embq quantize` does, in little memory.
 
@@ -85,6 +87,8 @@ def convert(
     `tables` takes only the tables that match: a list of "GLOB" or "GLOB=FORMAT", or a mapping of
     globs to formats. Those that match `meta` keep only their shape. A `budget`, in bytes or such as
     "80GB", chooses each table's format. It returns the format of each table that it wrote.
+    It fails unless the tables in `expect` have those (rows, dim), and a folder of each rank's
+    safetensors has the files of that many `ranks`.
 
     By default it draws a bar if standard error is a terminal. `progress` may instead be True,
     False, or a function of (activity, done_bytes, total_bytes), which is called from another thread
@@ -105,5 +109,7 @@ def convert(
         DISCARD_STORED_ROWS * bool(discard_stored_rows),
         watch.address,
     )
-    watch.run(c.convert, c_text(path, "the path"), open_source(source, watch), options)
+    watch.run(
+        c.convert, c_text(path, "the path"), open_source(source, watch, expect, ranks), options
+    )
     return _formats_in(path)

@@ -7,7 +7,7 @@ from embq._errors import ArgumentError
 from embq._formats import METHODS, format_name, formats
 from embq._library import c, whole
 from embq._streaming.converting import Patterns, table_patterns
-from embq._streaming.sources import SourceLike, open_source, texts
+from embq._streaming.sources import Shapes, SourceLike, open_source, texts
 from embq._streaming.watching import Progress, Watch
 
 
@@ -93,11 +93,13 @@ def evaluate(
     sample: int | None = 8192,
     seed: int = 1,
     progress: Progress = None,
+    expect: Shapes = None,
+    ranks: int | None = None,
 ) -> dict[str, TableReport]:
     """Each float table's size and error in every format and method, as `embq eval` gives them.
 
-    `source` and `progress` are as in `convert`. `tables` are globs of the names to measure. The
-    errors come from a `sample` of each table's rows, or with None from all.
+    `source`, `progress`, `expect` and `ranks` are as in `convert`. `tables` are globs of the
+    names to measure. The errors come from a `sample` of each table's rows, or with None from all.
     """
     if sample is not None and whole(sample, "sample") < 1:
         raise ArgumentError(f"sample is {sample}, and must be at least 1 row, or None for all")
@@ -122,5 +124,5 @@ def evaluate(
         watch.address,
     )
     handler = _structs.ON_REPORT(watch.guarded(add, False))
-    watch.run(c.evaluate, open_source(source, watch), handler, None, options)
+    watch.run(c.evaluate, open_source(source, watch, expect, ranks), handler, None, options)
     return reports

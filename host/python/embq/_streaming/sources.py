@@ -2,62 +2,37 @@
 
 import ctypes
 import os
+import pathlib
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_char_p, c_int64
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from embq import _structs
-from embq._arrays import read as read_array
-from embq._borrowing import BYTES, DTYPE_NUMBERS, borrow, dtype_name
+from embq._borrowing import CONVERTED, FLOAT8S, FLOATS, borrow, dtype_name
 from embq._checkpoint import Path
-from embq._devices import CPU, META, current_stream
+from embq._devices import META, current_stream
 from embq._errors import ArgumentError, DtypeError
-from embq._formats import format_name, format_number, row_bytes
-from embq._library import Handle, c, c_text, made_by, whole
+from embq._formats import format_name, format_number
+from embq._library import Handle, c, c_text, owning, whole
+from embq._sources.files import open_or_identify, read_file
+from embq._sources.source import (
+    Source,
+    SourceTensor,
+    check_tensor_count,
+    copy_rows,
+    some_rows,
+    stored_dtype,
+)
 from embq._streaming.watching import Watch
 
-# float64 is rounded to float32 as it is read.
-_FLOATS = {"float64": "F32", "float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _FAILED = ctypes.create_string_buffer(b"the reader raised an exception")
 
-
-class SourceTensor(NamedTuple):
-    """One tensor of a `Source`. A matrix of floats can become a table, and others are left out.
-
-    With a `format` it is a table already: its shape is (rows, dim), and reading it gives portable
-    rows as uint8, which are kept. One that `is_meta` is never read, and becomes a meta table.
-    """
-
-    name: str
-    shape: Sequence[int]
-    dtype: Any = "float32"
-    aliases: Sequence[str] = ()
-    format: str | None = None
-    is_meta: bool = False
-
-
-class Source:
-    """Tensors whose rows a function gives, for `convert` and `evaluate`.
-
-    `read(name, first_row, rows)` returns an array of those rows. It is asked for tens of MiB at
-    most, in rising order within each pass over a tensor, and from another thread than the caller's.
-    `origin` is what messages call the source.
-    """
-
-    def __init__(
-        self,
-        tensors: Iterable[SourceTensor],
-        read: Callable[[str, int, int], Any],
-        origin: Path = "the source",
-    ) -> None:
-        self.tensors, self.read, self.origin = list(tensors), read, origin
-
-
 SourceLike = Path | Mapping[str, Any] | Source
+Shapes = Mapping[str, Sequence[int]] | None
 
 
 def texts(items: Sequence[str], what: str) -> Any:
@@ -71,7 +46,9 @@ def _outline(name: str, array: Any) -> tuple[SourceTensor, object]:
         raise DtypeError(f"{name!r} is a {type(array).__name__}, not a numpy or torch array")
     shape = tuple(array.shape)
     dtype = array.dtype.name if isinstance(array, np.ndarray) else dtype_name(array.dtype)
-    if len(shape) != 2 or dtype not in _FLOATS:
+    # FP8 tables may share their codes, or their scales, and still differ.
+    is_apart = dtype in FLOAT8S or "scale" in name.rpartition(".")[2]
+    if len(shape) != 2 or dtype not in (*FLOATS, *CONVERTED):
         return SourceTensor(name, shape, dtype), name
     first_row = array[:1]  # since borrowing may copy
     lent = borrow(first_row, repr(name), (dtype,), 2)
@@ -79,7 +56,7 @@ def _outline(name: str, array: Any) -> tuple[SourceTensor, object]:
         c.stream_wait(current_stream(lent.device), lent.device.struct)
     has_address = lent.data and lent.owner is first_row
     key = (lent.data, shape, lent.strides, dtype, lent.device) if has_address else id(array)
-    return SourceTensor(name, shape, dtype, is_meta=lent.device == META), key
+    return SourceTensor(name, shape, dtype, is_meta=lent.device == META), name if is_apart else key
 
 
 def _with_module_tables(tensors: list[SourceTensor]) -> tuple[list[SourceTensor], dict[str, str]]:
@@ -98,6 +75,7 @@ def _with_module_tables(tensors: list[SourceTensor]) -> tuple[list[SourceTensor]
 
 def _source_of_arrays(arrays: Mapping[str, Any]) -> Source:
     """A mapping such as an .npz file makes an array at each access, and so reuses addresses."""
+    check_tensor_count(len(arrays), "the arrays")
     tensors: list[SourceTensor] = []
     seen: dict[object, tuple[weakref.ref[Any], list[str]]] = {}
     for name, array in arrays.items():
@@ -111,24 +89,21 @@ def _source_of_arrays(arrays: Mapping[str, Any]) -> Source:
             seen[key] = (weakref.ref(array), aliases)
     tensors, keys = _with_module_tables(tensors)
 
-    @lru_cache(1)
+    @lru_cache(2)  # a table and its scales
     def latest(name: str) -> Any:
         return arrays[keys.get(name, name)]
 
-    return Source(
-        tensors, lambda name, first, rows: latest(name)[first : first + rows], "the arrays"
-    )
+    return Source(tensors, lambda name, *rows: some_rows(latest(name), *rows), "the arrays")
 
 
 def _described(tensor: SourceTensor) -> _structs.SourceTensor:
-    dtype = dtype_name(tensor.dtype)
     aliases = [tensor.aliases] if isinstance(tensor.aliases, str) else tensor.aliases
     shape = [whole(extent, f"the shape of {tensor.name!r}") for extent in tensor.shape]
     return _structs.SourceTensor(
         c_text(tensor.name, "a tensor's name"),
         texts(aliases, "a tensor's alias"),
         len(aliases),
-        c_text(_FLOATS.get(dtype, dtype.lower()), "a tensor's dtype"),
+        c_text(stored_dtype(tensor), "a tensor's dtype"),
         (c_int64 * len(shape))(*shape),
         len(shape),
         tensor.is_meta,
@@ -137,25 +112,11 @@ def _described(tensor: SourceTensor) -> _structs.SourceTensor:
     )
 
 
-def _copy_rows(source: Source, index: int, first_row: int, rows: int, data: int) -> None:
-    tensor = source.tensors[index]
-    if tensor.format:
-        dtypes, columns = BYTES, row_bytes(tensor.format, tensor.shape[1])
-    else:
-        dtypes, columns = (dtype_name(tensor.dtype),), tensor.shape[1]
-    what = f"what was read of {tensor.name!r}"
-    piece = read_array(source.read(tensor.name, first_row, rows), what, dtypes, 2)
-    if piece.shape != (rows, columns):
-        raise ArgumentError(
-            f"{what} has shape {list(piece.shape)}, and must have {[rows, columns]}"
-        )
-    target = _structs.View(data, rows, columns, 0, DTYPE_NUMBERS[piece.dtype], CPU.struct)
-    c.copy(_structs.View(*piece.fields()), target, current_stream(piece.device))
-
-
-def open_source(source: SourceLike, watch: Watch) -> Handle:
+def _open(source: SourceLike, watch: Watch) -> Handle:
     if isinstance(source, str | os.PathLike):
-        return Handle(made_by(c.source_open, c_text(source, "the source")), c.source_free)
+        if isinstance(opened := open_or_identify(source), Handle):
+            return opened
+        source = read_file(pathlib.Path(source), opened)
     if isinstance(source, Mapping):
         source = _source_of_arrays(source)
     if not isinstance(source, Source):
@@ -164,8 +125,30 @@ def open_source(source: SourceLike, watch: Watch) -> Handle:
         raise DtypeError(
             f"the source is a {kind}, and must be a path, a Source or arrays by name{hint}"
         )
+    check_tensor_count(len(source.tensors), source.origin)
     described = [_described(tensor) for tensor in source.tensors]
-    read = watch.guarded(partial(_copy_rows, source), ctypes.addressof(_FAILED))
-    reader = _structs.SourceReader(None, c_text(source.origin, "the origin"), _structs.READ(read))
+    read = watch.guarded(partial(copy_rows, source), ctypes.addressof(_FAILED))
+    warnings = source.warnings
+    reader = _structs.SourceReader(
+        None,
+        c_text(source.origin, "the origin"),
+        _structs.READ(read),
+        texts([text.replace("\0", "\\0") for text in warnings], "a warning"),
+        len(warnings),
+    )
     listed = (_structs.SourceTensor * len(described))(*described)
-    return Handle(made_by(c.source_create, listed, len(listed), reader), c.source_free, reader)
+    return owning(c.source_free, reader).made_by(c.source_create, listed, len(listed), reader)
+
+
+def open_source(source: SourceLike, watch: Watch, expect: Shapes, ranks: int | None) -> Handle:
+    if not isinstance(expect, Mapping | None):
+        raise DtypeError(f"expect is a {type(expect).__name__}, and must map names to (rows, dim)")
+    opened = _open(source, watch)
+    if ranks is not None:
+        c.source_expect_ranks(opened, whole(ranks, "ranks", 32))
+    for name, shape in (expect or {}).items():
+        if isinstance(shape, str) or not isinstance(shape, Sequence) or len(shape) != 2:
+            raise ArgumentError(f"expect has {shape!r} for {name!r}, which must be (rows, dim)")
+        extents = [whole(one, "an expected size") for one in shape]
+        c.source_expect_shape(opened, c_text(name, "an expected name"), *extents)
+    return opened

@@ -1,7 +1,6 @@
 """Running a long call of the library with progress, and with Python's exceptions kept."""
 
 import ctypes
-import logging
 import sys
 import warnings
 from collections.abc import Callable
@@ -12,11 +11,11 @@ import numpy as np
 
 from embq import _structs
 from embq._errors import DtypeError
+from embq._interrupts import logger, stopping_on
 
 Progress = bool | Callable[[str, int, int], bool | None] | None
 
 _WARNING = "warning: "
-logger = logging.getLogger("embq")
 
 
 class _Bar:
@@ -59,7 +58,7 @@ class Watch:
             progress = bool(sys.stderr and sys.stderr.isatty())
         self._bar = _Bar()
         self._follow = self._bar if progress is True else progress
-        self._failure: BaseException | None = None
+        self._failures: list[BaseException] = []
         self._warnings: list[str] = []
         self._struct = _structs.Progress(
             None,
@@ -72,11 +71,11 @@ class Watch:
         """It drops the C context. After a failure it only gives `if_failed`."""
 
         def call(_context: int, *arguments: Any) -> Any:
-            if self._failure is None:
+            if not self._failures:
                 try:
                     return callback(*arguments)
                 except BaseException as error:
-                    self._failure = self._failure or error
+                    self._failures.append(error)
             return if_failed
 
         return call
@@ -98,14 +97,20 @@ class Watch:
 
         So the call gets a thread of its own, and this one only waits.
         """
+
+        def work() -> None:
+            with stopping_on(self._failures):
+                function(*arguments)
+
+        error = None
         with ThreadPoolExecutor(1, "embq") as pool:
             pool.submit(int).result()  # a pool does not wait for a thread whose start was cut short
             try:
-                error = pool.submit(function, *arguments).exception()
+                error = pool.submit(work).exception()
             except BaseException as interrupt:
-                error = self._failure = interrupt
+                self._failures.insert(0, interrupt)
         self._bar.close()
         for text in self._warnings:
             warnings.warn(text, stacklevel=3)
-        if failure := self._failure or error:
+        if failure := next(iter(self._failures), error):
             raise failure

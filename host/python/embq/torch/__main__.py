@@ -2,8 +2,8 @@
 
 import argparse
 import logging
-import re
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 
 import embq
 from embq._formats import format_name, format_number
+from embq._library import COMMAND_WORDING, PYTHON_WORDING, c
 from embq.torch._sources.tables import TableSource
 
 
@@ -39,18 +40,15 @@ class _Sayer(logging.Handler):
 
 
 def _library_rules(options: Any) -> list[str]:
-    """Here globs are Python's, and "*" gives way to any other, as in embq.torch.quantize."""
+    """Here globs are Python's."""
     usual = "" if options.budget else f"={options.format or 'int8'}"
     rules = [rule if "=" in rule else rule + usual for rule in options.table]
-    rules.sort(key=lambda rule: rule.rsplit("=", 1)[0] != "*")
     return [rule.replace("\\", "\\\\").replace("[^", "[\\^") for rule in rules]
 
 
 def convert(options: Any) -> None:
     skips_floats = options.device.lower() == "meta" and not options.budget
     source = TableSource(options.source, options.prefix, skips_floats)
-    if re.search(r"-\d{5}-of-\d{5}\.bin$", options.source.name):
-        _say(f"warning: '{options.source}' is one part of a model; give its folder for them all")
     for key, tensor in source.others.items():
         is_bytes = tensor.dtype == torch.uint8 and tensor.dim() == 2
         if not options.table and key.endswith(".weight") and is_bytes:
@@ -61,21 +59,28 @@ def convert(options: Any) -> None:
             )
         _say(f"left out: {key}, {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}")
     if not source.tensors:
+        for text in source.warnings:
+            _say(f"warning: {text}")
         raise embq.FileError(f"'{options.source}' has no table that matches '{options.prefix}*'")
     logger, sayer = logging.getLogger("embq"), _Sayer()
     logger.setLevel(logging.INFO)
     logger.addHandler(sayer)
     try:
-        embq.convert(
-            source,
-            options.output,
-            options.format,
-            options.method,
-            options.table and _library_rules(options),
-            options.budget,
-            device="cpu" if skips_floats else options.device,
-        )
+        c.set_wording(COMMAND_WORDING)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            embq.convert(
+                source,
+                options.output,
+                options.format,
+                options.method,
+                options.table and _library_rules(options),
+                options.budget,
+                device="cpu" if skips_floats else options.device,
+            )
     finally:
+        c.set_wording(PYTHON_WORDING)
         logger.removeHandler(sayer)
 
 
@@ -100,7 +105,7 @@ def main() -> int:
         type=_rule,
         action="append",
         metavar="GLOB[=FORMAT]",
-        help="take only these tables; may repeat; an exact name wins, then the last match, then *",
+        help="take only these tables; may repeat; an exact name wins, then the last match",
     )
     command.add_argument(
         "--prefix", default="", help="take only names that begin so, such as 'model.', and drop it"

@@ -3,6 +3,8 @@
 import os
 import time
 import warnings
+from concurrent.futures import Future, ThreadPoolExecutor, TimeoutError
+from contextlib import suppress
 from datetime import timedelta
 
 import torch
@@ -10,23 +12,62 @@ import torch.distributed as dist
 
 import embq
 from embq._devices import DeviceLike, parse_device
+from embq._interrupts import QUIET_SECONDS, YOUNG_SECONDS, is_stopping, logger
 
 _TAG = 0x656D6271  # keeps these messages apart from the program's own
 _DEFAULT_TIMEOUT = 300.0
 
 
-def _over_group(group: dist.ProcessGroup, timeout: float) -> embq.Communicator:
-    def exchange(messages: list[embq.Message]) -> None:
-        deadline = time.monotonic() + timeout
+class _GroupLink:
+    """gloo moves a message on only within a wait that ignores signals, so a thread does that."""
+
+    def __init__(self, group: dist.ProcessGroup, timeout: float) -> None:
+        self._group, self._timeout = group, timeout
+        self._waiter = ThreadPoolExecutor(1, "embq-gloo")
+        self._latest: Future[None] | None = None
+
+    def _deliver(self, messages: list[embq.Message]) -> None:
+        group, deadline = self._group, time.monotonic() + self._timeout
         tensors = [torch.frombuffer(message.memory, dtype=torch.uint8) for message in messages]
-        # gloo moves a message on only while it is waited for, so there is nothing to poll.
         for work in [
             (group.send if message.is_send else group.recv)([tensor], message.peer, _TAG)
             for message, tensor in zip(messages, tensors, strict=True)
         ]:
             work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
 
-    return embq.Communicator.from_exchange(exchange, group.rank(), group.size())
+    def exchange(self, messages: list[embq.Message]) -> None:
+        try:
+            self._latest = None
+            self._latest = latest = self._waiter.submit(self._deliver, messages)
+        except RuntimeError:  # Python is exiting, and starts no more work on other threads
+            self._deliver(messages)
+            return
+        if not _ends_within(latest, YOUNG_SECONDS if is_stopping() else QUIET_SECONDS):
+            if is_stopping():
+                raise InterruptedError("it gave up telling the other ranks of an interrupt")
+            place = f"rank {self._group.rank()} of {self._group.size()}"
+            logger.warning("waiting for another rank, on %s, for up to %g s", place, self._timeout)
+        latest.result()
+
+    def give_up(self) -> bool:
+        """A wait that times out closes the group's connections, which ends every rank's waits."""
+        for peer in range(self._group.size()):
+            if peer != self._group.rank():
+                with suppress(RuntimeError):
+                    never = self._group.recv([torch.empty(1)], peer, _TAG + 1)
+                    never.wait(timedelta(milliseconds=1))
+        return self._latest is not None and _ends_within(self._latest, YOUNG_SECONDS)
+
+
+def _ends_within(future: Future[None], seconds: float) -> bool:
+    with suppress(TimeoutError):
+        future.exception(seconds)
+    return future.done()
+
+
+def _over_group(group: dist.ProcessGroup, timeout: float) -> embq.Communicator:
+    link = _GroupLink(group, timeout)
+    return embq.Communicator._over(link.exchange, group.rank(), group.size(), link.give_up)
 
 
 def _warn_of_unordered_launches() -> None:

@@ -1,6 +1,7 @@
 """A quantized model's tables: checking their lookups, saving them and loading them."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 
@@ -110,9 +111,14 @@ def _map(
                 f"table '{names[weight]}' was saved on meta, with no rows to map"
             )
     for weight, table in mapped.items():
-        weight.take(
-            QuantizedWeight._over_mapped(table) if table.rows else QuantizedWeight.from_table(table)
-        )
+        if is_in_shards := len(table.shards) > 1:
+            warnings.warn(
+                f"table '{names[weight]}' is stored in shards, and a module needs one block of "
+                "memory, so it is read and not mapped; embq.reshard(path, path, 1) joins them",
+                stacklevel=3,
+            )
+        maps = table.rows and not is_in_shards
+        weight.take((QuantizedWeight._over_mapped if maps else QuantizedWeight.from_table)(table))
 
 
 def load(

@@ -18,6 +18,7 @@ from embq.torch._collection.sharded import (
     ShardedCollection,
     ShardedEmbeddingBagCollection,
     ShardedEmbeddingCollection,
+    refuse_table_losses,
 )
 from embq.torch._collection.stored import match_collections, match_whole_names
 from embq.torch._swapping import label
@@ -41,18 +42,6 @@ def _weight_names(name: str, module: Any) -> dict[str, str]:
         table: f"{name}.{container}.{table}.weight".lstrip(".")
         for table in module._modules[container]
     }
-
-
-def _refuse_table_losses(name: str, module: Any) -> None:
-    """A sharded collection never calls its tables' modules."""
-    kind = torchrec.counterpart_of(module)
-    plain = (nn.Embedding.forward, nn.EmbeddingBag.forward, kind.kind.forward, nn.Module.forward)
-    for table, holder in module._modules[kind.container].items():
-        if _swapping.has_forward_hooks(holder) or type(holder).forward not in plain:
-            raise embq.ArgumentError(
-                f"table '{table}' of {label(name, module)} has hooks or a forward of its own, "
-                "which a sharded collection would not call"
-            )
 
 
 def _with_own_rows(name: str, module: Any) -> Collection:
@@ -177,7 +166,7 @@ def shard(
             if isinstance(module, ShardedCollection):
                 raise embq.ArgumentError(f"{label(name, module)} is sharded already")
             _quantize.refuse_collection_losses(name, module)
-            _refuse_table_losses(name, module)
+            refuse_table_losses(label(name, module), module)
         if not names:
             raise embq.ArgumentError("the model has no collection of TorchRec's or embq's to shard")
         if isinstance(plan, Mapping) and plan.keys() != set(names.values()):

@@ -80,8 +80,9 @@ class TrainingModule(nn.Module):
             raise embq.ArgumentError(
                 "a DTensor can be published, but a step needs the whole weight"
             )
-        if ids.dtype not in (torch.int32, torch.int64):
-            raise embq.DtypeError(f"input has dtype {ids.dtype}, and must be int32 or int64")
+        if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+            raise embq.DtypeError(f"input has dtype {ids.dtype}, and must be an integer type")
+        ids = ids if ids.dtype == torch.int32 else ids.long()
         if ids.device != weight.device:
             raise embq.ArgumentError(
                 f"input is on {ids.device}, but the table is on {weight.device}"

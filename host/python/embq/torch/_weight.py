@@ -12,9 +12,10 @@ import embq
 from embq._borrowing import Family, torch_device
 from embq._devices import CPU, DeviceLike, layout_id
 from embq._formats import format_name, format_number
-from embq._library import Handle, c, choice
+from embq._library import choice
 from embq._lookup import POOLINGS
 from embq._result import numpy_over
+from embq._table import share_of_table
 from embq.torch import _ops, _write_back
 from embq.torch._ops import tables as _tables
 from embq.torch._tensor_like import DecodedRows, TensorLike, is_jit_tracing
@@ -184,9 +185,7 @@ class QuantizedWeight(TensorLike):
             return embq.Table.empty(self.rows, self.dim, self.format, "meta")
         _write_back.apply_changes()
         shared = _tables.table_over(self.memory, self._layout, self._format_number, *self.shape)
-        return embq.Table(
-            Handle(c.table_retain(shared._handle), c.table_free, self.memory), Family.TORCH
-        )
+        return embq.Table(share_of_table(shared._handle.address, self.memory), Family.TORCH)
 
     def packed(self) -> Tensor:
         """A copy of its portable rows on the CPU, or on meta if it is."""

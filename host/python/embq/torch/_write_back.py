@@ -4,6 +4,7 @@ A state_dict's tensors are the module's own, and torch.distributed.checkpoint.lo
 Where that cannot be, such a change reaches the module at its next use.
 """
 
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -33,6 +34,9 @@ class _Copy:
 outstanding: dict[_Copy, Any] = {}
 switches: list[Callable[[bool], None]] = []  # each is told whether any are outstanding
 _switching = threading.RLock()
+os.register_at_fork(
+    before=_switching.acquire, after_in_parent=_switching.release, after_in_child=_switching.release
+)
 
 
 def _tell_switches() -> None:

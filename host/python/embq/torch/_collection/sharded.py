@@ -24,6 +24,7 @@ from embq.torch._collection.stored import match_collections
 from embq.torch._grafting import call_as_leaf
 from embq.torch._ops import tables as prepared
 from embq.torch._ops.in_python import serve_other_ranks
+from embq.torch._swapping import has_forward_hooks
 from embq.torch._weight import QuantizedWeight, probe
 
 
@@ -32,6 +33,18 @@ def _some_rows(weight: QuantizedWeight) -> Any:
     ids = torch.arange(0, weight.rows, weight.rows // 8 + 1, device=weight.device)
     offsets = torch.arange(2, device=weight.device) * len(ids)
     return weight.table().lookup(ids, offsets, pooling="none")[:, :8].tolist()
+
+
+def refuse_table_losses(what: str, module: Any) -> None:
+    """A sharded collection never calls its tables' modules."""
+    kind = torchrec.counterpart_of(module)
+    plain = (nn.Embedding.forward, nn.EmbeddingBag.forward, kind.kind.forward, nn.Module.forward)
+    for table, holder in module._modules[kind.container].items():
+        if has_forward_hooks(holder) or type(holder).forward not in plain:
+            raise embq.ArgumentError(
+                f"table '{table}' of {what} has hooks or a forward of its own, "
+                "which a sharded collection would not call"
+            )
 
 
 class ShardedCollection(nn.Module):
@@ -96,6 +109,7 @@ class ShardedCollection(nn.Module):
             raise embq.ArgumentError(
                 f"it would lose the forward of {type(module).__name__}; use embq.torch.shard"
             )
+        refuse_table_losses(f"the {type(module).__name__}", module)
         if isinstance(module, Collection):
             return module
         if torchrec.is_quantized(module):

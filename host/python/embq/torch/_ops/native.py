@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 import embq
-from embq import _library, _structs
+from embq import _interrupts, _library, _structs
 from embq._borrowing import Family
-from embq._library import ERRORS, Handle, c, made_by
+from embq._library import ERRORS, c, owning
 
 _HOOK = ctypes.CFUNCTYPE(c_void_p)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -35,6 +35,17 @@ class _PythonErrors(ctypes.Structure):
         ("by_status", POINTER(py_object)),
         ("status_count", c_int64),
     )
+
+
+class _Interrupt(KeyboardInterrupt):
+    """An operator can raise only a class. Making this one gives what SIGINT's handler raised."""
+
+    def __new__(cls, cause: object) -> Any:
+        try:
+            _interrupts.raise_kept()
+        except BaseException as raised:
+            return raised
+        return cause if isinstance(cause, BaseException) else embq.CancelledError(cause)
 
 
 def _path() -> Path:
@@ -73,12 +84,13 @@ class Native:
         self._functions["is_registered"]()
         setter = ctypes.cast(ctypes.pythonapi.PyErr_SetString, c_void_p)
         kinds: Any = (py_object * len(ERRORS))()
-        kinds[:] = ERRORS
+        kinds[:] = [_Interrupt if kind is embq.CancelledError else kind for kind in ERRORS]
         self._errors = _PythonErrors(setter, embq.DtypeError, kinds, len(ERRORS))
         self._functions["raise_in_python"](ctypes.byref(self._errors))
         self._failure = ctypes.create_string_buffer(512)
 
     def _raise_if_failed(self, status: int, function: object, arguments: object) -> None:
+        _interrupts.raise_kept()
         if status:
             raise ERRORS[status - 1](self._last_error().decode(errors="replace"))
 
@@ -86,8 +98,10 @@ class Native:
         self._functions["forget"](c_void_p(address), 1)
 
     def share_table(self, table: embq.Table, address: int) -> embq.Table:
-        shared = made_by(self._functions["share_table"], table._handle, address)
-        return embq.Table(Handle(shared, c.table_free), Family.TORCH)
+        shared = owning(c.table_free).made_by(
+            self._functions["share_table"], table._handle, address
+        )
+        return embq.Table(shared, Family.TORCH)
 
     def share_lookup(self, lookup: embq.Lookup, token: int) -> None:
         self._functions["share_lookup"](lookup._handle, lookup._device.struct, token)

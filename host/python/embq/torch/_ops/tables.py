@@ -15,9 +15,8 @@ import embq
 from embq._borrowing import Family, torch_device
 from embq._devices import META, layout_id
 from embq._formats import format_name, format_number
-from embq._library import Handle, c
 from embq._lookup import POOLINGS
-from embq._table import open_table
+from embq._table import open_table, share_of_table
 from embq.torch._ops.native import native
 
 _POOLING_NAMES = list(POOLINGS)
@@ -77,7 +76,7 @@ def share_table(memory: Tensor, table: embq.Table) -> embq.Table:
     if native:
         shared = native.share_table(table, address)
     else:
-        shared = embq.Table(Handle(c.table_retain(table._handle), c.table_free), Family.TORCH)
+        shared = embq.Table(share_of_table(table._handle.address), Family.TORCH)
     key = (table._device, format_number(table.format), *table.shape)
     return _tables.setdefault(address, {}).setdefault(key, shared)
 
@@ -109,12 +108,16 @@ def lookup_over(tables: Sequence[Tensor], numbers: Sequence[int], tolerates: boo
         [one.padding_id if one.has_padding_id else None for one in features],
         tolerate_bad_ids=tolerates,
     )
+    prepared._warns = (
+        False  # PyTorch's modules leave ids out of bags in silence, as do the native operators
+    )
     return _lookups.setdefault(key, prepared)
 
 
 def register_sharded(token: Tensor, prepared: embq.Lookup) -> None:
     """The token's address stands for the lookup, since a rank may hold no table."""
     sharded_lookups[token.data_ptr()] = prepared
+    prepared._warns = False
     if native:
         native.share_lookup(prepared, token.data_ptr())
         weakref.finalize(prepared, lambda: forget(token.data_ptr())).atexit = False
@@ -122,7 +125,6 @@ def register_sharded(token: Tensor, prepared: embq.Lookup) -> None:
 
 def check(names: Mapping[int, str] | None) -> embq.Faults:
     """Checks the lookups that read these addresses, or all. An error gets its table's name."""
-    _retired.clear()
     totals, failures = [embq.Faults(0, 0, 0, 0)], []
     for addresses, prepared in [
         *(((address,), one) for address, one in list(sharded_lookups.items())),
@@ -140,6 +142,7 @@ def check(names: Mapping[int, str] | None) -> embq.Faults:
             totals.append(native.check(unsharded, culprit))
         except (embq.BatchError, embq.RowError) as failure:
             failures.append((failure, culprit.value or 0))
+    _retired.clear()  # only now: freeing waits for the GPU, and so for ever for a dead rank
     for error, address in failures[:1]:
         raise type(error)(f"'{name}': {error}") if (name := (names or {}).get(address)) else error
     return embq.Faults(*map(sum, zip(*totals, strict=True)))

@@ -10,6 +10,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 import embq
+from embq._communicator import collective
+from embq._interrupts import QUIET_SECONDS, logger
 from embq._table import quantize_shards
 from embq.torch import _group
 from embq.torch._publishing.parts import Part, describe, is_sharded, own_parts
@@ -64,6 +66,7 @@ def _compare_ranks(sources: list[Source], communicator: embq.Communicator) -> li
     return parts
 
 
+@collective
 def quantize_together(
     sources: list[Source], communicator: embq.Communicator
 ) -> dict[str, embq.Table]:
@@ -91,6 +94,16 @@ _channels: dict[dist.ProcessGroup | None, Channel] = {}
 _writer = ThreadPoolExecutor(thread_name_prefix="embq-publish")
 
 
+def _start_afresh() -> None:
+    """A forked child has neither the writer's threads nor its saves."""
+    global _writer
+    _writer = ThreadPoolExecutor(thread_name_prefix="embq-publish")
+    _channels.pop(None, None)
+
+
+os.register_at_fork(after_in_child=_start_afresh)
+
+
 def idle_channel(group: dist.ProcessGroup | None) -> Channel:
     """Collective. It waits for the last save."""
     if group is None and dist.is_available() and dist.is_initialized():
@@ -102,7 +115,9 @@ def idle_channel(group: dist.ProcessGroup | None) -> Channel:
         own = dist.new_group(ranks, backend="gloo", use_local_synchronization=is_part)
         _channels[group] = Channel(_group.communicator(own, "cpu", _TIMEOUT))
     channel = _channels[group]
-    wait([channel.latest] if channel.latest else [])
+    if channel.latest and wait([channel.latest], QUIET_SECONDS).not_done:
+        logger.warning("waiting for the last publish to finish writing")
+        wait([channel.latest])
     return channel
 
 

@@ -116,7 +116,7 @@ class _Shard:
         self._place = reader.metadata.storage_data[self._index]
         self._path = Path(reader.path, self._place.relative_path)
         self._start = self._find_values()
-        self._whole = self._load_whole() if self._start is None else None
+        self._whole = self.load_whole() if self._start is None else None
 
     def _window(self, file: io.FileIO) -> _Window:
         return _Window(file, self._place.offset, self._place.length)
@@ -148,7 +148,7 @@ class _Shard:
                 with archive.open(values):  # this reads its header, and stops at its data
                     return window.tell()
 
-    def _load_whole(self) -> Tensor:
+    def load_whole(self) -> Tensor:
         whole = torch.empty(self.sizes, dtype=self._dtype)
         zeros = torch.Size([0] * len(self.sizes))
         item = planner.ReadItem(
@@ -183,6 +183,7 @@ class DistributedCheckpoint:
             name: torch.empty(entry.size, dtype=entry.properties.dtype, device="meta")
             for name, entry in self._entries.items()
         }
+        self.warnings: list[str] = []
         self._open: dict[tuple[str, int], _Shard] = {}  # those that the last read touched
 
     def _shards_of(self, name: str, first_row: int, end_row: int) -> list[_Shard]:
@@ -203,6 +204,9 @@ class DistributedCheckpoint:
     def read(self, name: str, first_row: int, rows: int) -> Tensor:
         """Some of its first axis."""
         whole, end_row = self.outline[name], first_row + rows
+        if not whole.dim():
+            entry = self._entries[name]
+            return _Shard(self._reader, name, entry.chunks[0], whole.dtype).load_whole()
         stored = sum(math.prod(chunk.sizes) for chunk in self._entries[name].chunks)
         if stored != whole.numel():
             raise embq.FileError(f"its shards have {stored} of its {whole.numel()} elements")

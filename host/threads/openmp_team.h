@@ -1,8 +1,8 @@
 /* Borrowing the OpenMP threads of a process that has some, as PyTorch's does. They spin for
  * milliseconds after each operator, so other threads would find no free core. embq links no OpenMP
  * of its own. */
-#ifndef EMBQ_BASE_OPENMP_TEAM_H
-#define EMBQ_BASE_OPENMP_TEAM_H
+#ifndef EMBQ_THREADS_OPENMP_TEAM_H
+#define EMBQ_THREADS_OPENMP_TEAM_H
 
 /* How many threads embq_openmp_run would use, the caller's included. It is 1 where none can be
  * borrowed. */

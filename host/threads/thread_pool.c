@@ -1,9 +1,10 @@
-#include "host/base/thread_pool.h"
+#include "host/threads/thread_pool.h"
 
 #include "embq/device.h"
 #include "host/base/error.h"
-#include "host/base/openmp_team.h"
+#include "host/base/interrupt.h"
 #include "host/base/sizes.h"
+#include "host/threads/openmp_team.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -13,6 +14,9 @@
 /* Several ranges a thread even out ragged bags and busy cores. */
 enum { MAX_THREADS = 1024, RANGES_PER_THREAD = 16 };
 
+/* Even the slowest work does this many grains in a fraction of a second. */
+enum { GRAINS_BETWEEN_QUESTIONS = 4 };
+
 typedef struct pool_job {
   embq_range_task *task;
   void *context;
@@ -20,6 +24,9 @@ typedef struct pool_job {
   int64_t step;
   _Atomic int64_t next;
   _Atomic int borrowed_seats; /* OpenMP threads that may still join */
+  pthread_t caller;
+  bool is_long;       /* enough to be worth interrupting */
+  embq_status status; /* the caller's alone */
 } pool_job;
 
 typedef struct thread_pool {
@@ -42,17 +49,23 @@ static thread_pool pool = EMPTY_POOL;
 static _Atomic int32_t thread_limit; /* 0 until set or first needed */
 
 static void take_ranges(pool_job *job) {
+  const bool asks = job->is_long && pthread_equal(job->caller, pthread_self());
   for (;;) {
     const int64_t begin = atomic_fetch_add(&job->next, job->step);
     if (begin >= job->count)
       return;
+    if (asks && (job->status = embq_check_interrupt()) != EMBQ_OK) {
+      job->next = job->count;
+      return;
+    }
     job->task(job->context, begin, embq_min(begin + job->step, job->count));
   }
 }
 
+/* The caller always has a seat, since only it can be interrupted. */
 static void join_if_seated(void *context) {
   pool_job *job = context;
-  if (atomic_fetch_sub(&job->borrowed_seats, 1) > 0)
+  if (pthread_equal(job->caller, pthread_self()) || atomic_fetch_sub(&job->borrowed_seats, 1) > 0)
     take_ranges(job);
 }
 
@@ -130,24 +143,31 @@ static void retire_job(void) {
   pthread_mutex_unlock(&pool.lock);
 }
 
-void embq_parallel_for(int64_t count, int64_t grain, embq_range_task *task, void *context) {
+embq_status embq_parallel_for(int64_t count, int64_t grain, embq_range_task *task, void *context) {
   grain = embq_max(grain, 1);
   const int64_t threads = count / 2 < grain ? 1 : embq_min(embq_get_num_threads(), count / grain);
+  const bool is_long = count / GRAINS_BETWEEN_QUESTIONS > grain && embq_can_be_interrupted();
+  const int64_t longest = is_long ? grain * GRAINS_BETWEEN_QUESTIONS : count;
+  pool_job job = {task, context, count, longest, .caller = pthread_self(), .is_long = is_long};
   if (threads > 1) {
     const int team = (int)embq_min(threads, embq_openmp_team_size());
-    const int64_t step = embq_max(grain, count / threads / RANGES_PER_THREAD);
-    pool_job job = {task, context, count, step, 0, team};
+    job.step = embq_min(longest, embq_max(grain, count / threads / RANGES_PER_THREAD));
+    job.borrowed_seats = team - 1;
     if (post(&job, (int)threads - team)) {
       if (team > 1)
         embq_openmp_run(join_if_seated, &job);
       else
         take_ranges(&job);
       retire_job();
-      return;
+      return job.status;
     }
+    job.step = longest;
   }
-  if (count > 0)
+  if (is_long)
+    take_ranges(&job);
+  else if (count > 0)
     task(context, 0, count);
+  return job.status;
 }
 
 int32_t embq_available_cpus(void) {

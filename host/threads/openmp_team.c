@@ -1,4 +1,4 @@
-#include "host/base/openmp_team.h"
+#include "host/threads/openmp_team.h"
 
 #include <dlfcn.h>
 #include <stdbool.h>

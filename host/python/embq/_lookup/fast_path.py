@@ -70,8 +70,8 @@ def stage(
     weights: Any,
     out: Any,
     dtype: Any,
-) -> tuple[bytes, Any] | None:
-    """The bytes of an embq_batch, and its output."""
+) -> tuple[bytes, Any, tuple[int, ...], int] | None:
+    """The bytes of an embq_batch, its output, the view of its offsets, and its number of ids."""
     torch: Any = None if type(indices) is np.ndarray else sys.modules.get("torch")
     if torch and not _torch_numbers:
         _torch_numbers.update({getattr(torch, name): DTYPE_NUMBERS[name] for name in DTYPE_NUMBERS})
@@ -97,4 +97,4 @@ def stage(
         return None
     if factors[4] > DTYPE_NUMBERS["float32"]:
         return None
-    return _BATCH.pack(_BATCH_BYTES, *ids, *ends, *factors, *target), out
+    return _BATCH.pack(_BATCH_BYTES, *ids, *ends, *factors, *target), out, ends, ids[1]

@@ -7,13 +7,15 @@ from ctypes import addressof, c_int64, c_size_t
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
-from embq import _fast_path, _structs
-from embq._arrays import Workspaces, keep_for_gpu, output, read
-from embq._borrowing import DTYPE_NUMBERS, FLOATS, INDEXES, SINGLES
-from embq._communicator import Communicator, together
+from embq import _structs
+from embq._arrays import Workspaces, keep_for_gpu, output
+from embq._borrowing import DTYPE_NUMBERS, FLOATS
+from embq._communicator import Communicator, collective, together
 from embq._devices import CPU, Device, current_stream, has_chosen_stream, release_finished_arrays
 from embq._errors import ArgumentError, DtypeError
-from embq._library import Handle, c, choice, made_by, whole
+from embq._library import Handle, c, choice, owning, whole
+from embq._lookup import fast_path
+from embq._lookup.batches import read_indexes, read_weights, warn_of_unused_ids
 from embq._plan import Plan
 
 POOLINGS = {"sum": 0, "mean": 1, "max": 2, "none": 3}
@@ -67,6 +69,11 @@ def _view_of(numbers: Any) -> tuple[Any, ...]:
     return (addressof(numbers), len(numbers), 1, 0, DTYPE_NUMBERS["int64"], CPU)
 
 
+def _device_of(table: TableLike) -> Device:
+    """Row shards on the CPU may have an empty one elsewhere."""
+    return table._device if table._device.kind else CPU
+
+
 def _feature(
     table: TableLike,
     pooling: str,
@@ -99,6 +106,7 @@ class Lookup:
     `batch` is then the most bags that a feature has in one call, and may also be a list.
     """
 
+    @collective
     def __init__(
         self,
         tables: Iterable[TableLike],
@@ -135,11 +143,12 @@ class Lookup:
                 plan._handle.address if plan else None,
                 0 if isinstance(batch, Sequence) else whole(batch or 0, "batch"),
             )
-        address = made_by(c.lookup_create, features, count, options)
-        self._handle = Handle(address, c.lookup_free, [t._handle for t in listed], communicator)
+        self._handle = owning(c.lookup_free, [table._handle for table in listed], communicator)
+        self._handle.made_by(c.lookup_create, features, count, options)
         self._is_sharded = communicator is not None
-        self._device = communicator._device if communicator else listed[0]._device
-        self._features = count
+        self._device = communicator._device if communicator else _device_of(listed[0])
+        self._features, self._tolerates = count, bool(tolerate_bad_ids)
+        self._warns = self._device == CPU  # of ids in no bag, which a GPU would have to wait to see
         self._is_pooled = features[0].pooling != POOLINGS["none"]
         self._columns = sum(table.dim for table in listed) if self._is_pooled else listed[0].dim
         self._dims = [table.dim for table in listed]
@@ -174,10 +183,10 @@ class Lookup:
         first_bags: Any = None,
     ) -> tuple[_structs.Batch, Any, list[Any]]:
         device = self._device
-        ids = read(indices, "indices", INDEXES, 1, device)
+        ids = read_indexes(indices, "indices", 1, device, self._tolerates)
         is_one_bag = offsets is None and self._features == 1 and not self._is_pooled
-        ends = None if is_one_bag else read(offsets, "offsets", INDEXES, 1, device)
-        factors = None if weights is None else read(weights, "weights", SINGLES, 1, device)
+        ends = None if is_one_bag else read_indexes(offsets, "offsets", 1, device)
+        factors = None if weights is None else read_weights(weights, device)
         if ids.device != device:
             raise ArgumentError(f"indices is on {ids.device}, but the lookup is on {device}")
         batch = _structs.Batch(
@@ -200,7 +209,7 @@ class Lookup:
             stray = sum(sizes) - bags if first_bags is None else 0
             shape = (0 if stray else sum(map(operator.mul, sizes, self._dims)),)
         if inverse_indices is not None:
-            used.append(inverse := read(inverse_indices, "inverse_indices", INDEXES, 2, device))
+            used.append(inverse := read_indexes(inverse_indices, "inverse_indices", 2, device))
             batch.inverse_indices = inverse.fields()
             shape = (inverse.shape[1], self._columns)
         if not self._is_pooled:
@@ -233,7 +242,8 @@ class Lookup:
 
         Bag `f * samples + s` is that of feature `f` and sample `s`, and `offsets` has one more
         entry than there are bags. For one feature with no pooling it may be None. A GPU raises a
-        bad id in `check`, or in a later call.
+        bad id in `check`, or in a later call. Ids and offsets may have any integer type, and
+        weights any float type, or they may be lists. int32, int64 and float32 are not copied.
 
         With `batch_sizes`, each feature has its own number of bags, and each bag is pooled once.
         The result is then one vector, with each feature's [bags, dim] in turn. With
@@ -249,8 +259,10 @@ class Lookup:
         is_even = batch_sizes is None and inverse_indices is None and first_bags is None
         if is_even and self._is_pooled and not (on_gpu and has_chosen_stream(device)):
             given = (indices, offsets, weights, out, dtype)
-            if staged := _fast_path.stage(self._features, self._columns, device, *given):
+            if staged := fast_path.stage(self._features, self._columns, device, *given):
                 c.lookup_run(self._handle, staged[0], stream)
+                if self._warns:
+                    warn_of_unused_ids(*staged[2:])
                 return staged[1]
         try:
             batch, out, used = self._stage(
@@ -266,6 +278,8 @@ class Lookup:
         finally:
             if on_gpu:  # an error may be an earlier batch's, with this one queued
                 keep_for_gpu(device, out, *used)
+        if self._warns and used[1] and first_bags is None:
+            warn_of_unused_ids(used[1].fields(), used[0].shape[0])
         return out
 
     def check(self) -> Faults:
