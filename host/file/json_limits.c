@@ -16,6 +16,8 @@ typedef struct json_scan {
   int32_t values;
   int32_t string_bytes; /* of the latest string */
   embq_json_keys outer_keys;
+  bool is_metadata; /* that string has matched the key of safetensors' metadata so far */
+  bool has_metadata;
   bool in_string;
   bool is_escaped;
 } json_scan;
@@ -29,9 +31,8 @@ static embq_status count_value(json_scan *scan) {
                                                : EMBQ_OK;
 }
 
-/* The one more is for a safetensors header's metadata. */
 static embq_status count_entry(json_scan *scan) {
-  return ++scan->open[scan->depth].entries > EMBQ_MAX_JSON_ENTRIES + 1
+  return ++scan->open[scan->depth].entries > EMBQ_MAX_JSON_ENTRIES
              ? refuse("tensors, tables or other entries in one list", EMBQ_MAX_JSON_ENTRIES)
              : EMBQ_OK;
 }
@@ -57,10 +58,15 @@ static embq_status scan_piece(json_scan *scan, const char *text, int64_t bytes) 
     if (scan->in_string) {
       scan->in_string = scan->is_escaped || *at != '"';
       scan->is_escaped = !scan->is_escaped && *at == '\\';
+      scan->is_metadata =
+          scan->is_metadata && (scan->in_string ? *at : 0) == EMBQ_METADATA_KEY[scan->string_bytes];
       scan->string_bytes += scan->in_string;
     } else if (*at == '"') {
       scan->in_string = true;
       scan->string_bytes = 0;
+      scan->is_metadata = scan->depth == 1;
+    } else if (*at == ':' && scan->is_metadata && !scan->has_metadata) {
+      scan->has_metadata = true; /* which is no tensor, and so is not counted */
     } else if (*at == ':') {
       if (scan->string_bytes > EMBQ_MAX_JSON_KEY_BYTES)
         return refuse("bytes in a name or key", EMBQ_MAX_JSON_KEY_BYTES);

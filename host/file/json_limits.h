@@ -5,6 +5,8 @@
 
 #include "host/file/file.h"
 
+#define EMBQ_METADATA_KEY "__metadata__" /* of a safetensors header */
+
 enum {
   EMBQ_MAX_JSON_BYTES = 100000000, /* safetensors' own limit on a header */
   EMBQ_MAX_JSON_DEPTH = 32,

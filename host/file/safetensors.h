@@ -5,8 +5,6 @@
 #include "host/base/name_index.h"
 #include "host/file/tensor.h"
 
-#define EMBQ_METADATA_KEY "__metadata__"
-
 /* An open file whose header has been checked. A zeroed one is closed. */
 typedef struct embq_safetensors {
   embq_file file;

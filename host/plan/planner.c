@@ -2,6 +2,7 @@
  * lookups for each byte first. The rest are packed. The last replicas may leave no room to balance
  * the rest, so fewer are tried too, under several policies, and the quickest plan wins. */
 #include "host/plan/planner.h"
+#include "host/base/interrupt.h"
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
@@ -41,6 +42,7 @@ typedef struct planner {
   int64_t open_count;
   embq_planned_table **rest;
   const embq_planned_table *misfit; /* what the latest attempt had no room for */
+  bool is_interrupted;
 } planner;
 
 static int greatest_first(const void *left, const void *right) {
@@ -132,11 +134,19 @@ static int64_t begin(planner *work, attempt tried) {
   return count;
 }
 
+/* From then on nothing fits, so every search soon ends. */
+static bool is_interrupted(planner *work) {
+  return work->is_interrupted = work->is_interrupted || embq_check_interrupt() != EMBQ_OK;
+}
+
 static bool packs(planner *work, attempt tried) {
+  if (is_interrupted(work))
+    return false;
   const int64_t count = begin(work, tried);
   int32_t fullest;
   for (int64_t index = 0; index < count; index++)
-    if (!embq_packing_place(&work->packing, work->misfit = work->rest[index]))
+    if (is_interrupted(work) ||
+        !embq_packing_place(&work->packing, work->misfit = work->rest[index]))
       return false;
   work->misfit = NULL;
   return embq_packing_least_room(&work->packing, &fullest) >= 0;
@@ -196,6 +206,8 @@ static attempt quickest(planner *work) {
 }
 
 static embq_status record(planner *work, attempt best) {
+  if (work->is_interrupted)
+    return EMBQ_ERROR_CANCELLED;
   const embq_packing *packing = &work->packing;
   const int64_t count = begin(work, best);
   for (int64_t index = 0; index < count; index++) {
@@ -258,6 +270,8 @@ embq_status embq_run_planner(embq_plan *plan) {
   embq_status status = prepare(&work);
   if (status == EMBQ_OK)
     status = has_any_plan(&work) ? record(&work, quickest(&work)) : explain_misfit(&work);
+  if (work.is_interrupted)
+    status = EMBQ_FAIL(EMBQ_ERROR_CANCELLED, "interrupted");
   embq_packing_close(&work.packing);
   free(work.candidates);
   free(work.by_size[0]);

@@ -251,8 +251,7 @@ static embq_status count_tensors_first(folder *place) {
     EMBQ_TRY(join(place, name));
     if (!is_ranks_file(name))
       embq_safetensors_count_keys(place->joined, &keys);
-    if (keys.count - (int64_t)json_object_size(place->chosen) > EMBQ_MAX_JSON_ENTRIES ||
-        keys.bytes > EMBQ_MAX_JSON_BYTES)
+    if (keys.count > EMBQ_MAX_JSON_ENTRIES || keys.bytes > EMBQ_MAX_JSON_BYTES)
       return EMBQ_FAIL(EMBQ_ERROR_FILE,
                        "'%s' is past the limit of %d tensors, or of %d bytes of names", place->path,
                        EMBQ_MAX_JSON_ENTRIES, EMBQ_MAX_JSON_BYTES);

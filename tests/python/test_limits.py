@@ -3,6 +3,7 @@
 import json
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ def tensors(count):
 
 
 PAST_A_LIMIT = {
-    "500000 tensors": lambda: tensors(500_002),
+    "500000 tensors": lambda: tensors(500_001),
     "500000 tensors, tables": lambda: b'{"tables":[' + b"{}," * 9_000_000 + b"{}]}",
     "32 levels": lambda: b'{"w":' + b"[" * 30_000_000,
     "32768 bytes in a name": lambda: b'{"' + b"n" * 60_000_000 + b'":{}}',
@@ -47,6 +48,27 @@ def test_json_past_a_limit_is_refused_before_it_is_parsed(limit):
     Path("model/manifest.json").rename("model/model.safetensors.index.json")
     assert limit in refusal_in_little_memory("inspect", "model")
     Path("model/model.safetensors.index.json").unlink()
+
+
+def test_the_tensors_of_a_folder_are_counted_before_any_is_parsed():
+    Path("hub").mkdir()
+    write_raw("hub/a.safetensors", tensors(250_000))
+    write_raw("hub/b.safetensors", tensors(250_001).replace(b'":{', b'b":{'))
+    assert "past the limit of 500000 tensors" in refusal_in_little_memory("inspect", "hub")
+
+
+def test_an_archives_members_are_counted_before_they_are_listed(monkeypatch):
+    monkeypatch.setenv("EMBQ_PYTHON", sys.executable)
+    np.savez("w.npz", w=np.ones((2, 2)))
+    whole = Path("w.npz").read_bytes()
+    end = whole.rindex(b"PK\5\6")
+    size, start = struct.unpack_from("<II", whole, end + 12)
+    wide_end = struct.pack(
+        "<4sQHHIIQQQQ", b"PK\6\6", 44, 45, 45, 0, 0, 500_001, 500_001, size, start
+    )
+    locator = struct.pack("<4sIQI", b"PK\6\7", 0, end, 1)
+    Path("w.npz").write_bytes(whole[:end] + wide_end + locator + whole[end:])
+    assert "past the limit of 500000 tensors" in embq("inspect", "w.npz", status=1).stderr
 
 
 def test_a_header_that_claims_too_much_is_refused():

@@ -38,8 +38,12 @@ def test_the_library_names_a_flag_or_a_keyword_only_in_the_wording_for_it():
         allowed = {"command"} if "cli" in path.relative_to(ROOT).parts else {"c"}
         for text in re.findall(TEXT, WORDED.sub("", code)):
             is_symbol = re.fullmatch(r'"embq[_.][\w.]+"', text)
+            is_schema = re.search(r"\bbool \w+=", text)
             is_example = "host/cli" in str(path) and "model.embq" in text
-            assert is_symbol or is_example or interfaces_named(text) <= allowed, (path, text)
+            assert is_symbol or is_schema or is_example or interfaces_named(text) <= allowed, (
+                path,
+                text,
+            )
     assert count > 15
 
 

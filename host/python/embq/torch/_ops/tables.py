@@ -46,6 +46,8 @@ _watched: "weakref.WeakKeyDictionary[Any, set[int]]" = weakref.WeakKeyDictionary
 _tables: dict[int, dict[tuple[Any, ...], embq.Table]] = {}
 # Those that Python runs. Each key begins with a tuple of addresses.
 _lookups: dict[tuple[Any, ...], embq.Lookup] = {}
+# For each address, its lookups' keys. Each is alone in a list, which the first to use it empties.
+_holders_of_keys: dict[int, list[list[tuple[Any, ...]]]] = {}
 _retired: list[embq.Lookup] = []
 sharded_lookups: "weakref.WeakValueDictionary[int, embq.Lookup]" = weakref.WeakValueDictionary()
 
@@ -53,8 +55,9 @@ sharded_lookups: "weakref.WeakValueDictionary[int, embq.Lookup]" = weakref.WeakV
 def forget(address: int) -> None:
     if native:
         native.forget(address)
-    for key in list(_lookups) if _tables.pop(address, None) else ():
-        lookup = _lookups.pop(key, None) if address in key[0] else None
+    _tables.pop(address, None)
+    for holder in _holders_of_keys.pop(address, ()):
+        lookup = _lookups.pop(holder.pop(), None) if holder else None
         # Freeing waits for the GPU, which would break a graph that is being captured.
         if lookup and lookup.device != "cpu":
             _retired.append(lookup)
@@ -111,6 +114,9 @@ def lookup_over(tables: Sequence[Tensor], numbers: Sequence[int], tolerates: boo
     prepared._warns = (
         False  # PyTorch's modules leave ids out of bags in silence, as do the native operators
     )
+    holder = [key]
+    for address in set(key[0]):
+        _holders_of_keys.setdefault(address, []).append(holder)
     return _lookups.setdefault(key, prepared)
 
 
