@@ -1,6 +1,7 @@
 #include "host/file/json.h"
 
 #include "host/base/error.h"
+#include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/file/json_parse.h"
@@ -178,10 +179,15 @@ typedef struct json_text {
   int64_t bytes;
   int64_t capacity;
   bool has_failed;
+  bool is_interrupted;
 } json_text;
 
 static int add_bytes(const char *bytes, size_t count, void *context) {
+  enum { BYTES_BETWEEN_QUESTIONS = 1 << 16 };
   json_text *self = context;
+  if (self->bytes % BYTES_BETWEEN_QUESTIONS + (int64_t)count >= BYTES_BETWEEN_QUESTIONS &&
+      !self->has_failed)
+    self->has_failed = self->is_interrupted = embq_check_interrupt() != EMBQ_OK;
   char *grown = self->has_failed ? NULL
                                  : embq_grow_array(self->text, 1, self->bytes + (int64_t)count + 1,
                                                    &self->capacity);
@@ -209,7 +215,9 @@ static embq_status hand_over(json_text *self, json_t *document, char **text) {
   if (*text)
     return EMBQ_OK;
   free(self->text);
-  return EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
+  return self->is_interrupted
+             ? EMBQ_ERROR_CANCELLED
+             : EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu while writing JSON");
 }
 
 embq_status embq_json_to_text(json_t *document, size_t flags, char **text) {

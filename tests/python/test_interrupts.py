@@ -3,6 +3,7 @@
 import fcntl
 import gc
 import logging
+import operator
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from ctypes import CDLL, Structure, c_size_t
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +98,16 @@ def test_long_work_stops_and_frees_what_it_made(call):
     assert allocated_bytes() - before < 4 << 20  # the table has 16 MB
     assert len(sorted(Path().rglob("*"))) == len(files)
     assert TABLE.lookup([1], [0, 1])[0, 0] == 10
+
+
+def test_a_ctrl_c_that_comes_as_a_table_is_freed_is_not_lost():
+    before = allocated_bytes()
+    tables = [embq.quantize(np.ones((60_000, 256), "f4"))]
+    steps = [partial(CDLL(None)["raise"], signal.SIGINT), tables.clear]
+    with pytest.raises(KeyboardInterrupt):
+        list(map(operator.methodcaller("__call__"), steps))  # no Python code runs between them
+        os.getpid()
+    assert not tables and allocated_bytes() - before < 4 << 20
 
 
 def test_a_call_ends_at_its_first_question_after_the_signal():

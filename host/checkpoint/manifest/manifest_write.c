@@ -1,5 +1,7 @@
 #include "host/checkpoint/manifest/manifest.h"
 
+#include "host/base/interrupt.h"
+
 #include <inttypes.h>
 
 static json_t *hash_to_json(uint64_t hash) {
@@ -59,8 +61,13 @@ json_t *embq_stored_table_to_json(const embq_manifest *manifest, int64_t index, 
 
 embq_status embq_manifest_write(const embq_file *file, const embq_manifest *manifest) {
   json_t *entries = json_array();
-  for (int64_t index = 0; index < manifest->count; index++)
+  for (int64_t index = 0; index < manifest->count; index++) {
+    if (embq_check_interrupt() != EMBQ_OK) {
+      json_decref(entries);
+      return EMBQ_ERROR_CANCELLED;
+    }
     entries = embq_json_append(entries, embq_stored_table_to_json(manifest, index, true));
+  }
   json_t *document = json_pack("{s:s, s:i, s:s, s:o}", "format", EMBQ_MANIFEST_FORMAT, "version",
                                EMBQ_MANIFEST_VERSION, "checksum", "", "tables", entries);
   return embq_json_write(

@@ -84,13 +84,8 @@ static bool delete_file(const embq_checkpoint_folder *folder, const char *name) 
   return unlinkat(dirfd(folder->listing), name, 0) == 0 || errno == ENOENT;
 }
 
-/* The manifest is read afresh: the journal's writer may have just renamed its own into place, and a
- * network file system may fail a rename that took effect. */
-static bool delete_unnamed(const embq_checkpoint_folder *folder, json_t *files) {
-  json_t *manifest;
-  if (read_manifest(folder, &manifest) != EMBQ_OK)
-    return false;
-  json_t *live = add_named_files(json_object(), manifest);
+/* Deletes those of `files` that are ours and not in `live`, which it frees. */
+static bool delete_except(const embq_checkpoint_folder *folder, json_t *files, json_t *live) {
   bool all_gone = live;
   const char *file;
   json_t *unused;
@@ -99,8 +94,33 @@ static bool delete_unnamed(const embq_checkpoint_folder *folder, json_t *files) 
       all_gone &= delete_file(folder, file);
   }
   json_decref(live);
-  json_decref(manifest);
   return all_gone;
+}
+
+/* The manifest is read afresh: the journal's writer may have just renamed its own into place, and a
+ * network file system may fail a rename that took effect. */
+static bool delete_unnamed(const embq_checkpoint_folder *folder, json_t *files) {
+  json_t *manifest;
+  if (read_manifest(folder, &manifest) != EMBQ_OK)
+    return false;
+  json_t *live = add_named_files(json_object(), manifest);
+  json_decref(manifest);
+  return delete_except(folder, files, live);
+}
+
+/* Where the outcome is known, this spares a Ctrl-C the wait for a large manifest to be parsed. */
+static bool delete_losers(const embq_checkpoint_folder *folder) {
+  if (folder->outcome == EMBQ_RENAME_FAILED)
+    return delete_unnamed(folder, folder->journal);
+  json_t *live = json_object();
+  const char *file;
+  json_t *unused;
+  json_object_foreach(folder->journal, file, unused) {
+    const bool is_new = strncmp(file, folder->stem.text, strlen(folder->stem.text)) == 0;
+    if (is_new == (folder->outcome == EMBQ_RENAMED))
+      live = embq_json_put(live, file, json_true());
+  }
+  return delete_except(folder, folder->journal, live);
 }
 
 /* A journal stays until all its files have gone. One that is cut short has led to no data files. */
@@ -224,9 +244,13 @@ embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_write
   embq_output *output = &folder->new_manifest;
   EMBQ_TRY_AS(embq_manifest_write(&output->file, job->pending), "the manifest");
   embq_status status = review(folder, job); /* where locks do not work, it may have changed */
-  if (status == EMBQ_OK)
+  if (status == EMBQ_OK) {
     status = embq_output_commit(output);
-  folder->is_in_doubt = status != EMBQ_OK && output->replaced;
+    if (output->replaced)
+      folder->outcome = status == EMBQ_OK ? EMBQ_RENAMED : EMBQ_RENAME_UNSYNCED;
+    else if (status != EMBQ_ERROR_CANCELLED)
+      folder->outcome = EMBQ_RENAME_FAILED;
+  }
   if (status != EMBQ_OK && !output->replaced && embq_path_is_missing(output->file.path))
     embq_prefix_error("another writer, whose lock does not reach this host, has taken over '%s'",
                       folder->path);
@@ -236,7 +260,7 @@ embq_status embq_folder_publish(embq_checkpoint_folder *folder, const embq_write
 void embq_folder_release(embq_checkpoint_folder *folder) {
   embq_output_close(&folder->new_manifest);
   embq_hold_interrupts();
-  if (folder->journal && !folder->is_in_doubt && delete_unnamed(folder, folder->journal))
+  if (folder->journal && folder->outcome != EMBQ_RENAME_UNSYNCED && delete_losers(folder))
     (void)delete_file(folder, journal_name(folder).text);
   embq_resume_interrupts();
   if (folder->created)

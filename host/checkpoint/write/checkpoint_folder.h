@@ -8,6 +8,14 @@
 
 #include <dirent.h>
 
+/* What became of the new manifest. */
+typedef enum embq_rename_outcome {
+  EMBQ_NOT_RENAMED,
+  EMBQ_RENAME_FAILED,   /* or so the file system says */
+  EMBQ_RENAME_UNSYNCED, /* it may not be on the disk, so all files may yet be needed */
+  EMBQ_RENAMED
+} embq_rename_outcome;
+
 typedef struct embq_checkpoint_folder {
   const char *path;
   char *manifest_path;
@@ -17,7 +25,7 @@ typedef struct embq_checkpoint_folder {
   embq_fresh_name stem; /* begins the name of each file of this save */
   json_t *journal;      /* its keys are the files that this save may create or replace */
   embq_output new_manifest;
-  bool is_in_doubt; /* after a rename that may not be on the disk, all files may yet be needed */
+  embq_rename_outcome outcome;
 } embq_checkpoint_folder;
 
 /* Creates the folder if need be, waits for other writers, and clears up after dead ones. The job

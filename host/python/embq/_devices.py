@@ -131,8 +131,7 @@ class Event:
 
     def __init__(self, device: Device) -> None:
         struct = self._device = device.struct
-        free = c.event_free
-        self._handle = owning(lambda event: free(event, struct))
+        self._handle = owning(c.event_free, on=struct)
         self._handle.made_by(c.event_record, struct, current_stream(device))
         self.is_captured = self._handle.address is None
 

@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Callable, Mapping
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -191,8 +192,15 @@ _interrupts.install(c.set_watcher)
 class Handle:
     """Owns something that the library made, and keeps alive whatever that borrows."""
 
-    def __init__(self, address: int | None, free: Callable[..., None], *borrowed: object) -> None:
-        self._as_parameter_, self._free, self._borrowed = c_void_p(address), free, borrowed
+    _release: Callable[[], object] = tuple
+    # Built-in functions alone: in Python code, a Ctrl-C would be lost and might skip the freeing.
+    __del__ = property(operator.attrgetter("_release"))
+
+    def __init__(
+        self, address: int | None, free: Callable[..., None], *borrowed: object, on: object = None
+    ) -> None:
+        self._as_parameter_, self._borrowed = c_void_p(address), borrowed
+        self._release = partial(free, self._as_parameter_, *([] if on is None else [on]))
 
     def made_by(self, create: Callable[..., None], *arguments: object) -> "Handle":
         """Takes what a function gives through its first argument.
@@ -206,17 +214,13 @@ class Handle:
     def address(self) -> int | None:
         return self._as_parameter_.value
 
-    def __del__(self) -> None:
-        if hasattr(self, "_free"):
-            self._free(self.address)
-
     def __reduce__(self) -> str:
         raise TypeError("this embq object cannot be pickled or copied")
 
 
-def owning(free: Callable[..., None], *borrowed: object) -> Handle:
-    """An empty handle, for `made_by`."""
-    return Handle(None, free, *borrowed)
+def owning(free: Callable[..., None], *borrowed: object, on: object = None) -> Handle:
+    """An empty handle, for `made_by`. `on` is the device, if `free` takes one."""
+    return Handle(None, free, *borrowed, on=on)
 
 
 def whole(value: SupportsIndex, what: str, bits: int = 64) -> int:

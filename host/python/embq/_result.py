@@ -34,9 +34,9 @@ class Array:
         self.dtype = dtype
         self._device = device
         self._written: Event | None = None
-        struct, free = device.struct, c.memory_free
+        struct = device.struct
         size = whole(math.prod(shape) * ITEM_BYTES[dtype], "the array's size")
-        self._memory = owning(lambda memory: free(memory, struct))
+        self._memory = owning(c.memory_free, on=struct)
         self._memory.made_by(c.memory_alloc, struct, max(size, 1))
 
     @property
