@@ -1,13 +1,17 @@
 """Plans, communicators and sharded lookups, with ranks as threads."""
 
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from support import GpuArray, W
 
 import embq
+import embq.torch
+from embq.torch._ops.tables import register_sharded, sharded_lookups
 
 WEIGHT = np.arange(56.0).reshape(7, 8)
 SPEC = [
@@ -73,6 +77,31 @@ def test_ranks_on_gpus_serve_and_save():
         range(ranks),
     )
     assert np.array_equal(embq.load("again")["row"].dequantize(), WEIGHT)
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("_model")
+def test_a_check_keeps_its_timeout_after_a_module_was_dropped(torch_gpu):
+    """Freeing the module's lookup would wait for the GPU, which waits for the dead rank."""
+    if embq.cuda_device_count() < 2:
+        pytest.skip("it needs two GPUs")
+    id, plan = embq.Communicator.make_nccl_id(), embq.Plan(SPEC, 2, batch=1)
+    lookups = on_ranks(
+        lambda rank: serve(embq.Communicator.nccl(id, rank, 2, f"cuda:{rank}", 3), plan), range(2)
+    )
+    module = embq.torch.quantize(torch.nn.Embedding(3, 4)).to(torch_gpu)
+    module(torch.tensor([1]).to(torch_gpu))
+    del module
+    gc.collect()
+    register_sharded(token := torch.empty(1), lookups[1])
+    batch = [np.zeros(4, "i8"), np.arange(5), np.zeros((1, 32), "f4")]
+    ids, offsets, out = (GpuArray(one, torch_gpu) for one in batch)
+    lookups[1](ids, offsets, out=out)
+    try:
+        with pytest.raises(embq.PeerError, match="rank"):
+            embq.torch.check(None)
+    finally:
+        del sharded_lookups[token.data_ptr()]
 
 
 @pytest.mark.cuda

@@ -277,6 +277,8 @@ def every_collection():
     assert type(outline["bags"]) is torchrec.EmbeddingBagCollection
     with pytest.raises(ValueError, match="would lose the forward"):
         embq.torch.ShardedEmbeddingBagCollection(theirs["processed"])
+    with pytest.raises(ValueError, match="table 'b' of the EmbeddingBagCollection has hooks"):
+        embq.torch.ShardedEmbeddingBagCollection(hooked["bags"])
 
 
 def from_rectangles(whole, rectangles):

@@ -103,6 +103,24 @@ CPU_CASES(long_work_on_rows_is_interrupted_between_its_pieces) {
   embq_table_free(table);
 }
 
+Test(scalar, planning_and_writing_a_long_plan_are_interrupted) {
+  enum { COUNT = 2000 };
+  watch();
+  embq_plan_table *tables = temporary(COUNT * sizeof *tables);
+  for (int index = 0; index < COUNT; index++)
+    tables[index] =
+        (embq_plan_table){sizeof *tables, text_of("t%d", index), 1000 + index, .dim = 8};
+  const embq_plan_options *options = PLANNING(2, .memory_bytes = 1 << 30);
+  embq_plan *plan;
+  SWEEP(3, embq_plan_create(&plan, tables, 3, options), cr_assert(!plan));
+  embq_plan_free(plan);
+  OK(embq_plan_create(&plan, tables, COUNT, options));
+  char *text;
+  SWEEP(2, embq_plan_to_json(plan, &text), cr_assert(!text));
+  free(text);
+  embq_plan_free(plan);
+}
+
 static void stop_once_told(void) {
   stops_once_told = true;
   *told = '\0';
