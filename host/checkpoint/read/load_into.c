@@ -23,7 +23,9 @@ typedef struct claim {
 typedef struct loading {
   const embq_checkpoint *checkpoint;
   const embq_load_options *options;
-  embq_stored_source *sources; /* for each stored table */
+  embq_stored_source *sources; /* for each stored table that is wanted */
+  int64_t source_count;
+  embq_address_index wanted_tables;
   claim *claims;
   int64_t claim_count;
   int64_t claim_capacity;
@@ -149,13 +151,23 @@ static embq_status check_agreement(const loading *load, const embq_part *part, c
   return EMBQ_OK;
 }
 
+static embq_status find_source(loading *load, const embq_stored_table *stored,
+                               embq_stored_source **source) {
+  int64_t index = embq_address_index_find(&load->wanted_tables, stored);
+  if (index < 0) {
+    index = load->source_count++;
+    load->sources[index] = (embq_stored_source){.checkpoint = load->checkpoint, .table = stored};
+    EMBQ_TRY(embq_address_index_add(&load->wanted_tables, stored, index));
+  }
+  *source = &load->sources[index];
+  return EMBQ_OK;
+}
+
 static embq_status load_entry(loading *load, const embq_model_entry *entry,
                               const embq_stored_table *stored) {
   const embq_table *table = entry->table;
-  const embq_manifest *manifest = &load->checkpoint->manifest;
-  embq_stored_source *source = &load->sources[stored - manifest->tables];
-  source->checkpoint = load->checkpoint;
-  source->table = stored;
+  embq_stored_source *source;
+  EMBQ_TRY(find_source(load, stored, &source));
   embq_region region;
   EMBQ_TRY(embq_wanted_region(stored, load->options, &region));
   if (embq_end_row(&region) < stored->rows && table->storage.rows > region.rows)
@@ -188,7 +200,7 @@ static bool is_all_claimed(const loading *load, const embq_table *table) {
 
 static embq_status load_all(loading *load, const embq_model_entry *entries, int64_t count) {
   const embq_manifest *manifest = &load->checkpoint->manifest;
-  EMBQ_TRY_ALLOC(load->sources, embq_alloc_array(manifest->count, sizeof *load->sources));
+  EMBQ_TRY_ALLOC(load->sources, embq_alloc_array(count, sizeof *load->sources));
   for (int views = 0; views <= 1; views++) {
     for (const embq_model_entry *entry = entries; entry < entries + count; entry++) {
       const int64_t index = embq_name_index_find(&manifest->names, entry->name);
@@ -214,10 +226,11 @@ embq_status embq_load_entries(const embq_model_entry *entries, int64_t count,
                                   .is_load = true}};
   const embq_status status = load_all(&load, entries, count);
   embq_replacement_free(&load.replacement);
-  for (int64_t index = 0; load.sources && index < checkpoint->manifest.count; index++)
+  for (int64_t index = 0; index < load.source_count; index++)
     free(load.sources[index].new_row);
   free(load.sources);
   free(load.claims);
+  embq_address_index_free(&load.wanted_tables);
   embq_address_index_free(&load.claimed);
   return status;
 }
