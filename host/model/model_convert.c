@@ -167,13 +167,14 @@ embq_status embq_model_shard(embq_model *model, const char *name, const embq_sha
   return end(&work, shard(&work, model, name, sharding), "shard model");
 }
 
-static embq_status find_planned(const embq_model *model, const replacement *item,
-                                const embq_plan *wanted, const embq_planned_table **planned) {
-  for (const embq_model_entry *entry = model->entries; entry < model->entries + model->count;
-       entry++)
-    if (entry->table == item->old && embq_name_index_find(&wanted->names, entry->name) >= 0)
-      return embq_plan_find(wanted, entry->name, NULL, 0, planned);
-  return embq_plan_find(wanted, item->name, NULL, 0, planned);
+/* Each table takes the first of its names that the plan has. */
+static void take_planned_names(conversion *work, const embq_plan *wanted) {
+  for (int64_t index = work->model->count - 1; index >= 0; index--) {
+    const embq_model_entry *entry = &work->model->entries[index];
+    replacement *item = find(work, entry->table);
+    if (item && embq_name_index_find(&wanted->names, entry->name) >= 0)
+      item->name = entry->name;
+  }
 }
 
 static embq_status place(conversion *work, embq_model *model, const embq_plan *wanted, int32_t rank,
@@ -182,9 +183,10 @@ static embq_status place(conversion *work, embq_model *model, const embq_plan *w
   const embq_backend *backend;
   EMBQ_TRY(embq_find_backend(device, &backend));
   EMBQ_TRY(begin(work, model, NULL));
+  take_planned_names(work, wanted);
   for (replacement *item = work->items; item < work->items + work->count; item++) {
     const embq_planned_table *planned;
-    EMBQ_TRY(find_planned(model, item, wanted, &planned));
+    EMBQ_TRY(embq_plan_find(wanted, item->name, NULL, 0, &planned));
     EMBQ_TRY_AS(embq_place_table(&item->new, item->old, planned, rank, device), "table '%s'",
                 item->name);
   }

@@ -30,7 +30,8 @@ typedef struct embq_checkpoint_entry {
   embq_format observer_format;
 } embq_checkpoint_entry;
 
-/* Opens a checkpoint, reading no rows. It keeps its contents even if `path` is saved over.
+/* Opens a checkpoint, reading no rows. It keeps its contents if `path` is saved over, but not if
+ * its files are edited.
  * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_checkpoint_open(embq_checkpoint **checkpoint, const char *path);
 
@@ -137,8 +138,9 @@ typedef enum embq_load_flag {
   EMBQ_LOAD_IN_PLACE = 8,
   /* Each GPU's staging threads call embq_bind_thread before they allocate their buffers. */
   EMBQ_LOAD_BIND = 16,
-  /* New tables on the CPU are served from the mapped file, and cannot be written. Each must lie
-   * within one stored shard, and be as wide. The file may be saved over, but not edited. */
+  /* New tables on the CPU are served from the mapped files, and cannot be written. A table that is
+   * stored in row shards keeps them. With a sharding or a plan, each shard must lie within a stored
+   * one, and be as wide. The checkpoint may be saved over, but its files must not be edited. */
   EMBQ_LOAD_MAP = 32,
   /* With EMBQ_LOAD_MAP: no row is read until a lookup needs it, so damage goes unnoticed. */
   EMBQ_LOAD_UNVERIFIED = 64,

@@ -83,6 +83,8 @@ def run_c(text):
     printed = subprocess.check_output([build_c_program("main.c"), *arguments], text=True)
     if arguments:
         assert np.array_equal(*(embq.load(path)[WORDS].packed() for path in arguments))
+    elif "embq_set_watcher" in text:
+        assert printed == "stopped\n"
     else:
         assert printed in ("20\n", "20 10\n")
 

@@ -57,6 +57,12 @@ def test_the_peers_can_be_held_to_avx2():
     assert "of AVX2" in printed and printed.count("PyTorch FBGEMM agree") == 12
 
 
+@pytest.mark.slow
+def test_every_long_call_is_stopped():
+    printed = run_script("stopping.py", "--megabytes", "1", "--tables", "10")
+    assert "Table.update" in printed and printed.count("embq export model -o rows") == 2
+
+
 def test_wrong_calls_are_explained():
     assert "'fast' is none of cached" in run_script("peers.py", "--group", "fast", status=2)
     assert "not 'cuda:99'" in run_script("peers.py", "--device", "cuda:99", status=2)
