@@ -92,15 +92,16 @@ static const char *poll_requests(void *context, bool *done) {
   return describe(link, code);
 }
 
-/* So that the others need not wait for their timeout. */
+/* So that the others need not wait for their timeout.
+ * NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): nothing waits for a rank now */
 static void say_farewell(const mpi_link *link) {
   for (int peer = 0; peer < link->ranks; peer++) {
     MPI_Request request;
-    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): nothing waits for a rank now */
     if (MPI_Isend(NULL, 0, MPI_BYTE, peer, FAREWELL, link->comm, &request) == MPI_SUCCESS)
       (void)MPI_Request_free(&request);
   }
 }
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 /* MPI cannot call back a send, or a receive that has begun, so they are left as they are. */
 static bool give_up(void *context) {

@@ -54,10 +54,11 @@ embq_status embq_new_table(embq_table **table, embq_table_kind kind, int64_t row
                            embq_row_shape shape, const char *name) {
   embq_table *handle;
   EMBQ_TRY_ALLOC(handle, embq_alloc_array(1, sizeof *handle));
-  *handle = (embq_table){.references = 1,
-                         .name = embq_copy_text(name ? name : ""),
-                         .kind = kind,
-                         .storage = {NULL, rows, shape, EMBQ_MEMORY_NONE}};
+  *handle =
+      (embq_table){.references = 1,
+                   .name = embq_copy_text(name ? name : ""),
+                   .kind = kind,
+                   .storage = {.rows = rows, .shape = shape, .memory_kind = EMBQ_MEMORY_NONE}};
   if (!handle->name) {
     free(handle);
     return EMBQ_ERROR_MEMORY;

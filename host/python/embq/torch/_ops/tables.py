@@ -100,7 +100,8 @@ def table_over(memory: Tensor, layout: int, format: int, rows: int, dim: int) ->
 
 def lookup_over(tables: Sequence[Tensor], numbers: Sequence[int], tolerates: bool) -> embq.Lookup:
     listed = tables[: len(numbers) // len(Feature._fields)]
-    key = (tuple([table.data_ptr() for table in listed]), tolerates, *numbers)
+    addresses = tuple([table.data_ptr() for table in listed])
+    key = (addresses, tolerates, *numbers)
     if prepared := _lookups.get(key):
         return prepared
     _retired.clear()
@@ -115,7 +116,7 @@ def lookup_over(tables: Sequence[Tensor], numbers: Sequence[int], tolerates: boo
         False  # PyTorch's modules leave ids out of bags in silence, as do the native operators
     )
     holder = [key]
-    for address in set(key[0]):
+    for address in set(addresses):
         _holders_of_keys.setdefault(address, []).append(holder)
     return _lookups.setdefault(key, prepared)
 
