@@ -15,9 +15,8 @@
 #include <unistd.h>
 
 /* The current folder leaves the path, so that no file beside the source is imported. */
-#define PROGRAM                                                                                    \
-  "import sys; sys.path[:] = filter(None, sys.path); "                                             \
-  "from embq._sources.serving import main; main()"
+static const char program[] = "import sys; sys.path[:] = filter(None, sys.path); "
+                              "from embq._sources.serving import main; main()";
 
 /* The socket is its standard input. Ctrl-C is for the command to act on, which then ends it. */
 static int spawn(pid_t *process, int socket, char *const *arguments) {
@@ -45,7 +44,7 @@ static embq_status start(cli_python_reader *reader, const char *python, const ch
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
     return EMBQ_FAIL_ERRNO("cannot make a socket for Python");
-  const char *arguments[] = {python, "-c", PROGRAM, path, kind, NULL};
+  const char *arguments[] = {python, "-c", program, path, kind, NULL};
   const int error = spawn(&reader->process, ends[1], (char *const *)arguments);
   (void)close(ends[1]);
   reader->socket = ends[0];
