@@ -15,8 +15,19 @@
 #include <unistd.h>
 
 /* The current folder leaves the path, so that no file beside the source is imported. */
-static const char program[] = "import sys; sys.path[:] = filter(None, sys.path); "
-                              "from embq._sources.serving import main; main()";
+static const char program[] =
+    "import sys\n"
+    "sys.path[:] = filter(None, sys.path)\n"
+    "try:\n"
+    "    from embq._sources.serving import main\n"
+    "except ImportError as error:\n"
+    "    import os, struct\n"
+    "    text = os.fsencode(f\"'{sys.executable}', which EMBQ_PYTHON names, cannot import embq: "
+    "\"\n"
+    "                       f\"{error}; run its `pip install .` in embq's source folder\")\n"
+    "    os.write(0, struct.pack('q', -len(text)) + text)\n"
+    "else:\n"
+    "    main()\n";
 
 /* The socket is its standard input. Ctrl-C is for the command to act on, which then ends it. */
 static int spawn(pid_t *process, int socket, char *const *arguments) {

@@ -30,9 +30,9 @@ static embq_status check_fits(const fitting *work) {
   if (least > work->conversion->options.budget_bytes)
     return EMBQ_FAIL(EMBQ_ERROR_ARGUMENT,
                      "the tables do not fit in a budget of %s: in their smallest formats they take "
-                     "%s, or %" PRId64 " bytes",
-                     embq_size_to_text(work->conversion->options.budget_bytes).text,
-                     embq_size_to_text(least).text, least);
+                     "%" PRId64 " bytes (%s)",
+                     embq_size_to_text(work->conversion->options.budget_bytes).text, least,
+                     embq_size_to_text(least).text);
   return EMBQ_OK;
 }
 

@@ -22,12 +22,28 @@ static int64_t block_length(int64_t extent, int64_t scales, bool has_usual_block
   return extent % scales == 0 && !is_ambiguous ? extent / scales : 0;
 }
 
+static bool is_usual_axis(int64_t extent, int64_t scales) {
+  return scales > 1 && extent == USUAL_BLOCK * scales;
+}
+
 static void pair(embq_source *source, const embq_tensor *table, const embq_tensor *scales) {
   embq_given_tensor *given = &source->given[table - source->tensors];
-  const bool has_usual_blocks = strstr(scales->name, "scale_inv");
+  const bool has_usual_blocks = strstr(scales->name, "scale_inv") ||
+                                is_usual_axis(table->rows, scales->rows) ||
+                                is_usual_axis(table->columns, scales->columns);
+  const bool is_per_row_or_all = scales->rows == 1 || scales->rows == table->rows;
   given->scales = scales;
   given->block_rows = block_length(table->rows, scales->rows, has_usual_blocks);
   given->block_columns = block_length(table->columns, scales->columns, has_usual_blocks);
+  given->has_scales_across =
+      scales->rank == 1 && !is_per_row_or_all && scales->rows == table->columns;
+  if (given->has_scales_across) {
+    given->block_rows = embq_max(table->rows, 1);
+    given->block_columns = 1;
+  } else if (scales->columns == 1 && !is_per_row_or_all &&
+             (scales->rank == 1 || scales->rows == table->columns)) {
+    given->block_rows = 0; /* it may divide the rows by chance */
+  }
   if (scales->rank > 2 || (!embq_tensor_has_floats(scales) && scales->kind != EMBQ_ELEMENT_E8M0))
     given->block_rows = 0;
   source->given[scales - source->tensors].is_companion = true;
@@ -71,8 +87,10 @@ static embq_status find_for(embq_source *source, const embq_tensor *table) {
 static embq_status warn_of_strays(embq_source *source) {
   const embq_tensor *bare = NULL;
   const embq_tensor *stray = NULL;
+  const embq_tensor *scaled = NULL;
   for (const embq_tensor *next = source->tensors; next < source->tensors + source->count; next++) {
     const embq_given_tensor given = embq_given_as(source, next);
+    scaled = given.scales ? next : scaled;
     if (!bare && embq_tensor_is_fp8(next) && next->rank == 2 && !given.scales &&
         !given.is_companion)
       bare = next;
@@ -80,11 +98,15 @@ static embq_status warn_of_strays(embq_source *source) {
         !strstr(next->name, "input"))
       stray = next;
   }
-  return bare && stray && bare != stray
-             ? embq_notes_add(&source->warnings,
-                              "'%s' is read with no scales; if '%s' holds them, call it '%s_scale'",
-                              bare->name, stray->name, bare->name)
-             : EMBQ_OK;
+  if (bare && stray && bare != stray)
+    return embq_notes_add(&source->warnings,
+                          "'%s' is read with no scales; if '%s' holds them, call it '%s_scale'",
+                          bare->name, stray->name, bare->name);
+  return bare && scaled ? embq_notes_add(&source->warnings,
+                                         "'%s' is read with no scales, although '%s' has some; if "
+                                         "it shares them, save a copy as '%s_scale'",
+                                         bare->name, scaled->name, bare->name)
+                        : EMBQ_OK;
 }
 
 embq_status embq_source_find_scales(embq_source *source) {
@@ -115,13 +137,16 @@ embq_status embq_apply_scales(const embq_source *source, const embq_tensor *tens
   if (!scales || values->rows == 0)
     return EMBQ_OK;
   if (given.block_rows == 0 || given.block_columns == 0)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                     "'%s' is %s, and its scales '%s' are %s; they must be floats, with one in all "
-                     "or for each row, column or block",
-                     tensor->name, embq_tensor_to_text(tensor).text, scales->name,
-                     embq_tensor_to_text(scales).text);
+    return EMBQ_FAIL(
+        EMBQ_ERROR_FILE,
+        "'%s' is %s, and its scales '%s' are %s; they must be floats, with one in all, "
+        "one for each row or column, or a matrix with one for each block; if blocks "
+        "of 128 and of another size both fit, only the name '%s_scale_inv' says 128",
+        tensor->name, embq_tensor_to_text(tensor).text, scales->name,
+        embq_tensor_to_text(scales).text, tensor->name);
   const int64_t first = first_row / given.block_rows;
-  const int64_t rows = (first_row + values->rows - 1) / given.block_rows + 1 - first;
+  const int64_t last = (first_row + values->rows - 1) / given.block_rows;
+  const int64_t rows = given.has_scales_across ? scales->rows : last + 1 - first;
   float *read;
   EMBQ_TRY_ALLOC(read, embq_alloc_array(rows * scales->columns, sizeof(double)));
   embq_status status = embq_source_read_rows(source, scales, first, rows, read);

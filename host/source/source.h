@@ -54,6 +54,7 @@ typedef struct embq_given_tensor {
   const embq_tensor *scales; /* an FP8 matrix's, or NULL */
   int64_t block_rows;        /* these two share a scale; one is 0 if the scales do not fit */
   int64_t block_columns;
+  bool has_scales_across; /* they are a vector with one for each column */
 } embq_given_tensor;
 
 /* Its files stay open. */

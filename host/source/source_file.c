@@ -211,7 +211,7 @@ embq_status embq_source_add_file(embq_source_builder *builder, const char *path,
   EMBQ_TRY_AS(kind == EMBQ_FILE_NPY ? add_npy(builder, file)
               : kind == EMBQ_FILE_SAFETENSORS
                   ? add_safetensors(builder, &file->file, listed_name, is_distributed)
-                  : embq_refuse_file(kind, "a safetensors or .npy file"),
+                  : embq_refuse_file(kind, "a file of tables"),
               "'%s'", path);
   return EMBQ_OK;
 }

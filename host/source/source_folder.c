@@ -311,13 +311,19 @@ embq_status embq_source_add_folder(embq_source_builder *builder, const char *pat
   /* The ranks write there, and if consolidating failed that is all there is. */
   if (status == EMBQ_OK && is_empty(builder) && embq_path_is_folder(place.joined))
     status = add_listed(builder, &ranks, place.joined);
+  bool has_partitions = false;
+  for (int index = 0; index < place.count; index++)
+    has_partitions |= strchr(place.entries[index]->d_name, '=') != NULL;
   forget(&ranks);
   forget(&place);
   if (status == EMBQ_OK && is_empty(builder))
     return EMBQ_FAIL(EMBQ_ERROR_FILE,
-                     "'%s' has no safetensors or .npy files, and no " EMBQ_MANIFEST_NAME
-                     " as a checkpoint does; if the model is in a subfolder, give that",
-                     path);
+                     "'%s' has no safetensors, .npy or other files of tables, and "
+                     "no " EMBQ_MANIFEST_NAME " as a checkpoint does; %s",
+                     path,
+                     has_partitions ? "if it is Parquet that is partitioned by a column, its rows "
+                                      "have no one order, so save it with no partitions"
+                                    : "if the model is in a subfolder, give that");
   return status;
 }
 

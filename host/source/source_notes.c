@@ -61,7 +61,8 @@ embq_status embq_check_one_meaning(const embq_source *source) {
     return EMBQ_OK;
   return EMBQ_FAIL(EMBQ_ERROR_FILE,
                    "'%s' holds both a model, '%s', and an embq checkpoint, '" EMBQ_MANIFEST_NAME
-                   "'; give the path of the one that you mean, or move one of them out",
+                   "'; give the path of the one that you mean, or if the model has several "
+                   "files, move them to a folder of their own",
                    source->path, embq_path_name(source->rival));
 }
 

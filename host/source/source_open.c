@@ -9,6 +9,7 @@
 
 #include <dirent.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 static embq_status add_lone_file(embq_source_builder *builder, const char *path) {
   embq_file_kind kind;
@@ -46,17 +47,24 @@ static embq_status holds_tables(const char *path, bool *result) {
   return status == EMBQ_ERROR_FILE ? EMBQ_OK : status;
 }
 
+/* It takes the largest, which is the likeliest to be the model and not its settings. */
 static embq_status find_rival(embq_source *source, DIR *listing) {
-  for (const struct dirent *entry; !source->rival && (entry = readdir(listing));) {
-    if (embq_after_fresh_name(entry->d_name))
+  off_t most_bytes = 0;
+  for (const struct dirent *entry; (entry = readdir(listing));) {
+    struct stat facts;
+    if (embq_after_fresh_name(entry->d_name) ||
+        fstatat(dirfd(listing), entry->d_name, &facts, 0) != 0 || facts.st_size <= most_bytes)
       continue;
-    bool is_model;
-    EMBQ_TRY_ALLOC(source->rival, embq_path_join(source->path, entry->d_name));
-    EMBQ_TRY(holds_tables(source->rival, &is_model));
-    if (!is_model) {
-      free(source->rival);
-      source->rival = NULL;
+    char *path;
+    bool is_model = false;
+    EMBQ_TRY_ALLOC(path, embq_path_join(source->path, entry->d_name));
+    const embq_status status = holds_tables(path, &is_model);
+    free(is_model ? source->rival : path);
+    if (is_model) {
+      source->rival = path;
+      most_bytes = facts.st_size;
     }
+    EMBQ_TRY(status);
   }
   return EMBQ_OK;
 }

@@ -135,6 +135,8 @@ embq_status embq_source_read_rows(const embq_source *source, const embq_tensor *
       reader->read && rows > 0
           ? reader->read(reader->context, tensor - source->tensors, first_row, rows, data)
           : NULL;
+  if (failure && *failure == '\'') /* it begins with a name of its own */
+    return EMBQ_FAIL(EMBQ_ERROR_IO, "%s", failure);
   if (failure)
     return EMBQ_FAIL(EMBQ_ERROR_IO, "'%s': cannot read '%s': %s", source->path, tensor->name,
                      failure);

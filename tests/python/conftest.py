@@ -33,17 +33,27 @@ def _scratch_folder_and_seed(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_error_names_another_interface(monkeypatch):
     import embq
+    from embq._library import COMMAND_WORDING, PYTHON_WORDING
 
-    foreign = re.compile(
-        r" --[a-z]|\bEMBQ_(LOAD|SAVE|LOOKUP|BAGS)| embq_[a-z]| options\.|['`]embq [a-z]"
-    )
-    found, raise_kept = [], embq._interrupts.raise_kept
+    of_c = r"\bEMBQ_(LOAD|SAVE|LOOKUP|BAGS)| embq_[a-z]| options\."
+    foreign = {
+        PYTHON_WORDING: rf"{of_c}|(?<!install) --(?!target)[a-z]|['`]embq [a-z]",
+        COMMAND_WORDING: rf"{of_c}|=True| embq\.[a-z]",  # some tests run a command's main here
+    }
+    found, wordings = [], [PYTHON_WORDING]
+    raise_kept, set_wording = embq._interrupts.raise_kept, embq._c.set_wording
+
+    def follow(wording):
+        wordings.append(wording)
+        set_wording(wording)
 
     def watch(has_failed=True):
-        if has_failed and foreign.search(text := embq._c.last_error().decode(errors="replace")):
+        text = embq._c.last_error().decode(errors="replace") if has_failed else ""
+        if re.search(foreign[wordings[-1]], text):
             found.append(text)
         raise_kept(has_failed)
 
+    monkeypatch.setattr(embq._c, "set_wording", follow)
     monkeypatch.setattr(embq._interrupts, "raise_kept", watch)
     yield
     assert not found

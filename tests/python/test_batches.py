@@ -166,3 +166,17 @@ def test_row_shards_are_served_from_their_files(table):
     with pytest.warns(UserWarning, match="stored in shards.*read and not mapped"):
         embq.torch.load(model, "model", mmap=True)
     assert model["t"](torch.tensor([2]))[0, 0] == 20
+
+
+def test_rarer_batches_are_taken_or_explained():
+    table = embq.quantize(np.array(W), "fp32")
+    assert embq.Lookup([table], "none")([np.uint64(2), 1])[:, 0].tolist() == [20, 10]
+    for weights in (
+        np.array([2, 1], np.longdouble),
+        torch.tensor([2.0, 1]).to(torch.float8_e8m0fnu),
+    ):
+        assert table.lookup([1, 2], [0, 2], weights)[0, 0] == 40
+    with pytest.raises(embq.DtypeError, match="other than integers"):
+        table.lookup([1.0], [0, 1])
+    with pytest.warns(UserWarning, match="indices has a mask"):
+        table.lookup(np.ma.array([1, 2], mask=[0, 1]), [0, 2])

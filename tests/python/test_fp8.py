@@ -54,6 +54,7 @@ def test_every_source_applies_scales_and_does_not_take_them_for_tables(form):
         "rows.weight": ("rows.weight_scale", rows.bfloat16(), rows.bfloat16().float()),
         "flat.weight": ("flat.scale", rows[:, 0].double(), rows),
         "columns": ("columns.scale", rows[:200].T.clone(), rows[:200].T),
+        "across": ("across_scale", rows[:200, 0].clone(), rows[:200].T),
         "blocks.weight": ("blocks.weight_scale_inv", blocks, by_block),
         "groups": (
             "groups_scales",
@@ -62,11 +63,35 @@ def test_every_source_applies_scales_and_does_not_take_them_for_tables(form):
         ),
     }
     state = {name: codes.clone() for name in (*cases, "bare")}
-    found = values_of(save_as(form, state | {name: scale for name, scale, _ in cases.values()}))
+    with pytest.warns(UserWarning, match="'bare' is read with no scales, although"):
+        found = values_of(save_as(form, state | {name: one for name, one, _ in cases.values()}))
     assert found.keys() == state.keys()
     assert_same_bits(found["bare"], codes.float())
     for name, (_, _, factor) in cases.items():
         assert_same_bits(found[name], codes.float() * factor)
+
+
+def test_a_vector_of_scales_is_never_spread_over_blocks_of_rows():
+    weight, scales = torch.ones(24, 8).to(KINDS[0]), torch.arange(1.0, 9)
+    assert_same_bits(values_of({"w": weight, "w_scale": scales})["w"], scales.repeat(24, 1))
+    for odd in (scales[:4], scales[:, None]):
+        with pytest.raises(embq.FileError, match="its scales 'w_scale' are"):
+            values_of({"w": weight, "w_scale": odd})
+
+
+def test_one_axis_of_whole_blocks_shows_that_the_other_overhangs():
+    weight, scales = torch.ones(200, 256).to(KINDS[0]), torch.rand(2, 2)
+    expected = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:200]
+    assert_same_bits(values_of({"w": weight, "w_scale": scales})["w"], expected)
+
+
+def test_a_scale_may_be_a_plain_number_in_a_torch_file():
+    weight = torch.ones(2, 2).to(KINDS[0])
+    torch.save({"a": {"weight": weight, "scale": 2.5}}, "file")
+    assert values_of("file")["a.weight"].tolist() == [[2.5, 2.5]] * 2
+    torch.save({"a": {"weight": weight, "scale": np.float32(2.5)}}, "file")
+    with pytest.warns(UserWarning, match=r"'a\.scale' is no tensor or float"):
+        values_of("file")
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -128,6 +128,11 @@ def test_the_command_passes_on_a_readers_error_or_death(monkeypatch):
     assert "line 151 has 2 values" in files.embq("quantize", "w", "-o", "out", status=1).stderr
     Path("w").write_text(GLOVE + "short 1 2\n")
     files.expect_refusal("w", "line 4 has 2 values")
+    Path("bare").write_text(f'#!/bin/sh\nexec {sys.executable} -I -S "$@"\n')
+    Path("bare").chmod(0o755)
+    monkeypatch.setenv("EMBQ_PYTHON", "./bare")
+    said = files.embq("inspect", "w", status=1).stderr
+    assert "cannot import embq" in said and "pip install ." in said and "Traceback" not in said
     monkeypatch.setenv("EMBQ_PYTHON", "false")
     files.expect_refusal("w", "Python process", "has ended")
     monkeypatch.setenv("EMBQ_PYTHON", "./absent")
@@ -204,6 +209,34 @@ def test_a_bad_parquet_row_is_named(row, cause):
     refuse("w.parquet", f"row 2 of column 'w' {cause}")
 
 
+def test_an_empty_first_list_does_not_hide_a_column():
+    parquet.write_table(pa.table({"e": [[1.0]] * 40, "w": [[]] * 39 + [[1.0, 2.0]]}), "w.parquet")
+    refuse("w.parquet", "row 0 of column 'w' does not have 2 values")
+    assert files.embq("quantize", "w.parquet", "-o", "out", status=1).stderr.count("parquet") == 1
+
+
+def test_numbered_columns_are_taken_whole_or_refused():
+    def write(*names):
+        columns = {name: W[:, at % 4] for at, name in enumerate(names)}
+        parquet.write_table(pa.table(columns | {names[3]: W[:, 3].astype("i8")}), "w.parquet")
+
+    write("u_0", "u_1", "u_2", "u_3", "v1", "v2")
+    expect("w.parquet", {"w.u": W, "w.v": W[:, :2]})
+    write("d0", "d1", "d3", "d4")
+    with pytest.raises(embq.FileError, match="column 'd4', but no numbers in 'd2'"):
+        converted("w.parquet")
+
+
+def test_a_gap_among_the_parts_is_a_warning_and_partitions_are_refused():
+    os.mkdir("parts")
+    for number in (0, 1, 3):
+        write_parquet(f"parts/part-{number}.parquet")
+    assert "has no part 2" in converted("parts")[1]
+    parquet.write_to_dataset(pa.table({"day": [1, 2], "w": [[1.0], [2.0]]}), "hive", ["day"])
+    with pytest.raises(embq.FileError, match="partitioned by a column"):
+        converted("hive")
+
+
 def test_a_damaged_part_is_not_passed_over():
     os.mkdir("parts")
     write_parquet("parts/0.parquet")
@@ -228,6 +261,7 @@ def test_a_damaged_part_is_not_passed_over():
         lambda text: (
             text.replace("the", "{").replace("of", ". . .").replace("and", "\x85\xa0\u2028")
         ),
+        lambda text: text.replace("the", "new york"),
         lambda text: text.replace("the", "caf\udce9"),
         lambda text: text.replace("11", "+1.1E1").replace(" 2 ", " 2. "),
     ],
@@ -306,6 +340,7 @@ def test_objects_beside_the_tensors_are_passed_over_and_never_run(as_zip, protoc
         "trap": Trap(),
         "module": torch.nn.Sequential(torch.nn.Embedding.from_pretrained(weight.bfloat16())),
     }
+    saved["module"].register_buffer("cache", weight + 3, persistent=False)
     torch.save(saved, "w", pickle_protocol=protocol, _use_new_zipfile_serialization=as_zip)
     said = expect("w", {"w": W, "settings.w": W + 1, "module.0.weight": W})
     assert [name for name in saved if f"'{name}'" in said] == ["hidden", "array", "packed"]
@@ -335,6 +370,16 @@ def test_a_folder_of_torch_files_is_one_source():
     torch.save({"w": torch.tensor(W)}, "hub/pytorch_model-00001-of-00002.bin")
     with pytest.raises(embq.FileError, match="only 1 of the 2 files"):
         converted("hub")
+
+
+def test_files_beside_a_hugging_face_model_are_not_taken_for_it():
+    torch.save({"w": torch.tensor(W).repeat(99, 1)}, "pytorch_model.bin")
+    for name in ("a.pt", "training_args.bin"):
+        torch.save({"lr": 1}, name)
+    assert "'a.pt' is not read" in converted(".")[1]
+    files.embq("quantize", "pytorch_model.bin", "-o", ".")
+    with pytest.raises(embq.FileError, match=r"a model, 'pytorch_model\.bin'"):
+        converted(".")
 
 
 @pytest.mark.parametrize("save", [lambda: save_file({"w": W}, "model.safetensors"), WRITERS["npz"]])

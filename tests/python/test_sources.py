@@ -272,7 +272,7 @@ def test_what_may_be_only_part_of_a_checkpoint_gets_a_warning():
         (b"GGUF\3" + bytes(20), "GGUF"),
         (b'{"weight_map": {}}', "give its folder"),
         (pickle.dumps([1, 2, 3]), "pickle"),
-        (b"id,value\n1,2\n", "not a safetensors or .npy file"),
+        (b"id,value\n1,2\n", "not a file of tables"),
         (b"\2\0\0\0\0\0\0\0{}", "no tensors"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -170,7 +170,7 @@ def test_one_feature_with_no_pooling_needs_no_offsets(device):
     ids = torch.tensor([2, 0, 2]).to(device)
     assert embq.Lookup([table], pooling="none")(ids, None).cpu().tolist() == [W[2], W[0], W[2]]
     for lookup in (embq.Lookup([table]), embq.Lookup([table, table], pooling="none")):
-        with pytest.raises(TypeError, match="offsets is a NoneType"):
+        with pytest.raises(TypeError, match="offsets is None, but"):
             lookup(ids, None)
 
 

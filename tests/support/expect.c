@@ -40,7 +40,11 @@ void expect_failure(embq_status status, embq_status expected, const char *const 
   cr_assert(status == expected, "%s [%s]: status %d, not %d; last error: %s", place, tried, status,
             expected, embq_last_error());
   expect_mentions(embq_last_error(), texts, place);
-  expect_none_of(embq_last_error(), WORDS(" --", "'embq ", "`embq ", "=True", " embq."), place);
+  expect_none_of(embq_last_error(), WORDS("'embq ", "`embq ", "=True", " embq."), place);
+  const char *flag = strstr(embq_last_error(), " --");
+  const char *pip = strstr(embq_last_error(), "`pip install"); /* its flags are not embq's */
+  cr_assert(!flag || (pip && pip < flag), "%s [%s]: a flag is in: %s", place, tried,
+            embq_last_error());
 }
 
 void expect_bytes(const void *actual, const void *expected, int64_t bytes, const char *place) {

@@ -53,9 +53,11 @@ embq_status embq_map_table(embq_table *dense, embq_device device, const embq_che
   const embq_stored_shard *shard = find_holder(stored, region);
   if (!shard)
     return EMBQ_FAIL_ARGUMENT(
-        "%s are not the whole rows of one stored shard, so they cannot be "
-        "mapped; first store it by row, or by the same plan, with %s",
+        "%s %s, so they cannot be mapped; first store it by row, or by the same plan, with %s",
         embq_region_to_text(region, stored->dim).text,
+        stored->shard_count > 0 && stored->shards->region.columns < region->columns
+            ? "are stored in column shards"
+            : "are not the whole rows of one stored shard",
         embq_worded("embq_checkpoint_reshard", "'embq reshard'", "embq.reshard"));
   if (!(flags & EMBQ_LOAD_UNVERIFIED))
     EMBQ_TRY(embq_checkpoint_verify_region(checkpoint, stored, region));

@@ -112,7 +112,9 @@ def output(
     if target.shape != shape:
         raise ArgumentError(f"out has shape {list(target.shape)}, and must have {list(shape)}")
     if not target.is_writable or not target.has_contiguous_rows():
-        raise ArgumentError("out must be writable, and each of its rows contiguous")
+        raise ArgumentError(
+            "out must be writable, aligned and in this machine's byte order, with its rows contiguous"
+        )
     if target.family is Family.TORCH and not out.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(out)
     return out, target

@@ -1,6 +1,7 @@
 """Numpy arrays, torch tensors and DLPack producers, as the views that the library takes."""
 
 import sys
+import warnings
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -147,6 +148,8 @@ def borrow(
     """Any strides pass here; see _arrays.readable. `near` is the call's device, if it has one."""
     torch = sys.modules.get("torch")
     if isinstance(array, np.ndarray):
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            warnings.warn(f"{what} has a mask, which embq ignores", stacklevel=2)
         borrowed = _from_numpy(array)
     elif torch is not None and isinstance(array, torch.Tensor):
         borrowed = _from_torch(array, what, torch)

@@ -12,7 +12,7 @@ from embq._arrays import Workspaces, keep_for_gpu, output
 from embq._borrowing import DTYPE_NUMBERS, FLOATS
 from embq._communicator import Communicator, collective, together
 from embq._devices import CPU, Device, current_stream, has_chosen_stream, release_finished_arrays
-from embq._errors import ArgumentError, DtypeError
+from embq._errors import ArgumentError, DtypeError, DtypeError
 from embq._library import Handle, c, choice, owning, whole
 from embq._lookup import fast_path
 from embq._lookup.batches import read_indexes, read_weights, warn_of_unused_ids
@@ -185,6 +185,8 @@ class Lookup:
         device = self._device
         ids = read_indexes(indices, "indices", 1, device, self._tolerates)
         is_one_bag = offsets is None and self._features == 1 and not self._is_pooled
+        if offsets is None and not is_one_bag:
+            raise DtypeError("offsets is None, but only one feature with no pooling needs none")
         ends = None if is_one_bag else read_indexes(offsets, "offsets", 1, device)
         factors = None if weights is None else read_weights(weights, device)
         if ids.device != device:
@@ -229,7 +231,7 @@ class Lookup:
     def __call__(
         self,
         indices: Any,
-        offsets: Any,
+        offsets: Any = None,
         weights: Any = None,
         out: Any = None,
         *,

@@ -1,8 +1,10 @@
 """Ids, offsets and weights as people have them: lists, and arrays of any integer or float type."""
 
+import operator
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from ctypes import c_int32, c_int64
 from typing import Any
 
@@ -26,7 +28,7 @@ from embq._result import Array, numpy_over
 from embq._structs import View
 
 _INTEGERS = (*INDEXES, "int8", "int16", "uint8", "uint16", "uint32", "uint64")
-_ANY_FLOAT = (*FLOATS, "float64", *FLOAT8S)
+_ANY_FLOAT = (*FLOATS, "float64", "float128", *FLOAT8S, "float8_e8m0fnu")
 _LARGEST = 2**63 - 1
 _BYTE = 4  # EMBQ_DTYPE_U8
 
@@ -42,6 +44,9 @@ def _from_list(given: Sequence[Any], what: str, kinds: str, wanted: str) -> Any:
         raise ArgumentError(f"{what} is a list of lists that differ in length") from None
     if not values.size:
         return values.astype(np.int64)
+    if values.dtype.kind == "f" and "f" not in kinds:  # numpy's mixture of signed and unsigned
+        with suppress(TypeError):
+            values = np.asarray([operator.index(one) for one in given])
     if values.dtype.kind not in kinds:
         raise DtypeError(f"{what} is a list that holds something other than {wanted}")
     return values

@@ -93,9 +93,14 @@ def files_of(path: Path, kind: str) -> tuple[list[Path], list[str]]:
         if kinds[one] != kind and one.suffix and one.suffix in {file.suffix for file in files[:1]}:
             raise FileError(f"'{one}' is damaged, or is not of the same kind as '{files[0].name}'")
     _check_series(files)
-    unread = [one for one in listed if kinds[one] not in (kind, None, "vectors")]
-    return files, [
-        f"'{one.name}' is not read; if it has tables, give it by itself" for one in unread
+    return files, warnings_of_unread(path, files)
+
+
+def warnings_of_unread(folder: Path, read: Iterable[Path]) -> list[str]:
+    return [
+        f"'{one.name}' is not read; if it has tables, give it by itself"
+        for one in sorted(set(folder.iterdir()) - set(read))
+        if one.name[0] not in "._" and _kind_of(one) not in (None, "vectors")
     ]
 
 

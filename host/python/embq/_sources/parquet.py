@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -39,19 +40,28 @@ def _columns_of(schema: Any) -> dict[str, Any]:
     }
 
 
-def _numbered_columns(schema: Any) -> list[str]:
-    """Such as 0, 1, 2 or dim_1, dim_2: a matrix as pandas saves it."""
-    series: dict[str, list[tuple[int, str]]] = {}
+def _numbered_columns(schema: Any, path: Path, stem: str) -> dict[str, list[str]]:
+    """Each table's, such as 0, 1, 2 or dim_1, dim_2: a matrix as pandas saves it."""
+    series: dict[str, dict[int, Any]] = {}
     for field in schema:
         found = re.fullmatch(r"(.*?)(\d{1,9})", field.name)
-        if found and pa.types.is_floating(field.type):
-            series.setdefault(found[1], []).append((int(found[2]), field.name))
-    longest = max(map(sorted, series.values()), key=lambda one: len(one), default=[])
-    numbers = [number for number, _ in longest]
-    is_whole = (
-        len(numbers) > 1 and numbers[0] < 2 and numbers == list(range(numbers[0], numbers[-1] + 1))
-    )
-    return [name for _, name in longest] if is_whole else []
+        if found and (pa.types.is_floating(field.type) or pa.types.is_integer(field.type)):
+            series.setdefault(found[1], {})[int(found[2])] = field
+    whole, gaps = {}, []
+    for prefix, fields in series.items():
+        has_floats = any(pa.types.is_floating(field.type) for field in fields.values())
+        if not has_floats or len(fields) < 2 or min(fields) > 1:
+            continue
+        numbers = range(min(fields), min(fields) + len(fields))
+        if missing := [number for number in numbers if number not in fields]:
+            gaps.append(f"'{fields[max(fields)].name}', but no numbers in '{prefix}{missing[0]}'")
+        else:
+            whole[prefix] = [fields[number].name for number in numbers]
+    if gaps and not whole:
+        raise FileError(f"'{path}' has a column {gaps[0]}")
+    if len(whole) == 1:
+        return {stem: whole.popitem()[1]}
+    return {f"{stem}.{prefix.rstrip('_. ')}".rstrip("."): names for prefix, names in whole.items()}
 
 
 def _refuse_first(is_bad: Any, path: Path, column: str, first_row: int, fault: str) -> None:
@@ -64,7 +74,7 @@ def _matrix(lists: Any, dim: int, *place: Any) -> Any:
     lists = getattr(lists, "storage", lists)
     _refuse_first(lists.is_null(), *place, "is null")  # type: ignore[call-arg]
     is_ragged = compute.not_equal(compute.list_value_length(lists), dim)
-    _refuse_first(is_ragged, *place, f"does not have {dim} values, as the first does")  # type: ignore[call-arg]
+    _refuse_first(is_ragged, *place, f"does not have {dim} values, as others do")  # type: ignore[call-arg]
     if (values := lists.flatten()).null_count:
         has_null = values.is_null().to_numpy(zero_copy_only=False).reshape(-1, dim).any(1)
         _refuse_first(pa.array(has_null), *place, "has a null value")  # type: ignore[call-arg]
@@ -84,11 +94,10 @@ class _Columns:
         lists = [field for field in self.schema if _element_of(field.type) is not None]
         self.dims = {field.name: self._first_length(field) for field in lists}
         has_table = any(pa.types.is_floating(_element_of(field.type)) for field in lists)
-        self.numbered = [] if has_table else _numbered_columns(self.schema)
-        self.stem = stem
-        self.wide_dtype = np.result_type(
-            np.float16, *(_dtype_of(self.schema.field(name).type) for name in self.numbered)
-        )
+        self.numbered = {} if has_table else _numbered_columns(self.schema, files[0], stem)
+
+    def _common_dtype(self, columns: list[str]) -> Any:
+        return np.result_type(*{_dtype_of(self.schema.field(name).type) for name in columns})
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[tuple[Any, Path, int]]:
         for path in self.files:
@@ -99,16 +108,18 @@ class _Columns:
                     first_row += batch.num_rows
 
     def _first_length(self, field: Any) -> int:
-        for batch, path, _ in self._batches([field.name], 1):
-            first = getattr(batch[0], "storage", batch[0])
-            if pa.types.is_floating(_element_of(field.type)):
-                _refuse_first(first.is_null(), path, field.name, 0, "is null")
-            return int(compute.list_value_length(first)[0].as_py() or 0)
+        """Of the first list that has any floats. Reading the column names those that differ."""
+        for batch, _, _ in self._batches([field.name], 16):
+            lengths = compute.list_value_length(getattr(batch[0], "storage", batch[0]))
+            length = next(filter(None, lengths.to_pylist()), 0)
+            if length or not pa.types.is_floating(_element_of(field.type)):
+                return int(length)
         return int(getattr(field.type, "list_size", 0))
 
     def tensors(self) -> Iterator[SourceTensor]:
-        if numbered := set(self.numbered):
-            yield SourceTensor(self.stem, (self.rows, len(numbered)), self.wide_dtype.name)
+        for name, columns in self.numbered.items():
+            yield SourceTensor(name, (self.rows, len(columns)), self._common_dtype(columns).name)
+        numbered = {name for columns in self.numbered.values() for name in columns}
         for field in self.schema:
             if field.name in self.dims:
                 shape = (self.rows, self.dims[field.name])
@@ -117,9 +128,9 @@ class _Columns:
                 yield SourceTensor(field.name, (self.rows,), _dtype_of(field.type))
 
     def blocks(self, name: str) -> Iterator[Any]:
-        is_wide = bool(self.numbered) and name == self.stem
-        dim = len(self.numbered) if is_wide else self.dims.get(name, 1)
-        columns = self.numbered if is_wide else [name]
+        is_wide, columns = name in self.numbered, self.numbered.get(name, [name])
+        dim = len(columns) if is_wide else self.dims.get(name, 1)
+        dtype = self._common_dtype(columns) if is_wide else None
         for batch, path, first_row in self._batches(columns, max(1, BLOCK_BYTES // (8 * dim))):
             if name in self.dims and not is_wide:
                 yield _matrix(batch[0], dim, path, name, first_row)
@@ -128,17 +139,32 @@ class _Columns:
                 if batch[column].null_count:
                     _refuse_first(batch[column].is_null(), path, column, first_row, "is null")
             values = [batch[column].to_numpy(zero_copy_only=False) for column in columns]
-            yield np.stack(values, 1).astype(self.wide_dtype) if is_wide else values[0]
+            yield np.stack(values, 1).astype(dtype) if is_wide else values[0]
+
+
+def _warnings_of_gaps(files: list[Path]) -> list[str]:
+    """A writer may skip an empty part, so a gap is no proof of a loss."""
+    found = [re.match(r"(\D*)(\d{1,9})(?!\d)", file.name) for file in files]
+    numbers = sorted({int(one[2]) for one in found if one})
+    if not all(found) or len({one[1] for one in found if one}) > 1 or numbers[0] > 1:
+        return []
+    return [
+        f"'{files[0].parent}' has no part {before + 1}; if it is lost, later rows have wrong numbers"
+        for before, after in pairwise(numbers)
+        if after > before + 1
+    ][:1]
 
 
 def read_source(path: Path) -> Source:
     files, warnings = files_of(path, "parquet")
+    warnings += _warnings_of_gaps(files)
     columns = _Columns(files, path.absolute().stem)
     tensors = list(columns.tensors())
     if others := [tensor.name for tensor in tensors if len(tensor.shape) == 1]:
         listed = ", ".join(f"'{name}'" for name in others[:5]) + ", ..." * (len(others) > 5)
         warnings.append(
-            f"'{path}': only vectors are kept, in the order of the rows, and {listed} "
+            f"'{path}': only lists or numbered columns of floats are kept, in the order of the "
+            f"rows, and {listed} "
             f"{'is' if len(others) == 1 else 'are'} left out"
         )
     return Source(tensors, reader_of_blocks(columns.blocks, path), path, warnings)

@@ -5,7 +5,7 @@ A line of text is a word and its numbers. All but GloVe begin with a line of two
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -125,6 +125,13 @@ def _refuse_bare_numbers(path: Path, lines: list[_Line]) -> None:
         )
 
 
+def _dim_of(start: list[_Line]) -> int:
+    """The first word may have spaces in it, which the second line then shows."""
+    first, second = _fields(start[0])[1:], _fields(start[-1])[1:]
+    numbers = sum(1 for _ in takewhile(_NUMBER.fullmatch, reversed(first)))
+    return numbers if numbers == len(second) else len(first)
+
+
 def _source(path: Path, shape: tuple[int, int], blocks: Any) -> Source:
     name = path.stem
     warning = f"'{path}': its {shape[0]} words are left out; the rows keep their order"
@@ -134,7 +141,7 @@ def _source(path: Path, shape: tuple[int, int], blocks: Any) -> Source:
 def read_source(path: Path) -> Source:
     start = list(islice(_lines(path), 2))
     counts = _COUNTS.fullmatch(start[0].text)
-    dim = int(counts[2]) if counts else len(_fields(start[0])) - 1
+    dim = int(counts[2]) if counts else _dim_of(start)
     if not 1 <= dim <= _MOST_DIM:
         raise _refusal(path, start[0].number, f"gives a dim of {dim}, outside 1 to {_MOST_DIM}")
     if counts and len(start) > 1 and _is_binary(path, start[1], dim):

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 import embq
-from embq._sources.files import check_archive_size, files_of, open_or_identify
+from embq._borrowing import FLOAT8S, dtype_name
+from embq._sources.files import check_archive_size, files_of, open_or_identify, warnings_of_unread
 from embq._sources.source import check_tensor_count, some_rows
 from embq.torch._sources.distributed import DistributedCheckpoint, file_within
 from embq.torch._sources.inert import Inert, pickle_module
@@ -52,7 +53,10 @@ def _children(value: Any) -> Iterable[tuple[Any, Any]]:
         return ()
     if isinstance(value.state, dict) and "_modules" in value.state:
         groups = [value.state.get(key, {}) for key in ("_parameters", "_buffers", "_modules")]
-        return [child for group in groups for child in _children(group)]
+        unsaved = value.state.get("_non_persistent_buffers_set", ())
+        if isinstance(unsaved, Inert):  # an early protocol pickles a set as a call
+            unsaved = next(iter(unsaved.arguments), ())
+        return [child for group in groups for child in _children(group) if child[0] not in unsaved]
     return value.items.items()
 
 
@@ -98,7 +102,17 @@ class _SavedFile(_Loaded):
             raise embq.FileError(f"'{path}': {_explain(error)}") from error
         self.outline, self.warnings, self._path = {}, [], path
         self._visits_left = _MOST_VALUES
+        self._plain_scales: dict[str, Any] = {}
         self._add(saved, "", ())
+        if any(dtype_name(tensor.dtype) in FLOAT8S for tensor in self.outline.values()):
+            self._add_plain_scales()
+
+    def _add_plain_scales(self) -> None:
+        for name, value in self._plain_scales.items():
+            if isinstance(value, int | float):
+                self.outline.setdefault(name, torch.tensor(float(value), dtype=torch.float64))
+            else:
+                self.warnings.append(f"'{name}' is no tensor or float, so it scales no FP8 table")
 
     def _add(self, value: Any, name: str, parents: tuple[int, ...]) -> None:
         """Shared containers are followed under each name, so a small file can have very many."""
@@ -119,8 +133,11 @@ class _SavedFile(_Loaded):
         if isinstance(value, Inert) and not children:
             self._leave_out(value, name or self._path.stem)
         for key, child in children:
+            path = f"{name}.{key}" if name else str(key)
+            if "scale" in str(key) and isinstance(child, int | float | Inert | list | tuple):
+                self._plain_scales[path] = child
             if isinstance(child, Tensor | Inert | Mapping | list | tuple):
-                self._add(child, f"{name}.{key}" if name else str(key), (*parents, id(value)))
+                self._add(child, path, (*parents, id(value)))
 
     def _leave_out(self, value: Inert, name: str) -> None:
         if not _holds_matrix(value) and not _is_numpy_matrix(value):
@@ -143,7 +160,7 @@ def _explain(error: Exception) -> str:
         return f"it names {found[1]}, and loading that could run code; save a state_dict"
     if "TorchScript" in str(error):
         return "it is a TorchScript program, and loading that could run code; save its state_dict"
-    return "it is damaged, or is not from torch.save"
+    return "it is damaged or cut short, or is not from torch.save; copy or download it again"
 
 
 class _SavedFiles(_Loaded):
@@ -151,7 +168,8 @@ class _SavedFiles(_Loaded):
 
     def __init__(self, folder: Path) -> None:
         files, self.warnings = files_of(folder, "torch")
-        files = [one for one in files if one.name.startswith("pytorch_model")] or files
+        if parts := [one for one in files if one.name.startswith("pytorch_model")]:
+            files, self.warnings = parts, warnings_of_unread(folder, parts)
         if not files:
             raise embq.FileError(
                 f"'{folder}' has no .metadata as a distributed checkpoint does, and no {_MODEL} "
@@ -182,6 +200,7 @@ class _SavedParts(_Loaded):
         }
         parts = {file: one.outline for file, one in files.items()}
         self.warnings = [text for one in files.values() for text in one.warnings]
+        self.warnings += warnings_of_unread(index.parent, [index.parent / one for one in files])
         self.outline = {name: one for part in parts.values() for name, one in part.items()}
         for name, file in homes.items():
             if name not in parts[file]:
@@ -195,7 +214,9 @@ def open_tensors(path: Path) -> Tensors:
     if (index := path / f"{_MODEL}.index.json").exists():
         return _SavedParts(index)
     if (path / _MODEL).exists():
-        return _SavedFile(path / _MODEL)
+        model = _SavedFile(path / _MODEL)
+        model.warnings += warnings_of_unread(path, [path / _MODEL])
+        return model
     if (path / ".metadata").is_file():
         return DistributedCheckpoint(path)
     if any(path.glob("*.distcp")):
