@@ -113,7 +113,7 @@ def output(
         raise ArgumentError(f"out has shape {list(target.shape)}, and must have {list(shape)}")
     if not target.is_writable or not target.has_contiguous_rows():
         raise ArgumentError(
-            "out must be writable, aligned and in this machine's byte order, with its rows contiguous"
+            "out must be writable, aligned and in native byte order, with its rows contiguous"
         )
     if target.family is Family.TORCH and not out.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(out)

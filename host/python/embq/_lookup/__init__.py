@@ -12,7 +12,7 @@ from embq._arrays import Workspaces, keep_for_gpu, output
 from embq._borrowing import DTYPE_NUMBERS, FLOATS
 from embq._communicator import Communicator, collective, together
 from embq._devices import CPU, Device, current_stream, has_chosen_stream, release_finished_arrays
-from embq._errors import ArgumentError, DtypeError, DtypeError
+from embq._errors import ArgumentError, DtypeError
 from embq._library import Handle, c, choice, owning, whole
 from embq._lookup import fast_path
 from embq._lookup.batches import read_indexes, read_weights, warn_of_unused_ids

@@ -149,7 +149,7 @@ def _warnings_of_gaps(files: list[Path]) -> list[str]:
     if not all(found) or len({one[1] for one in found if one}) > 1 or numbers[0] > 1:
         return []
     return [
-        f"'{files[0].parent}' has no part {before + 1}; if it is lost, later rows have wrong numbers"
+        f"'{files[0].parent}' has no part {before + 1}; if it is lost, later rows are shifted"
         for before, after in pairwise(numbers)
         if after > before + 1
     ][:1]
