@@ -15,16 +15,15 @@ from pathlib import Path
 
 import files
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from pyarrow import parquet
 from safetensors.numpy import save_file
 from support import W as ROWS
 
 import embq
 
+pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
 W = np.array(ROWS, np.float32)
 GLOVE = "the 0 1 2 3\nof 10 11 12 13\nand 20 21 22 23\n"
