@@ -170,7 +170,7 @@ def test_row_shards_are_served_from_their_files(table):
 
 def test_rarer_batches_are_taken_or_explained():
     table = embq.quantize(np.array(W), "fp32")
-    assert embq.Lookup([table], "none")([np.uint64(2), 1])[:, 0].tolist() == [20, 10]
+    assert embq.Lookup([table], "none")([np.uint64(2), 1], None)[:, 0].tolist() == [20, 10]
     for weights in (
         np.array([2, 1], np.longdouble),
         torch.tensor([2.0, 1]).to(torch.float8_e8m0fnu),

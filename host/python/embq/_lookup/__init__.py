@@ -231,7 +231,7 @@ class Lookup:
     def __call__(
         self,
         indices: Any,
-        offsets: Any = None,
+        offsets: Any,
         weights: Any = None,
         out: Any = None,
         *,
