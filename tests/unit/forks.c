@@ -120,6 +120,9 @@ static void tear_down(void) {
 TestSuite(forks, .init = set_up, .fini = tear_down);
 
 Test(forks, a_child_sees_each_change_whole_and_finds_every_lock_free) {
+#ifdef __SANITIZE_ADDRESS__
+  cr_skip_test("ASan's own allocator may stay locked in a child, unlike glibc's");
+#endif
   embq_status (*const changes[])(int) = {update, copy, load_in_place, observe};
   for (int kind = 0; kind < EMBQ_COUNT_OF(changes); kind++) {
     worker workers[] = {{.step = changes[kind]}, {.step = look_up}};
