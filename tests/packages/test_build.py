@@ -85,10 +85,11 @@ def declared_in(*headers):
 def test_the_libraries_export_their_headers_functions_and_no_others():
     declared = declared_in(*ROOT.glob("include/embq/*.h"))
     operators = declared_in(ROOT / "include/embq/torch.h", ROOT / "host/torch/for_python.h")
+    mpi = {"embq_mpi_start", "embq_mpi_transport"}
     for library, names in [
-        ("libembq.so", declared - {"embq_mpi_transport"} - operators),
+        ("libembq.so", declared - mpi - operators),
         ("libembq_torch.so", operators),
-        ("libembq_mpi.so", {"embq_mpi_transport"}),
+        ("libembq_mpi.so", mpi),
     ]:
         symbols = run("nm", "-D", "--defined-only", ROOT / "build/two-chips/lib" / library)
         assert set(re.findall(r" [^A] (\w+)", symbols)) == names
