@@ -56,6 +56,7 @@ target_link_options(embq_shared PRIVATE
 
 add_library(embq::embq ALIAS embq_shared)
 
+add_subdirectory(host/triton)
 add_subdirectory(host/cli)
 add_subdirectory(host/mpi)
 add_subdirectory(host/torch)

@@ -10,3 +10,6 @@ set_source_files_properties(format/portable.c PROPERTIES COMPILE_OPTIONS $<$<CON
 if(EMBQ_VECTOR_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_subdirectory(cpu/vector)
 endif()
+
+add_library(embq_plugin STATIC plugin/failure.c)
+target_link_libraries(embq_plugin PRIVATE embq_flags)

@@ -37,12 +37,16 @@ LEVELS = {
     "host/checkpoint/write": 11,
     "host/source": 11,
     "host/convert": 12,
-    "host/cli": 13,
-    "host/mpi": 13,
-    "host/torch": 13,
-    "perf": 14,
+    "host/plugin": 13,
+    "host/mpi": 14,
+    "host/torch": 14,
+    "host/triton": 14,
+    "host/cli": 15,
+    "perf": 16,
 }
-PROGRAM_LEVEL = LEVELS["host/cli"]
+PROGRAM_LEVEL = LEVELS["host/plugin"]
+# These link to libembq.so, which exports nothing else.
+ONLY_PUBLIC = ("host/plugin", "host/torch", "host/triton")
 # Programs reach tables and devices through the public API alone.
 OPEN_TO_PROGRAMS = (
     "include/embq",
@@ -52,6 +56,8 @@ OPEN_TO_PROGRAMS = (
     "host/checkpoint",
     "host/source",
     "host/convert",
+    "host/plugin",
+    "host/triton",
     "host/cli",
 )
 MAY_USE_CUDA = ("cuda", "perf")
@@ -89,6 +95,8 @@ def may_include(layer: str, header: str, is_ours: bool) -> bool:
     other = layer_of(f"include/{header}" if header.startswith("embq/") else header)
     if other is None or other == layer:
         return other == layer
+    if layer in ONLY_PUBLIC:
+        return other in ("include/embq", "host/plugin")
     is_open = LEVELS[layer] < PROGRAM_LEVEL or other.startswith(OPEN_TO_PROGRAMS)
     return is_open and LEVELS[other] < LEVELS[layer]
 

@@ -83,11 +83,17 @@ install_missing_wheels() {
   local alone=${wanted%.txt}-alone.txt
   cat "${wanted%.txt}"*.txt | cmp -s - "$home/installed.txt" && return
   install_packages python3 python3-venv ca-certificates
-  say "installing into $home: $(grep -v '^#' "$wanted" | xargs)"
+  say "installing into $home: $(grep -hv '^#' "${wanted%.txt}"*.txt | xargs)"
   quietly python3 -m venv --clear "$home"
   quietly "$home/bin/pip" install --requirement "$wanted"
   [[ ! -f $alone ]] || quietly "$home/bin/pip" install --no-deps --requirement "$alone"
   cat "${wanted%.txt}"*.txt >"$home/installed.txt"
+}
+
+install_triton() {
+  install_wheels triton
+  EMBQ_TRITON=$(echo "$cache"/triton/lib/python*/site-packages/pytriton/tritonserver/bin/tritonserver)
+  export EMBQ_TRITON
 }
 
 nvidia_folder_of() {

@@ -69,7 +69,7 @@ embq_run_tests(unit unit "*" cpu FAIL)
 # The native operators' C, over a stand-in for PyTorch that they find among the program's symbols.
 embq_test_program(torch torch/*.c ../host/torch/*.c)
 target_compile_definitions(test-torch PRIVATE EMBQ_SIMULATED=$<STREQUAL:${EMBQ_BACKEND},SIMULATED>)
-target_link_libraries(test-torch PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(test-torch PRIVATE embq_plugin ${CMAKE_DL_LIBS})
 set_target_properties(test-torch PROPERTIES ENABLE_EXPORTS ON)
 embq_run_tests(torch-cpu torch "scalar/*" cpu FAIL)
 embq_run_cuda_tests(torch-cuda torch "")

@@ -143,6 +143,10 @@ void cli_catch_interrupts(bool writes_output) {
   (void)embq_set_watcher(&watcher);
 }
 
+void cli_forget_interrupt(void) {
+  caught_signal = 0;
+}
+
 void cli_finish(embq_status status) {
   erase_bar();
   if (should_stop(NULL) && !(has_output && status == EMBQ_OK))

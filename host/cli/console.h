@@ -38,6 +38,9 @@ void cli_catch_interrupts(bool writes_output);
 /* Undoes that, for a command that writes nothing and has no progress to count. */
 void cli_release_interrupts(void);
 
+/* For a command that is meant to run until it is interrupted: it may then end with success. */
+void cli_forget_interrupt(void);
+
 /* Erases the bar, and dies of a caught signal unless the command has written its output. */
 void cli_finish(embq_status status);
 

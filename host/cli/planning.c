@@ -1,16 +1,14 @@
 #include "host/cli/planning.h"
 
+#include "host/triton/parameters.h"
+
 #include <stdlib.h>
 
 embq_status cli_get_placement(cli_call *call, embq_placement *placement) {
-  static const char *const names[] = {
-      [EMBQ_PLACE_AUTO] = "auto",     [EMBQ_PLACE_REPLICATE] = "replicate",
-      [EMBQ_PLACE_TABLE] = "table",   [EMBQ_PLACE_ROW] = "row",
-      [EMBQ_PLACE_COLUMN] = "column", NULL};
   if (cli_get(call, "--shard") && cli_get(call, "--plan"))
     return CLI_FAIL_USAGE(call, "--shard does not go with --plan");
   int choice = (int)*placement;
-  EMBQ_TRY(cli_get_choice(call, "--shard", names, &choice));
+  EMBQ_TRY(cli_get_choice(call, "--shard", triton_placement_names, &choice));
   *placement = (embq_placement)choice;
   return EMBQ_OK;
 }

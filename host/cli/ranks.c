@@ -15,19 +15,24 @@
 #define STRINGIFY(text) STRINGIFY_(text)
 #define MPI_LIBRARY "libembq_mpi.so." STRINGIFY(EMBQ_VERSION_MAJOR)
 
-static embq_status read_devices(cli_ranks *ranks, cli_call *call) {
-  if (cli_get(call, "--device") || cli_get(call, "--id-file"))
-    return CLI_FAIL_USAGE(call, "--devices does not go with --device or --id-file");
-  EMBQ_TRY(cli_get_devices(call, &ranks->devices, &ranks->count));
-  for (int32_t rank = 0; rank < ranks->count; rank++) {
-    const embq_device device = ranks->devices[rank];
-    if (device.kind != ranks->devices->kind || device.kind == EMBQ_DEVICE_META)
+embq_status cli_get_rank_devices(cli_call *call, embq_device **devices, int32_t *count) {
+  EMBQ_TRY(cli_get_devices(call, devices, count));
+  for (int32_t rank = 0; rank < *count; rank++) {
+    const embq_device device = (*devices)[rank];
+    if (device.kind != (*devices)->kind || device.kind == EMBQ_DEVICE_META)
       return CLI_FAIL_USAGE(call, "--devices must be all cpu, or all GPUs");
     for (int32_t other = 0; other < rank && device.kind == EMBQ_DEVICE_CUDA; other++)
-      if (ranks->devices[other].index == device.index)
+      if ((*devices)[other].index == device.index)
         return CLI_FAIL_USAGE(
             call, "--devices has cuda:%d twice, and NCCL needs a GPU for each rank", device.index);
   }
+  return EMBQ_OK;
+}
+
+static embq_status read_devices(cli_ranks *ranks, cli_call *call) {
+  if (cli_get(call, "--device") || cli_get(call, "--id-file"))
+    return CLI_FAIL_USAGE(call, "--devices does not go with --device or --id-file");
+  EMBQ_TRY(cli_get_rank_devices(call, &ranks->devices, &ranks->count));
   for (int32_t rank = 0; rank < ranks->count; rank++)
     EMBQ_TRY(embq_device_check(ranks->devices[rank]));
   embq_launch launch = {.struct_size = sizeof launch};

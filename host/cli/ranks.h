@@ -14,6 +14,9 @@ typedef struct cli_ranks {
   bool binds;
 } cli_ranks;
 
+/* As cli_get_devices, and checks that ranks can run on them together. */
+embq_status cli_get_rank_devices(cli_call *call, embq_device **devices, int32_t *count);
+
 /* Reads --devices, --device, --timeout, --bind and the launcher's variables. */
 embq_status cli_ranks_find(cli_ranks *ranks, cli_call *call);
 

@@ -1,6 +1,7 @@
 #include "host/device/scope.h"
 
 #include "host/base/error.h"
+#include "host/device/pauses.h"
 
 embq_status embq_find_backend(embq_device device, const embq_backend **backend) {
   if (device.kind == EMBQ_DEVICE_CPU && device.index == 0)
@@ -21,7 +22,12 @@ char embq_own_stream_token;
 static embq_status enter(embq_scope *scope, embq_device device, void *stream) {
   *scope = (embq_scope){.device = device, .stream = stream};
   EMBQ_TRY(embq_find_backend(device, &scope->backend));
-  EMBQ_TRY(scope->backend->device->enter(device.index));
+  if (scope->backend->is_asynchronous)
+    embq_begin_gpu_use();
+  const embq_status status = scope->backend->device->enter(device.index);
+  if (status != EMBQ_OK && scope->backend->is_asynchronous)
+    embq_end_gpu_use();
+  EMBQ_TRY(status);
   if (stream == EMBQ_OWN_STREAM)
     scope->stream = scope->backend->is_asynchronous ? scope->backend->queue->own_stream() : NULL;
   return EMBQ_OK;
@@ -79,6 +85,8 @@ embq_status embq_leave(embq_scope *scope, embq_status status) {
   while (scope->scratch_count > 0)
     scope->backend->device->free(scope->scratch[--scope->scratch_count]);
   scope->backend->device->leave();
+  if (scope->backend->is_asynchronous)
+    embq_end_gpu_use();
   return status;
 }
 

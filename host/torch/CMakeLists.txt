@@ -13,7 +13,7 @@ enable_language(CXX)
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cpp)
 add_library(embq_torch SHARED ${sources})
 add_library(embq::torch ALIAS embq_torch)
-target_link_libraries(embq_torch PUBLIC embq_shared PRIVATE embq_flags Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(embq_torch PUBLIC embq_shared PRIVATE embq_flags embq_plugin Threads::Threads ${CMAKE_DL_LIBS})
 # An error is thrown through the C functions above it.
 target_compile_options(embq_torch PRIVATE -fexceptions)
 # nodelete: PyTorch keeps pointers to its kernels.

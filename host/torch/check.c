@@ -17,7 +17,7 @@ static embq_status check_one(const prepared_lookup *prepared, embq_faults *total
   total->dropped_bags += own->dropped_bags;
   total->wire_overflows += own->wire_overflows;
   total->unknown_keys += own->unknown_keys;
-  return torch_adopt_error(status);
+  return plugin_adopt_error(status);
 }
 
 /* From the last to the first, so that the first failure's message is the one that stays. */

@@ -94,7 +94,7 @@ static embq_status run_sharded_lookup(operator_call *call) {
   void *stream; /* a refused batch still serves the other ranks */
   TRY(torch_current_stream(call->prepared->keys->device, &stream));
   const embq_status served = embq_lookup_run(call->prepared->lookup, NULL, stream);
-  return served == EMBQ_ERROR_PEER ? torch_adopt_error(served) : status;
+  return served == EMBQ_ERROR_PEER ? plugin_adopt_error(served) : status;
 }
 
 static embq_status prepare_single(operator_call *call, bool is_pooled, torch_batch *batch) {

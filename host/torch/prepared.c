@@ -244,7 +244,7 @@ static embq_status create_lookup(const feature_key *keys, int64_t count, embq_lo
   const embq_lookup_options options = {
       sizeof options, .flags = keys->tolerates_bad_ids ? EMBQ_LOOKUP_TOLERATE_BAD_IDS : 0};
   if (status == EMBQ_OK)
-    status = torch_adopt_error(embq_lookup_create(lookup, features, count, &options));
+    status = plugin_adopt_error(embq_lookup_create(lookup, features, count, &options));
   for (int64_t index = 0; index < count; index++)
     embq_table_free(features[index].table);
   free(features);

@@ -20,8 +20,24 @@ typedef struct embq_follow_options {
    */
   const embq_model *model;
   /* Makes creating and advancing collective, so that all ranks have one version. Give that of the
-   * tables' sharded lookups, and advance between the same two lookups on every rank. */
+   * tables' sharded lookups, and advance between the same two lookups on every rank. Or see below.
+   */
   embq_communicator *communicator;
+  /* Instead of `model`: it makes only the tables that have these names, each under all its names.
+   */
+  const char *const *names;
+  int64_t name_count;
+  /* These let a server advance beside its lookups, and know each one's version. `pause` returns
+   * once no lookup is running, and none may start until `resume`. The rows and the version change
+   * within one pause. Reading and verifying them takes none.
+   *
+   * With a communicator, the ranks are threads of one process, and it is one that only their
+   * followers use, from embq_communicator_create_threads. Rank 0 then pauses for all while they
+   * store. Each rank also pauses for every use of a GPU, since allocating there may deadlock NCCL.
+   */
+  void *context;
+  void (*pause)(void *context);
+  void (*resume)(void *context);
 } embq_follow_options;
 
 /* Loads the checkpoint at `path`, as embq_model_load or embq_model_load_into does.

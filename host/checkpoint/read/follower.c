@@ -11,6 +11,7 @@
 #include "host/checkpoint/read/catch_up.h"
 #include "host/checkpoint/read/load.h"
 #include "host/comm/communicator.h"
+#include "host/device/pauses.h"
 
 #include <stdlib.h>
 
@@ -18,6 +19,7 @@ struct embq_follower {
   char *path;
   embq_model *model;
   embq_communicator *communicator;
+  embq_pauser pauser;
   bool rows_only;
   uint64_t state;
   int64_t changes; /* that the tables had had by then; any later one is not the checkpoint's */
@@ -115,9 +117,10 @@ static embq_status find_twins(const embq_model *model, const embq_checkpoint *ch
 }
 
 static embq_status load_first(embq_follower *follower, const embq_checkpoint *checkpoint,
-                              const embq_load_options *options) {
-  EMBQ_TRY(follower->model ? embq_model_load_into(follower->model, checkpoint, options)
-                           : embq_model_load(&follower->model, checkpoint, options));
+                              const embq_follow_options *options) {
+  EMBQ_TRY(follower->model ? embq_model_load_into(follower->model, checkpoint, options->load)
+                           : embq_load_named(&follower->model, checkpoint, options->names,
+                                             options->name_count, options->load));
   for (int64_t index = 0; index < follower->model->count; index++) {
     const embq_model_entry *entry = &follower->model->entries[index];
     const embq_stored_table *stored = stored_as(checkpoint, entry->name);
@@ -125,6 +128,17 @@ static embq_status load_first(embq_follower *follower, const embq_checkpoint *ch
       EMBQ_TRY(embq_address_index_add(&follower->unfilled, entry->table, index));
   }
   return find_twins(follower->model, checkpoint, &follower->has_twins);
+}
+
+static embq_status read_pauser(embq_follower *follower, const embq_follow_options *options) {
+  if (!options->pause != !options->resume)
+    return EMBQ_FAIL_ARGUMENT("options.pause and options.resume go together");
+  if (options->pause && options->communicator &&
+      options->communicator->transport.device.kind != EMBQ_DEVICE_CPU)
+    return EMBQ_FAIL_ARGUMENT(
+        "with options.pause, the communicator must be one of embq_communicator_create_threads");
+  follower->pauser = (embq_pauser){options->context, options->pause, options->resume};
+  return EMBQ_OK;
 }
 
 static embq_status read_options(embq_follower *follower, const char *path,
@@ -138,6 +152,9 @@ static embq_status read_options(embq_follower *follower, const char *path,
   if (load.flags & EMBQ_LOAD_MAP && !(load.flags & EMBQ_LOAD_COPY_ON_WRITE))
     return EMBQ_FAIL_ARGUMENT("mapped tables cannot be written, and so cannot follow, without "
                               "EMBQ_LOAD_COPY_ON_WRITE");
+  if (options->names ? options->model || options->name_count < 1 : options->name_count != 0)
+    return EMBQ_FAIL_ARGUMENT("options.names needs a name_count of 1 or more, and no model");
+  EMBQ_TRY(read_pauser(follower, options));
   follower->rows_only = load.flags & EMBQ_LOAD_ROWS_ONLY;
   EMBQ_TRY_ALLOC(follower->path, embq_copy_text(path));
   if (!options->model)
@@ -160,7 +177,7 @@ static embq_status create(embq_follower **made, embq_checkpoint **checkpoint, co
     follower->communicator = embq_communicator_retain(ours.communicator);
   EMBQ_TRY(agree(follower, read_options(follower, path, &ours)));
   EMBQ_TRY(open_together(follower, checkpoint, NULL));
-  EMBQ_TRY(agree(follower, load_first(follower, *checkpoint, ours.load)));
+  EMBQ_TRY(agree(follower, load_first(follower, *checkpoint, &ours)));
   note_version(follower, *checkpoint);
   return EMBQ_OK;
 }
@@ -245,16 +262,8 @@ static embq_status await_lookups(embq_communicator *communicator) {
   return embq_leave(&scope, embq_await_lookups(communicator, &scope));
 }
 
-static embq_status advance(advancing *work, bool *moved) {
+static embq_status store(advancing *work, bool *moved) {
   embq_follower *follower = work->follower;
-  const bool needs_only_deltas =
-      count_changes(follower->model) == follower->changes && !follower->has_twins;
-  EMBQ_TRY(open_together(follower, &work->checkpoint, needs_only_deltas ? &follower->state : NULL));
-  if (latest_state(work->checkpoint) == follower->state)
-    return EMBQ_OK;
-  if (follower->communicator)
-    EMBQ_TRY(await_lookups(follower->communicator));
-  EMBQ_TRY(agree(follower, stage(work)));
   embq_hold_interrupts();
   const embq_status status = embq_change_commit(&work->change);
   embq_resume_interrupts();
@@ -266,13 +275,47 @@ static embq_status advance(advancing *work, bool *moved) {
   return EMBQ_OK;
 }
 
+/* The ranks meet on both sides of the store, so that rank 0's pause covers them all. */
+static embq_status store_in_pause(advancing *work, bool *moved) {
+  const embq_follower *follower = work->follower;
+  const embq_pauser *pauser = &follower->pauser;
+  const bool leads = !follower->communicator || follower->communicator->transport.rank == 0;
+  embq_pause_for_gpus(NULL);
+  if (leads)
+    pauser->pause(pauser->context);
+  embq_hold_interrupts();
+  embq_status status = agree(follower, EMBQ_OK);
+  if (status == EMBQ_OK)
+    status = agree(follower, store(work, moved));
+  embq_resume_interrupts();
+  if (leads)
+    pauser->resume(pauser->context);
+  embq_pause_for_gpus(follower->communicator ? pauser : NULL);
+  return status;
+}
+
+static embq_status advance(advancing *work, bool *moved) {
+  embq_follower *follower = work->follower;
+  const bool needs_only_deltas =
+      count_changes(follower->model) == follower->changes && !follower->has_twins;
+  EMBQ_TRY(open_together(follower, &work->checkpoint, needs_only_deltas ? &follower->state : NULL));
+  if (latest_state(work->checkpoint) == follower->state)
+    return EMBQ_OK;
+  if (follower->communicator)
+    EMBQ_TRY(await_lookups(follower->communicator));
+  EMBQ_TRY(agree(follower, stage(work)));
+  return follower->pauser.pause ? store_in_pause(work, moved) : store(work, moved);
+}
+
 embq_status embq_follower_advance(embq_follower *follower, bool *moved) {
   EMBQ_REQUIRE(follower);
   advancing work = {.follower = follower};
   bool has_moved = false;
+  embq_pause_for_gpus(follower->communicator ? &follower->pauser : NULL);
   const embq_status status = advance(&work, &has_moved);
   const embq_saved_error error = embq_save_error();
   embq_change_end(&work.change);
+  embq_pause_for_gpus(NULL);
   embq_address_index_free(&work.staged);
   embq_checkpoint_free(work.checkpoint);
   embq_restore_error(&error);

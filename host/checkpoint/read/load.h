@@ -21,4 +21,9 @@ embq_status embq_load_entries(const embq_model_entry *entries, int64_t count,
 embq_status embq_check_ties(const embq_model *model, const embq_checkpoint *checkpoint,
                             bool rows_only);
 
+/* As embq_model_load, for the tables that have these names, or with NULL for all. */
+embq_status embq_load_named(embq_model **model, const embq_checkpoint *checkpoint,
+                            const char *const *names, int64_t count,
+                            const embq_load_options *options);
+
 #endif

@@ -83,35 +83,68 @@ static embq_status add_table(embq_model *model, const new_load *load,
   return status;
 }
 
+/* The stored tables to make. */
+typedef struct selection {
+  bool *is_wanted;
+  embq_dealt_table *dealt;
+} selection;
+
+static embq_status select_tables(selection *chosen, const embq_checkpoint *checkpoint,
+                                 const char *const *names, int64_t count) {
+  const embq_manifest *manifest = &checkpoint->manifest;
+  EMBQ_TRY_ALLOC(chosen->is_wanted, embq_alloc_array(manifest->count, sizeof *chosen->is_wanted));
+  EMBQ_TRY_ALLOC(chosen->dealt, embq_alloc_array(manifest->count, sizeof *chosen->dealt));
+  for (int64_t index = 0; index < count; index++) {
+    const embq_stored_table *stored;
+    EMBQ_REQUIRE(names[index]);
+    EMBQ_TRY(embq_checkpoint_find(checkpoint, names[index], &stored));
+    chosen->is_wanted[stored - manifest->tables] = true;
+  }
+  for (int64_t index = 0; index < manifest->count; index++) {
+    chosen->is_wanted[index] |= !names;
+    chosen->dealt[index].bytes =
+        chosen->is_wanted[index] ? embq_stored_bytes(&manifest->tables[index]) : 0;
+  }
+  return EMBQ_OK;
+}
+
 static embq_status add_tables(embq_model *model, const new_load *load,
-                              const embq_manifest *manifest, embq_dealt_table *dealt) {
+                              const embq_manifest *manifest, const selection *chosen) {
+  EMBQ_TRY(embq_deal_tables(&load->sharding, chosen->dealt, manifest->count));
   for (int64_t index = 0; index < manifest->count; index++)
-    dealt[index].bytes = embq_stored_bytes(&manifest->tables[index]);
-  EMBQ_TRY(embq_deal_tables(&load->sharding, dealt, manifest->count));
-  for (int64_t index = 0; index < manifest->count; index++)
-    EMBQ_TRY(add_table(model, load, &manifest->tables[index], dealt[index].place));
+    if (chosen->is_wanted[index])
+      EMBQ_TRY(add_table(model, load, &manifest->tables[index], chosen->dealt[index].place));
   return EMBQ_OK;
 }
 
 static embq_status load_model(embq_model **model, const embq_checkpoint *checkpoint,
+                              const char *const *names, int64_t count,
                               const embq_load_options *options) {
   new_load load;
   EMBQ_TRY(read_options(&load, checkpoint, options));
   if (load.options.region)
     return EMBQ_FAIL_ARGUMENT("options.region is only for one table");
   EMBQ_TRY(embq_model_create(model, NULL, 0));
-  embq_dealt_table *dealt;
-  EMBQ_TRY_ALLOC(dealt, embq_alloc_array(checkpoint->manifest.count, sizeof *dealt));
-  const embq_status status = add_tables(*model, &load, &checkpoint->manifest, dealt);
-  free(dealt);
+  selection chosen = {0};
+  embq_status status = select_tables(&chosen, checkpoint, names, count);
+  if (status == EMBQ_OK)
+    status = add_tables(*model, &load, &checkpoint->manifest, &chosen);
+  free(chosen.is_wanted);
+  free(chosen.dealt);
   EMBQ_TRY(status);
   return embq_load_entries((*model)->entries, (*model)->count, checkpoint, &load.options);
+}
+
+embq_status embq_load_named(embq_model **model, const embq_checkpoint *checkpoint,
+                            const char *const *names, int64_t count,
+                            const embq_load_options *options) {
+  *model = NULL;
+  const embq_status status = load_model(model, checkpoint, names, count, options);
+  return embq_in_operation(embq_model_keep_if_ok(model, status), "load", NULL);
 }
 
 embq_status embq_model_load(embq_model **model, const embq_checkpoint *checkpoint,
                             const embq_load_options *options) {
   EMBQ_REQUIRE(model);
-  *model = NULL;
-  return embq_in_operation(embq_model_keep_if_ok(model, load_model(model, checkpoint, options)),
-                           "load", NULL);
+  return embq_load_named(model, checkpoint, NULL, 0, options);
 }

@@ -4,10 +4,11 @@
 #include "host/cli/commands/row_note.h"
 #include "host/cli/console.h"
 #include "host/cli/rule_options.h"
+#include "host/cli/serving/repository.h"
 #include "host/cli/tensor_file.h"
 #include "host/source/buffer.h"
 
-typedef enum export_form { AS_PACKED, AS_FLOAT, AS_TBE } export_form;
+typedef enum export_form { AS_PACKED, AS_FLOAT, AS_TBE, AS_TRITON } export_form;
 
 typedef struct export_run {
   export_form form;
@@ -86,12 +87,31 @@ static embq_status export_table(export_run *run, int64_t *next) {
   return cli_export_mapping(&run->file, run->checkpoint, table, next);
 }
 
+static embq_status export_repository(cli_call *call) {
+  if (cli_get(call, "--table") || cli_get(call, "--row-align"))
+    return CLI_FAIL_USAGE(
+        call,
+        "--table and --row-align do not go with --as triton; choose its tables with --features");
+  cli_served served = {0};
+  embq_status status = cli_served_read(&served, call);
+  if (status == EMBQ_OK)
+    status = cli_write_repository(&served, cli_get(call, "--output"));
+  cli_served_free(&served);
+  return status;
+}
+
 static embq_status export_all(export_run *run, cli_call *call) {
   static const char *const forms[] = {
-      [AS_PACKED] = "packed", [AS_FLOAT] = "float", [AS_TBE] = "tbe", NULL};
+      [AS_PACKED] = "packed", [AS_FLOAT] = "float", [AS_TBE] = "tbe", [AS_TRITON] = "triton", NULL};
+  static const cli_option served_options[] = {CLI_SERVED_OPTIONS};
   int form = AS_PACKED;
   EMBQ_TRY(cli_get_choice(call, "--as", forms, &form));
   run->form = (export_form)form;
+  if (run->form == AS_TRITON)
+    return export_repository(call);
+  for (int index = 0; index < EMBQ_COUNT_OF(served_options); index++)
+    if (cli_get(call, served_options[index].name))
+      return CLI_FAIL_USAGE(call, "%s is only for --as triton", served_options[index].name);
   EMBQ_TRY(cli_get_row_align(call, run->form == AS_TBE, &run->row_alignment));
   EMBQ_TRY(cli_rules_read(&run->selection, call, "--table", CLI_PATTERN_FIRST, NULL, 0));
   EMBQ_TRY(embq_checkpoint_salvage(&run->checkpoint, call->operand));
@@ -124,19 +144,23 @@ static embq_status run_command(cli_call *call) {
 const cli_command cli_export = {
     .name = "export",
     .operand = "CKPT",
-    .summary = "Write a checkpoint's tables to one safetensors file, for other tools",
+    .summary =
+        "Write a checkpoint's tables to a safetensors file, or a model repository for Triton",
     .details =
         "Each table becomes one tensor, in one of these forms:\n"
         "  packed  U8 [rows, row_bytes], which PyTorch's quantized embedding operators take\n"
         "  float   F32 [rows, dim], the decoded values\n"
         "  tbe     U8 rows for FBGEMM and TorchRec; at 8 bits this needs int8h, not int8\n"
         "A mapping goes in NAME.mapping_rules, NAME.mapping_keys and NAME.mapping_rows.\n\n"
+        "--as triton writes the folder that `embq serve` would, for a Triton of your own. It "
+        "holds\n"
+        "the backend, and the checkpoint's path. The options from --name on are for that alone.\n\n"
         "Example:\n"
         "  embq export model.embq -o weights.safetensors --as tbe --row-align 16",
     .options =
         (const cli_option[]){
-            CLI_OUTPUT_OPTION("FILE", "the safetensors file to write or replace"),
-            {.name = "--as", .value = "FORM", .help = "packed (the default), float or tbe"},
+            CLI_OUTPUT_OPTION("FILE", "the safetensors file, or the model repository, to write"),
+            {.name = "--as", .value = "FORM", .help = "packed (the default), float, tbe or triton"},
             {.name = "--row-align",
              .value = "1|16",
              .help = "pad tbe rows as FBGEMM does: 1 (the default) on a CPU, 16 on a GPU"},
@@ -144,6 +168,7 @@ const cli_command cli_export = {
              .value = "GLOB",
              .help = "take only the tables that match; may repeat",
              .repeats = true},
+            CLI_SERVED_OPTIONS,
             {0}},
     .run = run_command,
 };

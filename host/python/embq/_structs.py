@@ -178,7 +178,12 @@ class LoadOptions(Sized):
 
 
 class FollowOptions(Sized):
-    _fields_ = (("load", POINTER(LoadOptions)), *_each(c_void_p, "model communicator"))
+    _fields_ = (
+        ("load", POINTER(LoadOptions)),
+        *_each(c_void_p, "model communicator names"),
+        ("name_count", c_int64),
+        *_each(c_void_p, "context pause resume"),
+    )
 
 
 class PlanOptions(Sized):

@@ -1,0 +1,145 @@
+#include "host/cli/serving/served.h"
+
+#include "host/base/memory.h"
+#include "host/cli/ranks.h"
+#include "host/plugin/failure.h"
+
+#include <strings.h>
+#include <unistd.h>
+
+enum { LONGEST_NAME = 128, USUAL_MAX_REQUESTS = 64, MOST_REQUESTS = 65536, MOST_INSTANCES = 1024 };
+
+/* It becomes a folder and part of a URL. */
+static embq_status read_name(cli_served *served, cli_call *call) {
+  static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+  const char *name = served->name = cli_get(call, "--name") ? cli_get(call, "--name") : "embq";
+  if (!*name || *name == '.' || name[strspn(name, allowed)] || strlen(name) > LONGEST_NAME ||
+      strcmp(name, "stats") == 0)
+    return CLI_FAIL_USAGE(call,
+                          "--name is '%s', and must be up to %d letters, digits and any of _-. "
+                          "that neither start with a dot nor are 'stats', which Triton reserves",
+                          name, LONGEST_NAME);
+  return EMBQ_OK;
+}
+
+static embq_status read_numbers(cli_served *served, cli_call *call) {
+  static const char *const flags[TRITON_NUMBERS] = {[TRITON_MAX_SAMPLES] = "--max-samples",
+                                                    [TRITON_MAX_IDS] = "--max-ids",
+                                                    [TRITON_POLL_MS] = "--poll-ms",
+                                                    [TRITON_TIMEOUT_SECONDS] = "--timeout",
+                                                    [TRITON_THREADS] = "--threads"};
+  for (int index = 0; index < TRITON_NUMBERS; index++) {
+    const triton_number *number = &triton_numbers[index];
+    served->numbers[index] = number->usual;
+    EMBQ_TRY(
+        cli_get_integer(call, flags[index], number->least, number->most, &served->numbers[index]));
+  }
+  served->max_requests = USUAL_MAX_REQUESTS;
+  served->instances = 1;
+  EMBQ_TRY(cli_get_integer(call, "--max-requests", 1, MOST_REQUESTS, &served->max_requests));
+  EMBQ_TRY(cli_get_integer(call, "--batch-delay-us", 0, INT32_MAX, &served->batch_delay_us));
+  return cli_get_integer(call, "--instances", 1, MOST_INSTANCES, &served->instances);
+}
+
+static embq_status read_device(cli_served *served, cli_call *call) {
+  const char *name = cli_get(call, "--device");
+  served->ranks = 1;
+  if (cli_get(call, "--shard") || cli_get(call, "--plan"))
+    return CLI_FAIL_USAGE(call, "%s needs --devices",
+                          cli_get(call, "--shard") ? "--shard" : "--plan");
+  if (!name || strcasecmp(name, "auto") == 0)
+    return EMBQ_OK;
+  EMBQ_TRY_ALLOC(served->devices, embq_alloc_array(1, sizeof *served->devices));
+  EMBQ_TRY(cli_misuse(call, embq_device_parse(name, served->devices)));
+  if (served->devices->kind == EMBQ_DEVICE_META)
+    return CLI_FAIL_USAGE(call, "meta holds no values to look up; choose cpu or a GPU");
+  return EMBQ_OK;
+}
+
+static embq_status read_ranks(cli_served *served, cli_call *call) {
+  if (cli_get(call, "--device"))
+    return CLI_FAIL_USAGE(call, "--devices does not go with --device");
+  EMBQ_TRY(cli_get_rank_devices(call, &served->devices, &served->ranks));
+  if (served->ranks > 1 && served->instances > 1)
+    return CLI_FAIL_USAGE(
+        call, "--instances does not go with --devices: a sharded model has one instance");
+  return cli_get_placement(call, &served->placement);
+}
+
+static embq_status check_plan(const cli_served *served, const embq_plan *plan) {
+  embq_plan_options options = {.struct_size = sizeof options};
+  EMBQ_TRY(embq_plan_get_options(plan, &options));
+  if (options.ranks != served->ranks)
+    return EMBQ_FAIL_ARGUMENT("the plan is for %d ranks, but --devices has %d", options.ranks,
+                              served->ranks);
+  return EMBQ_OK;
+}
+
+static embq_status read_plan(cli_served *served, const char *path) {
+  embq_plan *plan;
+  EMBQ_TRY(cli_read_plan(path, NULL, &plan));
+  embq_status status = check_plan(served, plan);
+  if (status == EMBQ_OK)
+    status = embq_plan_to_json(plan, &served->plan);
+  embq_plan_free(plan);
+  return status;
+}
+
+static embq_status list_features(cli_served *served, const json_t *list) {
+  const embq_status status = triton_features_read(&served->features, list, served->checkpoint,
+                                                  served->numbers[TRITON_MAX_IDS]);
+  return status == EMBQ_OK ? status : EMBQ_FAIL(status, "%s", plugin_last_error()->text);
+}
+
+static embq_status use_features_file(cli_served *served, const json_t *document) {
+  static const char *const keys[] = {"format", "version", "features", NULL};
+  const json_t *list;
+  EMBQ_TRY(embq_json_check_document(document, "embq-features", 1, keys));
+  EMBQ_TRY(embq_json_get_array(document, "features", &list));
+  return list_features(served, list);
+}
+
+static embq_status read_features(cli_served *served, const char *path) {
+  json_t *document;
+  EMBQ_TRY(embq_json_read_file(path, &document));
+  const embq_status status = use_features_file(served, document);
+  json_decref(document);
+  EMBQ_TRY_AS(status, "'%s'", path);
+  return EMBQ_OK;
+}
+
+/* Links stay in the path, so that the server follows one that is pointed elsewhere. */
+static embq_status locate_checkpoint(cli_served *served, const char *path) {
+  char *folder = *path == '/' ? NULL : getcwd(NULL, 0);
+  if (*path != '/' && !folder)
+    return EMBQ_FAIL_ERRNO("cannot find the current folder");
+  served->path = folder ? embq_path_join(folder, path) : embq_copy_text(path);
+  free(folder);
+  if (!served->path)
+    return EMBQ_ERROR_MEMORY;
+  json_t *text = json_string(served->path);
+  json_decref(text);
+  return text ? EMBQ_OK
+              : EMBQ_FAIL_ARGUMENT("the path '%s' is not UTF-8, which Triton's configuration needs",
+                                   served->path);
+}
+
+embq_status cli_served_read(cli_served *served, cli_call *call) {
+  EMBQ_TRY(read_name(served, call));
+  EMBQ_TRY(read_numbers(served, call));
+  EMBQ_TRY(cli_get(call, "--devices") ? read_ranks(served, call) : read_device(served, call));
+  if (cli_get(call, "--plan"))
+    EMBQ_TRY(read_plan(served, cli_get(call, "--plan")));
+  EMBQ_TRY(embq_checkpoint_open(&served->checkpoint, call->operand));
+  EMBQ_TRY(locate_checkpoint(served, call->operand));
+  const char *features = cli_get(call, "--features");
+  return features ? read_features(served, features) : list_features(served, NULL);
+}
+
+void cli_served_free(cli_served *served) {
+  triton_features_free(&served->features);
+  embq_checkpoint_free(served->checkpoint);
+  free(served->path);
+  free(served->devices);
+  free(served->plan);
+}

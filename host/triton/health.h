@@ -1,0 +1,23 @@
+/* Whether a model still works, and telling Triton when it does not. */
+#ifndef EMBQ_TRITON_HEALTH_H
+#define EMBQ_TRITON_HEALTH_H
+
+#include "host/triton/monitor.h"
+#include "host/triton/reporting.h"
+
+typedef struct triton_health {
+  triton_monitor monitor;
+  TRITONSERVER_Server *server;
+  const char *name;
+  uint64_t version; /* Triton's, of the model */
+  bool has_failed;
+  plugin_error failure;
+} triton_health;
+
+/* It gives EMBQ_ERROR_PEER, with the first cause, once the model has failed. */
+embq_status triton_check_health(triton_health *health);
+
+/* Makes the model unready for good, with the thread's message as the cause. */
+void triton_fail_model(triton_health *health);
+
+#endif

@@ -1,0 +1,50 @@
+/* The names and numbers in a model's configuration, for the command that writes it and the backend
+ * that reads it. docs/serving.md explains them. */
+#ifndef EMBQ_TRITON_PARAMETERS_H
+#define EMBQ_TRITON_PARAMETERS_H
+
+#include "embq/plan.h"
+
+#define TRITON_POOLED "pooled"
+#define TRITON_VERSION "checkpoint_version"
+
+enum {
+  TRITON_IDS,
+  TRITON_OFFSETS,
+  TRITON_WEIGHTS,
+  TRITON_BATCH_SIZES,
+  TRITON_INVERSE,
+  TRITON_INPUTS
+};
+
+static const char *const triton_input_names[TRITON_INPUTS] = {"ids", "offsets", "weights",
+                                                              "batch_sizes", "inverse_indices"};
+
+enum {
+  TRITON_MAX_SAMPLES,
+  TRITON_MAX_IDS,
+  TRITON_POLL_MS,
+  TRITON_TIMEOUT_SECONDS,
+  TRITON_THREADS,
+  TRITON_NUMBERS
+};
+
+typedef struct triton_number {
+  const char *key;
+  int64_t usual;
+  int64_t least;
+  int64_t most;
+} triton_number;
+
+static const triton_number triton_numbers[TRITON_NUMBERS] = {
+    [TRITON_MAX_SAMPLES] = {"max_samples", 1024, 1, 1 << 24},
+    [TRITON_MAX_IDS] = {"max_ids", 1 << 18, 1, 1 << 30},
+    [TRITON_POLL_MS] = {"poll_ms", 500, 1, INT32_MAX},
+    [TRITON_TIMEOUT_SECONDS] = {"timeout_seconds", 30, 1, INT32_MAX},
+    [TRITON_THREADS] = {"threads", 0, 0, 1024}};
+
+static const char *const triton_placement_names[] = {
+    [EMBQ_PLACE_AUTO] = "auto", [EMBQ_PLACE_REPLICATE] = "replicate", [EMBQ_PLACE_TABLE] = "table",
+    [EMBQ_PLACE_ROW] = "row",   [EMBQ_PLACE_COLUMN] = "column",       NULL};
+
+#endif

@@ -1,0 +1,175 @@
+#include "host/triton/tables.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+/* One rank may read for much longer than another, and no request waits for that. */
+enum { READING_TIMEOUT_MS = 24 * 3600 * 1000 };
+enum { GAUGE_MS = 1000, LONGEST_RETRY_MS = 60000 };
+
+static double unix_seconds(struct timespec time) {
+  return (double)time.tv_sec + (double)time.tv_nsec / TRITON_SECOND_NS;
+}
+
+/* Every save replaces the manifest. With none it gives 0. */
+static double time_of_last_save(const triton_tables *tables) {
+  struct stat facts;
+  return stat(tables->manifest, &facts) == 0 ? unix_seconds(facts.st_mtim) : 0;
+}
+
+static void set_gauges(const triton_tables *tables) {
+  struct timespec now;
+  (void)clock_gettime(CLOCK_REALTIME, &now);
+  triton_set_gauge(tables->metrics, TRITON_CHECKPOINT_VERSION,
+                   (double)triton_tables_version(tables));
+  triton_set_gauge(tables->metrics, TRITON_CHECKPOINT_TIME, tables->saved_at);
+  triton_set_gauge(tables->metrics, TRITON_CHECKPOINT_AGE,
+                   fmax(unix_seconds(now) - tables->saved_at, 0));
+}
+
+static embq_status load_on(void *context, int32_t rank) {
+  triton_tables *tables = context;
+  const triton_settings *settings = tables->settings;
+  const embq_load_options load = {sizeof load, settings->devices[rank], .plan = settings->plan,
+                                  .rank = rank};
+  const embq_follow_options options = {sizeof options,
+                                       &load,
+                                       NULL,
+                                       tables->communicators[rank],
+                                       tables->names,
+                                       settings->features.count,
+                                       &tables->gate,
+                                       triton_pause_lookups,
+                                       triton_resume_lookups};
+  return plugin_adopt_error(
+      embq_follower_create(&tables->followers[rank], settings->checkpoint, &options));
+}
+
+embq_status triton_tables_load(triton_tables *tables) {
+  const triton_settings *settings = tables->settings;
+  tables->monitor = tables->gate.monitor = TRITON_MONITOR;
+  TRY_CALLOC(tables->communicators, settings->ranks);
+  TRY_CALLOC(tables->followers, settings->ranks);
+  TRY_CALLOC(tables->names, settings->features.count);
+  for (int64_t index = 0; index < settings->features.count; index++)
+    tables->names[index] = settings->features.items[index].table;
+  char *manifest;
+  if (asprintf(&manifest, "%s/manifest.json", settings->checkpoint) < 0)
+    return FAIL_MEMORY();
+  tables->manifest = manifest;
+  const embq_communicator_options options = {sizeof options, READING_TIMEOUT_MS};
+  if (settings->ranks > 1)
+    TRY_EMBQ(embq_communicator_create_threads(tables->communicators, settings->ranks, &options));
+  TRY(triton_crew_start(&tables->crew, settings->ranks));
+  tables->saved_at = time_of_last_save(tables);
+  TRY(triton_crew_run(&tables->crew, load_on, tables, TRITON_NEVER));
+  set_gauges(tables);
+  return EMBQ_OK;
+}
+
+typedef struct polling {
+  triton_tables *tables;
+  bool has_moved;
+  bool is_refusing; /* and then these three say which save, and when to try it again */
+  double refused_save;
+  int64_t retry_ms;
+  int64_t retry_at_ns;
+} polling;
+
+static embq_status advance_on(void *context, int32_t rank) {
+  polling *state = context;
+  return plugin_adopt_error(
+      embq_follower_advance(state->tables->followers[rank], rank == 0 ? &state->has_moved : NULL));
+}
+
+/* A save counts once. It is tried again, since its files may be on their way, but ever more rarely.
+ */
+static void refuse(polling *state, double save) {
+  const triton_tables *tables = state->tables;
+  if (!state->is_refusing || save != state->refused_save) {
+    triton_log(TRITON_ERROR, "model '%s' stays at version %" PRId64 " of its checkpoint: %s",
+               tables->health->name, triton_tables_version(tables), plugin_last_error()->text);
+    triton_count(tables->metrics, TRITON_REFRESH_FAILURES, 0, 1);
+    state->retry_ms = tables->settings->numbers[TRITON_POLL_MS];
+  }
+  state->is_refusing = true;
+  state->refused_save = save;
+  state->retry_at_ns = triton_deadline_after(state->retry_ms);
+  state->retry_ms = 2 * state->retry_ms < LONGEST_RETRY_MS ? 2 * state->retry_ms : LONGEST_RETRY_MS;
+}
+
+static void refresh(polling *state) {
+  triton_tables *tables = state->tables;
+  const double save = time_of_last_save(tables);
+  if (state->is_refusing && save == state->refused_save && triton_now_ns() < state->retry_at_ns)
+    return;
+  const embq_status status = triton_crew_run(&tables->crew, advance_on, state, TRITON_NEVER);
+  if (triton_is_fatal(status)) {
+    triton_fail_model(tables->health);
+  } else if (status != EMBQ_OK) {
+    if (time_of_last_save(tables) == save) /* or else the next poll judges the newer save */
+      refuse(state, save);
+  } else {
+    state->is_refusing = false;
+    tables->saved_at = save > 0 ? save : tables->saved_at;
+    if (state->has_moved)
+      triton_log(TRITON_INFO, "model '%s' now serves version %" PRId64 " of its checkpoint",
+                 tables->health->name, triton_tables_version(tables));
+  }
+}
+
+/* It gives false once the thread is to end. */
+static bool sleep_until(triton_tables *tables, int64_t deadline_ns) {
+  triton_lock(&tables->monitor);
+  while (tables->is_polling && triton_wait(&tables->monitor, deadline_ns))
+    continue;
+  const bool goes_on = tables->is_polling;
+  triton_unlock(&tables->monitor);
+  return goes_on && triton_check_health(tables->health) == EMBQ_OK;
+}
+
+static void *poll_checkpoint(void *argument) {
+  polling state = {.tables = argument};
+  const int64_t poll_ms = state.tables->settings->numbers[TRITON_POLL_MS];
+  int64_t poll_at_ns = triton_deadline_after(poll_ms);
+  for (;;) {
+    const int64_t gauges_at_ns = triton_deadline_after(GAUGE_MS);
+    if (!sleep_until(state.tables, poll_at_ns < gauges_at_ns ? poll_at_ns : gauges_at_ns))
+      return NULL;
+    if (triton_now_ns() >= poll_at_ns) {
+      refresh(&state);
+      poll_at_ns = triton_deadline_after(poll_ms);
+    }
+    set_gauges(state.tables);
+  }
+}
+
+embq_status triton_tables_follow(triton_tables *tables) {
+  triton_lock(&tables->monitor);
+  const bool is_polling =
+      tables->is_polling || pthread_create(&tables->poller, NULL, poll_checkpoint, tables) == 0;
+  tables->is_polling = is_polling;
+  triton_unlock(&tables->monitor);
+  return is_polling ? EMBQ_OK
+                    : FAIL(EMBQ_ERROR_MEMORY, "cannot start a thread to follow the checkpoint");
+}
+
+void triton_tables_free(triton_tables *tables) {
+  if (tables->is_polling) {
+    triton_lock(&tables->monitor);
+    tables->is_polling = false;
+    triton_notify_and_unlock(&tables->monitor);
+    pthread_join(tables->poller, NULL);
+  }
+  (void)triton_crew_stop(&tables->crew);
+  for (int32_t rank = 0; tables->followers && rank < tables->settings->ranks; rank++) {
+    embq_follower_free(tables->followers[rank]);
+    embq_communicator_free(tables->communicators[rank]);
+  }
+  free(tables->followers);
+  free(tables->communicators);
+  free(tables->names);
+  free(tables->manifest);
+}
