@@ -127,6 +127,7 @@ static embq_status create_instance(TRITONBACKEND_ModelInstance *handle) {
   if (model->instances_made++ > 0 && model->settings.plan)
     return FAIL_ARGUMENT("a sharded model has one instance, which uses all its devices; set the "
                          "instance group's count to 1");
+  (void)pthread_setname_np(pthread_self(), "embq-instance"); /* it also runs the batches */
   triton_instance *instance;
   TRY_CALLOC(instance, 1);
   *instance = (triton_instance){handle, .tables = &model->tables};

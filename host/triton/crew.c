@@ -12,6 +12,7 @@ static void hand_in(triton_crew *crew, embq_status status) {
 
 static void *work(void *argument) {
   triton_crew *crew = argument;
+  (void)pthread_setname_np(pthread_self(), "embq-rank");
   triton_lock(&crew->monitor);
   const int32_t rank = crew->named++;
   for (int64_t done = 0;; done++) {

@@ -8,7 +8,7 @@
 typedef struct triton_request {
   TRITONBACKEND_Request *handle; /* NULL once it is answered */
   TRITONBACKEND_Response *response;
-  bool runs_alone; /* since a lookup that it was part of had a fault */
+  bool runs_alone;
 
   /* triton_read_request sets the rest. The arrays are copies, which no client can change. */
   triton_input inputs[TRITON_INPUTS];

@@ -48,6 +48,15 @@ static void refuse(const serving_round *work, triton_request *request, embq_stat
   answer(&ended, request, status);
 }
 
+/* Alone, a request's results go straight to Triton's buffer. On the CPU, copying more than this
+ * would cost more than sharing a lookup saves. */
+static bool is_faster_alone(const triton_settings *settings, const triton_request *request) {
+  enum { MOST_COPIED_BYTES = 64 << 10 };
+  const triton_group *group = settings->features.groups;
+  return settings->ranks == 1 && settings->devices->kind == EMBQ_DEVICE_CPU && group->is_pooled &&
+         request->samples * group->columns * (int64_t)sizeof(float) > MOST_COPIED_BYTES;
+}
+
 /* The one with the least work that has room, or NULL. */
 static triton_merged *choose_rank(const serving_round *work, const triton_request *request) {
   triton_merged *best = NULL;
@@ -73,6 +82,7 @@ static void deal(serving_round *work, triton_request *first, const triton_reques
       refuse(work, request, status);
       continue;
     }
+    request->runs_alone |= is_faster_alone(work->settings, request);
     triton_merged *merged = choose_rank(work, request);
     if (!merged)
       return;

@@ -132,6 +132,7 @@ static bool sleep_until(triton_tables *tables, int64_t deadline_ns) {
 
 static void *poll_checkpoint(void *argument) {
   polling state = {.tables = argument};
+  (void)pthread_setname_np(pthread_self(), "embq-follower");
   const int64_t poll_ms = state.tables->settings->numbers[TRITON_POLL_MS];
   int64_t poll_at_ns = triton_deadline_after(poll_ms);
   for (;;) {

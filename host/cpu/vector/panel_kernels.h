@@ -9,6 +9,10 @@
  * are added side by side. Wider rows fill the units alone. */
 enum { MAX_PAIRED_VECTORS = 4 };
 
+/* A feature's results lie a whole sample apart, and the processor does not foresee such long
+ * strides. */
+enum { STRIDE_PAST_PREFETCHER = 2048, OUTPUT_ROWS_AHEAD = 2 };
+
 #define FOUR_WIDTHS(X, a, b, c, d, ...)                                                            \
   X(a, __VA_ARGS__) X(b, __VA_ARGS__) X(c, __VA_ARGS__) X(d, __VA_ARGS__)
 #define FOR_EACH_PANEL_WIDTH(X, ...)                                                               \
@@ -57,6 +61,13 @@ INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id, b
     embq_prefetch(start, offset, is_far);
   }
   embq_prefetch(start, params_bytes ? source->params_offset + params_bytes - 1 : bytes - 1, is_far);
+}
+
+INLINE void prefetch_output(loop_kind kind, const uint8_t *output) {
+  UNROLLED for (int64_t offset = 0; offset < kind.vectors * (int64_t)sizeof(floats);
+                offset += EMBQ_CACHE_LINE_BYTES) {
+    embq_prefetch(output, offset, false);
+  }
 }
 
 INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row, float weight,
@@ -171,9 +182,14 @@ INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span 
   if (kind.vectors <= MAX_PAIRED_VECTORS && kind.extras != ANY_EXTRAS && stores_sums)
     done = sum_pairs(kind, run, columns, source, first_output, &skipped_in_all);
   const int64_t end = (int64_t)run->first_bag + run->count;
+  const int64_t output_prefetch_end =
+      job.output_stride_bytes >= STRIDE_PAST_PREFETCHER ? end - OUTPUT_ROWS_AHEAD : 0;
   for (int64_t index = (int64_t)run->first_bag + done,
                output_offset = done * job.output_stride_bytes;
        index < end; index++, output_offset += job.output_stride_bytes) {
+    if (index < output_prefetch_end)
+      prefetch_output(kind,
+                      first_output + output_offset + OUTPUT_ROWS_AHEAD * job.output_stride_bytes);
     embq_bag bag = embq_listed_bag_at(&job, index);
     if (__builtin_expect(!embq_bag_is_valid(&job, bag), 0)) {
       skipped_in_all++;
