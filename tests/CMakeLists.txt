@@ -74,6 +74,16 @@ set_target_properties(test-torch PROPERTIES ENABLE_EXPORTS ON)
 embq_run_tests(torch-cpu torch "scalar/*" cpu FAIL)
 embq_run_cuda_tests(torch-cuda torch "")
 
+# The Triton backend, over a stand-in for the server.
+embq_test_program(triton triton/*.c ../host/triton/*.c)
+target_compile_definitions(test-triton PRIVATE EMBQ_SIMULATED=$<STREQUAL:${EMBQ_BACKEND},SIMULATED>)
+target_link_libraries(test-triton PRIVATE embq_plugin)
+embq_run_tests(triton-cpu triton "scalar/*" cpu FAIL)
+embq_run_cuda_tests(triton-cuda triton "")
+add_library(stalled_rank MODULE triton/planted/stalled_rank.c)
+target_compile_definitions(stalled_rank PRIVATE EMBQ_LIBRARY_FILE="$<TARGET_SONAME_FILE_NAME:embq_shared>")
+target_link_libraries(stalled_rank PRIVATE embq_flags ${CMAKE_DL_LIBS})
+
 # A copy of the library that takes its memory through stress/ledger.c.
 set(ledger_symbols ${CMAKE_CURRENT_SOURCE_DIR}/stress/ledger_symbols.txt)
 set(ledger_library ${CMAKE_CURRENT_BINARY_DIR}/libembq_ledger.a)

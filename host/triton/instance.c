@@ -12,17 +12,26 @@ static embq_status create_buffers_on(void *context, int32_t rank) {
 }
 
 /* Connecting may take longer than a lookup may, so it has the library's usual timeout. */
+static embq_status join_nccl_on(void *context, int32_t index) {
+  const triton_instance *instance = context;
+  triton_rank *rank = &instance->ranks[index];
+  return plugin_adopt_error(embq_communicator_create_nccl(&rank->communicator, &instance->nccl_id,
+                                                          index, instance->tables->settings->ranks,
+                                                          rank->device, NULL));
+}
+
+static embq_status connect_gpus(triton_instance *instance) {
+  TRY_EMBQ(embq_nccl_make_id(&instance->nccl_id));
+  return triton_crew_run(&instance->crew, join_nccl_on, instance, TRITON_NEVER);
+}
+
 static embq_status create_lookups_on(void *context, int32_t index) {
   const triton_instance *instance = context;
-  const triton_settings *settings = instance->tables->settings;
   triton_rank *rank = &instance->ranks[index];
-  if (settings->plan && !rank->communicator)
-    TRY_EMBQ(embq_communicator_create_nccl(&rank->communicator, &instance->nccl_id, index,
-                                           settings->ranks, rank->device, NULL));
   TRY(triton_rank_create_lookups(rank, embq_follower_model(instance->tables->followers[index])));
-  return rank->communicator ? plugin_adopt_error(embq_communicator_set_timeout(
-                                  rank->communicator, triton_timeout_ms(settings)))
-                            : EMBQ_OK;
+  if (rank->communicator)
+    TRY_EMBQ(embq_communicator_set_timeout(rank->communicator, triton_timeout_ms(rank->settings)));
+  return EMBQ_OK;
 }
 
 static embq_status connect_threads(const triton_instance *instance, int32_t ranks) {
@@ -50,9 +59,8 @@ embq_status triton_instance_create(triton_instance *instance) {
   TRY(triton_crew_start(&instance->crew, settings->ranks));
   TRY(triton_crew_run(&instance->crew, create_buffers_on, instance, TRITON_NEVER));
   if (settings->plan)
-    TRY(settings->devices->kind == EMBQ_DEVICE_CPU
-            ? connect_threads(instance, settings->ranks)
-            : plugin_adopt_error(embq_nccl_make_id(&instance->nccl_id)));
+    TRY(settings->devices->kind == EMBQ_DEVICE_CPU ? connect_threads(instance, settings->ranks)
+                                                   : connect_gpus(instance));
   return triton_crew_run(&instance->crew, create_lookups_on, instance, TRITON_NEVER);
 }
 

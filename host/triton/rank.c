@@ -6,6 +6,13 @@ static int64_t limit_at(int64_t limit, int size) {
   return ((limit - 1) >> 2 * size) + 1;
 }
 
+/* Room for a few ids costs little, and a short bag should not need a large size. */
+static int64_t id_capacity(const triton_feature *feature, int size) {
+  enum { FEW_IDS = 64 };
+  const int64_t scaled = limit_at(feature->max_ids, size);
+  return scaled > FEW_IDS ? scaled : feature->max_ids < FEW_IDS ? feature->max_ids : FEW_IDS;
+}
+
 int triton_size_count(const triton_settings *settings) {
   int count = 1;
   while (settings->plan && limit_at(settings->numbers[TRITON_MAX_SAMPLES], count - 1) > 1)
@@ -64,7 +71,7 @@ static embq_status create_lookup(triton_rank *rank, const embq_model *model, int
     const triton_feature *feature = &settings->features.items[group->first + at];
     features[at] = feature->lookup;
     features[at].table = embq_model_table(model, feature->table);
-    features[at].id_capacity = settings->plan ? limit_at(feature->max_ids, size) : 0;
+    features[at].id_capacity = settings->plan ? id_capacity(feature, size) : 0;
   }
   const embq_lookup_options sharded = {sizeof sharded, EMBQ_LOOKUP_WEIGHTED, rank->communicator,
                                        settings->plan, most_samples(settings, group, size)};
@@ -106,13 +113,20 @@ static embq_status create_all(triton_rank *rank, const embq_model *model, embq_f
   return allocate(rank, &rank->workspace, (int64_t)rank->workspace_bytes);
 }
 
+/* The other ranks then stop waiting for this one. */
+static embq_status give_up_if_failed(const triton_rank *rank, embq_status status) {
+  if (status != EMBQ_OK) {
+    plugin_prefix_error("on %s", embq_device_to_name(rank->device).text);
+    embq_communicator_abort(rank->communicator);
+  }
+  return status;
+}
+
 embq_status triton_rank_create_lookups(triton_rank *rank, const embq_model *model) {
   embq_feature *features = calloc((size_t)rank->settings->features.count, sizeof *features);
   const embq_status status = features ? create_all(rank, model, features) : FAIL_MEMORY();
   free(features);
-  if (status != EMBQ_OK)
-    embq_communicator_abort(rank->communicator);
-  return status;
+  return give_up_if_failed(rank, status);
 }
 
 void triton_rank_free(triton_rank *rank) {
@@ -161,8 +175,7 @@ void triton_rank_prepare(triton_rank *rank) {
 
 static bool fits(const triton_rank *rank, const triton_group *group, int size) {
   for (int64_t index = group->first; index < group->end; index++)
-    if (rank->merged.id_counts[index] >
-        limit_at(rank->settings->features.items[index].max_ids, size))
+    if (rank->merged.id_counts[index] > id_capacity(&rank->settings->features.items[index], size))
       return false;
   return !group->is_pooled || rank->merged.extent <= most_samples(rank->settings, group, size);
 }
@@ -207,8 +220,5 @@ static embq_status run_groups(triton_rank *rank, const int *sizes) {
 }
 
 embq_status triton_rank_run(triton_rank *rank, const int *sizes) {
-  const embq_status status = run_groups(rank, sizes);
-  if (status != EMBQ_OK)
-    embq_communicator_abort(rank->communicator);
-  return status;
+  return give_up_if_failed(rank, run_groups(rank, sizes));
 }

@@ -114,6 +114,13 @@ def command():
 
 
 @pytest.fixture
+def _triton():
+    """scripts/test installs the server, and names it."""
+    if not os.environ.get("EMBQ_TRITON"):
+        pytest.skip("EMBQ_TRITON names no tritonserver")
+
+
+@pytest.fixture
 def _one_rank(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.distributed.init_process_group(

@@ -29,7 +29,7 @@ def operator(format, what):
 def assert_same_bits(ours, theirs):
     ours, theirs = (torch.as_tensor(one).detach().cpu().contiguous() for one in (ours, theirs))
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-    assert torch.equal(ours.view(torch.uint8), theirs.view(torch.uint8))
+    assert not ours.numel() or torch.equal(ours.view(torch.uint8), theirs.view(torch.uint8))
 
 
 def random_bags(rows, bags, longest=6):

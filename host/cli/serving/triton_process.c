@@ -48,6 +48,7 @@ static void add_listeners(command_line *line, const cli_address *address) {
     ADD("--%s-address=%s%s%s", services[service], before, address->number,
         *before == '[' ? "]" : "");
     ADD("--%s-port=%d", services[service], address->first_port + service);
+    ADD("--allow-%s=true", services[service]); /* AIP_MODE changes the defaults */
   }
   ADD("--allow-sagemaker=false");
   ADD("--allow-vertex-ai=false");

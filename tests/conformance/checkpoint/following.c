@@ -3,6 +3,7 @@
 #include "tests/support/observers.h"
 #include "tests/support/ranks.h"
 
+#include <pthread.h>
 #include <stdio.h>
 
 enum { ROWS = 300, DIM = 10 };
@@ -232,4 +233,100 @@ CONFORMANCE(sharded_followers_all_move_or_none_does) {
   (void)start_publishing();
   for (const char *const *kind = WORDS("row", "column", "table", "replicate"); *kind; kind++)
     run_on_ranks(3, serve_and_follow, *kind);
+}
+
+CONFORMANCE(a_follower_makes_only_the_tables_that_it_is_asked_for) {
+  publisher source = start_publishing();
+  embq_follower *follower =
+      follow(FOLLOWING(LOADING(.device = target), .names = WORDS("b", "b"), .name_count = 2));
+  publish(&source, AS_DELTA);
+  cr_assert(advanced(follower) && embq_model_count(embq_follower_model(follower)) == 1);
+  expect_same_table(embq_model_table(embq_follower_model(follower), "b"), source.tables[1]);
+  embq_follower_free(follower);
+  REFUSED(embq_follower_create(&follower, "c", FOLLOWING(.names = WORDS("z"), .name_count = 1)),
+          "'z'");
+  REFUSED(embq_follower_create(&follower, "c", FOLLOWING(.names = WORDS("a"))), "name_count");
+}
+
+/* What the pauses of one or more ranks' followers have seen. */
+static struct {
+  pthread_mutex_t lock;
+  embq_follower *followers[2];
+  int64_t version;
+  int pauses;
+  int64_t bytes_read;
+} paused = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static int64_t version_of_all(void) {
+  const int64_t version = embq_follower_version(paused.followers[0]);
+  cr_assert(!paused.followers[1] || embq_follower_version(paused.followers[1]) == version);
+  return version;
+}
+
+static int64_t bytes_read_so_far(void) {
+  embq_counters counters = {.struct_size = sizeof counters};
+  OK(embq_get_counters(&counters));
+  return counters.bytes_read;
+}
+
+static void note_pause(void *context) {
+  cr_assert(context == &paused && pthread_mutex_lock(&paused.lock) == 0);
+  cr_assert(version_of_all() == paused.version, "the version changed outside a pause");
+  paused.pauses++;
+  paused.bytes_read -= bytes_read_so_far();
+}
+
+static void note_resumption(void *context) {
+  paused.version = version_of_all();
+  paused.bytes_read += bytes_read_so_far();
+  cr_assert(context == &paused && pthread_mutex_unlock(&paused.lock) == 0);
+}
+
+#define PAUSING .context = &paused, .pause = note_pause, .resume = note_resumption
+
+CONFORMANCE(a_follower_pauses_lookups_only_to_store) {
+  publisher source = start_publishing();
+  embq_follower *follower = paused.followers[0] =
+      follow(FOLLOWING(LOADING(.device = target), PAUSING));
+  for (int version = 1; version <= 2; version++) {
+    cr_assert(!advanced(follower));
+    publish(&source, version == 1 ? AS_DELTA : NULL);
+    cr_assert(advanced(follower));
+    cr_assert(paused.pauses == version && paused.version == version && paused.bytes_read == 0);
+    expect_model(follower, source.model);
+  }
+  embq_follower_free(follower);
+  REFUSED(embq_follower_create(&follower, "c", FOLLOWING(.pause = note_pause)), "go together");
+}
+
+static void follow_with_pauses(test_rank *self) {
+  static embq_communicator *of_followers[2];
+  if (self->rank == 0)
+    OK(embq_communicator_create_threads(of_followers, 2, NULL));
+  meet();
+  embq_follower **own = &paused.followers[self->rank];
+  if (target.kind == EMBQ_DEVICE_CUDA)
+    REFUSED(embq_follower_create(own, "c", FOLLOWING(.communicator = self->communicator, PAUSING)),
+            "create_threads");
+  *own = follow(
+      FOLLOWING(LOADING(.device = target), .communicator = of_followers[self->rank], PAUSING));
+  meet();
+  if (self->rank == 0) {
+    publisher source = {.model = loaded_model("c", NULL)};
+    for (int index = 0; index < 2; index++)
+      source.tables[index] = embq_model_table(source.model, NAMES[index]);
+    publish(&source, AS_DELTA);
+  }
+  meet();
+  cr_assert(advanced(*own));
+  meet();
+  embq_follower_free(*own);
+  embq_communicator_free(of_followers[self->rank]);
+}
+
+CONFORMANCE(ranks_store_within_one_pause_and_also_pause_to_use_a_gpu) {
+  (void)start_publishing();
+  run_on_ranks(2, follow_with_pauses, NULL);
+  cr_assert(paused.version == 1);
+  cr_assert(target.kind == EMBQ_DEVICE_CPU ? paused.pauses == 1 : paused.pauses > 2);
 }
