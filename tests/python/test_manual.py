@@ -132,7 +132,7 @@ def marks_of(page):
     [
         pytest.param(page, marks=marks_of(page))
         for page in sorted(PAGES)
-        if blocks(page) and page != "tutorial.md"  # test_tutorial.py runs that
+        if blocks(page) and page not in ("tutorial.md", "serving.md")  # they have their own tests
     ],
 )
 def test_a_pages_examples_run_in_order(page, request):

@@ -104,7 +104,7 @@ static embq_status serve(serve_run *run, cli_call *call) {
   /* Open files would keep a replaced save on the disk. */
   embq_checkpoint_free(run->served.checkpoint);
   run->served.checkpoint = NULL;
-  return cli_triton_await_interrupt(&run->server);
+  return cli_triton_watch(&run->server);
 }
 
 static embq_status run_command(cli_call *call) {
@@ -113,9 +113,10 @@ static embq_status run_command(cli_call *call) {
   cli_triton_stop(&run.server);
   cli_scratch_free(run.repository);
   cli_served_free(&run.served);
-  if (status == EMBQ_OK)
-    cli_forget_interrupt();
-  return status;
+  if (status != EMBQ_ERROR_CANCELLED)
+    return status;
+  cli_forget_interrupt();
+  return EMBQ_OK;
 }
 
 const cli_command cli_serve = {

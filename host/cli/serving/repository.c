@@ -51,8 +51,8 @@ static embq_status find_libraries(writing *work) {
   work->sources[BACKEND] = find_library(program, BACKEND_FILE);
   work->sources[LIBRARY] = find_library(program, EMBQ_LIBRARY_FILE);
   free(program);
-  Dl_info jansson;
-  if (!dladdr(jansson_version_str(), &jansson))
+  Dl_info jansson; /* its null is a static object */
+  if (!dladdr(json_null(), &jansson))
     return EMBQ_FAIL(EMBQ_ERROR_IO, "cannot find the file of the library jansson");
   EMBQ_TRY_ALLOC(work->sources[JANSSON], embq_copy_text(jansson.dli_fname));
   return work->sources[BACKEND] && work->sources[LIBRARY]

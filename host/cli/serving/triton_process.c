@@ -163,12 +163,9 @@ embq_status cli_triton_start(cli_triton *server) {
   return EMBQ_OK;
 }
 
-embq_status cli_triton_await_interrupt(cli_triton *server) {
-  embq_status status;
-  do
-    status = watch_briefly(server, "by itself");
-  while (status == EMBQ_OK);
-  return status == EMBQ_ERROR_CANCELLED ? EMBQ_OK : status;
+embq_status cli_triton_watch(cli_triton *server) {
+  for (;;)
+    EMBQ_TRY(watch_briefly(server, "by itself"));
 }
 
 void cli_triton_stop(cli_triton *server) {

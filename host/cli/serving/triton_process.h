@@ -17,8 +17,8 @@ typedef struct cli_triton {
 /* Returns once it serves. Whatever ends this process ends that one too. */
 embq_status cli_triton_start(cli_triton *server);
 
-/* Waits for an interrupt, and fails if the server ends before one comes. */
-embq_status cli_triton_await_interrupt(cli_triton *server);
+/* Gives EMBQ_ERROR_CANCELLED at an interrupt, or another failure if the server ends first. */
+embq_status cli_triton_watch(cli_triton *server);
 
 /* Lets it finish its requests, for a few seconds. */
 void cli_triton_stop(cli_triton *server);
