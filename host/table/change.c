@@ -198,15 +198,19 @@ static embq_status finish_storing(const embq_change *change, embq_status status)
   return status;
 }
 
+embq_status embq_change_prepare(const embq_change *change) {
+  return on_each_gpu(change, prepare_to_store);
+}
+
 embq_status embq_change_store(embq_change *change) {
-  EMBQ_TRY(on_each_gpu(change, prepare_to_store));
+  EMBQ_TRY(embq_change_prepare(change));
   return finish_storing(change, begin_storing(change));
 }
 
 embq_status embq_change_commit(embq_change *change) {
   if (change->store_count == 0 && change->map_count == 0)
     return EMBQ_OK;
-  EMBQ_TRY(on_each_gpu(change, prepare_to_store));
+  EMBQ_TRY(embq_change_prepare(change));
   EMBQ_TRY(embq_lock_set_stop_lookups(&change->locks));
   const embq_status status = begin_storing(change);
   embq_lock_set_resume_lookups(&change->locks);

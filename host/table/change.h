@@ -48,6 +48,9 @@ embq_status embq_change_add_patch(embq_change *change, embq_table *table, embq_m
  * No lookup uses the table. */
 embq_status embq_change_swap_map(embq_change *change, embq_table *table, embq_id_map *map);
 
+/* Does early what the next two functions begin with, and what may run out of a GPU's memory. */
+embq_status embq_change_prepare(const embq_change *change);
+
 /* Stores it all, and waits. */
 embq_status embq_change_commit(embq_change *change);
 

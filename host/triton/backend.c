@@ -1,6 +1,8 @@
 /* The functions that Triton calls. */
 #include "host/triton/rounds.h"
 
+#include <string.h>
+
 typedef struct served_model {
   triton_settings settings;
   triton_health health;
@@ -76,7 +78,11 @@ static embq_status load_model(TRITONBACKEND_Model *handle) {
   TRITONBACKEND_Backend *backend;
   TRY_TRITON(TRITONBACKEND_ModelBackend(handle, &backend));
   TRY_TRITON(TRITONBACKEND_ModelServer(handle, &health->server));
-  TRY_TRITON(TRITONBACKEND_ModelName(handle, &health->name));
+  const char *name;
+  TRY_TRITON(TRITONBACKEND_ModelName(handle, &name));
+  health->name = strdup(name);
+  if (!health->name)
+    return FAIL_MEMORY();
   TRY_TRITON(TRITONBACKEND_ModelVersion(handle, &health->version));
   TRY(read_settings(&model->settings, handle));
   if (model->settings.numbers[TRITON_THREADS] > 0)
@@ -100,10 +106,12 @@ TRITONSERVER_Error *TRITONBACKEND_ModelFinalize(TRITONBACKEND_Model *model) {
   served_model *state = state_of_model(model);
   if (!state)
     return NULL;
-  triton_tables_free(&state->tables);
+  if (!triton_tables_free(&state->tables, state->has_stuck_thread))
+    return NULL;
   triton_metrics_free(&state->metrics);
   if (!state->has_stuck_thread) {
     triton_settings_free(&state->settings);
+    free(state->health.name);
     free(state);
   }
   return NULL;

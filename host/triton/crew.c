@@ -78,3 +78,13 @@ bool triton_crew_stop(triton_crew *crew) {
   crew->threads = NULL;
   return true;
 }
+
+embq_status triton_connect_threads(embq_communicator ***communicators, int32_t ranks,
+                                   const embq_communicator_options *options) {
+  TRY_CALLOC(*communicators, ranks);
+  const embq_status status =
+      plugin_adopt_error(embq_communicator_create_threads(*communicators, ranks, options));
+  if (status != EMBQ_OK)
+    free(*communicators);
+  return status;
+}

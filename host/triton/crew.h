@@ -2,6 +2,7 @@
 #ifndef EMBQ_TRITON_CREW_H
 #define EMBQ_TRITON_CREW_H
 
+#include "embq/communicator.h"
 #include "host/plugin/failure.h"
 #include "host/triton/monitor.h"
 
@@ -31,5 +32,9 @@ embq_status triton_crew_run(triton_crew *crew, triton_job *job, void *context, i
 
 /* It gives false if a thread is stuck in its job. Nothing that the job uses may then be freed. */
 bool triton_crew_stop(triton_crew *crew);
+
+/* Gives a communicator on the CPU for each rank, in an array that the caller frees. */
+embq_status triton_connect_threads(embq_communicator ***communicators, int32_t ranks,
+                                   const embq_communicator_options *options);
 
 #endif

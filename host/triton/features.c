@@ -7,13 +7,16 @@
 #include <string.h>
 #include <strings.h>
 
-/* A sequence needs a row of output for each id, so it gets less room than a pooled feature. */
-enum { USUAL_SEQUENCE_IDS = 1 << 14 };
+/* A sequence needs a row of output for each id, so it gets less room than a pooled feature.
+ * Sharded, every feature's room is in every message, so it gets only so many times an even share.
+ */
+enum { USUAL_SEQUENCE_IDS = 1 << 14, USUAL_SHARES = 16 };
 
 typedef struct reading {
   triton_features *features;
   const embq_checkpoint *checkpoint;
   int64_t max_ids;
+  int32_t ranks;
   json_t *entries; /* for each name and alias, its table's index */
   const char **names;
 } reading;
@@ -133,8 +136,11 @@ static embq_status read_table(const reading *work, triton_feature *feature, json
 }
 
 static embq_status read_limit(const reading *work, triton_feature *feature, const json_t *item) {
-  const int64_t usual =
-      feature->output && work->max_ids > USUAL_SEQUENCE_IDS ? USUAL_SEQUENCE_IDS : work->max_ids;
+  int64_t usual = work->max_ids;
+  if (work->ranks > 1 && work->features->count > USUAL_SHARES)
+    usual = (USUAL_SHARES * usual - 1) / work->features->count + 1;
+  if (feature->output && usual > USUAL_SEQUENCE_IDS)
+    usual = USUAL_SEQUENCE_IDS;
   const int64_t given = json_integer_value(json_object_get(item, "max_ids"));
   if (given > work->max_ids)
     return FAIL_ARGUMENT("its \"max_ids\" is %" PRId64
@@ -201,8 +207,9 @@ static embq_status read_all(reading *work, const json_t *list) {
 }
 
 embq_status triton_features_read(triton_features *features, const json_t *list,
-                                 const embq_checkpoint *checkpoint, int64_t max_ids) {
-  reading work = {features, checkpoint, max_ids, .entries = json_object()};
+                                 const embq_checkpoint *checkpoint, int64_t max_ids,
+                                 int32_t ranks) {
+  reading work = {features, checkpoint, max_ids, ranks, .entries = json_object()};
   const embq_status status = read_all(&work, list);
   json_decref(work.entries);
   free(work.names);

@@ -38,7 +38,7 @@ typedef struct triton_features {
 /* Reads a features file's list, or with NULL takes each table in order of name. The caller frees
  * them, also after a failure. */
 embq_status triton_features_read(triton_features *features, const json_t *list,
-                                 const embq_checkpoint *checkpoint, int64_t max_ids);
+                                 const embq_checkpoint *checkpoint, int64_t max_ids, int32_t ranks);
 
 void triton_features_free(triton_features *features);
 

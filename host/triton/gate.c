@@ -25,13 +25,13 @@ void triton_end_lookup(triton_gate *gate) {
   triton_notify_and_unlock(&gate->monitor);
 }
 
-void triton_pause_lookups(void *context) {
-  (void)pass(context, true, TRITON_NEVER);
+void triton_pause_lookups(triton_gate *gate) {
+  (void)pass(gate, true, TRITON_NEVER);
 }
 
-void triton_resume_lookups(void *context) {
-  triton_gate *gate = context;
+void triton_resume_lookups(triton_gate *gate, bool jams) {
   triton_lock(&gate->monitor);
   gate->is_paused = false;
+  gate->is_jammed |= jams;
   triton_notify_and_unlock(&gate->monitor);
 }

@@ -11,15 +11,14 @@ typedef struct triton_gate {
   int64_t passes;
   int32_t lookups;
   bool is_paused;
-  bool is_jammed; /* a lookup has given up, so no later turn would come */
+  bool is_jammed; /* no lookup may pass again */
 } triton_gate;
 
 /* After it has given false once, it always does. */
 bool triton_begin_lookup(triton_gate *gate, int64_t timeout_ms);
 void triton_end_lookup(triton_gate *gate);
 
-/* For embq_follow_options, with the gate as the context. */
-void triton_pause_lookups(void *context);
-void triton_resume_lookups(void *context);
+void triton_pause_lookups(triton_gate *gate);
+void triton_resume_lookups(triton_gate *gate, bool jams);
 
 #endif

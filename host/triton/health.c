@@ -23,7 +23,7 @@ typedef struct withdrawal {
 static void *withdraw(void *argument) {
   withdrawal *model = argument;
   bool is_ready = false;
-  triton_log_if_failed(
+  (void)triton_adopt_error(
       TRITONSERVER_ServerModelIsReady(model->server, model->name, model->version, &is_ready));
   if (is_ready &&
       triton_adopt_error(TRITONSERVER_ServerUnloadModel(model->server, model->name)) != EMBQ_OK) {
@@ -56,12 +56,14 @@ void triton_fail_model(triton_health *health) {
   if (is_first)
     health->failure = *plugin_last_error();
   health->has_failed = true;
+  const bool withdraws = triton_now_ns() >= health->next_withdrawal_ns;
+  if (withdraws)
+    health->next_withdrawal_ns = triton_now_ns() + TRITON_SECOND_NS;
   triton_unlock(&health->monitor);
-  if (!is_first)
-    return;
-  triton_log(TRITON_ERROR, "model '%s' has failed, and serves no more: %s", health->name,
-             health->failure.text);
-  if (!start_withdrawing(health))
+  if (is_first)
+    triton_log(TRITON_ERROR, "model '%s' has failed, and serves no more: %s", health->name,
+               health->failure.text);
+  if (withdraws && !start_withdrawing(health))
     triton_log(TRITON_ERROR, "model '%s' may still seem ready: there is no memory for a thread",
                health->name);
 }

@@ -8,16 +8,19 @@
 typedef struct triton_health {
   triton_monitor monitor;
   TRITONSERVER_Server *server;
-  const char *name;
+  char *name;
   uint64_t version; /* Triton's, of the model */
   bool has_failed;
   plugin_error failure;
+  int64_t next_withdrawal_ns;
 } triton_health;
 
 /* It gives EMBQ_ERROR_PEER, with the first cause, once the model has failed. */
 embq_status triton_check_health(triton_health *health);
 
-/* Makes the model unready for good, with the thread's message as the cause. */
+/* Makes the model unready for good, with the thread's message as the cause. Call it again
+ * for a request that still arrives: Triton does not heed a model that fails while any is loading.
+ */
 void triton_fail_model(triton_health *health);
 
 #endif

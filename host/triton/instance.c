@@ -28,7 +28,8 @@ static embq_status connect_gpus(triton_instance *instance) {
 static embq_status create_lookups_on(void *context, int32_t index) {
   const triton_instance *instance = context;
   triton_rank *rank = &instance->ranks[index];
-  TRY(triton_rank_create_lookups(rank, embq_follower_model(instance->tables->followers[index])));
+  TRY(triton_rank_create_lookups(rank,
+                                 embq_follower_model(instance->tables->followers[index].handle)));
   if (rank->communicator)
     TRY_EMBQ(embq_communicator_set_timeout(rank->communicator, triton_timeout_ms(rank->settings)));
   return EMBQ_OK;
@@ -36,13 +37,11 @@ static embq_status create_lookups_on(void *context, int32_t index) {
 
 static embq_status connect_threads(const triton_instance *instance, int32_t ranks) {
   embq_communicator **communicators;
-  TRY_CALLOC(communicators, ranks);
-  const embq_status status =
-      plugin_adopt_error(embq_communicator_create_threads(communicators, ranks, NULL));
+  TRY(triton_connect_threads(&communicators, ranks, NULL));
   for (int32_t rank = 0; rank < ranks; rank++)
     instance->ranks[rank].communicator = communicators[rank];
   free(communicators);
-  return status;
+  return EMBQ_OK;
 }
 
 embq_status triton_instance_create(triton_instance *instance) {
@@ -99,7 +98,7 @@ embq_status triton_instance_run(triton_instance *instance, int64_t *version) {
   choose_sizes(instance);
   if (!triton_begin_lookup(&tables->gate, timeout_ms))
     return FAIL(EMBQ_ERROR_PEER,
-                "a step of a refresh has held up the lookups for more than the timeout of %" PRId64
+                "a refresh has failed while it stored, or has held up the lookups for over %" PRId64
                 " s",
                 timeout_ms / 1000);
   *version = triton_tables_version(tables);

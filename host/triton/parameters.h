@@ -40,7 +40,7 @@ static const triton_number triton_numbers[TRITON_NUMBERS] = {
     [TRITON_MAX_SAMPLES] = {"max_samples", 1024, 1, 1 << 24},
     [TRITON_MAX_IDS] = {"max_ids", 1 << 18, 1, 1 << 30},
     [TRITON_POLL_MS] = {"poll_ms", 500, 1, INT32_MAX},
-    [TRITON_TIMEOUT_SECONDS] = {"timeout_seconds", 30, 1, INT32_MAX},
+    [TRITON_TIMEOUT_SECONDS] = {"timeout", 30, 1, INT32_MAX},
     [TRITON_THREADS] = {"threads", 0, 0, 1024}};
 
 static const char *const triton_placement_names[] = {

@@ -188,14 +188,24 @@ int triton_rank_smallest_size(const triton_rank *rank, int64_t group) {
 }
 
 /* The CPU gives a fault from the run, and a GPU from the check. */
-static embq_status look_up(triton_rank *rank, embq_lookup *lookup, const embq_batch *batch) {
-  const embq_status status = plugin_adopt_error(embq_lookup_run(lookup, batch, rank->stream));
+static embq_status look_up(triton_rank *rank, int64_t group, int size) {
+  embq_lookup *lookup = *lookup_at(rank, group, size);
+  embq_status status =
+      plugin_adopt_error(embq_lookup_run(lookup, &rank->batches[group], rank->stream));
   if (triton_is_fatal(status))
     return status;
   embq_faults faults = {.struct_size = sizeof faults};
   const embq_status checked = plugin_adopt_error(embq_lookup_check(lookup, &faults, rank->stream));
   rank->unknown_keys += faults.unknown_keys;
-  return checked != EMBQ_OK ? checked : status;
+  status = checked != EMBQ_OK ? checked : status;
+  /* The library would count features and ids from the group's first. */
+  const triton_features *features = &rank->settings->features;
+  const int64_t feature = features->groups[group].first + faults.feature;
+  if (status == EMBQ_ERROR_INDEX && group > 0)
+    plugin_set_error("lookup: feature %" PRId64 ", table '%s': %" PRId64
+                     " is neither one of its ids nor one of its keys",
+                     feature, features->items[feature].table, faults.id);
+  return status;
 }
 
 static embq_status run_groups(triton_rank *rank, const int *sizes) {
@@ -206,14 +216,9 @@ static embq_status run_groups(triton_rank *rank, const int *sizes) {
   if (rank->inputs)
     TRY_EMBQ(embq_copy(&merged, &inputs, rank->stream));
   for (int64_t group = 0; group < features->group_count; group++) {
-    const embq_status status =
-        look_up(rank, *lookup_at(rank, group, sizes[group]), &rank->batches[group]);
+    const embq_status status = look_up(rank, group, sizes[group]);
     if (triton_is_fatal(status))
       return status;
-    const int64_t first = features->groups[group].first;
-    if (status != EMBQ_OK && first > 0)
-      plugin_prefix_error("counting from feature %" PRId64 " and ids[%" PRId64 "]", first,
-                          triton_merged_ids(&rank->merged, 0, first));
     triton_rank_note_fault(rank, status);
   }
   return EMBQ_OK;

@@ -27,9 +27,10 @@ static embq_status place_even_bags(triton_request *request, const triton_setting
   const int64_t features = settings->features.count;
   const int64_t offsets = request->inputs[TRITON_OFFSETS].length;
   if (offsets == 0 || (offsets - 1) % features != 0)
-    return FAIL_ARGUMENT("there are %" PRId64 " offsets; there must be %" PRId64
-                         " for each sample, and one more for the end of the last bag",
-                         offsets, features);
+    return FAIL_ARGUMENT(
+        "a request needs %" PRId64
+        " * samples + 1 offsets, the last for the end of the last bag, and this one has %" PRId64,
+        features, offsets);
   if (request->inputs[TRITON_INVERSE].handle)
     return FAIL_ARGUMENT("there are inverse_indices, but no batch_sizes");
   request->samples = (offsets - 1) / features;
@@ -81,7 +82,7 @@ static embq_status check_ids(const triton_request *request, const triton_feature
   for (int64_t index = 0; index < features->count; index++)
     if (triton_ids_of(request, index) > features->items[index].max_ids)
       return FAIL_OVERSIZED("feature %" PRId64 ", table '%s', has %" PRId64
-                            " ids, and its max_ids is %" PRId64,
+                            " ids, and its max_ids is %" PRId64 ", which a features file can raise",
                             index, features->items[index].table, triton_ids_of(request, index),
                             features->items[index].max_ids);
   const triton_input *weights = &request->inputs[TRITON_WEIGHTS];

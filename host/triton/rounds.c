@@ -161,6 +161,7 @@ static void serve_round(triton_instance *instance, triton_request *first,
   note_time(&work, STARTED);
   const embq_status health = triton_check_health(instance->tables->health);
   if (health != EMBQ_OK) {
+    triton_fail_model(instance->tables->health);
     refuse(&work, first, health);
     return;
   }

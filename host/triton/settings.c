@@ -73,7 +73,7 @@ static embq_status read_features(triton_settings *settings, const char *text,
                            error.text);
   else
     status = triton_features_read(&settings->features, list, checkpoint,
-                                  settings->numbers[TRITON_MAX_IDS]);
+                                  settings->numbers[TRITON_MAX_IDS], settings->ranks);
   json_decref(document);
   return status;
 }

@@ -29,28 +29,54 @@ static void set_gauges(const triton_tables *tables) {
                    fmax(unix_seconds(now) - tables->saved_at, 0));
 }
 
+/* Only a failure in the midst of a store breaks it, and the ranks' rows may then differ. */
+static bool is_broken(const triton_follower *follower) {
+  embq_communicator_info info = {.struct_size = sizeof info};
+  return follower->communicator &&
+         embq_communicator_get_info(follower->communicator, &info) == EMBQ_OK && info.is_broken;
+}
+
+static void pause_lookups(void *context) {
+  triton_pause_lookups(((const triton_follower *)context)->gate);
+}
+
+static void resume_lookups(void *context) {
+  const triton_follower *follower = context;
+  triton_resume_lookups(follower->gate, is_broken(follower));
+}
+
 static embq_status load_on(void *context, int32_t rank) {
   triton_tables *tables = context;
   const triton_settings *settings = tables->settings;
+  triton_follower *follower = &tables->followers[rank];
+  follower->gate = &tables->gate;
   const embq_load_options load = {sizeof load, settings->devices[rank], .plan = settings->plan,
                                   .rank = rank};
   const embq_follow_options options = {sizeof options,
                                        &load,
-                                       NULL,
-                                       tables->communicators[rank],
+                                       .communicator = follower->communicator,
                                        tables->names,
                                        settings->features.count,
-                                       &tables->gate,
-                                       triton_pause_lookups,
-                                       triton_resume_lookups};
+                                       follower,
+                                       pause_lookups,
+                                       resume_lookups};
   return plugin_adopt_error(
-      embq_follower_create(&tables->followers[rank], settings->checkpoint, &options));
+      embq_follower_create(&follower->handle, settings->checkpoint, &options));
+}
+
+static embq_status connect_followers(const triton_tables *tables, int32_t ranks) {
+  const embq_communicator_options options = {sizeof options, READING_TIMEOUT_MS};
+  embq_communicator **communicators;
+  TRY(triton_connect_threads(&communicators, ranks, &options));
+  for (int32_t rank = 0; rank < ranks; rank++)
+    tables->followers[rank].communicator = communicators[rank];
+  free(communicators);
+  return EMBQ_OK;
 }
 
 embq_status triton_tables_load(triton_tables *tables) {
   const triton_settings *settings = tables->settings;
   tables->monitor = tables->gate.monitor = TRITON_MONITOR;
-  TRY_CALLOC(tables->communicators, settings->ranks);
   TRY_CALLOC(tables->followers, settings->ranks);
   TRY_CALLOC(tables->names, settings->features.count);
   for (int64_t index = 0; index < settings->features.count; index++)
@@ -59,9 +85,8 @@ embq_status triton_tables_load(triton_tables *tables) {
   if (asprintf(&manifest, "%s/manifest.json", settings->checkpoint) < 0)
     return FAIL_MEMORY();
   tables->manifest = manifest;
-  const embq_communicator_options options = {sizeof options, READING_TIMEOUT_MS};
   if (settings->ranks > 1)
-    TRY_EMBQ(embq_communicator_create_threads(tables->communicators, settings->ranks, &options));
+    TRY(connect_followers(tables, settings->ranks));
   TRY(triton_crew_start(&tables->crew, settings->ranks));
   tables->saved_at = time_of_last_save(tables);
   TRY(triton_crew_run(&tables->crew, load_on, tables, TRITON_NEVER));
@@ -80,17 +105,21 @@ typedef struct polling {
 
 static embq_status advance_on(void *context, int32_t rank) {
   polling *state = context;
+  const triton_follower *follower = &state->tables->followers[rank];
   return plugin_adopt_error(
-      embq_follower_advance(state->tables->followers[rank], rank == 0 ? &state->has_moved : NULL));
+      embq_follower_advance(follower->handle, rank == 0 ? &state->has_moved : NULL));
 }
 
 /* A save counts once. It is tried again, since its files may be on their way, but ever more rarely.
  */
-static void refuse(polling *state, double save) {
+static void refuse(polling *state, double save, embq_status status) {
+  const char *advice =
+      status == EMBQ_ERROR_ARGUMENT ? "; to serve it, restart the server or reload the model" : "";
   const triton_tables *tables = state->tables;
   if (!state->is_refusing || save != state->refused_save) {
-    triton_log(TRITON_ERROR, "model '%s' stays at version %" PRId64 " of its checkpoint: %s",
-               tables->health->name, triton_tables_version(tables), plugin_last_error()->text);
+    triton_log(TRITON_ERROR, "model '%s' stays at version %" PRId64 " of its checkpoint: %s%s",
+               tables->health->name, triton_tables_version(tables), plugin_last_error()->text,
+               advice);
     triton_count(tables->metrics, TRITON_REFRESH_FAILURES, 0, 1);
     state->retry_ms = tables->settings->numbers[TRITON_POLL_MS];
   }
@@ -106,11 +135,11 @@ static void refresh(polling *state) {
   if (state->is_refusing && save == state->refused_save && triton_now_ns() < state->retry_at_ns)
     return;
   const embq_status status = triton_crew_run(&tables->crew, advance_on, state, TRITON_NEVER);
-  if (triton_is_fatal(status)) {
+  if (triton_is_fatal(status) || is_broken(tables->followers)) {
     triton_fail_model(tables->health);
   } else if (status != EMBQ_OK) {
     if (time_of_last_save(tables) == save) /* or else the next poll judges the newer save */
-      refuse(state, save);
+      refuse(state, save, status);
   } else {
     state->is_refusing = false;
     tables->saved_at = save > 0 ? save : tables->saved_at;
@@ -127,7 +156,7 @@ static bool sleep_until(triton_tables *tables, int64_t deadline_ns) {
     continue;
   const bool goes_on = tables->is_polling;
   triton_unlock(&tables->monitor);
-  return goes_on && triton_check_health(tables->health) == EMBQ_OK;
+  return goes_on;
 }
 
 static void *poll_checkpoint(void *argument) {
@@ -140,7 +169,8 @@ static void *poll_checkpoint(void *argument) {
     if (!sleep_until(state.tables, poll_at_ns < gauges_at_ns ? poll_at_ns : gauges_at_ns))
       return NULL;
     if (triton_now_ns() >= poll_at_ns) {
-      refresh(&state);
+      if (triton_check_health(state.tables->health) == EMBQ_OK)
+        refresh(&state);
       poll_at_ns = triton_deadline_after(poll_ms);
     }
     set_gauges(state.tables);
@@ -157,20 +187,26 @@ embq_status triton_tables_follow(triton_tables *tables) {
                     : FAIL(EMBQ_ERROR_MEMORY, "cannot start a thread to follow the checkpoint");
 }
 
-void triton_tables_free(triton_tables *tables) {
-  if (tables->is_polling) {
-    triton_lock(&tables->monitor);
-    tables->is_polling = false;
-    triton_notify_and_unlock(&tables->monitor);
-    pthread_join(tables->poller, NULL);
-  }
+static bool stop_polling(triton_tables *tables, bool may_be_stuck) {
+  enum { PATIENCE_SECONDS = 2 };
+  triton_lock(&tables->monitor);
+  tables->is_polling = false;
+  triton_notify_and_unlock(&tables->monitor);
+  const struct timespec until = {.tv_sec = time(NULL) + PATIENCE_SECONDS};
+  return (may_be_stuck ? pthread_timedjoin_np(tables->poller, NULL, &until)
+                       : pthread_join(tables->poller, NULL)) == 0;
+}
+
+bool triton_tables_free(triton_tables *tables, bool has_stuck_rank) {
+  if (tables->is_polling && !stop_polling(tables, has_stuck_rank))
+    return false;
   (void)triton_crew_stop(&tables->crew);
   for (int32_t rank = 0; tables->followers && rank < tables->settings->ranks; rank++) {
-    embq_follower_free(tables->followers[rank]);
-    embq_communicator_free(tables->communicators[rank]);
+    embq_follower_free(tables->followers[rank].handle);
+    embq_communicator_free(tables->followers[rank].communicator);
   }
   free(tables->followers);
-  free(tables->communicators);
   free(tables->names);
   free(tables->manifest);
+  return true;
 }

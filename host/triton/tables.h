@@ -9,13 +9,18 @@
 #include "host/triton/metrics.h"
 #include "host/triton/settings.h"
 
+typedef struct triton_follower {
+  embq_follower *handle;
+  embq_communicator *communicator; /* NULL for one rank */
+  triton_gate *gate;
+} triton_follower;
+
 typedef struct triton_tables {
   const triton_settings *settings; /* the caller sets these three, and zeroes the rest */
   const triton_metrics *metrics;
   triton_health *health;
 
-  embq_follower **followers; /* these two for each rank */
-  embq_communicator **communicators;
+  triton_follower *followers; /* for each rank */
   const char **names;
   char *manifest;
   triton_gate gate;
@@ -33,11 +38,13 @@ embq_status triton_tables_load(triton_tables *tables);
 /* Starts the thread, unless it runs already. */
 embq_status triton_tables_follow(triton_tables *tables);
 
-void triton_tables_free(triton_tables *tables);
+/* A refresh may be waiting for a rank that is stuck. If there is such a rank and the thread does
+ * not end soon, this gives false, and nothing that the tables use may be freed. */
+bool triton_tables_free(triton_tables *tables, bool has_stuck_rank);
 
 /* It holds still for a lookup that has passed the gate. */
 static inline int64_t triton_tables_version(const triton_tables *tables) {
-  return embq_follower_version(*tables->followers);
+  return embq_follower_version(tables->followers->handle);
 }
 
 #endif

@@ -34,7 +34,7 @@ typedef struct embq_follow_options {
    * With a communicator, the ranks are threads of one process, and it is one that only their
    * followers use, from embq_communicator_create_threads. Rank 0 then pauses for all while they
    * store. Each rank also pauses for every use of a GPU, since allocating there may deadlock NCCL.
-   */
+   * If the communicator is broken at `resume`, the ranks may have different versions. */
   void *context;
   void (*pause)(void *context);
   void (*resume)(void *context);

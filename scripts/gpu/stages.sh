@@ -5,7 +5,7 @@ stages=(main nccl tests kernels python sanitizer large time-kernels time-uncache
 declare -A summaries=(
   [main]="a real table at 8, 4 and 2 bits, bit for bit against the CPU; then the headline timings"
   [nccl]="ranks as processes, on one GPU too: lookups, a graph, an abort, and beside torch's NCCL"
-  [tests]="what the simulator assumes of CUDA; streams, captures, the commands and the operators"
+  [tests]="what the simulator assumes of CUDA; streams, captures, the commands, the operators and the server"
   [kernels]="every conformance case, on each pooling kernel"
   [python]="the Python tests, on torch's CUDA tensors"
   [sanitizer]="compute-sanitizer's memcheck, racecheck and synccheck"
@@ -99,7 +99,7 @@ stage_nccl() {
 }
 
 stage_tests() {
-  build_targets test-known-answers test-cuda test-cli test-perf test-torch
+  build_targets test-known-answers test-cuda test-cli test-perf test-torch test-triton
   local alone=''
   ((gpus > 1)) || alone="its ranks sent no message, since there is one GPU"
   most=60 cases known-answers known-answers
@@ -107,6 +107,7 @@ stage_tests() {
   most=150 note=$alone cases commands cli
   note=$alone cases embq-perf perf
   most=45 note=$alone cases operators torch
+  most=60 note=$alone cases triton-backend triton
   CUDA_VISIBLE_DEVICES='' CUDASIM_DEVICES=0 expect='one is required' step a-skip-fails \
     bash -c '! "$@"' skip "$build/bin/test-known-answers"
 }

@@ -107,6 +107,7 @@ CALLS_A = "void embq_b(void) {\n  embq_a();\n}\n"
             ["may not include"] * 2,
         ),
         ({"host/cli/a.c": '#include "host/table/table.h"\n'}, ["may not include"]),
+        ({"host/triton/a.c": '#include "host/base/error.h"\n'}, ["may not include"]),
         ({"host/new/a.c": ""}, ["in no layer"]),
         (
             {"host/cpu/a.c": CALLS_B, "host/table/b.c": "void embq_b(void) {\n}\n"},

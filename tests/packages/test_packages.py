@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from running import run
 
@@ -56,6 +57,16 @@ def test_the_machine_is_bare():
     assert bare("sh", "-c", f"ls -A {ROOT}; command -v nvcc; true") == ""
 
 
+def expect_a_whole_repository(program, checkpoint):
+    """The exported backend finds all its libraries beside it, but for the C library's."""
+    bare(program, "export", checkpoint, "-o", "models", "--as", "triton")
+    folder = Path("models/embq/1").resolve()
+    linked = re.findall(r"(lib\w+)\.so\S* => (\S+)", bare("ldd", folder / "libtriton_embq.so"))
+    own = {name for name, path in linked if Path(path).parent == folder}
+    assert own == {"libembq", "libjansson"}
+    assert {name for name, _ in linked} - own <= {"libc", "libm", "libdl", "librt", "libpthread"}
+
+
 def install_and_run(package):
     run(PYTHON, "-m", "venv", "venv")
     bare("env", f"CMAKE_ARGS={NO_VECTOR_KERNELS}", "venv/bin/pip", "install", package)
@@ -67,6 +78,7 @@ def install_and_run(package):
         linked = dict(re.findall(r"(lib[\w+]+)\.so\S* => (\S+)", bare("ldd", folder / binary)))
         assert linked.keys() <= {"libc", "libm", "libjansson", "libdl", "librt", "libpthread"}
         assert Path(linked["libjansson"]).resolve().is_relative_to(folder.resolve())
+    expect_a_whole_repository("venv/bin/embq", "model")
     shutil.copytree(folder, "beside_torch/embq")
     native = os.environ | {"EMBQ_TORCH_OPERATORS": "native"}
     printed = run(sys.executable, "-c", TORCH_JOB, cwd="beside_torch", env=native)
@@ -118,6 +130,9 @@ def unpacked():
 def test_an_archive_through_find_package(unpacked):
     build_with_cmake("find_package(embq 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={unpacked}")
     assert "Device: cpu" in bare(unpacked / "bin/embq", "demo", "--device", "cpu")
+    np.save("w.npy", np.ones((3, 4), "f4"))
+    bare(unpacked / "bin/embq", "quantize", "w.npy", "-o", "model")
+    expect_a_whole_repository(unpacked / "bin/embq", "model")
     assert (unpacked / "share/doc/embq/jansson-copyright").stat().st_size > 0
 
 

@@ -66,6 +66,18 @@ def test_the_first_run_shows_its_progress_and_the_second_builds_nothing(checkout
     assert shown == sorted(shown) and len(shown) >= 10 and shown[-1] == 100
     second = run(checkout / "scripts/run", "--version")
     assert (second.stdout.split()[0], second.stderr) == ("embq", "")
+    expect_it_to_find_its_own_triton(checkout)
+
+
+def expect_it_to_find_its_own_triton(checkout):
+    """Only a Triton that has started can find the damage."""
+    for data in (model := checkout / "tests/fixtures/checkpoint-v2").glob("*-v1-0*.safetensors"):
+        data.write_bytes(data.read_bytes()[:-300] + bytes(300))
+    (checkout / "features.json").write_text('{"features": [{"table": "keys"}]}')
+    options = [f"--features={checkout}/features.json", "--port=19000"]
+    unnamed = os.environ | {"EMBQ_TRITON": ""}
+    failed = run(checkout / "scripts/run", "serve", model, *options, status=1, env=unnamed)
+    assert "damaged" in failed.stderr and "Triton ended before it was ready" in failed.stderr
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from servers import free_port
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "perf"))
@@ -141,3 +142,13 @@ def test_keyed_lookups_agree_with_plain_ones_and_with_torchrec():
 def test_the_delta_benchmarks_followers_have_the_writers_rows():
     printed = run_script("deltas.py", "--rows", "20000", "--no-targets")
     assert printed.count("applying over loading") == printed.count("longest lookup") == 2
+
+
+@pytest.mark.usefixtures("_triton")
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_the_serving_benchmark_gets_the_librarys_results(protocol):
+    options = ["--most-rows=100", "--seconds=0.05", f"--port={free_port()}", "--no-targets"]
+    printed = run_script("serving.py", *options, "--clients", "1", "3", "--protocol", protocol)
+    rows = [line.split() for line in printed.splitlines()[1:5]]
+    assert [row[:2] for row in rows] == [["1", "1"], ["1", "3"], ["64", "1"], ["64", "3"]]
+    assert all(float(row[2]) > 0 and float(row[7]) > 0 for row in rows)

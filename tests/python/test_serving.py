@@ -148,7 +148,7 @@ def test_ragged_requests_are_merged_and_a_bad_one_fails_alone(devices):
 
         bad = {
             1: ([7, ROWS], [0, 1, 2], "feature 1, table 't1': id 200 at indices[1] is outside"),
-            2: ([7, 8], [0, 1], "there are 2 offsets"),
+            2: ([7, 8], [0, 1], "2 * samples + 1 offsets"),
             4: ([7] * 401, [0, 1, 401], "401 ids, and this model's max_ids is 400"),
             6: ([], [0] * 131, "65 samples, and this model's max_samples is 64"),
         }
@@ -173,6 +173,15 @@ def test_each_way_to_shard(kind, command):
     batch = random_bags(ROWS, 40)
     with serve("model", "--devices=cpu,cpu,cpu", option) as server, server.client() as client:
         assert_same_bits(pooled_of(client(*batch)), embq.Lookup(list(tables.values()))(*batch))
+
+
+def test_many_sharded_features_each_get_a_share_of_the_ids():
+    embq.save("model", {f"t{index:03}": embq.quantize(torch.ones(4, 4)) for index in range(256)})
+    with serve("model", "--devices=cpu,cpu", "--shard=row") as server, server.client() as client:
+        assert resident_megabytes(server.triton_pid) < 1000  # with all the ids, it is over 4,000
+        assert pooled_of(client([1] * 16384, [0] + [16384] * 256))[0, 0] == 16384
+        refusal = refusal_of(client, [1] * 16385, [0] + [16385] * 256)
+        assert "its max_ids is 16384, which a features file can raise" in refusal.message()
 
 
 def test_eight_clients_beside_a_trainer_that_publishes_a_hundred_deltas(devices):

@@ -64,7 +64,8 @@ static void serve_random_batches(int batches) {
       if (guilty[index] < 0)
         expect_answer(&requests[index], &asked[index]);
       else
-        EXPECT_ERROR(&requests[index], TRITON_INVALID_ARG, "777 at indices[");
+        EXPECT_ERROR(&requests[index], TRITON_INVALID_ARG, "777",
+                     text_of("feature %d,", guilty[index]));
     }
   }
   cr_assert(metric("embq_faults_total", "bad_id") == (double)bad && bad > 0);
@@ -171,9 +172,9 @@ static void spoil_id(int64_t position, int64_t id) {
 
 static void fail_each_way(void) {
   const int64_t *zeros = temporary(300 * sizeof(int64_t));
-  MALFORMED(EVEN, replace(TRITON_OFFSETS, (numbers){asked[1].offsets, 12}), "12 offsets",
-            "6 for each sample");
-  MALFORMED(EVEN, replace(TRITON_OFFSETS, (numbers){zeros, 0}), "0 offsets");
+  MALFORMED(EVEN, replace(TRITON_OFFSETS, (numbers){asked[1].offsets, 12}),
+            "6 * samples + 1 offsets", "has 12");
+  MALFORMED(EVEN, replace(TRITON_OFFSETS, (numbers){zeros, 0}), "has 0");
   MALFORMED(EVEN, replace(TRITON_OFFSETS, NUMBERS(1, 2, 4, 6, 8, 10, 12)), "from 1 to 12");
   MALFORMED(EVEN, replace(TRITON_OFFSETS, NUMBERS(0, 2, 4, 6, 8, 10, 11)), "from 0 to 11",
             "ids, 12");
@@ -218,8 +219,7 @@ static void fail_each_way(void) {
         "feature 2, table 'wide': id 40 at indices[5] is outside");
   SPOIL(EVEN, spoil_id(3, 5), "bad_id",
         "feature 1, table 'keyed': key 5 at indices[3] is not in the table");
-  SPOIL(EVEN, spoil_id(9, -1), "bad_id", "counting from feature 3 and ids[6]",
-        "feature 1, table 'narrow': id -1 at indices[3]");
+  SPOIL(EVEN, spoil_id(9, -1), "bad_id", "feature 4, table 'narrow': -1 is neither");
   cr_assert(metric("embq_unknown_keys_total", NULL) == 1);
   SPOIL(EVEN, requests[1].lacks_output_memory = true, "internal", "too small");
 }

@@ -1,4 +1,5 @@
 /* Loading a model, following its checkpoint, and its failure. */
+#include "host/triton/gate.h"
 #include "tests/support/files.h"
 #include "tests/triton/traffic.h"
 
@@ -91,12 +92,26 @@ CONFORMANCE(a_save_that_cannot_be_served_is_counted_once_and_tried_again) {
     cr_assert(serve_a_batch(0, &random) == 0);
     wait_a_moment(0, "");
   }
-  MENTIONS(error_log(), "model 'embq' stays at version 0", "table 'wide'", "follow it afresh");
+  MENTIONS(error_log(), "model 'embq' stays at version 0", "table 'wide'", "restart the server");
   cr_assert(triton.errors_logged == 1 && metric("embq_refresh_failures_total", NULL) == 1 &&
             model_is_ready());
   publish_version(2, NULL);
   EVENTUALLY(serve_a_batch(0, &random) == 2);
   unload_model();
+}
+
+Test(scalar, no_lookup_passes_after_a_pause_has_stalled_or_failed) {
+  for (int stalls = 0; stalls < 2; stalls++) {
+    triton_gate gate = {.monitor = TRITON_MONITOR};
+    cr_assert(triton_begin_lookup(&gate, 1) && triton_begin_lookup(&gate, 1));
+    triton_end_lookup(&gate);
+    triton_end_lookup(&gate);
+    triton_pause_lookups(&gate);
+    cr_assert(!stalls || !triton_begin_lookup(&gate, 1));
+    triton_resume_lookups(&gate, !stalls);
+    cr_assert(!triton_begin_lookup(&gate, 1));
+    triton_pause_lookups(&gate); /* it must not wait for the lookups that gave up */
+  }
 }
 
 #define REFUSES_TO_LOAD(ranks, key, value, ...)                                                    \
@@ -157,7 +172,7 @@ static void expect_failure_of_model(const char *cause) {
     for (int index = 0; index < 2; index++)
       EXPECT_ERROR(&requests[index], TRITON_UNAVAILABLE, "the model has failed", cause);
   }
-  EVENTUALLY(!model_is_ready() && triton.questions == 1);
+  EVENTUALLY(!model_is_ready() && triton.questions > 0);
   cr_assert(triton.stops == (triton.kind == ONLY_STOPS) &&
             triton.unloads == (triton.kind == UNLOADS_MODELS));
   MENTIONS(error_log(), "model 'embq' has failed", cause);
@@ -197,9 +212,35 @@ GPU_CASE(a_broken_gpu_makes_the_model_unready) {
  * leak. */
 GPU_CASE(a_broken_gpu_among_ranks_ends_the_others_wait) {
   begin();
-  SERVE(2, "shard", "row", "timeout_seconds", "100000");
+  SERVE(2, "shard", "row", "timeout", "100000");
   cudasim_break_context(target.index - 1);
   expect_failure_of_model(text_of("on cuda:%d", target.index - 1));
+}
+
+GPU_CASE(a_gpu_that_breaks_before_a_refresh_makes_an_idle_model_unready) {
+  begin();
+  SERVE(1, NULL);
+  cudasim_break_context(target.index);
+  publish_version(1, AS_DELTA);
+  EVENTUALLY(!model_is_ready() && triton.questions > 0);
+  const double age = metric("embq_checkpoint_age_seconds", NULL);
+  EVENTUALLY(metric("embq_checkpoint_age_seconds", NULL) > age);
+  unload_model();
+}
+
+GPU_CASE(a_save_for_which_one_gpu_has_no_memory_is_served_later) {
+  embq_random random = {0};
+  begin();
+  for (int64_t version = 1; version <= 12; version++) {
+    SERVE(2, "shard", "column", "max_samples", "8");
+    cudasim_fail_allocation(version - 1);
+    publish_version(version, NULL);
+    EVENTUALLY(metric("embq_checkpoint_version", NULL) == version);
+    cudasim_fail_allocation(-1);
+    cr_assert(serve_a_batch(0, &random) == version && model_is_ready());
+    unload_model();
+  }
+  MENTIONS(error_log(), "stays at version", "out of memory on cuda");
 }
 
 GPU_CASE(running_out_of_gpu_memory_at_any_point_of_a_load_leaks_nothing) {

@@ -252,6 +252,8 @@ static embq_status stage(advancing *work) {
   EMBQ_TRY(find_twins(model, work->checkpoint, &work->has_twins));
   if (work->has_twins)
     EMBQ_TRY(embq_check_ties(model, work->checkpoint, follower->rows_only));
+  if (follower->communicator)
+    EMBQ_TRY(embq_change_prepare(&work->change));
   return embq_check_interrupt_now();
 }
 

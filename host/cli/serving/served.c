@@ -87,7 +87,7 @@ static embq_status read_plan(cli_served *served, const char *path) {
 
 static embq_status list_features(cli_served *served, const json_t *list) {
   const embq_status status = triton_features_read(&served->features, list, served->checkpoint,
-                                                  served->numbers[TRITON_MAX_IDS]);
+                                                  served->numbers[TRITON_MAX_IDS], served->ranks);
   return status == EMBQ_OK ? status : EMBQ_FAIL(status, "%s", plugin_last_error()->text);
 }
 

@@ -130,10 +130,11 @@ static embq_status explain_end(int outcome, const char *when) {
         "cannot run '%s', which EMBQ_TRITON names; it must be the program tritonserver",
         setting("EMBQ_TRITON"));
   if (code == NOT_FOUND && !setting("EMBQ_TRITON"))
-    return EMBQ_FAIL(EMBQ_ERROR_IO,
-                     "there is no Triton Inference Server to start; get one with `pip install "
-                     "--no-deps nvidia-pytriton`, or put tritonserver on the PATH, or name it in "
-                     "EMBQ_TRITON; in a checkout, `scripts/run serve` installs it");
+    return EMBQ_FAIL(
+        EMBQ_ERROR_IO,
+        "there is no Triton Inference Server to start; get one with `pip install "
+        "--no-deps nvidia-pytriton==0.7.0`, or put tritonserver on the PATH, or name it in "
+        "EMBQ_TRITON; in a checkout, `scripts/run serve` installs it");
   return EMBQ_FAIL(EMBQ_ERROR_IO, "Triton ended %s, with the status %d; its messages are above",
                    when, code);
 }
