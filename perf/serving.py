@@ -116,8 +116,9 @@ class Server(NamedTuple):
 @contextmanager
 def serving(folder: Path, port: int) -> Iterator[Server]:
     """It starts Triton itself, because `embq serve` closes the route to the statistics."""
-    export = [library_path().parents[1] / "bin/embq", "export", folder / "tables", "--as=triton"]
-    subprocess.run([*export, "-o", folder / "models", "--device=cpu", "--threads=1"], check=True)
+    export = ["export", str(folder / "tables"), f"--output={folder / 'models'}", "--as=triton"]
+    program = library_path().parents[1] / "bin/embq"
+    subprocess.run([program, *export, "--device=cpu", "--threads=1"], check=True)
     flags = [f"--model-repository={folder / 'models'}", "--log-info=false"]
     for offset, service in enumerate(("http", "grpc", "metrics")):
         flags += [f"--{service}-address=127.0.0.1", f"--{service}-port={port + offset}"]

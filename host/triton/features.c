@@ -57,6 +57,16 @@ static embq_status list_every_table(const reading *work) {
   return EMBQ_OK;
 }
 
+/* As in embq's other files, 500.0 and 5e2 are whole numbers. */
+static embq_status make_whole(json_t *item, const char *key) {
+  const double real = json_real_value(json_object_get(item, key));
+  if (json_is_real(json_object_get(item, key)) && real > -0x1p53 && real < 0x1p53 &&
+      real == (double)(json_int_t)real &&
+      json_object_set_new(item, key, json_integer((json_int_t)real)) != 0)
+    return FAIL_MEMORY();
+  return EMBQ_OK;
+}
+
 static bool is_right(const char *key, const json_t *value, const char **wanted) {
   if (strcmp(key, "table") == 0 || strcmp(key, "pooling") == 0 || strcmp(key, "output") == 0)
     return *wanted = "a string", json_is_string(value);
@@ -178,6 +188,8 @@ static embq_status join_group(triton_features *features, int64_t index) {
 static embq_status read_feature(const reading *work, int64_t index) {
   triton_feature *feature = &work->features->items[index];
   json_t *item = json_array_get(work->features->list, (size_t)index);
+  TRY(make_whole(item, "padding_id"));
+  TRY(make_whole(item, "max_ids"));
   TRY(check_members(item));
   TRY(read_pooling(feature, item));
   TRY(read_table(work, feature, item));

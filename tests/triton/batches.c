@@ -141,6 +141,7 @@ static void ask_three(batch_form form) {
   ask(2, WITH_INVERSE, 3, false);
   const int64_t key = key_of(1);
   asked[1] = (question){form,
+                        false,
                         2,
                         {2, 2, 2, 2, 2, 2},
                         {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12},

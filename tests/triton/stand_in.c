@@ -189,9 +189,11 @@ TRITONSERVER_Error *TRITONSERVER_ServerStop(TRITONSERVER_Server *server) {
   return NULL;
 }
 
+typedef TRITONSERVER_Error *outcome;
+
 /* Defines a function of Triton's that has only to get or set something. */
 #define JUST(name, first, parameters, ...)                                                         \
-  TRITONSERVER_Error *name parameters {                                                            \
+  outcome name parameters {                                                                        \
     (void)(first);                                                                                 \
     __VA_ARGS__;                                                                                   \
     return NULL;                                                                                   \

@@ -29,17 +29,16 @@ struct TRITONBACKEND_Request {
   TRITONBACKEND_Input inputs[TRITON_INPUTS];
   const char *const *wanted; /* the outputs; it ends with NULL */
   embq_device output_device; /* unset: whichever the backend prefers */
-  bool lacks_output_memory;
-
+  int64_t version;           /* from here on the response's, but for the last */
   TRITONBACKEND_Output outputs[MOST_OUTPUTS];
   int output_count;
-  int64_t version;
+  int code; /* 0 if it succeeded */
   bool has_response;
   bool is_answered;
   bool is_released;
   bool is_counted;
-  int code; /* 0 if it succeeded */
   char error[TEXT_BYTES];
+  bool lacks_output_memory;
 };
 
 typedef enum triton_kind { ASKS_THE_BACKEND, UNLOADS_MODELS, ONLY_STOPS } triton_kind;

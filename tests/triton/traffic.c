@@ -12,16 +12,16 @@ static const int TABLE_OF[FEATURES] = {WIDE, KEYED, WIDE, NARROW, NARROW, KEYED}
 static const char *const OUTPUTS[] = {"pooled", "first", "second", "keyed", "checkpoint_version",
                                       NULL};
 static const char FEATURE_LIST[] =
-    "{'features': [{'table': 'wide', 'padding_id': -1}, {'table': 'keyed', 'pooling': 'mean'}, "
+    "{'features': [{'table': 'wide', 'padding_id': -1.0}, {'table': 'keyed', 'pooling': 'mean'}, "
     "{'table': 'alias'}, "
-    "{'table': 'narrow', 'pooling': 'none', 'output': 'first', 'max_ids': 18}, "
+    "{'table': 'narrow', 'pooling': 'none', 'output': 'first', 'max_ids': 1.8e1}, "
     "{'table': 'narrow', 'pooling': 'none', 'output': 'second'}, {'table': 'keyed', 'pooling': "
     "'none'}]}";
 
 /* Row r last changed in the latest version that is r modulo ROWS. */
 static float value_of(int table, int64_t row, int64_t column, int64_t version) {
   const int64_t changed = version >= row ? version - (version - row) % ROWS : 0;
-  return (float)(1000 * table + 10 * row + column +
+  return (float)(INT64_C(1000) * table + 10 * row + column +
                  (column == DIMS[table] - 1 ? 4096 * changed : 0));
 }
 
@@ -70,7 +70,7 @@ bool try_to_serve(int32_t ranks, int instances, const char *const *parameters) {
 }
 
 question random_question(embq_random *random, batch_form form, int64_t samples, bool has_weights) {
-  question made = {form, samples, .has_weights = has_weights};
+  question made = {form, has_weights, .samples = samples};
   for (int feature = 0; feature < FEATURES; feature++) {
     const bool is_free = form == WITH_INVERSE || (form == ONE_OR_ALL && feature >= POOLED_FEATURES);
     const bool is_shared = form == ONE_OR_ALL && feature > 0 && random_between(random, 0, 1);

@@ -22,13 +22,13 @@ typedef enum batch_form { EVEN, ONE_OR_ALL, WITH_INVERSE, BATCH_FORMS } batch_fo
 
 typedef struct question {
   batch_form form;
+  bool has_weights;
   int64_t samples;
   int64_t sizes[FEATURES];
   int64_t offsets[MOST_BAGS + 1];
   int64_t bags;
   int64_t ids[MOST_IDS];
   float weights[MOST_IDS];
-  bool has_weights;
   int64_t inverse[POOLED_FEATURES * MOST_SAMPLES];
 } question;
 
