@@ -235,7 +235,7 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--format", default="int4")
     parser.add_argument("--protocol", choices=CLIENTS, default="http")
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32])
-    parser.add_argument("--seconds", type=float, default=5, help="for each row of the table")
+    parser.add_argument("--seconds", type=float, default=4, help="for each row of the table")
     parser.add_argument("--port", type=int, default=8000, help="the first of three, on loopback")
     parser.add_argument("--share-cores", action="store_true", help="keep no core for the backend")
     parser.add_argument("--no-targets", action="store_true", help="fail only if results differ")
