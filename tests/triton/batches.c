@@ -110,8 +110,22 @@ CONFORMANCE(a_batch_is_one_lookup_if_the_buffers_hold_it) {
   }
 }
 
+CONFORMANCE(requests_whose_ids_pass_the_limit_together_take_two_lookups) {
+  begin();
+  SERVE(1, "max_ids", "18");
+  for (int index = 0; index < 2; index++) {
+    do
+      asked[index] = random_question(&dice, EVEN, 1, false);
+    while (first_id_of(&asked[index], FEATURES) < 10);
+    requests[index] = request_for(&asked[index], embq_cpu(), 1);
+  }
+  expect_lookups(2, 2);
+  unload_model();
+}
+
 Test(scalar, large_results_on_the_cpu_go_straight_to_tritons_buffers) {
   enum { DIM = 20000 };
+  const char *const *wanted = WORDS("pooled");
   enter_scratch_folder();
   embq_table *table =
       owned(table_of_values(EMBQ_FORMAT_FP32, temporary(DIM * sizeof(float)), 1, DIM).handle);
@@ -119,8 +133,7 @@ Test(scalar, large_results_on_the_cpu_go_straight_to_tritons_buffers) {
   cr_assert(load_model(WORDS("checkpoint", "c", "devices", "cpu", "max_samples", "4"), 1), "%s",
             triton.failure);
   for (int index = 0; index < 3; index++) {
-    requests[index] = (TRITONBACKEND_Request){
-        .wanted = (const char *const *)memcpy(temporary(16), WORDS("pooled"), 16)};
+    requests[index] = (TRITONBACKEND_Request){.wanted = wanted};
     give_input(&requests[index], TRITON_IDS, (int64_t[]){0}, 1, target, 1);
     give_input(&requests[index], TRITON_OFFSETS, (int64_t[]){0, 1}, 2, target, 1);
   }
