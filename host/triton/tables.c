@@ -13,10 +13,21 @@ static double unix_seconds(struct timespec time) {
   return (double)time.tv_sec + (double)time.tv_nsec / TRITON_SECOND_NS;
 }
 
-/* Every save replaces the manifest. With none it gives 0. */
-static double time_of_last_save(const triton_tables *tables) {
+/* Every save replaces the manifest, so its file tells one from another. With none it is zeroed. */
+typedef struct save_stamp {
+  double time;
+  ino_t file;
+} save_stamp;
+
+static save_stamp last_save(const triton_tables *tables) {
   struct stat facts;
-  return stat(tables->manifest, &facts) == 0 ? unix_seconds(facts.st_mtim) : 0;
+  if (stat(tables->manifest, &facts) != 0)
+    return (save_stamp){0};
+  return (save_stamp){unix_seconds(facts.st_mtim), facts.st_ino};
+}
+
+static bool same_save(save_stamp a, save_stamp b) {
+  return a.time == b.time && a.file == b.file;
 }
 
 static void set_gauges(const triton_tables *tables) {
@@ -88,7 +99,7 @@ embq_status triton_tables_load(triton_tables *tables) {
   if (settings->ranks > 1)
     TRY(connect_followers(tables, settings->ranks));
   TRY(triton_crew_start(&tables->crew, settings->ranks));
-  tables->saved_at = time_of_last_save(tables);
+  tables->saved_at = last_save(tables).time;
   TRY(triton_crew_run(&tables->crew, load_on, tables, TRITON_NEVER));
   set_gauges(tables);
   return EMBQ_OK;
@@ -98,7 +109,7 @@ typedef struct polling {
   triton_tables *tables;
   bool has_moved;
   bool is_refusing; /* and then these three say which save, and when to try it again */
-  double refused_save;
+  save_stamp refused_save;
   int64_t retry_ms;
   int64_t retry_at_ns;
 } polling;
@@ -112,11 +123,11 @@ static embq_status advance_on(void *context, int32_t rank) {
 
 /* A save counts once. It is tried again, since its files may be on their way, but ever more rarely.
  */
-static void refuse(polling *state, double save, embq_status status) {
+static void refuse(polling *state, save_stamp save, embq_status status) {
   const char *advice =
       status == EMBQ_ERROR_ARGUMENT ? "; to serve it, restart the server or reload the model" : "";
   const triton_tables *tables = state->tables;
-  if (!state->is_refusing || save != state->refused_save) {
+  if (!state->is_refusing || !same_save(save, state->refused_save)) {
     triton_log(TRITON_ERROR, "model '%s' stays at version %" PRId64 " of its checkpoint: %s%s",
                tables->health->name, triton_tables_version(tables), plugin_last_error()->text,
                advice);
@@ -131,18 +142,19 @@ static void refuse(polling *state, double save, embq_status status) {
 
 static void refresh(polling *state) {
   triton_tables *tables = state->tables;
-  const double save = time_of_last_save(tables);
-  if (state->is_refusing && save == state->refused_save && triton_now_ns() < state->retry_at_ns)
+  const save_stamp save = last_save(tables);
+  if (state->is_refusing && same_save(save, state->refused_save) &&
+      triton_now_ns() < state->retry_at_ns)
     return;
   const embq_status status = triton_crew_run(&tables->crew, advance_on, state, TRITON_NEVER);
   if (triton_is_fatal(status) || is_broken(tables->followers)) {
     triton_fail_model(tables->health);
   } else if (status != EMBQ_OK) {
-    if (time_of_last_save(tables) == save) /* or else the next poll judges the newer save */
+    if (same_save(last_save(tables), save)) /* or else the next poll judges the newer save */
       refuse(state, save, status);
   } else {
     state->is_refusing = false;
-    tables->saved_at = save > 0 ? save : tables->saved_at;
+    tables->saved_at = save.file ? save.time : tables->saved_at;
     if (state->has_moved)
       triton_log(TRITON_INFO, "model '%s' now serves version %" PRId64 " of its checkpoint",
                  tables->health->name, triton_tables_version(tables));

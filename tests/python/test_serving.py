@@ -245,6 +245,7 @@ def test_a_damaged_or_mismatched_save_leaves_the_old_one_serving(devices):
     (data,) = Path("damaged").glob("*.safetensors")
     data.write_bytes(data.read_bytes()[:-9] + bytes(9))
     embq.save("longer", table(ROWS + 1))
+    shutil.copystat("damaged/manifest.json", "longer/manifest.json")  # as a coarse clock has them
     causes = {"damaged": "damaged", "longer": "the checkpoint now has", "absent": "no such folder"}
     point_at("first")
     with serve("model", "--poll-ms=5", *devices) as server, server.client() as client:

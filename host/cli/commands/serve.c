@@ -130,7 +130,7 @@ const cli_command cli_serve = {
         "  weights  FP32 [1, n], optional\n"
         "The response has pooled, FP32 [1, samples, sum of dims], and checkpoint_version.\n"
         "Later saves of the checkpoint, full or delta, are served with no restart.\n\n"
-        "The server has no authentication. It is found by EMBQ_TRITON, then as tritonserver on "
+        "The server has no authentication. Triton is found by EMBQ_TRITON, then as tritonserver on "
         "the\n"
         "PATH, and then in the Python package nvidia-pytriton.\n\n"
         "A features file looks like this:\n"
