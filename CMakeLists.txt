@@ -28,6 +28,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(GNUInstallDirs)
+# The installed libraries, seen from the installed programs.
+file(RELATIVE_PATH embq_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 include(scripts/cmake/dependencies.cmake)
 include(scripts/cmake/toolkit.cmake)
 include(scripts/cmake/flags.cmake)

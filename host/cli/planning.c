@@ -1,6 +1,6 @@
 #include "host/cli/planning.h"
 
-#include "host/triton/parameters.h"
+#include "host/plugin/names.h"
 
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@ embq_status cli_get_placement(cli_call *call, embq_placement *placement) {
   if (cli_get(call, "--shard") && cli_get(call, "--plan"))
     return CLI_FAIL_USAGE(call, "--shard does not go with --plan");
   int choice = (int)*placement;
-  EMBQ_TRY(cli_get_choice(call, "--shard", triton_placement_names, &choice));
+  EMBQ_TRY(cli_get_choice(call, "--shard", plugin_placement_names, &choice));
   *placement = (embq_placement)choice;
   return EMBQ_OK;
 }

@@ -1,6 +1,7 @@
 #include "host/triton/features.h"
 
 #include "host/plugin/failure.h"
+#include "host/plugin/names.h"
 #include "host/triton/parameters.h"
 
 #include <inttypes.h>
@@ -22,7 +23,7 @@ typedef struct reading {
 } reading;
 
 int triton_find_choice(const char *text, const char *const *choices) {
-  for (int index = 0; text && choices[index]; index++)
+  for (int index = 0; choices[index]; index++)
     if (strcasecmp(text, choices[index]) == 0)
       return index;
   return -1;
@@ -100,13 +101,8 @@ static const char *text_at(const json_t *item, const char *key) {
 }
 
 static embq_status read_pooling(triton_feature *feature, json_t *item) {
-  static const char *const names[] = {[EMBQ_POOLING_SUM] = "sum",
-                                      [EMBQ_POOLING_MEAN] = "mean",
-                                      [EMBQ_POOLING_MAX] = "max",
-                                      [EMBQ_POOLING_NONE] = "none",
-                                      NULL};
   const char *given = text_at(item, "pooling");
-  const int pooling = given ? triton_find_choice(given, names) : EMBQ_POOLING_SUM;
+  const int pooling = given ? triton_find_choice(given, plugin_pooling_names) : EMBQ_POOLING_SUM;
   if (pooling < 0)
     return FAIL_ARGUMENT("\"pooling\" is '%s', and must be sum, mean, max or none", given);
   const json_t *padding = json_object_get(item, "padding_id");

@@ -42,6 +42,11 @@ embq_status triton_features_read(triton_features *features, const json_t *list,
 
 void triton_features_free(triton_features *features);
 
+/* The columns of the output that this feature begins. */
+static inline int64_t triton_output_columns(const triton_features *features, int64_t first) {
+  return first < features->pooled_count ? features->groups->columns : features->items[first].dim;
+}
+
 /* The index of `text` in a list that ends with NULL, or -1. */
 int triton_find_choice(const char *text, const char *const *choices);
 

@@ -68,7 +68,7 @@ void triton_merged_add(triton_merged *merged, triton_request *request) {
   }
 }
 
-int64_t triton_merged_ids(const triton_merged *merged, int64_t first, int64_t end) {
+static int64_t ids_between(const triton_merged *merged, int64_t first, int64_t end) {
   int64_t ids = 0;
   for (int64_t index = first; index < end; index++)
     ids += merged->id_counts[index];
@@ -96,7 +96,7 @@ static void *take_room(const merging *work, embq_dtype dtype, int64_t rows, int6
 static embq_status interleave(const merging *work, int which, embq_dtype dtype, int64_t features,
                               embq_view *view) {
   const triton_merged *merged = work->merged;
-  const int64_t length = triton_merged_ids(merged, 0, features);
+  const int64_t length = ids_between(merged, 0, features);
   const void *borrowed =
       work->borrows && merged->count == 1
           ? triton_input_in_place(&(*merged->members)->inputs[which], work->device)
@@ -196,7 +196,7 @@ embq_status triton_merge(triton_merged *merged, embq_device device, const uint8_
   TRY(interleave(&work, TRITON_IDS, EMBQ_DTYPE_I64, features->count, &ids));
   for (int64_t index = 0; index < features->group_count; index++) {
     const triton_group *group = &features->groups[index];
-    ids.rows = triton_merged_ids(merged, group->first, group->end);
+    ids.rows = ids_between(merged, group->first, group->end);
     const int64_t rows = group->is_pooled ? merged->samples : ids.rows;
     batches[index] =
         (embq_batch){sizeof *batches, ids,

@@ -32,9 +32,6 @@ void triton_merged_clear(triton_merged *merged);
 bool triton_merged_has_room(const triton_merged *merged, const triton_request *request);
 void triton_merged_add(triton_merged *merged, triton_request *request);
 
-/* The ids of the features from `first` up to `end`. */
-int64_t triton_merged_ids(const triton_merged *merged, int64_t first, int64_t end);
-
 /* Writes the inputs to `host`, and describes them in a batch for each group of features, as they
  * will lie once `used_bytes` are copied to `memory`. With `borrows`, a single request's ids and
  * weights stay in Triton's buffers if those are on `device`. */

@@ -3,7 +3,7 @@
 #ifndef EMBQ_TRITON_PARAMETERS_H
 #define EMBQ_TRITON_PARAMETERS_H
 
-#include "embq/plan.h"
+#include <stdint.h>
 
 #define TRITON_POOLED "pooled"
 #define TRITON_VERSION "checkpoint_version"
@@ -42,9 +42,5 @@ static const triton_number triton_numbers[TRITON_NUMBERS] = {
     [TRITON_POLL_MS] = {"poll_ms", 500, 1, INT32_MAX},
     [TRITON_TIMEOUT_SECONDS] = {"timeout", 30, 1, INT32_MAX},
     [TRITON_THREADS] = {"threads", 0, 0, 1024}};
-
-static const char *const triton_placement_names[] = {
-    [EMBQ_PLACE_AUTO] = "auto", [EMBQ_PLACE_REPLICATE] = "replicate", [EMBQ_PLACE_TABLE] = "table",
-    [EMBQ_PLACE_ROW] = "row",   [EMBQ_PLACE_COLUMN] = "column",       NULL};
 
 #endif

@@ -13,7 +13,10 @@ static int64_t id_capacity(const triton_feature *feature, int size) {
   return scaled > FEW_IDS ? scaled : feature->max_ids < FEW_IDS ? feature->max_ids : FEW_IDS;
 }
 
-int triton_size_count(const triton_settings *settings) {
+/* A sharded lookup's messages have a fixed size, so there is one for each of several sizes, and a
+ * small batch need not pay for the largest. Size 0 has the model's limits. Each later one has a
+ * quarter of the one before, so together they take a third more memory. */
+static int size_count(const triton_settings *settings) {
   int count = 1;
   while (settings->plan && limit_at(settings->numbers[TRITON_MAX_SAMPLES], count - 1) > 1)
     count++;
@@ -32,7 +35,7 @@ static int64_t most_samples(const triton_settings *settings, const triton_group 
 }
 
 static embq_lookup **lookup_at(const triton_rank *rank, int64_t group, int size) {
-  return &rank->lookups[group * triton_size_count(rank->settings) + size];
+  return &rank->lookups[group * size_count(rank->settings) + size];
 }
 
 static embq_status allocate(const triton_rank *rank, void **memory, int64_t bytes) {
@@ -46,7 +49,7 @@ embq_status triton_rank_create(triton_rank *rank, const triton_settings *setting
   const triton_features *features = &settings->features;
   rank->settings = settings;
   rank->device = device;
-  TRY_CALLOC(rank->lookups, features->group_count * triton_size_count(settings));
+  TRY_CALLOC(rank->lookups, features->group_count * size_count(settings));
   TRY_CALLOC(rank->batches, features->group_count);
   TRY_CALLOC(rank->results, features->group_count);
   TRY(triton_merged_create(&rank->merged, settings));
@@ -105,7 +108,7 @@ static embq_status measure_workspace(triton_rank *rank, int64_t index, int size)
 
 static embq_status create_all(triton_rank *rank, const embq_model *model, embq_feature *features) {
   for (int64_t group = 0; group < rank->settings->features.group_count; group++) {
-    for (int size = 0; size < triton_size_count(rank->settings); size++) {
+    for (int size = 0; size < size_count(rank->settings); size++) {
       TRY(create_lookup(rank, model, group, size, features));
       TRY(measure_workspace(rank, group, size));
     }
@@ -131,7 +134,7 @@ embq_status triton_rank_create_lookups(triton_rank *rank, const embq_model *mode
 
 void triton_rank_free(triton_rank *rank) {
   for (int64_t group = 0; rank->results && group < rank->settings->features.group_count; group++) {
-    for (int size = 0; size < triton_size_count(rank->settings); size++)
+    for (int size = 0; size < size_count(rank->settings); size++)
       embq_lookup_free(*lookup_at(rank, group, size));
     embq_memory_free(rank->results[group], rank->device);
   }
@@ -181,7 +184,7 @@ static bool fits(const triton_rank *rank, const triton_group *group, int size) {
 }
 
 int triton_rank_smallest_size(const triton_rank *rank, int64_t group) {
-  int size = triton_size_count(rank->settings) - 1;
+  int size = size_count(rank->settings) - 1;
   while (size > 0 && !fits(rank, &rank->settings->features.groups[group], size))
     size--;
   return size;

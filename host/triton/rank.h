@@ -4,18 +4,13 @@
 
 #include "host/triton/merged.h"
 
-/* A sharded lookup's messages have a fixed size, so there is one for each of several sizes, and a
- * small batch need not pay for the largest. Size 0 has the model's limits. Each later one has a
- * quarter of the one before, so together they take a third more memory. */
-int triton_size_count(const triton_settings *settings);
-
 /* A zeroed one is empty. */
 typedef struct triton_rank {
   const triton_settings *settings;
   embq_device device;
   void *stream;
   embq_communicator *communicator; /* the caller sets it, and the rank frees it */
-  embq_lookup **lookups;           /* [groups, sizes] */
+  embq_lookup **lookups;           /* [groups, sizes]: rank.c explains the sizes */
   triton_merged merged;
   void *inputs; /* on a GPU, the copy of the merged ones */
   void *workspace;

@@ -29,8 +29,7 @@ static embq_status add_output(triton_outputs *outputs, const triton_rank *rank,
     return FAIL_ARGUMENT("embq gives no output '%s'", name);
   const int64_t feature = json_integer_value(found);
   const int64_t shape[] = {1, rows_of(request, features, feature),
-                           feature < features->pooled_count ? features->groups->columns
-                                                            : features->items[feature].dim};
+                           triton_output_columns(features, feature)};
   return triton_add_output(request->response, name, TRITON_FP32, shape, 3, rank->device,
                            &outputs->buffers[feature]);
 }

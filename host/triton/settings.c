@@ -1,6 +1,7 @@
 #include "host/triton/settings.h"
 
 #include "host/plugin/failure.h"
+#include "host/plugin/names.h"
 #include "host/triton/placement.h"
 
 #include <inttypes.h>
@@ -88,8 +89,7 @@ static embq_status check_outputs(const triton_features *features, const json_t *
     const json_t *first = json_object_get(features->outputs, name);
     if (!first)
       return FAIL_ARGUMENT("no feature gives the output '%s'", name);
-    const triton_feature *feature = &features->items[json_integer_value(first)];
-    const int64_t columns = feature->output ? feature->dim : features->groups->columns;
+    const int64_t columns = triton_output_columns(features, json_integer_value(first));
     const int64_t stated = json_integer_value(json_array_get(json_object_get(output, "dims"), 1));
     if (stated != columns && stated != -1)
       return FAIL_ARGUMENT("the output '%s' must have the dims [-1, %" PRId64
@@ -105,7 +105,7 @@ static embq_status read_plan(triton_settings *settings, const json_t *config,
   const char *kind = parameter(config, "shard");
   if (json && kind)
     return FAIL_ARGUMENT("the parameters shard and plan do not go together");
-  const int placement = kind ? triton_find_choice(kind, triton_placement_names) : EMBQ_PLACE_AUTO;
+  const int placement = kind ? triton_find_choice(kind, plugin_placement_names) : EMBQ_PLACE_AUTO;
   if (placement < 0)
     return FAIL_ARGUMENT(
         "the parameter shard is '%s', and must be auto, replicate, table, row or column", kind);

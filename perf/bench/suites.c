@@ -4,6 +4,7 @@
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/base/text.h"
+#include "host/plugin/names.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -228,12 +229,11 @@ static void mlperf_suite(chooser *choice) {
 
 static void offer_sharded(chooser *choice, int64_t bytes, int64_t samples, embq_placement placement,
                           int64_t rank_memory_bytes) {
-  static const char *const names[] = {"auto", "replicate", "table", "row", "column"};
   perf_case next = mlperf_case("sharded", EMBQ_FORMAT_INT8, bytes, samples);
   next.is_sharded = true;
   next.placement = placement;
   next.rank_memory_bytes = rank_memory_bytes;
-  extend_name(&next, "/%s", names[placement]);
+  extend_name(&next, "/%s", plugin_placement_names[placement]);
   if (choice->site->ranks > 0)
     offer(choice, next);
 }

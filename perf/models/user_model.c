@@ -3,6 +3,7 @@
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/cli/planning.h"
+#include "host/plugin/names.h"
 #include "perf/models/model.h"
 
 #include <inttypes.h>
@@ -39,7 +40,6 @@ static embq_status read_bags(perf_user *user, int64_t index) {
 }
 
 embq_status perf_user_open(perf_user *user, cli_call *call) {
-  static const char *const poolings[] = {"sum", "mean", "max", "none"};
   cli_requests *requests = &user->requests;
   EMBQ_TRY(cli_requests_read_options(requests, call));
   EMBQ_TRY(cli_requests_open(requests, cli_get(call, "--checkpoint"), call));
@@ -54,7 +54,7 @@ embq_status perf_user_open(perf_user *user, cli_call *call) {
   (void)snprintf(user->case_name, sizeof user->case_name,
                  "user/features%" PRId64 "/bytes%" PRId64 "/ids%" PRId64 "/batch%" PRId64 "/%s",
                  requests->file.count, requests->progress.total, ids, user->samples,
-                 poolings[requests->feature.pooling]);
+                 plugin_pooling_names[requests->feature.pooling]);
   return EMBQ_OK;
 }
 

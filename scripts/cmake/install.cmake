@@ -5,13 +5,12 @@ option(EMBQ_BUNDLE_JANSSON "Install a private copy of jansson, for hosts that la
 
 set(private ${CMAKE_INSTALL_LIBDIR}/embq)
 set(config ${CMAKE_INSTALL_LIBDIR}/cmake/embq)
-file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(programs embq)
 if(TARGET embq-perf)
   list(APPEND programs embq-perf)
 endif()
 set_target_properties(${programs} PROPERTIES
-  INSTALL_RPATH "$ORIGIN/${libraries};$ORIGIN/${libraries}/embq")
+  INSTALL_RPATH "$ORIGIN/${embq_libraries};$ORIGIN/${embq_libraries}/embq")
 set_target_properties(embq_shared PROPERTIES INSTALL_RPATH $ORIGIN/embq EXPORT_NAME embq)
 
 if(SKBUILD)

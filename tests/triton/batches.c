@@ -13,11 +13,6 @@ static embq_random dice;
 static question asked[MOST_REQUESTS];
 static TRITONBACKEND_Request requests[MOST_REQUESTS];
 
-static void begin(void) {
-  enter_scratch_folder();
-  publish_version(0, NULL);
-}
-
 static embq_device any_device(void) {
   const int64_t choice = random_between(&dice, 0, 2);
   return choice == 0 || target.kind == EMBQ_DEVICE_CPU ? embq_cpu()
@@ -74,13 +69,13 @@ static void serve_random_batches(int batches) {
 }
 
 CONFORMANCE(any_mixture_of_requests_gets_its_answers) {
-  begin();
+  begin_with_a_checkpoint();
   SERVE(1, NULL);
   serve_random_batches(40);
 }
 
 CONFORMANCE(any_mixture_of_requests_gets_its_answers_from_ranks) {
-  begin();
+  begin_with_a_checkpoint();
   for (const char *const *kind = WORDS("row", "column", "table", "replicate", "auto"); *kind;
        kind++) {
     trying("%s", *kind);
@@ -98,7 +93,7 @@ static void expect_lookups(int count, int64_t expected) {
 }
 
 CONFORMANCE(a_batch_is_one_lookup_if_the_buffers_hold_it) {
-  begin();
+  begin_with_a_checkpoint();
   for (int32_t ranks = 1; ranks <= 2; ranks++) {
     SERVE(ranks, "max_samples", "4", "shard", "row");
     for (int count = 4; count <= 16; count *= 2) {
@@ -111,7 +106,7 @@ CONFORMANCE(a_batch_is_one_lookup_if_the_buffers_hold_it) {
 }
 
 CONFORMANCE(requests_whose_ids_pass_the_limit_together_take_two_lookups) {
-  begin();
+  begin_with_a_checkpoint();
   SERVE(1, "max_ids", "18");
   for (int index = 0; index < 2; index++) {
     do
@@ -239,7 +234,7 @@ static void fail_each_way(void) {
 }
 
 CONFORMANCE(a_bad_request_fails_alone_and_says_why) {
-  begin();
+  begin_with_a_checkpoint();
   for (int32_t ranks = 1; ranks <= 2; ranks++) {
     SERVE(ranks, "shard", "row");
     fail_each_way();
@@ -249,7 +244,7 @@ CONFORMANCE(a_bad_request_fails_alone_and_says_why) {
 }
 
 CONFORMANCE(ids_are_counted_once_for_each_table) {
-  begin();
+  begin_with_a_checkpoint();
   SERVE(1, NULL);
   ask_three(EVEN);
   spoil_id(0, ROWS);
@@ -274,7 +269,7 @@ static int64_t bytes_in(const TRITONBACKEND_Request *request) {
 }
 
 CONFORMANCE(serving_allocates_nothing_but_tritons_outputs) {
-  begin();
+  begin_with_a_checkpoint();
   for (int32_t ranks = 1; ranks <= 2; ranks++) {
     SERVE(ranks, "shard", "row", "poll_ms", "1000000");
     for (int index = 0; index < 8; index++)
@@ -292,7 +287,7 @@ CONFORMANCE(serving_allocates_nothing_but_tritons_outputs) {
 }
 
 GPU_CASE(a_single_requests_gpu_buffers_are_used_in_place) {
-  begin();
+  begin_with_a_checkpoint();
   SERVE(1, "poll_ms", "1000000");
   *asked = random_question(&dice, EVEN, MOST_SAMPLES, true);
   *requests = request_for(asked, target, 1);
@@ -317,7 +312,7 @@ static int64_t bytes_sent_for(int64_t samples) {
 }
 
 GPU_CASE(a_small_sharded_batch_does_not_pay_for_the_limits) {
-  begin();
+  begin_with_a_checkpoint();
   int64_t bytes[2];
   for (int index = 0; index < 2; index++) {
     dice = (embq_random){0};

@@ -1,6 +1,5 @@
 /* Loading a model, following its checkpoint, and its failure. */
 #include "host/triton/gate.h"
-#include "tests/support/files.h"
 #include "tests/triton/traffic.h"
 
 #include <pthread.h>
@@ -11,11 +10,6 @@
 #endif
 
 enum { BATCH = 3 };
-
-static void begin(void) {
-  enter_scratch_folder();
-  publish_version(0, NULL);
-}
 
 /* It gives the version of the last answer. */
 static int64_t serve_a_batch(int instance, embq_random *random) {
@@ -52,7 +46,7 @@ static void *keep_asking(void *argument) {
 
 static void follow_under_load(int32_t ranks, int instances, const char *kind) {
   enum { VERSIONS = 12 };
-  begin();
+  begin_with_a_checkpoint();
   cr_assert(try_to_serve(ranks, instances, WORDS("shard", kind)), "%s", triton.failure);
   client clients[MOST_INSTANCES] = {{0, .last_version = VERSIONS}, {1, .last_version = VERSIONS}};
   for (int index = 0; index < instances; index++)
@@ -82,7 +76,7 @@ CONFORMANCE(each_response_has_one_version_with_replicas) {
 
 CONFORMANCE(a_save_that_cannot_be_served_is_counted_once_and_tried_again) {
   embq_random random = {0};
-  begin();
+  begin_with_a_checkpoint();
   SERVE(2, "shard", "row");
   OK(save_tables("c",
                  TABLES({"wide", owned(table_of_values(EMBQ_FORMAT_FP32, SAMPLE, 3, 4).handle)}),
@@ -126,7 +120,7 @@ static void expect_no_load(int32_t ranks, int instances, const char *const *para
   REFUSES_TO_LOAD(1, "features", "{'features': " list "}", __VA_ARGS__)
 
 Test(scalar, a_wrong_configuration_is_refused_with_its_cause) {
-  begin();
+  begin_with_a_checkpoint();
   REFUSES_TO_LOAD(1, "max_sample", "4", "no parameter 'max_sample'");
   REFUSES_TO_LOAD(1, "max_samples", "0", "max_samples is '0'", "from 1 to");
   REFUSES_TO_LOAD(1, "max_ids", "1e6", "max_ids is '1e6'");
@@ -180,7 +174,7 @@ static void expect_failure_of_model(const char *cause) {
 
 static void lose_a_rank(triton_kind kind) {
   triton.kind = kind;
-  begin();
+  begin_with_a_checkpoint();
   SERVE(3, "shard", "row");
   cr_assert(model_is_ready());
   cudasim_kill_rank(target.index - 1);
@@ -201,7 +195,7 @@ GPU_CASE(a_dead_rank_stops_an_older_triton_that_cannot_unload) {
 }
 
 GPU_CASE(a_broken_gpu_makes_the_model_unready) {
-  begin();
+  begin_with_a_checkpoint();
   SERVE(1, NULL);
   cudasim_break_context(target.index);
   expect_failure_of_model(target_name());
@@ -211,14 +205,14 @@ GPU_CASE(a_broken_gpu_makes_the_model_unready) {
 /* It stays loaded: the library keeps a sharded lookup whose GPU may still run, which looks like a
  * leak. */
 GPU_CASE(a_broken_gpu_among_ranks_ends_the_others_wait) {
-  begin();
+  begin_with_a_checkpoint();
   SERVE(2, "shard", "row", "timeout", "100000");
   cudasim_break_context(target.index - 1);
   expect_failure_of_model(text_of("on cuda:%d", target.index - 1));
 }
 
 GPU_CASE(a_gpu_that_breaks_before_a_refresh_makes_an_idle_model_unready) {
-  begin();
+  begin_with_a_checkpoint();
   SERVE(1, NULL);
   cudasim_break_context(target.index);
   publish_version(1, AS_DELTA);
@@ -230,7 +224,7 @@ GPU_CASE(a_gpu_that_breaks_before_a_refresh_makes_an_idle_model_unready) {
 
 GPU_CASE(a_save_for_which_one_gpu_has_no_memory_is_served_later) {
   embq_random random = {0};
-  begin();
+  begin_with_a_checkpoint();
   for (int64_t version = 1; version <= 12; version++) {
     SERVE(2, "shard", "column", "max_samples", "8");
     cudasim_fail_allocation(version - 1);
@@ -244,7 +238,7 @@ GPU_CASE(a_save_for_which_one_gpu_has_no_memory_is_served_later) {
 }
 
 GPU_CASE(running_out_of_gpu_memory_at_any_point_of_a_load_leaks_nothing) {
-  begin();
+  begin_with_a_checkpoint();
   for (int32_t ranks = 1; ranks <= 2; ranks++) {
     SERVE(ranks, "shard", "row", "max_samples", "4");
     unload_model();

@@ -1,5 +1,6 @@
 #include "tests/triton/traffic.h"
 
+#include "tests/support/files.h"
 #include "tests/support/keys.h"
 
 #include <stdlib.h>
@@ -51,6 +52,11 @@ void publish_version(int64_t version, const embq_save_options *options) {
   for (int table = 0; table <= TABLE_COUNT; table++)
     embq_table_free(tables[table]);
   target = served;
+}
+
+void begin_with_a_checkpoint(void) {
+  enter_scratch_folder();
+  publish_version(0, NULL);
 }
 
 bool try_to_serve(int32_t ranks, int instances, const char *const *parameters) {

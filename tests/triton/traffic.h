@@ -13,6 +13,9 @@ enum { MOST_BAGS = FEATURES * MOST_SAMPLES, MOST_IDS = MOST_BAGS * LONGEST_BAG }
  * the last column. */
 void publish_version(int64_t version, const embq_save_options *options);
 
+/* Saves version 0, in a scratch folder. */
+void begin_with_a_checkpoint(void);
+
 /* Loads it, with these further parameters, on the target or on that many ranks of its kind. */
 bool try_to_serve(int32_t ranks, int instances, const char *const *parameters);
 #define SERVE(ranks, ...)                                                                          \

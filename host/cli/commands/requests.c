@@ -1,6 +1,7 @@
 #include "host/cli/commands/requests.h"
 
 #include "host/base/memory.h"
+#include "host/plugin/names.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -128,13 +129,8 @@ void cli_note_unknown_keys(const cli_request *request, int64_t count) {
 }
 
 embq_status cli_requests_read_options(cli_requests *requests, cli_call *call) {
-  static const char *const poolings[] = {[EMBQ_POOLING_SUM] = "sum",
-                                         [EMBQ_POOLING_MEAN] = "mean",
-                                         [EMBQ_POOLING_MAX] = "max",
-                                         [EMBQ_POOLING_NONE] = "none",
-                                         NULL};
   int pooling = EMBQ_POOLING_SUM;
-  EMBQ_TRY(cli_get_choice(call, "--pooling", poolings, &pooling));
+  EMBQ_TRY(cli_get_choice(call, "--pooling", plugin_pooling_names, &pooling));
   requests->feature = (embq_feature){sizeof requests->feature, .pooling = (embq_pooling)pooling,
                                      .has_padding_id = cli_get(call, "--padding-id")};
   requests->load_flags = cli_get(call, "--map") ? EMBQ_LOAD_MAP : 0;

@@ -1,5 +1,7 @@
 #include "host/cli/serving/config.h"
 
+#include "host/plugin/names.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,9 +45,9 @@ static void put_output(FILE *out, const char *name, int64_t columns) {
 
 static void put_outputs(FILE *out, const triton_features *features) {
   if (features->pooled_count > 0)
-    put_output(out, TRITON_POOLED, features->groups->columns);
+    put_output(out, TRITON_POOLED, triton_output_columns(features, 0));
   for (int64_t index = features->pooled_count; index < features->count; index++)
-    put_output(out, features->items[index].output, features->items[index].dim);
+    put_output(out, features->items[index].output, triton_output_columns(features, index));
   PUT("output { name: '" TRITON_VERSION "' data_type: TYPE_INT64 dims: [1] }\n");
 }
 
@@ -57,7 +59,7 @@ static void put_placement(FILE *out, const cli_served *served) {
   if (served->plan)
     put_parameter(out, "plan", served->plan);
   else if (served->ranks > 1)
-    put_parameter(out, "shard", triton_placement_names[served->placement]);
+    put_parameter(out, "shard", plugin_placement_names[served->placement]);
 }
 
 static void put_config(FILE *out, const cli_served *served, const char *features) {
