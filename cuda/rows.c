@@ -66,7 +66,9 @@ embq_status embq_cuda_quantize(const embq_view *values, const embq_observed *ran
   EMBQ_TRY(borrow_verdict(&borrowed));
   cudaError_t error = clear_verdict(borrowed, stream);
   if (error == cudaSuccess)
-    error = embq_launch_quantize(values, ranges, target, borrowed->first_bad_row, stream);
+    error = embq_is_trellis(target->shape.encoding)
+                ? embq_launch_quantize_trellis(values, target, borrowed->first_bad_row, stream)
+                : embq_launch_quantize(values, ranges, target, borrowed->first_bad_row, stream);
   return return_verdict(borrowed, error, "quantize", bad_row, stream);
 }
 

@@ -13,7 +13,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
-FORMATS = ("int8", "int4", "int2")
+FORMATS = ("int8", "int4", "tq4", "int2", "tq2")
+TRELLIS_OVER = {"tq4": "int4", "tq2": "int2"}
 # The title, the least rate and the case, for each format.
 OVER_LIMITS = (
     (
@@ -59,14 +60,36 @@ def over_fp16(peers: Any) -> float | None:
     return None
 
 
+def gpu_cases(results: Any) -> list[Any]:
+    return list(results["cases"]) if results.get("device", "").startswith("cuda") else []
+
+
 def targets(results: Any, peers: Any) -> Iterator[Target]:
-    cases = results["cases"] if results.get("device", "").startswith("cuda") else []
+    cases = gpu_cases(results)
     for title, least, pattern in OVER_LIMITS:
-        for format in FORMATS:
+        # A trellis is a search, which no copy bounds.
+        for format in (one for one in FORMATS if one not in TRELLIS_OVER or "lookup" in title):
             yield Target(
                 f"`{format}` {title}", least, share_of_limit(cases, pattern.format(format))
             )
     yield Target("`int4` lookup, over PyTorch's fp16 `embedding_bag`", 2, over_fp16(peers))
+
+
+def trellis_figures(results: Any) -> Iterator[tuple[str, float]]:
+    """Each one's rate over that of the integer format of as many bits. They have no target."""
+    times = {
+        case["name"]: statistics.median(case["samples_ns"])
+        for case in gpu_cases(results)
+        if case["samples_ns"]
+    }
+    for ours, theirs in TRELLIS_OVER.items():
+        for title, _, pattern in OVER_LIMITS:
+            pair = [
+                next((times[name] for name in times if fnmatch(name, pattern.format(one))), 0)
+                for one in (ours, theirs)
+            ]
+            if all(pair):
+                yield f"`{ours}` {title.partition(',')[0]}, over `{theirs}`", pair[1] / pair[0]
 
 
 def main() -> int:
@@ -75,11 +98,14 @@ def main() -> int:
     parser.add_argument("peers", type=Path, help="from peers.py --json; it may be absent")
     arguments = parser.parse_args()
     paths = (arguments.results, arguments.peers)
-    listed = list(targets(*(json.loads(p.read_text()) if p.exists() else {} for p in paths)))
+    results, peers = (json.loads(path.read_text()) if path.exists() else {} for path in paths)
+    listed = list(targets(results, peers))
     print("| rate at dim 128 | target | measured | verdict |\n|---|---|---|---|")
     for target in listed:
         measured = "" if target.measured is None else f"{target.measured:.3f}"
         print(f"| {target.name} | {target.least:.2f} | {measured} | {target.verdict} |")
+    for name, ratio in trellis_figures(results):
+        print(f"| {name} | | {ratio:.3f} | |")
     return int(any(target.verdict == "MISSED" for target in listed))
 
 

@@ -20,6 +20,7 @@ LOOP_ELEMENTS = LANE_ELEMENTS * LOOP_ROWS
 SLOW_OPERATIONS = ("I2F", "I2FP", "MUFU")
 # The bits of a lane's two loads from a row: its codes, and the scale with the bias.
 ROW_LOADS = {"int8": (128, 64), "int8h": (128, 32), "int4": (64, 32), "int2": (32, 32)}
+TRELLISES = ("tq4", "tq2")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Variant:
     # The most instructions an element. They are decimal strings, so that they compare exactly.
     f16_limit: str
     int8_limit: str
+    trellis_limit: str
+
+    def symbol(self, kernel: str, is_trellis: bool = False) -> str:
+        return f"{kernel}{self.arguments}Lb{int(is_trellis)}E"
 
     def limit(self, format: str) -> str:
         return self.int8_limit if format == "int8" else self.f16_limit
@@ -37,10 +42,10 @@ class Variant:
 
 # A padding id has no loop of its own, so it is held to the limit of the loop that it shares.
 VARIANTS = (
-    Variant("plain, or a padding id", "IiLb0E", 64, "4.4", "5.5"),
-    Variant("int64 ids", "IlLb0E", 64, "6.0", "6.0"),
-    Variant("weights", "IiLb1E", 80, "6.0", "6.0"),
-    Variant("weights and int64 ids", "IlLb1E", 80, "6.0", "6.0"),
+    Variant("plain, or a padding id", "IiLb0E", 64, "4.4", "5.5", "4.6"),
+    Variant("int64 ids", "IlLb0E", 64, "6.0", "6.0", "6.0"),
+    Variant("weights", "IiLb1E", 80, "6.0", "6.0", "6.0"),
+    Variant("weights and int64 ids", "IlLb1E", 80, "6.0", "6.0", "6.0"),
 )
 
 SHORT_REGISTERS = 48
@@ -114,15 +119,15 @@ def is_straight(loop: list[Instruction]) -> bool:
     )
 
 
-def sum_loops(kernel: list[Instruction]) -> Iterator[list[Instruction]]:
-    """The branch-free loops that load rows, and both add a bias and multiply for each element."""
+def sum_loops(kernel: list[Instruction], least_sums: int) -> Iterator[list[Instruction]]:
+    """The branch-free loops that load rows, and have so many additions and multiply-adds."""
     positions = {instruction.address: index for index, instruction in enumerate(kernel)}
     for end, branch in enumerate(kernel):
         if branch.operation != "BRA":
             continue
         loop = kernel[positions[branch.target] : end + 1]
         counts = Counter(instruction.operation for instruction in loop)
-        sums = counts["FFMA"] + counts["FADD"] >= 2 * LOOP_ELEMENTS and not counts["FMNMX"]
+        sums = counts["FFMA"] + counts["FADD"] >= least_sums and not counts["FMNMX"]
         if sums and counts["LDG"] and is_straight(loop):
             yield loop
 
@@ -142,19 +147,23 @@ def late_loads(loop: list[Instruction]) -> int:
     return 0
 
 
-def loop_problems(loop: list[Instruction], limit: str) -> Iterator[str]:
-    if Fraction(len(loop), LOOP_ELEMENTS) > Fraction(limit):
-        yield f"{len(loop)} instructions for {LOOP_ELEMENTS} elements is over {limit} each"
+def arithmetic_problems(loop: list[Instruction], elements: int, limit: str) -> Iterator[str]:
+    if Fraction(len(loop), elements) > Fraction(limit):
+        yield f"{len(loop)} instructions for {elements} elements is over {limit} each"
     slow = {s.opcode for s in loop if s.operation in SLOW_OPERATIONS or ".FTZ" in s.opcode}
     for opcode in sorted(slow):
         yield f"{opcode} is in the main loop"
+
+
+def loop_problems(loop: list[Instruction], limit: str) -> Iterator[str]:
+    yield from arithmetic_problems(loop, LOOP_ELEMENTS, limit)
     if late := late_loads(loop):
         yield f"{late} of its loads follow the first decode"
 
 
 def check_loops(where: str, variant: Variant, sass: str, report: Report) -> list[str]:
     """Gives each format's instructions an element. A loop's loads tell which format it serves."""
-    loops = list(sum_loops(read_kernel(sass, f"pool_kernel{variant.arguments}")))
+    loops = list(sum_loops(read_kernel(sass, variant.symbol("pool_kernel")), 2 * LOOP_ELEMENTS))
     costs = []
     for format, widths in ROW_LOADS.items():
         own = [loop for loop in loops if row_loads(loop) == sorted(LOOP_ROWS * widths)]
@@ -168,6 +177,31 @@ def check_loops(where: str, variant: Variant, sass: str, report: Report) -> list
     for loop in loops:
         widths_met = row_loads(loop)
         report.problems.append(f"{where}: loads of {widths_met} bits are no format's wide loads")
+    return costs
+
+
+def check_trellis(where: str, variant: Variant, sass: str, report: Report) -> list[str]:
+    """The same for the trellis formats. A lane loads its own word and the row's last, and an
+    element takes one multiply-add. Only tq2 has two masks, one of which keeps bits 2 to 7."""
+    loops = list(
+        sum_loops(read_kernel(sass, variant.symbol("pool_kernel", True)), 2 * LANE_ELEMENTS)
+    )
+    costs = []
+    for format in TRELLISES:
+        own = [
+            one
+            for one in loops
+            if any("0xfcfcfcfc" in s.operands for s in one) == (format == "tq2")
+        ]
+        problems = [] if len(own) == 1 else [f"found {len(own)} main loops, not one"]
+        costs.append("-")
+        for loop in own:
+            elements = sum(step.operation == "FFMA" for step in loop)
+            problems += arithmetic_problems(loop, elements, variant.trellis_limit)
+            if row_loads(loop) != 2 * elements // LANE_ELEMENTS * [64]:
+                problems.append(f"loads of {row_loads(loop)} bits are not two words a row")
+            costs[-1] = f"{len(loop) / elements:.3f}"
+        report.problems += [f"{where}, {format}: {problem}" for problem in problems]
     return costs
 
 
@@ -218,7 +252,7 @@ def one_id_paths(kernel: list[Instruction], most_loads: int) -> dict[tuple[int, 
 
 def check_short(where: str, variant: Variant, sass: str, report: Report) -> list[str]:
     """Gives each format's instructions for a bag of one id."""
-    kernel = read_kernel(sass, f"pool_short_kernel{variant.arguments}")
+    kernel = read_kernel(sass, variant.symbol("pool_short_kernel"))
     if any(step.operation == "BAR" for step in kernel):
         report.problems.append(f"{where}: it has a barrier")
     own_loads = ID_LOADS[variant.arguments]
@@ -269,12 +303,20 @@ def check_chip(chip: str, resources: str, sass: str) -> Report:
             problem = f"{name} spills: {stack} bytes of stack, {local} of local memory"
             report.problems.append(f"{chip}: {problem}")
     for variant in VARIANTS:
-        where, symbol = f"{chip}, {variant.title}", f"pool_kernel{variant.arguments}"
+        where, symbol = f"{chip}, {variant.title}", variant.symbol("pool_kernel")
         if usage := find_usage(where, kernels, symbol, variant.most_registers, report):
             costs = check_loops(where, variant, sass, report)
             report.table.append(table_row(chip, variant.title, usage.registers, costs))
     for variant in VARIANTS:
-        title, symbol = f"short: {variant.title}", f"pool_short_kernel{variant.arguments}"
+        title, symbol = f"trellis: {variant.title}", variant.symbol("pool_kernel", True)
+        where = f"{chip}, {title}"
+        if usage := find_usage(where, kernels, symbol, variant.most_registers, report):
+            costs = check_trellis(where, variant, sass, report)
+            report.table.append(
+                table_row(chip, title, usage.registers, len(ROW_LOADS) * [""] + costs)
+            )
+    for variant in VARIANTS:
+        title, symbol = f"short: {variant.title}", variant.symbol("pool_short_kernel")
         where = f"{chip}, {title}"
         if usage := find_usage(where, kernels, symbol, SHORT_REGISTERS, report):
             if usage.shared:
@@ -295,7 +337,7 @@ def main() -> int:
     parser.add_argument("path", help="libembq.so, or a fatbin; cuobjdump must be on PATH")
     library = parser.parse_args().path
     print("Instructions an element in the general kernel, and for one id in the short one")
-    print(table_row("chip", "sum", "registers", list(ROW_LOADS)))
+    print(table_row("chip", "sum", "registers", [*ROW_LOADS, *TRELLISES]))
     problems = []
     for chip in CHIPS:
         report = check_chip(chip, dump(library, chip, "-res-usage"), dump(library, chip, "-sass"))

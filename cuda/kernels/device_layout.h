@@ -5,7 +5,10 @@
  * pieces of up to 16 bytes, and the lanes' pieces alternate, so that neighbouring lanes also load
  * neighbouring bytes. The scale and the bias follow. Bytes that hold nothing are zero.
  *
- * Two rows come before row 0. A skipped id reads one of them, which spares the lookup a branch. */
+ * A trellis row stays as it is, with no padding, and its lanes pick their runs out of its words.
+ *
+ * Two rows come before row 0. A skipped id reads one of them, which spares the lookup a branch.
+ * In a trellis format both are zeros, which change no sum either, since none is ever -0. */
 #ifndef EMBQ_CUDA_KERNELS_DEVICE_LAYOUT_H
 #define EMBQ_CUDA_KERNELS_DEVICE_LAYOUT_H
 
@@ -36,6 +39,8 @@ static inline int32_t embq_cuda_lanes(embq_row_shape shape) {
 }
 
 static inline int32_t embq_cuda_stride(embq_row_shape shape) {
+  if (embq_is_trellis(shape.encoding))
+    return shape.row_bytes;
   const int32_t bytes =
       embq_cuda_lanes(shape) * EMBQ_LANE_ELEMENTS * shape.encoding.bits / 8 + 2 * shape.param_bytes;
   const int32_t stride = (bytes + EMBQ_PIECE_BYTES - 1) / EMBQ_PIECE_BYTES * EMBQ_PIECE_BYTES;

@@ -16,14 +16,20 @@ struct Format {
   static constexpr embq_dtype stored_dtype = StoredDtype;
   static constexpr bool is_affine = Family == EMBQ_FAMILY_AFFINE;
   static constexpr bool is_float = Family == EMBQ_FAMILY_FLOAT;
-  static_assert(is_affine || is_float, "lane.cuh and poolers.cuh must learn this family");
+  static constexpr bool is_trellis = Family == EMBQ_FAMILY_TRELLIS;
+  static_assert(is_affine || is_float || is_trellis,
+                "lane.cuh and poolers.cuh must learn this family");
   // Whether SubnormalSum gives its sums exactly.
   static constexpr bool sums_as_subnormals = is_affine && ParamDtype == EMBQ_DTYPE_F16;
   static constexpr uint32_t element_mask = UINT32_MAX >> (32 - Bits);
   static constexpr int word_elements = 32 / Bits;
   static constexpr int lane_words = EMBQ_LANE_ELEMENTS / word_elements;
   static constexpr int lane_bytes = 4 * lane_words;
-  static constexpr int piece_bytes = lane_bytes < EMBQ_PIECE_BYTES ? lane_bytes : EMBQ_PIECE_BYTES;
+  static constexpr int run_bytes = EMBQ_RUN_COLUMNS * Bits / 8;
+  static constexpr bool has_adjacent_columns = false;
+  static constexpr int piece_bytes = is_trellis                      ? run_bytes
+                                     : lane_bytes < EMBQ_PIECE_BYTES ? lane_bytes
+                                                                     : EMBQ_PIECE_BYTES;
 
   static __device__ __forceinline__ embq_encoding encoding() {
     return {Bits, ParamDtype, StoredDtype, Family};
@@ -61,6 +67,12 @@ __device__ __forceinline__ uint32_t narrow(float value, embq_dtype dtype) {
 
 __device__ __forceinline__ bool is_aligned(const void *at, int bytes) {
   return (reinterpret_cast<uintptr_t>(at) & uintptr_t(bytes - 1)) == 0;
+}
+
+__device__ __forceinline__ float load_value(const uint8_t *values, int column, embq_dtype dtype) {
+  return dtype == EMBQ_DTYPE_F32
+             ? __uint_as_float(__ldg(reinterpret_cast<const uint32_t *>(values) + column))
+             : widen(__ldg(reinterpret_cast<const uint16_t *>(values) + column), dtype);
 }
 
 __device__ __forceinline__ void store_value(uint8_t *values, int64_t column, embq_dtype dtype,

@@ -1,7 +1,9 @@
 // One lane's share of one row in the private layout: loading it, decoding it, storing the result.
 #pragma once
 
-#include "cuda/kernels/elements.cuh"
+#include "cuda/kernels/trellis_lane.cuh"
+
+#include <type_traits>
 
 namespace embq {
 
@@ -9,16 +11,23 @@ namespace embq {
 template <class F>
 struct LaneOffsets {
   int elements;
-  int between_pieces;
+  int between_pieces; // with adjacent columns, whether they are the upper half of a word
   int params;
 
   __device__ __forceinline__ LaneOffsets(int lanes, int lane)
       : elements(lane * F::piece_bytes), between_pieces(lanes * F::piece_bytes),
-        params(lanes * F::lane_bytes) {}
+        params(lanes * F::lane_bytes) {
+    if constexpr (F::is_trellis)
+      params = (params - 1) & -EMBQ_WORD_BYTES;
+    if constexpr (F::has_adjacent_columns) {
+      elements = lane * F::lane_bytes & -EMBQ_WORD_BYTES;
+      between_pieces = lane * F::lane_bytes % EMBQ_WORD_BYTES;
+    }
+  }
 };
 
 template <class F>
-struct LaneRow {
+struct PlainLane {
   uint32_t words[F::lane_words];
   uint2 stored_params;
 
@@ -94,8 +103,8 @@ struct LaneRow {
 
 // One run of a lane. Its elements are 0 to 3 here, whichever they are in the lane.
 template <class F>
-struct RunRow : LaneRow<F> {
-  static constexpr int BYTES = EMBQ_RUN_COLUMNS * F::bits / 8;
+struct PlainRun : PlainLane<F> {
+  static constexpr int BYTES = F::run_bytes;
 
   __device__ __forceinline__ void load(const uint8_t *elements, int, const uint8_t *params) {
     auto &own = this->words;
@@ -121,8 +130,15 @@ struct RunRow : LaneRow<F> {
 };
 
 template <class F>
+using LaneRow =
+    std::conditional_t<F::is_trellis, TrellisRuns<F, EMBQ_LANE_ELEMENTS / EMBQ_RUN_COLUMNS>,
+                       PlainLane<F>>;
+template <class F>
+using RunRow = std::conditional_t<F::is_trellis, TrellisRuns<F, 1>, PlainRun<F>>;
+
+template <class F>
 __device__ __forceinline__ float decode(embq_params params, float element) {
-  return F::is_affine ? fmaf(params.scale, element, params.bias) : element;
+  return F::is_float ? element : fmaf(params.scale, element, params.bias);
 }
 
 // embq_ordered_max in one instruction: unlike C's, the GPU's maximum puts -0 below +0.

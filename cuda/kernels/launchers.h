@@ -18,14 +18,16 @@ enum { EMBQ_BLOCK_THREADS = 128 };
 
 typedef unsigned long long embq_atomic64; /* the type that CUDA's 64-bit atomics take */
 
-/* These two lower *first_bad_row to any row that cannot be held. The first writes PACKED rows. The
- * second also takes NULL for that word, and stores the rows at `targets` if it is given those. */
+/* These lower *first_bad_row to any row that cannot be held. The quantizers write PACKED rows. The
+ * last also takes NULL for that word, and stores the rows at `targets` if it is given those. */
 cudaError_t embq_launch_quantize(const embq_view *values, const embq_observed *ranges,
                                  const embq_row_view *target, embq_atomic64 *first_bad_row,
                                  cudaStream_t stream);
 cudaError_t embq_launch_quantize_mse(const embq_view *values, const embq_row_view *target,
                                      const embq_mse_starts *starts, embq_atomic64 *first_bad_row,
                                      cudaStream_t stream);
+cudaError_t embq_launch_quantize_trellis(const embq_view *values, const embq_row_view *target,
+                                         embq_atomic64 *first_bad_row, cudaStream_t stream);
 cudaError_t embq_launch_prepack(const embq_row_view *source, embq_cuda_table table,
                                 int64_t first_row, const int64_t *targets,
                                 embq_atomic64 *first_bad_row, cudaStream_t stream);

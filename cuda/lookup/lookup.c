@@ -39,9 +39,15 @@ static embq_status create_fault_record(cuda_lookup *lookup) {
   return embq_cuda_stream_wait(embq_cuda_own_stream());
 }
 
+static cudaError_t load_pool_kernels(const embq_pool_schedule *schedule) {
+  const cudaError_t error =
+      schedule->first_trellis > 0 ? embq_load_pool_kernels(false) : cudaSuccess;
+  return error == cudaSuccess && schedule->first_trellis < schedule->count
+             ? embq_load_pool_kernels(true)
+             : error;
+}
+
 static embq_status set_up(cuda_lookup *lookup) {
-  EMBQ_TRY_CUDA(lookup->spec->pooled ? embq_load_pool_kernels() : embq_load_gather_kernels(),
-                "load the lookup's kernels");
   EMBQ_TRY_CUDA(embq_load_uneven_kernels(), "load the lookup's kernels");
   EMBQ_TRY_CUDA(embq_load_fault_kernel(), "load the lookup's kernels");
   EMBQ_TRY(create_fault_record(lookup));
@@ -50,8 +56,10 @@ static embq_status set_up(cuda_lookup *lookup) {
   embq_kernel_arguments arguments;
   if (lookup->spec->pooled) {
     EMBQ_TRY(embq_schedule_pooling(lookup->spec, &lookup->schedule));
+    EMBQ_TRY_CUDA(load_pool_kernels(&lookup->schedule), "load the lookup's kernels");
     EMBQ_TRY(embq_list_pool_units(lookup->spec, &lookup->schedule, &arguments));
   } else {
+    EMBQ_TRY_CUDA(embq_load_gather_kernels(), "load the lookup's kernels");
     EMBQ_TRY(embq_list_gather_features(lookup->spec, &arguments));
   }
   const embq_status status = upload_arguments(lookup, &arguments);
@@ -98,13 +106,12 @@ static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
 
 static cudaError_t pool(const cuda_lookup *lookup, const embq_lookup_job *job, void *stream) {
   const embq_pool_unit *units = job->places ? job->workspace : lookup->arguments;
-  const embq_pool_choice choice = embq_choose_pooling(&lookup->schedule, job);
-  const cudaError_t error =
-      embq_launch_pool(choice.path, job, units, choice.split, lookup->faults, stream);
-  if (error != cudaSuccess || choice.split == lookup->argument_count)
-    return error;
-  return embq_launch_pool(EMBQ_POOL_SHORT, job, units + choice.split,
-                          lookup->argument_count - choice.split, lookup->faults, stream);
+  embq_pool_launch launches[EMBQ_MOST_POOL_LAUNCHES];
+  const int count = embq_choose_pooling(&lookup->schedule, job, launches);
+  cudaError_t error = cudaSuccess;
+  for (int index = 0; index < count && error == cudaSuccess; index++)
+    error = embq_launch_pool(&launches[index], job, units, lookup->faults, stream);
+  return error;
 }
 
 embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,

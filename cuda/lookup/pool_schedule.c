@@ -33,6 +33,8 @@ static double rank_of(const embq_scheduled_feature *feature) {
 static int longest_bags_first(const void *left, const void *right) {
   const embq_scheduled_feature *a = left;
   const embq_scheduled_feature *b = right;
+  if (a->is_trellis != b->is_trellis)
+    return a->is_trellis - b->is_trellis;
   if (rank_of(a) != rank_of(b))
     return rank_of(a) > rank_of(b) ? -1 : 1;
   return a->index - b->index;
@@ -56,7 +58,10 @@ embq_status embq_schedule_pooling(const embq_lookup_spec *spec, embq_pool_schedu
   embq_scheduled_feature *features;
   EMBQ_TRY_ALLOC(features, schedule->features = embq_alloc_array(count + 1, sizeof *features));
   for (int32_t index = 0; index < count; index++) {
-    features[index] = (embq_scheduled_feature){spec->features[index].ids_per_bag, .index = index};
+    features[index] = (embq_scheduled_feature){
+        spec->features[index].ids_per_bag, .index = index,
+        .is_trellis = embq_is_trellis(spec->features[index].table.shape.encoding)};
+    schedule->first_trellis += !features[index].is_trellis;
     schedule->hinted_ids += features[index].ids_per_bag;
     schedule->unhinted += features[index].ids_per_bag == 0;
   }
@@ -97,31 +102,58 @@ static double expected_ids(const embq_pool_schedule *schedule, const embq_lookup
                                                           : hint;
 }
 
-static int32_t count_long_features(const embq_pool_schedule *schedule, const embq_lookup_job *job) {
-  int32_t count = 0;
-  for (int32_t limit = schedule->count; count < limit;) {
-    const int32_t middle = count + (limit - count) / 2;
+static int32_t first_short_feature(const embq_pool_schedule *schedule, const embq_lookup_job *job,
+                                   int32_t first, int32_t end) {
+  while (first < end) {
+    const int32_t middle = first + (end - first) / 2;
     if (expected_ids(schedule, job, middle) > SHORT_BAG_IDS)
-      count = middle + 1;
+      first = middle + 1;
     else
-      limit = middle;
+      end = middle;
   }
-  return count;
+  return first;
 }
 
-embq_pool_choice embq_choose_pooling(const embq_pool_schedule *schedule,
-                                     const embq_lookup_job *job) {
-  const embq_scheduled_feature *all = &schedule->features[schedule->count];
+/* The features from `first` up to `split` go to `path`, and any others to the short kernel. */
+typedef struct choice {
+  embq_pool_path path;
+  int32_t split;
+} choice;
+
+static choice choose_for(const embq_pool_schedule *schedule, const embq_lookup_job *job,
+                         int32_t first, int32_t end) {
   if (schedule->forced != EMBQ_POOL_PATHS)
-    return (embq_pool_choice){schedule->forced, all->units_before};
-  const int32_t long_features = count_long_features(schedule, job);
-  if (long_features == 0)
-    return (embq_pool_choice){EMBQ_POOL_SHORT, all->units_before};
+    return (choice){schedule->forced, end};
+  const int32_t first_short = first_short_feature(schedule, job, first, end);
+  if (first_short == first)
+    return (choice){EMBQ_POOL_SHORT, end};
   /* Where all fit at once, short bags end before the long ones, and a second launch only adds. */
   const int64_t wave_lanes = schedule->wave_threads / job->samples;
-  const embq_scheduled_feature *end =
-      all->lanes_before <= wave_lanes ? all : &schedule->features[long_features];
-  const bool is_narrow = EMBQ_LANE_RUNS * end->lanes_before <= wave_lanes &&
-                         expected_ids(schedule, job, 0) < EMBQ_LONG_BAG_IDS;
-  return (embq_pool_choice){is_narrow ? EMBQ_POOL_NARROW : EMBQ_POOL_GENERAL, end->units_before};
+  const int64_t earlier = schedule->features[first].lanes_before;
+  const int32_t split =
+      schedule->features[end].lanes_before - earlier <= wave_lanes ? end : first_short;
+  const bool is_narrow =
+      EMBQ_LANE_RUNS * (schedule->features[split].lanes_before - earlier) <= wave_lanes &&
+      expected_ids(schedule, job, first) < EMBQ_LONG_BAG_IDS;
+  return (choice){is_narrow ? EMBQ_POOL_NARROW : EMBQ_POOL_GENERAL, split};
+}
+
+static int add_launch(const embq_pool_schedule *schedule, embq_pool_path path, int32_t first,
+                      int32_t end, embq_pool_launch *launch) {
+  const embq_scheduled_feature *from = &schedule->features[first];
+  *launch = (embq_pool_launch){path, from->is_trellis, from->units_before,
+                               schedule->features[end].units_before - from->units_before};
+  return first < end;
+}
+
+int embq_choose_pooling(const embq_pool_schedule *schedule, const embq_lookup_job *job,
+                        embq_pool_launch launches[EMBQ_MOST_POOL_LAUNCHES]) {
+  const int32_t borders[] = {0, schedule->first_trellis, schedule->count};
+  int count = 0;
+  for (const int32_t *first = borders; first < borders + 2; first++) {
+    const choice chosen = choose_for(schedule, job, first[0], first[1]);
+    count += add_launch(schedule, chosen.path, first[0], chosen.split, &launches[count]);
+    count += add_launch(schedule, EMBQ_POOL_SHORT, chosen.split, first[1], &launches[count]);
+  }
+  return count;
 }

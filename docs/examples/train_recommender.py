@@ -6,7 +6,8 @@
         --pooling mean --devices cpu,cpu,cpu --shard column
 
 The data is generated: every film has a hidden taste, and a viewer clicks on films whose taste is
-like that of their history. With --format fp32 it trains in floats, and reports plain quantization.
+like that of their history. With --format fp32 it trains in floats, and reports what each format
+would then do. A trellis format takes no observer, so for those it trains in floats too.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from torch import Tensor, nn
 
 import embq.torch
 
-FILMS, TASTES, DIM, HISTORY, BATCH = 1000, 8, 16, 4, 1024
+FILMS, TASTES, HISTORY, BATCH = 1000, 8, 4, 1024
 TASTE = torch.randn(FILMS, TASTES, generator=torch.Generator().manual_seed(0))
 
 
@@ -33,10 +34,10 @@ def generate(seed: int, samples: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class Recommender(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, dim: int) -> None:
         super().__init__()
-        self.history = nn.EmbeddingBag(FILMS, DIM)
-        self.film = nn.EmbeddingBag(FILMS, DIM)
+        self.history = nn.EmbeddingBag(FILMS, dim)
+        self.film = nn.EmbeddingBag(FILMS, dim)
         self.bias = nn.Parameter(torch.zeros(1))
         for bag in (self.history, self.film):
             nn.init.normal_(bag.weight, std=0.1)
@@ -71,15 +72,16 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int, default=2000, help="the step to stop at")
     parser.add_argument("--format", default="int4")
+    parser.add_argument("--dim", type=int, default=16)
     options = parser.parse_args()
     folder, state_file = options.folder, options.folder / "training.pt"
     folder.mkdir(exist_ok=True)
     dist.init_process_group("gloo")
 
     torch.manual_seed(0)
-    model: nn.Module = Recommender()
+    model: nn.Module = Recommender(options.dim)
     optimizer = torch.optim.Adam(model.parameters())
-    if options.format != "fp32":
+    if options.format != "fp32" and embq.formats()[options.format].takes_observer:
         model = embq.torch.prepare_qat(model, options.format)
     first_step = 0
     if state_file.exists():
@@ -102,9 +104,12 @@ def main() -> None:
         torch.save(state | {"step": max(first_step, options.steps)}, folder / "training.new")
         (folder / "training.new").replace(state_file)
         write_a_batch_and_its_answer(model, folder)
-        report(f"steps {first_step} to {options.steps} in {options.format}", model)
-        for format in ("int4", "int2") if options.format == "fp32" else ():
-            report(f"then plain {format}", embq.torch.quantize(copy.deepcopy(model), format))
+        trained = options.format if embq.formats()[options.format].takes_observer else "fp32"
+        report(f"steps {first_step} to {options.steps} in {trained}", model)
+        for format in embq.formats().values() if trained == "fp32" else ():
+            for method in ("minmax", "mse")[: 1 + format.has_methods]:
+                quantized = embq.torch.quantize(copy.deepcopy(model), format.name, method=method)
+                report(f"then {format.name}" + f" by {method}" * format.has_methods, quantized)
     published.result()
     dist.destroy_process_group()
 

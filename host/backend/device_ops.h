@@ -3,6 +3,7 @@
 #define EMBQ_BACKEND_DEVICE_OPS_H
 
 #include "embq/device.h"
+#include "host/base/sizes.h"
 #include "host/format/formats.h"
 #include "host/format/map_image.h"
 
@@ -12,6 +13,14 @@ typedef struct embq_device_layout {
   int64_t row_stride_bytes;
   int64_t trailing_bytes;
 } embq_device_layout;
+
+/* INT64_MAX if it would be more. */
+static inline int64_t embq_layout_bytes(embq_device_layout layout, int64_t rows) {
+  int64_t bytes;
+  return embq_checked_mul(rows, layout.row_stride_bytes, &bytes)
+             ? embq_capped_add(bytes, layout.leading_bytes + layout.trailing_bytes)
+             : INT64_MAX;
+}
 
 typedef struct embq_device_ops {
   embq_status (*count)(int32_t *count);

@@ -99,6 +99,8 @@ embq_status cli_get_choice(cli_call *call, const char *name, const char *const *
 embq_status cli_get_integer(cli_call *call, const char *name, int64_t least, int64_t most,
                             int64_t *value);
 embq_status cli_get_format(cli_call *call, embq_format *format);
+/* Reads --formats, a list with commas. The caller frees it, also after a failure. */
+embq_status cli_get_formats(cli_call *call, embq_format **formats, int64_t *count);
 embq_status cli_get_method(cli_call *call, embq_method *method);
 embq_status cli_get_size(cli_call *call, const char *name, int64_t *bytes);
 embq_status cli_get_fill(cli_call *call, embq_fill *fill);

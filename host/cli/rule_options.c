@@ -133,6 +133,7 @@ void cli_convert_request_free(cli_convert_request *request) {
   for (int64_t index = 0; index < request->options.mapping_count; index++)
     free((void *)request->mappings[index].pattern);
   free(request->mappings);
+  free(request->formats);
   free(request->tables);
   free(request->meta_patterns);
 }

@@ -67,6 +67,7 @@ typedef struct cli_convert_request {
   embq_table_rule *tables;
   const char **meta_patterns;
   embq_mapping_rule *mappings;
+  embq_format *formats;
   cli_progress progress;
   embq_progress watcher;
 } cli_convert_request;

@@ -39,6 +39,20 @@ embq_status cli_get_format(cli_call *call, embq_format *format) {
   return text ? cli_misuse(call, embq_format_parse(text, format)) : EMBQ_OK;
 }
 
+embq_status cli_get_formats(cli_call *call, embq_format **formats, int64_t *count) {
+  const char *given = cli_get(call, "--formats");
+  if (!given)
+    return EMBQ_OK;
+  EMBQ_TRY_ALLOC(*formats, embq_alloc_array((int64_t)strlen(given) + 1, sizeof **formats));
+  char *text;
+  EMBQ_TRY_ALLOC(text, embq_copy_text(given));
+  embq_status status = EMBQ_OK;
+  for (char *rest = text; rest && status == EMBQ_OK;)
+    status = cli_misuse(call, embq_format_parse(strsep(&rest, ","), &(*formats)[(*count)++]));
+  free(text);
+  return status;
+}
+
 const char *const cli_method_names[] = {
     [EMBQ_METHOD_MINMAX] = "minmax", [EMBQ_METHOD_MSE] = "mse", NULL};
 

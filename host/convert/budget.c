@@ -17,10 +17,16 @@ typedef struct fitting {
   embq_offer_group *groups; /* for each table; an offer's label is its format */
 } fitting;
 
-static void offer(embq_offer_group *group, const embq_stored_table *table, embq_format format,
-                  double mean_error) {
-  group->offers[group->count++] = (embq_offer){table->rows * embq_row_bytes(format, table->dim),
-                                               (double)table->rows * mean_error, (int)format};
+static void offer(const fitting *work, int64_t index, embq_format format, double mean_error) {
+  const embq_stored_table *table = &work->conversion->pending.tables[index];
+  embq_offer_group *group = &work->groups[index];
+  group->offers[group->count++] =
+      (embq_offer){embq_size_as(table, format, work->conversion->options.counts_gpu_bytes),
+                   (double)table->rows * mean_error, (int)format};
+}
+
+static const char *where(const embq_conversion *conversion) {
+  return conversion->options.counts_gpu_bytes ? " on a GPU" : "";
 }
 
 static embq_status check_fits(const fitting *work) {
@@ -30,9 +36,9 @@ static embq_status check_fits(const fitting *work) {
   if (least > work->conversion->options.budget_bytes)
     return EMBQ_FAIL(EMBQ_ERROR_ARGUMENT,
                      "the tables do not fit in a budget of %s: in their smallest formats they take "
-                     "%" PRId64 " bytes (%s)",
+                     "%" PRId64 " bytes (%s)%s",
                      embq_size_to_text(work->conversion->options.budget_bytes).text, least,
-                     embq_size_to_text(least).text);
+                     embq_size_to_text(least).text, where(work->conversion));
   return EMBQ_OK;
 }
 
@@ -52,8 +58,8 @@ static embq_status offer_by_size(fitting *work, int64_t index) {
         "table '%s' is meta, so a budget cannot measure it; give its format with %s", table->name,
         embq_worded("a rule in options.tables", "--table GLOB=FORMAT", "tables={GLOB: FORMAT}"));
   for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
-    if (!input->is_settled || format == table->format)
-      offer(&work->groups[index], table, format, 0);
+    if (input->is_settled ? format == table->format : embq_tries_format(&work->evaluator, format))
+      offer(work, index, format, 0);
   embq_keep_useful_offers(&work->groups[index]);
   if (!input->is_settled)
     embq_evaluator_expect(&work->evaluator, index);
@@ -67,14 +73,19 @@ static embq_status offer_by_error(fitting *work, int64_t index) {
   embq_evaluation result;
   EMBQ_TRY(embq_evaluate_table(&work->evaluator, index, &result));
   group->count = 0;
-  for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
-    if (!*result.refusals[format])
-      offer(group, table, format,
+  const char *refusal = NULL;
+  for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++) {
+    if (!embq_tries_format(&work->evaluator, format))
+      continue;
+    if (*result.refusals[format])
+      refusal = result.refusals[format];
+    else
+      offer(work, index, format,
             result.scores[format][embq_has_methods(embq_encoding_of(format)) ? method : 0]
                 .mean_error);
+  }
   if (group->count == 0)
-    return EMBQ_FAIL(EMBQ_ERROR_VALUE, "table '%s': %s", table->name,
-                     result.refusals[EMBQ_FORMAT_FP32]);
+    return EMBQ_FAIL(EMBQ_ERROR_VALUE, "table '%s': %s", table->name, refusal);
   embq_keep_useful_offers(group);
   return EMBQ_OK;
 }
@@ -98,8 +109,8 @@ static void apply_and_explain(const fitting *work, double floor) {
                       chosen->error / (double)embq_max(table->rows, 1));
   }
   embq_tracker_note(&conversion->tracker,
-                    "the choice takes %s of the budget of %s, with a mean row error of %.3e",
-                    embq_size_to_text(bytes).text,
+                    "the choice takes %s%s of the budget of %s, with a mean row error of %.3e",
+                    embq_size_to_text(bytes).text, where(conversion),
                     embq_size_to_text(conversion->options.budget_bytes).text,
                     rows > 0 ? error / rows : 0);
   if (error - floor > 1e-4 * error)
@@ -124,11 +135,20 @@ static embq_status fit(fitting *work) {
   return EMBQ_OK;
 }
 
+static embq_format_set usual_formats(void) {
+  embq_format_set formats = 0;
+  for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++)
+    formats |= (embq_format_set)!embq_is_trellis(embq_encoding_of(format)) << format;
+  return formats;
+}
+
 embq_status embq_fit_budget(embq_conversion *conversion) {
   /* A row outside the sample that a format cannot hold would otherwise fail the save. */
   const int64_t checked_bytes = conversion->options.device.kind == EMBQ_DEVICE_META ? 0 : INT64_MAX;
   fitting work = {conversion, .evaluator = {conversion, EMBQ_USUAL_SAMPLE_ROWS, EMBQ_USUAL_SEED,
-                                            .most_checked_bytes = checked_bytes}};
+                                            .most_checked_bytes = checked_bytes,
+                                            .formats = conversion->formats ? conversion->formats
+                                                                           : usual_formats()}};
   work.evaluator.tries[conversion->options.method] = true;
   const embq_status status = fit(&work);
   embq_evaluator_free(&work.evaluator);

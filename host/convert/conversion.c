@@ -35,6 +35,24 @@ embq_status embq_add_patterns(embq_rules *rules, const char *const *patterns, in
   return EMBQ_OK;
 }
 
+embq_status embq_read_format_set(const embq_format *formats, int64_t count, embq_format_set *set) {
+  EMBQ_TRY(check_list(formats, count, "formats"));
+  for (int64_t index = 0; index < count; index++) {
+    if (embq_row_bytes(formats[index], 1) == 0)
+      return EMBQ_ERROR_ARGUMENT;
+    *set |= 1U << formats[index];
+  }
+  return EMBQ_OK;
+}
+
+int64_t embq_size_as(const embq_stored_table *table, embq_format format, bool on_gpu) {
+  embq_row_shape shape;
+  (void)embq_make_row_shape(format, table->dim, &shape);
+  const embq_device_layout portable = {.row_stride_bytes = shape.row_bytes};
+  return embq_layout_bytes(on_gpu ? embq_cuda_backend.device->layout(shape) : portable,
+                           table->rows);
+}
+
 static embq_status add_rule(embq_rules *rules, const embq_table_rule *rule) {
   EMBQ_REQUIRE(rule->pattern);
   embq_format format = 0;
@@ -56,6 +74,11 @@ static embq_status read_options(embq_conversion *conversion, const embq_convert_
   if (options->budget_bytes > 0 && options->format != 0)
     return EMBQ_FAIL_ARGUMENT(
         "a budget chooses the formats, so it does not go with options.format");
+  if (!options->budget_bytes && (options->format_count || options->counts_gpu_bytes))
+    return EMBQ_FAIL_ARGUMENT("%s are only for a budget",
+                              embq_worded("options.formats and counts_gpu_bytes",
+                                          "--formats and --gpu-bytes", "formats and gpu_bytes"));
+  EMBQ_TRY(embq_read_format_set(options->formats, options->format_count, &conversion->formats));
   options->device = embq_device_or(options->device, embq_cpu());
   EMBQ_TRY(embq_device_check(options->device));
   EMBQ_TRY(embq_tracker_open(&conversion->tracker, options->progress));

@@ -11,6 +11,9 @@
 /* The value of a rule that names no format. */
 enum { EMBQ_NO_FORMAT = -1 };
 
+/* Bit `1 << format` is set for each member. */
+typedef uint32_t embq_format_set;
+
 typedef struct embq_input {
   const embq_tensor *tensor; /* the main one; NULL in a checkpoint */
   int64_t row_bytes;
@@ -32,9 +35,16 @@ typedef struct embq_conversion {
   embq_tracker tracker;
   embq_row_producer *produce;
   void *context;
-  bool is_comparing; /* with the output, for a delta, which counts its own progress */
-  bool keeps_tables; /* it takes the source's quantized tables as such, and not as bytes */
+  bool is_comparing;       /* with the output, for a delta, which counts its own progress */
+  bool keeps_tables;       /* it takes the source's quantized tables as such, and not as bytes */
+  embq_format_set formats; /* those that the options list */
 } embq_conversion;
+
+/* Adds a caller's list to the set. */
+embq_status embq_read_format_set(const embq_format *formats, int64_t count, embq_format_set *set);
+
+/* The bytes of a table's portable rows in a format, or those that it would take on a GPU. */
+int64_t embq_size_as(const embq_stored_table *table, embq_format format, bool on_gpu);
 
 /* The source outlives it. The caller closes it also after a failure. */
 embq_status embq_conversion_open(embq_conversion *conversion, const embq_source *source,

@@ -1,4 +1,5 @@
 /* Quantizing a source into a checkpoint, a piece at a time. */
+#include "host/checkpoint/manifest/pending_manifest.h"
 #include "host/convert/budget.h"
 #include "host/convert/float_tables.h"
 #include "host/quantize/observer_settings.h"
@@ -95,6 +96,13 @@ static void explain_stored_table(const quantize_run *run, int64_t index) {
                           : "");
 }
 
+static void keep_rows_whole(embq_conversion *conversion, int64_t index) {
+  embq_stored_table *table = &conversion->pending.tables[index];
+  if (!embq_splits_by_column(embq_encoding_of(table->format)) && embq_pending_join_columns(table))
+    embq_tracker_note(&conversion->tracker, "%s: its column shards are joined, since %s has none",
+                      table->name, embq_format_name(table->format));
+}
+
 static embq_status convert(quantize_run *run, const char *path, const embq_source *source,
                            const embq_convert_options *options) {
   embq_conversion *conversion = &run->conversion;
@@ -104,8 +112,10 @@ static embq_status convert(quantize_run *run, const char *path, const embq_sourc
   EMBQ_TRY(embq_choose_float_tables(conversion));
   if (conversion->options.budget_bytes)
     EMBQ_TRY(embq_fit_budget(conversion));
-  for (int64_t index = 0; conversion->checkpoint && index < conversion->pending.count; index++)
+  for (int64_t index = 0; conversion->checkpoint && index < conversion->pending.count; index++) {
     explain_stored_table(run, index);
+    keep_rows_whole(conversion, index);
+  }
   return embq_conversion_write(conversion, path, "quantizing", quantize_piece, run);
 }
 

@@ -13,6 +13,7 @@ typedef struct reporting {
   embq_conversion conversion;
   embq_evaluator evaluator;
   embq_format order[EMBQ_FORMAT_COUNT];
+  bool counts_gpu_bytes;
   embq_report_handler *handle;
   void *context;
 } reporting;
@@ -24,17 +25,11 @@ static int largest_first(const void *left, const void *right) {
   return difference ? (int)difference : (int)b - (int)a;
 }
 
-static int64_t size_as(const embq_stored_table *table, embq_format format) {
-  int64_t bytes;
-  return embq_checked_mul(table->rows, embq_row_bytes(format, table->dim), &bytes) ? bytes
-                                                                                   : INT64_MAX;
-}
-
-static embq_score score_of(const embq_stored_table *table, const embq_evaluation *result,
-                           embq_format format, embq_method method) {
-  embq_score score = {sizeof score, format, method, .bytes = size_as(table, format)};
-  score.is_larger_than_fp16 =
-      !embq_is_float(embq_encoding_of(format)) && score.bytes > size_as(table, EMBQ_FORMAT_FP16);
+static embq_score score_of(const embq_stored_table *table, bool on_gpu,
+                           const embq_evaluation *result, embq_format format, embq_method method) {
+  embq_score score = {sizeof score, format, method, .bytes = embq_size_as(table, format, on_gpu)};
+  score.is_larger_than_fp16 = !embq_is_float(embq_encoding_of(format)) &&
+                              score.bytes > embq_size_as(table, EMBQ_FORMAT_FP16, on_gpu);
   if (*result->refusals[format]) {
     score.refusal = result->refusals[format];
     return score;
@@ -58,9 +53,12 @@ static embq_status report_table(reporting *work, int64_t index) {
                               result.sampled_rows, result.checked_rows, listed,      0};
   for (const embq_format *format = work->order; format < work->order + EMBQ_FORMAT_COUNT;
        format++) {
+    if (!embq_tries_format(&work->evaluator, *format))
+      continue;
     const int methods = embq_has_methods(embq_encoding_of(*format)) ? EMBQ_METHOD_COUNT : 1;
     for (int method = 0; method < methods; method++, report.score_count++) {
-      scores[report.score_count] = score_of(table, &result, *format, (embq_method)method);
+      scores[report.score_count] =
+          score_of(table, work->counts_gpu_bytes, &result, *format, (embq_method)method);
       listed[report.score_count] = &scores[report.score_count];
     }
   }
@@ -102,6 +100,9 @@ static embq_status evaluate(reporting *work, const embq_source *source,
     return EMBQ_FAIL_ARGUMENT("the sample cannot have %lld rows", (long long)options.sample_rows);
   if (options.seed != 0 && !options.has_seed)
     return EMBQ_FAIL_ARGUMENT("options.seed is set, but options.has_seed is not");
+  embq_format_set formats = options.format_count ? 0 : ~0U;
+  EMBQ_TRY(embq_read_format_set(options.formats, options.format_count, &formats));
+  work->counts_gpu_bytes = options.counts_gpu_bytes;
   const embq_convert_options reading = {sizeof reading, .progress = options.progress};
   EMBQ_TRY(embq_conversion_open(&work->conversion, source, &reading));
   EMBQ_TRY(embq_add_patterns(&work->conversion.selection, options.patterns, options.pattern_count,
@@ -112,7 +113,8 @@ static embq_status evaluate(reporting *work, const embq_source *source,
                        options.sample_rows ? options.sample_rows : EMBQ_USUAL_SAMPLE_ROWS,
                        options.has_seed ? options.seed : EMBQ_USUAL_SEED,
                        {true, true},
-                       .most_checked_bytes = MOST_CHECKED_BYTES};
+                       .most_checked_bytes = MOST_CHECKED_BYTES,
+                       .formats = formats};
   for (int format = 0; format < EMBQ_FORMAT_COUNT; format++)
     work->order[format] = (embq_format)format;
   qsort(work->order, EMBQ_FORMAT_COUNT, sizeof *work->order, largest_first);

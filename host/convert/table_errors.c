@@ -2,7 +2,8 @@
 
 #include "host/base/random.h"
 #include "host/checkpoint/manifest/blocks.h"
-#include "host/format/formats.h"
+#include "host/format/portable.h"
+#include "host/format/trellis.h"
 #include "host/quantize/rows.h"
 
 #include <math.h>
@@ -60,14 +61,32 @@ static embq_status try_format(evaluating *work, const embq_view *values, int64_t
   return status == EMBQ_ERROR_VALUE ? EMBQ_OK : status;
 }
 
+/* Encoding takes far too long to try on every row, so it is tried only on one that must fail. */
+static embq_status try_trellis(evaluating *work, const embq_view *values, int64_t first_row,
+                               embq_format format) {
+  const int64_t row_bytes = values->columns * embq_dtype_bytes(values->dtype);
+  bool holds = !*work->result->refusals[format];
+  for (int64_t row = 0; holds && row < values->rows; row++) {
+    const embq_view one = embq_matrix((uint8_t *)values->data + row * row_bytes, values->dtype, 1,
+                                      values->columns, embq_cpu());
+    if (!embq_magnitudes_are_under(one.data, one.dtype, one.columns, EMBQ_TRELLIS_PEAK_LIMIT))
+      EMBQ_TRY(try_format(work, &one, first_row + row, format, &holds));
+  }
+  return EMBQ_OK;
+}
+
 static embq_status check_formats(evaluating *work, const embq_view *values, int64_t first_row) {
   work->result->checked_rows += values->rows;
   bool fp16_holds;
   EMBQ_TRY(try_format(work, values, first_row, EMBQ_FORMAT_FP16, &fp16_holds));
   for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++) {
+    const embq_encoding encoding = embq_encoding_of(format);
     bool holds;
-    if (format != EMBQ_FORMAT_FP16 &&
-        !(fp16_holds && embq_holds_all_of_fp16(embq_encoding_of(format))))
+    if (format == EMBQ_FORMAT_FP16 || !embq_tries_format(work->evaluator, format))
+      continue;
+    if (embq_is_trellis(encoding))
+      EMBQ_TRY(try_trellis(work, values, first_row, format));
+    else if (!(fp16_holds && embq_holds_all_of_fp16(encoding)))
       EMBQ_TRY(try_format(work, values, first_row, format, &holds));
   }
   return EMBQ_OK;
@@ -117,7 +136,8 @@ static embq_status score_batch(evaluating *work) {
       const bool is_tried = embq_has_methods(embq_encoding_of(format))
                                 ? work->evaluator->tries[method]
                                 : method == EMBQ_METHOD_MINMAX;
-      if (is_tried && !*work->result->refusals[format])
+      if (is_tried && embq_tries_format(work->evaluator, format) &&
+          !*work->result->refusals[format])
         EMBQ_TRY(score_choice(work, format, method));
     }
   }

@@ -26,13 +26,14 @@ typedef struct embq_evaluation {
   embq_errors scores[EMBQ_FORMAT_COUNT][EMBQ_METHOD_COUNT]; /* a float format has only minmax's */
 } embq_evaluation;
 
-/* The first five fields are the caller's to set. */
+/* The first six fields are the caller's to set. */
 typedef struct embq_evaluator {
   embq_conversion *conversion;
   int64_t sample_rows;
   uint64_t seed;
   bool tries[EMBQ_METHOD_COUNT];
   int64_t most_checked_bytes; /* of a larger table only the sample is read */
+  embq_format_set formats;    /* the others are neither checked nor scored */
   int64_t expected_bytes;
   embq_buffer piece;
   embq_buffer sample;
@@ -40,6 +41,10 @@ typedef struct embq_evaluator {
   embq_buffer packed;
   embq_buffer decoded;
 } embq_evaluator;
+
+static inline bool embq_tries_format(const embq_evaluator *evaluator, embq_format format) {
+  return evaluator->formats >> format & 1;
+}
 
 /* Counts a listed table towards the progress. Call it for all before evaluating any. */
 void embq_evaluator_expect(embq_evaluator *evaluator, int64_t index);

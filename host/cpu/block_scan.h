@@ -75,6 +75,8 @@ static uint8_t scan_vectors(const uint8_t *data, int64_t runs, int32_t period,
 }
 
 static bool are_plainly_valid(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {
+  if (embq_is_trellis(shape->encoding)) /* any bytes are */
+    return true;
   byte_probe probes[MOST_PROBES] = {0};
   const int32_t period = list_probes(shape, probes);
   const int64_t bytes = rows * shape->row_bytes;

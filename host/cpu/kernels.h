@@ -28,6 +28,8 @@ typedef struct embq_cpu_kernels {
                       const embq_row_view *target, int64_t begin, int64_t end);
   int64_t (*quantize_mse)(const embq_view *values, const embq_row_view *target, int64_t begin,
                           int64_t end);
+  int64_t (*quantize_trellis)(const embq_view *values, const embq_row_view *target, int64_t begin,
+                              int64_t end);
   embq_range (*row_range)(const uint8_t *values, embq_dtype dtype, int32_t dim);
   void (*decode_row)(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
                      uint8_t *values);

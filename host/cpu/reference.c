@@ -4,11 +4,14 @@
 #include "host/cpu/kernels.h"
 #include "host/cpu/key_search.h"
 #include "host/cpu/plain_mse.h"
+#include "host/cpu/plain_trellis.h"
 
 enum { PANEL_COLUMNS = 256 };
 
 static embq_params row_params(const embq_row_shape *shape, const uint8_t *row) {
-  if (!embq_is_affine(shape->encoding))
+  if (embq_is_trellis(shape->encoding))
+    return embq_trellis_params(shape, row);
+  if (embq_is_float(shape->encoding))
     return (embq_params){0, 0};
   const uint8_t *params = row + shape->code_bytes;
   return (embq_params){embq_load_float(params, 0, shape->encoding.param_dtype),
@@ -16,7 +19,9 @@ static embq_params row_params(const embq_row_shape *shape, const uint8_t *row) {
 }
 
 static uint32_t row_element(const embq_row_shape *shape, const uint8_t *row, int64_t column) {
-  return embq_element_at(row, column * shape->encoding.bits, shape->encoding.bits);
+  const int32_t bits = shape->encoding.bits;
+  return embq_is_trellis(shape->encoding) ? embq_row_window(row, bits, column)
+                                          : embq_element_at(row, column * bits, bits);
 }
 
 static embq_range range_of_row(const uint8_t *values, embq_dtype dtype, int32_t dim) {
@@ -64,6 +69,15 @@ static int64_t quantize(const embq_view *values, const embq_observed *ranges,
 static int64_t quantize_mse(const embq_view *values, const embq_row_view *target, int64_t begin,
                             int64_t end) {
   return quantize_by(EMBQ_METHOD_MSE, values, NULL, target, begin, end);
+}
+
+static int64_t quantize_trellis(const embq_view *values, const embq_row_view *target, int64_t begin,
+                                int64_t end) {
+  for (int64_t row = begin; row < end; row++)
+    if (!encode_trellis_row(embq_view_row(values, row), values->dtype, &target->shape,
+                            embq_row_codes(target, row)))
+      return row;
+  return EMBQ_NO_BAD_ROW;
 }
 
 static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
@@ -132,5 +146,5 @@ static void dot_rows(const float *vector, const float *others, int64_t count, in
 }
 
 const embq_cpu_kernels embq_reference_kernels = {
-    "scalar",   quantize,          quantize_mse, range_of_row, decode_row,    pool,
-    hash_bytes, are_plainly_valid, dot_rows,     find_homes,   search_buckets};
+    "scalar", quantize,   quantize_mse,      quantize_trellis, range_of_row, decode_row,
+    pool,     hash_bytes, are_plainly_valid, dot_rows,         find_homes,   search_buckets};

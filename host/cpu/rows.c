@@ -17,6 +17,10 @@ typedef struct row_job {
 /* A stretch of rows stays in the cache from one pass over it to the next. */
 enum { STRETCH_BYTES = 256 << 10 };
 
+/* Trellis rows are dealt to threads in bunches that fill the widest vector. They take so long that
+ * far fewer are worth a thread. */
+enum { BUNCH_ROWS = 16, TRELLIS_WORK = 16 };
+
 static bool is_one_block(const embq_row_view *row_view) {
   return row_view->layout == EMBQ_LAYOUT_PACKED &&
          row_view->row_stride_bits == INT64_C(8) * row_view->shape.row_bytes;
@@ -43,6 +47,13 @@ static int64_t quantize_mse_step(const embq_cpu_kernels *kernels, const void *co
   return kernels->quantize_mse(job->values, job->target, begin, end);
 }
 
+static int64_t quantize_bunches_step(const embq_cpu_kernels *kernels, const void *context,
+                                     int64_t begin, int64_t end) {
+  const row_job *job = context;
+  return kernels->quantize_trellis(job->values, job->target, begin * BUNCH_ROWS,
+                                   embq_min(end * BUNCH_ROWS, job->target->rows));
+}
+
 static int64_t dequantize_step(const embq_cpu_kernels *kernels, const void *context, int64_t begin,
                                int64_t end) {
   const row_job *job = context;
@@ -59,7 +70,7 @@ static bool copy_elements(const embq_row_view *source, int64_t row, uint8_t *tar
   if (source->slot_bits == bits && source->row_stride_bits % 8 == 0) {
     memcpy(target, embq_row_codes(source, row), (size_t)shape->code_bytes);
     const int32_t last_bits = shape->dim * bits % 8;
-    if (last_bits)
+    if (last_bits && embq_is_affine(shape->encoding))
       target[shape->code_bytes - 1] &= (uint8_t)((1U << last_bits) - 1);
     return true;
   }
@@ -125,7 +136,11 @@ embq_status embq_cpu_quantize(const embq_view *values, const embq_observed *rang
                               const embq_row_view *target, int64_t *bad_row, void *stream) {
   (void)stream;
   const row_job job = {values, ranges, .target = target};
-  return embq_cpu_for_rows(quantize_step, &job, target->rows, target->shape.dim, bad_row);
+  const int64_t dim = target->shape.dim;
+  if (embq_is_trellis(target->shape.encoding))
+    return embq_cpu_for_rows(quantize_bunches_step, &job, embq_ceil_div(target->rows, BUNCH_ROWS),
+                             dim * BUNCH_ROWS * TRELLIS_WORK, bad_row);
+  return embq_cpu_for_rows(quantize_step, &job, target->rows, dim, bad_row);
 }
 
 embq_status embq_cpu_quantize_mse(const embq_view *values, const embq_row_view *target,

@@ -8,14 +8,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 8 };
+/* A cache line, so that a mapped row of that size lies in one. */
+enum { ALIGNMENT = 64 };
 
-/* Wider elements go first, so that every tensor is aligned with no gaps, which the format bans. */
+static int64_t alignment_of(const embq_tensor *tensor) {
+  const int64_t row_bytes = tensor->columns * embq_dtype_bytes(tensor->dtype) | ALIGNMENT;
+  return row_bytes & -row_bytes;
+}
+
+/* The most aligned rows go first, so that all are aligned with no gaps, which the format bans. */
 static embq_status place_tensors(embq_tensor *tensors, int64_t count) {
   int64_t end = 0;
-  for (int64_t width = ALIGNMENT; width >= 1; width /= 2) {
+  for (int64_t alignment = ALIGNMENT; alignment >= 1; alignment /= 2) {
     for (embq_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
-      if (embq_dtype_bytes(tensor->dtype) != width)
+      const int64_t width = embq_dtype_bytes(tensor->dtype);
+      if (alignment_of(tensor) != alignment)
         continue;
       if (strcmp(tensor->name, EMBQ_METADATA_KEY) == 0)
         return EMBQ_FAIL_ARGUMENT("safetensors reserves the name '%s'", tensor->name);
@@ -45,14 +52,16 @@ static json_t *describe(const embq_tensor *tensors, int64_t count, json_t *metad
 
 static embq_status write_text(const embq_file *file, const char *text, int64_t *data_start) {
   const int64_t text_bytes = (int64_t)strlen(text);
-  const int64_t length = embq_round_up(text_bytes, ALIGNMENT);
+  const int64_t start = sizeof(int64_t);
+  const int64_t length = embq_round_up(start + text_bytes, ALIGNMENT) - start;
   if (embq_json_check_size(length) != EMBQ_OK || embq_json_check_text(text, text_bytes) != EMBQ_OK)
     return embq_in_operation(EMBQ_ERROR_ARGUMENT, "the header could not be read back", NULL);
-  const int64_t start = sizeof length;
   *data_start = start + length;
   EMBQ_TRY(embq_file_write(file, 0, &length, sizeof length));
   EMBQ_TRY(embq_file_write(file, start, text, text_bytes));
-  return embq_file_write(file, start + text_bytes, "       ", length - text_bytes);
+  char spaces[ALIGNMENT];
+  memset(spaces, ' ', sizeof spaces);
+  return embq_file_write(file, start + text_bytes, spaces, length - text_bytes);
 }
 
 embq_status embq_safetensors_write_header(const embq_file *file, embq_tensor *tensors,

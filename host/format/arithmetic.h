@@ -4,6 +4,7 @@
 
 #include "embq/lookup.h"
 #include "host/format/formats.h"
+#include "host/format/trellis.h"
 
 /* Keeps int8's division finite on a constant row. PyTorch's CPU quantizer uses the same. */
 #define EMBQ_INT8_EPSILON 1e-8F
@@ -61,7 +62,8 @@ EMBQ_SCALAR bool embq_params_are_finite(embq_encoding encoding, embq_params para
   return embq_is_finite(fmaf(params.scale, (float)embq_top_code(encoding), params.bias));
 }
 
-/* Chooses a row's quantizer, and returns whether the format can hold the row. */
+/* Chooses a row's quantizer, and returns whether the format can hold the row. It and embq_encode
+ * are not for the trellis formats, which trellis_search.h encodes. */
 EMBQ_SCALAR bool embq_fit_quantizer(embq_encoding encoding, embq_range range,
                                     embq_quantizer *quantizer) {
   const float least = embq_from_order_key(range.least_key);
@@ -86,8 +88,16 @@ EMBQ_SCALAR uint32_t embq_encode(embq_encoding encoding, embq_quantizer quantize
   return embq_f32_to_bits(clamped + 8388608.0F) & 0xffU;
 }
 
-/* `element` is a code, or the bits of a float format's value. */
+EMBQ_SCALAR embq_params embq_trellis_params(const embq_row_shape *shape, const uint8_t *row) {
+  const embq_params params = {
+      embq_trellis_scale(embq_load_word(row + shape->row_bytes - EMBQ_WORD_BYTES)), 0};
+  return params;
+}
+
+/* `element` is a code, a trellis format's window, or the bits of a float format's value. */
 EMBQ_SCALAR float embq_decode(embq_encoding encoding, embq_params params, uint32_t element) {
+  if (embq_is_trellis(encoding))
+    return params.scale * embq_trellis_levels(encoding.bits)[element];
   return embq_is_affine(encoding) ? fmaf(params.scale, (float)element, params.bias)
                                   : embq_widen(element, encoding.stored_dtype);
 }
@@ -102,6 +112,8 @@ EMBQ_SCALAR float embq_pool_step(embq_pooling pooling, embq_encoding encoding, e
                                  uint32_t element, float weight, float pooled) {
   if (pooling == EMBQ_POOLING_MAX)
     return embq_ordered_max(pooled, embq_decode(encoding, params, element));
+  if (embq_is_trellis(encoding))
+    return fmaf(weight * params.scale, embq_trellis_levels(encoding.bits)[element], pooled);
   return embq_is_affine(encoding)
              ? fmaf(weight * params.scale, (float)element, pooled + weight * params.bias)
              : fmaf(weight, embq_widen(element, encoding.stored_dtype), pooled);

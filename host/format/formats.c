@@ -1,6 +1,8 @@
 #include "host/format/formats.h"
 
 #include "host/base/error.h"
+#include "host/base/sizes.h"
+#include "host/format/trellis.h"
 
 #include <inttypes.h>
 #include <strings.h>
@@ -44,7 +46,9 @@ embq_status embq_make_row_shape(embq_format format, int64_t dim, embq_row_shape 
   if (dim < 1 || dim > EMBQ_MAX_DIM)
     return EMBQ_FAIL_ARGUMENT("dim %" PRId64 " is outside 1 to %d", dim, EMBQ_MAX_DIM);
   const embq_encoding encoding = formats[format].encoding;
-  const int32_t code_bytes = ((int32_t)dim * encoding.bits + 7) / 8;
+  const int32_t unit_bytes = embq_is_trellis(encoding) ? EMBQ_WORD_BYTES : 1;
+  const int32_t code_bytes =
+      (int32_t)embq_round_up(embq_ceil_div(dim * encoding.bits, 8), unit_bytes);
   const int32_t param_bytes = embq_is_affine(encoding) ? embq_float_bytes(encoding.param_dtype) : 0;
   *shape = (embq_row_shape){.format = format,
                             .encoding = encoding,

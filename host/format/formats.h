@@ -18,7 +18,9 @@ extern "C" {
   X(EMBQ_FORMAT_INT2, "int2", 2, EMBQ_DTYPE_F16, EMBQ_DTYPE_U8, EMBQ_FAMILY_AFFINE)                \
   X(EMBQ_FORMAT_FP16, "fp16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F16, EMBQ_FAMILY_FLOAT)              \
   X(EMBQ_FORMAT_BF16, "bf16", 16, EMBQ_DTYPE_NONE, EMBQ_DTYPE_BF16, EMBQ_FAMILY_FLOAT)             \
-  X(EMBQ_FORMAT_FP32, "fp32", 32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32, EMBQ_FAMILY_FLOAT)
+  X(EMBQ_FORMAT_FP32, "fp32", 32, EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32, EMBQ_FAMILY_FLOAT)              \
+  X(EMBQ_FORMAT_TQ4, "tq4", 4, EMBQ_DTYPE_NONE, EMBQ_DTYPE_U8, EMBQ_FAMILY_TRELLIS)                \
+  X(EMBQ_FORMAT_TQ2, "tq2", 2, EMBQ_DTYPE_NONE, EMBQ_DTYPE_U8, EMBQ_FAMILY_TRELLIS)
 
 #define EMBQ_COUNTED_FORMAT(format, ...) format##_IS_COUNTED,
 enum { EMBQ_FOR_EACH_FORMAT(EMBQ_COUNTED_FORMAT) EMBQ_FORMAT_COUNT };
@@ -31,7 +33,7 @@ typedef struct embq_encoding {
   embq_format_family family;
 } embq_encoding;
 
-/* A portable row: `code_bytes` of codes or values, then the scale, then the bias. */
+/* A portable row: `code_bytes` of codes or values, then any scale, then any bias. */
 typedef struct embq_row_shape {
   embq_format format;
   embq_encoding encoding;
@@ -50,6 +52,15 @@ EMBQ_SCALAR bool embq_is_float(embq_encoding encoding) {
   return encoding.family == EMBQ_FAMILY_FLOAT;
 }
 
+EMBQ_SCALAR bool embq_is_trellis(embq_encoding encoding) {
+  return encoding.family == EMBQ_FAMILY_TRELLIS;
+}
+
+/* Whether some of a row's columns make a row of their own, with the same values. */
+EMBQ_SCALAR bool embq_splits_by_column(embq_encoding encoding) {
+  return embq_is_affine(encoding) || embq_is_float(encoding);
+}
+
 /* Whether embq_method makes a difference, and whether an observer's ranges do. */
 EMBQ_SCALAR bool embq_has_methods(embq_encoding encoding) {
   return embq_is_affine(encoding);
@@ -57,6 +68,11 @@ EMBQ_SCALAR bool embq_has_methods(embq_encoding encoding) {
 
 EMBQ_SCALAR bool embq_uses_ranges(embq_encoding encoding) {
   return embq_is_affine(encoding);
+}
+
+/* A float format ignores the ranges, and only rounds. */
+EMBQ_SCALAR bool embq_takes_observer(embq_encoding encoding) {
+  return embq_is_affine(encoding) || embq_is_float(encoding);
 }
 
 /* Whether it holds every row that fp16 does, which spares trying it. */

@@ -3,36 +3,38 @@
 #include "host/base/float_mode.h"
 #include "host/format/row_view.h"
 
-/* Looks at exponents alone and has no early exit, so that the compiler vectorises it. */
-static bool all_are_finite(const uint8_t *values, embq_dtype dtype, int64_t count) {
+/* Magnitudes order as their bits do, so adding the limit's distance from the sign bit carries into
+ * it. There is no early exit, so that the compiler vectorises it. */
+bool embq_magnitudes_are_under(const uint8_t *values, embq_dtype dtype, int64_t count,
+                               float limit) {
   if (dtype == EMBQ_DTYPE_F32) {
-    uint32_t carries = 0; /* the sign bit is reached only from an exponent of all ones */
+    const uint32_t step = EMBQ_F32_SIGN - embq_f32_to_bits(limit);
+    uint32_t carries = 0;
     for (int64_t index = 0; index < count; index++) {
       uint32_t bits;
       memcpy(&bits, values + index * sizeof bits, sizeof bits);
-      carries |= (bits & EMBQ_F32_INFINITY) + (1U << 23);
+      carries |= (bits & ~EMBQ_F32_SIGN) + step;
     }
     return carries >> 31 == 0;
   }
-  const uint16_t infinity = (uint16_t)embq_narrow(INFINITY, dtype);
-  const uint16_t step = (uint16_t)(0x8000 - infinity);
+  const uint16_t step = (uint16_t)(0x8000 - embq_narrow(limit, dtype));
   uint16_t carries = 0;
   for (int64_t index = 0; index < count; index++) {
     uint16_t bits;
     memcpy(&bits, values + index * sizeof bits, sizeof bits);
-    carries |= (uint16_t)((bits & infinity) + step);
+    carries |= (uint16_t)((bits & 0x7fff) + step);
   }
   return carries >> 15 == 0;
 }
 
 bool embq_values_are_finite(const uint8_t *row, const embq_row_shape *shape) {
-  return all_are_finite(row, shape->encoding.stored_dtype, shape->dim);
+  return embq_magnitudes_are_under(row, shape->encoding.stored_dtype, shape->dim, INFINITY);
 }
 
 static bool row_is_valid(const embq_row_view *row_view, int64_t row) {
-  return embq_is_affine(row_view->shape.encoding)
-             ? embq_row_frame_is_valid(row_view, row, embq_row_params(row_view, row))
-             : embq_values_are_finite(embq_row_codes(row_view, row), &row_view->shape);
+  return embq_is_float(row_view->shape.encoding)
+             ? embq_values_are_finite(embq_row_codes(row_view, row), &row_view->shape)
+             : embq_row_frame_is_valid(row_view, row, embq_row_params(row_view, row));
 }
 
 int64_t embq_find_invalid_row(const uint8_t *data, const embq_row_shape *shape, int64_t rows) {

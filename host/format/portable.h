@@ -4,6 +4,9 @@
 
 #include "host/format/formats.h"
 
+/* `dtype` holds the limit exactly. A NaN is under none. */
+bool embq_magnitudes_are_under(const uint8_t *values, embq_dtype dtype, int64_t count, float limit);
+
 /* Whether every value in a row of a float format is finite. */
 bool embq_values_are_finite(const uint8_t *row, const embq_row_shape *shape);
 
@@ -19,7 +22,7 @@ typedef struct embq_column_cursor {
 
 /* Copies `columns` columns of each row. A target is built from left to right: its column 0 brings
  * the scale and the bias, and later columns must come with the same. It gives the first row where
- * they do not, or -1. */
+ * they do not, or -1. Only whole rows can be copied in a format that does not split by column. */
 int64_t embq_splice_columns(const embq_column_cursor *source, const embq_column_cursor *target,
                             int64_t rows, int64_t columns);
 

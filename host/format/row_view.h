@@ -69,7 +69,7 @@ EMBQ_SCALAR uint32_t embq_row_element(const embq_row_view *row_view, int64_t row
                          row_view->slot_bits);
 }
 
-/* A row's scale and bias as its format stores them; zeros for a float format. */
+/* A row's scale and bias as its format stores them; zeros if it has no bias. */
 EMBQ_SCALAR embq_params embq_row_params(const embq_row_view *row_view, int64_t row) {
   const embq_dtype dtype = row_view->shape.encoding.param_dtype;
   embq_params params = {0, 0};
@@ -112,6 +112,7 @@ EMBQ_SCALAR bool embq_element_is_valid(embq_encoding encoding, uint32_t element)
 EMBQ_SCALAR bool embq_row_has_stray_bits(const embq_row_view *row_view, int64_t row) {
   const int32_t used_bits = (row_view->shape.dim * row_view->shape.encoding.bits) & 7;
   return row_view->layout == EMBQ_LAYOUT_PACKED && used_bits != 0 &&
+         embq_is_affine(row_view->shape.encoding) &&
          embq_row_codes(row_view, row)[row_view->shape.code_bytes - 1] >> used_bits;
 }
 

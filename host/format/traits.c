@@ -15,11 +15,35 @@ embq_status embq_check_layout(embq_format format, embq_layout layout) {
   EMBQ_TRY(embq_make_row_shape(format, 1, &shape));
   if (has_layout(shape.encoding, layout))
     return EMBQ_OK;
+  if (embq_is_trellis(shape.encoding))
+    return EMBQ_FAIL_ARGUMENT(
+        "%s has only the packed layout: those of PyTorch and FBGEMM have codes "
+        "with a scale and a bias, which it has not; int%d has them",
+        embq_format_name(format), shape.encoding.bits);
   if (layout == EMBQ_LAYOUT_TBE)
     return EMBQ_FAIL_ARGUMENT("the TBE layout has an fp16 scale and bias, which %s has not%s",
                               embq_format_name(format),
                               shape.encoding.bits == 8 ? "; its 8-bit format is int8h" : "");
   return EMBQ_FAIL_ARGUMENT("codes need an integer format, not %s", embq_format_name(format));
+}
+
+embq_status embq_check_splits_by_column(embq_format format) {
+  const embq_encoding encoding = embq_encoding_of(format);
+  if (embq_splits_by_column(encoding))
+    return EMBQ_OK;
+  return EMBQ_FAIL_ARGUMENT("%s cannot be cut by column, since only a row's last columns hold its "
+                            "scale; cut it by row, or use int%d",
+                            embq_format_name(format), encoding.bits);
+}
+
+embq_status embq_check_takes_observer(embq_format format) {
+  const embq_encoding encoding = embq_encoding_of(format);
+  if (embq_takes_observer(encoding))
+    return EMBQ_OK;
+  return EMBQ_FAIL_ARGUMENT(
+      "%s takes no observer, since a search chooses a row's scale, and not its "
+      "range; train in floats and quantize afterwards, or use int%d",
+      embq_format_name(format), encoding.bits);
 }
 
 embq_status embq_format_get_traits(embq_format format, embq_format_traits *traits) {
@@ -32,7 +56,9 @@ embq_status embq_format_get_traits(embq_format format, embq_format_traits *trait
                              .stored_dtype = encoding.stored_dtype,
                              .scale_dtype = encoding.param_dtype,
                              .has_methods = embq_has_methods(encoding),
-                             .uses_ranges = embq_uses_ranges(encoding)};
+                             .uses_ranges = embq_uses_ranges(encoding),
+                             .splits_by_column = embq_splits_by_column(encoding),
+                             .takes_observer = embq_takes_observer(encoding)};
   for (embq_layout layout = EMBQ_LAYOUT_PACKED; layout <= EMBQ_LAYOUT_BITSTREAM; layout++)
     ours.layouts |= (uint32_t)has_layout(encoding, layout) << layout;
   return embq_struct_write(traits, &ours, sizeof ours, "traits");

@@ -4,16 +4,12 @@
 #include "host/device/scope.h"
 #include "host/plan/planner.h"
 
-static int64_t bytes_in(embq_device_layout layout, int64_t rows) {
-  return layout.leading_bytes + rows * layout.row_stride_bytes + layout.trailing_bytes;
-}
-
 static int64_t bytes_on_cpu(embq_row_shape shape, int64_t rows) {
-  return bytes_in(embq_cpu_backend.device->layout(shape), rows);
+  return embq_layout_bytes(embq_cpu_backend.device->layout(shape), rows);
 }
 
 static int64_t bytes_on_gpu(embq_row_shape shape, int64_t rows) {
-  return bytes_in(embq_cuda_backend.device->layout(shape), rows);
+  return embq_layout_bytes(embq_cuda_backend.device->layout(shape), rows);
 }
 
 static embq_status make_plan(embq_plan *plan, const embq_plan_table *tables, int64_t count,

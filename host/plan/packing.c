@@ -217,7 +217,9 @@ static way next_way(const embq_packing *packing, const embq_planned_table *table
   if (cut.placement != EMBQ_PLACE_ROW) {
     const int64_t least_bits =
         (int64_t)EMBQ_FETCH_BYTES * (cutting == EMBQ_CUT_THIN_SLICES ? 2 : 8);
-    const int64_t slices = (int64_t)table->shape.dim * table->shape.encoding.bits / least_bits;
+    const int64_t slices = embq_splits_by_column(table->shape.encoding)
+                               ? (int64_t)table->shape.dim * table->shape.encoding.bits / least_bits
+                               : 1;
     cut = (way){EMBQ_PLACE_COLUMN, next_count(cut.count, embq_min(ranks, slices))};
     if (cut.count > 0)
       return cut;

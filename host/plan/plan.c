@@ -6,6 +6,7 @@
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/format/traits.h"
 #include "host/plan/messages.h"
 #include "host/plan/sharding.h"
 
@@ -118,6 +119,8 @@ static embq_status set_table(const embq_plan *plan, embq_planned_table *table,
       check_range("the number of rows", given->rows, 0, INT64_MAX / 256 / table->shape.row_bytes));
   EMBQ_TRY(check_range("the number of features", given->features, 0, MOST_FEATURES));
   EMBQ_TRY(check_range("the embq_placement", given->placement, 0, EMBQ_PLACE_COLUMN));
+  if (given->placement == EMBQ_PLACE_COLUMN)
+    EMBQ_TRY(embq_check_splits_by_column(given->format));
   if (!(given->ids_per_bag >= 0 && given->ids_per_bag <= EMBQ_MAX_BATCH_LENGTH))
     return EMBQ_FAIL_ARGUMENT("ids_per_bag is %g", given->ids_per_bag);
   EMBQ_TRY(check_range("id_capacity", given->id_capacity, 0, EMBQ_MAX_ID_CAPACITY));

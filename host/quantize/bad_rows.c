@@ -34,8 +34,11 @@ static embq_status check_finite(const uint8_t *values, embq_dtype dtype, int64_t
 }
 
 static embq_format format_that_holds(embq_range range, embq_format refused) {
-  static const embq_format roomier[] = {EMBQ_FORMAT_INT8, EMBQ_FORMAT_BF16};
-  for (int index = refused == EMBQ_FORMAT_FP16; index < EMBQ_COUNT_OF(roomier); index++) {
+  const embq_encoding encoding = embq_encoding_of(refused);
+  const embq_format roomier[] = {encoding.bits == 2 ? EMBQ_FORMAT_INT2 : EMBQ_FORMAT_INT4,
+                                 EMBQ_FORMAT_INT8, EMBQ_FORMAT_BF16};
+  const int first = embq_is_trellis(encoding) ? 0 : refused == EMBQ_FORMAT_FP16 ? 2 : 1;
+  for (int index = first; index < EMBQ_COUNT_OF(roomier); index++) {
     embq_row_shape shape;
     embq_quantizer quantizer;
     if (embq_make_row_shape(roomier[index], 1, &shape) == EMBQ_OK &&
@@ -52,9 +55,13 @@ static embq_status explain_values(const embq_view *values, embq_observed seen, e
   for (int64_t column = 0; column < values->columns; column++)
     range = embq_extend_range(range, embq_load_float(values->data, column, values->dtype));
   range = embq_choose_range(range, seen);
-  return FAIL_ROW(row, " runs from %g to %g, which overflows %s; %s would hold it",
+  _Static_assert(EMBQ_TRELLIS_PEAK_LIMIT == 2048, "as the message says");
+  return FAIL_ROW(row, " runs from %g to %g, which overflows %s%s; %s would hold it",
                   embq_from_order_key(range.least_key), embq_from_order_key(range.greatest_key),
-                  embq_format_name(format), embq_format_name(format_that_holds(range, format)));
+                  embq_format_name(format),
+                  embq_is_trellis(embq_encoding_of(format)) ? ", whose magnitudes are under 2048"
+                                                            : "",
+                  embq_format_name(format_that_holds(range, format)));
 }
 
 embq_status embq_explain_bad_values(const embq_scope *scope, const embq_view *values,

@@ -1,6 +1,7 @@
 #include "host/quantize/observer.h"
 
 #include "host/base/sized_struct.h"
+#include "host/format/traits.h"
 #include "host/quantize/observer_settings.h"
 
 static json_t *attributes(const embq_side_array *array) {
@@ -73,6 +74,7 @@ embq_status embq_observer_get_settings(embq_observer *observer, embq_observer_se
 }
 
 static embq_status check_format(const embq_observer *observer, embq_format format) {
+  EMBQ_TRY(embq_check_takes_observer(format));
   if (format != observer->settings.format)
     return EMBQ_FAIL_ARGUMENT("the observer is for %s, not %s",
                               embq_format_name(observer->settings.format),

@@ -4,6 +4,7 @@
 #include "host/base/sized_struct.h"
 #include "host/base/text.h"
 #include "host/format/formats.h"
+#include "host/format/traits.h"
 
 #define DEFAULT_AVERAGING 0.01F
 
@@ -14,6 +15,7 @@ embq_status embq_read_observer_settings(const embq_observer_settings *theirs,
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, theirs, "settings"));
   embq_row_shape shape;
   EMBQ_TRY(embq_make_row_shape(ours->format, 1, &shape));
+  EMBQ_TRY(embq_check_takes_observer(ours->format));
   if ((unsigned)ours->scheme > EMBQ_SCHEME_MOVING_AVERAGE)
     return EMBQ_FAIL_ARGUMENT("%d is not an embq_scheme", (int)ours->scheme);
   if (!(ours->averaging >= 0 && ours->averaging <= 1))

@@ -2,6 +2,7 @@
 #include "host/base/address_index.h"
 #include "host/base/memory.h"
 #include "host/format/portable.h"
+#include "host/format/traits.h"
 #include "host/plan/sharding.h"
 #include "host/table/parts.h"
 
@@ -48,6 +49,8 @@ static embq_status add_shards(embq_table *table, const embq_shard *shards, int64
     dim = embq_max(dim, place.first_column + place.columns);
     EMBQ_TRY(embq_make_row_shape(format, dim, &storage->shape));
   }
+  for (const embq_part *part = table->parts; part < table->parts + count; part++)
+    EMBQ_TRY(embq_check_columns(storage->shape.format, part->place.columns, dim));
   int64_t bytes;
   if (!embq_checked_mul(storage->rows, storage->shape.row_bytes, &bytes))
     return EMBQ_FAIL_ARGUMENT("a table cannot have %" PRId64 " rows", storage->rows);
@@ -99,6 +102,8 @@ static embq_status make_view(embq_table **table, embq_table *base, const embq_re
   EMBQ_REQUIRE(region);
   EMBQ_TRY(embq_check_has_size(base));
   EMBQ_TRY(embq_check_region(region, base->storage.rows, base->storage.shape.dim));
+  EMBQ_TRY(
+      embq_check_columns(base->storage.shape.format, region->columns, base->storage.shape.dim));
   EMBQ_TRY(embq_new_table(table, EMBQ_TABLE_VIEW, region->rows,
                           embq_narrow_shape(base->storage.shape, region->columns), base->name));
   return embq_table_keep_if_ok(

@@ -8,6 +8,7 @@
 #include "host/device/views.h"
 #include "host/plan/bands.h"
 #include "host/plan/sharding.h"
+#include "host/table/gathered_rows.h"
 #include "host/table/shared_rows.h"
 
 #include <inttypes.h>
@@ -22,6 +23,7 @@ typedef struct quantizing {
   int64_t *counts; /* each rank's */
   int64_t most_count;
   embq_region *regions; /* most_count for each rank, and then this rank's again */
+  const embq_band_work *shared;
   embq_held_piece *pieces;
   int64_t piece_count;
   embq_shard *shards;
@@ -94,9 +96,20 @@ static embq_status share_regions(quantizing *work) {
   return tell_everyone(communicator, own, (size_t)work->most_count * sizeof *own, work->regions);
 }
 
-/* A piece with whole rows is filled at once. */
+/* What the ranks do about rows that they share, or NULL if each quantizes its columns alone. */
+static const embq_band_work *work_on_shared_rows(embq_format format) {
+  const embq_encoding encoding = embq_encoding_of(format);
+  return !embq_splits_by_column(encoding) ? &embq_gathering_rows
+         : embq_uses_ranges(encoding)     ? &embq_sharing_ranges
+                                          : NULL;
+}
+
+static bool waits_for_others(const quantizing *work, const embq_held_piece *piece) {
+  return work->shared && piece->region.columns < work->own->dim;
+}
+
 static embq_status make_own(const quantizing *work, embq_held_piece *piece,
-                            const embq_float_shard *shard, bool is_whole) {
+                            const embq_float_shard *shard) {
   embq_table_options options = work->options;
   options.first_row = piece->region.first_row;
   options.device = embq_device_or(options.device, shard->values.device);
@@ -104,39 +117,47 @@ static embq_status make_own(const quantizing *work, embq_held_piece *piece,
       embq_slice_rows(&shard->values, options.first_row - shard->first_row, piece->region.rows);
   if (options.memory && (work->own_count > 1 || piece->region.rows < shard->values.rows))
     return EMBQ_FAIL_ARGUMENT("memory is lent, but this rank has several pieces of the table");
-  if (is_whole)
+  if (options.memory && !embq_same_region(&piece->kept, &piece->region))
+    return EMBQ_FAIL_ARGUMENT("memory is lent for a column shard, but %s is cut by row instead",
+                              embq_format_name(options.format));
+  if (!waits_for_others(work, piece))
     return embq_table_quantize(&piece->table, &piece->values, &options, work->stream);
   if (!embq_is_meta(options.device))
     EMBQ_TRY(embq_check_reachable(&piece->values, "values", options.device));
-  return embq_new_dense(&piece->table, piece->region.rows, piece->region.columns, &options,
-                        work->stream);
+  return piece->kept.rows == 0 ? EMBQ_OK
+                               : embq_new_dense(&piece->table, piece->kept.rows,
+                                                piece->kept.columns, &options, work->stream);
 }
 
-static embq_status take_pieces(quantizing *work, const embq_band_piece *cut, int64_t count,
-                               bool uses_ranges) {
+static embq_status take_pieces(quantizing *work, const embq_band_piece *cut, int64_t count) {
+  const embq_transport *transport = &work->communicator->transport;
   EMBQ_TRY_ALLOC(work->pieces, embq_alloc_array(count, sizeof *work->pieces));
-  for (const embq_band_piece *next = cut; next < cut + count; next++) {
-    embq_held_piece *piece = &work->pieces[work->piece_count++];
-    *piece = (embq_held_piece){next->region, .rank = (int32_t)(next->source / work->most_count)};
-    const bool is_whole = !uses_ranges || next->region.columns == work->own->dim;
-    if (!is_whole && work->options.method != EMBQ_METHOD_MINMAX)
+  for (const embq_band_piece *next = cut; next < cut + count; next++)
+    work->pieces[work->piece_count++] = (embq_held_piece){
+        next->region, next->region, .rank = (int32_t)(next->source / work->most_count)};
+  if (work->shared == &embq_gathering_rows)
+    EMBQ_TRY(embq_deal_shared_rows(work->pieces, count, work->own->dim, transport->ranks));
+  for (int64_t index = 0; index < count; index++) {
+    embq_held_piece *piece = &work->pieces[index];
+    if (work->shared == &embq_sharing_ranges && waits_for_others(work, piece) &&
+        work->options.method != EMBQ_METHOD_MINMAX)
       return EMBQ_FAIL_ARGUMENT("the mse method needs whole rows, and rank %d has only some "
                                 "columns; use minmax, or shard by row",
                                 (int)piece->rank);
-    if (piece->rank == work->communicator->transport.rank)
-      EMBQ_TRY(make_own(work, piece, &work->own[next->source % work->most_count], is_whole));
+    if (piece->rank == transport->rank)
+      EMBQ_TRY(make_own(work, piece, &work->own[cut[index].source % work->most_count]));
   }
   return EMBQ_OK;
 }
 
-static embq_status make_pieces(quantizing *work, bool uses_ranges) {
+static embq_status make_pieces(quantizing *work) {
   embq_band_piece *cut;
   int64_t count;
   embq_status status =
       embq_cut_into_bands(work->regions, work->communicator->transport.ranks * work->most_count,
                           work->own->rows, work->own->dim, &cut, &count);
   if (status == EMBQ_OK)
-    status = take_pieces(work, cut, count, uses_ranges);
+    status = take_pieces(work, cut, count);
   free(cut);
   return status;
 }
@@ -149,10 +170,14 @@ static embq_status join_pieces(quantizing *work, embq_table **table) {
   EMBQ_TRY_ALLOC(work->shards, embq_alloc_array(work->piece_count, sizeof *work->shards));
   const embq_held_piece *end = work->pieces + work->piece_count;
   for (const embq_held_piece *piece = work->pieces; piece < end;) {
-    const embq_region *tile = &piece->region;
+    const embq_region *tile = &piece->kept;
+    if (tile->rows == 0) {
+      piece++;
+      continue;
+    }
     embq_shard *shard = &work->shards[work->shard_count++];
     *shard = (embq_shard){NULL, tile->first_row, tile->first_column};
-    for (; piece < end && embq_same_region(&piece->region, tile); piece++)
+    for (; piece < end && embq_same_region(&piece->kept, tile); piece++)
       shard->table = shard->table ? shard->table : embq_table_retain(piece->table);
     if (!shard->table)
       EMBQ_TRY(embq_new_dense(&shard->table, tile->rows, tile->columns, &on_meta, NULL));
@@ -169,11 +194,11 @@ static embq_status run(quantizing *work, embq_table **table, const embq_float_sh
   EMBQ_TRY(embq_agree_on(communicator, status, fingerprint, "names, shapes, formats or methods"));
   EMBQ_TRY(status);
   EMBQ_TRY(share_regions(work));
-  const bool uses_ranges = embq_uses_ranges(embq_encoding_of(work->options.format));
-  status = make_pieces(work, uses_ranges);
-  if (uses_ranges)
-    EMBQ_TRY(embq_quantize_shared_rows(work->pieces, work->piece_count, work->own->dim,
-                                       communicator, &work->options, work->stream, status));
+  work->shared = work_on_shared_rows(work->options.format);
+  status = make_pieces(work);
+  if (work->shared)
+    EMBQ_TRY(embq_run_band_rounds(work->shared, work->pieces, work->piece_count, work->own->dim,
+                                  communicator, &work->options, work->stream, status));
   return embq_table_keep_if_ok(
       table,
       embq_communicator_agree(communicator, status == EMBQ_OK ? join_pieces(work, table) : status));

@@ -6,6 +6,7 @@
 #include "host/base/counters.h"
 #include "host/base/memory.h"
 #include "host/format/portable.h"
+#include "host/format/traits.h"
 #include "host/quantize/rows.h"
 #include "host/table/lock_set.h"
 #include "host/table/parts.h"
@@ -92,6 +93,7 @@ static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
   for (int64_t index = 0; index < source->part_count; index++) {
     const embq_part *part = &source->parts[index];
     const embq_table *old = part->dense;
+    EMBQ_TRY(embq_check_columns(format, part->place.columns, source->storage.shape.dim));
     const embq_table_options options = {
         .format = format, .device = old->device, .name = old->name, .home = old->home};
     shards[index] = (embq_shard){NULL, part->place.first_row, part->place.first_column};

@@ -45,6 +45,11 @@ typedef struct embq_convert_options {
   bool drops_mappings;       /* those that the source gives are left out */
   embq_unknown unknown;      /* these two for every table that has keys or an array */
   int64_t unknown_row;
+  /* The formats that a budget chooses from. With none, all but the trellis ones, which PyTorch
+   * cannot read. */
+  const embq_format *formats;
+  int64_t format_count;
+  bool counts_gpu_bytes; /* the budget is for the tables in a GPU's layout, with its padding */
 } embq_convert_options;
 
 /* Reads a size such as "80GB", "1.5 GiB" or "4096", as the command does.
@@ -93,6 +98,9 @@ typedef struct embq_evaluate_options {
   bool has_seed;
   uint64_t seed; /* of the sample: by default 1 */
   const embq_progress *progress;
+  const embq_format *formats; /* to measure; with none, all */
+  int64_t format_count;
+  bool counts_gpu_bytes; /* sizes are those in a GPU's layout, with its padding */
 } embq_evaluate_options;
 
 /* Gets one table's report, which lives until it returns. Return false to cancel. */

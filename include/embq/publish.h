@@ -26,9 +26,10 @@ typedef struct embq_float_shard {
  * rectangles that cover the table once, though several ranks may have the same one. They are cut at
  * each other's first and last rows. If no rank has any, it is a meta table.
  *
- * Ranks that share rows exchange those rows' ranges, a few MiB at a time, and no values. The
- * communicator may be on any device. EMBQ_METHOD_MSE needs shards of whole rows. options->first_row
- * is not used.
+ * Ranks that share rows exchange those rows' ranges, a few MiB at a time, and no values.
+ * EMBQ_METHOD_MSE then does not work. In a format that does not split by column they exchange the
+ * values instead, within 8 MiB, and each gets a shard with an equal run of those rows. The
+ * communicator may be on any device. options->first_row is not used.
  *
  * Gives; collective; one thread for each communicator. */
 EMBQ_API embq_status embq_table_quantize_together(embq_table **table, const embq_float_shard *shard,

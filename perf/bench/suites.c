@@ -15,6 +15,7 @@
 enum { USUAL_DIM = 128, USUAL_IDS = 20, ODD_DIM = 75 };
 
 static const embq_format widths[] = {EMBQ_FORMAT_INT8, EMBQ_FORMAT_INT4, EMBQ_FORMAT_INT2};
+static const embq_format trellises[] = {EMBQ_FORMAT_TQ4, EMBQ_FORMAT_TQ2};
 static const int32_t dims[] = {32, 64, ODD_DIM, 128, 256};
 
 #define FOR_EACH(item, list)                                                                       \
@@ -129,12 +130,22 @@ static void offer_variations(chooser *choice, perf_case usual) {
   }
 }
 
+static void offer_trellis_lookups(chooser *choice, perf_case usual) {
+  for (int32_t dim = 64; dim <= 256; dim *= 2)
+    OFFER_LOOKUP(choice, usual, next.dim = dim);
+  OFFER_LOOKUP(choice, usual, next.ids_per_bag = 1);
+  OFFER_LOOKUP(choice, usual, next.is_weighted = true);
+}
+
 static void lookup_suite(chooser *choice) {
   static const embq_format others[] = {EMBQ_FORMAT_INT8H, EMBQ_FORMAT_FP16, EMBQ_FORMAT_BF16,
                                        EMBQ_FORMAT_FP32};
   for (int is_cached = 1; is_cached >= 0; is_cached--) {
     FOR_EACH(format, widths) {
       offer_variations(choice, usual_lookup(choice, *format, is_cached));
+    }
+    FOR_EACH(format, trellises) {
+      offer_trellis_lookups(choice, usual_lookup(choice, *format, is_cached));
     }
     FOR_EACH(format, others) {
       offer_lookup(choice, usual_lookup(choice, *format, is_cached));
@@ -169,6 +180,9 @@ static void quantize_suite(chooser *choice) {
     next.method = EMBQ_METHOD_MSE;
     extend_name(&next, "/mse");
     offer(choice, next);
+  }
+  FOR_EACH(format, trellises) {
+    offer(choice, rows_case(PERF_QUANTIZE, *format, USUAL_DIM, source_bytes(choice) / 64));
   }
 }
 
@@ -222,6 +236,9 @@ static int64_t mlperf_samples(const chooser *choice) {
 static void mlperf_suite(chooser *choice) {
   const int64_t bytes = choice->site->memory_bytes;
   FOR_EACH(format, widths) {
+    offer(choice, mlperf_case("mlperf", *format, bytes, mlperf_samples(choice)));
+  }
+  FOR_EACH(format, trellises) {
     offer(choice, mlperf_case("mlperf", *format, bytes, mlperf_samples(choice)));
   }
   offer(choice, mlperf_case("mlperf", EMBQ_FORMAT_INT8, bytes, 1));

@@ -33,7 +33,7 @@ embq_status perf_make_repeated(embq_view *matrix, perf_trial *trial, const embq_
 }
 
 /* Every later check trusts the seed, so it is held to the values themselves. The mse method
- * clips single values, and keeps to the bound only over a whole row. */
+ * and a trellis clip single values, and keep to the bound only over a whole row. */
 static embq_status check_rounding(const embq_view *values, const embq_view *decoded,
                                   embq_format format, embq_method method) {
   embq_format_traits traits = {.struct_size = sizeof traits};
@@ -52,8 +52,9 @@ static embq_status check_rounding(const embq_view *values, const embq_view *deco
       worst = fmaxf(worst, miss);
       squares += miss * miss;
     }
-    const float error =
-        method == EMBQ_METHOD_MSE ? sqrtf(squares / (float)decoded->columns) : worst;
+    const float error = method == EMBQ_METHOD_MSE || traits.family == EMBQ_FAMILY_TRELLIS
+                            ? sqrtf(squares / (float)decoded->columns)
+                            : worst;
     if (isnan(squares) || error > largest * (1 / steps + 0x1p-8F))
       return EMBQ_FAIL(EMBQ_ERROR_VALUE, "wrong result: row %" PRId64 " was quantized %g away", row,
                        error);

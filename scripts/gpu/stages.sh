@@ -68,9 +68,9 @@ stage_main() {
   [[ -f $table ]] || missing="table, which --bundle makes"
   lacks=$missing most=120 EMBQ_REAL_TABLE=$table cases real-table real-table
   most=180 timings time-headlines --suite lookup --suite mlperf --suite quantize \
-    --filter 'lookup/int[842]/dim128/uncached/ids20/uniform/batch65536/cold' \
-    --filter 'lookup/int[842]/dim128/uncached/ids1/uniform/batch65536/cold' \
-    --filter 'mlperf/*/batch8192/cold' --filter 'quantize/*/dim128/1GiB/cold'
+    --filter 'lookup/*[tq][842]/dim128/uncached/ids20/uniform/batch65536/cold' \
+    --filter 'lookup/*[tq][842]/dim128/uncached/ids1/uniform/batch65536/cold' \
+    --filter 'mlperf/*/batch8192/cold' --filter 'quantize/*/dim128/1GiB/cold' --filter 'quantize/tq*/cold'
   time_peers dim-128
   # The table is wanted most when the time has run out.
   stage_start=$SECONDS
@@ -133,8 +133,8 @@ sanitizer_options=(--report-api-errors no --kernel-name kns=embq --target-proces
 stage_sanitizer() {
   build_targets test-conformance embq-perf
   local tool kernel sanitize tools=(memcheck racecheck synccheck) note=''
-  local pooling='very_long*|a_very_long*|bad_offsets_are_reported*|the_widest_rows_pool|uneven_pooling_takes*'
-  local others='quantize_takes*|strided*|saved_tables*|ids_with_no*|sharded_equals_unsharded_on_1*|'
+  local pooling='very_long*|a_very_long*|bad_offsets_are_reported*|the_widest_rows_pool|uneven_pooling_takes*|trellis_bags*'
+  local others='quantize_takes*|trellis_ties*|strided*|saved_tables*|ids_with_no*|sharded_equals_unsharded_on_1*|'
   others+='sharded_results*|interaction_gives*|fake_*|update_re*|mse_ends*|the_widest*|'
   others+='uneven_results*|a_bad_inverse*|sharded_uneven*_on_1*|an_unknown_key*|a_prepared_lookup_sees*'
   if $rehearsal; then
@@ -173,7 +173,7 @@ stage_time_kernels() {
   for kernel in "${pool_kernels[@]}"; do
     most=130 EMBQ_POOL_KERNEL=$kernel timings "time-$kernel" --suite lookup --suite mlperf --samples 5 \
       --filter 'lookup/int4/dim128/uncached/ids*/uniform/*/cold' --filter 'lookup/int4/*/cached/*/batch1/warm' \
-      --filter 'mlperf/int[84]/*/cold'
+      --filter 'mlperf/int[84]/*/cold' --filter 'mlperf/tq4/*/cold'
   done
 }
 

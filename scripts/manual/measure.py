@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 GROUPS = ("cached", "large", "quantize")
 RUNS = 3
 # The name that a virtual machine reports often leaves the generation out.
-AMD_CORES = {(25, 1): "Zen 3", (25, 17): "Zen 4", (26, 2): "Zen 5"}
+AMD_CORES = {(23, 49): "Zen 2", (25, 1): "Zen 3", (25, 17): "Zen 4", (26, 2): "Zen 5"}
 
 
 def machine() -> dict[str, Any]:
@@ -44,6 +44,12 @@ def error(scratch: Path) -> dict[str, Any]:
     }
 
 
+def quality(scratch: Path) -> dict[str, Any]:
+    from quality import METHOD, recommender_results, sentence_results
+
+    return {"method": METHOD, "results": [*sentence_results(), *recommender_results(scratch)]}
+
+
 def speed(scratch: Path) -> dict[str, Any]:
     command = ["perf/peers.py", *(word for group in GROUPS for word in ("--group", group))]
     ratios: dict[tuple[str, str, str, int], list[float]] = {}
@@ -65,7 +71,7 @@ def speed(scratch: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    measurements = {"error": error, "speed": speed}
+    measurements = {"error": error, "quality": quality, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=measurements)
     what = parser.parse_args().what

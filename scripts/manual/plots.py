@@ -10,8 +10,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[2] / "docs"
-COLORS = ("#0072b2", "#d55e00", "#009e73")
-MARKERS = "os^"
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#000000")
+MARKERS = "os^D"
 TITLES = {
     "cached": "Lookup, table in cache",
     "large": "Lookup, 512 MiB table",
@@ -28,7 +28,7 @@ def speed(record: dict[str, Any]) -> Figure:
             axes.set_title(title)
             axes.axhline(1, color="0.3", linewidth=1, linestyle="--", label="same speed")
             for format, color, marker in zip(
-                ("int8", "int4", "int2"), COLORS, MARKERS, strict=True
+                ("int8", "int4", "int2"), COLORS, MARKERS, strict=False
             ):
                 runs = {
                     one["dim"]: one["ratios"]
@@ -52,6 +52,35 @@ def speed(record: dict[str, Any]) -> Figure:
     return figure
 
 
+Points = dict[tuple[str, str], tuple[float, float]]  # by format and method
+
+
+def series_of(format: str, method: str) -> str:
+    if format.startswith("int"):
+        return f"method {method}"
+    return "trellis formats" if format.startswith("tq") else "float formats"
+
+
+def scatter(axes: Any, points: Points, value: str) -> None:
+    """Labels each format with its values, of minmax and then of mse."""
+    labels = ("method minmax", "method mse", "float formats", "trellis formats")
+    for label, color, marker in zip(labels, COLORS, MARKERS, strict=True):
+        if places := [place for key, place in points.items() if series_of(*key) == label]:
+            style = {"color": color, "fillstyle": "none", "markeredgewidth": 1.5}
+            axes.plot(*zip(*places, strict=True), marker, label=label, **style)
+    for format in dict.fromkeys(format for format, _ in points):
+        values = [value.format(y) for (name, _), (_, y) in points.items() if name == format]
+        # Each of these lies almost on the format that has as many bits.
+        below = -10 if format == "int8h" or format.startswith("tq") else 0
+        axes.annotate(
+            f"{format}: {' → '.join(values)}",
+            points[format, "minmax"],
+            xytext=(10, below - 1),
+            textcoords="offset points",
+            fontsize=9,
+        )
+
+
 def error(record: dict[str, Any]) -> Figure:
     figure = Figure((8, 4.6), layout="constrained")
     axes = figure.subplots()
@@ -61,26 +90,7 @@ def error(record: dict[str, Any]) -> Figure:
         for key, one in results.items()
         if one["mean_error"]  # a logarithmic axis has no place for fp32's
     }
-    series = {
-        "method minmax": [
-            key for key in points if key[1] == "minmax" and (key[0], "mse") in points
-        ],
-        "method mse": [key for key in points if key[1] == "mse"],
-        "float formats": [key for key in points if (key[0], "mse") not in points],
-    }
-    for (label, keys), color, marker in zip(series.items(), COLORS, MARKERS, strict=True):
-        places = zip(*(points[key] for key in keys), strict=True)
-        axes.plot(*places, marker, color=color, fillstyle="none", markeredgewidth=1.5, label=label)
-    for format in dict.fromkeys(format for format, _ in points):
-        errors = [f"{y:.3g}%" for (name, _), (_, y) in points.items() if name == format]
-        is_left = format == "int8h"  # it lies almost on int8
-        axes.annotate(
-            f"{format}: {' → '.join(errors)}",
-            points[format, "minmax"],
-            xytext=(-10 if is_left else 10, -3),
-            textcoords="offset points",
-            horizontalalignment="right" if is_left else "left",
-        )
+    scatter(axes, points, "{:.3g}%")
     whole = results["fp32", "minmax"]["bytes"] / 2**20
     axes.set(yscale="log", xlim=(0, 0.65 * whole), ylim=(0.01, 100))
     axes.set_xlabel(f"size of the table in MiB (in fp32 it takes {whole:.1f})")
@@ -91,11 +101,33 @@ def error(record: dict[str, Any]) -> Figure:
     return figure
 
 
+def quality(record: dict[str, Any]) -> Figure:
+    models = dict.fromkeys(one["model"] for one in record["results"])
+    figure = Figure((10, 4.2), layout="constrained")
+    for model, axes in zip(models, figure.subplots(1, len(models)), strict=True):
+        own = [one for one in record["results"] if one["model"] == model]
+        field = "mean_change" if model == "MiniLM" else "log_loss"
+        exact = next(one[field] for one in own if one["format"] == "fp32")
+        points = {
+            (one["format"], one["method"]): (one["row_bytes"], one[field] - exact)
+            for one in own
+            if one["format"].startswith(("int", "tq")) and one["format"] != "int8"
+        }
+        scatter(axes, points, "{:.4f}")
+        axes.set(title=model, xlabel="bytes a row", xlim=(0, 2 * max(points.values())[0]))
+        axes.set_ylabel("mean change of a similarity" if model == "MiniLM" else "added log loss")
+    axes.legend(loc="center right")
+    figure.suptitle(
+        "Error against size, in the models' own results: lower and further left is better"
+    )
+    return figure
+
+
 def main() -> None:
     # A fixed salt and no date, so that the same measurements give the same file.
     matplotlib.rcParams.update({"svg.hashsalt": "embq", "svg.fonttype": "none", "axes.grid": True})
     matplotlib.rcParams.update({"grid.color": "0.92", "figure.titlesize": 11, "axes.titlesize": 11})
-    for draw in (speed, error):
+    for draw in (speed, error, quality):
         measured = (DOCS / f"measurements/{draw.__name__}.json").read_bytes()
         # With this digest a test sees a stale plot, and needs no matplotlib.
         source = f"sha256:{hashlib.sha256(measured).hexdigest()}"

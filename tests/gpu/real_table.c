@@ -78,7 +78,9 @@ static void compare_lookups(const test_table *on_cpu, const test_table *on_gpu) 
 }
 
 static void run_main_job(embq_format format) {
-  const embq_view values = read_values();
+  embq_view values = read_values();
+  if (oracle_is_trellis(format) && target_is_simulated()) /* where its search is very slow */
+    values.rows = embq_min(values.rows, 400);
   test_table on_cpu = {format, values.rows, .dim = values.columns};
   OK(embq_table_quantize(&on_cpu.handle, &values, PLACING(.format = format), NULL));
   on_cpu.packed = exported_rows(owned(on_cpu.handle));
@@ -108,4 +110,12 @@ GPU_CASE(a_real_table_at_4_bits) {
 
 GPU_CASE(a_real_table_at_2_bits) {
   run_main_job(EMBQ_FORMAT_INT2);
+}
+
+GPU_CASE(a_real_table_in_a_trellis_of_4_bits) {
+  run_main_job(EMBQ_FORMAT_TQ4);
+}
+
+GPU_CASE(a_real_table_in_a_trellis_of_2_bits) {
+  run_main_job(EMBQ_FORMAT_TQ2);
 }

@@ -12,6 +12,7 @@ REGISTERS = {PLAIN: 64, WIDE: 64, WEIGHTED: 80, BOTH: 80}
 LOADS = {"int8": (".128", ".64"), "int8h": (".128", ""), "int4": (".64", ""), "int2": ("", "")}
 LOOPS = [(kernel, format) for kernel in REGISTERS for format in LOADS]
 ROW_LOADS = 8
+TRELLISES = ("tq4", "tq2")
 
 
 def loop_at_its_limit(kernel, format):
@@ -49,6 +50,23 @@ def short_kernel(kernel, longer=None, extra="NOP"):
     return [line.format(join=hex(join)) for line in lines]
 
 
+def trellis_loop(kernel, format):
+    """At its limit too, with four rows."""
+    body = [*8 * ["LDG.E.64.CONSTANT R8, desc[UR4][R2.64]"], *64 * ["FFMA R0, R8, R12, R0"]]
+    body += ["LOP3.LUT R1, R8, 0xfcfcfcfc, RZ, 0xc0, !PT"] * (format == "tq2")
+    return body + ((294 if kernel == PLAIN else 384) - 1 - len(body)) * ["NOP"]
+
+
+def general_kernel(kernel, formats, loop_of, loops):
+    lines = []
+    for format in formats:
+        for body in dict(loops).get((kernel, format), [loop_of(kernel, format)]):
+            start, after = 16 * len(lines), 16 * (len(lines) + len(body) + 1)
+            lines += [line.format(after=hex(after)) for line in body]
+            lines += [f"@P0 BRA {start:#x}", "NOP"]
+    return lines
+
+
 def listing_of(name, lines):
     return f"\t\tFunction : {name}\n" + "".join(
         f"  /*{16 * at:04x}*/  {line} ;\n" for at, line in enumerate(lines)
@@ -62,15 +80,13 @@ def listings(
     resources = f" Function quantize_kernel:\n  REG:96 STACK:{stack} SHARED:0 LOCAL:{local}\n"
     sass = ""
     for kernel, count in (REGISTERS | dict(registers)).items():
-        resources += f" Function _Z{kernel}v:\n  REG:{count} STACK:0 SHARED:64 LOCAL:0\n"
-        lines = []
-        for format in LOADS:
-            for body in dict(loops).get((kernel, format), [loop_at_its_limit(kernel, format)]):
-                start, after = 16 * len(lines), 16 * (len(lines) + len(body) + 1)
-                lines += [line.format(after=hex(after)) for line in body]
-                lines += [f"@P0 BRA {start:#x}", "NOP"]
-        sass += listing_of(f"_Z{kernel}v", lines)
-        name = "_Z" + kernel.replace("pool_", "pool_short_")
+        for suffix, *kind in (
+            ("Lb0E", LOADS, loop_at_its_limit),
+            ("Lb1E", TRELLISES, trellis_loop),
+        ):
+            resources += f" Function _Z{kernel}{suffix}:\n  REG:{count} STACK:0 SHARED:64 LOCAL:0\n"
+            sass += listing_of(f"_Z{kernel}{suffix}", general_kernel(kernel, *kind, loops))
+        name = "_Z" + kernel.replace("pool_", "pool_short_") + "Lb0E"
         resources += f" Function {name}:\n  {short_usage} LOCAL:0\n"
         sass += listing_of(name, dict(short).get(kernel) or short_kernel(kernel))
     return resources, sass
@@ -103,8 +119,24 @@ def test_one_more_instruction_fails(kernel, format):
 
 @pytest.mark.parametrize("kernel", REGISTERS)
 def test_one_more_register_fails(kernel):
-    (problem,) = problems(registers={kernel: REGISTERS[kernel] + 1})
-    assert f"registers is over {REGISTERS[kernel]}" in problem
+    plain, trellis = problems(registers={kernel: REGISTERS[kernel] + 1})
+    assert f"registers is over {REGISTERS[kernel]}" in plain
+    assert trellis == plain.replace("sm_90, ", "sm_90, trellis: ")
+
+
+@pytest.mark.parametrize("kernel", REGISTERS)
+@pytest.mark.parametrize("format", TRELLISES)
+def test_a_trellis_loop_is_held_to_its_length_and_its_loads(kernel, format):
+    body = trellis_loop(kernel, format)
+    faults = {
+        "instructions for 64 elements is over": [[*body, "NOP"]],
+        "not two words a row": [["LDG.E.CONSTANT R8, [R2.64]", *body[1:]]],
+        "I2F.S8 is in the main loop": [[*body[:-1], "I2F.S8 R0, R1"]],
+        "found 0 main loops": [],
+    }
+    for reason, loops in faults.items():
+        (problem,) = problems(loops={(kernel, format): loops})
+        assert f", {format}: " in problem and reason in problem
 
 
 @pytest.mark.parametrize("memory", ["stack", "local"])
@@ -195,4 +227,4 @@ def test_the_command_needs_both_chips(absent, monkeypatch, capsys):
     )
     monkeypatch.setattr(sys, "argv", ["check_sass.py", "libembq.so"])
     assert main() == (1 if absent else 0)
-    assert capsys.readouterr().err.count(f"{absent}, ") == (8 if absent else 0)
+    assert capsys.readouterr().err.count(f"{absent}, ") == (12 if absent else 0)

@@ -28,7 +28,7 @@ def test_each_figure_is_that_of_the_rows_that_quantize_gives():
     values = gaussian(1500, 100).astype(np.float16)
     save_file({"w": values, "other": values, "ids": np.arange(3)}, "source")
     (table,) = evaluate("source", "--table", "w*").values()
-    assert len(table["results"]) == 11
+    assert len(table["results"]) == 13
     for result in table["results"]:
         format = result["format"]
         ours = unpack(pack(values, format, result["method"]), format, dim=100).astype(float)
@@ -105,18 +105,24 @@ def mixed():
 @pytest.mark.usefixtures("mixed")
 @pytest.mark.parametrize("method", ["minmax", "mse"])
 @pytest.mark.parametrize("budget", [18660, 25000, 40000, 70000, 120000, 10**6])
-def test_a_budget_gets_the_least_total_error(method, budget):
+@pytest.mark.parametrize(
+    "listed", [[], ["--formats", "tq2,INT2,tq4,int8h,fp16"]], ids=["usual", "listed"]
+)
+def test_a_budget_gets_the_least_total_error(method, budget, listed):
     offers = {
         name: {
             r["format"]: (r["bytes"], r["mean_error"] * table["rows"])
             for r in table["results"]
-            if r["method"] == method or not r["format"].startswith("int")
+            if (r["method"] == method or not r["format"].startswith("int"))
+            and ("--formats" in listed or not r["format"].startswith("tq"))
         }
-        for name, table in evaluate("source").items()
+        for name, table in evaluate("source", *listed).items()
     }
     choices = (np.sum(c, axis=0) for c in itertools.product(*(o.values() for o in offers.values())))
     least = min(error for size, error in choices if size <= budget)
-    said = embq("quantize", "source", "-o", "model", "--budget", str(budget), "--method", method)
+    said = embq(
+        "quantize", "source", "-o", "model", "--budget", str(budget), "--method", method, *listed
+    )
     chosen = tables_of("model")
     assert sum(table["bytes"] for table in chosen.values()) <= budget
     assert sum(offers[n][t["format"]][1] for n, t in chosen.items()) == pytest.approx(least)
@@ -165,3 +171,53 @@ def test_a_budget_sees_a_row_that_is_not_in_the_sample():
     values[5, 5] = np.inf
     np.save("w.npy", values)
     assert "row 5" in embq("quantize", "w.npy", "-o", "model", "--budget", "1G", status=1).stderr
+
+
+def test_a_trellis_is_refused_for_a_row_outside_the_sample_and_a_budget_passes_it_over():
+    values = gaussian(30000, 64)
+    values[12345, 3], values[20000, 0] = 2047.9, -2048
+    for dtype in (np.float32, np.float16):
+        np.save("w.npy", values.astype(dtype))
+        table = evaluate("w.npy", "--sample", "9", "--formats", "tq4,int4")["w"]
+        assert [result["format"] for result in table["results"]] == ["int4", "int4", "tq4"]
+        first = 20000 if dtype == np.float32 else 12345  # which rounds up in fp16
+        assert f"row {first} runs" in table["tq4", "minmax"]["reason"]
+        assert table["int4", "mse"]["holds"]
+    quantize = ["quantize", "w.npy", "-o", "model", "--budget", "1.1MB", "--formats"]
+    assert "int4 would hold it" in embq(*quantize, "tq4", status=1).stderr
+    embq(*quantize, "tq4,int4")
+    assert tables_of("model")["w"]["format"] == "int4"
+
+
+def test_gpu_bytes_are_those_of_a_table_on_a_gpu():
+    np.save("w.npy", gaussian(1000, 128))
+    table = evaluate("w.npy", "--gpu-bytes", "--sample", "50")["w"]
+    sizes = {result["format"]: result["bytes"] for result in table["results"]}
+    strides = {"int4": 80, "tq4": 64, "int2": 64, "tq2": 32, "fp16": 256}
+    assert {name: sizes[name] for name in strides} == {
+        name: 1002 * stride for name, stride in strides.items()
+    }
+    assert "GPU size" in embq("eval", "w.npy", "--gpu-bytes", "--formats", "int4").stdout
+
+    quantize = ["quantize", "w.npy", "-o", "model", "--budget", "70000"]
+    for options, chosen in {
+        "": "int4",
+        "--gpu-bytes": "int2",
+        "--gpu-bytes --formats=int4,tq4,int2": "tq4",
+    }.items():
+        said = embq(*quantize, *options.split()).stderr
+        assert tables_of("model")["w"]["format"] == chosen
+        assert ("on a GPU" in said) == bool(options)
+    assert "80160 bytes" in embq(*quantize, "--gpu-bytes", "--formats=int4", status=1).stderr
+
+
+@pytest.mark.usefixtures("mixed")
+def test_a_list_of_formats_is_checked():
+    quantize = ["quantize", "source", "-o", "model"]
+    assert (
+        "unknown format 'tq3'"
+        in embq(*quantize, "--budget=1G", "--formats=tq4,tq3", status=2).stderr
+    )
+    assert "unknown format ''" in embq("eval", "source", "--formats=", status=2).stderr
+    assert "given with --format" in embq(*quantize, "--formats=tq4", status=2).stderr
+    assert "only for --budget" in embq(*quantize, "--gpu-bytes", status=2).stderr

@@ -58,7 +58,7 @@ def test_the_generated_files_are_current():
     assert not stale, "run scripts/update-manual"
 
 
-@pytest.mark.parametrize("name", ["error", "speed"])
+@pytest.mark.parametrize("name", ["error", "quality", "speed"])
 def test_a_plot_was_drawn_from_the_current_measurements(name):
     digest = hashlib.sha256((ROOT / f"docs/measurements/{name}.json").read_bytes()).hexdigest()
     is_current = digest in (ROOT / f"docs/pictures/{name}.svg").read_text()

@@ -103,7 +103,7 @@ def test_a_slow_dim_or_a_low_mean_is_a_miss():
 
 def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
     results, peers = tmp_path / "results", tmp_path / "peers"
-    assert run_script("gpu_targets.py", results, peers).count("|  | unmeasured |") == 13
+    assert run_script("gpu_targets.py", results, peers).count("|  | unmeasured |") == 19
 
     def case(name, samples):
         return {"name": name, "samples_ns": samples, "limit": {"samples_ns": [90, 90, 1]}}
@@ -113,6 +113,7 @@ def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
         case("lookup/int4/dim128/uncached/ids20/uniform/batch65536/cold", []),
         case("lookup/int2/dim128/uncached/ids1/uniform/batch65536/cold", [180]),
         case("mlperf/int4/32GiB/batch8192/cold", [90]),
+        case("mlperf/tq4/32GiB/batch8192/cold", [60]),
         case("quantize/int2/dim128/1GiB/cold", [120]),
     ]
     results.write_text(json.dumps({"device": "cuda:0", "cases": listed}))
@@ -125,6 +126,16 @@ def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
     assert "`int2` lookup of 1 id a bag, over the gather | 0.85 | 0.500 | MISSED" in table
     assert "`int4` lookup of MLPerf's model, over the gather | 0.85 | 1.000 | met" in table
     assert "| 2.00 | 2.500 | met" in table
+    assert "`tq4` lookup of MLPerf's model, over the gather | 0.85 | 1.500 | met" in table
+    assert "`tq4` lookup of MLPerf's model, over `int4` | | 1.500" in table
+    assert table.count(", over `int") == 1
+
+
+def test_the_trellis_benchmark_times_lookups_and_encoding():
+    printed = run_script(
+        "trellis.py", "lookup", "encoding", "--large-mib", "1", "--rounds", "1", "--no-targets"
+    )
+    assert printed.count("over int") == 12 and printed.count("ns a value") == 2
 
 
 def test_the_ranking_benchmark_times_each_way():

@@ -63,13 +63,16 @@ def refusal_of(client, *arguments, **others):
     return raised.value
 
 
-def test_both_protocols_give_the_librarys_bits(devices):
-    lookup = save_tables(FORMATS)
+@pytest.mark.parametrize("splits", [True, False], ids=["others", "trellises"])
+def test_both_protocols_give_the_librarys_bits(devices, splits):
+    formats = [name for name in FORMATS if embq.formats()[name].splits_by_column == splits]
+    lookup = save_tables(formats)
+    devices = devices if splits else [option.replace("=column", "=table") for option in devices]
     with serve("model", *devices) as server:
         for protocol in ("http", "grpc"):
             with server.client(protocol) as client:
                 for samples in (0, 1, 7, 64):
-                    ids, offsets = random_bags(ROWS, len(FORMATS) * samples, longest=30)
+                    ids, offsets = random_bags(ROWS, len(formats) * samples, longest=30)
                     for others in ({}, {"weights": torch.randn(len(ids))}):
                         result = client(ids, offsets, **others)
                         assert version_of(result) == 0

@@ -143,7 +143,14 @@ def dlrm(as_dtensors):
         )[0],
     )
     names = [f"{path}.embedding_bags.{name}.weight" for name in KINDS]
-    for given, format in ((trainer.state_dict(), "int8"), (trainer, "int2"), (trainer, "int4")):
+    ways = {
+        "int8": trainer.state_dict(),
+        "tq2": trainer.state_dict(),
+        "tq4": trainer,
+        "int2": trainer,
+        "int4": trainer,
+    }
+    for format, given in ways.items():
         embq.torch.publish(given, "model", format).result()
         assert_published(state, names, format)
     if as_dtensors:
@@ -170,6 +177,32 @@ def dlrm(as_dtensors):
         assert type(pooled) is torchrec.KeyedTensor
         assert_same_result(alone.sparse_arch.embedding_bag_collection(batch), expected)
         assert all(torch.equal(pooled[key], expected[key]) for key in KINDS if key != "row_wise")
+
+
+def trellis_tables_are_published_as_deltas_and_served_by_row():
+    from torchrec.datasets.utils import Batch
+
+    path = "model.sparse_arch.embedding_bag_collection"
+    trainer = in_parallel(DLRMTrain(new_dlrm()), path, KINDS)
+    embq.torch.publish(trainer, "model", "tq4").result()
+    options = {"checkpoint": "model", "batch": 8, "ids_per_bag": 6}
+    with pytest.raises(ValueError, match="tq4 cannot be cut by column"):
+        embq.torch.shard(new_dlrm(), kind="column", **options)
+    labels = torch.tensor([0, 1, 1, 0])
+    state = train(
+        trainer, lambda seed: trainer(Batch(torch.ones(4, 3), own_batch(KINDS, seed, 4), labels))[0]
+    )
+    embq.torch.publish(trainer, "model", "tq4", delta=True).result()
+    assert_published(state, [f"{path}.embedding_bags.{name}.weight" for name in KINDS], "tq4")
+    alone = embq.torch.quantize(new_dlrm(), "tq4")
+    embq.torch.load(alone, "model")
+    batch = own_batch(KINDS, 9)
+    expected = alone.sparse_arch.embedding_bag_collection(batch).values()
+    for kind in ("row", "table"):
+        served = embq.torch.shard(new_dlrm(), kind=kind, **options).sparse_arch
+        torch.testing.assert_close(
+            served.embedding_bag_collection(batch).values(), expected, atol=1e-6, rtol=0
+        )
 
 
 def refuse_what_would_go_wrong_in_silence(trainer, path):
@@ -301,8 +334,9 @@ def any_rectangles():
     table = from_rectangles(
         lambda r, c, rows, columns: weight[r : r + rows, c : c + columns].clone(), pinwheel
     )
-    embq.torch.publish({"table": table}, "model", "int4").result()
-    assert_published({"table": weight}, ["table"], "int4")
+    for format in ("int4", "tq4"):
+        embq.torch.publish({"table": table}, "model", format).result()
+        assert_published({"table": weight}, ["table"], format)
 
 
 def no_table_is_gathered():
@@ -317,6 +351,24 @@ def no_table_is_gathered():
     assert peak_bytes() - before < rows * embq.row_bytes("int4", columns) + (20 << 20)
 
 
+def a_trellis_gathers_a_few_rows_at_a_time():
+    rows, columns = 1_000_003, 32
+    torch.manual_seed(0)
+    period = torch.randn(1001, 2 * columns)
+    table = from_rectangles(
+        lambda _, first, *__: period[:, first : first + columns].half().repeat(1000, 1)[:rows],
+        [(rank, 0, rank * columns, rows, columns) for rank in (0, 1)],
+    )
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_bytes()
+    embq.torch.publish({"table": table}, "model", "tq2").result()
+    assert peak_bytes() - before < rows // 2 * embq.row_bytes("tq2", 2 * columns) + (30 << 20)
+    assert_same_bits(
+        embq.load("model")["table"].packed(), embq.pack(period.half(), "tq2").repeat(1000, 1)[:rows]
+    )
+    dist.barrier()
+
+
 def peak_bytes():
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) << 10
@@ -327,10 +379,12 @@ def main():
     dist.init_process_group("gloo")
     dlrm(as_dtensors=False)
     dlrm(as_dtensors=True)
+    trellis_tables_are_published_as_deltas_and_served_by_row()
     sequence_model()
     every_collection()
     any_rectangles()
     no_table_is_gathered()
+    a_trellis_gathers_a_few_rows_at_a_time()
     dist.barrier()
     print("done", flush=True)
     os._exit(0)  # gloo's threads can abort an interpreter that exits just after a collective

@@ -93,6 +93,10 @@ def publish_dtensors(kind, device):
         "large": large,
     }
     expected = {name: embq.pack(large if name == "large" else weight, "int4") for name in tables}
+    small = {name: tensor for name, tensor in tables.items() if name != "large"}
+    embq.torch.publish(small, "trellis", "tq4").result()
+    for table in embq.load("trellis").values():
+        assert_same_bits(table.packed(), embq.pack(weight, "tq4"))
     published = embq.torch.publish(tables, "model", "int4")
     for tensor in tables.values():  # training goes on
         (tensor.to_local() if isinstance(tensor, DTensor) else tensor).zero_()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,3 +83,10 @@ def test_minilm_word_embeddings(embq, minilm, name):
             packed, ids, offsets, per_sample_weights=weights, include_last_offset=True
         )
         assert_same_bits(load_file("sums")[WORDS], expected)
+
+
+def test_the_trellis_formats_have_the_errors_that_they_are_meant_to():
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "host/python")}
+    script = [sys.executable, ROOT / "perf/trellis.py", "error"]
+    printed = subprocess.run(script, check=True, env=environment, stdout=subprocess.PIPE, text=True)
+    assert printed.stdout.count("target") == 14

@@ -95,14 +95,23 @@ static embq_status agree_on_checkpoint(const test_rank *self, const void *checkp
   return embq_checkpoint_agree(checkpoint, self->communicator);
 }
 
-static embq_status quantize_columns(const test_rank *self, const void *values) {
+static embq_status quantize_columns_as(embq_format format, const test_rank *self,
+                                       const void *values) {
   const embq_float_shard shard = {
       sizeof shard, 3, 8, 0, 4 * (int64_t)self->rank, *(const embq_view *)values};
   embq_table *table;
-  const embq_status status =
-      embq_table_quantize_together(&table, &shard, self->communicator, NULL, NULL);
+  const embq_status status = embq_table_quantize_together(&table, &shard, self->communicator,
+                                                          PLACING(.format = format), NULL);
   embq_table_free(table);
   return status;
+}
+
+static embq_status quantize_columns(const test_rank *self, const void *values) {
+  return quantize_columns_as(EMBQ_FORMAT_INT8, self, values);
+}
+
+static embq_status gather_columns(const test_rank *self, const void *values) {
+  return quantize_columns_as(EMBQ_FORMAT_TQ4, self, values);
 }
 
 /* Rank 0's two rectangles cut rank 1's in two. */
@@ -128,6 +137,7 @@ static void starve_collectives(test_rank *self) {
   guarded values = guard_input(SAMPLE, EMBQ_DTYPE_F32, 3, 4, (placement){0});
   starve_each_rank(self, create_lookup, &table);
   starve_each_rank(self, quantize_columns, &values.view);
+  starve_each_rank(self, gather_columns, &values.view);
   starve_each_rank(self, quantize_rectangles, &values.view);
   starve_each_rank(self, save, model_of(TABLES({"w", table.part})));
   starve_each_rank(self, agree_on_checkpoint, opened("c"));

@@ -76,6 +76,9 @@ EMULATED int32_t clamp(int32_t value, int32_t least, int32_t most) {
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
 #define _mm512_cvtepi16_epi8 emulated_cvtepi16_epi8
 #define _mm512_permutex2var_epi32 emulated_permutex2var_epi32
+#define _mm512_permutex2var_epi16 emulated_permutex2var_epi16
+#define _mm512_broadcast_i32x4 emulated_broadcast_i32x4
+#define _mm512_rorv_epi64 emulated_rorv_epi64
 #define _mm512_packs_epi32 emulated_packs_epi32
 #define _mm512_packus_epi16 emulated_packus_epi16
 #define _mm512_maddubs_epi16 emulated_maddubs_epi16
@@ -105,6 +108,11 @@ LANEWISE(_mm512_cvtepi32_epi8, __m128i, uint8_t, (__m512i a), I32(a, i))
 LANEWISE(_mm512_cvtepi16_epi8, __m256i, uint8_t, (__m512i a), I16(a, i))
 INT_LANES(_mm512_permutex2var_epi32, (__m512i a, __m512i index, __m512i b),
           I32(I32(index, i) & 16 ? b : a, I32(index, i) & 15))
+LANEWISE(_mm512_permutex2var_epi16, __m512i, int16_t, (__m512i a, __m512i index, __m512i b),
+         I16(I16(index, i) & 32 ? b : a, I16(index, i) & 31))
+INT_LANES(_mm512_broadcast_i32x4, (__m128i a), ((__v4si)a)[i % 4])
+LANEWISE(_mm512_rorv_epi64, __m512i, uint64_t, (__m512i a, __m512i bits),
+         (uint64_t)a[i] >> (bits[i] & 63) | (uint64_t)a[i] << (-bits[i] & 63))
 LANEWISE(_mm512_packs_epi32, __m512i, int16_t, (__m512i a, __m512i b),
          clamp(I32(i & 4 ? b : a, i / 8 * 4 + i % 4), INT16_MIN, INT16_MAX))
 LANEWISE(_mm512_packus_epi16, __m512i, uint8_t, (__m512i a, __m512i b),

@@ -1,13 +1,14 @@
 #include "tests/support/oracle.h"
 
 #include "tests/support/expect.h"
+#include "tests/support/oracle_trellis.h"
 
 #include <math.h>
 
 typedef struct oracle_format {
   int bits;
   bool has_codes;
-  embq_dtype float_type; /* of the scale and bias, or of a float format's values */
+  embq_dtype float_type; /* of the scale and bias, or of a float format's values; else NONE */
 } oracle_format;
 
 /* As docs/formats.md has them, and not as the library does. */
@@ -20,6 +21,8 @@ static oracle_format facts_of(embq_format format) {
       [EMBQ_FORMAT_FP16] = {16, false, EMBQ_DTYPE_F16},
       [EMBQ_FORMAT_BF16] = {16, false, EMBQ_DTYPE_BF16},
       [EMBQ_FORMAT_FP32] = {32, false, EMBQ_DTYPE_F32},
+      [EMBQ_FORMAT_TQ4] = {4, false, EMBQ_DTYPE_NONE},
+      [EMBQ_FORMAT_TQ2] = {2, false, EMBQ_DTYPE_NONE},
   };
   const bool is_known = (int)format < EMBQ_COUNT_OF(formats);
   if (!is_known)
@@ -39,12 +42,17 @@ static int64_t width(embq_dtype dtype) {
   return dtype == EMBQ_DTYPE_F32 ? 4 : 2;
 }
 
+bool oracle_is_trellis(embq_format format) {
+  return float_type(format) == EMBQ_DTYPE_NONE;
+}
+
 int oracle_bits(embq_format format) {
   return facts_of(format).bits;
 }
 
 int64_t oracle_code_bytes(embq_format format, int64_t dim) {
-  return (dim * oracle_bits(format) + 7) / 8;
+  return oracle_is_trellis(format) ? oracle_trellis_bytes(oracle_bits(format), dim)
+                                   : (dim * oracle_bits(format) + 7) / 8;
 }
 
 int64_t oracle_row_bytes(embq_format format, int64_t dim) {
@@ -155,10 +163,21 @@ static void quantize_row(embq_format format, const float *values, const float *e
   oracle_pack(format, codes, dim, scale, bias, row);
 }
 
+static uint8_t *encode_trellis_rows(embq_format format, const float *values, int64_t rows,
+                                    int64_t dim) {
+  const int64_t row_bytes = oracle_row_bytes(format, dim);
+  uint8_t *packed = temporary(rows * row_bytes);
+  for (int64_t row = 0; row < rows; row++)
+    oracle_trellis_encode(oracle_bits(format), values + row * dim, dim, packed + row * row_bytes);
+  return packed;
+}
+
 uint8_t *oracle_quantize_within(embq_format format, const float *values, const float *ranges,
                                 int64_t rows, int64_t dim, uint8_t *mask) {
   if (mask)
     memset(mask, 1, (size_t)(rows * dim));
+  if (oracle_is_trellis(format))
+    return encode_trellis_rows(format, values, rows, dim);
   if (!has_codes(format))
     return oracle_narrow(values, rows * dim, float_type(format));
   const int64_t row_bytes = oracle_row_bytes(format, dim);
@@ -179,16 +198,20 @@ uint8_t *oracle_quantize(embq_format format, const float *values, int64_t rows, 
 
 static float element(embq_format format, const uint8_t *row, int64_t column) {
   const int bits = oracle_bits(format);
+  if (oracle_is_trellis(format))
+    return oracle_trellis_level(bits, row, column);
   const uint8_t *at = row + column * bits / 8;
   return has_codes(format) ? (float)((*at >> (column * bits % 8)) % (1 << bits))
                            : get(at, float_type(format));
 }
 
-/* `which` is 0 for the scale and 1 for the bias. */
+/* `which` is 0 for the scale and 1 for the bias. A float format's scale is 1. */
 static float parameter(embq_format format, const uint8_t *row, int64_t dim, int which) {
   const embq_dtype dtype = float_type(format);
+  if (oracle_is_trellis(format))
+    return oracle_trellis_scale(oracle_bits(format), row, dim);
   return has_codes(format) ? get(row + oracle_code_bytes(format, dim) + which * width(dtype), dtype)
-                           : NAN;
+                           : 1;
 }
 
 float *oracle_decode(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim) {
@@ -199,7 +222,7 @@ float *oracle_decode(embq_format format, const uint8_t *packed, int64_t rows, in
     const float bias = parameter(format, row, dim, 1);
     for (int64_t column = 0; column < dim; column++) {
       const float stored = element(format, row, column);
-      values[index * dim + column] = has_codes(format) ? fmaf(scale, stored, bias) : stored;
+      values[index * dim + column] = has_codes(format) ? fmaf(scale, stored, bias) : scale * stored;
     }
   }
   return values;
@@ -212,6 +235,6 @@ void oracle_add_row(embq_format format, const uint8_t *row, int64_t dim, float w
   for (int64_t column = 0; column < dim; column++) {
     const float stored = element(format, row, column);
     sums[column] = has_codes(format) ? fmaf(weight * scale, stored, sums[column] + weight * bias)
-                                     : fmaf(weight, stored, sums[column]);
+                                     : fmaf(weight * scale, stored, sums[column]);
   }
 }

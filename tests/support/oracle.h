@@ -5,6 +5,7 @@
 
 #include "embq/embq.h"
 
+bool oracle_is_trellis(embq_format format);
 int oracle_bits(embq_format format);
 int64_t oracle_code_bytes(embq_format format, int64_t dim);
 int64_t oracle_row_bytes(embq_format format, int64_t dim);

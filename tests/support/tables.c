@@ -1,5 +1,7 @@
 #include "tests/support/tables.h"
 
+#include "tests/support/oracle_trellis.h"
+
 #include <math.h>
 
 const float SAMPLE[12] = {0, 1, 2, 3, 10, 11, 12, 13, 20, 21, 22, 23};
@@ -26,8 +28,53 @@ test_table table_of_values(embq_format format, const float *values, int64_t rows
   return table_of_rows(format, oracle_quantize(format, values, rows, dim), rows, dim);
 }
 
+/* Any bytes are trellis rows, and are far quicker to draw than to encode. Most get scales within
+ * two octaves, so that every row of a bag shows in its sum. */
+static uint8_t *random_trellis_rows(embq_random *random, int64_t rows, int64_t row_bytes) {
+  uint8_t *packed = temporary(rows * row_bytes);
+  for (int64_t byte = 0; byte < rows * row_bytes; byte++)
+    packed[byte] = (uint8_t)embq_random_below(random, 256);
+  for (uint8_t *end = packed + row_bytes; end <= packed + rows * row_bytes; end += row_bytes)
+    for (int back = embq_random_below(random, 8) ? 4 : 0; back > 0; back--)
+      end[-back] = (uint8_t)((end[-back] & ~1) | back % 2);
+  return packed;
+}
+
 test_table random_table(embq_random *random, embq_format format, int64_t rows, int64_t dim) {
+  if (oracle_is_trellis(format))
+    return table_of_rows(format, random_trellis_rows(random, rows, oracle_row_bytes(format, dim)),
+                         rows, dim);
   return table_of_values(format, random_values(random, rows, dim), rows, dim);
+}
+
+test_table table_with_first_column(embq_format format, const float *values, int64_t rows,
+                                   int64_t dim) {
+  if (!oracle_is_trellis(format))
+    return table_of_values(format, values, rows, dim);
+  const int bits = oracle_bits(format);
+  const int64_t row_bytes = oracle_row_bytes(format, dim);
+  uint8_t *packed = temporary(rows * row_bytes);
+  embq_random random = {0};
+  for (uint8_t *row = packed; row < packed + rows * row_bytes; row += row_bytes, values += dim)
+    for (int tries = 0;
+         oracle_trellis_scale(bits, row, dim) * oracle_trellis_level(bits, row, 0) != *values;
+         tries++) {
+      if (tries == 1000000)
+        cr_assert(false, "no %s row starts with %g", embq_format_name(format), *values);
+      for (int64_t byte = 0; byte < row_bytes; byte++)
+        row[byte] = (uint8_t)embq_random_bits(&random);
+    }
+  return table_of_rows(format, packed, rows, dim);
+}
+
+embq_shard_kind kind_for(embq_format format, embq_shard_kind kind) {
+  return kind == EMBQ_SHARD_COLUMN && oracle_is_trellis(format) ? EMBQ_SHARD_ROW : kind;
+}
+
+embq_region region_for(const test_table *table, embq_region region) {
+  return oracle_is_trellis(table->format)
+             ? (embq_region){region.first_row, region.rows, 0, table->dim}
+             : region;
 }
 
 int64_t random_between(embq_random *random, int64_t least, int64_t most) {
@@ -64,6 +111,13 @@ float *random_values(embq_random *random, int64_t rows, int64_t dim) {
     for (int64_t column = 0; column < dim; column++)
       values[row * dim + column] = random_value(random, kind, centre);
   }
+  return values;
+}
+
+float *random_values_for(embq_random *random, embq_format format, int64_t rows, int64_t dim) {
+  float *values = random_values(random, rows, dim);
+  for (int64_t index = 0; oracle_is_trellis(format) && index < rows * dim; index++)
+    values[index] /= 16;
   return values;
 }
 
@@ -133,12 +187,13 @@ test_table region_of(const test_table *table, embq_region region) {
   const int64_t bits = oracle_bits(format);
   const int64_t row_bytes = oracle_row_bytes(format, region.columns);
   const int64_t code_bytes = oracle_code_bytes(format, region.columns);
+  const int64_t copied_bits = region.columns == table->dim ? 8 * code_bytes : region.columns * bits;
   uint8_t *packed = temporary(region.rows * row_bytes);
   for (int64_t row = 0; row < region.rows; row++) {
     const uint8_t *from =
         table->packed + (region.first_row + row) * oracle_row_bytes(format, table->dim);
     uint8_t *to = packed + row * row_bytes;
-    for (int64_t bit = 0, at = region.first_column * bits; bit < region.columns * bits; bit++, at++)
+    for (int64_t bit = 0, at = region.first_column * bits; bit < copied_bits; bit++, at++)
       to[bit / 8] |= (uint8_t)((from[at / 8] >> at % 8 & 1) << bit % 8);
     memcpy(to + code_bytes, from + oracle_code_bytes(format, table->dim),
            (size_t)(row_bytes - code_bytes));

@@ -33,10 +33,20 @@ typedef struct test_table {
 test_table table_of_rows(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim);
 test_table table_of_values(embq_format format, const float *values, int64_t rows, int64_t dim);
 test_table random_table(embq_random *random, embq_format format, int64_t rows, int64_t dim);
+/* As table_of_values, but trellis rows, which hold no value for certain, get the first exactly. It
+ * must be a level times a scale. */
+test_table table_with_first_column(embq_format format, const float *values, int64_t rows,
+                                   int64_t dim);
+
+/* These give whole rows in place of some columns, if the format does not split by column. */
+embq_shard_kind kind_for(embq_format format, embq_shard_kind kind);
+embq_region region_for(const test_table *table, embq_region region);
 
 /* Rows of many kinds that every format holds: bell-shaped, constant, tiny, far from zero, signed
  * zeros, and halfway between codes. */
 float *random_values(embq_random *random, int64_t rows, int64_t dim);
+/* The same, made small enough for the format. */
+float *random_values_for(embq_random *random, embq_format format, int64_t rows, int64_t dim);
 
 int64_t random_between(embq_random *random, int64_t least, int64_t most);
 

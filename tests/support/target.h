@@ -49,6 +49,8 @@ embq_format next_affine_format(embq_format format);
 #define EACH_INTEGER_FORMAT(format)                                                                \
   for (embq_format format = next_affine_format(0); embq_format_name(format);                       \
        (format) = next_affine_format((format) + 1))
+#define EACH_TRELLIS_FORMAT(format)                                                                \
+  for (embq_format format = EMBQ_FORMAT_TQ4; (format) <= EMBQ_FORMAT_TQ2; (format)++)
 #define EACH_FLOAT_DTYPE(dtype)                                                                    \
   for (embq_dtype dtype = EMBQ_DTYPE_F32; (dtype) <= EMBQ_DTYPE_BF16; (dtype)++)
 

@@ -70,6 +70,15 @@ Test(damage, a_nan_under_a_right_checksum_is_named_by_its_row_in_the_table) {
   FAILS(load(), EMBQ_ERROR_FILE, data_file(1), "row 4 holds a NaN");
 }
 
+Test(damage, column_shards_in_a_format_that_has_none_are_refused) {
+  embq_table *table = owned_rows(random_table(&(embq_random){1}, EMBQ_FORMAT_INT4, 5, 16)).handle;
+  const embq_table *halves = sharded(table, SHARDS(EMBQ_SHARD_COLUMN, embq_cpu(), embq_cpu()));
+  OK(save_tables("model", TABLES({"users", (embq_table *)halves}), NULL));
+  drop_manifest_checksum("model");
+  edit_file(MANIFEST, "int4", "tq4");
+  FAILS(load(), EMBQ_ERROR_FILE, MANIFEST, "shard 0", "tq4 cannot be cut by column");
+}
+
 Test(damage, every_flipped_bit_is_an_error_that_names_its_file) {
   for (const char *const *path = WORDS(MANIFEST, data_file(0)); *path; path++) {
     int64_t bytes;

@@ -7,8 +7,8 @@ Test(formats, traits_agree_with_the_oracle_and_with_what_is_accepted) {
     trying("%s", embq_format_name(format));
     OK(embq_format_get_traits(format, &traits));
     cr_assert(traits.name == embq_format_name(format) && traits.bits == oracle_bits(format));
-    cr_assert(oracle_row_bytes(format, 8) ==
-              traits.bits + 2 * embq_dtype_bytes(traits.scale_dtype));
+    cr_assert(oracle_row_bytes(format, 64) ==
+              INT64_C(8) * traits.bits + 2 * embq_dtype_bytes(traits.scale_dtype));
     cr_assert((traits.family == EMBQ_FAMILY_FLOAT) == (traits.stored_dtype != EMBQ_DTYPE_U8));
 
     const float values[] = {0, 1, 2, 3, 4, 5, 6, 30};
@@ -26,6 +26,16 @@ Test(formats, traits_agree_with_the_oracle_and_with_what_is_accepted) {
     for (embq_layout layout = EMBQ_LAYOUT_PACKED; layout <= EMBQ_LAYOUT_TBE; layout++)
       cr_assert((traits.layouts >> layout & 1) ==
                 (embq_table_export(mse, 0, layout, &rows, NULL) == EMBQ_OK));
+
+    embq_table *view;
+    cr_assert(traits.splits_by_column ==
+              (embq_table_view(&view, mse, REGION(0, 1, 0, 4)) == EMBQ_OK));
+    embq_table_free(view);
+    embq_observer *observer;
+    const embq_observer_settings settings = {sizeof settings, .format = format};
+    cr_assert(traits.takes_observer ==
+              (embq_observer_create(&observer, 0, 1, embq_cpu(), &settings) == EMBQ_OK));
+    embq_observer_free(observer);
   }
   REFUSED(embq_format_get_traits((embq_format)format_count(), &traits), "not an embq_format");
   REFUSED(embq_format_get_traits(0, NULL), "traits");

@@ -121,6 +121,23 @@ Test(planner, columns_are_cut_while_a_slice_keeps_16_bytes_and_rows_after_that) 
   cr_assert(huge.placement == EMBQ_PLACE_ROW && *huge.sizes <= INT32_MAX);
 }
 
+Test(planner, a_trellis_table_is_cut_by_rows_where_another_would_be_by_columns) {
+  int by_column = 0;
+  for (int turn = 0; turn < 40; turn++) {
+    const int32_t ranks = 2 + turn % 7;
+    embq_plan_table table = {
+        sizeof table, "w", 4000000, 256 << turn % 2, EMBQ_FORMAT_INT4, .ids_per_bag = 1 + turn};
+    const embq_plan_options *options =
+        PLANNING(ranks, .batch = 64, .memory_bytes = table.rows * table.dim / 3);
+    by_column += table_of(planned(&table, 1, options), 0).placement == EMBQ_PLACE_COLUMN;
+    table.format = EMBQ_FORMAT_TQ4;
+    const embq_plan *plan = planned(&table, 1, options);
+    cr_assert(table_of(plan, 0).placement == EMBQ_PLACE_ROW);
+    summarize(plan);
+  }
+  cr_assert(by_column == 40);
+}
+
 Test(planner, a_model_fits_wherever_cutting_every_table_by_rows_would) {
   embq_random random = {2};
   for (int round = 0; round < 300; round++) {

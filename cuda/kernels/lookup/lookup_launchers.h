@@ -28,6 +28,14 @@ typedef enum embq_pool_path {
   EMBQ_POOL_PATHS
 } embq_pool_path;
 
+/* Some consecutive units, whose formats are all trellis ones or none, and the kernel for them. */
+typedef struct embq_pool_launch {
+  embq_pool_path path;
+  bool is_trellis;
+  int32_t first_unit;
+  int32_t unit_count;
+} embq_pool_launch;
+
 typedef struct embq_cuda_feature {
   embq_cuda_table table;
   /* Where there is no padding id these are -1, which is skipped anyway. That spares the main loop
@@ -91,9 +99,9 @@ typedef struct embq_fault_record {
 } embq_fault_record;
 
 /* `units` and `features` lie on the device. */
-cudaError_t embq_launch_pool(embq_pool_path path, const embq_lookup_job *job,
-                             const embq_pool_unit *units, int32_t unit_count,
-                             embq_fault_record faults, cudaStream_t stream);
+cudaError_t embq_launch_pool(const embq_pool_launch *launch, const embq_lookup_job *job,
+                             const embq_pool_unit *units, embq_fault_record faults,
+                             cudaStream_t stream);
 /* It takes one launch for a job with no offsets, and two for any other. */
 cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_feature *features,
                                int32_t lanes, embq_fault_record faults, cudaStream_t stream);
@@ -117,7 +125,7 @@ cudaError_t embq_launch_assemble(const embq_exchange_job *job, const embq_lookup
                                  embq_fault_record faults, cudaStream_t stream);
 
 /* CUDA loads a kernel at its first use, which allocates and may wait. These do so ahead of time. */
-cudaError_t embq_load_pool_kernels(void);
+cudaError_t embq_load_pool_kernels(bool trellis);
 cudaError_t embq_load_gather_kernels(void);
 cudaError_t embq_load_uneven_kernels(void);
 cudaError_t embq_load_fault_kernel(void);

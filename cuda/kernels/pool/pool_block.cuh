@@ -6,16 +6,25 @@
 
 #include "cuda/kernels/pool/pool_grid.cuh"
 #include "cuda/kernels/pool/pool_rows.cuh"
+#include "cuda/kernels/pool/pool_trellis.cuh"
 
 namespace embq {
 
 constexpr int THREAD_COLUMNS = EMBQ_MAX_SLICE_LANES * EMBQ_LANE_ELEMENTS / EMBQ_BLOCK_THREADS;
 
-struct Tile {
-  uint32_t words[EMBQ_BLOCK_THREADS * 16];     // row by row, and within a row lane by lane
-  embq_params weighed[EMBQ_BLOCK_THREADS * 4]; // for each row
-  int skipped;
-};
+template <class F>
+__device__ __forceinline__ float staged_element(const uint32_t *row, int element) {
+  if constexpr (F::is_trellis) {
+    const uint32_t *word = row + element / EMBQ_LANE_ELEMENTS * F::lane_words;
+    const int bit = element % EMBQ_LANE_ELEMENTS * F::bits;
+    const uint32_t bits = __funnelshift_r(word[bit / 32], word[1 - bit / 32], bit);
+    return embq_trellis_levels(F::bits)[bits % EMBQ_WINDOWS];
+  } else {
+    const uint32_t field =
+        row[element / F::word_elements] >> (element * F::bits % 32) & F::element_mask;
+    return F::is_affine ? float(field) : widen(field, F::stored_dtype);
+  }
+}
 
 template <class F>
 __device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows, int slice_lanes,
@@ -28,9 +37,7 @@ __device__ __forceinline__ void add_tile(const Tile &tile, int thread, int rows,
       break;
 #pragma unroll 4
     for (int row = 0; row < rows; row++) {
-      const uint32_t word = tile.words[row * row_words + element / F::word_elements];
-      const uint32_t field = word >> (element * F::bits % 32) & F::element_mask;
-      const float value = F::is_affine ? float(field) : widen(field, F::stored_dtype);
+      const float value = staged_element<F>(tile.words + row * row_words, element);
       const embq_params params = tile.weighed[row];
       pooled[own] = is_max ? greater(pooled[own], decode<F>(params, value))
                            : add<F>(params, value, pooled[own]);
@@ -54,7 +61,7 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
     const bool fetches = place.slot < slots;
     const int incoming = min(length, slots * STEP);
     Id ids[STEP] = {};
-    LaneRow<F> rows[STEP] = {};
+    GeneralRow<F> rows[STEP] = {};
     float weights[STEP] = {};
     const auto for_own_rows = [&](auto action) {
 #pragma unroll
@@ -88,7 +95,7 @@ __device__ __forceinline__ void pool_tiles(const embq_lookup_job &job, const emb
 }
 
 // Every thread of the block calls this, with the same bag.
-template <class Id, bool Weighted>
+template <class Id, bool Weighted, bool Trellis>
 __device__ __forceinline__ void
 pool_block(const embq_lookup_job &job, const embq_pool_unit &unit, const embq_fault_record &faults,
            const volatile LaneTask &bag, const volatile int &thread, Tile &tile) {
@@ -101,9 +108,10 @@ pool_block(const embq_lookup_job &job, const embq_pool_unit &unit, const embq_fa
   if (thread == 0)
     tile.skipped = 0;
   IdTally tally;
-  EMBQ_WITH_FORMAT(
-      feature.table.format,
-      pool_tiles<F, Id, Weighted>(job, unit, bag.begin, bag.length, thread, tile, pooled, tally));
+  EMBQ_WITH_FORMAT(feature.table.format,
+                   if constexpr (F::is_trellis == Trellis)
+                       pool_tiles<InGeneralKernel<F>, Id, Weighted>(
+                           job, unit, bag.begin, bag.length, thread, tile, pooled, tally));
   const int sample = bag.sample;
   const int begin = bag.begin;
   const int length = bag.length;
@@ -115,8 +123,8 @@ pool_block(const embq_lookup_job &job, const embq_pool_unit &unit, const embq_fa
   for (int own = 0; own < THREAD_COLUMNS; own++) {
     const int element = own * EMBQ_BLOCK_THREADS + thread;
     const int lane = element / EMBQ_LANE_ELEMENTS;
-    const int column =
-        embq_lane_column(feature.table.lanes, unit.first_lane + lane, element % EMBQ_LANE_ELEMENTS);
+    const GeneralLane<Trellis> dealt(feature.table, unit.first_lane + lane);
+    const int column = embq_lane_column(dealt.lanes, dealt.lane, element % EMBQ_LANE_ELEMENTS);
     if (lane < unit.slice_lanes && column < feature.table.dim)
       store_value(bag_output(job, feature, sample), column, output_dtype(job, feature),
                   embq_pool_finish(feature.pooling, pooled[own], length - tile.skipped));

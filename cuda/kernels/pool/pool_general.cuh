@@ -13,15 +13,15 @@ __device__ __forceinline__ bool block_pooling_pays(int long_bags, int bags_per_b
   return long_bags > 0 && long_bags <= min(8, bags_per_block / 2);
 }
 
-template <class Id, bool Weighted>
+template <class Id, bool Weighted, bool Trellis>
 __device__ __forceinline__ void
 pool_long_bags(const embq_lookup_job &job, const embq_pool_unit &unit,
                const embq_fault_record &faults, const volatile LaneTask *tasks) {
-  __shared__ Tile tile;
 #pragma unroll 1
   for (int thread = 0; thread < unit.bags_per_block * unit.slice_lanes; thread += unit.slice_lanes)
     if (tasks[thread].length >= EMBQ_LONG_BAG_IDS)
-      pool_block<Id, Weighted>(job, unit, faults, tasks[thread], tasks[threadIdx.x].thread, tile);
+      pool_block<Id, Weighted, Trellis>(job, unit, faults, tasks[thread], tasks[threadIdx.x].thread,
+                                        block_tile());
 }
 
 // Eight blocks to a multiprocessor allow 64 registers, seven allow 72, and six 80.
@@ -33,7 +33,7 @@ constexpr int WIDE_ID_BLOCKS = 8;
 template <class Id>
 [[maybe_unused]] constexpr int UNWEIGHTED_BLOCKS = sizeof(Id) == 8 ? WIDE_ID_BLOCKS : 8;
 
-template <class Id, bool Weighted>
+template <class Id, bool Weighted, bool Trellis>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Weighted ? 6 : UNWEIGHTED_BLOCKS<Id>)
     pool_kernel(const __grid_constant__ embq_lookup_job job, const embq_pool_unit *units,
                 int unit_count, const __grid_constant__ embq_fault_record faults) {
@@ -65,13 +65,15 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Weighted ? 6 : UNWEIGHTED_
     own_unit = unit;
 
   const int long_bags = __syncthreads_count(place.lane == 0 && bag.length >= EMBQ_LONG_BAG_IDS);
-  if (block_pooling_pays(long_bags, unit.bags_per_block)) {
-    pool_long_bags<Id, Weighted>(job, own_unit, faults, tasks);
-    if (task.length >= EMBQ_LONG_BAG_IDS)
-      return;
-  }
+  const bool pools_by_block = block_pooling_pays(long_bags, unit.bags_per_block);
+  if (pools_by_block)
+    pool_long_bags<Id, Weighted, Trellis>(job, own_unit, faults, tasks);
+  if constexpr (Trellis)
+    with_format<Trellis>(own_unit.feature, [](auto format) { spread_levels(format.bits); });
+  if (pools_by_block && task.length >= EMBQ_LONG_BAG_IDS)
+    return;
   if (task.sample < job.samples)
-    pool_lane<Id, Weighted>(job, own_unit.feature, faults, task);
+    pool_lane<Id, Weighted, Trellis>(job, own_unit.feature, faults, task);
 }
 
 } // namespace embq

@@ -1,4 +1,5 @@
-// How the pooling kernels deal bags to threads. One launch serves any mix of formats and dims.
+// How the pooling kernels deal bags to threads. One launch serves any mix of formats and dims,
+// except that the trellis formats have kernels of their own: the others have no registers for them.
 //
 // A row of the grid serves one unit (lookup_launchers.h), so a block sees one format and one
 // pooling, and its branches on them are uniform. Within a block, each bag has `slice_lanes`
@@ -15,8 +16,9 @@ using PoolKernel = void (*)(embq_lookup_job job, const embq_pool_unit *units, in
 // Each is compiled in a file of its own.
 PoolKernel choose_general(bool wide_ids);
 PoolKernel choose_weighted_general(bool wide_ids);
-PoolKernel choose_short(bool wide_ids, bool weighted);
-PoolKernel choose_narrow(bool wide_ids, bool weighted);
+PoolKernel choose_trellis_general(bool wide_ids, bool weighted);
+PoolKernel choose_short(bool wide_ids, bool weighted, bool trellis);
+PoolKernel choose_narrow(bool wide_ids, bool weighted, bool trellis);
 
 // The last rows of a grid with several layers are past the units.
 __device__ __forceinline__ int unit_of_block() {

@@ -2,6 +2,7 @@
 // issues the loads of several rows, and then those of the next ids, before it decodes any.
 #pragma once
 
+#include "cuda/kernels/pool/pool_trellis.cuh"
 #include "cuda/kernels/pool/poolers.cuh"
 
 namespace embq {
@@ -11,41 +12,71 @@ __device__ __forceinline__ void walk_bag(const embq_cuda_feature &feature, int l
                                          const float *weights, int left, LaneResult &result,
                                          IdTally &tally) {
   constexpr bool IS_MAX = std::is_same_v<Pooler, Maximum<F>>;
-  // With a fourth 8-bit row, ptxas runs out of registers for a maximum.
-  constexpr int STEP = ROWS_IN_FLIGHT<F> - (IS_MAX && F::bits == 8);
+  // With a fourth 8-bit row, ptxas runs out of registers for a maximum. So it does with a fourth
+  // trellis row beside int64 ids.
+  constexpr int STEP = ROWS_IN_FLIGHT<F> - (IS_MAX && F::bits == 8) -
+                       (F::is_trellis && !Weighted && sizeof(Id) == 8);
   RowFetcher<F, Id> fetcher(feature, lane, IS_MAX);
   Id next_ids[STEP] = {};
-  LaneRow<F> rows[STEP];
+  GeneralRow<F> rows[STEP];
   float row_weights[STEP];
-  const auto load_ids = [&] {
+  const auto load_ids = [&](bool has_all = false) {
 #pragma unroll
     for (int slot = 0; slot < STEP; slot++)
-      if (slot < left)
+      if (has_all || slot < left)
         next_ids[slot] = __ldg(ids + slot);
   };
   const auto load_row = [&](int slot) {
     const bool counts = fetcher.fetch(next_ids[slot], rows[slot], tally);
     row_weights[slot] = Weighted && counts ? __ldg(weights + slot) : 1;
   };
-
-#pragma unroll
-  for (float &value : result)
-    value = Pooler::start();
-  load_ids();
-#pragma unroll 1
-  while (left >= STEP) {
+  const auto load_rows = [&](bool has_next = false) {
 #pragma unroll
     for (int slot = 0; slot < STEP; slot++)
       load_row(slot);
     left -= STEP;
     ids += STEP;
     weights += Weighted ? STEP : 0;
-    load_ids();
+    load_ids(has_next);
+  };
+  const auto add_rows = [&] {
 #pragma unroll
     for (int slot = 0; slot < STEP; slot++)
       Pooler::add_row(result, rows[slot], row_weights[slot]);
-    if constexpr (!Weighted) // the weighted kernels have registers, but no instructions, to spare
-      fetcher.reread(feature);
+  };
+
+#pragma unroll
+  for (float &value : result)
+    value = Pooler::start();
+  load_ids();
+  if constexpr (F::is_trellis) {
+    // Here ptxas would put off some of a round's loads, so a round adds the rows of the one before.
+    // From sm_90 on each turn sets its constants again, so it does two rounds if they fit.
+    constexpr int ROUNDS = Weighted || IS_MAX || sizeof(Id) == 8 ? 1 : 2;
+    const auto add_and_load = [&](bool has_next) {
+      add_rows();
+      load_rows(has_next);
+    };
+    if (left >= STEP) {
+      load_rows();
+#pragma unroll 1
+      while (left >= ROUNDS * STEP) {
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++)
+          add_and_load(round < ROUNDS - 1);
+      }
+      if (ROUNDS > 1 && left >= STEP)
+        add_and_load(false);
+      add_rows();
+    }
+  } else {
+#pragma unroll 1
+    while (left >= STEP) {
+      load_rows();
+      add_rows();
+      if constexpr (!Weighted) // the weighted kernels have registers, but no instructions, to spare
+        fetcher.reread(feature);
+    }
   }
 #pragma unroll
   for (int slot = 0; slot < STEP - 1; slot++) {
@@ -80,21 +111,23 @@ __device__ __forceinline__ void pool_lane_as(const embq_lookup_job &job,
     walk_bag<F, Sum, Id, false>(feature, lane, ids, nullptr, length, result, tally);
 }
 
-template <class Id, bool Weighted>
+template <class Id, bool Weighted, bool Trellis>
 __device__ __forceinline__ void
 pool_lane(const embq_lookup_job &job, const embq_cuda_feature &feature,
           const embq_fault_record &faults, const volatile LaneTask &task) {
   LaneResult result;
   IdTally tally;
   EMBQ_WITH_FORMAT(feature.table.format,
-                   pool_lane_as<F, Id, Weighted>(job, feature, task.lane, task.begin, task.length,
-                                                 result, tally));
+                   if constexpr (F::is_trellis == Trellis)
+                       pool_lane_as<InGeneralKernel<F>, Id, Weighted>(
+                           job, feature, task.lane, task.begin, task.length, result, tally));
   const int sample = task.sample;
   const int lane = task.lane;
   const int length = task.length;
   finish_bag(feature.pooling, length - tally.skipped(), result);
+  const GeneralLane<Trellis> own(feature.table, lane);
   store_lane(bag_output(job, feature, sample), output_dtype(job, feature), feature.table.dim,
-             feature.table.lanes, lane, result);
+             own.lanes, own.lane, result);
   if (tally.met_bad_id<Id>(feature) && lane == 0)
     audit_ids<Id>(job, feature, faults, sample, task.begin, int64_t(task.begin) + length, 1);
 }

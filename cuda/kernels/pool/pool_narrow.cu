@@ -46,7 +46,7 @@ __device__ __forceinline__ void walk_run(const embq_lookup_job &job,
 }
 
 // Four blocks in a row do the work of one of the other kernels'.
-template <class Id, bool Weighted>
+template <class Id, bool Weighted, bool Trellis>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 5)
     pool_narrow_kernel(const __grid_constant__ embq_lookup_job job, const embq_pool_unit *units,
                        int unit_count, const __grid_constant__ embq_fault_record faults) {
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 5)
 
   RunResult result;
   IdTally tally;
-  with_pooler<Weighted>(feature, [&](auto format, auto pooler) {
+  with_pooler<Weighted, Trellis>(feature, [&](auto format, auto pooler) {
     walk_run<decltype(format), decltype(pooler), Id, Weighted>(job, feature, lane, run, bag, result,
                                                                tally);
   });
@@ -80,12 +80,19 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 5)
     audit_ids<Id>(job, feature, faults, sample, bag.begin, int64_t(bag.begin) + bag.length, 1);
 }
 
+template <bool Trellis>
+PoolKernel choose(bool wide_ids, bool weighted) {
+  if (wide_ids)
+    return weighted ? pool_narrow_kernel<int64_t, true, Trellis>
+                    : pool_narrow_kernel<int64_t, false, Trellis>;
+  return weighted ? pool_narrow_kernel<int32_t, true, Trellis>
+                  : pool_narrow_kernel<int32_t, false, Trellis>;
+}
+
 } // namespace
 
-PoolKernel choose_narrow(bool wide_ids, bool weighted) {
-  if (wide_ids)
-    return weighted ? pool_narrow_kernel<int64_t, true> : pool_narrow_kernel<int64_t, false>;
-  return weighted ? pool_narrow_kernel<int32_t, true> : pool_narrow_kernel<int32_t, false>;
+PoolKernel choose_narrow(bool wide_ids, bool weighted, bool trellis) {
+  return trellis ? choose<true>(wide_ids, weighted) : choose<false>(wide_ids, weighted);
 }
 
 } // namespace embq

@@ -80,7 +80,7 @@ public:
 
   // From now on it fetches only that run of the lane, into a RunRow.
   __device__ __forceinline__ void narrow_to(int run) {
-    const int byte = run * RunRow<F>::BYTES;
+    const int byte = run * F::run_bytes;
     elements += uint32_t(byte / F::piece_bytes * between_pieces + byte % F::piece_bytes);
   }
 
@@ -95,6 +95,8 @@ public:
     const uint64_t offset = sizeof(Id) == 4 ? uint64_t(int64_t(index) * opaque(stride))
                                             : uint64_t(index) * uint32_t(opaque(stride));
     row.load(at(elements + offset), between_pieces, at(params + offset));
+    if constexpr (F::is_trellis)
+      row.is_skipped = skip;
     return !skip;
   }
 

@@ -63,7 +63,7 @@ __device__ __forceinline__ void with_format_by_tests(int format, Action action) 
   asm volatile("" : "+r"(format)); // or nvcc would make a table of the tests
 #endif
 #define EMBQ_TEST_FORMAT(wanted, name, bits, ...)                                                  \
-  if constexpr ((bits) == Bits)                                                                    \
+  if constexpr ((bits) == Bits && !Format<bits, __VA_ARGS__>::is_trellis)                          \
     if (Bits == 32 || format == (wanted))                                                          \
       return action(Format<bits, __VA_ARGS__>());
   EMBQ_FOR_EACH_FORMAT(EMBQ_TEST_FORMAT)
@@ -122,7 +122,7 @@ __device__ __forceinline__ void walk(const embq_lookup_job &job, const embq_cuda
 
 // As many as there are registers for.
 template <class F, bool Weighted>
-constexpr int FIRST_ROWS = (F::bits <= 4 ? 3 : 2) - Weighted;
+constexpr int FIRST_ROWS = F::is_trellis ? 2 : (F::bits <= 4 ? 3 : 2) - Weighted;
 
 // The bag is not empty.
 template <class F, class Pooler, class Id, bool Weighted>
@@ -154,7 +154,7 @@ walk_short_bag(const embq_lookup_job &job, const embq_cuda_feature &feature, int
 }
 
 // Returns whether this thread has bad ids to report.
-template <class Id, bool Weighted>
+template <class Id, bool Weighted, bool Trellis>
 __device__ __forceinline__ bool pool_any_bag(const embq_lookup_job &job,
                                              const embq_cuda_feature &feature,
                                              const embq_fault_record &faults, int sample, int lane,
@@ -168,7 +168,7 @@ __device__ __forceinline__ bool pool_any_bag(const embq_lookup_job &job,
     return false;
   }
   IdTally tally;
-  with_pooler<Weighted>(feature, [&](auto format, auto pooler) {
+  with_pooler<Weighted, Trellis>(feature, [&](auto format, auto pooler) {
     walk_short_bag<decltype(format), decltype(pooler), Id, Weighted>(job, feature, lane, bag,
                                                                      result, tally);
   });
@@ -179,7 +179,8 @@ __device__ __forceinline__ bool pool_any_bag(const embq_lookup_job &job,
   return lane == 0 && tally.met_bad_id<Id>(again);
 }
 
-// Ten blocks to a multiprocessor allow 48 registers, and nine allow 56.
+// Ten blocks to a multiprocessor allow 48 registers, and nine allow 56. A trellis row's four words
+// need the 64 of eight.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 constexpr int WIDE_ID_BLOCKS = 9; // ptxas spills at 48 for these chips
 #else
@@ -188,8 +189,8 @@ constexpr int WIDE_ID_BLOCKS = 10;
 template <class Id, bool Weighted>
 [[maybe_unused]] constexpr int BLOCKS = sizeof(Id) == 8 && !Weighted ? WIDE_ID_BLOCKS : 10;
 
-template <class Id, bool Weighted>
-__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, (BLOCKS<Id, Weighted>))
+template <class Id, bool Weighted, bool Trellis>
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Trellis ? 8 : (BLOCKS<Id, Weighted>))
     pool_short_kernel(const __grid_constant__ embq_lookup_job job, const embq_pool_unit *units,
                       int unit_count, const __grid_constant__ embq_fault_record faults) {
   if (unit_of_block() >= unit_count)
@@ -206,12 +207,17 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, (BLOCKS<Id, Weighted>))
   const FirstId<Id, Weighted> first(job, feature, bag);
   LaneResult result;
   bool met_bad_id = false;
-  if (__all_sync(~0U, first.is_whole_bag))
-    with_format_by_tests(feature.table.format, [&](auto format) {
-      first.template decode<decltype(format)>(feature.table, lane, result);
-    });
-  else
-    met_bad_id = pool_any_bag<Id, Weighted>(job, feature, faults, sample, lane, bag, result);
+  const auto decode_first = [&](auto format) {
+    first.template decode<decltype(format)>(feature.table, lane, result);
+  };
+  if (__all_sync(~0U, first.is_whole_bag)) {
+    if constexpr (Trellis)
+      with_format<Trellis>(feature, decode_first);
+    else
+      with_format_by_tests(feature.table.format, decode_first);
+  } else
+    met_bad_id =
+        pool_any_bag<Id, Weighted, Trellis>(job, feature, faults, sample, lane, bag, result);
   const embq_cuda_feature &again = *settle(&feature);
   store_lane_quickly(bag_output(job, again, sample), output_dtype(job, again), again.table.dim,
                      again.table.lanes, lane, result);
@@ -221,12 +227,19 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, (BLOCKS<Id, Weighted>))
   }
 }
 
+template <bool Trellis>
+PoolKernel choose(bool wide_ids, bool weighted) {
+  if (wide_ids)
+    return weighted ? pool_short_kernel<int64_t, true, Trellis>
+                    : pool_short_kernel<int64_t, false, Trellis>;
+  return weighted ? pool_short_kernel<int32_t, true, Trellis>
+                  : pool_short_kernel<int32_t, false, Trellis>;
+}
+
 } // namespace
 
-PoolKernel choose_short(bool wide_ids, bool weighted) {
-  if (wide_ids)
-    return weighted ? pool_short_kernel<int64_t, true> : pool_short_kernel<int64_t, false>;
-  return weighted ? pool_short_kernel<int32_t, true> : pool_short_kernel<int32_t, false>;
+PoolKernel choose_short(bool wide_ids, bool weighted, bool trellis) {
+  return trellis ? choose<true>(wide_ids, weighted) : choose<false>(wide_ids, weighted);
 }
 
 } // namespace embq

@@ -11,8 +11,8 @@ template <class F>
 struct WeightedSum {
   static __device__ __forceinline__ float start() { return 0; }
 
-  template <int Columns>
-  static __device__ __forceinline__ void add_row(float (&sums)[Columns], const LaneRow<F> &row,
+  template <int Columns, class Row>
+  static __device__ __forceinline__ void add_row(float (&sums)[Columns], const Row &row,
                                                  float weight) {
     const embq_params weighed = weigh(row.params(), weight);
 #pragma unroll
@@ -55,8 +55,8 @@ template <class F>
 struct Maximum {
   static __device__ __forceinline__ float start() { return embq_pool_start(EMBQ_POOLING_MAX); }
 
-  template <int Columns>
-  static __device__ __forceinline__ void add_row(float (&greatest)[Columns], const LaneRow<F> &row,
+  template <int Columns, class Row>
+  static __device__ __forceinline__ void add_row(float (&greatest)[Columns], const Row &row,
                                                  float) {
     const embq_params params = row.params();
 #pragma unroll
@@ -88,10 +88,16 @@ __device__ __forceinline__ void for_first(int count, Action action) {
       action(slot);
 }
 
-// Calls `run_` with a value of the feature's format. A switch with a way past all its cases would
+// Calls `action` with a value of the feature's format. A switch with a way past all its cases would
 // keep the results' registers from the start of the kernel.
-template <class Action>
-__device__ __forceinline__ void with_format(const embq_cuda_feature &feature, Action run_) {
+template <bool Trellis, class Action>
+__device__ __forceinline__ void with_format(const embq_cuda_feature &feature, Action action) {
+  const auto run_ = [&](auto format) {
+    if constexpr (decltype(format)::is_trellis == Trellis)
+      action(format);
+    else
+      __builtin_unreachable();
+  };
   switch (feature.table.format) {
   default:
     EMBQ_FOR_EACH_FORMAT(EMBQ_FORMAT_CASE)
@@ -99,14 +105,15 @@ __device__ __forceinline__ void with_format(const embq_cuda_feature &feature, Ac
 }
 
 // The same with its pooler too.
-template <bool Weighted, class Action>
+template <bool Weighted, bool Trellis, class Action>
 __device__ __forceinline__ void with_pooler(const embq_cuda_feature &feature, Action action) {
   if constexpr (!Weighted) {
     if (feature.pooling == EMBQ_POOLING_MAX)
-      return with_format(feature,
-                         [&](auto format) { action(format, Maximum<decltype(format)>()); });
+      return with_format<Trellis>(
+          feature, [&](auto format) { action(format, Maximum<decltype(format)>()); });
   }
-  with_format(feature, [&](auto format) { action(format, WeightedSum<decltype(format)>()); });
+  with_format<Trellis>(feature,
+                       [&](auto format) { action(format, WeightedSum<decltype(format)>()); });
 }
 
 } // namespace embq

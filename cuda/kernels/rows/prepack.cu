@@ -21,7 +21,7 @@ __device__ __forceinline__ uint32_t tail_word(embq_params params, int index) {
 template <class F>
 __device__ __forceinline__ uint32_t element_word(const embq_row_view &source, int64_t row,
                                                  int lanes, int index, bool &is_valid) {
-  constexpr int PIECE_WORDS = F::piece_bytes / 4;
+  constexpr int PIECE_WORDS = (F::piece_bytes + 3) / 4;
   const int piece = index / PIECE_WORDS;
   const int first = (piece / lanes * PIECE_WORDS + index % PIECE_WORDS) * F::word_elements;
   uint32_t word = 0;
@@ -53,31 +53,36 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   auto *words = reinterpret_cast<uint32_t *>(table.row_zero + target * table.stride_bytes);
   const int element_words = table.lanes * F::lane_words;
   for (int index = groups.member(); index < table.stride_bytes / 4; index += groups.size())
-    words[index] = index < element_words
+    words[index] = F::is_trellis ? embq_load_bytes(embq_row_codes(&source, row) + 4 * index, 4)
+                   : index < element_words
                        ? element_word<F>(source, row, table.lanes, index, is_valid)
                        : tail_word<F>(params, index - element_words);
   if (!is_valid && first_bad_row)
     atomicMin(first_bad_row, embq_atomic64(row));
 }
 
+// Where a byte of a portable row's elements lies.
+template <class F>
+__device__ __forceinline__ int private_byte(int lanes, int byte) {
+  const int run = byte / F::run_bytes;
+  const int in_lane = run / lanes * F::run_bytes + byte % F::run_bytes;
+  const LaneOffsets<F> offsets(lanes, run % lanes);
+  return offsets.elements + in_lane / F::piece_bytes * offsets.between_pieces +
+         in_lane % F::piece_bytes;
+}
+
 template <class F>
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     unpack_kernel(embq_cuda_table table, int64_t first_row,
                   const __grid_constant__ embq_row_view target, RowGroups groups) {
-  constexpr int RUN_BYTES = EMBQ_RUN_COLUMNS * F::bits / 8;
   const int64_t row = groups.row();
   if (row >= groups.rows)
     return;
   const uint8_t *start = table.row_zero + (first_row + row) * table.stride_bytes;
   uint8_t *codes = embq_row_codes(&target, row);
-  for (int byte = groups.member(); byte < target.shape.code_bytes; byte += groups.size()) {
-    const int run = byte / RUN_BYTES;
-    const int in_lane = run / table.lanes * RUN_BYTES + byte % RUN_BYTES;
-    const LaneOffsets<F> offsets(table.lanes, run % table.lanes);
-    codes[byte] = start[offsets.elements + in_lane / F::piece_bytes * offsets.between_pieces +
-                        in_lane % F::piece_bytes];
-  }
-  if (groups.member() == 0) {
+  for (int byte = groups.member(); byte < target.shape.code_bytes; byte += groups.size())
+    codes[byte] = start[F::is_trellis ? byte : private_byte<F>(table.lanes, byte)];
+  if (!F::is_trellis && groups.member() == 0) {
     const LaneOffsets<F> offsets(table.lanes, 0);
     LaneRow<F> first_lane;
     first_lane.load(start, offsets.between_pieces, start + offsets.params);
@@ -91,7 +96,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS) identity_rows_kernel(embq_
   const bool for_sum = blockIdx.x == 0;
   const float value = for_sum ? -0.0F : embq_pool_start(EMBQ_POOLING_MAX);
   const int64_t row = for_sum ? EMBQ_SUM_IDENTITY_ROW : EMBQ_MAX_IDENTITY_ROW;
-  const uint32_t element = F::is_affine ? 0 : narrow(value, F::stored_dtype);
+  const uint32_t element = F::is_float ? narrow(value, F::stored_dtype) : 0;
   auto *words = reinterpret_cast<uint32_t *>(table.row_zero + row * table.stride_bytes);
   const int element_words = table.lanes * F::lane_words;
   for (int index = int(threadIdx.x); index < table.stride_bytes / 4; index += EMBQ_BLOCK_THREADS)

@@ -208,7 +208,7 @@ using QuantizeKernel = void (*)(embq_view values, const embq_observed *ranges, e
 template <embq_dtype Dtype>
 QuantizeKernel choose_by_format(embq_format format) {
   QuantizeKernel chosen = nullptr;
-  EMBQ_WITH_FORMAT(format, chosen = quantize_kernel<F, Dtype>);
+  EMBQ_WITH_FORMAT(format, if constexpr (!F::is_trellis) chosen = quantize_kernel<F, Dtype>);
   return chosen;
 }
 

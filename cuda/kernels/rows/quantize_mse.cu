@@ -32,12 +32,9 @@ INLINE int warp() {
   return int(threadIdx.x) / WARP_THREADS;
 }
 
-INLINE float load_value(const mse_rows *rows, int row, int column) {
-  const uint8_t *values = embq_view_row(&rows->values, rows->first_row + row);
-  return rows->values.dtype == EMBQ_DTYPE_F32
-             ? __uint_as_float(__ldg(reinterpret_cast<const uint32_t *>(values) + column))
-             : widen(__ldg(reinterpret_cast<const uint16_t *>(values) + column),
-                     rows->values.dtype);
+INLINE float value_at(const mse_rows *rows, int row, int column) {
+  return load_value(embq_view_row(&rows->values, rows->first_row + row), column,
+                    rows->values.dtype);
 }
 
 // Every thread of the block calls it.
@@ -51,7 +48,7 @@ INLINE int32_t stage_columns(mse_rows *rows, int32_t first) {
   for (int column = lane(); column < count; column += WARP_THREADS) {
 #pragma unroll 8
     for (int row = warp(); row < rows->count; row += BLOCK_WARPS)
-      rows->tile[row][column] = load_value(rows, row, first + column);
+      rows->tile[row][column] = value_at(rows, row, first + column);
   }
   __syncthreads();
   return count;
@@ -86,9 +83,8 @@ INLINE void encode_rows(const mse_rows *rows, const embq_row_view &target, mse_q
     for (int byte = lane(); byte < target.shape.code_bytes; byte += WARP_THREADS) {
       uint32_t packed = 0;
       for (int slot = 0; slot < min(byte_columns, rows->dim - byte * byte_columns); slot++)
-        packed |=
-            embq_encode(encoding, quantizer, load_value(rows, row, byte * byte_columns + slot))
-            << slot * encoding.bits;
+        packed |= embq_encode(encoding, quantizer, value_at(rows, row, byte * byte_columns + slot))
+                  << slot * encoding.bits;
       codes[byte] = uint8_t(packed);
     }
     if (lane() < 2)

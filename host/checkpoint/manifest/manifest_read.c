@@ -3,6 +3,7 @@
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/format/traits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -39,6 +40,8 @@ static embq_status read_shard(const json_t *entry, const embq_stored_table *tabl
   EMBQ_TRY(embq_json_get_integer(entry, "first_column", 0, table->dim - 1, &region->first_column));
   EMBQ_TRY(embq_json_get_integer(entry, "columns", 1, table->dim - region->first_column,
                                  &region->columns));
+  if (embq_check_columns(table->format, region->columns, table->dim) != EMBQ_OK)
+    return EMBQ_ERROR_FILE;
   EMBQ_TRY(embq_json_get_file(entry, &shard->file));
   EMBQ_TRY(embq_json_get_text(entry, "tensor", &shard->tensor));
   return embq_json_get_integer(entry, "block_rows", 1,

@@ -3,6 +3,7 @@
 #include "host/base/memory.h"
 #include "host/base/text.h"
 #include "host/file/output.h"
+#include "host/format/traits.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -126,7 +127,10 @@ static embq_status read_band(const json_t *entry, embq_manifest *manifest, int64
   EMBQ_TRY(embq_json_get_integer(entry, "first_row", 0, table->rows, &band->first_row));
   EMBQ_TRY(embq_json_get_integer(entry, "rows", 1, table->rows - band->first_row, &band->rows));
   EMBQ_TRY(embq_json_get_integer(entry, "count", 1, band->rows, &band->count));
-  return read_slices(entry, table->dim, band);
+  EMBQ_TRY(read_slices(entry, table->dim, band));
+  return band->slice_count > 1 && embq_check_splits_by_column(table->format) != EMBQ_OK
+             ? EMBQ_ERROR_FILE
+             : EMBQ_OK;
 }
 
 static embq_status read_keys(const json_t *entry, embq_manifest *manifest, int64_t delta) {

@@ -2,6 +2,7 @@
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
+#include "host/format/traits.h"
 #include "host/keys/map_changes.h"
 #include "host/plan/plan.h"
 #include "host/plan/sharding.h"
@@ -71,11 +72,23 @@ embq_status embq_pending_copy(embq_manifest *pending, const embq_manifest *sourc
   return EMBQ_OK;
 }
 
+bool embq_pending_join_columns(embq_stored_table *table) {
+  const int64_t count = table->shard_count;
+  table->shard_count = 0;
+  for (const embq_stored_shard *shard = table->shards; shard < table->shards + count; shard++)
+    if (shard->region.first_column == 0)
+      table->shards[table->shard_count++].region =
+          (embq_region){shard->region.first_row, shard->region.rows, 0, table->dim};
+  return table->shard_count < count;
+}
+
 static embq_status cut(embq_stored_table *table, const embq_sharding *sharding, int64_t place) {
   EMBQ_TRY(embq_pending_replace_shards(table, embq_shard_count(sharding, table->dim)));
   for (int64_t index = 0; index < table->shard_count; index++) {
     table->shards[index].region = embq_shard_region(sharding, table->rows, table->dim, index);
     table->shards[index].file_index = place + index;
+    EMBQ_TRY_AS(embq_check_columns(table->format, table->shards[index].region.columns, table->dim),
+                "table '%s'", table->name);
   }
   return EMBQ_OK;
 }

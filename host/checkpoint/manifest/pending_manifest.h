@@ -21,6 +21,9 @@ embq_status embq_pending_copy(embq_manifest *pending, const embq_manifest *sourc
 /* Gives a table room for `count` new shards, in files 0 and up. The caller sets their regions. */
 embq_status embq_pending_replace_shards(embq_stored_table *table, int64_t count);
 
+/* Makes one shard of those that have the same rows. Returns whether there were any. */
+bool embq_pending_join_columns(embq_stored_table *table);
+
 /* Cuts the tables as the options' sharding or plan says, if they have one. */
 embq_status embq_pending_lay_out(embq_manifest *pending, const embq_save_options *options);
 

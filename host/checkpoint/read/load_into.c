@@ -8,6 +8,7 @@
 #include "host/checkpoint/read/mapped_files.h"
 #include "host/checkpoint/read/stored_mapping.h"
 #include "host/checkpoint/read/stored_source.h"
+#include "host/format/traits.h"
 #include "host/plan/plan.h"
 #include "host/table/parts.h"
 #include "host/table/replace_rows.h"
@@ -61,10 +62,10 @@ embq_status embq_read_load_options(const embq_load_options *options, embq_load_o
 embq_status embq_wanted_region(const embq_stored_table *stored, const embq_load_options *options,
                                embq_region *region) {
   *region = options->region ? *options->region : embq_whole(stored->rows, stored->dim);
-  if (embq_check_region(region, embq_most_rows(stored), stored->dim) == EMBQ_OK &&
-      options->flags & EMBQ_LOAD_GROW)
-    return EMBQ_OK;
-  return embq_check_region(region, stored->rows, stored->dim);
+  if (embq_check_region(region, embq_most_rows(stored), stored->dim) != EMBQ_OK ||
+      !(options->flags & EMBQ_LOAD_GROW))
+    EMBQ_TRY(embq_check_region(region, stored->rows, stored->dim));
+  return embq_check_columns(stored->format, region->columns, stored->dim);
 }
 
 /* Makes the region as large as the table, if that was asked for. */

@@ -11,6 +11,8 @@
 typedef struct eval_run {
   cli_source opened;
   const char **patterns;
+  embq_format *formats;
+  bool counts_gpu_bytes;
   json_t *tables; /* NULL once memory has run out */
   int64_t shown;
 } eval_run;
@@ -39,8 +41,8 @@ static bool print_table(void *context, const embq_table_report *table) {
                    table->sampled_rows,
                    table->checked_rows < table->rows ? "; not every row was read" : "");
   cli_print("%s: %" PRId64 " x %" PRId64 "%s", table->name, table->rows, table->dim, sample);
-  cli_print(LEAD "  %10s  %11s  %8s", "format", "method", "size", "mean error", "worst error",
-            "cosine");
+  cli_print(LEAD "  %10s  %11s  %8s", "format", "method",
+            run->counts_gpu_bytes ? "GPU size" : "size", "mean error", "worst error", "cosine");
   for (int64_t index = 0; index < table->score_count; index++)
     print_score(table->scores[index]);
   return true;
@@ -90,12 +92,17 @@ static embq_status evaluate(eval_run *run, cli_call *call) {
     EMBQ_TRY(cli_get_integer(call, "--sample", 1, INT64_MAX, &options.sample_rows));
   EMBQ_TRY(cli_get_all(call, "--table", &run->patterns, &options.pattern_count));
   options.patterns = run->patterns;
+  EMBQ_TRY(cli_get_formats(call, &run->formats, &options.format_count));
+  options.formats = run->formats;
+  options.counts_gpu_bytes = run->counts_gpu_bytes = cli_get(call, "--gpu-bytes");
   EMBQ_TRY(cli_source_open(&run->opened, call));
   if (!cli_get(call, "--json"))
     return embq_evaluate(run->opened.source, print_table, run, &options);
   run->tables = json_array();
   EMBQ_TRY(embq_evaluate(run->opened.source, describe_table, run, &options));
-  return cli_print_json(json_pack("{s:I, s:O}", "seed", (json_int_t)seed, "tables", run->tables));
+  return cli_print_json(json_pack("{s:I, s:o*, s:O}", "seed", (json_int_t)seed, "gpu_bytes",
+                                  run->counts_gpu_bytes ? json_true() : NULL, "tables",
+                                  run->tables));
 }
 
 static embq_status run_command(cli_call *call) {
@@ -104,6 +111,7 @@ static embq_status run_command(cli_call *call) {
   json_decref(run.tables);
   cli_source_close(&run.opened);
   free(run.patterns);
+  free(run.formats);
   return status;
 }
 
@@ -127,6 +135,8 @@ const cli_command cli_eval = {
              .value = "ROWS",
              .help = "how many of a table's rows to measure: 8192 by default, or all"},
             {.name = "--seed", .value = "N", .help = "of that sample; 1 by default"},
+            {.name = "--formats", .value = "FORMAT,...", .help = "only these; by default all"},
+            {.name = "--gpu-bytes", .help = "show the bytes that a GPU takes, with its padding"},
             CLI_SOURCE_OPTIONS,
             CLI_JSON_OPTION,
             {0}},

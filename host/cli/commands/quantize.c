@@ -6,6 +6,12 @@ static embq_status quantize(cli_convert_request *request, cli_call *call) {
   if (request->options.budget_bytes && cli_get(call, "--format"))
     return CLI_FAIL_USAGE(call, "--budget chooses the formats, so it does not go with --format; "
                                 "fix a table's with --table GLOB=FORMAT");
+  EMBQ_TRY(cli_get_formats(call, &request->formats, &request->options.format_count));
+  request->options.formats = request->formats;
+  request->options.counts_gpu_bytes = cli_get(call, "--gpu-bytes");
+  if (!request->options.budget_bytes && (request->formats || request->options.counts_gpu_bytes))
+    return CLI_FAIL_USAGE(call, "--formats and --gpu-bytes are only for --budget%s",
+                          request->formats ? "; one format is given with --format" : "");
   EMBQ_TRY(cli_convert_request_read(request, call));
   return embq_convert(cli_get(call, "--output"), request->opened.source, &request->options);
 }
@@ -33,6 +39,7 @@ const cli_command cli_quantize = {
     "A table keeps the keys that the source has for it, as in TorchRec's managed collision.\n\n"
     "Examples:\n"
     "  embq quantize model/ -o model.embq --budget 80GB --method mse\n"
+    "  embq quantize model/ -o model.embq --budget 40GB --formats int8h,tq4,tq2 --gpu-bytes\n"
     "  embq quantize items.parquet -o items.embq --keys vector=item_id --unknown skip\n"
     "  embq quantize model.safetensors -o model.embq --format int4 \\\n"
     "      --table '*embeddings*' --table '*position*=fp16'",
@@ -49,6 +56,11 @@ const cli_command cli_quantize = {
             {.name = "--budget",
              .value = "SIZE",
              .help = "choose each table's format, so that all fit in this size"},
+            {.name = "--formats",
+             .value = "FORMAT,...",
+             .help = "those that --budget chooses from; by default all but tq4 and tq2"},
+            {.name = "--gpu-bytes",
+             .help = "--budget counts the bytes that a GPU takes, with its padding"},
             CLI_CONVERSION_OPTIONS,
             {0}},
     .run = run_command,

@@ -7,6 +7,7 @@
 #include <immintrin.h>
 
 #define LANES 8
+#define LEVEL_GAIN 0x1p24F
 #define SET_NAME "avx2"
 #define OF_SET(name) embq_avx2_##name
 
@@ -107,6 +108,80 @@ INLINE floats load_codes(const uint8_t *at, int bits) {
 INLINE floats restore_order(floats vector, int bits) {
   (void)bits;
   return vector;
+}
+
+typedef uint16_t shorts __attribute__((vector_size(32)));
+
+/* GCC would build each of these anew at every use, in three instructions, if it could see them. */
+typedef struct window_constants {
+  shorts low_mask;
+  shorts high_mask;
+  shorts quarter;
+} window_constants;
+
+INLINE const window_constants *hidden_constants(void) {
+#define SIXTEEN(a)                                                                                 \
+  { a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a }
+  static const window_constants constants = {SIXTEEN(0x003f), SIXTEEN(0x3f00), SIXTEEN(0x1010)};
+#undef SIXTEEN
+  const window_constants *hidden = &constants;
+  __asm__("" : "+r"(hidden));
+  return hidden;
+}
+
+/* A group's windows, one to a byte. Each 16 bits take the two bytes in which two windows lie.
+ * Shuffles stay within a half of the register, so each half gets the columns that it will widen. */
+INLINE __m256i load_windows(const uint8_t *at, int bits) {
+  const shorts first_bits =
+      (shorts){0, 2, 8, 10, 16, 18, 24, 26, 4, 6, 12, 14, 20, 22, 28, 30} * (uint16_t)bits;
+  const shorts bytes = first_bits / 8;
+  const shorts next_bytes = (bytes & 8) | (bytes + 1) % 8;
+  const __m256i copies = bits == 4
+                             ? _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)at))
+                             : _mm256_set1_epi64x(load_int64(at));
+  const shorts pairs = (shorts)_mm256_shuffle_epi8(copies, (__m256i)(next_bytes << 8 | bytes));
+  const shorts high = pairs * ((uint16_t)(256 >> bits) - (first_bits & 4) * 15);
+  const shorts low = bits == 4 ? pairs : high >> (8 - bits);
+  return (__m256i)((low & hidden_constants()->low_mask) | (high & hidden_constants()->high_mask));
+}
+
+/* A shuffle looks among 16 bytes, and gives zero for a negative index. So each quarter of the table
+ * holds its difference from the one before, which every window from that quarter on picks up. */
+INLINE words look_up_group(const uint8_t *at, int bits) {
+  static const int8_t tables[2][EMBQ_WINDOWS] = {{EMBQ_TQ2_LEVELS}, {EMBQ_TQ4_LEVELS}};
+  __m256i windows = load_windows(at, bits);
+  __m256i levels = {0};
+  __m256i previous = {0};
+  UNROLLED for (int first = 0; first < EMBQ_WINDOWS; first += 16) {
+    __m128i quarter;
+    memcpy(&quarter, tables[bits == 4] + first, sizeof quarter);
+    const __m256i both = {quarter[0], quarter[1], quarter[0], quarter[1]};
+    levels ^= _mm256_shuffle_epi8(both ^ previous, windows);
+    windows = _mm256_sub_epi8(windows, (__m256i)hidden_constants()->quarter);
+    previous = both;
+  }
+  return (words)levels;
+}
+
+/* A level goes to the top byte of its lane, which spares extending its sign. */
+INLINE floats widen_levels(words group, int part) {
+  const words to_top = ((words){0, 1, 2, 3, 0, 1, 2, 3} + 4 * (uint32_t)part) << 24 | 0x808080;
+  return _mm256_cvtepi32_ps(_mm256_shuffle_epi8((__m256i)group, (__m256i)to_top));
+}
+
+INLINE void restore_group(floats group[GROUP_VECTORS], int bits) {
+  (void)group;
+  (void)bits;
+}
+
+INLINE floats pick_level(const float *levels, int stride, int count, ints index) {
+#define LEVEL(at) (char)(int8_t)levels[(int64_t)stride * ((at) % count)]
+#define FOUR(at) LEVEL(at), LEVEL((at) + 1), LEVEL((at) + 2), LEVEL((at) + 3)
+  const __v32qi table = {FOUR(0), FOUR(4), FOUR(8), FOUR(12), FOUR(0), FOUR(4), FOUR(8), FOUR(12)};
+#undef FOUR
+#undef LEVEL
+  const ints picked = (ints)_mm256_shuffle_epi8((__m256i)table, (__m256i)(index << 24));
+  return _mm256_cvtepi32_ps((__m256i)(picked >> 24));
 }
 
 INLINE __m128i round_to_bytes(floats vector) {

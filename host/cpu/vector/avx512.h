@@ -7,6 +7,7 @@
 #include <immintrin.h>
 
 #define LANES 16
+#define LEVEL_GAIN 1.0F
 #define SET_NAME "avx512"
 #define OF_SET(name) embq_avx512_##name
 
@@ -100,6 +101,49 @@ INLINE floats load_codes(const uint8_t *at, int bits) {
 INLINE floats restore_order(floats vector, int bits) {
   const ints lane_of_column = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
   return bits == 4 ? _mm512_permutexvar_ps((__m512i)lane_of_column, vector) : vector;
+}
+
+/* Half of the levels as bf16, which holds them exactly. */
+INLINE __m512i half_of_levels(int bits, int half) {
+  const float *levels = embq_trellis_levels(bits) + half * EMBQ_WINDOWS / 2;
+#define PAIR(at) (embq_f32_to_bits(levels[at]) >> 16 | embq_f32_to_bits(levels[(at) + 1]))
+#define FOUR_PAIRS(at) PAIR(at), PAIR((at) + 2), PAIR((at) + 4), PAIR((at) + 6)
+  return (__m512i)(words){FOUR_PAIRS(0), FOUR_PAIRS(8), FOUR_PAIRS(16), FOUR_PAIRS(24)};
+#undef FOUR_PAIRS
+#undef PAIR
+}
+
+/* Copies of the words are rotated so that each 16 bits begin with a window. The permute reads only
+ * six bits of each. */
+INLINE words look_up_group(const uint8_t *at, int bits) {
+  const __m512i copies = bits == 4 ? _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)at))
+                                   : _mm512_broadcastq_epi64(_mm_loadu_si64(at));
+  const __m512i turns =
+      bits == 4 ? (__m512i){0, 0, 4, 4, 8, 8, 12, 12} : (__m512i){0, 2, 4, 6, 8, 10, 12, 14};
+  return (words)_mm512_permutex2var_epi16(half_of_levels(bits, 0), _mm512_rorv_epi64(copies, turns),
+                                          half_of_levels(bits, 1));
+}
+
+INLINE floats widen_levels(words group, int part) {
+  return (floats)(part ? group & 0xffff0000 : group << 16);
+}
+
+INLINE void restore_group(floats group[GROUP_VECTORS], int bits) {
+  const ints lane_of_column =
+      bits == 4 ? (ints){0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29}
+                : (ints){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+  const __m512i evens = (__m512i)group[0];
+  const __m512i odds = (__m512i)group[1];
+  group[0] = (floats)_mm512_permutex2var_epi32(evens, (__m512i)lane_of_column, odds);
+  group[1] = (floats)_mm512_permutex2var_epi32(evens, (__m512i)(lane_of_column + bits / 2), odds);
+}
+
+INLINE floats pick_level(const float *levels, int stride, int count, ints index) {
+#define LEVEL(at) levels[(int64_t)stride * ((at) % count)]
+#define FOUR(at) LEVEL(at), LEVEL((at) + 1), LEVEL((at) + 2), LEVEL((at) + 3)
+  return _mm512_permutexvar_ps((__m512i)index, (floats){FOUR(0), FOUR(4), FOUR(8), FOUR(12)});
+#undef FOUR
+#undef LEVEL
 }
 
 INLINE __m128i round_to_bytes(floats vector) {

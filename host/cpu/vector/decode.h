@@ -4,8 +4,8 @@
 
 #include "host/cpu/vector/set.h"
 
-INLINE void decode_row_as(embq_encoding encoding, const embq_row_shape *shape, const uint8_t *row,
-                          embq_dtype dtype, uint8_t *values) {
+INLINE void decode_by_elements(embq_encoding encoding, const embq_row_shape *shape,
+                               const uint8_t *row, embq_dtype dtype, uint8_t *values) {
   const vector_params params = load_params(encoding, row + shape->code_bytes);
   const int64_t whole = shape->dim / LANES;
   const int64_t value_bytes = (int64_t)LANES * embq_float_bytes(dtype);
@@ -23,6 +23,45 @@ INLINE void decode_row_as(embq_encoding encoding, const embq_row_shape *shape, c
   }
 }
 
+INLINE void decode_group(int bits, floats scale, const uint8_t *at, int64_t columns,
+                         embq_dtype dtype, uint8_t *values) {
+  const words group = look_up_group(at, bits);
+  floats levels[GROUP_VECTORS];
+  UNROLLED for (int part = 0; part < GROUP_VECTORS; part++) levels[part] =
+      widen_levels(group, part);
+  restore_group(levels, bits);
+  UNROLLED for (int64_t vector = 0; vector < GROUP_VECTORS; vector++) {
+    if (vector * LANES < columns)
+      store_floats(values + vector * LANES * embq_float_bytes(dtype), dtype,
+                   (int)embq_min(LANES, columns - vector * LANES), scale * levels[vector]);
+  }
+}
+
+INLINE void decode_trellis_row(embq_encoding encoding, const embq_row_shape *shape,
+                               const uint8_t *row, embq_dtype dtype, uint8_t *values) {
+  const floats scale = load_params(encoding, row + params_offset(encoding, shape)).scale;
+  const int64_t whole = shape->dim / GROUP_COLUMNS;
+  const int64_t group_bytes = element_bytes(encoding, GROUP_VECTORS);
+  const int64_t value_bytes = (int64_t)GROUP_COLUMNS * embq_float_bytes(dtype);
+  for (int64_t group = 0; group < whole; group++)
+    decode_group(encoding.bits, scale, row + group * group_bytes, GROUP_COLUMNS, dtype,
+                 values + group * value_bytes);
+  if (shape->dim % GROUP_COLUMNS) {
+    uint8_t tail[2 * EMBQ_WORD_BYTES] = {0};
+    memcpy(tail, row + whole * group_bytes, (size_t)(shape->row_bytes - whole * group_bytes));
+    decode_group(encoding.bits, scale, tail, shape->dim % GROUP_COLUMNS, dtype,
+                 values + whole * value_bytes);
+  }
+}
+
+INLINE void decode_row_as(embq_encoding encoding, const embq_row_shape *shape, const uint8_t *row,
+                          embq_dtype dtype, uint8_t *values) {
+  if (embq_is_trellis(encoding))
+    decode_trellis_row(encoding, shape, row, dtype, values);
+  else
+    decode_by_elements(encoding, shape, row, dtype, values);
+}
+
 static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
                        uint8_t *values) {
   switch (shape->format) {
@@ -35,7 +74,7 @@ static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dty
 }
 
 #define CHECK_FAMILY(format, name, bits, param_dtype, stored_dtype, family)                        \
-  _Static_assert((family) <= EMBQ_FAMILY_FLOAT,                                                    \
+  _Static_assert((family) <= EMBQ_FAMILY_TRELLIS,                                                  \
                  "the vector kernels must learn the family of " name);
 EMBQ_FOR_EACH_FORMAT(CHECK_FAMILY)
 

@@ -7,6 +7,7 @@
 const embq_cpu_kernels OF_SET(kernels) = {.name = SET_NAME,
                                           .quantize = OF_SET(quantize),
                                           .quantize_mse = OF_SET(quantize_mse),
+                                          .quantize_trellis = OF_SET(quantize_trellis),
                                           .row_range = OF_SET(row_range),
                                           .decode_row = decode_row,
                                           .pool = OF_SET(pool),

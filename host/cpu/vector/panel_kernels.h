@@ -53,14 +53,13 @@ typedef struct loop_kind {
 
 INLINE void prefetch_row(loop_kind kind, const row_source *source, int64_t id, bool is_far) {
   const int64_t row = (int64_t)((uint64_t)id * source->id_step); /* any address is harmless */
-  const int64_t params_bytes =
-      embq_is_affine(kind.encoding) ? 2 * embq_float_bytes(kind.encoding.param_dtype) : 0;
+  const int64_t tail_bytes = params_bytes(kind.encoding);
   const int64_t bytes = element_bytes(kind.encoding, kind.vectors);
   const uint8_t *start = embq_wrapping_offset(source->elements, row);
   UNROLLED for (int64_t offset = 0; offset < bytes; offset += EMBQ_CACHE_LINE_BYTES) {
     embq_prefetch(start, offset, is_far);
   }
-  embq_prefetch(start, params_bytes ? source->params_offset + params_bytes - 1 : bytes - 1, is_far);
+  embq_prefetch(start, tail_bytes ? source->params_offset + tail_bytes - 1 : bytes - 1, is_far);
 }
 
 INLINE void prefetch_output(loop_kind kind, const uint8_t *output) {
@@ -70,10 +69,35 @@ INLINE void prefetch_output(loop_kind kind, const uint8_t *output) {
   }
 }
 
+/* All the groups are looked up first, so that their long chains of operations overlap. */
+INLINE void add_trellis_row(loop_kind kind, const uint8_t *row, floats scale, float weight,
+                            floats *pooled) {
+  words groups[MAX_PANEL_VECTORS / GROUP_VECTORS];
+  UNROLLED for (int first = 0; first < kind.vectors; first += GROUP_VECTORS) {
+    groups[first / GROUP_VECTORS] =
+        look_up_group(row + element_bytes(kind.encoding, first), kind.encoding.bits);
+  }
+  /* A weighted scale may be subnormal, so there the gain comes off the levels instead. */
+  const bool is_weighted = kind.extras != NO_EXTRAS && !kind.is_max;
+  if (is_weighted)
+    scale = scale * LEVEL_GAIN * weight;
+  UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+    const floats levels = widen_levels(groups[vector / GROUP_VECTORS], vector % GROUP_VECTORS);
+    if (kind.is_max) /* no value is -0 */
+      pooled[vector] = float_max(pooled[vector], scale * levels);
+    else
+      pooled[vector] = fused(scale, levels / (is_weighted ? LEVEL_GAIN : 1), pooled[vector]);
+  }
+}
+
 INLINE void add_row(loop_kind kind, const row_source *source, const uint8_t *row, float weight,
                     floats *pooled) {
   const embq_encoding encoding = kind.encoding;
   vector_params params = load_params(encoding, row + source->params_offset);
+  if (embq_is_trellis(encoding)) {
+    add_trellis_row(kind, row, params.scale, weight, pooled);
+    return;
+  }
   if (kind.extras != NO_EXTRAS && !kind.is_max)
     params = (vector_params){params.scale * weight, params.bias * weight};
   UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
@@ -127,14 +151,28 @@ static __attribute__((noinline)) void finish_bag(const embq_bag_run *run, const 
   }
 }
 
-INLINE void store_sums(loop_kind kind, int32_t columns, const floats *pooled, uint8_t *output) {
-  const int last = kind.vectors - 1;
-  UNROLLED for (int vector = 0; vector < last; vector++) {
-    store_floats(output + vector * sizeof(floats), EMBQ_DTYPE_F32, LANES,
-                 restore_order(pooled[vector], kind.encoding.bits));
+INLINE void put_in_order(loop_kind kind, const floats *pooled, floats *ordered) {
+  const bool is_trellis = embq_is_trellis(kind.encoding);
+  UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+    ordered[vector] =
+        is_trellis ? pooled[vector] : restore_order(pooled[vector], kind.encoding.bits);
+    if (is_trellis && (vector + 1) % GROUP_VECTORS == 0)
+      restore_group(ordered + vector + 1 - GROUP_VECTORS, kind.encoding.bits);
   }
-  store_floats(output + last * sizeof(floats), EMBQ_DTYPE_F32, columns - last * LANES,
-               restore_order(pooled[last], kind.encoding.bits));
+}
+
+/* Only the last step of vectors can reach past the columns. */
+INLINE void store_sums(loop_kind kind, int32_t columns, const floats *pooled, uint8_t *output) {
+  const int whole = kind.vectors - VECTOR_STEP_OF(kind.encoding.family);
+  floats ordered[MAX_PANEL_VECTORS];
+  put_in_order(kind, pooled, ordered);
+  UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
+    const int left = columns - vector * LANES;
+    if (vector <= whole || left > 0)
+      store_floats(output + vector * sizeof(floats), EMBQ_DTYPE_F32,
+                   vector < whole || (vector < kind.vectors - 1 && left > LANES) ? LANES : left,
+                   ordered[vector]);
+  }
 }
 
 INLINE void start_bag(loop_kind kind, floats *pooled) {
@@ -206,9 +244,7 @@ INLINE bool pool_bags(loop_kind kind, const embq_bag_run *run, const panel_span 
       continue;
     }
     floats ordered[MAX_PANEL_VECTORS];
-    UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
-      ordered[vector] = restore_order(pooled[vector], kind.encoding.bits);
-    }
+    put_in_order(kind, pooled, ordered);
     finish_bag(run, ordered, columns, bag.end - bag.begin - skipped, first_output + output_offset);
   }
   return skipped_in_all != 0;
@@ -224,7 +260,8 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
                              .ids_ahead = panel->lookahead.ids,
                              .weights = job->weights,
                              .elements = feature->table.memory + panel_offset,
-                             .params_offset = feature->table.shape.code_bytes - panel_offset,
+                             .params_offset =
+                                 params_offset(encoding, &feature->table.shape) - panel_offset,
                              .id_step = (uint64_t)embq_id_step(&feature->table),
                              .rows = (uint64_t)feature->table.rows,
                              .padding_id = feature->has_padding_id ? feature->padding_id : -1,
@@ -252,11 +289,15 @@ INLINE bool pool_panel(embq_encoding encoding, int vectors, bool is_max, const e
 EMBQ_FOR_EACH_FORMAT(DEFINE_FORMAT)
 
 /* Only the kernels that a file's table names are compiled there. */
-#define IF_IN_FAMILY(bits, kernel) (PANEL_FAMILY_OF(bits) == PANEL_FAMILY ? (kernel) : NULL)
-#define LIST_KERNELS(vectors, format, bits)                                                        \
-  {IF_IN_FAMILY(bits, sum_##format##_##vectors), IF_IN_FAMILY(bits, max_##format##_##vectors)},
-#define LIST_FORMAT(format, name, bits, ...)                                                       \
-  [format] = {FOR_EACH_PANEL_WIDTH(LIST_KERNELS, format, bits)},
+#define IF_IN_FAMILY(vectors, bits, family, kernel)                                                \
+  (PANEL_FAMILY_OF(bits, family) == PANEL_FAMILY && (vectors) % VECTOR_STEP_OF(family) == 0        \
+       ? (kernel)                                                                                  \
+       : NULL)
+#define LIST_KERNELS(vectors, format, bits, family)                                                \
+  {IF_IN_FAMILY(vectors, bits, family, sum_##format##_##vectors),                                  \
+   IF_IN_FAMILY(vectors, bits, family, max_##format##_##vectors)},
+#define LIST_FORMAT(format, name, bits, param_dtype, stored_dtype, family)                         \
+  [format] = {FOR_EACH_PANEL_WIDTH(LIST_KERNELS, format, bits, family)},
 #define FAMILYS_KERNELS                                                                            \
   { EMBQ_FOR_EACH_FORMAT(LIST_FORMAT) }
 

@@ -55,6 +55,8 @@ INLINE int64_t quantize_format(embq_encoding encoding, const embq_view *values,
 #define QUANTIZE_AS(dtype, dim)                                                                    \
   quantize_as(encoding, dtype, dim, *values, ranges, *target, begin, end)
   const int32_t dim = target->shape.dim;
+  if (embq_is_trellis(encoding)) /* which trellis.c encodes */
+    __builtin_unreachable();
   if (values->dtype == EMBQ_DTYPE_F16)
     return QUANTIZE_AS(EMBQ_DTYPE_F16, dim);
   if (values->dtype == EMBQ_DTYPE_BF16)

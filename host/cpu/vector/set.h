@@ -9,6 +9,8 @@ int64_t OF_SET(quantize)(const embq_view *values, const embq_observed *ranges,
                          const embq_row_view *target, int64_t begin, int64_t end);
 int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_view *target, int64_t begin,
                              int64_t end);
+int64_t OF_SET(quantize_trellis)(const embq_view *values, const embq_row_view *target,
+                                 int64_t begin, int64_t end);
 embq_range OF_SET(row_range)(const uint8_t *values, embq_dtype dtype, int32_t dim);
 bool OF_SET(pool)(const embq_bag_run *run);
 

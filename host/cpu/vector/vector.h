@@ -1,5 +1,5 @@
-/* What the vector kernels need from an instruction set. Its header defines LANES, SET_NAME and
- * OF_SET, includes this, and defines the functions declared here. */
+/* What the vector kernels need from an instruction set. Its header defines LANES, LEVEL_GAIN,
+ * SET_NAME and OF_SET, includes this, and defines the functions declared here. */
 #ifndef EMBQ_CPU_VECTOR_H
 #define EMBQ_CPU_VECTOR_H
 
@@ -38,6 +38,15 @@ INLINE floats round_to_f16(floats vector);
 /* A vector of codes, in an order that restore_order undoes. It reads at least four bytes. */
 INLINE floats load_codes(const uint8_t *at, int bits);
 INLINE floats restore_order(floats vector, int bits);
+/* A trellis row is decoded in groups of 32 columns, which take 4 * bits bytes. A group's levels are
+ * looked up into one vector. Each of its parts is then widened to levels times LEVEL_GAIN, a power
+ * of two, in an order that restore_group undoes. */
+enum { GROUP_COLUMNS = 32, GROUP_VECTORS = GROUP_COLUMNS / LANES };
+INLINE words look_up_group(const uint8_t *at, int bits);
+INLINE floats widen_levels(words group, int part);
+INLINE void restore_group(floats group[GROUP_VECTORS], int bits);
+/* levels[stride * index] in each lane, for an index under `count`, which is at most 16. */
+INLINE floats pick_level(const float *levels, int stride, int count, ints index);
 /* Rounds lanes that lie in [0, 255] to the nearest integer, one to a byte. */
 INLINE __m128i round_to_bytes(floats vector);
 /* Rounds four vectors whose lanes are at most the top code, and stores them at `bits` a lane. What
@@ -48,6 +57,16 @@ INLINE int32_t load_int32(const uint8_t *at) {
   int32_t value;
   memcpy(&value, at, sizeof value);
   return value;
+}
+
+INLINE int64_t load_int64(const uint8_t *at) {
+  int64_t value;
+  memcpy(&value, at, sizeof value);
+  return value;
+}
+
+INLINE floats choose(ints takes_first, floats first, floats second) {
+  return (floats)(((ints)first & takes_first) | ((ints)second & ~takes_first));
 }
 
 /* embq_f32_to_bf16 in each lane. */
@@ -74,7 +93,24 @@ typedef struct vector_params {
   floats bias;
 } vector_params;
 
+/* Where in a row load_params reads, and how much. A trellis row's last word holds its scale. */
+INLINE int64_t params_bytes(embq_encoding encoding) {
+  return embq_is_trellis(encoding)  ? EMBQ_WORD_BYTES
+         : embq_is_affine(encoding) ? 2 * embq_float_bytes(encoding.param_dtype)
+                                    : 0;
+}
+
+INLINE int64_t params_offset(embq_encoding encoding, const embq_row_shape *shape) {
+  return shape->row_bytes - params_bytes(encoding);
+}
+
+/* A trellis row's scale comes divided by LEVEL_GAIN, which is exact. */
 INLINE vector_params load_params(embq_encoding encoding, const uint8_t *at) {
+  if (embq_is_trellis(encoding)) {
+    const uint32_t scale = embq_f32_to_bits(embq_trellis_scale((uint64_t)load_int64(at)));
+    const uint32_t gain = embq_f32_to_bits(LEVEL_GAIN) - embq_f32_to_bits(1);
+    return (vector_params){splat(embq_f32_from_bits(scale - gain)), splat(0)};
+  }
   if (encoding.param_dtype == EMBQ_DTYPE_F32)
     return (vector_params){splat(embq_f32_from_bits((uint32_t)load_int32(at))),
                            splat(embq_f32_from_bits((uint32_t)load_int32(at + 4)))};

@@ -11,17 +11,19 @@ from embq._library import c, c_text, choice, whole
 MAX_DIM = 65536
 PACKED, TBE, CODES, BITSTREAM = range(4)
 METHODS = ("minmax", "mse")
-_FAMILIES = ("affine", "float")
+_FAMILIES = ("affine", "float", "trellis")
 
 
 class Format(NamedTuple):
-    """What a format is. Its `family` is "affine" (codes, a scale and a bias) or "float"."""
+    """What a format is. Its `family` is "affine" (codes, scale and bias), "float" or "trellis"."""
 
     name: str
     family: str
     bits: int
     has_methods: bool
     uses_ranges: bool
+    splits_by_column: bool
+    takes_observer: bool
 
 
 def formats() -> dict[str, Format]:
@@ -31,7 +33,8 @@ def formats() -> dict[str, Format]:
         traits = _structs.FormatTraits()
         c.format_get_traits(number, traits)
         name, family = traits.name.decode(), _FAMILIES[traits.family]
-        listed[name] = Format(name, family, traits.bits, traits.has_methods, traits.uses_ranges)
+        answers = (getattr(traits, field) for field in Format._fields[2:])
+        listed[name] = Format(name, family, *answers)
     return listed
 
 

@@ -39,7 +39,7 @@ def pack(weight: Any, format: str = "int8", method: str = "minmax", out: Any = N
 def unpack(
     rows: Any, format: str = "int8", dim: int | None = None, out: Any = None, *, dtype: Any = None
 ) -> Any:
-    """Decodes portable rows, to float32 by default. int4 and int2 need `dim`."""
+    """Decodes portable rows, to float32 by default. Formats of under 8 bits need `dim`."""
     source = read(rows, "rows", BYTES, 2)
     shape = (source.shape[0], dim_of(format, source.shape[1], dim))
     out, target = output(out, FLOATS, dtype, source.family, shape, source.device)

@@ -59,7 +59,7 @@ class FormatTraits(Sized):
         ("bits", c_int32),
         *_each(c_int, "stored_dtype scale_dtype"),
         ("layouts", c_uint32),
-        *_each(c_bool, "has_methods uses_ranges"),
+        *_each(c_bool, "has_methods uses_ranges splits_by_column takes_observer"),
     )
 
 
@@ -355,6 +355,13 @@ class MappingRule(Structure):
     _fields_ = (*_each(c_char_p, "pattern tensor"), ("kind", c_int))
 
 
+_FORMAT_CHOICE = (
+    ("formats", POINTER(c_int)),
+    ("format_count", c_int64),
+    ("counts_gpu_bytes", c_bool),
+)
+
+
 class ConvertOptions(Sized):
     _fields_ = (
         *_each(c_int, "format method"),
@@ -371,6 +378,7 @@ class ConvertOptions(Sized):
         ("drops_mappings", c_bool),
         ("unknown", c_int),
         ("unknown_row", c_int64),
+        *_FORMAT_CHOICE,
     )
 
 
@@ -402,6 +410,7 @@ class EvaluateOptions(Sized):
         ("has_seed", c_bool),
         ("seed", c_uint64),
         ("progress", c_void_p),
+        *_FORMAT_CHOICE,
     )
 
 

@@ -73,6 +73,13 @@ Test(scalar, a_bad_source_or_option_is_refused_with_its_cause) {
   REFUSED(embq_convert("made", source, CONVERTING(.table_count = 1)), "tables is NULL");
   REFUSED(embq_convert("made", source, CONVERTING(.method = (embq_method)7)), "embq_method");
   REFUSED(embq_convert("made", source, CONVERTING(EMBQ_FORMAT_INT4, .budget_bytes = 99)), "budget");
+  const embq_format formats[] = {EMBQ_FORMAT_TQ4, (embq_format)99};
+  REFUSED(embq_convert("made", source, CONVERTING(.formats = formats, 1)), "only for a budget");
+  REFUSED(embq_convert("made", source, CONVERTING(.counts_gpu_bytes = true)), "only for a budget");
+  REFUSED(embq_convert("made", source, CONVERTING(.budget_bytes = 99, .formats = formats, 2)),
+          "99 is not an embq_format");
+  REFUSED(embq_convert("made", source, CONVERTING(.budget_bytes = 99, .format_count = 1)),
+          "formats is NULL");
   REFUSED(embq_convert("made", source, CONVERTING(.meta_patterns = WORDS("x"), 1)),
           "'x' matches no");
   cr_assert(!exists("made"));
@@ -88,7 +95,7 @@ static bool check_report(void *context, const embq_table_report *report) {
     const embq_score *score = report->scores[index];
     formats |= 1U << score->format;
     cr_assert(score->bytes == 3 * oracle_row_bytes(score->format, 4) && !score->refusal &&
-              score->worst_error < 0.01);
+              score->worst_error < (oracle_is_trellis(score->format) ? 0.3 : 0.01));
   }
   cr_assert(formats == (1U << format_count()) - 1 && report->scores[0]->format == EMBQ_FORMAT_FP32);
   return (*(int *)context)++ == 0;

@@ -21,19 +21,21 @@ static void change_some_rows(embq_table *table, embq_random *random, int64_t cou
   int64_t *ids = temporary(count * 8);
   for (int64_t index = 0; index < count; index++)
     ids[index] = embq_random_below(random, info.rows);
-  OK(update_rows(table, (numbers){ids, count}, random_values(random, count, info.dim), NULL));
+  OK(update_rows(table, (numbers){ids, count},
+                 random_values_for(random, info.format, count, info.dim), NULL));
 }
 
 CONFORMANCE(a_base_with_its_deltas_has_the_live_bytes_in_seeded_runs) {
   enter_scratch_folder();
-  for (uint64_t seed = 0; seed < (target.kind == EMBQ_DEVICE_CPU ? 7 : 2); seed++) {
+  for (uint64_t seed = 0; embq_format_name((embq_format)seed); seed++) {
+    const embq_format format = (embq_format)seed;
+    if (target.kind != EMBQ_DEVICE_CPU && seed >= 2 && format != EMBQ_FORMAT_TQ2)
+      continue;
     embq_random random = {seed};
     embq_table *keyed = keyed_table(seed, 60, 80, random_between(&random, 2, 21));
-    embq_table *plain =
-        owned_rows(random_table(&random, (embq_format)(seed % (uint64_t)format_count()), 70, 9))
-            .handle;
+    embq_table *plain = owned_rows(random_table(&random, format, 70, 9)).handle;
     const embq_model *model = model_of(TABLES({"keyed", keyed}, {"plain", plain}, {"tied", plain}));
-    const embq_shard_kind kind = (embq_shard_kind)(seed % 3);
+    const embq_shard_kind kind = kind_for(format, (embq_shard_kind)(seed % 3));
     OK(embq_checkpoint_save("c", model, SAVING(.sharding = FILES(kind, 3))));
     const int64_t first = checkpoint_info("c").version;
     int64_t longest = 0;
@@ -47,10 +49,11 @@ CONFORMANCE(a_base_with_its_deltas_has_the_live_bytes_in_seeded_runs) {
       cr_assert(info.version == first + step);
       longest = embq_max(longest, info.delta_count);
       was_compacted |= info.delta_count == 0;
-      expect_stored(model, step % 4 == 3
-                               ? LOADING(.flags = kind == EMBQ_SHARD_COLUMN ? 0 : EMBQ_LOAD_MAP)
-                               : LOADING(.sharding = SHARDS((embq_shard_kind)(step % 4), target,
-                                                            embq_cpu())));
+      expect_stored(model,
+                    step % 4 == 3
+                        ? LOADING(.flags = kind == EMBQ_SHARD_COLUMN ? 0 : EMBQ_LOAD_MAP)
+                        : LOADING(.sharding = SHARDS(kind_for(format, (embq_shard_kind)(step % 4)),
+                                                     target, embq_cpu())));
     }
     cr_assert(longest >= 3 && was_compacted, "%s", what_is_tried());
     OK(embq_verify("c", NULL));

@@ -6,12 +6,13 @@
 CONFORMANCE(any_saved_shards_load_as_any_others) {
   enter_scratch_folder();
   const embq_device devices[] = {target, target, embq_cpu(), target, embq_cpu()};
-  for (uint64_t seed = 0; seed < 21; seed++) {
+  for (uint64_t seed = 0; seed < 3 * (uint64_t)format_count(); seed++) {
     embq_random random = {seed};
     const test_table table =
         owned_rows(random_table(&random, (embq_format)(seed % format_count()),
                                 random_between(&random, 0, 9), random_between(&random, 1, 21)));
-    const embq_sharding saved = {sizeof saved, (embq_shard_kind)(seed / 7),
+    const embq_sharding saved = {sizeof saved,
+                                 kind_for(table.format, (embq_shard_kind)(seed / format_count())),
                                  random_between(&random, 1, 5), devices};
     if (seed % 2)
       OK(save_tables("model", TABLES({"w", table.handle}), SAVING(.sharding = &saved)));
@@ -19,10 +20,12 @@ CONFORMANCE(any_saved_shards_load_as_any_others) {
       OK(save_tables("model", TABLES({"w", sharded(table.handle, &saved)}), NULL));
     for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_TABLE; kind++) {
       trying("seed %d, loaded as kind %d", (int)seed, (int)kind);
-      const embq_sharding wanted = {sizeof wanted, kind, random_between(&random, 1, 5), devices};
+      const embq_sharding wanted = {sizeof wanted, kind_for(table.format, kind),
+                                    random_between(&random, 1, 5), devices};
       expect_rows(loaded("model", "w", LOADING(.sharding = &wanted)), &table);
     }
-    const embq_region corner = {table.rows / 2, table.rows / 3, table.dim / 3, (table.dim + 1) / 2};
+    const embq_region corner = region_for(
+        &table, (embq_region){table.rows / 2, table.rows / 3, table.dim / 3, (table.dim + 1) / 2});
     const test_table expected = region_of(&table, corner);
     expect_rows(loaded("model", "w", LOADING(.device = target, .region = &corner)), &expected);
   }
@@ -54,7 +57,7 @@ CONFORMANCE(a_larger_table_is_loaded_only_when_asked_to_grow) {
     const test_table saved = owned_rows(random_table(&random, format, 3, 7));
     const test_table held = owned_rows(random_table(&random, format, 5, 7));
     OK(save_tables("model", TABLES({"w", saved.handle}),
-                   SAVING(.sharding = FILES(EMBQ_SHARD_COLUMN, 2))));
+                   SAVING(.sharding = FILES(kind_for(format, EMBQ_SHARD_COLUMN), 2))));
     const embq_checkpoint *checkpoint = opened("model");
     REFUSED(embq_table_load_into(held.handle, checkpoint, "w", NULL), "[3, 7]", "[5, 7]", "GROW");
     REFUSED(
@@ -73,7 +76,8 @@ CONFORMANCE(a_larger_table_is_loaded_only_when_asked_to_grow) {
       expect_rows(
           loaded("model", "w",
                  LOADING(.flags = EMBQ_LOAD_GROW, .fill = fill, .region = REGION(0, 5, 0, 7),
-                         .sharding = SHARDS(EMBQ_SHARD_COLUMN, target, target, target))),
+                         .sharding =
+                             SHARDS(kind_for(format, EMBQ_SHARD_COLUMN), target, target, target))),
           &expected);
       OK(embq_checkpoint_resize("larger", checkpoint, "w", 5, RESIZING(.fill = fill)));
       expect_rows(loaded("larger", "w", NULL), &expected);
@@ -225,6 +229,8 @@ CONFORMANCE(a_mapped_table_serves_lookups_and_outlives_its_file) {
                    SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 2))));
     run_bags((test_feature){.table = &saved}, NUMBERS(7, 0, 7), NUMBERS(0, 3), NULL);
     run_bags((test_feature){.table = &tail}, NUMBERS(2, 0), NUMBERS(0, 2), NULL);
+    if (oracle_is_trellis(format))
+      continue;
     OK(embq_checkpoint_reshard("model", opened("model"),
                                SAVING(.sharding = FILES(EMBQ_SHARD_COLUMN, 2))));
     REFUSED(embq_table_load(&table, opened("model"), "w", mapping), "embq_checkpoint_reshard");

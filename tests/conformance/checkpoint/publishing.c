@@ -89,6 +89,11 @@ CONFORMANCE(sharded_publishing_gives_the_bytes_of_the_whole_table) {
           (layout + (int)format) % 2 ? random_ranges(&random, values, 9, 7) : NULL;
       expect_the_unsharded_bytes(&(job){format, 9, 7, values, ranges, .regions = layouts[layout]});
     }
+    EACH_TRELLIS_FORMAT(format) {
+      trying("layout %d, format %d", layout, format);
+      const float *values = random_values_for(&random, format, 9, 7);
+      expect_the_unsharded_bytes(&(job){format, 9, 7, values, .regions = layouts[layout]});
+    }
   }
 }
 
@@ -130,6 +135,40 @@ CONFORMANCE(sharded_publishing_takes_any_rectangles_and_several_on_a_rank) {
   }
 }
 
+CONFORMANCE(sharded_publishing_gathers_trellis_rows_from_any_rectangles) {
+  enter_scratch_folder();
+  embq_random random = {6};
+  for (int seed = 0; seed < 14; seed++) {
+    trying("seed %d", seed);
+    const embq_format format = seed % 2 ? EMBQ_FORMAT_TQ2 : EMBQ_FORMAT_TQ4;
+    const int64_t rows = 1 + seed * seed / 8;
+    expect_the_unsharded_bytes(&(job){format, rows, 37,
+                                      random_values_for(&random, format, rows, 37), NULL,
+                                      random_tiling(&random, rows, 37), EACH});
+  }
+}
+
+static void keep_a_run_of_rows(test_rank *self) {
+  embq_table *table;
+  OK(quantize_own(self, self->argument, &table));
+  cr_assert(info_of(owned(table)).shard_count == 3);
+  for (int index = 0; index < 3; index++) {
+    embq_shard shard;
+    OK(embq_table_get_shard(table, index, &shard));
+    const embq_table_info info = info_of(shard.table);
+    cr_assert(shard.first_row == INT64_C(2) * index && info.rows == (index < 2 ? 2 : 1) &&
+              info.dim == 4);
+    cr_assert((info.device.kind != EMBQ_DEVICE_META) == (index == self->rank));
+  }
+}
+
+CONFORMANCE(sharded_publishing_makes_equal_row_shards_of_a_trellis_tables_columns) {
+  static const embq_region columns[RANKS] = {
+      {0, 5, 0, 1}, {0, 5, 1, 1}, {0, 5, 2, 1}, {0, 5, 3, 1}};
+  run_on_ranks(RANKS, keep_a_run_of_rows,
+               &(job){EMBQ_FORMAT_TQ4, 5, 4, temporary(80), .regions = columns});
+}
+
 CPU_CASES(sharded_publishing_merges_ranges_in_pieces) {
   enum { ROWS = 300000, CUT = 1000 };
   static const embq_region regions[RANKS] = {
@@ -147,6 +186,8 @@ static void fail_to_publish(test_rank *self) {
   FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "'w'", "row 2 has a NaN");
   values[11] = 1e9F;
   FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "row 2 runs from 0 to 1e+09");
+  whole.format = EMBQ_FORMAT_TQ4;
+  FAILS(quantize_own(self, &whole, &table), EMBQ_ERROR_VALUE, "row 2 runs from 0 to 1e+09", "tq4");
   whole = (job){(embq_format)self->rank, 3, 4, SAMPLE, NULL, .regions = columns};
   REFUSED(quantize_own(self, &whole, &table), "different names, shapes, formats or methods");
   whole = (job){EMBQ_FORMAT_INT4, 3,    4,

@@ -18,7 +18,7 @@ static float first_of(test_feature feature, numbers ids, numbers offsets) {
 
 CONFORMANCE(each_pooling_gives_its_own_result) {
   EACH_FORMAT(format) {
-    const test_table table = table_of_values(format, SAMPLE, 3, 4);
+    const test_table table = table_with_first_column(format, SAMPLE, 3, 4);
     const numbers ids = NUMBERS(0, 1, 2);
     cr_assert(first_of(plain(&table, EMBQ_POOLING_SUM), ids, NUMBERS(0, 3)) == 30);
     cr_assert(first_of(plain(&table, EMBQ_POOLING_MEAN), ids, NUMBERS(0, 3)) == 10);
@@ -31,7 +31,7 @@ CONFORMANCE(each_pooling_gives_its_own_result) {
 
 CONFORMANCE(padding_adds_nothing_and_is_not_counted) {
   EACH_FORMAT(format) {
-    const test_table table = table_of_values(format, SAMPLE, 3, 4);
+    const test_table table = table_with_first_column(format, SAMPLE, 3, 4);
     const numbers ids = NUMBERS(0, 1, 2);
     const numbers bag = NUMBERS(0, 3);
     cr_assert(first_of(padded(&table, EMBQ_POOLING_MEAN, 1), ids, bag) == 10);
@@ -54,7 +54,7 @@ CONFORMANCE(padding_does_not_raise_a_negative_maximum) {
   for (int at = 0; at < 12; at++)
     negated[at] = -SAMPLE[at];
   EACH_FORMAT(format) {
-    const test_table table = table_of_values(format, negated, 3, 4);
+    const test_table table = table_with_first_column(format, negated, 3, 4);
     const float result =
         first_of(padded(&table, EMBQ_POOLING_MAX, 0), NUMBERS(1, 0), NUMBERS(0, 2));
     cr_assert(fabsf(result + 10) < 0.002F);
@@ -64,7 +64,7 @@ CONFORMANCE(padding_does_not_raise_a_negative_maximum) {
 
 CONFORMANCE(ids_outside_every_bag_are_ignored) {
   EACH_FORMAT(format) {
-    const test_table table = table_of_values(format, SAMPLE, 3, 4);
+    const test_table table = table_with_first_column(format, SAMPLE, 3, 4);
     const numbers ids = NUMBERS(0, 1, 2);
     cr_assert(first_of(plain(&table, EMBQ_POOLING_SUM), ids, NUMBERS(0, 2)) == 10);
     cr_assert(first_of(plain(&table, EMBQ_POOLING_MEAN), ids, NUMBERS(0, 2)) == 5);
@@ -128,11 +128,11 @@ static void *make_neighbours(embq_format format, test_table tables[2]) {
   const int64_t step = embq_round_up((int64_t)options.memory_bytes, (int64_t)alignment);
   void *memory;
   OK(embq_memory_alloc(&memory, target, 2 * (size_t)step));
-  const embq_view values = embq_matrix(SAMPLE, EMBQ_DTYPE_F32, 3, 4, embq_cpu());
+  const test_table source = owned_rows(table_with_first_column(format, SAMPLE, 3, 4));
   for (int index = 0; index < 2; index++) {
     options.memory = (char *)memory + index * step;
-    tables[index] = (test_table){format, 3, 4, oracle_quantize(format, SAMPLE, 3, 4), NULL};
-    OK(embq_table_quantize(&tables[index].handle, &values, &options, NULL));
+    tables[index] = source;
+    OK(embq_table_to(&tables[index].handle, source.handle, &options, NULL));
   }
   return memory;
 }
@@ -194,8 +194,9 @@ CONFORMANCE(neighbouring_bags_of_unequal_length_stay_apart) {
     const float *sums = run_bags(plain(&table, EMBQ_POOLING_SUM), (numbers){temporary(808), 101},
                                  NUMBERS(0, 1, 101), NULL)
                             .values;
+    const float *row = oracle_is_trellis(format) ? oracle_decode(format, table.packed, 1, 8) : ones;
     for (int column = 0; column < 8; column++)
-      cr_assert(sums[column] == 1 && sums[8 + column] == 100);
+      cr_assert(sums[column] == row[column] && sums[8 + column] == 100 * row[column]);
     embq_table_free(table.handle);
   }
 }
@@ -234,11 +235,13 @@ CONFORMANCE(columns_follow_the_declared_order) {
 
 CONFORMANCE(an_fp16_output_is_rounded_once_at_the_end) {
   EACH_FORMAT(format) {
-    const test_table table = table_of_values(format, (const float[]){60000}, 1, 1);
+    const float value = oracle_is_trellis(format) ? 1050 : 60000;
+    const test_table table =
+        table_with_first_column(format, &value, 1, oracle_is_trellis(format) ? 33 : 1);
     const test_feature feature = plain(&table, EMBQ_POOLING_MEAN);
-    const scenario plan = {&feature, 1, NUMBERS(0, 0), NUMBERS(0, 2),
-                           .output_dtype = EMBQ_DTYPE_F16};
-    cr_assert(run_scenario(&plan).values[0] == (format == EMBQ_FORMAT_BF16 ? 59904 : 60000));
+    const scenario plan = {
+        &feature, 1, {temporary(800), 100}, NUMBERS(0, 100), .output_dtype = EMBQ_DTYPE_F16};
+    cr_assert(run_scenario(&plan).values[0] == (format == EMBQ_FORMAT_BF16 ? 59904 : value));
     embq_table_free(table.handle);
   }
 }

@@ -32,7 +32,7 @@ static void run_random_scenario(embq_random *random, bool pooled) {
   const bool weighted = pooled && embq_random_below(random, 3) == 0;
   test_table tables[MOST_TABLES];
   for (int index = 0; index < MOST_TABLES; index++) {
-    const embq_format format = (embq_format)embq_random_below(random, 7);
+    const embq_format format = (embq_format)embq_random_below(random, format_count());
     const int64_t dim = pooled || index == 0 ? random_dim(random) : tables[0].dim;
     tables[index] = random_table(random, format, random_between(random, 1, 12), dim);
   }
@@ -112,6 +112,22 @@ CONFORMANCE(every_width_of_every_format_pools) {
     const test_table table = random_table(&random, format, 5, dim - embq_random_below(&random, 2));
     for (int kind = 0; kind < 8; kind++)
       run_kind(&table, kind, &random, NUMBERS(9, 0, 3), 0);
+    embq_table_free(table.handle);
+    forget_temporaries();
+  }
+}
+
+/* A GPU's lanes take a first round of rows, then pairs of rounds, and then what is left. */
+CONFORMANCE(trellis_bags_of_every_length_pool) {
+  embq_random random = {2};
+  int64_t lengths[30];
+  for (int bag = 0; bag < EMBQ_COUNT_OF(lengths); bag++)
+    lengths[bag] = bag;
+  EACH_TRELLIS_FORMAT(format) for (int64_t dim = 47; dim <= 64; dim += 17) {
+    const test_table table = random_table(&random, format, 50, dim);
+    for (int kind = 0; kind < 16; kind++)
+      run_kind(&table, kind / 2, &random, (numbers){lengths, EMBQ_COUNT_OF(lengths)},
+               INT64_C(40) * (kind % 2));
     embq_table_free(table.handle);
     forget_temporaries();
   }

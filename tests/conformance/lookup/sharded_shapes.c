@@ -39,7 +39,11 @@ static const embq_plan *draw_model(const test_rank *self, embq_random *random, s
   const embq_device own = target;
   target = embq_cpu();
   for (int64_t index = 0; index < count; index++) {
-    const embq_format format = (embq_format)embq_random_below(random, format_count());
+    const embq_placement cut = kind.placement ? kind.placement : (embq_placement)(1 + index);
+    embq_format format;
+    do
+      format = (embq_format)embq_random_below(random, format_count());
+    while (cut == EMBQ_PLACE_COLUMN && oracle_is_trellis(format));
     const int64_t rows = random_between(random, 1, 12);
     const int64_t dim = kind.pooled ? random_between(random, 1, 40) : common_dim;
     float *values = temporary(rows * dim * 4); /* none that a narrow wire cannot hold */
@@ -54,7 +58,7 @@ static const embq_plan *draw_model(const test_rank *self, embq_random *random, s
                           rows,
                           dim,
                           format,
-                          kind.placement ? kind.placement : (embq_placement)(1 + index),
+                          cut,
                           .ids_per_bag = 3.0 * LONGEST_BAG + (double)(index * !weighted)};
     cut_at_random(&tables[index], random, self->ranks);
   }

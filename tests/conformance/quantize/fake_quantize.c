@@ -77,6 +77,8 @@ CONFORMANCE(fake_quantizing_is_the_quantizer_within_the_ranges_and_then_the_deco
   int64_t clipping = 0;
   for (uint64_t seed = 0; seed < 3; seed++) {
     EACH_FORMAT(format) {
+      if (oracle_is_trellis(format))
+        continue;
       EACH_FLOAT_DTYPE(dtype) {
         trying("seed %d, format %d, dtype %d", (int)seed, format, dtype);
         clipping += try_a_shape(&(embq_random){(seed * 10 + format) * 10 + dtype}, format, dtype);

@@ -114,7 +114,9 @@ CONFORMANCE(quantize_takes_any_dim) {
   embq_random random = {2};
   EACH_FORMAT(format) for (int index = 0; index < EMBQ_COUNT_OF(dims); index++) {
     trying("%s, dim %d", embq_format_name(format), (int)dims[index]);
-    round_trip((matrix){.values = random_values(&random, 2, dims[index]), 2, dims[index]}, format);
+    round_trip(
+        (matrix){.values = random_values_for(&random, format, 2, dims[index]), 2, dims[index]},
+        format);
   }
 }
 
@@ -127,7 +129,8 @@ CONFORMANCE(quantize_fills_many_rows_at_any_alignment) {
     const int64_t dim = dims[kind / 2];
     const int64_t rows = 8192 / dim + 1;
     trying("%s, kind %d", embq_format_name(format), kind);
-    round_trip((matrix){random_values(&random, rows, dim), rows, dim, .place = places[kind % 2]},
+    round_trip((matrix){random_values_for(&random, format, rows, dim), rows, dim,
+                        .place = places[kind % 2]},
                format);
   }
 }
@@ -161,7 +164,9 @@ CONFORMANCE(quantize_accepts_degenerate_rows) {
                              {0, 1e-8F, 0, 5e-9F},     {1e-45F, 0, 0, 0},
                              {-65504, 65504, 0, 1},    {2049, 2049, 2049, 2049}};
   EACH_FORMAT(format) {
-    round_trip((matrix){.values = (const float *)values, EMBQ_COUNT_OF(values), 4}, format);
+    const int too_large = oracle_is_trellis(format) ? 2 : 0;
+    round_trip((matrix){.values = (const float *)values, EMBQ_COUNT_OF(values) - too_large, 4},
+               format);
     round_trip((matrix){.values = SAMPLE, 0, 4}, format);
   }
   const uint8_t *constant = round_trip((matrix){.values = values[0], 1, 4}, EMBQ_FORMAT_INT4);
@@ -207,15 +212,18 @@ CONFORMANCE(the_callers_float_mode_is_ignored_and_kept) {
 }
 
 CONFORMANCE(quantize_matches_the_oracle_on_random_shapes) {
-  for (int seed = 0; seed < 630; seed++) {
+  for (int seed = 0; seed < 90 * format_count(); seed++) {
     trying("seed %d", seed);
     embq_random random = {(uint64_t)seed};
-    matrix source = {.dtype = (embq_dtype)(EMBQ_DTYPE_F32 + seed / 7 % 3)};
+    matrix source = {.dtype = (embq_dtype)(EMBQ_DTYPE_F32 + seed / format_count() % 3)};
+    const embq_format format = (embq_format)(seed % format_count());
     source.rows = random_between(&random, 1, 40);
     source.dim = random_dim(&random);
-    source.values = random_values(&random, source.rows, source.dim);
+    if (oracle_is_trellis(format)) /* which takes a thousand times as long */
+      source.rows = embq_min(source.rows, 1 + 1000 / source.dim);
+    source.values = random_values_for(&random, format, source.rows, source.dim);
     source.place = random_placement(&random);
-    round_trip(source, (embq_format)(seed % format_count()));
+    round_trip(source, format);
     forget_temporaries();
   }
 }

@@ -30,7 +30,9 @@ CPU_CASES(the_screen_passes_no_invalid_row) {
       const int64_t rows = random_between(&random, 1, 150);
       embq_row_shape shape;
       OK(embq_make_row_shape(format, dim, &shape));
-      uint8_t *data = oracle_quantize(format, random_values(&random, rows, dim), rows, dim);
+      uint8_t *data = oracle_is_trellis(format)
+                          ? temporary(rows * shape.row_bytes)
+                          : oracle_quantize(format, random_values(&random, rows, dim), rows, dim);
       for (int poke = 0; poke < 100; poke++) {
         trying("%s, turn %d, poke %d", embq_format_name(format), turn, poke);
         /* Two bytes near a row's end, where its last codes and its parameters lie. */
@@ -44,6 +46,7 @@ CPU_CASES(the_screen_passes_no_invalid_row) {
       }
       forget_temporaries();
     }
-    cr_assert(invalid > 50, "%s had %lld", embq_format_name(format), (long long)invalid);
+    cr_assert(oracle_is_trellis(format) ? invalid == 0 : invalid > 50, "%s had %lld",
+              embq_format_name(format), (long long)invalid);
   }
 }

@@ -86,7 +86,7 @@ CONFORMANCE(rows_past_4_gib_are_looked_up_and_exported) {
     const int64_t at_4_gib = (INT64_C(1) << 32) / stride;
     const int64_t marks[MARKS] = {0,        at_2_gib,     at_2_gib + 1,
                                   at_4_gib, at_4_gib + 1, embq_max(at_4_gib + 2, 1 << 26)};
-    const float *values = random_values(&(embq_random){format}, MARKS, DIM);
+    const float *values = random_values_for(&(embq_random){format}, format, MARKS, DIM);
     const test_table marked = {format, MARKS, DIM, oracle_quantize(format, values, MARKS, DIM),
                                NULL};
     void *memory;

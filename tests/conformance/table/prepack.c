@@ -68,15 +68,15 @@ static uint8_t *to_tbe(const test_table *table, int64_t columns, int padding) {
 }
 
 CONFORMANCE(tables_round_trip_on_random_shapes) {
-  for (int seed = 0; seed < 210; seed++) {
+  for (int seed = 0; seed < 30 * format_count(); seed++) {
     trying("seed %d", seed);
     embq_random random = {(uint64_t)seed};
     const embq_format format = (embq_format)(seed % format_count());
-    const int64_t rows = random_between(&random, 1, 20);
+    const int64_t rows = random_between(&random, 1, oracle_is_trellis(format) ? 4 : 20);
     const int64_t dim = seed < format_count() ? EMBQ_MAX_DIM / 16 + 1 : random_dim(&random);
     const int64_t row_bytes = oracle_row_bytes(format, dim);
     const placement place = random_placement(&random);
-    const float *values = random_values(&random, rows, dim);
+    const float *values = random_values_for(&random, format, rows, dim);
     test_table table = {format, rows, dim, oracle_quantize(format, values, rows, dim), NULL};
 
     guarded placed = guard_input(values, EMBQ_DTYPE_F32, rows, dim, place);
@@ -89,7 +89,7 @@ CONFORMANCE(tables_round_trip_on_random_shapes) {
                    table.packed, rows, place);
 
     const int64_t first = embq_random_below(&random, rows);
-    const embq_dtype dtype = (embq_dtype)(EMBQ_DTYPE_F32 + seed % 3);
+    const embq_dtype dtype = (embq_dtype)(EMBQ_DTYPE_F32 + seed / format_count() % 3);
     guarded decoded = guard_output(dtype, rows - first, dim, place);
     OK(embq_table_dequantize(table.handle, first, &decoded.view, NULL));
     SAME_BYTES(guard_release(&decoded),
@@ -98,7 +98,8 @@ CONFORMANCE(tables_round_trip_on_random_shapes) {
                (rows - first) * dim * embq_dtype_bytes(dtype));
 
     const bool has_f32_scale = row_bytes - oracle_code_bytes(format, dim) == 8;
-    for (int alignment = 1; alignment <= 16 && !has_f32_scale; alignment *= 16) {
+    for (int alignment = 1; alignment <= 16 && !has_f32_scale && !oracle_is_trellis(format);
+         alignment *= 16) {
       const int64_t columns = embq_round_up(row_bytes, alignment);
       guarded tbe = guard_output(EMBQ_DTYPE_U8, rows - first, columns, place);
       OK(embq_table_export(table.handle, first, EMBQ_LAYOUT_TBE, &tbe.view, NULL));

@@ -7,18 +7,19 @@ static embq_region random_region(embq_random *random, const test_table *table) {
                         random_between(random, 0, table->dim - 1), 0};
   region.rows = random_between(random, 0, table->rows - region.first_row);
   region.columns = random_between(random, 1, table->dim - region.first_column);
-  return region;
+  return region_for(table, region);
 }
 
 CONFORMANCE(shards_and_views_hold_the_bytes_of_their_region) {
-  for (uint64_t seed = 0; seed < 42; seed++) {
+  for (uint64_t seed = 0; seed < 6 * (uint64_t)format_count(); seed++) {
     trying("seed %d", (int)seed);
     embq_random random = {seed};
     const test_table table =
         owned_rows(random_table(&random, (embq_format)(seed % format_count()),
                                 random_between(&random, 0, 9), random_between(&random, 1, 40)));
     const embq_device devices[] = {target, embq_cpu(), target, target, embq_cpu()};
-    embq_sharding sharding = {sizeof sharding, (embq_shard_kind)(seed / 7 % 3),
+    embq_sharding sharding = {sizeof sharding,
+                              kind_for(table.format, (embq_shard_kind)(seed / format_count() % 3)),
                               random_between(&random, 1, 5), devices};
     embq_table *first = sharded(table.handle, &sharding);
     expect_rows(first, &table);
@@ -31,7 +32,7 @@ CONFORMANCE(shards_and_views_hold_the_bytes_of_their_region) {
       expect_rows(shard.table, &expected);
       cr_assert(info.device.kind == devices[index].kind);
     }
-    sharding.kind = (embq_shard_kind)random_between(&random, 0, 1);
+    sharding.kind = kind_for(table.format, (embq_shard_kind)random_between(&random, 0, 1));
     sharding.count = random_between(&random, 1, 5);
     embq_table *second = sharded(first, &sharding);
     const embq_region outer = random_region(&random, &table);

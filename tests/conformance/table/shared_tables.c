@@ -56,11 +56,12 @@ CONFORMANCE(converting_a_second_time_changes_nothing) {
 
 CONFORMANCE(sharded_floats_are_quantized_to_the_unsharded_bytes) {
   embq_random random = {4};
-  const float *values = random_values(&random, 7, 11);
+  const float *values = random_values_for(&random, EMBQ_FORMAT_TQ4, 7, 11);
   const embq_table *floats = owned_rows(table_of_values(EMBQ_FORMAT_FP32, values, 7, 11)).handle;
   EACH_FORMAT(format) {
     const test_table expected = {format, 7, 11, oracle_quantize(format, values, 7, 11), NULL};
-    for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= EMBQ_SHARD_COLUMN; kind++) {
+    for (embq_shard_kind kind = EMBQ_SHARD_ROW; kind <= kind_for(format, EMBQ_SHARD_COLUMN);
+         kind++) {
       embq_model *model =
           model_of(TABLES({"a", sharded(floats, SHARDS(kind, target, embq_cpu(), target))}));
       OK(embq_model_quantize(model, NULL, QUANTIZING(.format = format)));

@@ -10,11 +10,12 @@ static void try_an_update(embq_random *random, embq_format format, int layout) {
   test_table expected = random_table(random, format, rows, dim);
   embq_table *table = expected.handle;
   if (layout > 0) {
-    OK(embq_table_shard(&table, expected.handle,
-                        SHARDS((embq_shard_kind)(layout - 1), embq_cpu(), target, target)));
+    OK(embq_table_shard(
+        &table, expected.handle,
+        SHARDS(kind_for(format, (embq_shard_kind)(layout - 1)), embq_cpu(), target, target)));
     embq_table_free(expected.handle);
   }
-  const float *values = random_values(random, count, dim);
+  const float *values = random_values_for(random, format, count, dim);
   const uint8_t *new_rows = oracle_quantize(format, values, count, dim);
   const int64_t row_bytes = oracle_row_bytes(format, dim);
   uint8_t *packed =

@@ -59,7 +59,7 @@ Test(machine, only_the_tables_gpu_gets_a_context_and_the_current_one_is_kept) {
   embq_table_free(table.handle);
 }
 
-Test(machine, a_lookup_is_one_launch_with_no_allocation_and_no_wait) {
+Test(machine, a_lookup_is_one_launch_and_one_for_trellises_with_no_allocation_and_no_wait) {
   use_gpu();
   embq_random random = {1};
   test_table tables[EMBQ_FORMAT_COUNT] = {0};
@@ -76,7 +76,7 @@ Test(machine, a_lookup_is_one_launch_with_no_allocation_and_no_wait) {
   const cudasim_counts before = cudasim_get_counts();
   OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
   const cudasim_counts after = cudasim_get_counts();
-  cr_assert(after.launches == before.launches + 1);
+  cr_assert(after.launches == before.launches + 2);
   cr_assert(after.allocations == before.allocations && after.waits == before.waits);
   expect_values(&plan, unstage(&staged));
   EACH_FORMAT(format) {

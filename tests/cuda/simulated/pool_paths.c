@@ -18,14 +18,19 @@ typedef struct launches {
   int64_t barriers;
 } launches;
 
+/* Of the even features and of the odd ones. */
+static embq_format formats[2] = {EMBQ_FORMAT_INT4, EMBQ_FORMAT_INT4};
+
 /* Each feature has a hint, and the one length of its bags. */
 static launches look_up(numbers hints, numbers lengths, int64_t samples) {
   embq_random random = {1};
-  const test_table table = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, 9, DIM));
+  const test_table tables[] = {owned_rows(random_table(&random, formats[0], 9, DIM)),
+                               owned_rows(random_table(&random, formats[1], 9, DIM))};
   test_feature *features = temporary(hints.count * (int64_t)sizeof *features);
   int64_t *bags = temporary(hints.count * samples * 8);
   for (int64_t bag = 0; bag < hints.count * samples; bag++) {
-    features[bag / samples] = (test_feature){&table, .ids_per_bag = hints.at[bag / samples]};
+    features[bag / samples] =
+        (test_feature){&tables[bag / samples % 2], .ids_per_bag = hints.at[bag / samples]};
     bags[bag] = lengths.at[bag / samples];
   }
   scenario plan = {features, .feature_count = hints.count};
@@ -82,6 +87,16 @@ Test(pool_paths, a_batch_that_would_not_fill_the_gpu_takes_one_launch) {
 Test(pool_paths, very_long_bags_go_to_whole_blocks_in_a_small_batch_too) {
   const launches made = look_up(NUMBERS(0), NUMBERS(512), 2);
   cr_assert(made.blocks == 1 && made.barriers > 1);
+}
+
+Test(pool_paths, trellis_features_are_scheduled_alike_but_apart) {
+  formats[0] = EMBQ_FORMAT_TQ2;
+  const launches mixed = look_up(NUMBERS(1, 9, 9, 1, 2), NUMBERS(1, 9, 9, 1, 2), 600);
+  cr_assert(mixed.count == 4 && mixed.blocks == 5 * 5 && mixed.barriers == 5 * (1 + 2));
+  cr_assert(look_up(NUMBERS(1, 9, 1), NUMBERS(1, 9, 1), 600).count == 2);
+  formats[1] = EMBQ_FORMAT_TQ4;
+  expect_kernels(NUMBERS(1, 1), NUMBERS(1, 1), 600, 0, 0, 2);
+  expect_kernels(NUMBERS(1, 1, 1, 1, 1, 9), NUMBERS(1, 1, 1, 1, 1, 9), 200, 0, 1, 5);
 }
 
 Test(larger_gpu, has_room_for_a_larger_narrow_batch) {

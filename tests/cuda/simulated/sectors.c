@@ -56,11 +56,28 @@ static int64_t offset_of(const guarded *matrix, int64_t row) {
 
 /* Seven ids are a step of the main loop and the longest tail. 600 go to a whole block. */
 enum { BAGS = 40, BAG_IDS = 7, LONG_BAG_IDS = 600 };
+static const int64_t SPACING = 5;
+
+/* The general kernel gives each lane of a trellis row adjacent columns. The others deal runs. */
+static bool lanes_have_adjacent_columns;
+
+/* A trellis row is as it was given. Every block reads its last word again, for the scale. Runs take
+ * four loads, which may meet within a sector. */
+static void add_trellis_row(sectors *needed, int64_t row_bytes, int64_t blocks, int64_t row) {
+  const int64_t own = spanned((2 + row) * row_bytes, row_bytes);
+  needed->touched += own + blocks - 1;
+  needed->requested += own + blocks;
+  needed->leeway += lanes_have_adjacent_columns ? 0 : LANE_COLUMNS / RUN_COLUMNS;
+}
 
 /* A private row holds 16 elements for each lane, and then the scale and bias. The lanes load it
  * together in pieces of at most 16 bytes each, and the scale and bias by themselves. Each block
  * that shares a row, with an equal part of its lanes, has its own needs. */
 static void add_table_row(sectors *needed, embq_format format, int64_t dim, int64_t row) {
+  if (oracle_is_trellis(format)) {
+    add_trellis_row(needed, oracle_row_bytes(format, dim), embq_ceil_div(dim, BLOCK_COLUMNS), row);
+    return;
+  }
   const int64_t lanes = lanes_of(dim);
   const int64_t code_bytes = lanes * LANE_COLUMNS * oracle_bits(format) / 8;
   const int64_t padded = embq_ceil_div(code_bytes + param_bytes(format), PIECE) * PIECE;
@@ -93,13 +110,13 @@ typedef struct placed_table {
 } placed_table;
 
 static placed_table place_table(embq_format format, int64_t rows, int64_t dim) {
-  const float *values = random_values(&(embq_random){format}, rows, dim);
-  placed_table placed = {{format, rows, dim, oracle_quantize(format, values, rows, dim), NULL},
+  placed_table placed = {random_table(&(embq_random){format}, format, rows, dim),
                          options_for(format)};
   OK(embq_table_memory_size(rows, dim, &placed.options, &placed.options.memory_bytes, NULL));
   OK(embq_memory_alloc(&placed.options.memory, target, placed.options.memory_bytes));
-  const embq_view source = embq_matrix(values, EMBQ_DTYPE_F32, rows, dim, embq_cpu());
-  OK(embq_table_quantize(&placed.table.handle, &source, &placed.options, NULL));
+  embq_table *source = placed.table.handle;
+  OK(embq_table_to(&placed.table.handle, source, &placed.options, NULL));
+  embq_table_free(source);
   return placed;
 }
 
@@ -109,12 +126,12 @@ static void free_table(const placed_table *placed) {
   forget_temporaries();
 }
 
-/* Every third row, so that no two share a sector, and they start at every alignment. */
+/* Rows so far apart that no two share a sector, and they start at every alignment. */
 static scenario spaced_bags(const test_feature *feature, int64_t bags, int64_t bag_ids) {
   int64_t *ids = temporary(bags * bag_ids * (int64_t)sizeof *ids);
   int64_t *offsets = temporary((bags + 1) * (int64_t)sizeof *offsets);
   for (int64_t position = 0; position < bags * bag_ids; position++)
-    ids[position] = 3 * position;
+    ids[position] = SPACING * position;
   for (int64_t bag = 0; bag <= bags; bag++)
     offsets[bag] = bag * bag_ids;
   return (scenario){feature, 1, {ids, bags * bag_ids}, .offsets = {offsets, bags + 1}};
@@ -126,13 +143,17 @@ static void run(const staged_lookup *staged) {
 }
 
 static void expect_table_sectors(const placed_table *placed, const scenario *plan) {
+  const char *kernel = getenv("EMBQ_POOL_KERNEL");
+  lanes_have_adjacent_columns = oracle_is_trellis(placed->table.format) && kernel &&
+                                strcmp(kernel, "general") == 0 &&
+                                plan->features->pooling != EMBQ_POOLING_NONE;
   sectors needed = {0};
   for (int64_t position = 0; position < plan->ids.count; position++)
     add_table_row(&needed, placed->table.format, placed->table.dim, plan->ids.at[position]);
   /* One row in each warp's worth may be split, which repeats a sector of each of its loads. */
   const int64_t lanes = lanes_of(placed->table.dim);
   const int64_t loads = embq_ceil_div(oracle_bits(placed->table.format), 8) + 1;
-  needed.leeway = WARP % lanes ? plan->ids.count * lanes / WARP * loads : 0;
+  needed.leeway += WARP % lanes ? plan->ids.count * lanes / WARP * loads : 0;
   staged_lookup staged = stage(plan);
   cudasim_count_sectors(placed->options.memory, (int64_t)placed->options.memory_bytes);
   run(&staged);
@@ -151,6 +172,9 @@ static void expect_output_sectors(scenario plan, embq_dtype dtype) {
   const int64_t lanes = lanes_of(dim);
   const int64_t stores = LANE_COLUMNS / RUN_COLUMNS;
   needed.leeway = WARP % lanes ? staged.output.view.rows * lanes / WARP * stores : 0;
+  /* A lane's adjacent runs lie in the same sectors, which each of its stores requests again. */
+  if (lanes_have_adjacent_columns)
+    needed.leeway += needed.touched * (SECTOR / RUN_COLUMNS / embq_dtype_bytes(dtype) - 1);
   count_within(&staged.output);
   run(&staged);
   expect_sectors(needed, dtype == EMBQ_DTYPE_F32 ? "an f32 output" : "an f16 output");
@@ -166,7 +190,7 @@ static void expect_lookup_sectors(const char *kernel, embq_pooling pooling, bool
   use_kernel(kernel);
   EACH_FORMAT(format) for (int index = 0; index < EMBQ_COUNT_OF(DIMS); index++) {
     trying("%s at dim %ld", embq_format_name(format), DIMS[index]);
-    const placed_table placed = place_table(format, 3L * BAGS * BAG_IDS, DIMS[index]);
+    const placed_table placed = place_table(format, SPACING * BAGS * BAG_IDS, DIMS[index]);
     const test_feature feature = {&placed.table, .pooling = pooling};
     /* The simulator cannot line up the stores of a thread that has several partial rows. */
     const bool one_row_each = pooling == EMBQ_POOLING_NONE && DIMS[index] % RUN_COLUMNS;
@@ -205,7 +229,7 @@ Test(sectors, the_narrow_kernel_touches_only_what_the_layout_needs) {
   use_kernel("narrow");
   EACH_FORMAT(format) for (int64_t dim = 16; dim <= BLOCK_COLUMNS; dim *= 2) {
     trying("%s at dim %ld", embq_format_name(format), dim);
-    const placed_table placed = place_table(format, 3L * BAGS * BAG_IDS, dim);
+    const placed_table placed = place_table(format, SPACING * BAGS * BAG_IDS, dim);
     const test_feature feature = {.table = &placed.table};
     const scenario plan = spaced_bags(&feature, BAGS, BAG_IDS);
     sectors needed = {0};
@@ -225,7 +249,7 @@ Test(sectors, a_long_bag_reads_what_the_layout_needs) {
   use_kernel("general");
   EACH_FORMAT(format) for (int index = 0; index < EMBQ_COUNT_OF(DIMS); index++) {
     trying("%s at dim %ld", embq_format_name(format), DIMS[index]);
-    const placed_table placed = place_table(format, 3L * LONG_BAG_IDS, DIMS[index]);
+    const placed_table placed = place_table(format, SPACING * LONG_BAG_IDS, DIMS[index]);
     const test_feature feature = {.table = &placed.table};
     const scenario plan = spaced_bags(&feature, 1, LONG_BAG_IDS);
     expect_table_sectors(&placed, &plan);
@@ -239,7 +263,7 @@ Test(sectors, a_wide_row_repeats_only_the_sectors_that_its_blocks_share) {
   use_kernel("general");
   EACH_FORMAT(format) {
     trying("%s", embq_format_name(format));
-    const placed_table placed = place_table(format, 3L * 4 * BAG_IDS, 2L * BLOCK_COLUMNS);
+    const placed_table placed = place_table(format, SPACING * 4 * BAG_IDS, 2L * BLOCK_COLUMNS);
     const test_feature feature = {.table = &placed.table};
     const scenario plan = spaced_bags(&feature, 4, BAG_IDS);
     expect_table_sectors(&placed, &plan);
@@ -292,6 +316,8 @@ static void expect_quantize_sectors(embq_format format, int64_t dim, embq_dtype 
 Test(sectors, quantize_touches_what_the_layout_needs) {
   use_gpu();
   EACH_FORMAT(format) for (int index = 0; index < EMBQ_COUNT_OF(DIMS); index++) {
+    if (oracle_is_trellis(format)) /* whose time is all in the search */
+      continue;
     expect_quantize_sectors(format, DIMS[index], EMBQ_DTYPE_F32, false);
     expect_quantize_sectors(format, DIMS[index], EMBQ_DTYPE_F16, false);
     expect_quantize_sectors(format, DIMS[index], EMBQ_DTYPE_BF16, true);

@@ -60,6 +60,14 @@ GPU_CASE(byte_perm_picks_by_nibble) {
   cr_assert(run(PROBE_BYTE_PERMUTE, one, one, given, 3)[2] == 0x77005522);
 }
 
+GPU_CASE(dot_products_are_unsigned_and_a_funnel_shift_wraps_at_32) {
+  const uint32_t given[] = {0x80030201, 0xf0070605, 36};
+  const uint32_t expected[] = {36 + 1 * 5 + 2 * 6 + 3 * 7 + 0x80 * 0xf0,
+                               36 + 0x0201 * 5 + 0x8003 * 6, 36 + 0x0201 * 7 + 0x8003 * 0xf0,
+                               0x58003020};
+  SAME_BYTES(run(PROBE_INTEGER_PRODUCTS, one, one, given, 3) + 3, expected, sizeof expected);
+}
+
 GPU_CASE(floats_round_as_ieee_says) {
   /* Two ties, the least fp16, 1 + 2^-12 twice, a subnormal, 3, and the two zeros. */
   const uint32_t given[] = {0x3f803000, 0x3f808000, 1,          0x3f800800, 0x3f800800,

@@ -51,6 +51,13 @@ __global__ void byte_permute(uint32_t *words) {
   words[2] = __byte_perm(words[0], words[1], words[2]);
 }
 
+__global__ void integer_products(uint32_t *words) {
+  words[3] = __dp4a(words[0], words[1], words[2]);
+  words[4] = __dp2a_lo(words[0], words[1], words[2]);
+  words[5] = __dp2a_hi(words[0], words[1], words[2]);
+  words[6] = __funnelshift_r(words[0], words[1], words[2]);
+}
+
 __global__ void floats(uint32_t *words) {
   const auto value = [=](int index) { return __uint_as_float(words[index]); };
   words[0] = __half_as_ushort(__float2half_rn(value(0)));
@@ -67,8 +74,9 @@ __global__ void floats(uint32_t *words) {
 } // namespace
 
 cudaError_t launch_probe(probe which, dim3 grid, dim3 block, uint32_t *words) {
-  void (*const kernels[])(uint32_t *) = {coordinates, shared_memory, votes,        warp_votes,
-                                         shuffles,    atomics,       byte_permute, floats};
+  void (*const kernels[])(uint32_t *) = {coordinates,  shared_memory,    votes,
+                                         warp_votes,   shuffles,         atomics,
+                                         byte_permute, integer_products, floats};
   cudaLaunchConfig_t config = {};
   config.gridDim = grid;
   config.blockDim = block;

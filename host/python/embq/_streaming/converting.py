@@ -1,7 +1,7 @@
 """Turning a source into a checkpoint."""
 
 from collections.abc import Mapping, Sequence
-from ctypes import c_int64
+from ctypes import Array, c_int, c_int64
 
 from embq import _structs
 from embq._checkpoint import DELTA, DISCARD_STORED_ROWS, Path, open_checkpoint
@@ -27,6 +27,14 @@ def table_patterns(tables: Patterns) -> list[str]:
     if not items and tables is not None:
         raise ArgumentError("tables is empty, so there is nothing to take; None takes them all")
     return items
+
+
+def format_choice(formats: Patterns, gpu_bytes: bool) -> tuple[Array[c_int], int, bool]:
+    """The last fields of the options that convert and evaluate."""
+    names = formats.split(",") if isinstance(formats, str) else _listed(formats)
+    if not names and formats is not None:
+        raise ArgumentError("formats is empty, so there is nothing to choose from")
+    return (c_int * len(names))(*map(format_number, names)), len(names), bool(gpu_bytes)
 
 
 def _rule(pattern: str, format: str | None) -> _structs.TableRule:
@@ -99,19 +107,22 @@ def convert(
     remap: Tensors = None,
     mapping: str | None = None,
     unknown: Unknown = None,
+    formats: Patterns = None,
+    gpu_bytes: bool = False,
 ) -> dict[str, str]:
     """Quantizes a source into the checkpoint `path`, as `embq quantize` does, in little memory.
 
     `source` is a path, a mapping of names to arrays, or a `Source`. The format is int8 by default.
     `tables` takes only the tables that match: a list of "GLOB" or "GLOB=FORMAT", or a mapping of
     globs to formats. Those that match `meta` keep only their shape. A `budget`, in bytes or such as
-    "80GB", chooses each table's format. It returns the format of each table that it wrote.
+    "80GB", chooses each table's format from `formats`: by default all but the trellis ones. With
+    `gpu_bytes` it counts what a GPU takes. The result is the format of each table that it wrote.
     It fails unless the tables in `expect` have those (rows, dim), and a folder of each rank's
     safetensors has the files of that many `ranks`. `delta` is as in `save`.
 
-    The last four keywords are as in `quantize`, but `keys` and `remap` name one of the source's
-    tensors, or map globs of tables to such names. Other tables keep a mapping that the source has
-    for them, unless `mapping` is "none".
+    `mapping` and `unknown` are as in `quantize`. So are `keys` and `remap`, but they name one of
+    the source's tensors, or map globs of tables to such names. Other tables keep a mapping that the
+    source has for them, unless `mapping` is "none".
 
     By default it draws a bar if standard error is a terminal. `progress` may instead be True,
     False, or a function of (activity, done_bytes, total_bytes), which is called from another thread
@@ -138,6 +149,7 @@ def convert(
         kind,
         mapping is not None and not kind,
         *unknown_numbers(unknown),
+        *format_choice(formats, gpu_bytes),
     )
     watch.run(
         c.convert, c_text(path, "the path"), open_source(source, watch, expect, ranks), options

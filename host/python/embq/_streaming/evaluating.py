@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 from embq import _structs
 from embq._errors import ArgumentError
-from embq._formats import METHODS, format_name, formats
+from embq._formats import METHODS, format_name
+from embq._formats import formats as all_formats
 from embq._library import c, whole
-from embq._streaming.converting import Patterns, table_patterns
+from embq._streaming.converting import Patterns, format_choice, table_patterns
 from embq._streaming.sources import Shapes, SourceLike, open_source, texts
 from embq._streaming.watching import Progress, Watch
 
@@ -30,7 +31,7 @@ class Score(NamedTuple):
     loses_values: bool
 
     def __str__(self) -> str:
-        method = self.method if formats()[self.format].has_methods else ""
+        method = self.method if all_formats()[self.format].has_methods else ""
         lead = f"{self.format:6}  {method:6}  {self.bytes:>15,}"
         if self.refusal:
             return f"{lead}  cannot hold the values: {self.refusal}"
@@ -55,7 +56,7 @@ class TableReport(NamedTuple):
     scores: list[Score]
 
     def score(self, format: str, method: str = "minmax") -> Score:
-        """That of one format and method. A float format has only minmax's."""
+        """That of one format and method. A float or trellis format has only minmax's."""
         for score in self.scores:
             if (score.format, score.method) == (format, method):
                 return score
@@ -95,11 +96,14 @@ def evaluate(
     progress: Progress = None,
     expect: Shapes = None,
     ranks: int | None = None,
+    formats: Patterns = None,
+    gpu_bytes: bool = False,
 ) -> dict[str, TableReport]:
     """Each float table's size and error in every format and method, as `embq eval` gives them.
 
     `source`, `progress`, `expect` and `ranks` are as in `convert`. `tables` are globs of the
     names to measure. The errors come from a `sample` of each table's rows, or with None from all.
+    `formats` lists the only ones to measure. With `gpu_bytes`, sizes are those that a GPU takes.
     """
     if sample is not None and whole(sample, "sample") < 1:
         raise ArgumentError(f"sample is {sample}, and must be at least 1 row, or None for all")
@@ -122,6 +126,7 @@ def evaluate(
         True,
         whole(seed, "seed"),
         watch.address,
+        *format_choice(formats, gpu_bytes),
     )
     handler = _structs.ON_REPORT(watch.guarded(add, False))
     watch.run(c.evaluate, open_source(source, watch, expect, ranks), handler, None, options)

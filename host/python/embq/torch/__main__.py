@@ -78,6 +78,8 @@ def convert(options: Any) -> None:
                 options.table and _library_rules(options),
                 options.budget,
                 device="cpu" if skips_floats else options.device,
+                formats=options.formats,
+                gpu_bytes=options.gpu_bytes,
             )
     finally:
         c.set_wording(PYTHON_WORDING)
@@ -98,6 +100,10 @@ def main() -> int:
     formats.add_argument("--format", type=_format, help="int8 by default")
     formats.add_argument(
         "--budget", metavar="SIZE", help="choose each table's format, so that all fit in this size"
+    )
+    command.add_argument("--formats", metavar="FORMAT,...", help="those that --budget chooses from")
+    command.add_argument(
+        "--gpu-bytes", action="store_true", help="--budget counts the bytes that a GPU takes"
     )
     command.add_argument("--method", type=str.lower, choices=["minmax", "mse"], default="minmax")
     command.add_argument(
