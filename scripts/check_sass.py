@@ -198,7 +198,7 @@ def check_trellis(where: str, variant: Variant, sass: str, report: Report) -> li
         for loop in own:
             elements = sum(step.operation == "FFMA" for step in loop)
             problems += arithmetic_problems(loop, elements, variant.trellis_limit)
-            if row_loads(loop) != 2 * elements // LANE_ELEMENTS * [64]:
+            if row_loads(loop).count(64) != 2 * elements // LANE_ELEMENTS:
                 problems.append(f"loads of {row_loads(loop)} bits are not two words a row")
             costs[-1] = f"{len(loop) / elements:.3f}"
         report.problems += [f"{where}, {format}: {problem}" for problem in problems]

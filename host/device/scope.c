@@ -82,6 +82,11 @@ embq_status embq_note_work(embq_scope *scope, embq_status status) {
 
 embq_status embq_leave(embq_scope *scope, embq_status status) {
   status = embq_note_work(scope, status);
+  if (status != EMBQ_OK && scope->scratch_count > 0) { /* a copy into it may still be queued */
+    const embq_saved_error error = embq_save_error();
+    (void)scope->backend->device->stream_wait(scope->stream);
+    embq_restore_error(&error);
+  }
   while (scope->scratch_count > 0)
     scope->backend->device->free(scope->scratch[--scope->scratch_count]);
   scope->backend->device->leave();

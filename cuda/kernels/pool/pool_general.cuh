@@ -17,11 +17,13 @@ template <class Id, bool Weighted, bool Trellis>
 __device__ __forceinline__ void
 pool_long_bags(const embq_lookup_job &job, const embq_pool_unit &unit,
                const embq_fault_record &faults, const volatile LaneTask *tasks) {
+  __shared__ Tile own_tile; // given the other, an int64 kernel spills
+  Tile &tile = Trellis ? trellis_tile() : own_tile;
 #pragma unroll 1
   for (int thread = 0; thread < unit.bags_per_block * unit.slice_lanes; thread += unit.slice_lanes)
     if (tasks[thread].length >= EMBQ_LONG_BAG_IDS)
       pool_block<Id, Weighted, Trellis>(job, unit, faults, tasks[thread], tasks[threadIdx.x].thread,
-                                        block_tile());
+                                        tile);
 }
 
 // Eight blocks to a multiprocessor allow 64 registers, seven allow 72, and six 80.
@@ -66,12 +68,16 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Weighted ? 6 : UNWEIGHTED_
 
   const int long_bags = __syncthreads_count(place.lane == 0 && bag.length >= EMBQ_LONG_BAG_IDS);
   const bool pools_by_block = block_pooling_pays(long_bags, unit.bags_per_block);
-  if (pools_by_block)
+  if (pools_by_block) {
     pool_long_bags<Id, Weighted, Trellis>(job, own_unit, faults, tasks);
-  if constexpr (Trellis)
+    if (!Trellis && task.length >= EMBQ_LONG_BAG_IDS)
+      return;
+  }
+  if constexpr (Trellis) { // here every thread has a share of the levels to store first
     with_format<Trellis>(own_unit.feature, [](auto format) { spread_levels(format.bits); });
-  if (pools_by_block && task.length >= EMBQ_LONG_BAG_IDS)
-    return;
+    if (pools_by_block && task.length >= EMBQ_LONG_BAG_IDS)
+      return;
+  }
   if (task.sample < job.samples)
     pool_lane<Id, Weighted, Trellis>(job, own_unit.feature, faults, task);
 }

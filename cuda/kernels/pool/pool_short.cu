@@ -122,7 +122,7 @@ __device__ __forceinline__ void walk(const embq_lookup_job &job, const embq_cuda
 
 // As many as there are registers for.
 template <class F, bool Weighted>
-constexpr int FIRST_ROWS = F::is_trellis ? 2 : (F::bits <= 4 ? 3 : 2) - Weighted;
+constexpr int FIRST_ROWS = (F::bits <= 4 && !F::is_trellis ? 3 : 2) - Weighted;
 
 // The bag is not empty.
 template <class F, class Pooler, class Id, bool Weighted>

@@ -1,4 +1,5 @@
-// The general kernel's shared memory, which its long bags use first and its lanes afterwards.
+// The general kernel's shared memory, which its long bags use first, and the lanes of a trellis
+// afterwards.
 #pragma once
 
 #include "cuda/kernels/launch.cuh"
@@ -15,7 +16,7 @@ struct alignas(16) Tile {
   int skipped;
 };
 
-static __device__ __forceinline__ Tile &block_tile() {
+static __device__ __forceinline__ Tile &trellis_tile() {
   __shared__ Tile tile;
   return tile;
 }

@@ -36,7 +36,7 @@ __device__ __forceinline__ void spread_levels(int bits) {
   for (int first = 0; first < EMBQ_WINDOWS; first += EMBQ_BLOCK_THREADS / WINDOW_THREADS) {
     const unsigned window = first + threadIdx.x / WINDOW_THREADS;
     const float level = embq_trellis_levels(bits)[window];
-    reinterpret_cast<float4 *>(block_tile().levels[window])[threadIdx.x % WINDOW_THREADS] =
+    reinterpret_cast<float4 *>(trellis_tile().levels[window])[threadIdx.x % WINDOW_THREADS] =
         make_float4(level, level, level, level);
   }
   __syncthreads();
@@ -54,11 +54,11 @@ __device__ __forceinline__ float load_shared(uint32_t address) {
 }
 #else
 __device__ __forceinline__ uint32_t shared_address(const float *at) {
-  return uint32_t(at - block_tile().levels[0]) * sizeof *at;
+  return uint32_t(at - trellis_tile().levels[0]) * sizeof *at;
 }
 
 __device__ __forceinline__ float load_shared(uint32_t address) {
-  return *(block_tile().levels[0] + address / sizeof(float));
+  return *(trellis_tile().levels[0] + address / sizeof(float));
 }
 #endif
 
@@ -77,11 +77,11 @@ struct WordRow : TrellisScale {
 
   // One mask serves the windows of four bytes. A window that lies two bits up is worth a quarter.
   __device__ __forceinline__ float element(int index) const {
-    constexpr uint32_t LEVEL_BYTES = sizeof block_tile().levels[0];
+    constexpr uint32_t LEVEL_BYTES = sizeof trellis_tile().levels[0];
     const int bit = index * F::bits;
     const uint32_t nibbles = __funnelshift_r(words[bit / 32], words[1 - bit / 32], bit & 4);
     const uint32_t windows = nibbles & 0x3f3f3f3fU << bit % 4;
-    const uint32_t own_bank = shared_address(block_tile().levels[0] + threadIdx.x % WARP_THREADS);
+    const uint32_t own_bank = shared_address(trellis_tile().levels[0] + threadIdx.x % WARP_THREADS);
     const uint32_t weights = LEVEL_BYTES >> bit % 4 << bit % 16 / 8 * 16;
     return load_shared(bit % 32 < 16 ? __dp2a_lo(weights, windows, own_bank)
                                      : __dp2a_hi(weights, windows, own_bank));
