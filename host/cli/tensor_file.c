@@ -30,7 +30,8 @@ embq_status cli_tensor_file_begin(cli_tensor_file *file, cli_call *call,
                                   const embq_checkpoint *checkpoint, json_t *metadata) {
   EMBQ_TRY(cli_spare_inputs(call, checkpoint));
   EMBQ_TRY(embq_output_open(&file->output, cli_get(call, "--output"), NULL));
-  return embq_safetensors_write_header(&file->output.file, file->tensors, file->count, metadata);
+  return embq_safetensors_write_header(&file->output.file, file->tensors, file->count, metadata,
+                                       false);
 }
 
 embq_status cli_tensor_file_write(const cli_tensor_file *file, int64_t index, int64_t first_row,

@@ -38,8 +38,9 @@ embq_status embq_safetensors_read_rows(const embq_safetensors *source, const emb
 
 /* Writes the header for matrices of which `name`, `dtype`, `rows` and `columns` are set, and sets
  * each one's `offset` and `bytes`. One whose `rank` is 1 is a vector. `metadata`, an object of
- * strings or NULL, is borrowed. */
+ * strings or NULL, is borrowed. With `aligns_rows`, for a file that may be mapped, a row whose size
+ * divides a cache line never straddles two. */
 embq_status embq_safetensors_write_header(const embq_file *file, embq_tensor *tensors,
-                                          int64_t count, json_t *metadata);
+                                          int64_t count, json_t *metadata, bool aligns_rows);
 
 #endif

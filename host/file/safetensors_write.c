@@ -8,21 +8,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A cache line, so that a mapped row of that size lies in one. */
-enum { ALIGNMENT = 64 };
+enum { WIDEST_ELEMENT = 8, CACHE_LINE = 64 };
 
-static int64_t alignment_of(const embq_tensor *tensor) {
-  const int64_t row_bytes = tensor->columns * embq_dtype_bytes(tensor->dtype) | ALIGNMENT;
-  return row_bytes & -row_bytes;
+static int64_t alignment_of(const embq_tensor *tensor, bool aligns_rows) {
+  const int64_t bytes =
+      (aligns_rows ? tensor->columns : 1) * embq_dtype_bytes(tensor->dtype) | CACHE_LINE;
+  return bytes & -bytes;
 }
 
-/* The most aligned rows go first, so that all are aligned with no gaps, which the format bans. */
-static embq_status place_tensors(embq_tensor *tensors, int64_t count) {
+/* The most aligned go first, so that every tensor is aligned with no gaps, which the format bans.
+ */
+static embq_status place_tensors(embq_tensor *tensors, int64_t count, bool aligns_rows) {
   int64_t end = 0;
-  for (int64_t alignment = ALIGNMENT; alignment >= 1; alignment /= 2) {
+  for (int64_t alignment = CACHE_LINE; alignment >= 1; alignment /= 2) {
     for (embq_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
       const int64_t width = embq_dtype_bytes(tensor->dtype);
-      if (alignment_of(tensor) != alignment)
+      if (alignment_of(tensor, aligns_rows) != alignment)
         continue;
       if (strcmp(tensor->name, EMBQ_METADATA_KEY) == 0)
         return EMBQ_FAIL_ARGUMENT("safetensors reserves the name '%s'", tensor->name);
@@ -50,27 +51,29 @@ static json_t *describe(const embq_tensor *tensors, int64_t count, json_t *metad
   return header;
 }
 
-static embq_status write_text(const embq_file *file, const char *text, int64_t *data_start) {
+static embq_status write_text(const embq_file *file, const char *text, int64_t alignment,
+                              int64_t *data_start) {
   const int64_t text_bytes = (int64_t)strlen(text);
   const int64_t start = sizeof(int64_t);
-  const int64_t length = embq_round_up(start + text_bytes, ALIGNMENT) - start;
+  const int64_t length = embq_round_up(start + text_bytes, alignment) - start;
   if (embq_json_check_size(length) != EMBQ_OK || embq_json_check_text(text, text_bytes) != EMBQ_OK)
     return embq_in_operation(EMBQ_ERROR_ARGUMENT, "the header could not be read back", NULL);
   *data_start = start + length;
   EMBQ_TRY(embq_file_write(file, 0, &length, sizeof length));
   EMBQ_TRY(embq_file_write(file, start, text, text_bytes));
-  char spaces[ALIGNMENT];
+  char spaces[CACHE_LINE];
   memset(spaces, ' ', sizeof spaces);
   return embq_file_write(file, start + text_bytes, spaces, length - text_bytes);
 }
 
 embq_status embq_safetensors_write_header(const embq_file *file, embq_tensor *tensors,
-                                          int64_t count, json_t *metadata) {
-  EMBQ_TRY(place_tensors(tensors, count));
+                                          int64_t count, json_t *metadata, bool aligns_rows) {
+  EMBQ_TRY(place_tensors(tensors, count, aligns_rows));
   char *text;
   EMBQ_TRY(embq_json_to_text(describe(tensors, count, metadata), JSON_COMPACT, &text));
   int64_t data_start = 0;
-  const embq_status status = write_text(file, text, &data_start);
+  const embq_status status =
+      write_text(file, text, aligns_rows ? CACHE_LINE : WIDEST_ELEMENT, &data_start);
   free(text);
   for (int64_t index = 0; index < count; index++)
     tensors[index].offset += data_start;

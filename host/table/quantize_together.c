@@ -8,6 +8,7 @@
 #include "host/device/views.h"
 #include "host/plan/bands.h"
 #include "host/plan/sharding.h"
+#include "host/quantize/rows.h"
 #include "host/table/gathered_rows.h"
 #include "host/table/shared_rows.h"
 
@@ -59,6 +60,7 @@ static embq_status read_arguments(quantizing *work, const embq_float_shard *shar
   EMBQ_TRY(embq_check_shard_count(work->own_count));
   EMBQ_TRY(embq_struct_read(&work->options, sizeof work->options, options, "options"));
   work->options.struct_size = sizeof work->options;
+  EMBQ_TRY(embq_check_method(work->options.method, NULL, 0));
   EMBQ_TRY_ALLOC(work->own, embq_alloc_array(work->own_count, sizeof *work->own));
   for (int64_t index = 0; index < work->own_count; index++)
     EMBQ_TRY(read_shard(work, (const char *)shards + (size_t)index * shards->struct_size,

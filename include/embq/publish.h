@@ -28,7 +28,7 @@ typedef struct embq_float_shard {
  *
  * Ranks that share rows exchange those rows' ranges, a few MiB at a time, and no values.
  * EMBQ_METHOD_MSE then does not work. In a format that does not split by column they exchange the
- * values instead, within 8 MiB, and each gets a shard with an equal run of those rows. The
+ * values instead, in about 16 MiB, and each gets a shard with an equal run of those rows. The
  * communicator may be on any device. options->first_row is not used.
  *
  * Gives; collective; one thread for each communicator. */

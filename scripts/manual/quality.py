@@ -15,9 +15,9 @@ from sentence_transformers import SentenceTransformer
 import embq.torch
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/train_recommender.py"
-SENTENCES, NEIGHBOURS, DIMS = 1000, 10, (16, 64)
+NEIGHBOURS, DIMS = 10, (16, 64)
 METHOD = (
-    f"all-MiniLM-L6-v2 with its word embeddings quantized, on {SENTENCES} sentences of Python's "
+    "all-MiniLM-L6-v2 with its word embeddings quantized, on the plain sentences of Python's "
     f"language reference; and {EXAMPLE.name} on two ranks, quantized after training"
 )
 
@@ -26,7 +26,7 @@ def sentences() -> list[str]:
     """Python ships this prose, so it needs no download."""
     text = " ".join(" ".join(topics[name].split()) for name in sorted(topics))
     found = dict.fromkeys(re.findall(r"(?<=\. )[A-Z][A-Za-z ,-]{30,200}\.", text))
-    return list(found)[:SENTENCES]
+    return list(found)
 
 
 def similarities(model: SentenceTransformer, texts: list[str]) -> torch.Tensor:

@@ -218,6 +218,6 @@ def test_a_list_of_formats_is_checked():
         "unknown format 'tq3'"
         in embq(*quantize, "--budget=1G", "--formats=tq4,tq3", status=2).stderr
     )
-    assert "unknown format ''" in embq("eval", "source", "--formats=", status=2).stderr
+    assert "unknown format ''" in embq("eval", "source", "--formats=int4,", status=2).stderr
     assert "given with --format" in embq(*quantize, "--formats=tq4", status=2).stderr
     assert "only for --budget" in embq(*quantize, "--gpu-bytes", status=2).stderr

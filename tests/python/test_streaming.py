@@ -280,5 +280,6 @@ def test_reshard_resize_and_verify(weights):
 
 def test_the_formats_are_listed_with_their_traits():
     formats = embq.formats()
-    assert formats["int4"] == ("int4", "affine", 4, True, True)
-    assert formats["bf16"] == ("bf16", "float", 16, False, False)
+    assert formats["int4"] == ("int4", "affine", 4, True, True, True, True)
+    assert formats["tq2"] == ("tq2", "trellis", 2, False, False, False, False)
+    assert formats["bf16"] == ("bf16", "float", 16, False, False, True, True)

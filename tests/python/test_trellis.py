@@ -74,11 +74,24 @@ def test_what_cannot_work_is_refused_with_the_reason(format):
     embq.save("model", {"w": table})
     for words, reason in {
         "export model -o rows --as tbe": "has only the packed layout",
-        "reshard model -o other --shard column --count 2": "cannot be cut by column",
+        "reshard model -o other --shard column --shards 2": "cannot be cut by column",
         "load model --devices cpu,cpu --shard column": "cannot be cut by column",
         "plan model --ranks 2 --shard column": "cannot be cut by column",
     }.items():
         assert reason in command(*words.split(), status=1).stderr, words
+
+
+def test_exported_rows_come_back_with_their_dim_and_in_their_order(format):
+    tables = {
+        name: embq.quantize(torch.randn(3, dim), format) for name, dim in (("a", 70), ("b", 256))
+    }
+    embq.save("model", tables)
+    assert "which only embq reads" in command("export", "model", "-o", "rows").stderr
+    command("prepack", "rows", "-o", "again", "--from", "packed", "--format", format)
+    again = embq.load("again")
+    assert list(again) == ["a", "b"]
+    for name, table in tables.items():
+        assert_same_bits(again[name].dequantize(), table.dequantize())
 
 
 def test_a_float_checkpoints_column_shards_are_joined(format):

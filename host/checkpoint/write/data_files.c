@@ -176,7 +176,7 @@ embq_status embq_data_files_write(embq_data_files *files, const embq_fresh_name 
     if (file->count == 0 || !is_own(files, index))
       continue;
     EMBQ_TRY(embq_create_data_file(&file->file, files->job->path, file->name.text));
-    EMBQ_TRY(embq_safetensors_write_header(&file->file, file->tensors, file->count, NULL));
+    EMBQ_TRY(embq_safetensors_write_header(&file->file, file->tensors, file->count, NULL, true));
   }
   for (int64_t index = 0; index < files->pending->total; index++)
     EMBQ_TRY(write_table(files, index));

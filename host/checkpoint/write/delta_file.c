@@ -172,7 +172,8 @@ static embq_status put_all(delta_writer *writer) {
 
 static embq_status write_file(delta_writer *writer) {
   EMBQ_TRY(put_all(writer));
-  EMBQ_TRY(embq_safetensors_write_header(writer->file, writer->tensors, writer->count, NULL));
+  EMBQ_TRY(
+      embq_safetensors_write_header(writer->file, writer->tensors, writer->count, NULL, false));
   writer->next = writer->tensors;
   EMBQ_TRY(put_all(writer));
   return embq_file_sync(writer->file);

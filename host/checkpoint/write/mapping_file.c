@@ -66,7 +66,7 @@ static embq_status write_all(mapping_writer *writer, embq_manifest *pending, con
       EMBQ_TRY(add_tensor(writer, table, "#keys", EMBQ_DTYPE_I64));
     EMBQ_TRY(add_tensor(writer, table, "#rows", EMBQ_DTYPE_I32));
   }
-  EMBQ_TRY(embq_safetensors_write_header(file, writer->tensors, writer->count, NULL));
+  EMBQ_TRY(embq_safetensors_write_header(file, writer->tensors, writer->count, NULL, false));
   const embq_tensor *tensor = writer->tensors;
   for (embq_stored_table *table = pending->tables; table < end; table++) {
     if (!has_entries(table))

@@ -41,6 +41,9 @@ static embq_status plan_table(export_run *run, const embq_stored_table *table) {
   } else {
     const embq_layout layout = run->form == AS_TBE ? EMBQ_LAYOUT_TBE : EMBQ_LAYOUT_PACKED;
     EMBQ_TRY(embq_check_stored_layout(table->format, layout));
+    if (embq_is_trellis(embq_encoding_of(table->format)))
+      cli_say("warning: %s is %s, which only embq reads; for PyTorch, give --as float", table->name,
+              embq_format_name(table->format));
     run->metadata = cli_note_rows(run->metadata, table, layout);
     cli_tensor_file_add(&run->file, table->name, EMBQ_DTYPE_U8, table->rows,
                         embq_round_up(row_bytes, embq_max(run->row_alignment, 1)));
@@ -148,7 +151,7 @@ const cli_command cli_export = {
         "Write a checkpoint's tables to a safetensors file, or a model repository for Triton",
     .details =
         "Each table becomes one tensor, in one of these forms:\n"
-        "  packed  U8 [rows, row_bytes], which PyTorch's quantized embedding operators take\n"
+        "  packed  U8 [rows, row_bytes], which PyTorch's operators take in int8, int4 and int2\n"
         "  float   F32 [rows, dim], the decoded values\n"
         "  tbe     U8 rows for FBGEMM and TorchRec; at 8 bits this needs int8h, not int8\n"
         "A mapping goes in NAME.mapping_rules, NAME.mapping_keys and NAME.mapping_rows.\n\n"

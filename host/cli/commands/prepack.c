@@ -191,11 +191,12 @@ const cli_command cli_prepack = {
     .summary = "Make a checkpoint from rows that are already quantized",
     .details =
         "It takes every 2-D U8 tensor of a file or folder, in one of these layouts:\n"
-        "  packed  codes, scale, bias in each row: PyTorch's prepacked weights\n"
+        "  packed  codes, scale, bias in each row: PyTorch's prepacked weights; or trellis rows\n"
         "  tbe     scale, bias, codes in each row: FBGEMM and TorchRec; their 8-bit is int8h\n"
         "  codes   a code to a byte in NAME, with F32 [rows] NAME.scale and NAME.zero_point\n"
         "Without --dim, every bit of a row is taken to be in use, unless 'embq export' made\n"
-        "the file. So give it for padded rows, and for a dim that leaves a byte part full.\n\n"
+        "the file. So give it for padded rows, and for a dim that leaves part of a byte\n"
+        "unused, or part of a trellis row's last word.\n\n"
         "Example:\n"
         "  embq prepack weights.safetensors -o model.embq --from tbe --format int4 --dim 128",
     .options =

@@ -19,7 +19,7 @@ typedef struct word_search {
   floats costs[EMBQ_MOST_WORD_COLUMNS + 1][EMBQ_MOST_STATES]; /* before each step of a walk */
   /* At 4 bits four windows lead from each state to each. A sum never falls as its terms grow, so
    * the least of their squared errors gives the cost. Both walks use them. */
-  floats nearest[EMBQ_MOST_WORD_COLUMNS / 2][WAYS][WAYS];
+  floats nearest[EMBQ_MOST_WORD_COLUMNS / 2][WAYS * WAYS];
   ints codes;
   int columns;  /* that lie within the dim */
   bool is_last; /* and so must spell the codes */
@@ -55,7 +55,7 @@ INLINE void find_nearest(word_search *search) {
     const floats target = search->targets[column];
     UNROLLED for (int pair = 0; pair < WAYS * WAYS; pair++) {
       const float *levels = embq_trellis_levels(4) + (pair / WAYS << 4 | pair % WAYS);
-      search->nearest[column][pair / WAYS][pair % WAYS] =
+      search->nearest[column][pair] =
           float_min(nearer_error(search, target, levels[0], levels[4]),
                     nearer_error(search, target, levels[8], levels[12]));
       __asm__ volatile("" ::: "memory"); /* or GCC keeps all that two pairs share, and spills it */
@@ -75,7 +75,7 @@ INLINE void advance(int bits, const word_search *search, int column, const float
       const int window = state << bits | way;
       costs[way] =
           before[window % states] +
-          (bits == 4 ? (floats)search->nearest[column][state][way]
+          (bits == 4 ? (floats)search->nearest[column][state * WAYS + way]
                      : squared_error(target, whole(search, embq_trellis_levels(2)[window])));
     }
     after[state] = least_of_four(costs);
@@ -165,6 +165,26 @@ INLINE words trace_half(int bits, const word_search *search, int first, int step
   return path;
 }
 
+/* trace_half's state before column 0, at 4 bits, from the nearest errors alone. Returns false if
+ * two ways cost the same in some lane, since only the windows' order can decide between them. */
+INLINE bool trace_start_quickly(const word_search *search, ints *state) {
+  const int half = embq_word_columns(4) / 2;
+  ints most_equals = {0};
+  for (int column = half - 1; column >= 0; column--) {
+    floats costs[WAYS];
+    UNROLLED for (int way = 0; way < WAYS; way++) {
+      costs[way] = search->costs[half + column][way] +
+                   select_of_four(&search->nearest[column][way], WAYS, *state);
+    }
+    const floats least = least_of_four(costs);
+    const ints is_least[WAYS] = {costs[0] == least, costs[1] == least, costs[2] == least,
+                                 costs[3] == least};
+    *state = (is_least[1] & 1) | (is_least[2] & 2) | (is_least[3] & 3);
+    most_equals = int_max(most_equals, -(is_least[0] + is_least[1] + is_least[2] + is_least[3]));
+  }
+  return greatest_lane(most_equals) == 1;
+}
+
 INLINE ints guess_start(int bits, word_search *search) {
   const int states = embq_states(bits);
   const int columns = embq_word_columns(bits);
@@ -172,6 +192,9 @@ INLINE ints guess_start(int bits, word_search *search) {
     search->costs[0][state] = splat(0);
   walk(bits, search, columns / 2);
   const words end = (words)cheapest(search->costs[columns], states);
+  ints start = (ints)end;
+  if (bits == 4 && search->columns >= columns / 2 && trace_start_quickly(search, &start))
+    return start;
   return (ints)trace_half(bits, search, 0, columns / 2, end) & (states - 1);
 }
 
