@@ -1,4 +1,4 @@
-/* The bytes of a trellis row, as docs/formats.md defines them, for the host and the GPU.
+/* The bytes of a trellis row, as docs/trellis.md defines them, for the host and the GPU.
  *
  * A row is a list of 64-bit words. Each column has a window of 6 bits in its word, which overlaps
  * the next columns' and wraps around, and picks one of 64 levels. */

@@ -1,4 +1,4 @@
-/* The trellis encoder of docs/formats.md, one fp32 operation at a time, for the host and the GPU.
+/* The trellis encoder of docs/trellis.md, one fp32 operation at a time, for the host and the GPU.
  *
  * A state is the part of a window that the next column's shares. Window `v` leads from state
  * `v % states` to state `v >> bits`, so the bits that it leaves behind are `v % 2^bits`. */

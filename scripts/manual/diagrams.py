@@ -13,11 +13,11 @@ def _row_sizes(drawing: Drawing, left: int) -> None:
     dim, per_byte = 16, 9.5
     drawing.text(20, 24, f"One row of dim {dim} in each format, to scale", "start", "bold")
     formats = [("fp32", 32, 0), ("fp16, bf16", 16, 0), ("int8", 8, 4)]
-    formats += [("int8h", 8, 2), ("int4", 4, 2), ("int2", 2, 2)]
+    formats += [("int8h", 8, 2), ("int4", 4, 2), ("int2", 2, 2), ("tq4, tq2", 4, 0)]
     for number, (name, bits, parameter_bytes) in enumerate(formats):
         y, x = 46 + 32 * number, float(left)
         drawing.text(left - 12, y + 12, name, "end", "code")
-        values = (dim * bits // 8, BLUE if parameter_bytes else GREY)
+        values = (dim * bits // 8, BLUE if bits <= 8 else GREY)
         for size, fill in (values, (parameter_bytes, ORANGE), (parameter_bytes, GREEN)):
             if size:
                 drawing.box(x, y, size * per_byte, 24, fill, str(size))
@@ -52,9 +52,9 @@ def _example_row(drawing: Drawing, left: int, top: int) -> None:
 
 
 def row_bytes() -> str:
-    drawing = Drawing("The bytes of a row", 800, 430)
+    drawing = Drawing("The bytes of a row", 800, 462)
     _row_sizes(drawing, 115)
-    _example_row(drawing, 115, 266)
+    _example_row(drawing, 115, 298)
     return drawing.svg()
 
 

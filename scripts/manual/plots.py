@@ -61,8 +61,8 @@ def series_of(format: str, method: str) -> str:
     return "trellis formats" if format.startswith("tq") else "float formats"
 
 
-def scatter(axes: Any, points: Points, value: str) -> None:
-    """Labels each format with its values, of minmax and then of mse."""
+def scatter(axes: Any, points: Points, value: str = "") -> None:
+    """`value` formats a label's figures, which are those of minmax and then of mse."""
     labels = ("method minmax", "method mse", "float formats", "trellis formats")
     for label, color, marker in zip(labels, COLORS, MARKERS, strict=True):
         if places := [place for key, place in points.items() if series_of(*key) == label]:
@@ -70,13 +70,13 @@ def scatter(axes: Any, points: Points, value: str) -> None:
             axes.plot(*zip(*places, strict=True), marker, label=label, **style)
     for format in dict.fromkeys(format for format, _ in points):
         values = [value.format(y) for (name, _), (_, y) in points.items() if name == format]
-        # Each of these lies almost on the format that has as many bits.
-        below = -10 if format == "int8h" or format.startswith("tq") else 0
+        is_left = format == "int8h" or format.startswith("tq")  # it lies almost on a larger one
         axes.annotate(
-            f"{format}: {' → '.join(values)}",
+            f"{format}: {' → '.join(values)}" if value else format,
             points[format, "minmax"],
-            xytext=(10, below - 1),
+            xytext=(-8 if is_left else 10, -3),
             textcoords="offset points",
+            horizontalalignment="right" if is_left else "left",
             fontsize=9,
         )
 
@@ -92,7 +92,7 @@ def error(record: dict[str, Any]) -> Figure:
     }
     scatter(axes, points, "{:.3g}%")
     whole = results["fp32", "minmax"]["bytes"] / 2**20
-    axes.set(yscale="log", xlim=(0, 0.65 * whole), ylim=(0.01, 100))
+    axes.set(yscale="log", xlim=(-0.02 * whole, 0.65 * whole), ylim=(0.01, 100))
     axes.set_xlabel(f"size of the table in MiB (in fp32 it takes {whole:.1f})")
     axes.set_ylabel("mean relative L2 error of a row")
     axes.yaxis.set_major_formatter("{x:g}%")
@@ -111,12 +111,14 @@ def quality(record: dict[str, Any]) -> Figure:
         points = {
             (one["format"], one["method"]): (one["row_bytes"], one[field] - exact)
             for one in own
-            if one["format"].startswith(("int", "tq")) and one["format"] != "int8"
+            if one["format"] in ("int4", "tq4", "int2", "tq2")
         }
-        scatter(axes, points, "{:.4f}")
-        axes.set(title=model, xlabel="bytes a row", xlim=(0, 2 * max(points.values())[0]))
+        scatter(axes, points)
+        axes.set(title=model, xlabel="bytes a row", xlim=(0, 1.3 * max(points.values())[0]))
+        axes.set(yscale="log", ylim=(0.0005, 0.1))
+        axes.yaxis.set_major_formatter("{x:g}")
         axes.set_ylabel("mean change of a similarity" if model == "MiniLM" else "added log loss")
-    axes.legend(loc="center right")
+    figure.axes[0].legend(loc="lower left")
     figure.suptitle(
         "Error against size, in the models' own results: lower and further left is better"
     )

@@ -14,15 +14,15 @@ ROOT = Path(__file__).parents[2]
 
 # int4f has 4-bit codes with an fp32 scale and bias. An edit is a file, a place and what to add.
 STEPS = [
-    ("include/embq/format.h", "  EMBQ_FORMAT_FP32 = 6", ",\n  EMBQ_FORMAT_INT4F = 7"),
+    ("include/embq/format.h", "  EMBQ_FORMAT_TQ2 = 8", ",\n  EMBQ_FORMAT_INT4F = 9"),
     (
         "host/format/formats.h",
-        "EMBQ_DTYPE_NONE, EMBQ_DTYPE_F32, EMBQ_FAMILY_FLOAT)",
+        "2, EMBQ_DTYPE_NONE, EMBQ_DTYPE_U8, EMBQ_FAMILY_TRELLIS)",
         ' X(EMBQ_FORMAT_INT4F, "int4f", 4, EMBQ_DTYPE_F32, EMBQ_DTYPE_U8, EMBQ_FAMILY_AFFINE)',
     ),
     (
         "tests/support/oracle.c",
-        "[EMBQ_FORMAT_FP32] = {32, false, EMBQ_DTYPE_F32},",
+        "[EMBQ_FORMAT_TQ2] = {2, false, EMBQ_DTYPE_NONE},",
         " [EMBQ_FORMAT_INT4F] = {4, true, EMBQ_DTYPE_F32},",
     ),
 ]

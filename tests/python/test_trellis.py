@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from files import embq as command
-from support import assert_same_bits, random_bags
+from support import ROOT, assert_same_bits, random_bags
 from torch import nn
 
 import embq
@@ -131,3 +131,16 @@ def test_python_lists_the_formats_for_a_budget_and_a_report(format):
         embq.convert(source, "model", formats=[format])
     with pytest.raises(ValueError, match="formats is empty"):
         embq.evaluate(source, formats=[])
+
+
+def test_the_manual_lists_the_librarys_levels(format):
+    listed = (
+        (ROOT / "docs/trellis.md")
+        .read_text()
+        .split(f"The levels of `{format}`")[1]
+        .split("\n\n")[1]
+    )
+    rows = torch.zeros(64, 16, dtype=torch.uint8)  # a last word of zeros is the least scale
+    rows[:, 0] = torch.arange(64)
+    levels = embq.unpack(rows, format, dim=128 // int(format[-1]))[:, 0] * 2**27
+    assert levels.tolist() == [int(word) for word in listed.split()]

@@ -1,4 +1,4 @@
-/* The oracle's trellis rows, from docs/formats.md. A row has `bits` a value. */
+/* The oracle's trellis rows, from docs/trellis.md. A row has `bits` a value. */
 #ifndef EMBQ_TESTS_ORACLE_TRELLIS_H
 #define EMBQ_TESTS_ORACLE_TRELLIS_H
 
