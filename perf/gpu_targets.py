@@ -98,7 +98,8 @@ def main() -> int:
     parser.add_argument("peers", type=Path, help="from peers.py --json; it may be absent")
     arguments = parser.parse_args()
     paths = (arguments.results, arguments.peers)
-    results, peers = (json.loads(path.read_text()) if path.exists() else {} for path in paths)
+    read: list[Any] = [json.loads(path.read_text()) if path.exists() else {} for path in paths]
+    results, peers = read
     listed = list(targets(results, peers))
     print("| rate at dim 128 | target | measured | verdict |\n|---|---|---|---|")
     for target in listed:

@@ -9,6 +9,7 @@
 #include "host/quantize/observer_settings.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct fitting {
@@ -29,16 +30,23 @@ static const char *where(const embq_conversion *conversion) {
   return conversion->options.counts_gpu_bytes ? " on a GPU" : "";
 }
 
+static const char *choices(const embq_conversion *conversion) {
+  return conversion->formats ? "those listed"
+                             : embq_worded("the default options.formats", "the default --formats",
+                                           "the default formats=");
+}
+
 static embq_status check_fits(const fitting *work) {
   int64_t least = 0;
   for (int64_t index = 0; index < work->conversion->pending.count; index++)
     least = embq_capped_add(least, work->groups[index].offers->bytes);
   if (least > work->conversion->options.budget_bytes)
     return EMBQ_FAIL(EMBQ_ERROR_ARGUMENT,
-                     "the tables do not fit in a budget of %s: in their smallest formats they take "
-                     "%" PRId64 " bytes (%s)%s",
-                     embq_size_to_text(work->conversion->options.budget_bytes).text, least,
-                     embq_size_to_text(least).text, where(work->conversion));
+                     "the tables do not fit in a budget of %s: in the smallest formats that hold "
+                     "them, of %s, they take %" PRId64 " bytes (%s)%s",
+                     embq_size_to_text(work->conversion->options.budget_bytes).text,
+                     choices(work->conversion), least, embq_size_to_text(least).text,
+                     where(work->conversion));
   return EMBQ_OK;
 }
 
@@ -77,12 +85,16 @@ static embq_status offer_by_error(fitting *work, int64_t index) {
   for (embq_format format = 0; (int)format < EMBQ_FORMAT_COUNT; format++) {
     if (!embq_tries_format(&work->evaluator, format))
       continue;
-    if (*result.refusals[format])
-      refusal = result.refusals[format];
-    else
+    if (!*result.refusals[format]) {
       offer(work, index, format,
             result.scores[format][embq_has_methods(embq_encoding_of(format)) ? method : 0]
                 .mean_error);
+      continue;
+    }
+    refusal = result.refusals[format];
+    if (work->conversion->formats)
+      embq_tracker_note(&work->conversion->tracker, "%s: passed over %s: %s", table->name,
+                        embq_format_name(format), refusal);
   }
   if (group->count == 0)
     return EMBQ_FAIL(EMBQ_ERROR_VALUE, "table '%s': %s", table->name, refusal);
@@ -108,11 +120,12 @@ static void apply_and_explain(const fitting *work, double floor) {
                       table->name, embq_format_name(table->format),
                       chosen->error / (double)embq_max(table->rows, 1));
   }
-  embq_tracker_note(&conversion->tracker,
-                    "the choice takes %s%s of the budget of %s, with a mean row error of %.3e",
+  char measured[64] = "";
+  if (rows > 0)
+    (void)snprintf(measured, sizeof measured, ", with a mean row error of %.3e", error / rows);
+  embq_tracker_note(&conversion->tracker, "the choice takes %s%s of the budget of %s%s",
                     embq_size_to_text(bytes).text, where(conversion),
-                    embq_size_to_text(conversion->options.budget_bytes).text,
-                    rows > 0 ? error / rows : 0);
+                    embq_size_to_text(conversion->options.budget_bytes).text, measured);
   if (error - floor > 1e-4 * error)
     embq_tracker_note(&conversion->tracker,
                       "the search was cut short: the best choice has at most %.2f%% less error",

@@ -17,8 +17,8 @@ embq_status embq_check_layout(embq_format format, embq_layout layout) {
     return EMBQ_OK;
   if (embq_is_trellis(shape.encoding))
     return EMBQ_FAIL_ARGUMENT(
-        "%s has only the packed layout: those of PyTorch and FBGEMM have codes "
-        "with a scale and a bias, which it has not; int%d has them",
+        "%s has only the packed layout, since PyTorch and FBGEMM have no such format; "
+        "export the decoded floats, or quantize the original ones to int%d",
         embq_format_name(format), shape.encoding.bits);
   if (layout == EMBQ_LAYOUT_TBE)
     return EMBQ_FAIL_ARGUMENT("the TBE layout has an fp16 scale and bias, which %s has not%s",
@@ -32,7 +32,7 @@ embq_status embq_check_splits_by_column(embq_format format) {
   if (embq_splits_by_column(encoding))
     return EMBQ_OK;
   return EMBQ_FAIL_ARGUMENT("%s cannot be cut by column, since only a row's last columns hold its "
-                            "scale; cut it by row, or use int%d",
+                            "scale; cut it by row, or quantize the original floats to int%d",
                             embq_format_name(format), encoding.bits);
 }
 

@@ -90,7 +90,7 @@ EMBQ_SCALAR int embq_code_bit_of_state(int bits, int state) {
 typedef struct embq_word_search {
   float *targets;  /* the caller sets the first `columns` */
   uint32_t *trail; /* the bits that each state's cheapest window leaves behind */
-  int stride;
+  int64_t stride;
   int columns;  /* that lie within the dim */
   int32_t code; /* that the word must spell, or EMBQ_ANY_CODE */
 } embq_word_search;

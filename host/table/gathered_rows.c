@@ -18,7 +18,7 @@ static void deal_band(embq_held_piece *pieces, int64_t count, int64_t dim, int32
   for (const embq_held_piece *piece = pieces; piece < pieces + count; piece++)
     turns[piece->rank] = turns[piece->rank] ? turns[piece->rank] : ++ranks;
   const embq_region band = pieces->region;
-  const int64_t share = embq_ceil_div(band.rows, ranks);
+  const int64_t share = embq_ceil_div(band.rows, embq_max(ranks, 1));
   for (embq_held_piece *piece = pieces; piece < pieces + count; piece++) {
     const int64_t first =
         turns[piece->rank] ? embq_min((turns[piece->rank] - 1) * share, band.rows) : band.rows;
@@ -86,7 +86,7 @@ static const embq_held_piece *next_given(const embq_band *band, const embq_held_
 }
 
 #define EACH_GIVEN(piece, band, rank)                                                              \
-  for (const embq_held_piece *piece = next_given(band, (band)->pieces, rank);                      \
+  for (const embq_held_piece *(piece) = next_given(band, (band)->pieces, rank);                    \
        (piece) < (band)->pieces + (band)->count; (piece) = next_given(band, (piece) + 1, rank))
 
 static embq_view float_matrix(void *data, int64_t rows, int64_t columns, int64_t stride) {

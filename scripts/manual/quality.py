@@ -43,7 +43,8 @@ def sentence_results() -> Iterator[dict[str, Any]]:
     nearest = floats.topk(NEIGHBOURS).indices
     for format in embq.formats().values():
         for method in ("minmax", "mse")[: 1 + format.has_methods]:
-            model = embq.torch.quantize(load(), {"*.word_embeddings": format.name}, method=method)
+            model = load()
+            embq.torch.quantize(model, {"*.word_embeddings": format.name}, method=method)
             ours = similarities(model, texts)
             kept = (
                 ours.topk(NEIGHBOURS).indices[:, :, None] == nearest[:, None]

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,40 @@ def test_what_cannot_work_is_refused_with_the_reason(format):
         "plan model --ranks 2 --shard column": "cannot be cut by column",
     }.items():
         assert reason in command(*words.split(), status=1).stderr, words
+
+
+def test_publish_warns_of_a_format_that_a_trained_module_does_not_take(format):
+    model = embq.torch.prepare_qat(nn.Sequential(nn.EmbeddingBag(9, 64)), "int4")
+    with pytest.warns(UserWarning, match=f"'0' was trained for int4.*for {format}, publish a dict"):
+        embq.torch.publish(model, "model", format).result()
+    model.append(nn.EmbeddingBag(9, 64))
+    with pytest.warns(UserWarning, match="'0' was trained for int4"):
+        embq.torch.publish(model, "model", {"0": format, "1": format}).result()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        embq.torch.publish(model, "model", format).result()
+    assert [table.format for table in embq.load("model").values()] == ["int4", format]
+    embq.torch.publish({"w": model[0].weight}, "other", format).result()
+    assert_same_bits(embq.load("other")["w"].packed(), embq.pack(model[0].weight, format))
+
+
+def test_a_budget_says_what_it_chose_from_and_what_it_passed_over(format):
+    embq.save("floats", {"w": embq.quantize(torch.randn(100, 128) * 3000, "fp32")})
+    words = "quantize floats -o model --budget".split()
+    assert "of the default --formats, they take 3600" in command(*words, "3300B", status=1).stderr
+    refused = command(*words, "6500B", "--formats", f"{format},int8", status=1)
+    assert f"w: passed over {format}: " in refused.stderr
+    assert "of those listed, they take 13600" in refused.stderr
+    assert "error" not in command(*words, "1MB", "--table", "w=int8").stderr
+
+
+def test_a_mean_that_is_out_of_reach_is_named_as_the_fill(format):
+    window = {"tq4": 31, "tq2": 45}[format]  # a large level, at the largest scale
+    row = torch.tensor([[window, 1, 1, 1, 1, 1, 1, 1]], dtype=torch.uint8)
+    assert embq.unpack(row, format, dim=1).abs().item() >= 2048
+    embq.save("model", {"w": embq.Table.from_packed(row, format, 1)})
+    words = "resize model -o more --table w --rows 2 --fill mean".split()
+    assert "filling new rows with the mean" in command(*words, status=1).stderr
 
 
 def test_exported_rows_come_back_with_their_dim_and_in_their_order(format):

@@ -60,7 +60,7 @@ __device__ __forceinline__ void walk_bag(const embq_cuda_feature &feature, int l
     if (left >= STEP) {
       load_rows();
 #pragma unroll 1
-      while (left >= ROUNDS * STEP) {
+      while (left >= ROUNDS * STEP) { // NOLINT(bugprone-infinite-loop): load_rows counts down
 #pragma unroll
         for (int round = 0; round < ROUNDS; round++)
           add_and_load(round < ROUNDS - 1);
@@ -71,7 +71,7 @@ __device__ __forceinline__ void walk_bag(const embq_cuda_feature &feature, int l
     }
   } else {
 #pragma unroll 1
-    while (left >= STEP) {
+    while (left >= STEP) { // NOLINT(bugprone-infinite-loop): load_rows counts down
       load_rows();
       add_rows();
       if constexpr (!Weighted) // the weighted kernels have registers, but no instructions, to spare

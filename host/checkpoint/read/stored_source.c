@@ -66,7 +66,9 @@ static embq_status quantize_new_row(averaging *work, const embq_stored_source *s
       embq_matrix(source->new_row, EMBQ_DTYPE_U8, 1, embq_stored_row_bytes(table), embq_cpu());
   const embq_quantize_options options = {sizeof options, table->format, .name = table->name,
                                          .first_row = table->rows};
-  return embq_quantize(&values, &row, &options, NULL);
+  EMBQ_TRY_AS(embq_quantize(&values, &row, &options, NULL), "filling new rows with %s",
+              fill == EMBQ_FILL_MEAN ? "the mean" : "zeros");
+  return EMBQ_OK;
 }
 
 embq_status embq_stored_source_grow(embq_stored_source *source, embq_fill fill) {

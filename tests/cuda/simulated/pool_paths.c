@@ -92,7 +92,7 @@ Test(pool_paths, very_long_bags_go_to_whole_blocks_in_a_small_batch_too) {
 Test(pool_paths, trellis_features_are_scheduled_alike_but_apart) {
   formats[0] = EMBQ_FORMAT_TQ2;
   const launches mixed = look_up(NUMBERS(1, 9, 9, 1, 2), NUMBERS(1, 9, 9, 1, 2), 600);
-  cr_assert(mixed.count == 4 && mixed.blocks == 5 * 5 && mixed.barriers == 5 * (1 + 2));
+  cr_assert(mixed.count == 4 && mixed.blocks == 5L * 5 && mixed.barriers == 5L * (1 + 2));
   cr_assert(look_up(NUMBERS(1, 9, 1), NUMBERS(1, 9, 1), 600).count == 2);
   formats[1] = EMBQ_FORMAT_TQ4;
   expect_kernels(NUMBERS(1, 1), NUMBERS(1, 1), 600, 0, 0, 2);

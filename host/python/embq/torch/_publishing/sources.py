@@ -149,13 +149,31 @@ def _with_id_maps(sources: list[Source], model: nn.Module | Mapping[str, Tensor]
     return result
 
 
+def _warn_of_unused_formats(
+    formats: Formats, chosen: dict[nn.Module, str], names: dict[nn.Module, list[str]]
+) -> None:
+    """A format for everything may be meant for the tables that have none of their own."""
+    trained = [module for module in chosen if isinstance(module, TrainingModule)]
+    for module in trained:
+        is_meant = len(trained) == len(chosen) or _named_on_purpose(formats, set(names[module]))
+        if is_meant and (own := module.weight_fake_quant.format) != chosen[module]:
+            warnings.warn(
+                f"{_swapping.label(names[module][0], module)} was trained for {own}, and is "
+                f"published in that; for {chosen[module]}, publish a dict with its float weight",
+                stacklevel=4,
+            )
+
+
 def sources_of(model: nn.Module | Mapping[str, Tensor], formats: Formats | None) -> list[Source]:
     found: dict[Any, tuple[Tensor, list[str], list[Any]]] = {}
     if isinstance(model, nn.Module):
         (names, weights), suffix = _tables_of_model(unwrap(model)), ".weight"
     else:
         (names, weights), suffix = _tables_of_state(model, formats), ""
-    chosen = {} if formats is None else _swapping.choose_formats(formats, names)
+    chosen: dict[nn.Module, str] = {}
+    if formats is not None:
+        chosen = _swapping.choose_formats(formats, names)
+        _warn_of_unused_formats(formats, chosen, names)
     for module, weight in weights.items():
         if isinstance(module, TrainingModule):
             how = (module.weight_fake_quant.format, module.observer())
