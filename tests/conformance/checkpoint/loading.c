@@ -186,6 +186,9 @@ CONFORMANCE(a_prepared_lookup_sees_the_old_rows_before_a_load_and_the_new_after)
   embq_stream_free(stream, target);
 }
 
+/* A file's rows start on a cache line, so only whole lines of them can end with a page. */
+enum { LINE_ROWS = 64 };
+
 /* Gives the name whose length makes the file end with a page, so that a read past it would fault.
  */
 static const char *save_to_end_of_page(embq_table *table) {
@@ -204,18 +207,18 @@ CONFORMANCE(a_mapped_table_serves_lookups_and_outlives_its_file) {
   embq_random random = {5};
   embq_table *table;
   EACH_FORMAT(format) {
-    test_table saved = owned_rows(random_table(&random, format, 8, 5));
+    test_table saved = owned_rows(random_table(&random, format, LINE_ROWS, 5));
     const char *name = save_to_end_of_page(saved.handle);
     const embq_load_options *mapping = LOADING(.device = target, .flags = EMBQ_LOAD_MAP);
     if (target.kind != EMBQ_DEVICE_CPU) {
       REFUSED(embq_table_load(&table, opened("model"), name, mapping), "only a table on cpu");
       return;
     }
-    test_table tail = region_of(&saved, (embq_region){5, 3, 0, 5});
+    test_table tail = region_of(&saved, (embq_region){LINE_ROWS - 3, 3, 0, 5});
     counted();
-    tail.handle = loaded(
-        "model", name,
-        LOADING(.flags = EMBQ_LOAD_MAP | EMBQ_LOAD_UNVERIFIED, .region = REGION(5, 3, 0, 5)));
+    tail.handle = loaded("model", name,
+                         LOADING(.flags = EMBQ_LOAD_MAP | EMBQ_LOAD_UNVERIFIED,
+                                 .region = REGION(LINE_ROWS - 3, 3, 0, 5)));
     expect_only_skipped(0);
     embq_table *source = saved.handle;
     saved.handle = loaded("model", name, mapping);
@@ -227,7 +230,8 @@ CONFORMANCE(a_mapped_table_serves_lookups_and_outlives_its_file) {
     flip_bit(data_file_of("model"), -8);
     OK(save_tables("model", TABLES({"w", saved.handle}),
                    SAVING(.sharding = FILES(EMBQ_SHARD_ROW, 2))));
-    run_bags((test_feature){.table = &saved}, NUMBERS(7, 0, 7), NUMBERS(0, 3), NULL);
+    run_bags((test_feature){.table = &saved}, NUMBERS(LINE_ROWS - 1, 0, LINE_ROWS - 1),
+             NUMBERS(0, 3), NULL);
     run_bags((test_feature){.table = &tail}, NUMBERS(2, 0), NUMBERS(0, 2), NULL);
     if (oracle_is_trellis(format))
       continue;
@@ -267,8 +271,8 @@ CPU_CASES(row_shards_are_served_from_their_files_with_the_bits_of_a_whole_table)
 CPU_CASES(a_table_mapped_to_copy_on_write_changes_and_its_file_does_not) {
   enter_scratch_folder();
   embq_random random = {6};
-  const test_table saved = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, 8, 5));
-  const test_table other = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, 8, 5));
+  const test_table saved = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, LINE_ROWS, 5));
+  const test_table other = owned_rows(random_table(&random, EMBQ_FORMAT_INT4, LINE_ROWS, 5));
   const char *name = save_to_end_of_page(saved.handle);
   embq_table *table =
       loaded("model", name, LOADING(.flags = EMBQ_LOAD_MAP | EMBQ_LOAD_COPY_ON_WRITE));
