@@ -8,6 +8,7 @@
 #define __shared__ static thread_local
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __builtin_assume cudasim::check_assumption
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -29,6 +30,12 @@ static constexpr const dim3 &gridDim = cudasim::running.grid_size;
 #define CUDASIM_UNCHECKED __attribute__((no_sanitize("thread"))) inline
 
 namespace cudasim {
+
+// A GPU takes it on trust.
+inline void check_assumption(bool holds) {
+  if (!holds)
+    __builtin_trap();
+}
 
 template <class To, class From>
 To reinterpret(From value) {

@@ -93,10 +93,9 @@ __device__ __forceinline__ void for_first(int count, Action action) {
 template <bool Trellis, class Action>
 __device__ __forceinline__ void with_format(const embq_cuda_feature &feature, Action action) {
   const auto run_ = [&](auto format) {
+    __builtin_assume(decltype(format)::is_trellis == Trellis);
     if constexpr (decltype(format)::is_trellis == Trellis)
       action(format);
-    else
-      __builtin_unreachable();
   };
   switch (feature.table.format) {
   default:
