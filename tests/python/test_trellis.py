@@ -99,7 +99,7 @@ def test_publish_warns_of_a_format_that_a_trained_module_does_not_take(format):
 
 def test_a_budget_says_what_it_chose_from_and_what_it_passed_over(format):
     embq.save("floats", {"w": embq.quantize(torch.randn(100, 128) * 3000, "fp32")})
-    words = "quantize floats -o model --budget".split()
+    words = ["quantize", "floats", "-o", "model", "--budget"]
     assert "of the default --formats, they take 3600" in command(*words, "3300B", status=1).stderr
     refused = command(*words, "6500B", "--formats", f"{format},int8", status=1)
     assert f"w: passed over {format}: " in refused.stderr
@@ -112,7 +112,7 @@ def test_a_mean_that_is_out_of_reach_is_named_as_the_fill(format):
     row = torch.tensor([[window, 1, 1, 1, 1, 1, 1, 1]], dtype=torch.uint8)
     assert embq.unpack(row, format, dim=1).abs().item() >= 2048
     embq.save("model", {"w": embq.Table.from_packed(row, format, 1)})
-    words = "resize model -o more --table w --rows 2 --fill mean".split()
+    words = ["resize", "model", "-o", "more", "--table", "w", "--rows", "2", "--fill", "mean"]
     assert "filling new rows with the mean" in command(*words, status=1).stderr
 
 
