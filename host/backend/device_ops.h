@@ -14,12 +14,17 @@ typedef struct embq_device_layout {
   int64_t trailing_bytes;
 } embq_device_layout;
 
+/* Returns false on overflow. */
+static inline bool embq_checked_layout_bytes(embq_device_layout layout, int64_t rows,
+                                             int64_t *bytes) {
+  return embq_checked_mul(rows, layout.row_stride_bytes, bytes) &&
+         embq_checked_add(*bytes, layout.leading_bytes + layout.trailing_bytes, bytes);
+}
+
 /* INT64_MAX if it would be more. */
 static inline int64_t embq_layout_bytes(embq_device_layout layout, int64_t rows) {
   int64_t bytes;
-  return embq_checked_mul(rows, layout.row_stride_bytes, &bytes)
-             ? embq_capped_add(bytes, layout.leading_bytes + layout.trailing_bytes)
-             : INT64_MAX;
+  return embq_checked_layout_bytes(layout, rows, &bytes) ? bytes : INT64_MAX;
 }
 
 typedef struct embq_device_ops {

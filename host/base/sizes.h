@@ -8,6 +8,8 @@
 #define EMBQ_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define EMBQ_MIB INT64_C(1048576)
 
+enum { EMBQ_CACHE_LINE_BYTES = 64 };
+
 /* These two return false on overflow. */
 static inline bool embq_checked_mul(int64_t a, int64_t b, int64_t *product) {
   return !__builtin_mul_overflow(a, b, product);

@@ -91,7 +91,12 @@ static inline embq_status cli_misuse(cli_call *call, embq_status status) {
 /* An option's value; "" for a switch; NULL if it was not given. */
 const char *cli_get(const cli_call *call, const char *name);
 
-/* The next six leave the result alone if the option was not given. */
+/* Parses the words between commas into `items`, which has room for strlen(given) + 1. */
+typedef embq_status cli_item_parser(const char *word, void *items, int64_t index);
+embq_status cli_read_list(cli_call *call, const char *given, cli_item_parser *parse, void *items,
+                          int64_t *count);
+
+/* The next seven leave the result alone if the option was not given. */
 
 /* `choices` ends with NULL. */
 embq_status cli_get_choice(cli_call *call, const char *name, const char *const *choices,

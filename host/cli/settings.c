@@ -39,18 +39,28 @@ embq_status cli_get_format(cli_call *call, embq_format *format) {
   return text ? cli_misuse(call, embq_format_parse(text, format)) : EMBQ_OK;
 }
 
+embq_status cli_read_list(cli_call *call, const char *given, cli_item_parser *parse, void *items,
+                          int64_t *count) {
+  char *text;
+  EMBQ_TRY_ALLOC(text, embq_copy_text(given));
+  embq_status status = EMBQ_OK;
+  *count = 0;
+  for (char *rest = text; rest && status == EMBQ_OK;)
+    status = cli_misuse(call, parse(strsep(&rest, ","), items, (*count)++));
+  free(text);
+  return status;
+}
+
+static embq_status parse_format(const char *word, void *formats, int64_t index) {
+  return embq_format_parse(word, (embq_format *)formats + index);
+}
+
 embq_status cli_get_formats(cli_call *call, embq_format **formats, int64_t *count) {
   const char *given = cli_get(call, "--formats");
   if (!given)
     return EMBQ_OK;
   EMBQ_TRY_ALLOC(*formats, embq_alloc_array((int64_t)strlen(given) + 1, sizeof **formats));
-  char *text;
-  EMBQ_TRY_ALLOC(text, embq_copy_text(given));
-  embq_status status = EMBQ_OK;
-  for (char *rest = text; rest && status == EMBQ_OK;)
-    status = cli_misuse(call, embq_format_parse(strsep(&rest, ","), &(*formats)[(*count)++]));
-  free(text);
-  return status;
+  return cli_read_list(call, given, parse_format, *formats, count);
 }
 
 const char *const cli_method_names[] = {
@@ -123,17 +133,17 @@ embq_status cli_get_device(cli_call *call, embq_device *device) {
   return embq_device_check(*device);
 }
 
+static embq_status parse_device(const char *word, void *devices, int64_t index) {
+  return embq_device_parse(word, (embq_device *)devices + index);
+}
+
 embq_status cli_get_devices(cli_call *call, embq_device **devices, int32_t *count) {
   const char *given = cli_get(call, "--devices");
   EMBQ_TRY_ALLOC(*devices, embq_alloc_array((int64_t)strlen(given) + 1, sizeof **devices));
-  char *text;
-  EMBQ_TRY_ALLOC(text, embq_copy_text(given));
-  embq_status status = EMBQ_OK;
-  *count = 0;
-  for (char *rest = text; rest && status == EMBQ_OK;)
-    status = cli_misuse(call, embq_device_parse(strsep(&rest, ","), &(*devices)[(*count)++]));
-  free(text);
-  return status;
+  int64_t listed;
+  EMBQ_TRY(cli_read_list(call, given, parse_device, *devices, &listed));
+  *count = (int32_t)listed;
+  return EMBQ_OK;
 }
 
 embq_status cli_use_device(cli_call *call, embq_device *device) {

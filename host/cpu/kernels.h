@@ -9,7 +9,7 @@
 /* Readable bytes after a table's last row, so that pooling can load whole vectors. */
 enum { EMBQ_CPU_TABLE_SLACK_BYTES = 64 };
 
-enum { EMBQ_CPU_DOT_MULTIPLE = 16, EMBQ_CACHE_LINE_BYTES = 64 };
+enum { EMBQ_CPU_DOT_MULTIPLE = 16 };
 enum { EMBQ_GATHERED_KEYS = 1024, EMBQ_BUCKETS_AHEAD = 64 };
 
 /* Consecutive bags of one feature. The job's output and its stride are that feature's own. */

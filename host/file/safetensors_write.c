@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WIDEST_ELEMENT = 8, CACHE_LINE = 64 };
+enum { WIDEST_ELEMENT = 8 };
 
 static int64_t alignment_of(const embq_tensor *tensor, bool aligns_rows) {
   const int64_t bytes =
-      (aligns_rows ? tensor->columns : 1) * embq_dtype_bytes(tensor->dtype) | CACHE_LINE;
+      (aligns_rows ? tensor->columns : 1) * embq_dtype_bytes(tensor->dtype) | EMBQ_CACHE_LINE_BYTES;
   return bytes & -bytes;
 }
 
@@ -20,7 +20,7 @@ static int64_t alignment_of(const embq_tensor *tensor, bool aligns_rows) {
  */
 static embq_status place_tensors(embq_tensor *tensors, int64_t count, bool aligns_rows) {
   int64_t end = 0;
-  for (int64_t alignment = CACHE_LINE; alignment >= 1; alignment /= 2) {
+  for (int64_t alignment = EMBQ_CACHE_LINE_BYTES; alignment >= 1; alignment /= 2) {
     for (embq_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
       const int64_t width = embq_dtype_bytes(tensor->dtype);
       if (alignment_of(tensor, aligns_rows) != alignment)
@@ -61,7 +61,7 @@ static embq_status write_text(const embq_file *file, const char *text, int64_t a
   *data_start = start + length;
   EMBQ_TRY(embq_file_write(file, 0, &length, sizeof length));
   EMBQ_TRY(embq_file_write(file, start, text, text_bytes));
-  char spaces[CACHE_LINE];
+  char spaces[EMBQ_CACHE_LINE_BYTES];
   memset(spaces, ' ', sizeof spaces);
   return embq_file_write(file, start + text_bytes, spaces, length - text_bytes);
 }
@@ -73,7 +73,7 @@ embq_status embq_safetensors_write_header(const embq_file *file, embq_tensor *te
   EMBQ_TRY(embq_json_to_text(describe(tensors, count, metadata), JSON_COMPACT, &text));
   int64_t data_start = 0;
   const embq_status status =
-      write_text(file, text, aligns_rows ? CACHE_LINE : WIDEST_ELEMENT, &data_start);
+      write_text(file, text, aligns_rows ? EMBQ_CACHE_LINE_BYTES : WIDEST_ELEMENT, &data_start);
   free(text);
   for (int64_t index = 0; index < count; index++)
     tensors[index].offset += data_start;

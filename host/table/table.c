@@ -18,8 +18,7 @@ static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *
   EMBQ_TRY(embq_make_row_shape(options->format, dim, shape));
   const embq_device_layout layout = backend->device->layout(*shape);
   if (rows < 0 || !embq_checked_mul(rows, shape->row_bytes, bytes) ||
-      !embq_checked_mul(rows, layout.row_stride_bytes, bytes) ||
-      !embq_checked_add(*bytes, layout.leading_bytes + layout.trailing_bytes, bytes))
+      !embq_checked_layout_bytes(layout, rows, bytes))
     return EMBQ_FAIL_ARGUMENT("a table cannot have %" PRId64 " rows", rows);
   return EMBQ_OK;
 }

@@ -68,16 +68,12 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Weighted ? 6 : UNWEIGHTED_
 
   const int long_bags = __syncthreads_count(place.lane == 0 && bag.length >= EMBQ_LONG_BAG_IDS);
   const bool pools_by_block = block_pooling_pays(long_bags, unit.bags_per_block);
-  if (pools_by_block) {
+  if (pools_by_block)
     pool_long_bags<Id, Weighted, Trellis>(job, own_unit, faults, tasks);
-    if (!Trellis && task.length >= EMBQ_LONG_BAG_IDS)
-      return;
-  }
-  if constexpr (Trellis) { // here every thread has a share of the levels to store first
+  if constexpr (Trellis) // every thread has a share of the levels to store before it may leave
     with_format<Trellis>(own_unit.feature, [](auto format) { spread_levels(format.bits); });
-    if (pools_by_block && task.length >= EMBQ_LONG_BAG_IDS)
-      return;
-  }
+  if (pools_by_block && task.length >= EMBQ_LONG_BAG_IDS)
+    return;
   if (task.sample < job.samples)
     pool_lane<Id, Weighted, Trellis>(job, own_unit.feature, faults, task);
 }

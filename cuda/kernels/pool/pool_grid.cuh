@@ -8,6 +8,8 @@
 
 #include "cuda/kernels/lookup/faults.cuh"
 
+#include <type_traits>
+
 namespace embq {
 
 using PoolKernel = void (*)(embq_lookup_job job, const embq_pool_unit *units, int unit_count,
@@ -19,6 +21,14 @@ PoolKernel choose_weighted_general(bool wide_ids);
 PoolKernel choose_trellis_general(bool wide_ids, bool weighted);
 PoolKernel choose_short(bool wide_ids, bool weighted, bool trellis);
 PoolKernel choose_narrow(bool wide_ids, bool weighted, bool trellis);
+
+// Calls `pick` with a value of the ids' type, and with `weighted` as a constant.
+template <class Pick>
+PoolKernel choose_variant(bool wide_ids, bool weighted, Pick pick) {
+  if (wide_ids)
+    return weighted ? pick(int64_t(), std::true_type()) : pick(int64_t(), std::false_type());
+  return weighted ? pick(int32_t(), std::true_type()) : pick(int32_t(), std::false_type());
+}
 
 // The last rows of a grid with several layers are past the units.
 __device__ __forceinline__ int unit_of_block() {

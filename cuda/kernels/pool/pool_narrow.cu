@@ -80,19 +80,13 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 5)
     audit_ids<Id>(job, feature, faults, sample, bag.begin, int64_t(bag.begin) + bag.length, 1);
 }
 
-template <bool Trellis>
-PoolKernel choose(bool wide_ids, bool weighted) {
-  if (wide_ids)
-    return weighted ? pool_narrow_kernel<int64_t, true, Trellis>
-                    : pool_narrow_kernel<int64_t, false, Trellis>;
-  return weighted ? pool_narrow_kernel<int32_t, true, Trellis>
-                  : pool_narrow_kernel<int32_t, false, Trellis>;
-}
-
 } // namespace
 
 PoolKernel choose_narrow(bool wide_ids, bool weighted, bool trellis) {
-  return trellis ? choose<true>(wide_ids, weighted) : choose<false>(wide_ids, weighted);
+  return choose_variant(wide_ids, weighted, [=](auto id, auto weighs) {
+    return trellis ? pool_narrow_kernel<decltype(id), weighs.value, true>
+                   : pool_narrow_kernel<decltype(id), weighs.value, false>;
+  });
 }
 
 } // namespace embq

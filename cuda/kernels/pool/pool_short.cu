@@ -227,19 +227,13 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, Trellis ? 8 : (BLOCKS<Id, 
   }
 }
 
-template <bool Trellis>
-PoolKernel choose(bool wide_ids, bool weighted) {
-  if (wide_ids)
-    return weighted ? pool_short_kernel<int64_t, true, Trellis>
-                    : pool_short_kernel<int64_t, false, Trellis>;
-  return weighted ? pool_short_kernel<int32_t, true, Trellis>
-                  : pool_short_kernel<int32_t, false, Trellis>;
-}
-
 } // namespace
 
 PoolKernel choose_short(bool wide_ids, bool weighted, bool trellis) {
-  return trellis ? choose<true>(wide_ids, weighted) : choose<false>(wide_ids, weighted);
+  return choose_variant(wide_ids, weighted, [=](auto id, auto weighs) {
+    return trellis ? pool_short_kernel<decltype(id), weighs.value, true>
+                   : pool_short_kernel<decltype(id), weighs.value, false>;
+  });
 }
 
 } // namespace embq

@@ -17,7 +17,6 @@ enum { MOST_RANKS_NAMED = 8, MILLIONTHS = 1000000 };
 
 typedef struct plan_run {
   embq_plan_options options;
-  char *memory_text;
   int64_t *memories;
   embq_rules ids_per_bag; /* in millionths */
   embq_checkpoint *checkpoint;
@@ -25,24 +24,27 @@ typedef struct plan_run {
   embq_plan *plan;
 } plan_run;
 
+static embq_status parse_memory(const char *word, void *sizes, int64_t index) {
+  if (!embq_parse_size(word, (int64_t *)sizes + index))
+    return EMBQ_FAIL_ARGUMENT("--memory takes a size such as 80GB or 11.5GiB, not '%s'", word);
+  return EMBQ_OK;
+}
+
 static embq_status read_memory(plan_run *run, cli_call *call) {
-  if (!cli_get(call, "--memory"))
+  const char *given = cli_get(call, "--memory");
+  if (!given)
     return EMBQ_OK;
-  EMBQ_TRY_ALLOC(run->memory_text, embq_copy_text(cli_get(call, "--memory")));
   EMBQ_TRY_ALLOC(run->memories,
-                 embq_alloc_array((int64_t)strlen(run->memory_text) + 1, sizeof *run->memories));
-  int32_t count = 0;
-  for (char *rest = run->memory_text; rest; count++) {
-    const char *size = strsep(&rest, ",");
-    if (!embq_parse_size(size, &run->memories[count]))
-      return CLI_FAIL_USAGE(call, "--memory takes a size such as 80GB or 11.5GiB, not '%s'", size);
-  }
+                 embq_alloc_array((int64_t)strlen(given) + 1, sizeof *run->memories));
+  int64_t count;
+  EMBQ_TRY(cli_read_list(call, given, parse_memory, run->memories, &count));
   if (count == 1)
     run->options.memory_bytes = *run->memories;
   else if (count == run->options.ranks)
     run->options.rank_memory_bytes = run->memories;
   else
-    return CLI_FAIL_USAGE(call, "--memory has %d sizes, which needs --ranks %d", count, count);
+    return CLI_FAIL_USAGE(call, "--memory has %" PRId64 " sizes, which needs --ranks %" PRId64,
+                          count, count);
   return EMBQ_OK;
 }
 
@@ -192,7 +194,6 @@ static embq_status run_command(cli_call *call) {
   embq_rules_free(&run.ids_per_bag);
   free(run.tables);
   free(run.memories);
-  free(run.memory_text);
   return status;
 }
 

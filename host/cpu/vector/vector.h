@@ -59,6 +59,7 @@ INLINE int32_t load_int32(const uint8_t *at) {
   return value;
 }
 
+/* One load, which GCC does not always make of embq_load_word. */
 INLINE int64_t load_int64(const uint8_t *at) {
   int64_t value;
   memcpy(&value, at, sizeof value);
