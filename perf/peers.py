@@ -22,7 +22,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu (the default) or cuda:N")
     parser.add_argument("--group", action="append", help="only this group; may be repeated")
-    parser.add_argument("--format", action="append", choices=("int8", "int4", "int2"))
+    parser.add_argument("--format", action="append", choices=("int8", "int4", "int2", "tq4"))
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--equal-pages", action="store_true", help="give the peers huge pages too")
     parser.add_argument("--check", action="store_true", help="only compare results, on tiny tables")
@@ -50,6 +50,14 @@ def main() -> int:
     groups = targets.CPU_GROUPS if device.type == "cpu" else targets.GPU_GROUPS
     if unknown := set(arguments.group or ()) - set(groups):
         parser.error(f"--group: '{min(unknown)}' is none of {', '.join(groups)}")
+    races = [
+        (name, format)
+        for name in arguments.group or groups
+        for format in arguments.format or groups[name].formats
+        if format in groups[name].formats
+    ]
+    if not races:
+        parser.error(f"--format: none of those groups races {arguments.format[0]}")
     hardware = f"one thread of {torch.backends.cpu.get_cpu_capability()}"
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -59,11 +67,10 @@ def main() -> int:
     print(setting, "" if arguments.check else runner.HEADING, sep="\n")
     rows: list[dict[str, object]] = []
     try:
-        for name in arguments.group or groups:
-            for format in arguments.format or targets.FORMATS:
-                rows += runner.run_group(
-                    name, groups[name], format, device, arguments.check, arguments.equal_pages
-                )
+        for name, format in races:
+            rows += runner.run_group(
+                name, groups[name], format, device, arguments.check, arguments.equal_pages
+            )
     except timing.DisagreementError as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
     if arguments.json:

@@ -7,7 +7,6 @@ target is missed.
 
 import argparse
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -25,12 +24,14 @@ import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 from numpy.typing import NDArray
+from racing import mlperf
+from racing.mlperf import DIM
 from tritonclient.utils import InferenceServerException
 
 import embq
 from embq._library import library_path
 
-DIM, BLOCK_ROWS, DISTINCT_IDS, TURNS = 128, 4096, 1_000_000, 10
+BLOCK_ROWS, DISTINCT_IDS, TURNS = 4096, 1_000_000, 10
 TARGET_SAMPLES, MOST_OF_THE_LOOKUP = 64, 1.3
 JSON_BYTES = "Inference-Header-Content-Length"
 COLUMNS = (
@@ -41,11 +42,6 @@ COLUMNS = (
 Batch = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
-def mlperf(name: str) -> list[int]:
-    header = (Path(__file__).parents[1] / "host/cli/mlperf.h").read_text()
-    return [int(text) for text in re.findall(rf"mlperf_{name}.*{{([^}}]*)", header)[0].split(",")]
-
-
 def make_tables(most_rows: int, format: str) -> dict[str, embq.Table]:
     values = np.random.default_rng(0).standard_normal((BLOCK_ROWS, DIM), np.float32)
     block = np.asarray(embq.pack(values, format))
@@ -53,13 +49,13 @@ def make_tables(most_rows: int, format: str) -> dict[str, embq.Table]:
         f"t{index:02}": embq.Table.from_packed(
             np.resize(block, (min(rows, most_rows), block.shape[1])), format, dim=DIM
         )
-        for index, rows in enumerate(mlperf("rows"))
+        for index, rows in enumerate(mlperf.ROWS)
     }
 
 
 def make_batches(tables: dict[str, embq.Table], samples: int) -> list[Batch]:
     """Enough of them that their rows do not stay in the caches."""
-    random, lengths = np.random.default_rng(1), np.array(mlperf("ids_per_bag"))
+    random, lengths = np.random.default_rng(1), np.array(mlperf.IDS_PER_BAG)
     offsets = np.concatenate([[0], np.repeat(lengths, samples).cumsum()])
     limits = np.repeat([table.rows for table in tables.values()], lengths * samples)
     return [(random.integers(limits), offsets) for _ in range(DISTINCT_IDS // len(limits) + 1)]

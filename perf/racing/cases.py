@@ -1,7 +1,7 @@
 """What is raced. Each case gives the pairs for one format and dim."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -24,6 +24,7 @@ class Subject:
     dim: int
     device: torch.device
     is_tiny: bool  # only for checking the results
+    batch: int = 0  # for a case that is run at several
 
     def table(self, size: int, format: str | None = None, dim: int | None = None) -> embq.Table:
         format, dim = format or self.format, dim or self.dim
@@ -142,11 +143,8 @@ def search(subject: Subject) -> Iterator[Pair]:
     )
 
 
-def two_threads(subject: Subject, size: int) -> Iterator[Pair]:
+def two_against_one(make_runner: Callable[[], Runner]) -> Pair:
     """embq against itself. Each lookup follows an operator that leaves PyTorch's threads busy."""
-    table = subject.table(size)
-    batches = Bags(subject, table.rows, 65536, False, False)
-    output = torch.empty(len(batches.offsets) - 1, table.dim)
     activations = torch.ones(1 << 18)
 
     def runner(threads: int) -> Runner:
@@ -155,8 +153,13 @@ def two_threads(subject: Subject, size: int) -> Iterator[Pair]:
             torch.set_num_threads(2)
             activations.relu_()
 
-        timed = batches.runner(partial(embq.Lookup([table]), out=output))
-        timed.prepare = prepare
-        return timed
+        return replace(make_runner(), prepare=prepare)
 
-    yield Pair(ONE_THREAD, runner(2), runner(1))
+    return Pair(ONE_THREAD, runner(2), runner(1))
+
+
+def two_threads(subject: Subject, size: int) -> Iterator[Pair]:
+    table = subject.table(size)
+    batches = Bags(subject, table.rows, 65536, False, False)
+    look_up = partial(embq.Lookup([table]), out=torch.empty(len(batches.offsets) - 1, table.dim))
+    yield two_against_one(partial(batches.runner, look_up))

@@ -12,7 +12,8 @@ import torch
 import embq
 
 PYTORCH, PYTORCH_FP16, FBGEMM = "PyTorch", "PyTorch fp16", "FBGEMM"
-BITS = {"int8": 8, "int8h": 8, "int4": 4, "int2": 2}
+BITS = {"int8": 8, "int8h": 8, "int4": 4, "int2": 2, "tq4": 4}
+TRELLISES = ("tq4",)
 SEED_ROWS = 4093
 
 LookUp = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor]
@@ -66,8 +67,8 @@ def has_fbgemm(device: torch.device) -> bool:
 
 
 def fbgemm_format(format: str) -> str:
-    """FBGEMM's inference tables keep fp16 parameters at 8 bits too."""
-    return "int8h" if format == "int8" else format
+    """FBGEMM's inference tables keep fp16 parameters at 8 bits too, and it has no trellis."""
+    return "int8h" if BITS[format] == 8 else f"int{BITS[format]}"
 
 
 def fbgemm_dim(format: str, dim: int, device: torch.device) -> int:

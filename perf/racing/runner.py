@@ -11,10 +11,10 @@ from racing.cases import Subject
 from racing.targets import Group, mean_ratio
 from racing.timing import DisagreementError, Times, check, race
 
-HEADING = f"{'group':15}{'format':7}{'peer':13}{'dim: ratio, and embq in microseconds':80}mean"
+HEADING = f"{'group':15}{'format':7}{'peer':13}{'dim or batch: ratio, and embq in µs':80}mean"
 
 
-def _times(name: str, group: Group, subject: Subject) -> dict[str, Times]:
+def _times(name: str, group: Group, place: str, subject: Subject) -> dict[str, Times]:
     embq.set_num_threads(1)
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -23,15 +23,13 @@ def _times(name: str, group: Group, subject: Subject) -> dict[str, Times]:
         try:
             check(pair)
         except DisagreementError as error:
-            raise DisagreementError(
-                f"{name}, {subject.format}, dim {subject.dim}: {error}"
-            ) from None
+            raise DisagreementError(f"{name}, {subject.format}, {place}: {error}") from None
     if not pairs:
         return {}
     if subject.is_tiny:
-        print(f"{name:15}{subject.format:7}dim {subject.dim:<4}", *(p.peer for p in pairs), "agree")
+        print(f"{name:15}{subject.format:7}{place:8}", *(p.peer for p in pairs), "agree")
         return {}
-    return race(pairs, subject.device)
+    return race(pairs, subject.device, sample_seconds=group.sample_seconds)
 
 
 def run_group(
@@ -39,13 +37,13 @@ def run_group(
 ) -> Iterator[dict[str, Any]]:
     """Prints a line for each peer, and gives the same for the JSON."""
     rows: dict[str, dict[int, Times]] = defaultdict(dict)
-    for dim in group.dims_of(format):
+    for at, subject in group.subjects(format, device, is_tiny).items():
         with torch.inference_mode():
-            for peer, times in _times(name, group, Subject(format, dim, device, is_tiny)).items():
-                rows[peer][dim] = times
+            for peer, times in _times(name, group, f"{group.axis} {at}", subject).items():
+                rows[peer][at] = times
     for peer, row in rows.items():
         misses = list(group.misses(format, peer, row, equal_pages))
-        cells = "".join(f"{dim:3}:{t.ratio:6.2f}{t.ours * 1e6:9.2f} " for dim, t in row.items())
+        cells = "".join(f"{at:4}:{t.ratio:5.2f}{t.ours * 1e6:9.2f} " for at, t in row.items())
         verdict = "  MISSED: " + "; ".join(misses) if misses else ""
         print(f"{name:15}{format:7}{peer:13}{cells:80}{mean_ratio(row):.2f}{verdict}", flush=True)
         yield {
@@ -54,5 +52,5 @@ def run_group(
             "peer": peer,
             "mean_ratio": mean_ratio(row),
             "misses": misses,
-            "seconds": {dim: times._asdict() for dim, times in row.items()},
+            "seconds": {at: times._asdict() for at, times in row.items()},
         }

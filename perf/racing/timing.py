@@ -57,6 +57,7 @@ class Pair(NamedTuple):
     """A peer, and embq doing the same work. A `tolerance` of 0 asks for equal bits.
 
     Where the results are meant to differ, `error_of` rates one, and embq's must be no worse.
+    Where the peer has other tables, embq's result must be close to `expected`.
     """
 
     peer: str
@@ -64,6 +65,7 @@ class Pair(NamedTuple):
     theirs: Runner
     tolerance: float = 0
     error_of: Callable[[torch.Tensor], float] | None = None
+    expected: torch.Tensor | None = None
 
 
 class Times(NamedTuple):
@@ -81,6 +83,8 @@ def check(pair: Pair) -> None:
     ours, theirs = pair.ours.run(0).clone(), pair.theirs.run(0)
     if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
         agree = False
+    elif pair.expected is not None:
+        agree = torch.allclose(ours, pair.expected, atol=1e-4)
     elif pair.error_of:
         agree = pair.error_of(ours) <= pair.error_of(theirs)
     elif pair.tolerance:
@@ -91,13 +95,18 @@ def check(pair: Pair) -> None:
         raise DisagreementError(f"embq and {pair.peer} give different results")
 
 
-def race(pairs: Sequence[Pair], device: torch.device, warm_ups: int = 0) -> dict[str, Times]:
+def race(
+    pairs: Sequence[Pair],
+    device: torch.device,
+    warm_ups: int = 0,
+    sample_seconds: float = SAMPLE_SECONDS,
+) -> dict[str, Times]:
     """`warm_ups` untimed calls precede each sample, for rivals that evict each other's pages."""
     runners = list(dict.fromkeys(side for pair in pairs for side in (pair.ours, pair.theirs)))
     calls = {}
     for runner in runners:
         runner.seconds(3, device)  # TorchScript optimises during its first calls
-        calls[runner] = max(1, round(SAMPLE_SECONDS / runner.seconds(1, device)))
+        calls[runner] = max(1, round(sample_seconds / runner.seconds(1, device)))
     samples: dict[Runner, list[float]] = {runner: [] for runner in runners}
     deadline = time.perf_counter() + RACE_SECONDS
     for number in range(ROUNDS):
