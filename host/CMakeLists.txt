@@ -7,7 +7,7 @@ target_link_libraries(embq_host PRIVATE embq_flags embq_jansson embq_xxhash)
 # -O2 would neither vectorise its loops over rows nor hoist their branches.
 set_source_files_properties(format/portable.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
-if(EMBQ_VECTOR_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(EMBQ_VECTOR_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|aarch64|arm64")
   add_subdirectory(cpu/vector)
 endif()
 

@@ -152,13 +152,6 @@ EMBQ_SCALAR embq_bag embq_bag_at(const embq_lookup_job *job, int64_t index) {
   return bag;
 }
 
-/* The same for the CPU's pooling kernels, whose jobs have no implied offsets. */
-EMBQ_SCALAR embq_bag embq_listed_bag_at(const embq_lookup_job *job, int64_t index) {
-  const embq_bag bag = {embq_index_at(job->offsets, job->wide_offsets, index),
-                        embq_index_at(job->offsets, job->wide_offsets, index + 1)};
-  return bag;
-}
-
 EMBQ_SCALAR bool embq_bag_is_valid(const embq_lookup_job *job, embq_bag bag) {
   return bag.begin >= 0 && bag.begin <= bag.end && bag.end <= job->id_count;
 }

@@ -17,8 +17,6 @@ typedef struct embq_storage {
   int64_t rows;
   embq_row_shape shape;
   embq_memory_kind memory_kind;
-  /* Only as a CPU kernel sees a table in shards: ids, and `rows`, count bytes from `memory`. */
-  bool counts_bytes;
 } embq_storage;
 
 #endif

@@ -20,6 +20,32 @@ static inline void embq_float_mode_leave(embq_float_mode previous) {
   _mm_setcsr(previous);
 }
 
+#elif defined(__aarch64__)
+#include <stdint.h>
+
+/* fesetenv would keep some of the control bits, such as the one for another half precision. */
+typedef struct embq_float_mode {
+  uint64_t control;
+  uint64_t status;
+} embq_float_mode;
+
+static inline embq_float_mode embq_float_mode_enter(void) {
+  embq_float_mode previous;
+  __asm__ volatile("mrs %0, fpcr; mrs %1, fpsr"
+                   : "=r"(previous.control), "=r"(previous.status)
+                   :
+                   : "memory");
+  if (previous.control != 0)
+    __asm__ volatile("msr fpcr, xzr" : : : "memory");
+  return previous;
+}
+
+static inline void embq_float_mode_leave(embq_float_mode previous) {
+  if (previous.control != 0)
+    __asm__ volatile("msr fpcr, %0" : : "r"(previous.control) : "memory");
+  __asm__ volatile("msr fpsr, %0" : : "r"(previous.status) : "memory");
+}
+
 #else
 #include <fenv.h>
 

@@ -21,7 +21,7 @@ typedef struct candidate {
   bool can_run;
 } candidate;
 
-static void examine_cpu(candidate *avx2, candidate *avx512) {
+static void examine_x86(candidate *avx2, candidate *avx512) {
 #if defined(__x86_64__)
   __builtin_cpu_init();
   unsigned eax = 0;
@@ -39,15 +39,23 @@ static void examine_cpu(candidate *avx2, candidate *avx512) {
 }
 
 static void select_once(void) {
-  candidate best_first[] = {
-      {.name = "avx512"}, {.name = "avx2"}, {"scalar", &embq_reference_kernels, true}};
+  candidate best_first[] = {{.name = "avx512"},
+                            {.name = "avx2"},
+                            {.name = "neon"},
+                            {"scalar", &embq_reference_kernels, true}};
 #if defined(EMBQ_HAS_AVX512)
   best_first[0].kernels = &embq_avx512_kernels;
 #endif
 #if defined(EMBQ_HAS_AVX2)
   best_first[1].kernels = &embq_avx2_kernels;
 #endif
-  examine_cpu(&best_first[1], &best_first[0]);
+#if defined(EMBQ_HAS_NEON)
+  best_first[2].kernels = &embq_neon_kernels;
+#endif
+#if defined(__aarch64__)
+  best_first[2].can_run = true;
+#endif
+  examine_x86(&best_first[1], &best_first[0]);
   const char *forced = getenv("EMBQ_CPU");
 #if defined(EMBQ_EMULATES_AVX512) /* a test build, whose slow emulation runs only when asked for   \
                                    */
@@ -63,8 +71,8 @@ static void select_once(void) {
                    next->can_run ? "build of embq" : "CPU");
     return;
   }
-  (void)snprintf(refusal, sizeof refusal, "EMBQ_CPU is '%.64s'; choose scalar, avx2 or avx512",
-                 forced);
+  (void)snprintf(refusal, sizeof refusal,
+                 "EMBQ_CPU is '%.64s'; choose scalar, avx2, avx512 or neon", forced);
 }
 
 embq_status embq_cpu_select_kernels(const embq_cpu_kernels **kernels) {

@@ -12,14 +12,35 @@ enum { EMBQ_CPU_TABLE_SLACK_BYTES = 64 };
 enum { EMBQ_CPU_DOT_MULTIPLE = 16 };
 enum { EMBQ_GATHERED_KEYS = 1024, EMBQ_BUCKETS_AHEAD = 64 };
 
-/* Consecutive bags of one feature. The job's output and its stride are that feature's own. */
-typedef struct embq_bag_run {
-  const embq_lookup_job *job;
+/* Where the results of consecutive bags go. */
+typedef struct embq_pooled_output {
+  uint8_t *first_row;
+  int64_t stride_bytes;
+  embq_dtype dtype;
+  bool streams; /* it is too large for the cache, so stores may go around that */
+} embq_pooled_output;
+
+/* A whole number of any format's words, and of any kernel's steps. */
+enum { EMBQ_CARRIED_COLUMNS = 1024 };
+
+/* Consecutive bags of one feature, as the addresses of their rows. Bag `i` has those from
+ * borders[i] to borders[i + 1]. EMBQ_MOST_ROWS_AHEAD more follow, which are only prefetched. */
+typedef struct embq_pool_piece {
   const embq_feature_spec *feature;
-  int32_t first_bag;
-  int32_t first_sample;
+  const uint8_t *const *rows;
+  const float *weights; /* one for each row, or NULL */
+  const int32_t *borders;
   int32_t count;
-} embq_bag_run;
+  int32_t first_column;
+  int32_t columns;
+  bool is_far;
+  embq_pooled_output output;
+  /* A piece may be part of one long bag. These then hold its columns so far, in the kernel's own
+   * order, and only the last part writes the output. */
+  const float *resumes_from;
+  float *suspends_to;
+  int32_t rows_before;
+} embq_pool_piece;
 
 typedef struct embq_cpu_kernels {
   const char *name;
@@ -33,8 +54,14 @@ typedef struct embq_cpu_kernels {
   embq_range (*row_range)(const uint8_t *values, embq_dtype dtype, int32_t dim);
   void (*decode_row)(const embq_row_shape *shape, const uint8_t *row, embq_dtype dtype,
                      uint8_t *values);
-  /* Returns false only if it met no bad id and no bad bag. The caller finds and describes those. */
-  bool (*pool)(const embq_bag_run *run);
+  /* For a table that is not in shards. Returns false if an id may be padding or bad. */
+  bool (*list_rows)(const embq_feature_spec *feature, const uint8_t *ids, bool is_wide,
+                    int32_t count, const uint8_t **rows);
+  void (*pool)(const embq_pool_piece *piece);
+  /* How far ahead in its list `pool` prefetches. */
+  int32_t (*rows_ahead)(const embq_row_shape *shape, bool is_far);
+  /* Orders this thread's streaming stores before its later ones. */
+  void (*end_streaming)(void);
   uint64_t (*hash)(const void *data, int64_t bytes, uint64_t seed); /* XXH3-64 */
   /* True only if embq_find_invalid_row would find none, and of nearly all such rows. */
   bool (*are_plainly_valid)(const uint8_t *data, const embq_row_shape *shape, int64_t rows);
@@ -52,6 +79,7 @@ typedef struct embq_cpu_kernels {
 extern const embq_cpu_kernels embq_reference_kernels;
 extern const embq_cpu_kernels embq_avx2_kernels;
 extern const embq_cpu_kernels embq_avx512_kernels;
+extern const embq_cpu_kernels embq_neon_kernels;
 
 /* The best that this CPU runs, or those that EMBQ_CPU names. The choice is made once. */
 embq_status embq_cpu_select_kernels(const embq_cpu_kernels **kernels);
@@ -71,21 +99,35 @@ static inline __attribute__((always_inline)) void embq_prefetch(const uint8_t *a
     __builtin_prefetch(embq_wrapping_offset(at, bytes), 0, 3);
 }
 
-/* From the row of one id to that of the next. */
-static inline int64_t embq_id_step(const embq_storage *table) {
-  return table->counts_bytes ? 1 : table->shape.row_bytes;
+static inline const uint8_t *embq_cpu_row(const embq_storage *table, int64_t id) {
+  return embq_wrapping_offset(table->memory,
+                              (int64_t)((uint64_t)id * (uint64_t)table->shape.row_bytes));
 }
 
-static inline const uint8_t *embq_cpu_row(const embq_storage *table, int64_t id) {
-  return embq_wrapping_offset(table->memory, id * embq_id_step(table));
+/* The table may lie in several blocks of memory, such as mapped files. */
+static inline const uint8_t *embq_find_row(const embq_feature_spec *feature, int64_t id) {
+  if (!feature->shards)
+    return embq_cpu_row(&feature->table, id);
+  const embq_row_shard *shard = feature->shards;
+  for (int64_t left = feature->shard_count; left > 1; left -= left / 2)
+    shard += shard[left / 2].first_row <= id ? left / 2 : 0;
+  return embq_wrapping_offset(shard->memory,
+                              (id - shard->first_row) * feature->table.shape.row_bytes);
 }
 
 static inline embq_id_kind embq_cpu_classify(const embq_feature_spec *feature, int64_t id) {
   return embq_classify_id(id, feature->table.rows, feature->has_padding_id, feature->padding_id);
 }
 
-static inline uint8_t *embq_run_output(const embq_bag_run *run, int32_t bag) {
-  return run->job->output + (run->first_sample + bag) * run->job->output_stride_bytes;
+static inline bool embq_list_rows_plainly(const embq_feature_spec *feature, const uint8_t *ids,
+                                          bool is_wide, int32_t count, const uint8_t **rows) {
+  for (int32_t at = 0; at < count; at++) {
+    const int64_t id = embq_index_at(ids, is_wide, at);
+    if (embq_cpu_classify(feature, id) != EMBQ_ID_ROW)
+      return false;
+    rows[at] = embq_cpu_row(&feature->table, id);
+  }
+  return true;
 }
 
 #endif

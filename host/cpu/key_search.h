@@ -8,22 +8,13 @@
 
 #include "host/cpu/kernels.h"
 
-#if defined(__AVX2__)
-#include <immintrin.h>
-
-#if defined(__AVX512DQ__)
-enum { KEY_LANES = 8 };
-#else
-enum { KEY_LANES = 4 };
-#endif
+#if defined(EMBQ_VECTOR_SET)
+#include EMBQ_VECTOR_SET
 
 /* The first match is right: a key takes the first free slot, so no stale copy comes before it. */
 static inline int32_t row_in_bucket(const embq_bucket *bucket, int64_t key) {
-  _Static_assert(EMBQ_BUCKET_KEYS == 5, "four keys fill a vector, and one is left");
-  const __m256i four = _mm256_loadu_si256((const __m256i *)bucket->keys);
-  const int matches =
-      _mm256_movemask_pd((__m256d)_mm256_cmpeq_epi64(four, _mm256_set1_epi64x(key)));
-  const int slot = __builtin_ctz((unsigned)matches | 1U << 4);
+  _Static_assert(EMBQ_BUCKET_KEYS == 5, "four keys are compared at once, and one is left");
+  const int slot = __builtin_ctz(match_four_keys(bucket->keys, key) | 1U << 4);
   return bucket->rows[slot] | -(int32_t)(bucket->keys[slot] != key);
 }
 #else
@@ -34,9 +25,9 @@ static void find_homes(const embq_map_block *image, const int64_t *keys, int32_t
                        const embq_bucket **homes) {
   const embq_map_header header = image->header;
   int64_t at = 0;
-#if defined(__AVX2__)
-  typedef uint64_t lanes __attribute__((vector_size(8 * KEY_LANES), aligned(8), may_alias));
-  for (; at + KEY_LANES <= count; at += KEY_LANES) {
+#if defined(EMBQ_VECTOR_SET) && LANES > 4 /* two keys at a time would gain nothing */
+  typedef uint64_t lanes __attribute__((vector_size(sizeof(longs)), aligned(8), may_alias));
+  for (; at + LANES / 2 <= count; at += LANES / 2) {
     lanes bits = *(const lanes *)(keys + at) ^ header.seed;
     const lanes home = ((EMBQ_MIX_BITS(bits) >> 32) * (uint32_t)header.buckets >> 32) + 1;
     *(lanes *)(homes + at) = (uintptr_t)image + home * sizeof *image;

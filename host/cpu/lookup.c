@@ -3,10 +3,9 @@
 #include "host/base/float_mode.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
+#include "host/cpu/bag_queue.h"
 #include "host/cpu/faults.h"
-#include "host/cpu/lookahead.h"
 #include "host/cpu/operations.h"
-#include "host/cpu/row_shards.h"
 #include "host/threads/thread_pool.h"
 
 #include <stdlib.h>
@@ -16,14 +15,19 @@ typedef struct lookup_call {
   const embq_lookup_job *job;
   embq_fault_report *report;
   const int32_t *owners; /* with no pooling and bad bags: the bag of each id, or -1 */
-  atomic_bool lacked_memory;
+  /* Threads share a pooled batch by tiles, which are equal parts of every feature's bags. */
+  int64_t tiles;
+  int64_t tile_bags; /* the most that one has */
+  bool is_far;
+  bool streams;
 } lookup_call;
 
-static void audit_run(const lookup_call *call, const embq_bag_run *run, embq_fault_report *report) {
+static void audit_run(const lookup_call *call, const embq_bag_run *run, int32_t first_sample,
+                      embq_fault_report *report) {
   const embq_lookup_job *job = call->job;
   const int32_t feature = run->feature->index;
   for (int32_t done = 0; done < run->count; done++) {
-    const int32_t sample = run->first_sample + done;
+    const int32_t sample = first_sample + done;
     const embq_bag bag = embq_bag_at(job, run->first_bag + done);
     if (!embq_bag_is_valid(job, bag)) {
       embq_note_bad_bag(report, embq_bag_fault(job, feature, sample, bag));
@@ -46,64 +50,56 @@ static int64_t bags_of(const embq_lookup_job *job, const embq_feature_spec *feat
   return embq_min(job->samples, place_of(job, feature)->most_bags);
 }
 
-/* Returns false only if it met no fault. */
-static bool pool_listed(lookup_call *call, const embq_bag_run *run) {
-  if (!run->feature->shards)
-    return call->lookup->kernels->pool(run);
-  bool met_fault = false;
-  if (!embq_pool_row_shards(call->lookup->kernels, run, &met_fault))
-    call->lacked_memory = true;
-  return met_fault;
+static int64_t tile_bags_of(const lookup_call *call, const embq_feature_spec *feature) {
+  const int64_t bags = bags_of(call->job, feature);
+  return call->tiles == 1 ? bags : embq_ceil_div(bags, call->tiles);
 }
 
-/* The kernels read offsets from memory, so implied ones are written out a few at a time. */
-static bool pool_with_implied_offsets(lookup_call *call, const embq_bag_run *run) {
-  enum { MOST_BAGS = 1024 };
-  int64_t offsets[MOST_BAGS + 1];
-  embq_lookup_job listed = *run->job;
-  listed.offsets = offsets;
-  listed.listed_ends = MOST_BAGS;
-  listed.wide_offsets = true;
-  bool met_fault = false;
-  for (int64_t done = 0; done < run->count; done += MOST_BAGS) {
-    const int32_t count = (int32_t)embq_min(MOST_BAGS, run->count - done);
-    for (int32_t index = 0; index <= count; index++)
-      offsets[index] = embq_offset_at(run->job, run->first_bag + done + index);
-    met_fault |= pool_listed(
-        call, &(embq_bag_run){&listed, run->feature, 0, run->first_sample + (int32_t)done, count});
-  }
-  return met_fault;
+static embq_dtype output_dtype_of(const embq_lookup_job *job, const embq_feature_spec *feature) {
+  return feature->output_dtype ? feature->output_dtype : job->output_dtype;
 }
 
-static void pool_run(lookup_call *call, const embq_feature_spec *feature, int32_t first_sample,
-                     int32_t count, embq_fault_report *report) {
-  const embq_feature_place *place = place_of(call->job, feature);
-  embq_lookup_job job = *call->job;
-  job.weights = job.weights ? job.weights + feature->weights_offset : NULL;
-  job.output_dtype = feature->output_dtype ? feature->output_dtype : job.output_dtype;
-  const int64_t element_bytes = embq_float_bytes(job.output_dtype);
-  job.output += place->first_column * element_bytes;
-  job.output_stride_bytes += place->row_step * element_bytes;
-  const embq_bag_run run = {&job, feature, place->first_bag * job.feature_stride + first_sample,
-                            first_sample, count};
-  const bool is_listed = (int64_t)run.first_bag + count <= job.listed_ends;
-  if (is_listed ? pool_listed(call, &run) : pool_with_implied_offsets(call, &run))
-    audit_run(call, &run, report);
+static embq_bag_run run_of(const lookup_call *call, const embq_feature_spec *feature,
+                           int32_t first_sample, int32_t count) {
+  const embq_lookup_job *job = call->job;
+  const embq_feature_place *place = place_of(job, feature);
+  const embq_dtype dtype = output_dtype_of(job, feature);
+  const int64_t element_bytes = embq_float_bytes(dtype);
+  const int64_t stride_bytes = job->output_stride_bytes + place->row_step * element_bytes;
+  uint8_t *first_row =
+      job->output + place->first_column * element_bytes + first_sample * stride_bytes;
+  return (embq_bag_run){feature, place->first_bag * job->feature_stride + first_sample, count,
+                        (embq_pooled_output){first_row, stride_bytes, dtype, call->streams}};
 }
 
-/* Bags are counted feature by feature. There are few ranges, so each can walk the features. */
-static void pool_bags(void *context, int64_t begin, int64_t end) {
-  lookup_call *call = context;
-  embq_fault_report report = {0};
-  const embq_float_mode mode = embq_float_mode_enter();
+/* A tile's bags are counted feature by feature. There are few ranges, so each can walk those. */
+static void queue_tile(const lookup_call *call, embq_bag_queue *queue, int64_t tile, int64_t begin,
+                       int64_t end, embq_fault_report *report) {
   const embq_feature_spec *feature = call->lookup->spec->features;
   for (int64_t start = 0, bags; start < end; start += bags, feature++) {
-    bags = bags_of(call->job, feature);
-    const int64_t first = embq_max(begin - start, 0);
-    const int64_t count = embq_min(end - start, bags) - first;
-    if (count > 0)
-      pool_run(call, feature, (int32_t)first, (int32_t)count, &report);
+    bags = tile_bags_of(call, feature);
+    const int64_t first = tile * bags + embq_max(begin - start, 0);
+    const int64_t limit =
+        embq_min(tile * bags + embq_min(end - start, bags), bags_of(call->job, feature));
+    if (first >= limit)
+      continue;
+    const embq_bag_run run = run_of(call, feature, (int32_t)first, (int32_t)(limit - first));
+    if (embq_queue_bags(queue, &run))
+      audit_run(call, &run, (int32_t)first, report);
   }
+}
+
+static void pool_bags(void *context, int64_t begin, int64_t end) {
+  const lookup_call *call = context;
+  embq_fault_report report = {0};
+  const embq_float_mode mode = embq_float_mode_enter();
+  embq_bag_queue queue;
+  embq_start_queue(&queue, call->lookup->kernels, call->job, call->is_far);
+  for (int64_t tile = begin / call->tile_bags; tile * call->tile_bags < end; tile++) {
+    const int64_t start = tile * call->tile_bags;
+    queue_tile(call, &queue, tile, begin - start, embq_min(end - start, call->tile_bags), &report);
+  }
+  embq_finish_queue(&queue);
   embq_float_mode_leave(mode);
   embq_hand_in(call->lookup, call->report, &report);
 }
@@ -177,18 +173,38 @@ static embq_status run_unpooled(lookup_call *call) {
   return status;
 }
 
+/* One feature may have half of a model's ids, so threads need tiles to get equal work. One thread
+ * is faster without, for it then stays in each table for longer. */
+static int64_t count_tiles(const embq_lookup_job *job) {
+  enum { TILES_PER_THREAD = 2, LEAST_SAMPLES = 8 };
+  const int64_t threads = embq_get_num_threads();
+  const int64_t most = embq_max(1, job->samples / LEAST_SAMPLES);
+  return threads == 1 ? 1 : embq_min(threads * TILES_PER_THREAD, most);
+}
+
 static embq_status run_pooled(lookup_call *call) {
+  enum { STREAMED_BYTES = 16 << 20 };
   const embq_lookup_job *job = call->job;
   const embq_lookup_spec *spec = call->lookup->spec;
-  int64_t bags = 0;
-  for (int64_t index = 0; index < spec->feature_count; index++)
-    bags += bags_of(job, &spec->features[index]);
-  if (bags == 0)
+  int64_t table_bytes = 0;
+  int64_t output_bytes = 0;
+  call->tiles = count_tiles(job);
+  for (int64_t index = 0; index < spec->feature_count; index++) {
+    const embq_feature_spec *feature = &spec->features[index];
+    const embq_row_shape *shape = &feature->table.shape;
+    call->tile_bags += tile_bags_of(call, feature);
+    table_bytes += embq_min(feature->table.rows, EMBQ_NEAR_BYTES) * shape->row_bytes;
+    output_bytes +=
+        bags_of(job, feature) * shape->dim * embq_float_bytes(output_dtype_of(job, feature));
+  }
+  if (call->tile_bags == 0)
     return EMBQ_OK;
+  call->is_far = table_bytes > EMBQ_NEAR_BYTES;
+  call->streams = output_bytes >= STREAMED_BYTES;
   const int64_t bag_elements =
       (1 + job->id_count / job->bag_count) * (spec->output_columns / spec->feature_count);
-  EMBQ_TRY(embq_parallel_for(bags, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements, pool_bags, call));
-  return call->lacked_memory ? EMBQ_FAIL(EMBQ_ERROR_MEMORY, "out of memory on cpu") : EMBQ_OK;
+  return embq_parallel_for(call->tiles * call->tile_bags, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements,
+                           pool_bags, call);
 }
 
 embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,

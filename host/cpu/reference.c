@@ -6,8 +6,6 @@
 #include "host/cpu/plain_mse.h"
 #include "host/cpu/plain_trellis.h"
 
-enum { PANEL_COLUMNS = 256 };
-
 static embq_params row_params(const embq_row_shape *shape, const uint8_t *row) {
   if (embq_is_trellis(shape->encoding))
     return embq_trellis_params(shape, row);
@@ -88,53 +86,48 @@ static void decode_row(const embq_row_shape *shape, const uint8_t *row, embq_dty
                      embq_decode(shape->encoding, params, row_element(shape, row, column)));
 }
 
-/* Pools up to PANEL_COLUMNS columns of one bag, and returns whether it met a bad id. */
-static bool pool_panel(const embq_bag_run *run, embq_bag bag, int32_t first_column,
-                       uint8_t *output) {
-  const embq_lookup_job *job = run->job;
-  const embq_feature_spec *feature = run->feature;
-  const embq_row_shape *shape = &feature->table.shape;
-  const int32_t columns = (int32_t)embq_min(PANEL_COLUMNS, shape->dim - first_column);
-  float pooled[PANEL_COLUMNS];
+/* Up to EMBQ_CARRIED_COLUMNS columns of one bag. */
+static void pool_panel(const embq_pool_piece *piece, int32_t bag, int32_t first_column,
+                       int32_t columns) {
+  const embq_pooling pooling = piece->feature->pooling;
+  const embq_row_shape *shape = &piece->feature->table.shape;
+  float pooled[EMBQ_CARRIED_COLUMNS];
   for (int32_t column = 0; column < columns; column++)
-    pooled[column] = embq_pool_start(feature->pooling);
-
-  bool met_bad_id = false;
-  int32_t counted = 0;
-  for (int64_t position = bag.begin; position < bag.end; position++) {
-    const int64_t id = embq_index_at(job->ids, job->wide_ids, position);
-    const embq_id_kind kind = embq_cpu_classify(feature, id);
-    met_bad_id |= kind == EMBQ_ID_BAD;
-    if (kind != EMBQ_ID_ROW)
-      continue;
-    counted++;
-    const uint8_t *row = embq_cpu_row(&feature->table, id);
+    pooled[column] = piece->resumes_from ? piece->resumes_from[column] : embq_pool_start(pooling);
+  for (int32_t at = piece->borders[bag]; at < piece->borders[bag + 1]; at++) {
+    const uint8_t *row = piece->rows[at];
     const embq_params params = row_params(shape, row);
-    const float weight = job->weights ? job->weights[position] : 1;
+    const float weight = piece->weights ? piece->weights[at] : 1;
     for (int32_t column = 0; column < columns; column++)
       pooled[column] =
-          embq_pool_step(feature->pooling, shape->encoding, params,
+          embq_pool_step(pooling, shape->encoding, params,
                          row_element(shape, row, first_column + column), weight, pooled[column]);
   }
+  if (piece->suspends_to) {
+    memcpy(piece->suspends_to, pooled, (size_t)columns * sizeof *pooled);
+    return;
+  }
+  const int32_t counted = piece->rows_before + piece->borders[bag + 1] - piece->borders[bag];
+  uint8_t *output = piece->output.first_row + bag * piece->output.stride_bytes;
   for (int32_t column = 0; column < columns; column++)
-    embq_store_float(output, first_column + column, job->output_dtype,
-                     embq_pool_finish(feature->pooling, pooled[column], counted));
-  return met_bad_id;
+    embq_store_float(output, first_column + column, piece->output.dtype,
+                     embq_pool_finish(pooling, pooled[column], counted));
 }
 
-static bool pool(const embq_bag_run *run) {
-  bool met_fault = false;
-  for (int32_t index = 0; index < run->count; index++) {
-    embq_bag bag = embq_bag_at(run->job, run->first_bag + index);
-    if (!embq_bag_is_valid(run->job, bag)) {
-      met_fault = true;
-      bag = (embq_bag){0, 0};
-    }
-    for (int32_t column = 0; column < run->feature->table.shape.dim; column += PANEL_COLUMNS)
-      met_fault |= pool_panel(run, bag, column, embq_run_output(run, index));
-  }
-  return met_fault;
+static void pool(const embq_pool_piece *piece) {
+  for (int32_t bag = 0; bag < piece->count; bag++)
+    for (int32_t done = 0; done < piece->columns; done += EMBQ_CARRIED_COLUMNS)
+      pool_panel(piece, bag, piece->first_column + done,
+                 (int32_t)embq_min(EMBQ_CARRIED_COLUMNS, piece->columns - done));
 }
+
+/* These kernels neither prefetch nor stream. */
+static int32_t rows_ahead(const embq_row_shape *shape, bool is_far) {
+  (void)shape, (void)is_far;
+  return 0;
+}
+
+static void end_streaming(void) {}
 
 static void dot_rows(const float *vector, const float *others, int64_t count, int64_t length,
                      float *products) {
@@ -145,6 +138,18 @@ static void dot_rows(const float *vector, const float *others, int64_t count, in
   }
 }
 
-const embq_cpu_kernels embq_reference_kernels = {
-    "scalar", quantize,   quantize_mse,      quantize_trellis, range_of_row, decode_row,
-    pool,     hash_bytes, are_plainly_valid, dot_rows,         find_homes,   search_buckets};
+const embq_cpu_kernels embq_reference_kernels = {.name = "scalar",
+                                                 .quantize = quantize,
+                                                 .quantize_mse = quantize_mse,
+                                                 .quantize_trellis = quantize_trellis,
+                                                 .row_range = range_of_row,
+                                                 .decode_row = decode_row,
+                                                 .list_rows = embq_list_rows_plainly,
+                                                 .pool = pool,
+                                                 .rows_ahead = rows_ahead,
+                                                 .end_streaming = end_streaming,
+                                                 .hash = hash_bytes,
+                                                 .are_plainly_valid = are_plainly_valid,
+                                                 .dot_rows = dot_rows,
+                                                 .find_homes = find_homes,
+                                                 .search_buckets = search_buckets};

@@ -52,7 +52,7 @@ typedef struct embq_device_name {
 typedef struct embq_device_info {
   size_t struct_size;
   char model[256];  /* the maker's name for the chip */
-  char kernels[16]; /* "scalar", "avx2" or "avx512" on the CPU; the chip's "sm_NN" on a GPU */
+  char kernels[16]; /* "scalar", "avx2", "avx512" or "neon" on a CPU, and "sm_NN" on a GPU */
   int64_t memory_bytes;
   int64_t processors; /* CPUs that this process may use, or the GPU's multiprocessors */
   int64_t numa_node;  /* the one nearest to a GPU, or -1 if the system does not say */

@@ -14,7 +14,9 @@ def test_the_loops_over_random_memory_keep_their_prefetches():
     if b"<embq_avx2_pool>" not in (code := subprocess.check_output(["objdump", "-d", library])):
         pytest.skip("the library is stripped, or has no vector kernels")
     for name in (
-        "embq_avx2_pool",
+        "add_piece",
+        "sum_EMBQ_FORMAT_INT4_16",
+        "embq_avx2_quantize",
         "gather_rows",
         "embq_cpu_scatter",
         "embq_map_add",

@@ -51,6 +51,7 @@ EMULATED int32_t clamp(int32_t value, int32_t least, int32_t most) {
 #define _mm256_maskz_loadu_epi16(mask, at) MASKED_LOAD(__m256i, mask, at)
 #define _mm512_mask_storeu_ps(at, mask, a) masked_copy(at, (__m512[]){a}, mask, 4)
 #define _mm256_mask_storeu_epi16(at, mask, a) masked_copy(at, (__m256i[]){a}, mask, 2)
+#define _mm512_stream_ps(at, a) (*(__m512 *)(at) = (a))
 #define _mm512_reduce_min_epi32(a) reduce(a, 0)
 #define _mm512_reduce_max_epi32(a) reduce(a, 1)
 
@@ -62,6 +63,7 @@ EMULATED int32_t clamp(int32_t value, int32_t least, int32_t most) {
 #define _mm512_max_ps emulated_max_ps
 #define _mm512_min_epi32 emulated_min_epi32
 #define _mm512_max_epi32 emulated_max_epi32
+#define _mm512_max_epu32 emulated_max_epu32
 #define _mm512_mask_mov_ps emulated_mask_mov_ps
 #define _mm512_slli_epi32 emulated_slli_epi32
 #define _mm512_permutexvar_ps emulated_permutexvar_ps
@@ -83,6 +85,8 @@ EMULATED int32_t clamp(int32_t value, int32_t least, int32_t most) {
 #define _mm512_packus_epi16 emulated_packus_epi16
 #define _mm512_maddubs_epi16 emulated_maddubs_epi16
 #define _mm512_madd_epi16 emulated_madd_epi16
+#define _mm512_cvtepu32_epi64 emulated_cvtepu32_epi64
+#define _mm512_mul_epu32 emulated_mul_epu32
 
 FLOAT_LANES(_mm512_set1_ps, (float a), a)
 INT_LANES(_mm512_set1_epi32, (int a), a)
@@ -92,6 +96,8 @@ FLOAT_LANES(_mm512_min_ps, (__m512 a, __m512 b), a[i] < b[i] ? a[i] : b[i])
 FLOAT_LANES(_mm512_max_ps, (__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
 INT_LANES(_mm512_min_epi32, (__m512i a, __m512i b), I32(a, i) < I32(b, i) ? I32(a, i) : I32(b, i))
 INT_LANES(_mm512_max_epi32, (__m512i a, __m512i b), I32(a, i) > I32(b, i) ? I32(a, i) : I32(b, i))
+INT_LANES(_mm512_max_epu32, (__m512i a, __m512i b),
+          (uint32_t)I32(a, i) > (uint32_t)I32(b, i) ? I32(a, i) : I32(b, i))
 FLOAT_LANES(_mm512_mask_mov_ps, (__m512 b, __mmask16 mask, __m512 a), mask >> i & 1 ? a[i] : b[i])
 INT_LANES(_mm512_slli_epi32, (__m512i a, unsigned bits), (uint32_t)I32(a, i) << bits)
 FLOAT_LANES(_mm512_permutexvar_ps, (__m512i index, __m512 a), a[I32(index, i) & 15])
@@ -122,4 +128,7 @@ LANEWISE(_mm512_maddubs_epi16, __m512i, int16_t, (__m512i a, __m512i b),
          clamp(BYTE_PRODUCT(a, b, 2 * i) + BYTE_PRODUCT(a, b, 2 * i + 1), INT16_MIN, INT16_MAX))
 INT_LANES(_mm512_madd_epi16, (__m512i a, __m512i b),
           I16(a, 2 * i) * I16(b, 2 * i) + I16(a, 2 * i + 1) * I16(b, 2 * i + 1))
+LANEWISE(_mm512_cvtepu32_epi64, __m512i, uint64_t, (__m256i a), ((__v8su)a)[i])
+LANEWISE(_mm512_mul_epu32, __m512i, uint64_t, (__m512i a, __m512i b),
+         (uint64_t)(uint32_t)a[i] * (uint32_t)b[i])
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)

@@ -24,6 +24,7 @@ bool target_is_simulated(void);
   static void case_##name(void);                                                                   \
   CPU_CASE(scalar, name)                                                                           \
   CPU_CASE(avx2, name)                                                                             \
+  CPU_CASE(neon, name)                                                                             \
   CPU_CASE(avx512, name)                                                                           \
   static void case_##name(void)
 

@@ -137,8 +137,8 @@ Test(arguments, names_are_read_in_any_case_and_wrong_ones_list_the_choices) {
 }
 
 Test(arguments, an_unknown_cpu_path_is_an_error) {
-  setenv("EMBQ_CPU", "neon", 1);
-  FAILS(quantize_view(sample()), EMBQ_ERROR_DEVICE, "EMBQ_CPU", "'neon'");
+  setenv("EMBQ_CPU", "sse2", 1);
+  FAILS(quantize_view(sample()), EMBQ_ERROR_DEVICE, "EMBQ_CPU", "'sse2'", "neon");
 }
 
 /* The vector kernels' own tests would skip in a build that had lost them. */
@@ -151,6 +151,8 @@ Test(arguments, the_best_cpu_path_is_the_default) {
     cr_assert(strcmp(info.kernels, "avx512") == 0, "%s", info.kernels);
   else if (__builtin_cpu_supports("avx2"))
     cr_assert(strncmp(info.kernels, "avx", 3) == 0, "%s", info.kernels);
+#elif defined(__aarch64__) && EMBQ_WANTS_VECTOR_KERNELS
+  cr_assert(strcmp(info.kernels, "neon") == 0, "%s", info.kernels);
 #else
   cr_assert(strcmp(info.kernels, "scalar") == 0, "%s", info.kernels);
 #endif

@@ -90,7 +90,7 @@ const cli_command cli_devices = {
     .name = "devices",
     .summary = "List the CPU and the GPUs: memory, peer access, NUMA nodes and CPUs",
     .details = "It opens no CUDA context, so it takes no memory from a running job.\n"
-               "EMBQ_CPU=scalar, avx2 or avx512 forces the CPU's kernels.\n"
+               "EMBQ_CPU=scalar, avx2, avx512 or neon forces the CPU's kernels.\n"
                "CUDA_VISIBLE_DEVICES chooses and orders the GPUs.",
     .options = (const cli_option[]){CLI_JSON_OPTION, {0}},
     .run = run_command,

@@ -4,6 +4,11 @@
 
 #include "host/cpu/vector/set.h"
 
+INLINE floats decode_elements(embq_encoding encoding, vector_params params, const uint8_t *at) {
+  return embq_is_affine(encoding) ? fused(params.scale, load_codes(at, encoding.bits), params.bias)
+                                  : load_floats(at, encoding.stored_dtype, LANES);
+}
+
 INLINE void decode_by_elements(embq_encoding encoding, const embq_row_shape *shape,
                                const uint8_t *row, embq_dtype dtype, uint8_t *values) {
   const vector_params params = load_params(encoding, row + shape->code_bytes);
@@ -11,21 +16,20 @@ INLINE void decode_by_elements(embq_encoding encoding, const embq_row_shape *sha
   const int64_t value_bytes = (int64_t)LANES * embq_float_bytes(dtype);
   for (int64_t vector = 0; vector < whole; vector++) {
     const floats decoded = decode_elements(encoding, params, row + element_bytes(encoding, vector));
-    store_floats(values + vector * value_bytes, dtype, LANES,
-                 restore_order(decoded, encoding.bits));
+    store_floats(values + vector * value_bytes, dtype, LANES, decoded);
   }
   if (shape->dim % LANES) {
     uint8_t tail[sizeof(floats)] = {0};
     const int64_t done = element_bytes(encoding, whole);
     memcpy(tail, row + done, (size_t)(shape->code_bytes - done));
     store_floats(values + whole * value_bytes, dtype, shape->dim % LANES,
-                 restore_order(decode_elements(encoding, params, tail), encoding.bits));
+                 decode_elements(encoding, params, tail));
   }
 }
 
 INLINE void decode_group(int bits, floats scale, const uint8_t *at, int64_t columns,
                          embq_dtype dtype, uint8_t *values) {
-  const words group = look_up_group(at, bits);
+  const level_group group = look_up_group(at, bits);
   floats levels[GROUP_VECTORS];
   UNROLLED for (int part = 0; part < GROUP_VECTORS; part++) levels[part] =
       widen_levels(group, part);

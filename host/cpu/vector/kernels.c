@@ -3,6 +3,7 @@
 #include "host/cpu/key_search.h"
 #include "host/cpu/vector/decode.h"
 #include "host/cpu/vector/dot.h"
+#include "host/cpu/vector/row_list.h"
 
 const embq_cpu_kernels OF_SET(kernels) = {.name = SET_NAME,
                                           .quantize = OF_SET(quantize),
@@ -10,7 +11,10 @@ const embq_cpu_kernels OF_SET(kernels) = {.name = SET_NAME,
                                           .quantize_trellis = OF_SET(quantize_trellis),
                                           .row_range = OF_SET(row_range),
                                           .decode_row = decode_row,
+                                          .list_rows = list_rows,
                                           .pool = OF_SET(pool),
+                                          .rows_ahead = OF_SET(rows_ahead),
+                                          .end_streaming = end_streaming,
                                           .hash = hash_bytes,
                                           .are_plainly_valid = are_plainly_valid,
                                           .dot_rows = dot_rows,

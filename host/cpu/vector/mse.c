@@ -10,10 +10,11 @@ int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_view *targe
                              int64_t end) {
   const embq_row_shape shape = target->shape;
   const embq_mse_starts *starts = embq_mse_starts_for(&shape);
+  const int64_t row_bytes = values->columns * embq_float_bytes(values->dtype);
   mse_rows rows;
   for (int64_t first = begin; first < end; first += LANES) {
     take_rows(&rows, values, first, end);
-    lane_ranges scanned[LANES];
+    lane_extremes scanned[LANES];
     for (int row = 0; row < LANES; row++)
       scanned[row] = scan_row(rows.values[row], rows.dtype, rows.dim);
     const lane_ranges keys = fold_rows(scanned);
@@ -27,8 +28,10 @@ int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_view *targe
       if (!minmax.holds[row])
         return first + row;
       for (int half = 0; half < 2; half++)
-        prefetch_half_row(values, (int64_t)rows.dim * embq_float_bytes(rows.dtype),
-                          2 * (first + LANES + row) + half);
+        prefetch_half_row(
+            embq_wrapping_offset(
+                values->data, half_row_offset(values, row_bytes, 2 * (first + LANES + row) + half)),
+            row_bytes);
       uint8_t *codes = embq_row_codes(target, first + row);
       encode_row(shape.encoding, rows.values[row], rows.dtype, rows.dim, splat(best.bias[row]),
                  splat(best.inverse_scale[row]), codes);

@@ -27,36 +27,59 @@ typedef struct lane_ranges {
   ints greatest;
 } lane_ranges;
 
-INLINE lane_ranges scan_row(const uint8_t *values, embq_dtype dtype, int32_t dim) {
-  ints least = (ints){0} + INT32_MAX;
-  ints greatest = ~least;
-  const int64_t vector_bytes = (int64_t)LANES * embq_float_bytes(dtype);
-  for (; dim >= LANES; dim -= LANES, values += vector_bytes) {
-    const ints keys = order_keys((ints)load_floats(values, dtype, LANES));
-    least = int_min(least, keys);
-    greatest = int_max(greatest, keys);
+/* Of the values' own bits, as signed and unsigned numbers. That takes three operations a vector,
+ * where making keys first would take five. */
+typedef struct lane_extremes {
+  ints least;
+  ints greatest;
+  words greatest_unsigned;
+} lane_extremes;
+
+INLINE lane_extremes extremes_of(floats values) {
+  return (lane_extremes){(ints)values, (ints)values, (words)values};
+}
+
+INLINE lane_extremes join_extremes(lane_extremes a, lane_extremes b) {
+  return (lane_extremes){int_min(a.least, b.least), int_max(a.greatest, b.greatest),
+                         word_max(a.greatest_unsigned, b.greatest_unsigned)};
+}
+
+/* The least bits are the least value's if none is negative, and the greatest value's if all are. */
+INLINE lane_ranges keys_of(lane_extremes bits) {
+  return (lane_ranges){int_min(order_keys(bits.least), order_keys((ints)bits.greatest_unsigned)),
+                       int_max(order_keys(bits.least), order_keys(bits.greatest))};
+}
+
+INLINE lane_extremes scan_row(const uint8_t *values, embq_dtype dtype, int32_t dim) {
+  if (dim < LANES)
+    return extremes_of(
+        keep_first(load_floats(values, dtype, dim), dim, splat(embq_load_float(values, 0, dtype))));
+  /* The last vector goes first, and may overlap the one before it. */
+  const int64_t value_bytes = embq_float_bytes(dtype);
+  lane_extremes found =
+      extremes_of(load_floats(values + (dim - LANES) * value_bytes, dtype, LANES));
+  _Pragma("GCC unroll 4") for (int64_t column = 0; column < dim - LANES; column += LANES) {
+    found =
+        join_extremes(found, extremes_of(load_floats(values + column * value_bytes, dtype, LANES)));
   }
-  if (dim) {
-    const floats keys = (floats)order_keys((ints)load_floats(values, dtype, dim));
-    least = int_min(least, (ints)keep_first(keys, dim, (floats)least));
-    greatest = int_max(greatest, (ints)keep_first(keys, dim, (floats)greatest));
-  }
-  return (lane_ranges){least, greatest};
+  return found;
+}
+
+INLINE lane_extremes every_other_of(lane_extremes a, lane_extremes b, bool odd) {
+  return (lane_extremes){
+      every_other(a.least, b.least, odd), every_other(a.greatest, b.greatest, odd),
+      (words)every_other((ints)a.greatest_unsigned, (ints)b.greatest_unsigned, odd)};
 }
 
 /* Gives row `i`'s range in lane `i`. Halving rows in pairs is far cheaper than one at a time. */
-INLINE lane_ranges fold_rows(lane_ranges rows[LANES]) {
+INLINE lane_ranges fold_rows(lane_extremes rows[LANES]) {
   UNROLLED for (int count = LANES / 2; count > 0; count /= 2) {
     UNROLLED for (int64_t at = 0; at < count; at++) {
-      const lane_ranges a = rows[2 * at];
-      const lane_ranges b = rows[2 * at + 1];
-      rows[at] = (lane_ranges){
-          int_min(every_other(a.least, b.least, false), every_other(a.least, b.least, true)),
-          int_max(every_other(a.greatest, b.greatest, false),
-                  every_other(a.greatest, b.greatest, true))};
+      rows[at] = join_extremes(every_other_of(rows[2 * at], rows[2 * at + 1], false),
+                               every_other_of(rows[2 * at], rows[2 * at + 1], true));
     }
   }
-  return rows[0];
+  return keys_of(rows[0]);
 }
 
 INLINE floats round_to_stored(floats vector, embq_dtype dtype) {
@@ -88,17 +111,6 @@ INLINE block_quantizers fit_quantizers(embq_encoding encoding, floats least, flo
   return block;
 }
 
-/* Packs one code to a byte down to `bits` each, at the start of the register. */
-INLINE __m128i pack_codes(__m128i bytes, int bits) {
-  if (bits == 8)
-    return bytes;
-  const __m128i pairs = _mm_maddubs_epi16(bytes, _mm_set1_epi16((int16_t)(1 | 256 << bits)));
-  if (bits == 4)
-    return _mm_packus_epi16(pairs, pairs);
-  const __m128i fours = _mm_madd_epi16(pairs, _mm_set1_epi32(1 | 16 << 16));
-  return _mm_shuffle_epi8(fours, _mm_cvtsi32_si128(0x0c080400));
-}
-
 INLINE void encode_vector(embq_encoding encoding, floats values, int count, floats bias,
                           floats inverse_scale, uint8_t *target) {
   if (embq_is_float(encoding)) {
@@ -109,8 +121,7 @@ INLINE void encode_vector(embq_encoding encoding, floats values, int count, floa
   steps = float_min(steps, splat((float)embq_top_code(encoding)));
   if (count < LANES)
     steps = keep_first(steps, count, splat(0));
-  const __m128i codes = pack_codes(round_to_bytes(steps), encoding.bits);
-  memcpy(target, &codes, (size_t)(count * encoding.bits + 7) / 8);
+  store_some_codes(target, steps, count, encoding.bits);
 }
 
 INLINE void encode_row(embq_encoding encoding, const uint8_t *values, embq_dtype dtype, int32_t dim,
@@ -121,7 +132,7 @@ INLINE void encode_row(embq_encoding encoding, const uint8_t *values, embq_dtype
     floats steps[4];
     UNROLLED for (int vector = 0; vector < 4; vector++) {
       const uint8_t *at = values + vector * vector_bytes;
-      steps[vector] = float_min(splat((float)embq_top_code(encoding)),
+      steps[vector] = quick_min(splat((float)embq_top_code(encoding)),
                                 (load_floats(at, dtype, LANES) - bias) * inverse_scale);
     }
     store_codes(target, steps, encoding.bits);
@@ -133,20 +144,25 @@ INLINE void encode_row(embq_encoding encoding, const uint8_t *values, embq_dtype
 }
 
 INLINE void store_params(embq_encoding encoding, float scale, float bias, uint8_t *at) {
-  const __m128 pair = {scale, bias, 0, 0};
+  const float pair[2] = {scale, bias};
   if (encoding.param_dtype == EMBQ_DTYPE_F32)
-    _mm_storeu_si64(at, (__m128i)pair);
+    memcpy(at, pair, sizeof pair);
   else if (encoding.param_dtype == EMBQ_DTYPE_F16)
-    _mm_storeu_si32(at, _mm_cvtps_ph(pair, _MM_FROUND_TO_NEAREST_INT));
+    store_half_params(at, scale, bias);
 }
 
-/* `half` counts halves of rows, which may lie past the last. The processor fetches the rest of a
- * long one by itself. */
-INLINE void prefetch_half_row(const embq_view *values, int64_t row_bytes, uint64_t half) {
+/* From the first row to the start of a half of a row, which may lie past the last. */
+INLINE int64_t half_row_offset(const embq_view *values, int64_t row_bytes, uint64_t half) {
+  return (int64_t)(half / 2 * (uint64_t)values->row_stride_bytes + half % 2 * (row_bytes / 2));
+}
+
+/* The processor fetches the rest of a long one by itself. */
+INLINE void prefetch_half_row(const uint8_t *start, int64_t row_bytes) {
   enum { MOST_BYTES = 2048 };
-  const uint64_t start = half / 2 * (uint64_t)values->row_stride_bytes + half % 2 * (row_bytes / 2);
-  for (int64_t byte = 0; byte < embq_min(row_bytes / 2, MOST_BYTES); byte += EMBQ_CACHE_LINE_BYTES)
-    embq_prefetch(values->data, (int64_t)(start + byte), true);
+  const int64_t bytes = embq_min(row_bytes / 2, MOST_BYTES);
+  _Pragma("GCC unroll 4") for (int64_t byte = 0; byte < bytes; byte += EMBQ_CACHE_LINE_BYTES) {
+    embq_prefetch(start, byte, true);
+  }
 }
 
 #endif

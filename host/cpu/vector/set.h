@@ -12,6 +12,7 @@ int64_t OF_SET(quantize_mse)(const embq_view *values, const embq_row_view *targe
 int64_t OF_SET(quantize_trellis)(const embq_view *values, const embq_row_view *target,
                                  int64_t begin, int64_t end);
 embq_range OF_SET(row_range)(const uint8_t *values, embq_dtype dtype, int32_t dim);
-bool OF_SET(pool)(const embq_bag_run *run);
+void OF_SET(pool)(const embq_pool_piece *piece);
+int32_t OF_SET(rows_ahead)(const embq_row_shape *shape, bool is_far);
 
 #endif

@@ -39,13 +39,13 @@ INLINE floats squared_error(floats target, floats level) {
 }
 
 INLINE floats least_of_four(const floats values[4]) {
-  return float_min(float_min(values[0], values[1]), float_min(values[2], values[3]));
+  return quick_min(quick_min(values[0], values[1]), quick_min(values[2], values[3]));
 }
 
 /* Above the lesser level or below the greater, whichever is less: that is the nearer one's error.
  */
 INLINE floats nearer_error(const word_search *search, floats target, float one, float other) {
-  const floats error = float_min(target - whole(search, one < other ? one : other),
+  const floats error = quick_min(target - whole(search, one < other ? one : other),
                                  whole(search, one < other ? other : one) - target);
   return error * error;
 }
@@ -56,7 +56,7 @@ INLINE void find_nearest(word_search *search) {
     UNROLLED for (int pair = 0; pair < WAYS * WAYS; pair++) {
       const float *levels = embq_trellis_levels(4) + (pair / WAYS << 4 | pair % WAYS);
       search->nearest[column][pair] =
-          float_min(nearer_error(search, target, levels[0], levels[4]),
+          quick_min(nearer_error(search, target, levels[0], levels[4]),
                     nearer_error(search, target, levels[8], levels[12]));
       __asm__ volatile("" ::: "memory"); /* or GCC keeps all that two pairs share, and spills it */
     }
@@ -127,7 +127,7 @@ INLINE ints cheapest(floats *costs, int count) {
                         ? -takes_later
                         : (ints)choose(takes_later, (floats)(indexes[at + distance] + distance),
                                        (floats)indexes[at]);
-      costs[at] = float_min(costs[at], costs[at + distance]);
+      costs[at] = quick_min(costs[at], costs[at + distance]);
     }
   }
   return indexes[0];

@@ -1,5 +1,6 @@
-/* What the vector kernels need from an instruction set. Its header defines LANES, LEVEL_GAIN,
- * SET_NAME and OF_SET, includes this, and defines the functions declared here. */
+/* What the vector kernels need from an instruction set. Its header in sets/ defines LANES,
+ * LEVEL_GAIN, CODE_STEP, SET_NAME, OF_SET and VECTORS_AHEAD, which is the most arithmetic that a
+ * prefetch runs ahead of. It then includes this, and defines the functions declared here. */
 #ifndef EMBQ_CPU_VECTOR_H
 #define EMBQ_CPU_VECTOR_H
 
@@ -18,14 +19,25 @@
 typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
+
+typedef struct vector_params {
+  floats scale;
+  floats bias;
+} vector_params;
 
 INLINE floats splat(float value);
 INLINE floats fused(floats a, floats b, floats addend);
-/* These two give `b` where the values compare equal. */
+/* These two give `b` where the values compare equal, or either is NaN. */
 INLINE floats float_min(floats a, floats b);
 INLINE floats float_max(floats a, floats b);
+/* It gives NaN if `b` is, and either of two equal zeros. */
+INLINE floats quick_min(floats a, floats b);
+/* Of two numbers, where -0 is less than 0. */
+INLINE floats greater_of(floats a, floats b);
 INLINE ints int_min(ints a, ints b);
 INLINE ints int_max(ints a, ints b);
+INLINE words word_max(words a, words b);
 INLINE int32_t least_lane(ints vector);
 INLINE int32_t greatest_lane(ints vector);
 /* The even lanes of `a` and then those of `b`, or the odd ones. */
@@ -34,24 +46,44 @@ INLINE floats keep_first(floats vector, int count, floats fill);
 /* These two touch only `count` elements. */
 INLINE floats load_floats(const uint8_t *at, embq_dtype dtype, int count);
 INLINE void store_floats(uint8_t *at, embq_dtype dtype, int count, floats vector);
+/* Stores around the cache, if the set can, to an aligned address. */
+INLINE void stream_floats(uint8_t *at, floats vector);
+INLINE void end_streaming(void);
 INLINE floats round_to_f16(floats vector);
-/* A vector of codes, in an order that restore_order undoes. It reads at least four bytes. */
+INLINE vector_params load_half_params(const uint8_t *at);
+INLINE void store_half_params(uint8_t *at, float scale, float bias);
+/* A vector of codes. It reads at least four bytes. */
 INLINE floats load_codes(const uint8_t *at, int bits);
-INLINE floats restore_order(floats vector, int bits);
+/* The same for pooling, which may read 16 bytes too far. Each lane's code comes divided by its lane
+ * of code_units, a power of two that is 1 at 8 bits and never under 2^-20. restore_codes puts each
+ * CODE_STEP vectors in order. */
+INLINE floats load_pooled_codes(const uint8_t *codes, int vector, int bits);
+INLINE floats code_units(int bits);
+INLINE void restore_codes(floats *step, int bits);
+/* Whether this one of a row's vectors had better take its bias by a fused multiply-add. */
+INLINE bool adds_by_multiplier(int vectors, int vector, int bits);
 /* A trellis row is decoded in groups of 32 columns, which take 4 * bits bytes. A group's levels are
- * looked up into one vector. Each of its parts is then widened to levels times LEVEL_GAIN, a power
+ * looked up at once. Each of its parts is then widened to levels times LEVEL_GAIN, a power
  * of two, in an order that restore_group undoes. */
 enum { GROUP_COLUMNS = 32, GROUP_VECTORS = GROUP_COLUMNS / LANES };
-INLINE words look_up_group(const uint8_t *at, int bits);
-INLINE floats widen_levels(words group, int part);
+typedef struct level_group {
+  words parts[LANES < 8 ? 2 : 1];
+} level_group;
+INLINE level_group look_up_group(const uint8_t *at, int bits);
+INLINE floats widen_levels(level_group group, int part);
 INLINE void restore_group(floats group[GROUP_VECTORS], int bits);
 /* levels[stride * index] in each lane, for an index under `count`, which is at most 16. */
 INLINE floats pick_level(const float *levels, int stride, int count, ints index);
-/* Rounds lanes that lie in [0, 255] to the nearest integer, one to a byte. */
-INLINE __m128i round_to_bytes(floats vector);
+/* Rounds lanes that lie between 0 and the top code, and stores the bytes of the first `count`. */
+INLINE void store_some_codes(uint8_t *at, floats steps, int count, int bits);
 /* Rounds four vectors whose lanes are at most the top code, and stores them at `bits` a lane. What
  * is negative or NaN becomes 0. */
 INLINE void store_codes(uint8_t *at, const floats steps[4], int bits);
+/* Unsigned 32-bit numbers, one to each 64-bit lane. */
+INLINE longs load_widened(const uint8_t *at);
+INLINE longs multiply_low_halves(longs vector, uint32_t factor);
+/* Sets bit `i` if keys[i] is `key`. */
+INLINE unsigned match_four_keys(const int64_t keys[4], int64_t key);
 
 INLINE int32_t load_int32(const uint8_t *at) {
   int32_t value;
@@ -83,17 +115,6 @@ INLINE int64_t element_bytes(embq_encoding encoding, int64_t vectors) {
   return vectors * (LANES * encoding.bits / 8);
 }
 
-/* Codes as floats, or a float format's values. */
-INLINE floats load_elements(embq_encoding encoding, const uint8_t *at) {
-  return embq_is_affine(encoding) ? load_codes(at, encoding.bits)
-                                  : load_floats(at, encoding.stored_dtype, LANES);
-}
-
-typedef struct vector_params {
-  floats scale;
-  floats bias;
-} vector_params;
-
 /* Where in a row load_params reads, and how much. A trellis row's last word holds its scale. */
 INLINE int64_t params_bytes(embq_encoding encoding) {
   return embq_is_trellis(encoding)  ? EMBQ_WORD_BYTES
@@ -115,16 +136,9 @@ INLINE vector_params load_params(embq_encoding encoding, const uint8_t *at) {
   if (encoding.param_dtype == EMBQ_DTYPE_F32)
     return (vector_params){splat(embq_f32_from_bits((uint32_t)load_int32(at))),
                            splat(embq_f32_from_bits((uint32_t)load_int32(at + 4)))};
-  if (encoding.param_dtype == EMBQ_DTYPE_F16) {
-    const __m128 pair = _mm_cvtph_ps(_mm_cvtsi32_si128(load_int32(at)));
-    return (vector_params){splat(pair[0]), splat(pair[1])};
-  }
+  if (encoding.param_dtype == EMBQ_DTYPE_F16)
+    return load_half_params(at);
   return (vector_params){splat(0), splat(0)};
-}
-
-INLINE floats decode_elements(embq_encoding encoding, vector_params params, const uint8_t *at) {
-  const floats elements = load_elements(encoding, at);
-  return embq_is_affine(encoding) ? fused(params.scale, elements, params.bias) : elements;
 }
 
 #endif

@@ -1,5 +1,7 @@
 """Inputs that the library can read, and outputs that match them."""
 
+import ctypes
+import mmap
 import sys
 from threading import local
 from typing import Any
@@ -20,6 +22,11 @@ from embq._errors import ArgumentError, DtypeError
 from embq._library import c
 from embq._result import Array, numpy_over
 from embq._structs import View
+
+_HUGE_PAGE_BYTES = 2 << 20
+HUGE_OUTPUT_BYTES = 2 * _HUGE_PAGE_BYTES
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
 
 def _gather_on_gpu(source: Borrowed, what: str) -> Array:
@@ -80,10 +87,24 @@ def read(
     return readable(borrow(array, what, dtypes, dimensions, near), what)
 
 
+def prefer_huge_pages(tensor: Any) -> None:
+    """A large new tensor has fresh pages, whose faults take longer than filling it does.
+
+    numpy asks for huge ones by itself.
+    """
+    if tensor.is_cpu and tensor.nbytes >= HUGE_OUTPUT_BYTES:
+        before = -tensor.data_ptr() % _HUGE_PAGE_BYTES
+        inside = (tensor.nbytes - before) // _HUGE_PAGE_BYTES * _HUGE_PAGE_BYTES
+        _madvise(tensor.data_ptr() + before, inside, mmap.MADV_HUGEPAGE)
+
+
 def empty(family: Family, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
     if family is Family.TORCH:
         torch = sys.modules["torch"]
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=str(device))
+        tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=str(device))
+        if type(tensor) is torch.Tensor:  # and not a fake one, which has no memory
+            prefer_huge_pages(tensor)
+        return tensor
     if family is Family.DLPACK and device != META:
         return Array(shape, dtype, device)
     try:

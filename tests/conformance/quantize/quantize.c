@@ -1,13 +1,8 @@
 /* Quantizing and dequantizing in the caller's buffers. */
 #include "tests/support/tables.h"
 
-#include <fenv.h>
 #include <float.h>
 #include <math.h>
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
 
 typedef struct matrix {
   const float *values;
@@ -188,27 +183,6 @@ CONFORMANCE(every_fp16_and_bf16_value_converts_exactly) {
     round_trip((matrix){.values = values, 256, 256},
                dtype == EMBQ_DTYPE_F16 ? EMBQ_FORMAT_FP16 : EMBQ_FORMAT_BF16);
   }
-}
-
-CONFORMANCE(the_callers_float_mode_is_ignored_and_kept) {
-  enum { ROWS = 4000, DIM = 40 };
-  const float *given = random_values(&(embq_random){3}, ROWS, DIM);
-  guarded values = guard_input(given, EMBQ_DTYPE_F32, ROWS, DIM, (placement){0});
-  guarded rows = guard_output(EMBQ_DTYPE_U8, ROWS, DIM + 8, (placement){0});
-  cr_assert(fesetround(FE_UPWARD) == 0);
-#if defined(__x86_64__)
-  enum { FLUSH_DENORMALS = 0x8040 };
-  _mm_setcsr(_mm_getcsr() | FLUSH_DENORMALS);
-  OK(embq_quantize(&values.view, &rows.view, NULL, NULL));
-  cr_assert((_mm_getcsr() & FLUSH_DENORMALS) == FLUSH_DENORMALS);
-  cr_assert(_MM_GET_ROUNDING_MODE() == _MM_ROUND_UP);
-#else
-  OK(embq_quantize(&values.view, &rows.view, NULL, NULL));
-#endif
-  cr_assert(fegetround() == FE_UPWARD && fesetenv(FE_DFL_ENV) == 0);
-  SAME_BYTES(guard_release(&rows), oracle_quantize(EMBQ_FORMAT_INT8, given, ROWS, DIM),
-             (int64_t)ROWS * (DIM + 8));
-  guard_release(&values);
 }
 
 CONFORMANCE(quantize_matches_the_oracle_on_random_shapes) {

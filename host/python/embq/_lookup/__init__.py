@@ -147,6 +147,8 @@ class Lookup:
         self._columns = sum(table.dim for table in listed) if self._is_pooled else listed[0].dim
         self._dims = [table.dim for table in listed]
         self._workspaces = Workspaces()
+        self._is_on_gpu = self._device.is_cuda
+        self._stagers = fast_path.Stagers(count, self._columns, self._device)
         self._has_mapping = any(table.mapping for table in listed)
 
     @property
@@ -259,17 +261,17 @@ class Lookup:
         With `first_bags`, the bags of feature `f` start at bag `first_bags[f]`, so the batch may
         have the features in any order. It needs `batch_sizes`, or `out` to tell the samples.
         """
-        device = self._device
-        on_gpu = device.is_cuda
+        device, on_gpu = self._device, self._is_on_gpu
         stream = current_stream(device) if on_gpu else 0
         is_even = batch_sizes is None and inverse_indices is None and first_bags is None
-        if is_even and self._is_pooled and not (on_gpu and has_chosen_stream(device)):
+        stager = self._stagers[type(indices)] if is_even and self._is_pooled else None
+        if stager and not (on_gpu and has_chosen_stream(device)):
             measure = self._even_workspace_size if self._has_mapping else None
-            given = (indices, offsets, weights, out, dtype, measure)
-            if staged := fast_path.stage(self._features, self._columns, device, *given):
+            if staged := stager.stage(indices, offsets, weights, out, dtype, measure):
                 c.lookup_run(self._handle, staged[0], stream)
-                if self._warns:
-                    warn_of_unused_ids(staged[2], staged[3])
+                if staged[2]:
+                    ends = read_indexes(offsets, "offsets", 1, device)
+                    warn_of_unused_ids(ends.fields(), len(indices))
                 return staged[1]
         try:
             batch, out, used = self._stage(

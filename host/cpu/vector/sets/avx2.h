@@ -1,17 +1,17 @@
 /* The operations of vector.h on AVX2 with FMA and F16C: eight floats to a vector. */
-#ifndef EMBQ_CPU_VECTOR_AVX2_H
-#define EMBQ_CPU_VECTOR_AVX2_H
+#ifndef EMBQ_CPU_VECTOR_SETS_AVX2_H
+#define EMBQ_CPU_VECTOR_SETS_AVX2_H
 
 #include "host/cpu/kernels.h"
 
-#include <immintrin.h>
-
 #define LANES 8
 #define LEVEL_GAIN 0x1p24F
+#define CODE_STEP(bits) ((bits) == 4 ? 2 : 1)
+#define VECTORS_AHEAD 384 /* on a Zen 2, more makes rows of two panels half as slow again */
 #define SET_NAME "avx2"
 #define OF_SET(name) embq_avx2_##name
 
-#include "host/cpu/vector/vector.h"
+#include "host/cpu/vector/sets/x86.h"
 
 INLINE __m256i first_lanes(int count) {
   const ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -40,6 +40,10 @@ INLINE ints int_min(ints a, ints b) {
 
 INLINE ints int_max(ints a, ints b) {
   return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE words word_max(words a, words b) {
+  return (words)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }
 
 INLINE int32_t least_lane(ints vector) {
@@ -77,17 +81,41 @@ INLINE __m128i narrow_lanes(__m256i vector) {
   return _mm_packus_epi32(_mm256_castsi256_si128(vector), _mm256_extracti128_si256(vector, 1));
 }
 
+/* A masked store takes dozens of operations on a Zen before the fourth. */
+INLINE void store_first_floats(uint8_t *at, int count, floats vector) {
+  __m128 rest = _mm256_castps256_ps128(vector);
+  if (count & 4) {
+    _mm_storeu_ps((float *)at, rest);
+    rest = _mm256_extractf128_ps(vector, 1);
+  }
+  if (count & 2) {
+    _mm_storeu_si64(at + (count & 4) * sizeof(float), (__m128i)rest);
+    rest = _mm_movehl_ps(rest, rest);
+  }
+  if (count & 1)
+    _mm_storeu_si32(at + (count & 6) * sizeof(float), (__m128i)rest);
+}
+
 INLINE void store_floats(uint8_t *at, embq_dtype dtype, int count, floats vector) {
   if (dtype == EMBQ_DTYPE_F32 && count == LANES) {
     _mm256_storeu_ps((float *)at, vector);
   } else if (dtype == EMBQ_DTYPE_F32) {
-    _mm256_maskstore_ps((float *)at, first_lanes(count), vector);
+    store_first_floats(at, count, vector);
   } else {
     const __m128i halves = dtype == EMBQ_DTYPE_F16
                                ? _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT)
                                : narrow_lanes((__m256i)bf16_bits(vector));
     memcpy(at, &halves, 2 * (size_t)count);
   }
+}
+
+INLINE void stream_floats(uint8_t *at, floats vector) {
+  _mm256_stream_ps((float *)at, vector);
+}
+
+INLINE vector_params load_half_params(const uint8_t *at) {
+  const __m256 pairs = _mm256_cvtph_ps((__m128i)_mm_broadcast_ss((const float *)at));
+  return (vector_params){_mm256_moveldup_ps(pairs), _mm256_movehdup_ps(pairs)};
 }
 
 INLINE floats round_to_f16(floats vector) {
@@ -105,9 +133,37 @@ INLINE floats load_codes(const uint8_t *at, int bits) {
   return _mm256_permutevar_ps((floats){0, 1, 2, 3, 0, 1, 2, 3}, (__m256i)codes);
 }
 
-INLINE floats restore_order(floats vector, int bits) {
-  (void)bits;
-  return vector;
+/* Where each lane's code lies in its 32 bits. None may reach the sign, so at 4 bits the even and
+ * the odd lanes take a word each, and the next vector starts a byte later. */
+INLINE ints code_places(int bits) {
+  return bits == 4 ? (ints){0, 0, 4, 4, 16, 16, 20, 20} : (ints){0, 2, 4, 6, 8, 10, 12, 14};
+}
+
+/* A mask runs on any of the vector units, and a shift by lanes on few, or slowly. */
+INLINE floats load_pooled_codes(const uint8_t *codes, int vector, int bits) {
+  if (bits == 8)
+    return load_codes(codes + (int64_t)vector * LANES, bits);
+  const __m256i copies =
+      bits == 4 ? _mm256_set1_epi64x(load_int64(codes + (int64_t)(vector / 2) * 8 + vector % 2))
+                : _mm256_set1_epi32(load_int32(codes + (int64_t)vector * 2));
+  return _mm256_cvtepi32_ps(copies & (__m256i)(((1 << bits) - 1) << code_places(bits)));
+}
+
+INLINE floats code_units(int bits) {
+  return bits == 8 ? splat(1) : (floats)((127 - code_places(bits)) << 23);
+}
+
+INLINE void restore_codes(floats *step, int bits) {
+  if (bits != 4)
+    return;
+  const floats evens = _mm256_shuffle_ps(step[0], step[1], 0x88);
+  step[1] = _mm256_shuffle_ps(step[0], step[1], 0xdd);
+  step[0] = evens;
+}
+
+INLINE bool adds_by_multiplier(int vectors, int vector, int bits) {
+  (void)vectors, (void)vector, (void)bits;
+  return false;
 }
 
 typedef uint16_t shorts __attribute__((vector_size(32)));
@@ -147,7 +203,7 @@ INLINE __m256i load_windows(const uint8_t *at, int bits) {
 
 /* A shuffle looks among 16 bytes, and gives zero for a negative index. So each quarter of the table
  * holds its difference from the one before, which every window from that quarter on picks up. */
-INLINE words look_up_group(const uint8_t *at, int bits) {
+INLINE level_group look_up_group(const uint8_t *at, int bits) {
   static const int8_t tables[2][EMBQ_WINDOWS] = {{EMBQ_TQ2_LEVELS}, {EMBQ_TQ4_LEVELS}};
   __m256i windows = load_windows(at, bits);
   __m256i levels = {0};
@@ -160,13 +216,13 @@ INLINE words look_up_group(const uint8_t *at, int bits) {
     windows = _mm256_sub_epi8(windows, (__m256i)hidden_constants()->quarter);
     previous = both;
   }
-  return (words)levels;
+  return (level_group){{(words)levels}};
 }
 
 /* A level goes to the top byte of its lane, which spares extending its sign. */
-INLINE floats widen_levels(words group, int part) {
+INLINE floats widen_levels(level_group group, int part) {
   const words to_top = ((words){0, 1, 2, 3, 0, 1, 2, 3} + 4 * (uint32_t)part) << 24 | 0x808080;
-  return _mm256_cvtepi32_ps(_mm256_shuffle_epi8((__m256i)group, (__m256i)to_top));
+  return _mm256_cvtepi32_ps(_mm256_shuffle_epi8((__m256i)*group.parts, (__m256i)to_top));
 }
 
 INLINE void restore_group(floats group[GROUP_VECTORS], int bits) {
@@ -184,8 +240,9 @@ INLINE floats pick_level(const float *levels, int stride, int count, ints index)
   return _mm256_cvtepi32_ps((__m256i)(picked >> 24));
 }
 
-INLINE __m128i round_to_bytes(floats vector) {
-  return _mm_packus_epi16(narrow_lanes(_mm256_cvtps_epi32(vector)), _mm_setzero_si128());
+INLINE void store_some_codes(uint8_t *at, floats steps, int count, int bits) {
+  const __m128i codes = narrow_lanes(_mm256_cvtps_epi32(steps));
+  store_byte_codes(at, _mm_packus_epi16(codes, _mm_setzero_si128()), count, bits);
 }
 
 /* Packing works within halves of the register, which leaves runs of four codes out of order. */
@@ -208,6 +265,14 @@ INLINE void store_codes(uint8_t *at, const floats steps[4], int bits) {
     _mm_storeu_si128((__m128i *)at, ordered);
   else
     _mm_storeu_si64(at, _mm_packus_epi32(ordered, ordered));
+}
+
+INLINE longs load_widened(const uint8_t *at) {
+  return (longs)_mm256_cvtepu32_epi64(_mm_loadu_si128((const __m128i *)at));
+}
+
+INLINE longs multiply_low_halves(longs vector, uint32_t factor) {
+  return (longs)_mm256_mul_epu32((__m256i)vector, _mm256_set1_epi64x(factor));
 }
 
 #endif

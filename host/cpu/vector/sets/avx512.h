@@ -1,17 +1,17 @@
 /* The operations of vector.h on AVX-512 (F, BW, DQ and VL): sixteen floats to a vector. */
-#ifndef EMBQ_CPU_VECTOR_AVX512_H
-#define EMBQ_CPU_VECTOR_AVX512_H
+#ifndef EMBQ_CPU_VECTOR_SETS_AVX512_H
+#define EMBQ_CPU_VECTOR_SETS_AVX512_H
 
 #include "host/cpu/kernels.h"
 
-#include <immintrin.h>
-
 #define LANES 16
 #define LEVEL_GAIN 1.0F
+#define CODE_STEP(bits) 1
+#define VECTORS_AHEAD 1024
 #define SET_NAME "avx512"
 #define OF_SET(name) embq_avx512_##name
 
-#include "host/cpu/vector/vector.h"
+#include "host/cpu/vector/sets/x86.h"
 
 INLINE __mmask16 first_lanes(int count) {
   return (__mmask16)((1U << count) - 1);
@@ -39,6 +39,10 @@ INLINE ints int_min(ints a, ints b) {
 
 INLINE ints int_max(ints a, ints b) {
   return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+INLINE words word_max(words a, words b) {
+  return (words)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
 
 INLINE int32_t least_lane(ints vector) {
@@ -78,12 +82,22 @@ INLINE void store_floats(uint8_t *at, embq_dtype dtype, int count, floats vector
   _mm256_mask_storeu_epi16(at, first_lanes(count), halves);
 }
 
+INLINE void stream_floats(uint8_t *at, floats vector) {
+  _mm512_stream_ps((float *)at, vector);
+}
+
+INLINE vector_params load_half_params(const uint8_t *at) {
+  const __m128 pair = _mm_cvtph_ps(_mm_cvtsi32_si128(load_int32(at)));
+  return (vector_params){splat(pair[0]), splat(pair[1])};
+}
+
 INLINE floats round_to_f16(floats vector) {
   return _mm512_cvtph_ps(_mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }
 
 /* A permute reads only an index's low four bits, so it masks and converts in one step. */
-INLINE floats load_codes(const uint8_t *at, int bits) {
+INLINE floats load_pooled_codes(const uint8_t *row, int vector, int bits) {
+  const uint8_t *at = row + (int64_t)vector * (LANES * bits / 8);
   if (bits == 8)
     return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)at)));
   if (bits == 4) {
@@ -98,9 +112,26 @@ INLINE floats load_codes(const uint8_t *at, int bits) {
   return _mm512_permutevar_ps(values, (__m512i)codes);
 }
 
-INLINE floats restore_order(floats vector, int bits) {
+INLINE floats code_units(int bits) {
+  (void)bits;
+  return (floats){0} + 1;
+}
+
+INLINE void restore_codes(floats *step, int bits) {
   const ints lane_of_column = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
-  return bits == 4 ? _mm512_permutexvar_ps((__m512i)lane_of_column, vector) : vector;
+  if (bits == 4)
+    *step = _mm512_permutexvar_ps((__m512i)lane_of_column, *step);
+}
+
+INLINE floats load_codes(const uint8_t *at, int bits) {
+  floats codes = load_pooled_codes(at, 0, bits);
+  restore_codes(&codes, bits);
+  return codes;
+}
+
+/* Zen's adders are busy with decoding too, so its multipliers take over some additions. */
+INLINE bool adds_by_multiplier(int vectors, int vector, int bits) {
+  return vectors > 2 && (vector % 2 || bits < 8);
 }
 
 /* Half of the levels as bf16, which holds them exactly. */
@@ -115,17 +146,17 @@ INLINE __m512i half_of_levels(int bits, int half) {
 
 /* Copies of the words are rotated so that each 16 bits begin with a window. The permute reads only
  * six bits of each. */
-INLINE words look_up_group(const uint8_t *at, int bits) {
+INLINE level_group look_up_group(const uint8_t *at, int bits) {
   const __m512i copies = bits == 4 ? _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)at))
                                    : _mm512_broadcastq_epi64(_mm_loadu_si64(at));
   const __m512i turns =
       bits == 4 ? (__m512i){0, 0, 4, 4, 8, 8, 12, 12} : (__m512i){0, 2, 4, 6, 8, 10, 12, 14};
-  return (words)_mm512_permutex2var_epi16(half_of_levels(bits, 0), _mm512_rorv_epi64(copies, turns),
-                                          half_of_levels(bits, 1));
+  return (level_group){{(words)_mm512_permutex2var_epi16(
+      half_of_levels(bits, 0), _mm512_rorv_epi64(copies, turns), half_of_levels(bits, 1))}};
 }
 
-INLINE floats widen_levels(words group, int part) {
-  return (floats)(part ? group & 0xffff0000 : group << 16);
+INLINE floats widen_levels(level_group group, int part) {
+  return (floats)(part ? *group.parts & 0xffff0000 : *group.parts << 16);
 }
 
 INLINE void restore_group(floats group[GROUP_VECTORS], int bits) {
@@ -146,8 +177,8 @@ INLINE floats pick_level(const float *levels, int stride, int count, ints index)
 #undef LEVEL
 }
 
-INLINE __m128i round_to_bytes(floats vector) {
-  return _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(vector));
+INLINE void store_some_codes(uint8_t *at, floats steps, int count, int bits) {
+  store_byte_codes(at, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(steps)), count, bits);
 }
 
 /* Packing works within quarters of the register, which leaves runs of four codes out of order. */
@@ -170,6 +201,14 @@ INLINE void store_codes(uint8_t *at, const floats steps[4], int bits) {
   else
     _mm_storeu_si128((__m128i *)at, _mm512_cvtepi32_epi8(
                                         _mm512_madd_epi16(pairs, _mm512_set1_epi32(1 | 16 << 16))));
+}
+
+INLINE longs load_widened(const uint8_t *at) {
+  return (longs)_mm512_cvtepu32_epi64(_mm256_loadu_si256((const __m256i *)at));
+}
+
+INLINE longs multiply_low_halves(longs vector, uint32_t factor) {
+  return (longs)_mm512_mul_epu32((__m512i)vector, (__m512i)((longs){0} + factor));
 }
 
 #endif
