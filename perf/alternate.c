@@ -1,5 +1,6 @@
 /* `embq-perf alternate`. Each sample comes from a process of its own, and the two builds take
  * turns, so whatever the machine does falls on both alike. */
+#include "host/base/clock.h"
 #include "host/base/interrupt.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
@@ -162,9 +163,10 @@ static embq_status alternate(alternation *run, cli_call *call) {
     for (int turn = 0; turn < BUILDS; turn++) /* A B, then B A, so that neither is always first */
       EMBQ_TRY(take_turn(run, &run->builds[(sample + turn) % BUILDS]));
   }
-  for (int index = 0; index < BUILDS; index++)
-    EMBQ_TRY(
-        perf_results_write(&run->builds[index].output, json_incref(run->builds[index].document)));
+  const json_int_t mark = (json_int_t)(1e6 * embq_seconds()); /* that only these two files share */
+  for (build *own = run->builds; own < run->builds + BUILDS; own++)
+    EMBQ_TRY(perf_results_write(&own->output, embq_json_put(json_incref(own->document),
+                                                            "alternation", json_integer(mark))));
   return perf_compare_files(call, run->builds[0].path, run->builds[1].path);
 }
 

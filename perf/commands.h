@@ -2,7 +2,7 @@
 #ifndef EMBQ_PERF_COMMANDS_H
 #define EMBQ_PERF_COMMANDS_H
 
-#include "host/cli/command.h"
+#include "host/cli/planning.h"
 
 extern const cli_command perf_run, perf_compare, perf_alternate, perf_report;
 
@@ -24,7 +24,13 @@ enum { PERF_MOST_SAMPLES = 10000 };
   {.name = "--memory", .value = "SIZE",                                                            \
    .help = "what the MLPerf shape fills on each rank; by default up to half of it"},               \
   {.name = "--checkpoint", .value = "CKPT", .help = "also time your own tables, with --batch"},    \
-  {.name = "--batch", .value = "FILE", .help = "their ids, as 'embq lookup' takes them"},          \
+  {.name = "--batch", .value = "FILE",                                                             \
+   .help = "their ids, as 'embq lookup' takes them; with --features, a server's request"},         \
+  {.name = "--features", .value = "FILE", .help = "their features, as 'embq serve' takes them"},   \
+  {.name = "--name", .value = "NAME",                                                              \
+   .help = "their case's name, which then stays when the model changes"},                          \
+  CLI_PLACEMENT_OPTION,                                                                            \
+  CLI_PLAN_OPTION,                                                                                 \
   {.name = "--pooling", .value = "POOLING",                                                        \
    .help = "for that batch: sum (the default), mean, max or none"},                                \
   {.name = "--padding-id", .value = "N", .help = "for that batch: an id that adds nothing"},       \

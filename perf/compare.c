@@ -23,7 +23,7 @@ static embq_status compare(compare_run *run, cli_call *call, const char *base_pa
     return EMBQ_FAIL_ERRNO("cannot write the comparison");
   if (perf_count_regressions(&run->comparison) > 0)
     call->exit_code = PERF_EXIT_REGRESSION;
-  else if (run->comparison.verdicts[PERF_TOO_FEW_SAMPLES] == 0)
+  else if (perf_count_undecided(&run->comparison) == 0)
     call->exit_code = 0;
   return EMBQ_OK;
 }
@@ -50,9 +50,10 @@ const cli_command perf_compare = {
     .details =
         "It prints each case's medians, their spread (half the distance between the quartiles),\n"
         "the change and its significance p, the worst first. A regression is a significant\n"
-        "slowdown past the threshold, or a case that NEW lacks.\n\n"
-        "Exit status: 0 no regression, 1 a regression, 2 not comparable: the hardware differs,\n"
-        "there are too few samples, or a file cannot be read.\n\n"
+        "slowdown past the threshold that the machine's drift cannot explain, or a case that NEW\n"
+        "lacks. The drift is how much the cases' limits changed.\n\n"
+        "Exit status: 0 no regression, 1 a regression, 2 no verdict: the machine drifted, the\n"
+        "hardware differs, there are too few samples, or a file cannot be read.\n\n"
         "Example:\n"
         "  embq-perf compare main.json branch.json --as junit > perf.xml",
     .options = (const cli_option[]){PERF_THRESHOLD_OPTION, PERF_MARKUP_OPTION, {0}},

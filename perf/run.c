@@ -9,7 +9,7 @@
 #include "perf/bench/record.h"
 #include "perf/bench/suites.h"
 #include "perf/commands.h"
-#include "perf/models/user_model.h"
+#include "perf/models/user_files.h"
 #include "perf/results/result_file.h"
 #include "perf/results/summary.h"
 
@@ -56,7 +56,7 @@ static embq_status choose_cases(perf_cases *cases, const run_settings *settings,
   const bool is_gpu = device.kind == EMBQ_DEVICE_CUDA;
   const perf_site site = {is_gpu, settings->ranks.count || is_gpu ? settings->ranks.count : 1,
                           settings->memory_bytes ? settings->memory_bytes : usable_bytes,
-                          *settings->user.case_name ? settings->user.case_name : NULL};
+                          settings->user.cases, settings->user.case_count};
   return perf_choose_cases(cases, &site, call);
 }
 
@@ -204,8 +204,12 @@ static embq_status read_options(run_settings *settings, cli_call *call) {
     return CLI_FAIL_USAGE(call, "run needs -o FILE");
   if (!cli_get(call, "--checkpoint") != !cli_get(call, "--batch"))
     return CLI_FAIL_USAGE(call, "--checkpoint and --batch go together");
-  if (!cli_get(call, "--batch") && (cli_get(call, "--pooling") || cli_get(call, "--padding-id")))
-    return CLI_FAIL_USAGE(call, "--pooling and --padding-id are for --checkpoint and --batch");
+  static const char *const for_users_own[] = {"--pooling", "--padding-id", "--features",
+                                              "--shard",   "--plan",       "--name"};
+  for (int index = 0; index < EMBQ_COUNT_OF(for_users_own); index++)
+    if (cli_get(call, for_users_own[index]) && !cli_get(call, "--batch"))
+      return CLI_FAIL_USAGE(call, "%s and its like are for --checkpoint and --batch",
+                            for_users_own[index]);
   EMBQ_TRY(cli_ranks_find(&settings->ranks, call));
   if (settings->ranks.count > 0) {
     settings->device =
@@ -237,7 +241,7 @@ static embq_status preview_cases(const run_settings *settings, cli_call *call) {
 static embq_status open_files(run_settings *settings, cli_call *call) {
   const char *path = cli_get(call, "--output");
   if (cli_get(call, "--checkpoint")) {
-    EMBQ_TRY(perf_user_open(&settings->user, call));
+    EMBQ_TRY(perf_user_open(&settings->user, call, settings->ranks.count));
     EMBQ_TRY(path ? cli_spare_inputs(call, settings->user.requests.checkpoint) : EMBQ_OK);
   }
   EMBQ_TRY(preview_cases(settings, call));
@@ -278,7 +282,9 @@ const cli_command perf_run = {
         "Examples:\n"
         "  embq-perf run -o smoke.json\n"
         "  embq-perf run --suite lookup --filter '*/int4/*' --device cuda:0 -o int4.json\n"
-        "  embq-perf run --checkpoint model.embq --batch batch.safetensors -o model.json",
+        "  embq-perf run --checkpoint model.embq --batch batch.safetensors -o model.json\n"
+        "  embq-perf run --checkpoint model.embq --features features.json --name ranker \\\n"
+        "      --batch request.safetensors --devices cuda:0,cuda:1 --plan plan.json -o model.json",
     .options =
         (const cli_option[]){
             {.name = "--output",

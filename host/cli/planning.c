@@ -34,3 +34,11 @@ embq_status cli_read_plan(const char *path, const embq_plan_options *options, em
   EMBQ_TRY_AS(status, "'%s'", path);
   return EMBQ_OK;
 }
+
+embq_status cli_check_plan_ranks(const embq_plan *plan, int32_t ranks) {
+  embq_plan_options options = {.struct_size = sizeof options};
+  EMBQ_TRY(embq_plan_get_options(plan, &options));
+  if (options.ranks != ranks)
+    return EMBQ_FAIL_ARGUMENT("the plan is for %d ranks, but there are %d", options.ranks, ranks);
+  return EMBQ_OK;
+}

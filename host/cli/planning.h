@@ -26,6 +26,7 @@ embq_status cli_get_placement(cli_call *call, embq_placement *placement);
 embq_status cli_get_wire(cli_call *call, embq_wire *wire);
 
 embq_status cli_read_plan(const char *path, const embq_plan_options *options, embq_plan **plan);
+embq_status cli_check_plan_ranks(const embq_plan *plan, int32_t ranks);
 
 static inline embq_plan_table cli_table_to_plan(const embq_stored_table *table,
                                                 embq_placement placement) {

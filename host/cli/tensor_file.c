@@ -20,8 +20,13 @@ void cli_tensor_file_add(cli_tensor_file *file, const char *name, embq_dtype dty
 
 embq_status cli_spare_inputs(cli_call *call, const embq_checkpoint *checkpoint) {
   const char *path = cli_get(call, "--output");
-  const char *batch = cli_get(call, "--batch");
-  if (embq_checkpoint_owns(checkpoint, path) || (batch && embq_paths_are_one_file(batch, path)))
+  static const char *const inputs[] = {"--batch", "--features", "--plan"};
+  bool is_input = embq_checkpoint_owns(checkpoint, path);
+  for (int index = 0; index < EMBQ_COUNT_OF(inputs); index++) {
+    const char *input = cli_get(call, inputs[index]);
+    is_input |= input && embq_paths_are_one_file(input, path);
+  }
+  if (is_input)
     return CLI_FAIL_USAGE(call, "the output '%s' would replace one of the inputs", path);
   return EMBQ_OK;
 }

@@ -3,6 +3,7 @@
 #define EMBQ_PERF_CASE_H
 
 #include "embq/embq.h"
+#include "host/base/error.h"
 
 typedef enum perf_operation { PERF_LOOKUP, PERF_QUANTIZE, PERF_PREPACK, PERF_LOAD } perf_operation;
 
@@ -21,6 +22,8 @@ typedef struct perf_case {
   perf_l2 l2;
 
   perf_tables tables;
+  int64_t first_feature; /* these two among a user's own */
+  int64_t end_feature;
   int64_t samples;
   int32_t ids_per_bag;
   bool is_cached;
@@ -35,5 +38,7 @@ typedef struct perf_case {
   embq_layout layout;       /* of the rows to prepack */
   embq_shard_kind saved_by; /* how the checkpoint to load is cut */
 } perf_case;
+
+EMBQ_PRINTF(2) void perf_extend_name(perf_case *next, const char *format, ...);
 
 #endif

@@ -11,7 +11,9 @@ typedef struct checker {
   const perf_model *model;
   const perf_bags *bags;
   double output_rounding; /* relative */
+  double least_tolerance;
   int64_t table;
+  embq_pooling pooling;
   float *row;
   double *expected;
 } checker;
@@ -19,15 +21,15 @@ typedef struct checker {
 /* Gives the most that rounding can explain, which is far less than a wrong row would add. */
 static embq_status pool(const checker *check, int64_t begin, int64_t end, double *tolerance) {
   const perf_model *model = check->model;
-  const embq_pooling pooling = model->pooling.pooling;
+  const embq_pooling pooling = check->pooling;
   const int64_t dim = model->tables[check->table].dim;
   memset(check->expected, 0, (size_t)dim * sizeof *check->expected);
   double magnitude = 0;
   double counted = 0;
   for (int64_t at = begin; at < end; at++) {
-    if (perf_is_padding(model, check->bags->ids[at]))
+    if (check->bags->rows[at] < 0)
       continue;
-    EMBQ_TRY(model->read_row(model, check->table, check->bags->ids[at], check->row));
+    EMBQ_TRY(model->read_row(model, check->table, check->bags->rows[at], check->row));
     double largest = 0;
     for (int64_t column = 0; column < dim; column++) {
       const double value = (double)check->bags->weights[at] * check->row[column];
@@ -40,7 +42,8 @@ static embq_status pool(const checker *check, int64_t begin, int64_t end, double
   }
   for (int64_t column = 0; column < dim && pooling == EMBQ_POOLING_MEAN && counted; column++)
     check->expected[column] /= counted;
-  *tolerance = magnitude * (4 * (counted + 2) * FLT_EPSILON + check->output_rounding) + FLT_MIN;
+  *tolerance = magnitude * (4 * (counted + 2) * FLT_EPSILON + check->output_rounding) +
+               check->least_tolerance;
   return EMBQ_OK;
 }
 
@@ -57,7 +60,7 @@ static embq_status check_bag(const checker *check, int64_t begin, int64_t end, c
 static embq_status check_feature(const checker *check, int64_t ids, const float *found,
                                  int64_t stride) {
   const perf_model *model = check->model;
-  const bool is_pooled = model->pooling.pooling != EMBQ_POOLING_NONE;
+  const bool is_pooled = perf_is_pooled(model);
   const int64_t *offsets = check->bags->offsets;
   const int64_t step = embq_max(1, embq_ceil_div(ids, model->checked_ids));
   for (int64_t row = 0; row < (is_pooled ? model->samples : ids); row += step)
@@ -79,9 +82,24 @@ static embq_status fetch_as_f32(perf_arena *arena, embq_view *output) {
   return embq_dequantize(&halves, EMBQ_FORMAT_FP16, output, NULL);
 }
 
-embq_status perf_check_lookup(const perf_model *model, const perf_bags *bags, embq_view output) {
+static embq_status allow_for_wire(checker *check, const embq_plan *plan) {
+  static const double roundings[] = {
+      [EMBQ_WIRE_FP16] = 0x1p-10, [EMBQ_WIRE_BF16] = 0x1p-7, [EMBQ_WIRE_INT8] = 0x1p-7};
+  embq_plan_options options = {.struct_size = sizeof options};
+  if (plan)
+    EMBQ_TRY(embq_plan_get_options(plan, &options));
+  check->output_rounding += roundings[options.wire];
+  if (roundings[options.wire] > 0)
+    check->least_tolerance = 0x1p-24; /* fp16's least step */
+  return EMBQ_OK;
+}
+
+embq_status perf_check_lookup(const perf_model *model, const embq_plan *plan, const perf_bags *bags,
+                              embq_view output) {
   perf_arena *arena = &model->trial->arena;
-  checker check = {model, bags, .output_rounding = output.dtype == EMBQ_DTYPE_F16 ? 0x1p-10 : 0};
+  checker check = {model, bags, .output_rounding = output.dtype == EMBQ_DTYPE_F16 ? 0x1p-10 : 0,
+                   FLT_MIN};
+  EMBQ_TRY(allow_for_wire(&check, plan));
   EMBQ_TRY(fetch_as_f32(arena, &output));
   EMBQ_TRY_ALLOC(check.row, perf_arena_array(arena, output.columns, sizeof *check.row));
   EMBQ_TRY_ALLOC(check.expected, perf_arena_array(arena, output.columns, sizeof *check.expected));
@@ -89,10 +107,11 @@ embq_status perf_check_lookup(const perf_model *model, const perf_bags *bags, em
   for (int64_t index = 0; index < model->feature_count; index++) {
     const perf_feature *feature = &model->features[index];
     check.table = feature->table;
+    check.pooling = feature->lookup.pooling;
     model->fill_bags(model, model->trial->rig->rank, 0, index, bags);
     EMBQ_TRY(check_feature(&check, feature->id_count, found, output.columns));
-    found += model->pooling.pooling == EMBQ_POOLING_NONE ? feature->id_count * output.columns
-                                                         : model->tables[feature->table].dim;
+    found += perf_is_pooled(model) ? model->tables[feature->table].dim
+                                   : feature->id_count * output.columns;
   }
   return EMBQ_OK;
 }

@@ -5,8 +5,6 @@
 #include "perf/bench/lookup_check.h"
 #include "perf/models/batches.h"
 
-#include <stdlib.h>
-
 typedef struct lookup_state {
   perf_model model;
   perf_placement placement;
@@ -25,19 +23,21 @@ static embq_status set_up(perf_trial *trial) {
   EMBQ_TRY(perf_place(&state->placement, model));
   EMBQ_TRY(perf_batches_make(&state->batches, model, &state->placement));
   trial->rows = state->batches.ids.columns;
+  trial->limit_bytes = state->batches.gathered_bytes;
   EMBQ_TRY_ALLOC(state->features,
                  perf_arena_array(&trial->arena, model->feature_count, sizeof *state->features));
   int64_t columns = 0;
   for (int64_t index = 0; index < model->feature_count; index++) {
     const perf_feature *wanted = &model->features[index];
     embq_feature *feature = &state->features[index];
-    *feature = model->pooling;
+    *feature = wanted->lookup;
     feature->table = state->placement.tables[wanted->table];
-    feature->ids_per_bag = (double)wanted->id_count / (double)model->samples;
-    feature->id_capacity = trial->timed.is_sharded ? embq_max(1, wanted->id_count) : 0;
+    feature->ids_per_bag = perf_ids_per_bag(model, wanted);
+    feature->id_capacity =
+        trial->timed.is_sharded ? embq_max(feature->id_capacity, embq_max(1, wanted->id_count)) : 0;
     columns += model->tables[wanted->table].dim;
   }
-  const bool is_pooled = model->pooling.pooling != EMBQ_POOLING_NONE;
+  const bool is_pooled = perf_is_pooled(model);
   state->batch.struct_size = sizeof state->batch;
   state->batch.output =
       embq_matrix(NULL, trial->timed.dtype, is_pooled ? model->samples : trial->rows,
@@ -48,8 +48,9 @@ static embq_status set_up(perf_trial *trial) {
 static embq_status connect_ranks(perf_trial *trial) {
   lookup_state *state = trial->state;
   const embq_plan *plan = state->placement.plan;
-  const embq_lookup_options options = {sizeof options, .plan = plan,
-                                       .communicator = plan ? trial->rig->communicator : NULL};
+  const embq_lookup_options options = {
+      sizeof options, plan && state->model.is_weighted ? EMBQ_LOOKUP_WEIGHTED : 0,
+      plan ? trial->rig->communicator : NULL, plan, plan ? state->model.samples : 0};
   EMBQ_TRY(
       embq_lookup_create(&state->lookup, state->features, state->model.feature_count, &options));
   embq_batch *batch = &state->batch;
@@ -80,7 +81,8 @@ static embq_status wait_for_lookups(perf_trial *trial) {
 
 static embq_status check(perf_trial *trial) {
   const lookup_state *state = trial->state;
-  return perf_check_lookup(&state->model, &state->batches.bags, state->batch.output);
+  return perf_check_lookup(&state->model, state->placement.plan, &state->batches.bags,
+                           state->batch.output);
 }
 
 static embq_status gather(perf_trial *trial) {
@@ -98,8 +100,7 @@ static embq_status gather(perf_trial *trial) {
 static void tear_down(perf_trial *trial) {
   lookup_state *state = trial->state;
   embq_lookup_free(state->lookup);
-  embq_plan_free(state->placement.plan);
-  free(state->placement.parts);
+  perf_placement_free(&state->placement);
 }
 
 const perf_workload perf_lookup = {"gather", sizeof(lookup_state), set_up, connect_ranks,

@@ -105,6 +105,7 @@ static embq_status run_trial(measuring *job, int64_t samples) {
     EMBQ_TRY(agree(job, workload->check(trial)));
   job->timing->limit_name = workload->limit_name;
   job->timing->rows = trial->rows;
+  job->timing->limit_bytes = trial->limit_bytes;
   EMBQ_TRY(time_calls(job, PERF_LIMIT, 1, &seconds));
   return trial->rig->only_checks ? EMBQ_OK : take_samples(job, samples);
 }

@@ -10,6 +10,7 @@ enum { PERF_OPERATION, PERF_LIMIT, PERF_SIDES };
 typedef struct perf_timing {
   const char *limit_name;
   int64_t rows;
+  int64_t limit_bytes;
   int64_t calls[PERF_SIDES];      /* that a sample is the mean of */
   double *samples_ns[PERF_SIDES]; /* for one call */
   int64_t sample_count;

@@ -53,6 +53,8 @@ json_t *perf_record_case(const perf_case *timed, const perf_timing *timing,
       "calls", (json_int_t)timing->calls[PERF_OPERATION], "samples_ns",
       list_slowest(samples_ns, count, ranks, stride), "limit", "name", timing->limit_name,
       "samples_ns", list_slowest(samples_ns + room, count, ranks, stride));
+  if (timing->limit_bytes)
+    entry = embq_json_put(entry, "limit_bytes", json_integer(timing->limit_bytes));
   if (timed->is_sharded)
     entry = embq_json_put(entry, "sharded", json_true());
   if (ranks == 1)

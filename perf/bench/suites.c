@@ -8,8 +8,6 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { USUAL_DIM = 128, USUAL_IDS = 20, ODD_DIM = 75 };
@@ -28,20 +26,12 @@ typedef struct chooser {
   embq_status status;
 } chooser;
 
-static EMBQ_PRINTF(2) void extend_name(perf_case *next, const char *format, ...) {
-  const size_t used = strlen(next->name);
-  va_list arguments;
-  va_start(arguments, format);
-  (void)vsnprintf(next->name + used, sizeof next->name - used, format, arguments);
-  va_end(arguments);
-}
-
 static void name_size(perf_case *next, int64_t bytes) {
   static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
   int unit = 0;
   for (; unit + 1 < EMBQ_COUNT_OF(units) && bytes % 1024 == 0; unit++)
     bytes /= 1024;
-  extend_name(next, "/%" PRId64 "%s", bytes, units[unit]);
+  perf_extend_name(next, "/%" PRId64 "%s", bytes, units[unit]);
 }
 
 static bool passes_filters(const cli_call *call, const char *name) {
@@ -66,7 +56,7 @@ static embq_status keep_if_chosen(const chooser *choice, const perf_case *next) 
 
 static void offer_with(chooser *choice, perf_case next, perf_l2 l2, const char *ending) {
   next.l2 = l2;
-  extend_name(&next, "%s", ending);
+  perf_extend_name(&next, "%s", ending);
   if (choice->status == EMBQ_OK)
     choice->status = keep_if_chosen(choice, &next);
 }
@@ -93,11 +83,11 @@ static perf_case usual_lookup(const chooser *choice, embq_format format, bool is
 }
 
 static void offer_lookup(chooser *choice, perf_case next) {
-  extend_name(&next, "lookup/%s/dim%d/%s/%s%d/%s/batch%" PRId64 "%s%s",
-              embq_format_name(next.format), next.dim, next.is_cached ? "cached" : "uncached",
-              next.is_ragged ? "ragged" : "ids", next.ids_per_bag,
-              next.is_zipf ? "zipf" : "uniform", next.samples, next.is_weighted ? "/weighted" : "",
-              next.dtype == EMBQ_DTYPE_F16 ? "/to-f16" : "");
+  perf_extend_name(
+      &next, "lookup/%s/dim%d/%s/%s%d/%s/batch%" PRId64 "%s%s", embq_format_name(next.format),
+      next.dim, next.is_cached ? "cached" : "uncached", next.is_ragged ? "ragged" : "ids",
+      next.ids_per_bag, next.is_zipf ? "zipf" : "uniform", next.samples,
+      next.is_weighted ? "/weighted" : "", next.dtype == EMBQ_DTYPE_F16 ? "/to-f16" : "");
   offer(choice, next);
 }
 
@@ -158,7 +148,7 @@ static perf_case rows_case(perf_operation operation, embq_format format, int32_t
   static const char *const names[] = {
       [PERF_QUANTIZE] = "quantize", [PERF_PREPACK] = "prepack", [PERF_LOAD] = "load"};
   perf_case next = {.operation = operation, format, dim, bytes, EMBQ_DTYPE_F32};
-  extend_name(&next, "%s/%s/dim%d", names[operation], embq_format_name(format), dim);
+  perf_extend_name(&next, "%s/%s/dim%d", names[operation], embq_format_name(format), dim);
   name_size(&next, bytes);
   return next;
 }
@@ -174,11 +164,11 @@ static void quantize_suite(chooser *choice) {
     }
     perf_case next = rows_case(PERF_QUANTIZE, *format, USUAL_DIM, source_bytes(choice));
     next.dtype = EMBQ_DTYPE_F16;
-    extend_name(&next, "/from-f16");
+    perf_extend_name(&next, "/from-f16");
     offer(choice, next);
     next = rows_case(PERF_QUANTIZE, *format, USUAL_DIM, source_bytes(choice) / 16);
     next.method = EMBQ_METHOD_MSE;
-    extend_name(&next, "/mse");
+    perf_extend_name(&next, "/mse");
     offer(choice, next);
   }
   FOR_EACH(format, trellises) {
@@ -194,7 +184,7 @@ static void prepack_suite(chooser *choice) {
   }
   perf_case next = rows_case(PERF_PREPACK, EMBQ_FORMAT_INT4, USUAL_DIM, source_bytes(choice));
   next.layout = EMBQ_LAYOUT_TBE;
-  extend_name(&next, "/from-tbe");
+  perf_extend_name(&next, "/from-tbe");
   offer(choice, next);
 }
 
@@ -202,7 +192,7 @@ static void offer_load(chooser *choice, embq_format format, int32_t dim, int64_t
                        embq_shard_kind saved_by) {
   perf_case next = rows_case(PERF_LOAD, format, dim, bytes);
   next.saved_by = saved_by;
-  extend_name(&next, saved_by == EMBQ_SHARD_ROW ? "/by-row" : "/by-column");
+  perf_extend_name(&next, saved_by == EMBQ_SHARD_ROW ? "/by-row" : "/by-column");
   offer(choice, next);
 }
 
@@ -223,9 +213,9 @@ static perf_case mlperf_case(const char *title, embq_format format, int64_t byte
                     .dtype = EMBQ_DTYPE_F32,
                     .tables = PERF_MLPERF,
                     .samples = samples};
-  extend_name(&next, "%s/%s", title, embq_format_name(format));
+  perf_extend_name(&next, "%s/%s", title, embq_format_name(format));
   name_size(&next, bytes);
-  extend_name(&next, "/batch%" PRId64, samples);
+  perf_extend_name(&next, "/batch%" PRId64, samples);
   return next;
 }
 
@@ -250,7 +240,7 @@ static void offer_sharded(chooser *choice, int64_t bytes, int64_t samples, embq_
   next.is_sharded = true;
   next.placement = placement;
   next.rank_memory_bytes = rank_memory_bytes;
-  extend_name(&next, "/%s", plugin_placement_names[placement]);
+  perf_extend_name(&next, "/%s", plugin_placement_names[placement]);
   if (choice->site->ranks > 0)
     offer(choice, next);
 }
@@ -269,11 +259,8 @@ static void sharded_suite(chooser *choice) {
 }
 
 static void user_suite(chooser *choice) {
-  perf_case next = {
-      .dtype = EMBQ_DTYPE_F32, .tables = PERF_USERS_OWN, .is_sharded = choice->site->ranks > 1};
-  extend_name(&next, "%s", choice->site->users_own ? choice->site->users_own : "");
-  if (choice->site->users_own)
-    offer(choice, next);
+  for (int64_t index = 0; index < choice->site->users_count; index++)
+    offer(choice, choice->site->users_own[index]);
 }
 
 static void smoke_suite(chooser *choice) {

@@ -7,9 +7,10 @@
 
 typedef struct perf_site {
   bool is_gpu;
-  int32_t ranks;         /* that can run a sharded lookup; 0 if none can */
-  int64_t memory_bytes;  /* that the MLPerf shape may fill on each */
-  const char *users_own; /* the name of that case, if there is a checkpoint */
+  int32_t ranks;              /* that can run a sharded lookup; 0 if none can */
+  int64_t memory_bytes;       /* that the MLPerf shape may fill on each */
+  const perf_case *users_own; /* NULL unless there is a checkpoint */
+  int64_t users_count;
 } perf_site;
 
 /* A zeroed one is empty. The caller frees `items`. */

@@ -25,7 +25,8 @@ typedef struct perf_trial {
   perf_case timed;
   perf_arena arena;
   void *state;
-  int64_t rows; /* that one call works on */
+  int64_t rows;        /* that one call works on */
+  int64_t limit_bytes; /* that the limit reads, if the case's name leaves that open */
 } perf_trial;
 
 typedef embq_status perf_step(perf_trial *trial);

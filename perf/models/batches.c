@@ -70,8 +70,8 @@ static embq_status list_rows(id_list *list, const perf_model *model, const perf_
       EMBQ_TRY_ALLOC_MORE(list->ids, list->count + count + 1, &list->capacity);
       model->fill_bags(model, rank, batch, feature, bags);
       for (int64_t at = 0; at < count; at++) {
-        const uint64_t row = (uint64_t)bags->ids[at] - (uint64_t)part->first_row;
-        if (row < (uint64_t)part->stored.rows && !perf_is_padding(model, bags->ids[at]))
+        const uint64_t row = (uint64_t)bags->rows[at] - (uint64_t)part->first_row;
+        if (row < (uint64_t)part->stored.rows)
           list->ids[list->count++] = (uint32_t)row;
       }
     }
@@ -97,6 +97,7 @@ static embq_status make_gathers(perf_batches *batches, const perf_model *model,
       perf_segment *segment = &segments[batch * parts + index];
       *segment = (perf_segment){part->stored.data, part->stored.columns, first, list->count - first,
                                 *blocks};
+      batches->gathered_bytes += batch == 0 ? segment->id_count * segment->stride_bytes : 0;
       *blocks += device.kind == EMBQ_DEVICE_CUDA ? perf_gather_blocks(segment) : 0;
     }
   }
@@ -122,6 +123,7 @@ embq_status perf_batches_make(perf_batches *batches, const perf_model *model,
     ids += model->features[feature].id_count;
   perf_bags *bags = &batches->bags;
   EMBQ_TRY_ALLOC(bags->ids, perf_arena_array(arena, ids, sizeof *bags->ids));
+  EMBQ_TRY_ALLOC(bags->rows, perf_arena_array(arena, ids, sizeof *bags->rows));
   EMBQ_TRY_ALLOC(bags->offsets, perf_arena_array(arena, model->samples + 1, sizeof *bags->offsets));
   EMBQ_TRY_ALLOC(bags->weights, perf_arena_array(arena, ids, sizeof *bags->weights));
   EMBQ_TRY(make_lookups(batches, model, ids));

@@ -11,7 +11,8 @@ typedef struct perf_batches {
   embq_view offsets;
   embq_view weights;
   perf_gather *gathers;
-  perf_bags bags; /* on the CPU, with room for any feature */
+  int64_t gathered_bytes; /* by the first */
+  perf_bags bags;         /* on the CPU, with room for any feature */
 } perf_batches;
 
 embq_status perf_batches_make(perf_batches *batches, const perf_model *model,

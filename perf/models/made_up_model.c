@@ -84,6 +84,7 @@ static void fill_bags(const perf_model *model, int32_t rank, int64_t batch, int6
   for (int64_t at = 0; at < count; at++) {
     if (!timed->is_zipf)
       bags->ids[at] = (int64_t)((embq_random_bits(&random) >> 32) * (uint64_t)table->rows >> 32);
+    bags->rows[at] = bags->ids[at];
     bags->weights[at] = model->is_weighted ? 0.5F + (float)draw_fraction(&random) : 1;
   }
 }
@@ -147,23 +148,14 @@ embq_status perf_model_make_up(perf_model *model, perf_trial *trial) {
                                               timed->format,
                                               timed->placement,
                                               .ids_per_bag = ids_per_bag};
-    source->features[index] = (perf_feature){index, ids_per_bag * timed->samples};
+    source->features[index] =
+        (perf_feature){index, ids_per_bag * timed->samples, {.struct_size = sizeof(embq_feature)}};
     ids += source->features[index].id_count;
   }
-  *model = (perf_model){trial,
-                        source->tables,
-                        count,
-                        source->features,
-                        count,
-                        {.struct_size = sizeof(embq_feature)},
-                        timed->samples,
-                        EMBQ_DTYPE_I32,
-                        timed->is_weighted,
-                        count_batches(trial, ids),
-                        INT64_MAX,
-                        make_part,
-                        fill_bags,
-                        read_row,
-                        source};
+  *model = (perf_model){
+      trial,     source->tables, count,          source->features,   count,
+      NULL,      timed->samples, EMBQ_DTYPE_I32, timed->is_weighted, count_batches(trial, ids),
+      INT64_MAX, make_part,      NULL,           fill_bags,          read_row,
+      source};
   return EMBQ_OK;
 }

@@ -6,12 +6,14 @@
 
 typedef struct perf_feature {
   int64_t table;
-  int64_t id_count; /* in every batch */
+  int64_t id_count;    /* in every batch */
+  embq_feature lookup; /* with no table */
 } perf_feature;
 
 /* One feature's part of a batch. */
 typedef struct perf_bags {
   int64_t *ids;
+  int64_t *rows;    /* of the ids, or -1 for one that adds nothing */
   int64_t *offsets; /* from 0 to its id_count */
   float *weights;   /* all 1 unless the model is weighted */
 } perf_bags;
@@ -24,7 +26,7 @@ struct perf_model {
   int64_t table_count;
   perf_feature *features;
   int64_t feature_count;
-  embq_feature pooling; /* with no table */
+  const embq_plan *plan; /* NULL leaves a sharded case to the planner */
   int64_t samples;
   embq_dtype id_dtype;
   bool is_weighted;
@@ -35,10 +37,12 @@ struct perf_model {
   embq_status (*make_part)(const perf_model *model, int64_t table, const embq_region *region,
                            const embq_table_options *options, const embq_view *stored,
                            embq_table **part);
+  /* It may be NULL. It is called once all the parts are made and joined. */
+  embq_status (*fill_tables)(const perf_model *model, embq_table **tables, const embq_plan *plan);
   /* The same arguments always give the same bags, so any rank can know another's. */
   void (*fill_bags)(const perf_model *model, int32_t rank, int64_t batch, int64_t feature,
                     const perf_bags *bags);
-  embq_status (*read_row)(const perf_model *model, int64_t table, int64_t id, float *values);
+  embq_status (*read_row)(const perf_model *model, int64_t table, int64_t row, float *values);
   void *source;
 };
 
@@ -46,8 +50,13 @@ struct perf_model {
 embq_status perf_model_make_up(perf_model *model, perf_trial *trial);
 embq_status perf_model_of_user(perf_model *model, perf_trial *trial);
 
-static inline bool perf_is_padding(const perf_model *model, int64_t id) {
-  return model->pooling.has_padding_id && id == model->pooling.padding_id;
+static inline bool perf_is_pooled(const perf_model *model) {
+  return model->features->lookup.pooling != EMBQ_POOLING_NONE;
+}
+
+static inline double perf_ids_per_bag(const perf_model *model, const perf_feature *feature) {
+  return feature->lookup.ids_per_bag > 0 ? feature->lookup.ids_per_bag
+                                         : (double)feature->id_count / (double)model->samples;
 }
 
 #endif

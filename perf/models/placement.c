@@ -2,6 +2,8 @@
 
 #include "host/base/memory.h"
 
+#include <stdlib.h>
+
 /* The gather reads a table's memory, so this much of the private layout is known here: rows have
  * one stride, and what else there is comes before them on a GPU and after them on the CPU. */
 static embq_status find_rows(const embq_region *region, const embq_table_options *options,
@@ -38,11 +40,23 @@ static embq_status make_part(perf_placement *placement, const perf_model *model,
       arena, model->make_part(model, index, &region, &options, &part->stored, table), table);
 }
 
+static embq_status find_planned(const perf_placement *placement, const embq_plan_table *table,
+                                embq_plan_table *planned) {
+  const int64_t index = embq_name_index_find(&placement->planned_names, table->name);
+  if (index < 0)
+    return EMBQ_FAIL_ARGUMENT("the plan has no table '%s'", table->name);
+  EMBQ_TRY(embq_plan_get_table(placement->plan, index, planned));
+  if (planned->rows != table->rows || planned->dim != table->dim)
+    return EMBQ_FAIL_ARGUMENT("table '%s' has another shape in the plan than in the checkpoint",
+                              table->name);
+  return EMBQ_OK;
+}
+
 static embq_status make_table(perf_placement *placement, const perf_model *model, int64_t index) {
   perf_arena *arena = &model->trial->arena;
   embq_plan_table planned = {sizeof planned, .placement = EMBQ_PLACE_REPLICATE};
   if (placement->plan)
-    EMBQ_TRY(embq_plan_get_table(placement->plan, index, &planned));
+    EMBQ_TRY(find_planned(placement, &model->tables[index], &planned));
   embq_region region = {0, model->tables[index].rows, 0, model->tables[index].dim};
   embq_table **table = &placement->tables[index];
   if (planned.placement == EMBQ_PLACE_REPLICATE || planned.placement == EMBQ_PLACE_TABLE)
@@ -62,19 +76,40 @@ static embq_status make_table(perf_placement *placement, const perf_model *model
                          table);
 }
 
-embq_status perf_place(perf_placement *placement, const perf_model *model) {
-  perf_trial *trial = model->trial;
+static embq_status find_plan(perf_placement *placement, const perf_model *model) {
+  const perf_trial *trial = model->trial;
   const embq_plan_options options = {sizeof options,
                                      trial->rig->ranks,
                                      .batch = model->samples,
                                      .memory_bytes = trial->timed.rank_memory_bytes,
                                      .flags = model->is_weighted ? EMBQ_PLAN_WEIGHTED : 0,
                                      .device_kind = trial->rig->device.kind};
+  if (!model->plan)
+    EMBQ_TRY(embq_plan_create(&placement->made_plan, model->tables, model->table_count, &options));
+  placement->plan = model->plan ? model->plan : placement->made_plan;
+  for (int64_t index = 0; index < embq_plan_count(placement->plan); index++) {
+    embq_plan_table planned = {.struct_size = sizeof planned};
+    EMBQ_TRY(embq_plan_get_table(placement->plan, index, &planned));
+    EMBQ_TRY(
+        embq_name_index_add(&placement->planned_names, planned.name, index, EMBQ_ERROR_ARGUMENT));
+  }
+  return EMBQ_OK;
+}
+
+embq_status perf_place(perf_placement *placement, const perf_model *model) {
+  perf_trial *trial = model->trial;
   if (trial->timed.is_sharded)
-    EMBQ_TRY(embq_plan_create(&placement->plan, model->tables, model->table_count, &options));
+    EMBQ_TRY(find_plan(placement, model));
   EMBQ_TRY_ALLOC(placement->tables,
                  perf_arena_array(&trial->arena, model->table_count, sizeof(embq_table *)));
   for (int64_t index = 0; index < model->table_count; index++)
     EMBQ_TRY(make_table(placement, model, index));
-  return EMBQ_OK;
+  return model->fill_tables ? model->fill_tables(model, placement->tables, placement->plan)
+                            : EMBQ_OK;
+}
+
+void perf_placement_free(perf_placement *placement) {
+  embq_plan_free(placement->made_plan);
+  embq_name_index_free(&placement->planned_names);
+  free(placement->parts);
 }

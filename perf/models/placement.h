@@ -2,6 +2,7 @@
 #ifndef EMBQ_PERF_MODELS_PLACEMENT_H
 #define EMBQ_PERF_MODELS_PLACEMENT_H
 
+#include "host/base/name_index.h"
 #include "perf/models/model.h"
 
 /* A table or a shard that this rank holds. */
@@ -12,9 +13,11 @@ typedef struct perf_part {
   bool serves_all_ranks;
 } perf_part;
 
-/* A zeroed one is empty. The caller frees the plan and the parts; the rest is the trial's. */
+/* A zeroed one is empty. Its tables are the trial's. */
 typedef struct perf_placement {
-  embq_plan *plan; /* NULL unless the case is sharded */
+  const embq_plan *plan; /* NULL unless the case is sharded */
+  embq_plan *made_plan;
+  embq_name_index planned_names;
   embq_table **tables;
   perf_part *parts;
   int64_t part_count;
@@ -22,5 +25,6 @@ typedef struct perf_placement {
 } perf_placement;
 
 embq_status perf_place(perf_placement *placement, const perf_model *model);
+void perf_placement_free(perf_placement *placement);
 
 #endif

@@ -1,99 +1,91 @@
-#include "perf/models/user_model.h"
-
+/* Some of a user's features, and their tables, as one lookup. */
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/cli/planning.h"
-#include "host/plugin/names.h"
 #include "perf/models/model.h"
+#include "perf/models/user_files.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 /* Each is read from the file with its whole block. */
 enum { CHECKED_IDS = 2048 };
-
-static int64_t first_id(const perf_user_bags *bags) {
-  return cli_offset_at(&bags->parts[CLI_OFFSETS], 0);
-}
-
-static int64_t count_ids(const perf_user_bags *bags) {
-  const embq_view *offsets = &bags->parts[CLI_OFFSETS];
-  return cli_offset_at(offsets, offsets->rows - 1) - first_id(bags);
-}
-
-static embq_status read_bags(perf_user *user, int64_t index) {
-  const cli_requests *requests = &user->requests;
-  const cli_request *request = &requests->items[index];
-  perf_user_bags *bags = &user->bags[index];
-  EMBQ_TRY(embq_in_stored_table(embq_check_stored_rows(request->table), request->table));
-  EMBQ_TRY(cli_requests_read_offsets(requests, index, &bags->buffers[CLI_OFFSETS],
-                                     &bags->parts[CLI_OFFSETS]));
-  cli_warn_of_unused_ids(request, &bags->parts[CLI_OFFSETS]);
-  for (int part = 0; part < CLI_PARTS; part++)
-    if (part != CLI_OFFSETS && request->parts[part])
-      EMBQ_TRY(embq_buffer_read(&bags->buffers[part], &requests->batch, request->parts[part], 0,
-                                request->parts[part]->rows, &bags->parts[part]));
-  user->samples = embq_max(user->samples, bags->parts[CLI_OFFSETS].rows - 1);
-  return EMBQ_OK;
-}
-
-embq_status perf_user_open(perf_user *user, cli_call *call) {
-  cli_requests *requests = &user->requests;
-  EMBQ_TRY(cli_requests_read_options(requests, call));
-  EMBQ_TRY(cli_requests_open(requests, cli_get(call, "--checkpoint"), call));
-  EMBQ_TRY_ALLOC(user->bags, embq_alloc_array(requests->file.count, sizeof *user->bags));
-  int64_t ids = 0;
-  for (int64_t index = 0; index < requests->file.count; index++) {
-    EMBQ_TRY(read_bags(user, index));
-    ids += user->samples ? count_ids(&user->bags[index]) : 0;
-  }
-  if (ids == 0)
-    return EMBQ_FAIL_ARGUMENT("the batch '%s' has no ids to look up", requests->batch.file.path);
-  (void)snprintf(user->case_name, sizeof user->case_name,
-                 "user/features%" PRId64 "/bytes%" PRId64 "/ids%" PRId64 "/batch%" PRId64 "/%s",
-                 requests->file.count, requests->progress.total, ids, user->samples,
-                 plugin_pooling_names[requests->feature.pooling]);
-  return EMBQ_OK;
-}
-
-void perf_user_close(perf_user *user) {
-  for (int64_t index = 0; user->bags && index < user->requests.file.count; index++)
-    for (int part = 0; part < CLI_PARTS; part++)
-      embq_buffer_free(&user->bags[index].buffers[part]);
-  free(user->bags);
-  cli_requests_close(&user->requests);
-}
 
 static const embq_checkpoint *checkpoint_of(const perf_model *model) {
   return model->trial->rig->user->requests.checkpoint;
 }
 
+static const perf_user_feature *given_feature(const perf_model *model, int64_t feature) {
+  return &model->trial->rig->user->features[model->trial->timed.first_feature + feature];
+}
+
 static embq_status make_part(const perf_model *model, int64_t table, const embq_region *region,
                              const embq_table_options *options, const embq_view *stored,
                              embq_table **part) {
-  (void)stored;
-  EMBQ_TRY(embq_table_create(part, region->rows, region->columns, options, NULL));
-  const embq_load_options load = {sizeof load, .region = region};
-  const embq_status status =
-      embq_table_load_into(*part, checkpoint_of(model), model->tables[table].name, &load);
-  if (status != EMBQ_OK)
-    embq_table_free(*part);
-  return status;
+  (void)model, (void)table, (void)stored;
+  return embq_table_create(part, region->rows, region->columns, options, NULL);
+}
+
+/* Bad ids and unknown keys that are errors get no row here, and fail the lookup. */
+static embq_status find_rows(const perf_model *model, int64_t index, const embq_table *table) {
+  const perf_user_feature *given = given_feature(model, index);
+  const perf_feature *feature = &model->features[index];
+  const embq_view *all = &given->parts[CLI_INDICES];
+  int64_t **rows = (int64_t **)model->source + index;
+  EMBQ_TRY_ALLOC(*rows, perf_arena_array(&model->trial->arena, feature->id_count, sizeof **rows));
+  if (feature->id_count == 0)
+    return EMBQ_OK;
+  const embq_view ids =
+      embq_vector((char *)all->data + perf_first_id(given) * embq_dtype_bytes(all->dtype),
+                  all->dtype, feature->id_count, embq_cpu());
+  const embq_view found = embq_vector(*rows, EMBQ_DTYPE_I64, feature->id_count, embq_cpu());
+  embq_mapping_info mapping = {.struct_size = sizeof mapping};
+  EMBQ_TRY(embq_table_get_mapping(table, &mapping));
+  EMBQ_TRY(embq_table_find_rows(table, &ids, &found, NULL));
+  for (int64_t at = 0; at < feature->id_count; at++) {
+    if (feature->lookup.has_padding_id && cli_offset_at(&ids, at) == feature->lookup.padding_id)
+      (*rows)[at] = -1;
+    else if ((*rows)[at] < 0 && mapping.unknown == EMBQ_UNKNOWN_ROW)
+      (*rows)[at] = mapping.unknown_row;
+  }
+  return EMBQ_OK;
+}
+
+/* A whole table is loaded at once, for its keys belong to no one shard. A rank needs them even for
+ * a table that another holds, and only a new table loaded with the plan gets them then. */
+static embq_status fill_table(const perf_model *model, const char *name, const embq_plan *plan,
+                              embq_table **table) {
+  const perf_rig *rig = model->trial->rig;
+  embq_table_info info = {.struct_size = sizeof info};
+  EMBQ_TRY(embq_table_get_info(*table, &info));
+  if (info.device.kind != EMBQ_DEVICE_META)
+    return embq_table_load_into(*table, checkpoint_of(model), name, NULL);
+  const embq_load_options options = {sizeof options, rig->device, .plan = plan, .rank = rig->rank};
+  return perf_arena_keep(&model->trial->arena,
+                         embq_table_load(table, checkpoint_of(model), name, &options), table);
+}
+
+static embq_status fill_tables(const perf_model *model, embq_table **tables,
+                               const embq_plan *plan) {
+  for (int64_t index = 0; index < model->table_count; index++)
+    EMBQ_TRY(fill_table(model, model->tables[index].name, plan, &tables[index]));
+  for (int64_t index = 0; index < model->feature_count; index++)
+    EMBQ_TRY(find_rows(model, index, tables[model->features[index].table]));
+  return EMBQ_OK;
 }
 
 static void fill_bags(const perf_model *model, int32_t rank, int64_t batch, int64_t feature,
                       const perf_bags *bags) {
   (void)rank, (void)batch;
-  const perf_user_bags *given = &model->trial->rig->user->bags[feature];
+  const perf_user_feature *given = given_feature(model, feature);
   const embq_view *offsets = &given->parts[CLI_OFFSETS];
   const float *weights = given->parts[CLI_WEIGHTS].data;
-  const int64_t first = first_id(given);
+  const int64_t *rows = ((int64_t **)model->source)[feature];
+  const int64_t first = perf_first_id(given);
   for (int64_t bag = 0; bag <= model->samples; bag++)
     bags->offsets[bag] = cli_offset_at(offsets, embq_min(bag, offsets->rows - 1)) - first;
   for (int64_t at = 0; at < model->features[feature].id_count; at++) {
     bags->ids[at] = cli_offset_at(&given->parts[CLI_INDICES], first + at);
+    bags->rows[at] = rows[at];
     bags->weights[at] = weights ? weights[first + at] : 1;
   }
 }
@@ -101,7 +93,8 @@ static void fill_bags(const perf_model *model, int32_t rank, int64_t batch, int6
 static embq_status read_row(const perf_model *model, int64_t table, int64_t id, float *values) {
   const embq_plan_table *shape = &model->tables[table];
   const embq_region region = {id, 1, 0, shape->dim};
-  const embq_load_options options = {sizeof options, .region = &region};
+  const embq_load_options options = {sizeof options, .flags = EMBQ_LOAD_ROWS_ONLY,
+                                     .region = &region};
   embq_table *row;
   EMBQ_TRY(embq_table_load(&row, checkpoint_of(model), shape->name, &options));
   const embq_view view = embq_matrix(values, EMBQ_DTYPE_F32, 1, shape->dim, embq_cpu());
@@ -110,34 +103,48 @@ static embq_status read_row(const perf_model *model, int64_t table, int64_t id, 
   return status;
 }
 
+/* `places` has, for each stored table, one more than its index in the model, or 0. */
+static void add_feature(perf_model *model, int64_t index, int64_t *places) {
+  const perf_user_feature *given = given_feature(model, index);
+  int64_t *place = &places[given->table - checkpoint_of(model)->manifest.tables];
+  if (*place == 0) {
+    model->tables[model->table_count] =
+        cli_table_to_plan(given->table, model->trial->timed.placement);
+    *place = ++model->table_count;
+  }
+  const perf_feature feature = {*place - 1, perf_count_ids(given), given->lookup};
+  embq_plan_table *table = &model->tables[feature.table];
+  table->features++;
+  table->ids_per_bag = fmax(table->ids_per_bag, perf_ids_per_bag(model, &feature));
+  table->id_capacity = embq_max(table->id_capacity, given->lookup.id_capacity);
+  model->features[index] = feature;
+  model->is_weighted |= given->parts[CLI_WEIGHTS].dtype != EMBQ_DTYPE_NONE;
+  if (given->parts[CLI_INDICES].dtype == EMBQ_DTYPE_I64)
+    model->id_dtype = EMBQ_DTYPE_I64;
+}
+
 embq_status perf_model_of_user(perf_model *model, perf_trial *trial) {
   const perf_user *user = trial->rig->user;
-  const int64_t count = user->requests.file.count;
+  const int64_t count = trial->timed.end_feature - trial->timed.first_feature;
   *model = (perf_model){trial,
                         .feature_count = count,
-                        user->requests.feature,
-                        user->samples,
-                        EMBQ_DTYPE_I32,
+                        .plan = user->plan,
+                        .samples = user->samples,
+                        .id_dtype = EMBQ_DTYPE_I32,
                         .batch_count = 1,
-                        embq_ceil_div(CHECKED_IDS, count),
-                        make_part,
-                        fill_bags,
-                        read_row,
-                        NULL};
-  EMBQ_TRY_ALLOC(model->tables, perf_arena_array(&trial->arena, count, sizeof *model->tables));
-  EMBQ_TRY_ALLOC(model->features, perf_arena_array(&trial->arena, count, sizeof *model->features));
-  for (int64_t index = 0; index < count; index++) {
-    const cli_request *request = &user->requests.items[index];
-    if (index == 0 || request->table != request[-1].table)
-      model->tables[model->table_count++] = cli_table_to_plan(request->table, EMBQ_PLACE_AUTO);
-    const int64_t ids = count_ids(&user->bags[index]);
-    embq_plan_table *table = &model->tables[model->table_count - 1];
-    table->features++;
-    table->ids_per_bag = fmax(table->ids_per_bag, (double)ids / (double)user->samples);
-    model->features[index] = (perf_feature){model->table_count - 1, ids};
-    model->is_weighted |= request->parts[CLI_WEIGHTS] != NULL;
-    if (request->parts[CLI_INDICES]->dtype == EMBQ_DTYPE_I64)
-      model->id_dtype = EMBQ_DTYPE_I64;
-  }
+                        .checked_ids = embq_ceil_div(CHECKED_IDS, count),
+                        .make_part = make_part,
+                        .fill_tables = fill_tables,
+                        .fill_bags = fill_bags,
+                        .read_row = read_row};
+  perf_arena *arena = &trial->arena;
+  int64_t *places;
+  EMBQ_TRY_ALLOC(places,
+                 perf_arena_array(arena, checkpoint_of(model)->manifest.count, sizeof *places));
+  EMBQ_TRY_ALLOC(model->source, perf_arena_array(arena, count, sizeof(int64_t *))); /* their rows */
+  EMBQ_TRY_ALLOC(model->tables, perf_arena_array(arena, count, sizeof *model->tables));
+  EMBQ_TRY_ALLOC(model->features, perf_arena_array(arena, count, sizeof *model->features));
+  for (int64_t index = 0; index < count; index++)
+    add_feature(model, index, places);
   return EMBQ_OK;
 }

@@ -5,16 +5,18 @@
 #include "host/base/text.h"
 #include "host/cli/console.h"
 #include "perf/results/stragglers.h"
+#include "perf/results/wording.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* For a whole comparison, however many cases it has. */
 static const double FALSE_ALARM_RATE = 0.05;
 
-const char *const perf_verdict_names[PERF_VERDICTS] = {"MISSING", "REGRESSION", "too few samples",
-                                                       "ok",      "faster",     "new"};
+const char *const perf_verdict_names[PERF_VERDICTS] = {
+    "MISSING", "REGRESSION", "no verdict", "too few samples", "ok", "faster", "new"};
 
 embq_status perf_get_threshold(cli_call *call, double *threshold) {
   const char *text = cli_get(call, "--threshold");
@@ -32,12 +34,12 @@ static void pair_cases(perf_comparison *comparison) {
   for (const perf_result *old = base->cases; old < base->cases + base->count; old++) {
     const perf_result *match = perf_results_find(next, old->name);
     comparison->changes[comparison->count++] =
-        (perf_change){old->name, old, match, 1, 1, match ? PERF_SAME : PERF_MISSING};
+        (perf_change){old->name, old, match, 1, 1, match ? PERF_SAME : PERF_MISSING, {1, 1}};
   }
   for (const perf_result *added = next->cases; added < next->cases + next->count; added++)
     if (!perf_results_find(base, added->name))
       comparison->changes[comparison->count++] =
-          (perf_change){added->name, NULL, added, 1, 1, PERF_ADDED};
+          (perf_change){added->name, NULL, added, 1, 1, PERF_ADDED, {1, 1}};
 }
 
 /* Slowdowns and gains are tested apart, so that many gains do not make a slowdown easier to claim.
@@ -69,6 +71,77 @@ static perf_verdict judge(const perf_change *change, int64_t tests, double thres
   return least_p * (double)tests >= FALSE_ALARM_RATE ? PERF_TOO_FEW_SAMPLES : PERF_SAME;
 }
 
+/* Each has an item for each of the base's cases. */
+typedef struct scratch {
+  double *ps;
+  double **tested;
+  bool *is_slower;
+} scratch;
+
+/* Marks the cases that are slower by more than the threshold, and significantly, than their base
+ * times what `expected` makes of their drift. */
+static void find_slower_than(const perf_comparison *comparison, double (*expected)(perf_drift),
+                             double threshold, const scratch *room) {
+  double *ps = room->ps;
+  int64_t tests = 0;
+  for (int64_t index = 0; index < comparison->base->count; index++) {
+    const perf_change *change = &comparison->changes[index];
+    if (!change->next)
+      continue;
+    ps[index] = perf_p_of_slower_by(&change->next->samples, &change->base->samples,
+                                    expected(change->drift));
+    room->tested[tests++] = &ps[index];
+  }
+  perf_correct_for_many(room->tested, tests);
+  for (int64_t index = 0; index < comparison->base->count; index++) {
+    const perf_change *change = &comparison->changes[index];
+    room->is_slower[index] = change->next && ps[index] < FALSE_ALARM_RATE &&
+                             change->ratio > expected(change->drift) * (1 + threshold);
+  }
+}
+
+/* A slowdown that the machine can explain, or that it may hide, gets no verdict. */
+static embq_status allow_for_drift(perf_comparison *comparison, double threshold,
+                                   const scratch *room) {
+  perf_change *changes = comparison->changes;
+  const int64_t count = comparison->base->count;
+  double run_drift;
+  EMBQ_TRY(perf_find_run_drift(comparison->base, comparison->next, &run_drift));
+  for (int64_t index = 0; index < count; index++)
+    if (changes[index].next)
+      changes[index].drift = perf_drift_of(changes[index].base, changes[index].next, run_drift);
+  find_slower_than(comparison, perf_explained_slowdown, threshold, room);
+  for (int64_t index = 0; index < count; index++) {
+    perf_change *change = &changes[index];
+    if (change->verdict == PERF_SLOWER && perf_explained_slowdown(change->drift) > 1 &&
+        !room->is_slower[index])
+      change->verdict = PERF_DRIFTED;
+    if (change->verdict == PERF_FASTER &&
+        change->ratio * (1 + threshold) >= perf_explained_gain(change->drift))
+      change->verdict = PERF_SAME;
+  }
+  find_slower_than(comparison, perf_certain_gain, threshold, room);
+  for (int64_t index = 0; index < count; index++)
+    if (changes[index].verdict == PERF_SAME && perf_certain_gain(changes[index].drift) < 1 &&
+        room->is_slower[index])
+      changes[index].verdict = PERF_DRIFTED;
+  return EMBQ_OK;
+}
+
+static embq_status judge_all(perf_comparison *comparison, double threshold, const scratch *room) {
+  if (!room->ps || !room->tested || !room->is_slower)
+    return EMBQ_ERROR_MEMORY;
+  test_direction(comparison, true, room->tested);
+  test_direction(comparison, false, room->tested);
+  const int64_t tests = comparison->base->count + comparison->next->count - comparison->count;
+  for (int64_t index = 0; index < comparison->base->count; index++)
+    if (comparison->changes[index].next)
+      comparison->changes[index].verdict = judge(&comparison->changes[index], tests, threshold);
+  return perf_were_alternated(comparison->base, comparison->next)
+             ? EMBQ_OK
+             : allow_for_drift(comparison, threshold, room);
+}
+
 static int worst_first(const void *a, const void *b) {
   const perf_change *first = a;
   const perf_change *second = b;
@@ -94,13 +167,6 @@ static embq_status note_differences(perf_comparison *comparison) {
   return EMBQ_OK;
 }
 
-static bool limit_slowed_too(const perf_change *change, double threshold) {
-  const perf_samples *before = &change->base->limit;
-  const perf_samples *after = &change->next->limit;
-  return before->count && after->count &&
-         perf_median(after) > (1 + threshold) * perf_median(before);
-}
-
 static embq_status note_if_unfinished(embq_notes *notes, const perf_results *results) {
   if (!json_is_true(json_object_get(results->document, "unfinished")))
     return EMBQ_OK;
@@ -108,21 +174,35 @@ static embq_status note_if_unfinished(embq_notes *notes, const perf_results *res
                         results->path);
 }
 
+static double further_from_one(double a, double b) {
+  return fabs(a - 1) > fabs(b - 1) ? a : b;
+}
+
 static embq_status note_outcome(perf_comparison *comparison, double threshold) {
   embq_notes *notes = &comparison->notes;
   const int64_t *verdicts = comparison->verdicts;
-  int64_t doubtful = 0;
+  int64_t unlike = 0;
+  double widest = 1;
   int64_t blurred = 0;
   for (int64_t index = 0; index < comparison->count; index++) {
     const perf_change *change = &comparison->changes[index];
-    doubtful += change->verdict == PERF_SLOWER && limit_slowed_too(change, threshold);
+    unlike += change->base && change->next && change->base->limit.count &&
+              change->next->limit.count && !perf_limits_match(change->base, change->next);
+    if (change->verdict == PERF_DRIFTED)
+      widest = further_from_one(widest, further_from_one(change->drift.own, change->drift.run));
     blurred += change->verdict == PERF_SAME && change->ratio > 1 + threshold;
   }
-  if (doubtful)
+  if (unlike)
     EMBQ_TRY(embq_notes_add(notes,
-                            "The limit slowed too in %" PRId64 " of the slower cases, so the "
-                            "machine may be the cause. 'embq-perf alternate' tells the two apart.",
-                            doubtful));
+                            "In %" PRId64
+                            " case%s the limit reads other bytes than before, as with "
+                            "another format, and so says nothing about the machine.",
+                            unlike, embq_plural(unlike)));
+  if (verdicts[PERF_DRIFTED])
+    EMBQ_TRY(embq_notes_add(notes,
+                            "The machine drifted: limits changed by up to %s between the runs. Run "
+                            "both again, or use 'embq-perf alternate'.",
+                            perf_change_text(widest).text));
   if (blurred)
     EMBQ_TRY(embq_notes_add(notes,
                             "Noise can explain the slower median of %" PRId64 " case%s. More "
@@ -135,6 +215,10 @@ static embq_status note_outcome(perf_comparison *comparison, double threshold) {
                           " missing.",
                           regressions, embq_plural(regressions), verdicts[PERF_SLOWER],
                           100 * threshold, verdicts[PERF_MISSING]);
+  if (verdicts[PERF_DRIFTED])
+    return embq_notes_add(
+        notes, "No verdict: in %" PRId64 " case%s the drift could explain a slowdown, or hide one.",
+        verdicts[PERF_DRIFTED], embq_plural(verdicts[PERF_DRIFTED]));
   if (verdicts[PERF_TOO_FEW_SAMPLES])
     return embq_notes_add(notes,
                           "No verdict: in %" PRId64 " case%s there are too few samples for any "
@@ -154,18 +238,16 @@ embq_status perf_comparison_make(perf_comparison *comparison, const perf_results
   EMBQ_TRY_ALLOC(comparison->changes,
                  embq_alloc_array(base->count + next->count, sizeof *comparison->changes));
   pair_cases(comparison);
-  double **p_values;
-  EMBQ_TRY_ALLOC(p_values, embq_alloc_array(base->count, sizeof *p_values));
-  test_direction(comparison, true, p_values);
-  test_direction(comparison, false, p_values);
-  free(p_values);
-  const int64_t tests = base->count + next->count - comparison->count;
-  for (int64_t index = 0; index < comparison->count; index++) {
-    perf_change *change = &comparison->changes[index];
-    if (change->base && change->next)
-      change->verdict = judge(change, tests, threshold);
-    comparison->verdicts[change->verdict]++;
-  }
+  const scratch room = {embq_alloc_array(base->count, sizeof *room.ps),
+                        embq_alloc_array(base->count, sizeof *room.tested),
+                        embq_alloc_array(base->count, sizeof *room.is_slower)};
+  const embq_status status = judge_all(comparison, threshold, &room);
+  free(room.ps);
+  free(room.tested);
+  free(room.is_slower);
+  EMBQ_TRY(status);
+  for (int64_t index = 0; index < comparison->count; index++)
+    comparison->verdicts[comparison->changes[index].verdict]++;
   qsort(comparison->changes, (size_t)comparison->count, sizeof *comparison->changes, worst_first);
   EMBQ_TRY(note_differences(comparison));
   EMBQ_TRY(note_if_unfinished(&comparison->notes, base));

@@ -4,12 +4,13 @@
 
 #include "host/base/notes.h"
 #include "host/cli/command.h"
-#include "perf/results/results.h"
+#include "perf/results/drift.h"
 
 /* The worst first. */
 typedef enum perf_verdict {
   PERF_MISSING,
   PERF_SLOWER,
+  PERF_DRIFTED,
   PERF_TOO_FEW_SAMPLES,
   PERF_SAME,
   PERF_FASTER,
@@ -26,6 +27,7 @@ typedef struct perf_change {
   double ratio; /* of the medians, the new over the base */
   double p;     /* of a change in that direction, corrected for the number of cases */
   perf_verdict verdict;
+  perf_drift drift;
 } perf_change;
 
 /* It borrows the results. A zeroed one is empty. */
@@ -48,6 +50,10 @@ void perf_comparison_free(perf_comparison *comparison);
 
 static inline int64_t perf_count_regressions(const perf_comparison *comparison) {
   return comparison->verdicts[PERF_MISSING] + comparison->verdicts[PERF_SLOWER];
+}
+
+static inline int64_t perf_count_undecided(const perf_comparison *comparison) {
+  return comparison->verdicts[PERF_DRIFTED] + comparison->verdicts[PERF_TOO_FEW_SAMPLES];
 }
 
 #endif

@@ -18,9 +18,11 @@ static const char head[] =
     "th, td { border-bottom: 1px solid var(--rule); padding: .25em .7em; text-align: left }\n"
     "thead th { position: sticky; top: 0; background: Canvas }\n"
     ".name { font-family: ui-monospace, monospace; font-size: 12px; overflow-wrap: anywhere;\n"
-    "  min-width: 16em }\n"
+    "  min-width: 12em }\n"
+    ".plot svg { height: auto; max-width: 100% } .plot { min-width: min(300px, 23vw) }\n"
     ".figure { font-variant-numeric: tabular-nums; text-align: right; white-space: nowrap }\n"
     ".bad { background: #e5484d26 } .good { background: #30a46c26 }\n"
+    ".unsure { background: #f5a62326 } .verdict { white-space: nowrap }\n"
     "svg { display: block } text { fill: currentColor; font-size: 11px }\n"
     ".case { fill: var(--case); stroke: var(--case) }\n"
     ".limit { fill: var(--limit); stroke: var(--limit) }\n"
@@ -53,10 +55,11 @@ static void write_case(FILE *page, const perf_results *runs, int count, const ch
                        const perf_change *change) {
   const perf_verdict verdict = change ? change->verdict : PERF_SAME;
   (void)fputs(verdict <= PERF_SLOWER   ? "<tr class=\"bad\">"
+              : verdict < PERF_SAME    ? "<tr class=\"unsure\">"
               : verdict == PERF_FASTER ? "<tr class=\"good\">"
                                        : "<tr>",
               page);
-  write_element(page, "<td class=\"name\">", name, "<td>");
+  write_element(page, "<td class=\"name\">", name, "<td class=\"plot\">");
   const perf_result *latest = perf_results_find(&runs[count - 1], name);
   if (latest)
     perf_plot_against_limit(page, latest);
@@ -64,9 +67,9 @@ static void write_case(FILE *page, const perf_results *runs, int count, const ch
   if (latest && latest->limit.count)
     (void)fprintf(page, "%.2f&times;", perf_median(&latest->samples) / perf_median(&latest->limit));
   if (count > 1) {
-    (void)fputs("<td>", page);
+    (void)fputs("<td class=\"plot\">", page);
     perf_plot_series(page, runs, count, name);
-    (void)fprintf(page, "<td class=\"figure\">%s<td>%s",
+    (void)fprintf(page, "<td class=\"figure\">%s<td class=\"verdict\">%s",
                   change && change->base && change->next ? perf_change_text(change->ratio).text
                                                          : "",
                   change ? perf_verdict_names[verdict] : "gone");

@@ -14,6 +14,12 @@ static double upper_end(const perf_result *result) {
               result->limit.count ? perf_quantile(&result->limit, 0.9) : 0);
 }
 
+/* With a view box it can shrink to fit a narrow window. */
+static void begin_plot(FILE *page, const char *label, int width, int height) {
+  (void)fprintf(page, "<svg role=\"img\" aria-label=\"%s\" width=\"%d\" viewBox=\"0 0 %d %d\">",
+                label, width, width, height);
+}
+
 static void draw_bar(FILE *page, const perf_samples *samples, const char *title, int place,
                      double most) {
   const int top = place * (BAR_HEIGHT + 4);
@@ -31,9 +37,7 @@ static void draw_bar(FILE *page, const perf_samples *samples, const char *title,
 
 void perf_plot_against_limit(FILE *page, const perf_result *result) {
   const double most = 1.05 * upper_end(result);
-  (void)fprintf(page,
-                "<svg role=\"img\" aria-label=\"against the limit\" width=\"%d\" height=\"%d\">",
-                BAR_WIDTH + LABEL_WIDTH, 2 * BAR_HEIGHT + 4);
+  begin_plot(page, "against the limit", BAR_WIDTH + LABEL_WIDTH, 2 * BAR_HEIGHT + 4);
   draw_bar(page, &result->samples, "", 0, most);
   if (result->limit.count)
     draw_bar(page, &result->limit, result->limit_name, 1, most);
@@ -88,13 +92,12 @@ void perf_plot_series(FILE *page, const perf_results *runs, int count, const cha
     const perf_result *result = perf_results_find(&runs[run], name);
     plot.most = fmax(plot.most, result ? upper_end(result) : 0);
   }
+  begin_plot(page, "over the runs", AXIS_WIDTH + SERIES_WIDTH, SERIES_HEIGHT + 2 * MARGIN);
   (void)fprintf(page,
-                "<svg role=\"img\" aria-label=\"over the runs\" width=\"%d\" height=\"%d\">"
                 "<path class=\"axis\" d=\"M%d %dv%dh%d\"/>"
                 "<text x=\"%d\" y=\"%d\" text-anchor=\"end\">%s</text>"
                 "<text x=\"%d\" y=\"%d\" text-anchor=\"end\">0</text>",
-                AXIS_WIDTH + SERIES_WIDTH, SERIES_HEIGHT + 2 * MARGIN, AXIS_WIDTH, MARGIN,
-                SERIES_HEIGHT, SERIES_WIDTH, AXIS_WIDTH - 4, MARGIN + 4,
+                AXIS_WIDTH, MARGIN, SERIES_HEIGHT, SERIES_WIDTH, AXIS_WIDTH - 4, MARGIN + 4,
                 perf_time_text(plot.most).text, AXIS_WIDTH - 4, MARGIN + SERIES_HEIGHT + 4);
   draw_medians(page, &plot, true);
   draw_medians(page, &plot, false);

@@ -102,8 +102,8 @@ static void print_test_case(const perf_change *change) {
   printf(" time=\"%.9f\">\n", change->next ? 1e-9 * perf_median(&change->next->samples) : 0);
   if (change->verdict <= PERF_TOO_FEW_SAMPLES)
     print_line(PERF_XML,
-               change->verdict == PERF_TOO_FEW_SAMPLES ? "      <error message=\""
-                                                       : "      <failure message=\"",
+               change->verdict > PERF_SLOWER ? "      <error message=\""
+                                             : "      <failure message=\"",
                figures, "\"/>\n");
   print_line(PERF_XML, "      <system-out>", figures, "</system-out>\n    </testcase>\n");
 }
@@ -112,8 +112,7 @@ static void print_junit(const perf_comparison *comparison) {
   printf("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
          "  <testsuite name=\"embq-perf\" tests=\"%" PRId64 "\" failures=\"%" PRId64
          "\" errors=\"%" PRId64 "\">\n",
-         comparison->count, perf_count_regressions(comparison),
-         comparison->verdicts[PERF_TOO_FEW_SAMPLES]);
+         comparison->count, perf_count_regressions(comparison), perf_count_undecided(comparison));
   for (int64_t index = 0; index < comparison->count; index++)
     print_test_case(&comparison->changes[index]);
   (void)fputs("    <system-out>\n", stdout);

@@ -30,6 +30,7 @@ static embq_status read_details(perf_result *result, const json_t *entry, int64_
     EMBQ_TRY_AS(embq_json_get_text(limit, "name", &result->limit_name), "its limit");
     EMBQ_TRY_AS(read_samples(json_object_get(limit, "samples_ns"), &result->limit), "its limit");
   }
+  result->limit_bytes = json_number_value(json_object_get(entry, "limit_bytes"));
   const json_t *by_rank = json_object_get(entry, "rank_samples_ns");
   if (!by_rank || ranks == 1 || json_is_true(json_object_get(entry, "sharded")))
     return EMBQ_OK;

@@ -15,6 +15,7 @@ typedef struct perf_result {
   perf_samples samples;
   const char *limit_name;
   perf_samples limit;    /* may have none */
+  double limit_bytes;    /* 0 if it is not known */
   perf_samples *by_rank; /* NULL unless several ranks ran it, each by itself */
 } perf_result;
 

@@ -24,12 +24,13 @@ double perf_least_p(int64_t count, int64_t other_count) {
 }
 
 /* The pairs in which `slower` is the faster one, with a tie as half. */
-static double count_exceptions(const perf_samples *slower, const perf_samples *faster) {
+static double count_exceptions(const perf_samples *slower, const perf_samples *faster,
+                               double factor) {
   double exceptions = 0;
   for (int64_t index = 0, below = 0, not_above = 0; index < faster->count; index++) {
-    while (below < slower->count && slower->ns[below] < faster->ns[index])
+    while (below < slower->count && slower->ns[below] < factor * faster->ns[index])
       below++;
-    while (not_above < slower->count && slower->ns[not_above] <= faster->ns[index])
+    while (not_above < slower->count && slower->ns[not_above] <= factor * faster->ns[index])
       not_above++;
     exceptions += (double)(below + not_above) / 2;
   }
@@ -52,8 +53,8 @@ static double chance_of_at_most(int64_t exceptions, int64_t count, int64_t other
 }
 
 /* Ties are not corrected for, which errs towards finding nothing. */
-double perf_p_of_slower(const perf_samples *slower, const perf_samples *faster) {
-  const double exceptions = ceil(count_exceptions(slower, faster));
+double perf_p_of_slower_by(const perf_samples *slower, const perf_samples *faster, double factor) {
+  const double exceptions = ceil(count_exceptions(slower, faster, factor));
   const double pairs = (double)slower->count * (double)faster->count;
   if (pairs <= MOST_EXACT_PAIRS)
     return chance_of_at_most((int64_t)exceptions, slower->count, faster->count);

@@ -20,9 +20,13 @@ static inline double perf_median(const perf_samples *samples) {
 /* Half the distance between the quartiles, over the median. */
 double perf_spread(const perf_samples *samples);
 
-/* The one-sided Mann-Whitney test: the chance that `slower` ranks this far above `faster` if both
- * come from one distribution. */
-double perf_p_of_slower(const perf_samples *slower, const perf_samples *faster);
+/* The one-sided Mann-Whitney test: the chance that `slower` ranks this far above `faster` times
+ * `factor`, if both come from one distribution. */
+double perf_p_of_slower_by(const perf_samples *slower, const perf_samples *faster, double factor);
+
+static inline double perf_p_of_slower(const perf_samples *slower, const perf_samples *faster) {
+  return perf_p_of_slower_by(slower, faster, 1);
+}
 
 /* The least that it can give for samples of these sizes. */
 double perf_least_p(int64_t count, int64_t other_count);

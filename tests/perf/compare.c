@@ -126,13 +126,64 @@ Test(compare, what_cannot_be_judged_is_neither_a_pass_nor_a_regression) {
   MENTIONS(perf(2, "compare base new").output, "too few samples", "No verdict");
 }
 
-Test(compare, a_limit_that_slowed_too_points_at_the_machine) {
-  for (int slow = 0; slow < 2; slow++)
-    write_results(
-        slow ? "new" : "base", "",
-        WORDS(text_of("{'name':'a','samples_ns':%s,'limit':{'name':'copy','samples_ns':%s}}",
-                      samples_of(1000 + 300 * slow, 1), samples_of(500 + 150 * slow, 1))));
-  MENTIONS(perf(1, "compare base new").output, "The limit slowed too");
+static char *limited_case(const char *name, double median, double limit, const char *extra) {
+  return text_of("{'name':'%s',%s'samples_ns':%s,'limit':{'name':'copy','samples_ns':%s}}", name,
+                 extra, samples_of(median, 1), samples_of(limit, 1));
+}
+
+/* Case `a` and its limit, and two others that follow the machine. */
+static void write_drifted(const char *path, double median, double limit, double machine) {
+  write_results(path, "",
+                WORDS(limited_case("a", median, limit, ""), limited_case("b", 1e3, machine, ""),
+                      limited_case("c", 1e3, machine, "")));
+}
+
+Test(compare, a_slowdown_counts_only_past_the_machines_drift) {
+  const struct {
+    double median;
+    double limit;
+    double machine;
+    int code;
+    const char *words;
+  } cases[] = {
+      {1150, 1000, 1000, 1, "REGRESSION"},   {1150, 1030, 1020, 1, "REGRESSION"},
+      {1150, 900, 1000, 1, "REGRESSION"},    {1150, 1150, 1000, 2, "by up to +15.0%"},
+      {1150, 1000, 1150, 2, "no verdict"},   {1150, 1060, 1060, 2, "No verdict: in 1 case "},
+      {2000, 1150, 1150, 1, "REGRESSION"},   {1000, 1200, 1200, 0, "No regression"},
+      {1000, 850, 1000, 0, "No regression"}, {1000, 850, 850, 2, "by up to -15.0%"}};
+  write_drifted("base", 1000, 1000, 1000);
+  for (int index = 0; index < EMBQ_COUNT_OF(cases); index++) {
+    write_drifted("new", cases[index].median, cases[index].limit, cases[index].machine);
+    MENTIONS(perf(cases[index].code, "compare base new").output, cases[index].words);
+  }
+  MENTIONS(perf(2, "compare base new --as junit").output, "failures=\"0\" errors=\"3\"",
+           "<error message=\"no verdict");
+  perf(0, "report base new -o page");
+  MENTIONS(read_file("page", NULL), "<tr class=\"unsure\">", "no verdict", "machine drifted");
+}
+
+Test(compare, a_faster_machine_is_not_a_faster_build) {
+  write_results("base", "", WORDS(limited_case("a", 1000, 1000, "")));
+  write_results("new", "", WORDS(limited_case("a", 800, 800, "")));
+  MENTIONS(perf(0, "compare base new").output, "-20.0%  <0.001  ok");
+}
+
+Test(compare, a_limit_that_reads_other_bytes_says_nothing_of_the_machine) {
+  write_results("base", "", WORDS(limited_case("a", 1000, 1000, "'limit_bytes':68,")));
+  write_results("wider", "", WORDS(limited_case("a", 1400, 1500, "'limit_bytes':132,")));
+  write_results("same", "", WORDS(limited_case("a", 1400, 1500, "'limit_bytes':68,")));
+  write_results("older", "", WORDS(limited_case("a", 1400, 1500, "")));
+  MENTIONS(perf(1, "compare base wider").output, "the limit reads other bytes");
+  perf(2, "compare base same");
+  perf(2, "compare base older");
+}
+
+Test(compare, builds_that_took_turns_met_the_same_machine) {
+  write_results("base", "'alternation':7,", WORDS(limited_case("a", 1000, 1000, "")));
+  write_results("new", "'alternation':7,", WORDS(limited_case("a", 1400, 1400, "")));
+  write_results("later", "'alternation':8,", WORDS(limited_case("a", 1400, 1400, "")));
+  perf(1, "compare base new");
+  perf(2, "compare base later");
 }
 
 static void write_ranks(const char *path, double third, double step, const char *extra) {
@@ -168,6 +219,9 @@ Test(compare, the_report_plots_the_series_and_fetches_nothing) {
   for (const char *const *text = WORDS("<script", "<b>", "\033", "http:", "https:", "src=", "nan");
        *text; text++)
     cr_assert(!strstr(page, *text), "%s", *text);
+  /* Plots that cannot shrink push the verdicts out of a narrow window. */
+  MENTIONS(page, ".plot svg { height: auto; max-width: 100% }", "<td class=\"plot\"><svg",
+           "viewBox=");
   MENTIONS(perf(2, "report base new -o new").errors, "would replace");
   write_one("other", "'hardware':'B200',", 1, 0);
   MENTIONS(perf(1, "report other base new -o page").errors, "hardware differs");

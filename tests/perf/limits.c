@@ -24,8 +24,7 @@ static staged *stage(perf_case timed, int32_t rank, int32_t ranks) {
 }
 
 static void unstage(staged *all) {
-  embq_plan_free(all->placement.plan);
-  free(all->placement.parts);
+  perf_placement_free(&all->placement);
   perf_arena_free(&all->trial.arena);
 }
 

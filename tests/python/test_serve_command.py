@@ -205,7 +205,7 @@ def test_an_export_needs_no_gpu_and_leaves_other_models_alone():
         ("--device cpu --devices cpu,cpu", 2, "does not go with"),
         ("--devices cpu,cuda:0", 2, "all cpu, or all GPUs"),
         ("--devices cpu,cpu --instances 2", 2, "one instance"),
-        ("--devices cpu,cpu --plan plan.json", 1, "for 3 ranks, but --devices has 2"),
+        ("--devices cpu,cpu --plan plan.json", 1, "for 3 ranks, but there are 2"),
         ("--max-samples 0", 2, "--max-samples"),
         ("--features absent.json", 1, "absent.json"),
         ("--features features.json", 1, "'features.json': feature 1: the checkpoint has no table"),

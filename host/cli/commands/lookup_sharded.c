@@ -112,11 +112,8 @@ static embq_status survey(rank_work *work) {
   const shared_work *shared = work->shared;
   embq_restore_error(&shared->error);
   EMBQ_TRY(shared->status);
-  embq_plan_options given = {.struct_size = sizeof given};
-  if (shared->given_plan && embq_plan_get_options(shared->given_plan, &given) == EMBQ_OK &&
-      given.ranks != shared->ranks)
-    return EMBQ_FAIL_ARGUMENT("the plan is for %d ranks, but there are %d", given.ranks,
-                              shared->ranks);
+  if (shared->given_plan)
+    EMBQ_TRY(cli_check_plan_ranks(shared->given_plan, shared->ranks));
   EMBQ_TRY_ALLOC(work->memories, embq_alloc_array(shared->ranks, sizeof *work->memories));
   EMBQ_TRY_ALLOC(work->unknown_keys, embq_alloc_array(shared->ranks, sizeof *work->unknown_keys));
   EMBQ_TRY_ALLOC(work->tables,

@@ -8,7 +8,7 @@
 
 static const char *const part_suffixes[CLI_PARTS] = {".indices", ".offsets", ".weights"};
 
-static embq_status check_part(const embq_tensor *tensor, int part) {
+embq_status cli_check_part(const embq_tensor *tensor, int part) {
   const bool right_dtype =
       part == CLI_WEIGHTS ? embq_tensor_has_floats(tensor) : embq_tensor_has_integers(tensor);
   if (!right_dtype || tensor->rank != 1)
@@ -31,7 +31,7 @@ static embq_status add_request(cli_requests *requests, const embq_stored_table *
   for (int part = 0; part < CLI_PARTS; part++) {
     if (!asked.parts[part])
       continue;
-    EMBQ_TRY(check_part(asked.parts[part], part));
+    EMBQ_TRY(cli_check_part(asked.parts[part], part));
     requests->tensor_used[asked.parts[part] - requests->batch.tensors] = true;
   }
   if (!asked.parts[CLI_INDICES] || !asked.parts[CLI_OFFSETS])
@@ -74,8 +74,7 @@ int64_t cli_offset_at(const embq_view *offsets, int64_t index) {
                                           : ((const int32_t *)offsets->data)[index];
 }
 
-static embq_status check_bags(const cli_request *request, const embq_view *offsets) {
-  const int64_t ids = request->parts[CLI_INDICES]->rows;
+embq_status cli_check_bags(const embq_view *offsets, int64_t ids) {
   for (int64_t bag = 0; bag + 1 < offsets->rows; bag++) {
     const int64_t begin = cli_offset_at(offsets, bag);
     const int64_t end = cli_offset_at(offsets, bag + 1);
@@ -85,6 +84,12 @@ static embq_status check_bags(const cli_request *request, const embq_view *offse
                        ", which must not decrease or leave the %" PRId64 " ids",
                        bag, begin, end, ids);
   }
+  return EMBQ_OK;
+}
+
+static embq_status check_bags(const cli_request *request, const embq_view *offsets) {
+  const int64_t ids = request->parts[CLI_INDICES]->rows;
+  EMBQ_TRY(cli_check_bags(offsets, ids));
   if (request->parts[CLI_WEIGHTS] && request->parts[CLI_WEIGHTS]->rows != ids)
     return EMBQ_FAIL_ARGUMENT("there are %" PRId64 " weights for %" PRId64 " ids",
                               request->parts[CLI_WEIGHTS]->rows, ids);

@@ -44,6 +44,10 @@ embq_status cli_requests_read_part(const cli_requests *requests, int64_t index, 
 /* Says how many there were, unless that is none. */
 void cli_note_unknown_keys(const cli_request *request, int64_t count);
 
+/* That it has the type and the shape of that part of a batch. */
+embq_status cli_check_part(const embq_tensor *tensor, int part);
+embq_status cli_check_bags(const embq_view *offsets, int64_t ids);
+
 int64_t cli_offset_at(const embq_view *offsets, int64_t index);
 void cli_warn_of_unused_ids(const cli_request *request, const embq_view *offsets);
 

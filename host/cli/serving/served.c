@@ -66,46 +66,36 @@ static embq_status read_ranks(cli_served *served, cli_call *call) {
   return cli_get_placement(call, &served->placement);
 }
 
-static embq_status check_plan(const cli_served *served, const embq_plan *plan) {
-  embq_plan_options options = {.struct_size = sizeof options};
-  EMBQ_TRY(embq_plan_get_options(plan, &options));
-  if (options.ranks != served->ranks)
-    return EMBQ_FAIL_ARGUMENT("the plan is for %d ranks, but --devices has %d", options.ranks,
-                              served->ranks);
-  return EMBQ_OK;
-}
-
 static embq_status read_plan(cli_served *served, const char *path) {
   embq_plan *plan;
   EMBQ_TRY(cli_read_plan(path, NULL, &plan));
-  embq_status status = check_plan(served, plan);
+  embq_status status = cli_check_plan_ranks(plan, served->ranks);
   if (status == EMBQ_OK)
     status = embq_plan_to_json(plan, &served->plan);
   embq_plan_free(plan);
   return status;
 }
 
-static embq_status list_features(cli_served *served, const json_t *list) {
-  const embq_status status = triton_features_read(&served->features, list, served->checkpoint,
-                                                  served->numbers[TRITON_MAX_IDS], served->ranks);
-  return status == EMBQ_OK ? status : EMBQ_FAIL(status, "%s", plugin_last_error()->text);
-}
-
-static embq_status use_features_file(cli_served *served, const json_t *document) {
+static embq_status find_feature_list(const json_t *document, const json_t **list) {
   static const char *const keys[] = {"format", "version", "features", NULL};
-  const json_t *list;
   EMBQ_TRY(embq_json_check_document(document, "embq-features", 1, keys));
-  EMBQ_TRY(embq_json_get_array(document, "features", &list));
-  return list_features(served, list);
+  return embq_json_get_array(document, "features", list);
 }
 
-static embq_status read_features(cli_served *served, const char *path) {
-  json_t *document;
-  EMBQ_TRY(embq_json_read_file(path, &document));
-  const embq_status status = use_features_file(served, document);
+embq_status cli_read_features(triton_features *features, const char *path,
+                              const embq_checkpoint *checkpoint, int64_t max_ids, int32_t ranks) {
+  json_t *document = NULL;
+  const json_t *list = NULL;
+  if (path)
+    EMBQ_TRY(embq_json_read_file(path, &document));
+  embq_status status = path ? find_feature_list(document, &list) : EMBQ_OK;
+  if (status == EMBQ_OK &&
+      (status = triton_features_read(features, list, checkpoint, max_ids, ranks)) != EMBQ_OK)
+    embq_set_error("%s", plugin_last_error()->text);
   json_decref(document);
-  EMBQ_TRY_AS(status, "'%s'", path);
-  return EMBQ_OK;
+  if (path)
+    EMBQ_TRY_AS(status, "'%s'", path);
+  return status;
 }
 
 /* Links stay in the path, so that the server follows one that is pointed elsewhere. */
@@ -132,8 +122,8 @@ embq_status cli_served_read(cli_served *served, cli_call *call) {
     EMBQ_TRY(read_plan(served, cli_get(call, "--plan")));
   EMBQ_TRY(embq_checkpoint_open(&served->checkpoint, call->operand));
   EMBQ_TRY(locate_checkpoint(served, call->operand));
-  const char *features = cli_get(call, "--features");
-  return features ? read_features(served, features) : list_features(served, NULL);
+  return cli_read_features(&served->features, cli_get(call, "--features"), served->checkpoint,
+                           served->numbers[TRITON_MAX_IDS], served->ranks);
 }
 
 void cli_served_free(cli_served *served) {

@@ -58,6 +58,10 @@ typedef struct cli_served {
   int64_t instances;
 } cli_served;
 
+/* triton_features_read for a features file, or for none if `path` is NULL. */
+embq_status cli_read_features(triton_features *features, const char *path,
+                              const embq_checkpoint *checkpoint, int64_t max_ids, int32_t ranks);
+
 /* The devices need not be present. The caller frees it, also after a failure. */
 embq_status cli_served_read(cli_served *served, cli_call *call);
 
