@@ -118,6 +118,9 @@ foreach(name races follower-races)
   set_tests_properties(${name} PROPERTIES LABELS cpu TIMEOUT 300)
 endforeach()
 
+add_executable(test-repeat arm/repeat.c)
+target_link_libraries(test-repeat PRIVATE embq_flags embq_shared)
+
 embq_test_program(cli cli/*.c)
 target_compile_definitions(test-cli PRIVATE EMBQ_PROGRAM="$<TARGET_FILE:embq>")
 add_executable(example-serve-sharded ../docs/examples/serve_sharded.c)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[2]
-GROUPS = ("cached", "large", "quantize")
+GROUPS = ("model", "model-zipf", "model-one-id", "model-threads", "cached", "large", "quantize")
 RUNS = 3
 # The name that a virtual machine reports often leaves the generation out.
 AMD_CORES = {(23, 49): "Zen 2", (25, 1): "Zen 3", (25, 17): "Zen 4", (26, 2): "Zen 5"}
@@ -50,6 +50,10 @@ def quality(scratch: Path) -> dict[str, Any]:
     return {"method": METHOD, "results": [*sentence_results(), *recommender_results(scratch)]}
 
 
+def axis_of(group: str) -> str:
+    return "batch" if group.startswith("model") else "dim"
+
+
 def speed(scratch: Path) -> dict[str, Any]:
     command = ["perf/peers.py", *(word for group in GROUPS for word in ("--group", group))]
     ratios: dict[tuple[str, str, str, int], list[float]] = {}
@@ -62,11 +66,14 @@ def speed(scratch: Path) -> dict[str, Any]:
             for dim, seconds in row["seconds"].items():
                 key = (row["group"], row["format"], row["peer"], int(dim))
                 ratios.setdefault(key, []).append(round(seconds["theirs"] / seconds["ours"], 3))
-    keys = ("group", "format", "peer", "dim")
+    results = [
+        {"group": group, "format": format, "peer": peer, axis_of(group): at, "ratios": runs}
+        for (group, format, peer, at), runs in ratios.items()
+    ]
     return {
         "method": f"{RUNS} runs of {' '.join(command)}; a ratio is the peer's time over embq's",
         "setting": times["setting"],
-        "results": [dict(zip(keys, key, strict=True), ratios=runs) for key, runs in ratios.items()],
+        "results": results,
     }
 
 

@@ -143,8 +143,8 @@ Test(crashes, a_save_behind_another_writer_says_so_and_stops_at_ctrl_c) {
 }
 
 Test(crashes, a_replaced_file_keeps_its_owner_group_and_mode) {
-  if (geteuid() != 0)
-    cr_skip_test("only root may give a file away");
+  if (geteuid() != 0 || getenv("EMBQ_UNDER_QEMU"))
+    cr_skip_test("only root may give a file away, and not within a user namespace");
   restore_old();
   write_file("out", "", 0);
   for (const char *const *path = WORDS("model/manifest.json", "out"); *path; path++)

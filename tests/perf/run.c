@@ -190,7 +190,9 @@ Test(run, alternating_gathers_each_builds_samples_and_compares_them) {
   setenv("PLANT_WRONG", "1", 1);
   MENTIONS(perf(2, "alternate " EMBQ_PERF " " EMBQ_PLANTED " " QUICK " -o pair").errors,
            "wrong result", "planted run' ended with exit status 1");
-  MENTIONS(perf(2, "alternate ./absent " EMBQ_PERF " -o pair").errors, "cannot run './absent'");
+  MENTIONS(perf(2, "alternate ./absent " EMBQ_PERF " -o pair").errors,
+           getenv("EMBQ_UNDER_QEMU") ? "exit status 127" /* its posix_spawn cannot tell */
+                                     : "cannot run './absent'");
   cr_assert(strcmp(listing("pair/*"), "pair/base.json pair/new.json ") == 0);
 }
 

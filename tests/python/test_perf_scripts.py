@@ -35,6 +35,8 @@ def test_every_peer_agrees_in_every_group():
         peers = "one thread" if group.startswith("threads") else "PyTorch FBGEMM"
         peers, cases = ("PyTorch", 8) if group == "mse" else (peers, 12)
         peers = "float module" if group.startswith("embedding") else peers
+        if group.startswith("model"):
+            peers, cases = ("one thread", 3) if group == "model-threads" else ("FBGEMM", 12)
         if group.startswith("torchrec"):
             peers, cases = "TorchRec, q TorchRec, f", 6
         assert (
@@ -65,7 +67,8 @@ def test_every_long_call_is_stopped():
 
 
 def test_wrong_calls_are_explained():
-    assert "'fast' is none of cached" in run_script("peers.py", "--group", "fast", status=2)
+    assert "'fast' is none of model" in run_script("peers.py", "--group", "fast", status=2)
+    assert "races tq4" in run_script("peers.py", "--group", "cached", "--format", "tq4", status=2)
     assert "not 'cuda:99'" in run_script("peers.py", "--device", "cuda:99", status=2)
     assert "no folder '/absent'" in run_script("peers.py", "--json", "/absent/x", status=2)
 
@@ -89,6 +92,22 @@ def test_rivals_take_turns_in_changing_order(monkeypatch):
     pair = Pair("it", Scripted("a"), Scripted("b", repeats=2))
     assert timing.race([pair], torch.device("cpu"))["it"].ratio == 3
     assert "".join(order[4:]) == ("baab" * timing.ROUNDS)[: 2 * timing.ROUNDS]
+
+
+def test_a_whole_model_is_held_to_each_batch_and_to_the_mean():
+    row = {1: Times(1, 1.3), 64: Times(1, 2.4), 2048: Times(1, 2.4)}
+    model = targets.CPU_GROUPS["model"]
+    assert list(model.misses("int4", "FBGEMM", row, False)) == ["batch 1 is under 1.4"]
+    assert list(model.misses("tq4", "FBGEMM", row, False))[1:] == ["the mean is under 2.3"]
+
+
+def test_a_trellis_model_is_checked_against_its_own_rows():
+    subject = cases.Subject("tq4", 128, torch.device("cpu"), is_tiny=True, batch=3)
+    (pair,) = targets.CPU_GROUPS["model"].case(subject)
+    timing.check(pair)
+    pair.expected[2, -1] += 0.01
+    with pytest.raises(timing.DisagreementError):
+        timing.check(pair)
 
 
 def test_a_slow_dim_or_a_low_mean_is_a_miss():

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,6 +51,8 @@ Test(thread_pool, ranges_tile_the_items) {
 }
 
 Test(thread_pool, it_works_on_both_sides_of_a_fork) {
+  if (getenv("EMBQ_UNDER_QEMU"))
+    cr_skip_test("qemu itself aborts when a forked child starts a thread");
   alarm(HANG_SECONDS);
   OK(embq_set_num_threads(2));
   cr_assert(works_in_parallel());

@@ -1,7 +1,6 @@
 """Inputs that the library can read, and outputs that match them."""
 
 import ctypes
-import mmap
 import sys
 from threading import local
 from typing import Any
@@ -25,6 +24,7 @@ from embq._structs import View
 
 _HUGE_PAGE_BYTES = 2 << 20
 HUGE_OUTPUT_BYTES = 2 * _HUGE_PAGE_BYTES
+_MADV_HUGEPAGE = 14  # which some builds of Python's mmap module lack
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
@@ -95,7 +95,7 @@ def prefer_huge_pages(tensor: Any) -> None:
     if tensor.is_cpu and tensor.nbytes >= HUGE_OUTPUT_BYTES:
         before = -tensor.data_ptr() % _HUGE_PAGE_BYTES
         inside = (tensor.nbytes - before) // _HUGE_PAGE_BYTES * _HUGE_PAGE_BYTES
-        _madvise(tensor.data_ptr() + before, inside, mmap.MADV_HUGEPAGE)
+        _madvise(tensor.data_ptr() + before, inside, _MADV_HUGEPAGE)
 
 
 def empty(family: Family, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
