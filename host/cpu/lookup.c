@@ -15,9 +15,6 @@ typedef struct lookup_call {
   const embq_lookup_job *job;
   embq_fault_report *report;
   const int32_t *owners; /* with no pooling and bad bags: the bag of each id, or -1 */
-  /* Threads share a pooled batch by tiles, which are equal parts of every feature's bags. */
-  int64_t tiles;
-  int64_t tile_bags; /* the most that one has */
   bool is_far;
   bool streams;
 } lookup_call;
@@ -50,9 +47,18 @@ static int64_t bags_of(const embq_lookup_job *job, const embq_feature_spec *feat
   return embq_min(job->samples, place_of(job, feature)->most_bags);
 }
 
-static int64_t tile_bags_of(const lookup_call *call, const embq_feature_spec *feature) {
-  const int64_t bags = bags_of(call->job, feature);
-  return call->tiles == 1 ? bags : embq_ceil_div(bags, call->tiles);
+static int32_t first_bag_of(const embq_lookup_job *job, const embq_feature_spec *feature) {
+  return place_of(job, feature)->first_bag * job->feature_stride;
+}
+
+/* A unit for each bag and each id. One feature may have half of a model's ids. */
+static int64_t work_of(const embq_lookup_job *job, const embq_feature_spec *feature) {
+  const int64_t bags = bags_of(job, feature);
+  if (bags == 0)
+    return 0;
+  const int64_t first = first_bag_of(job, feature);
+  const embq_bag all = {embq_offset_at(job, first), embq_offset_at(job, first + bags)};
+  return bags + (embq_bag_is_valid(job, all) ? all.end - all.begin : 0);
 }
 
 static embq_dtype output_dtype_of(const embq_lookup_job *job, const embq_feature_spec *feature) {
@@ -68,36 +74,31 @@ static embq_bag_run run_of(const lookup_call *call, const embq_feature_spec *fea
   const int64_t stride_bytes = job->output_stride_bytes + place->row_step * element_bytes;
   uint8_t *first_row =
       job->output + place->first_column * element_bytes + first_sample * stride_bytes;
-  return (embq_bag_run){feature, place->first_bag * job->feature_stride + first_sample, count,
+  return (embq_bag_run){feature, first_bag_of(job, feature) + first_sample, count,
                         (embq_pooled_output){first_row, stride_bytes, dtype, call->streams}};
 }
 
-/* A tile's bags are counted feature by feature. There are few ranges, so each can walk those. */
-static void queue_tile(const lookup_call *call, embq_bag_queue *queue, int64_t tile, int64_t begin,
-                       int64_t end, embq_fault_report *report) {
-  const embq_feature_spec *feature = call->lookup->spec->features;
-  for (int64_t start = 0, bags; start < end; start += bags, feature++) {
-    bags = tile_bags_of(call, feature);
-    const int64_t first = tile * bags + embq_max(begin - start, 0);
-    const int64_t limit =
-        embq_min(tile * bags + embq_min(end - start, bags), bags_of(call->job, feature));
-    if (first >= limit)
-      continue;
-    const embq_bag_run run = run_of(call, feature, (int32_t)first, (int32_t)(limit - first));
-    if (embq_queue_bags(queue, &run))
-      audit_run(call, &run, (int32_t)first, report);
-  }
-}
-
+/* Work is counted feature by feature, so a range is tiles of some features' samples. There are few
+ * ranges, so each can walk the features. */
 static void pool_bags(void *context, int64_t begin, int64_t end) {
   const lookup_call *call = context;
+  const embq_lookup_spec *spec = call->lookup->spec;
   embq_fault_report report = {0};
   const embq_float_mode mode = embq_float_mode_enter();
   embq_bag_queue queue;
   embq_start_queue(&queue, call->lookup->kernels, call->job, call->is_far);
-  for (int64_t tile = begin / call->tile_bags; tile * call->tile_bags < end; tile++) {
-    const int64_t start = tile * call->tile_bags;
-    queue_tile(call, &queue, tile, begin - start, embq_min(end - start, call->tile_bags), &report);
+  for (int64_t index = 0, start = 0, work; index < spec->feature_count && start < end;
+       index++, start += work) {
+    const embq_feature_spec *feature = &spec->features[index];
+    work = work_of(call->job, feature);
+    if (work == 0 || start + work <= begin)
+      continue;
+    const int64_t bags = bags_of(call->job, feature);
+    const int32_t first = (int32_t)(begin <= start ? 0 : (begin - start) * bags / work);
+    const int32_t limit = (int32_t)(end >= start + work ? bags : (end - start) * bags / work);
+    const embq_bag_run run = run_of(call, feature, first, limit - first);
+    if (embq_queue_bags(&queue, &run))
+      audit_run(call, &run, first, &report);
   }
   embq_finish_queue(&queue);
   embq_float_mode_leave(mode);
@@ -173,38 +174,27 @@ static embq_status run_unpooled(lookup_call *call) {
   return status;
 }
 
-/* One feature may have half of a model's ids, so threads need tiles to get equal work. One thread
- * is faster without, for it then stays in each table for longer. */
-static int64_t count_tiles(const embq_lookup_job *job) {
-  enum { TILES_PER_THREAD = 2, LEAST_SAMPLES = 8 };
-  const int64_t threads = embq_get_num_threads();
-  const int64_t most = embq_max(1, job->samples / LEAST_SAMPLES);
-  return threads == 1 ? 1 : embq_min(threads * TILES_PER_THREAD, most);
-}
-
 static embq_status run_pooled(lookup_call *call) {
   enum { STREAMED_BYTES = 16 << 20 };
   const embq_lookup_job *job = call->job;
   const embq_lookup_spec *spec = call->lookup->spec;
+  int64_t work = 0;
   int64_t table_bytes = 0;
   int64_t output_bytes = 0;
-  call->tiles = count_tiles(job);
   for (int64_t index = 0; index < spec->feature_count; index++) {
     const embq_feature_spec *feature = &spec->features[index];
     const embq_row_shape *shape = &feature->table.shape;
-    call->tile_bags += tile_bags_of(call, feature);
+    work += work_of(job, feature);
     table_bytes += embq_min(feature->table.rows, EMBQ_NEAR_BYTES) * shape->row_bytes;
     output_bytes +=
         bags_of(job, feature) * shape->dim * embq_float_bytes(output_dtype_of(job, feature));
   }
-  if (call->tile_bags == 0)
+  if (work == 0)
     return EMBQ_OK;
   call->is_far = table_bytes > EMBQ_NEAR_BYTES;
   call->streams = output_bytes >= STREAMED_BYTES;
-  const int64_t bag_elements =
-      (1 + job->id_count / job->bag_count) * (spec->output_columns / spec->feature_count);
-  return embq_parallel_for(call->tiles * call->tile_bags, EMBQ_CPU_GRAIN_ELEMENTS / bag_elements,
-                           pool_bags, call);
+  const int64_t mean_dim = spec->output_columns / spec->feature_count;
+  return embq_parallel_for(work, EMBQ_CPU_GRAIN_ELEMENTS / mean_dim, pool_bags, call);
 }
 
 embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,

@@ -34,7 +34,7 @@ RUN_ELSEWHERE = {
 }
 
 # Stand-ins that fit a cluster's commands onto loopback, and keep benchmarks short. Noise may pass
-# for a regression, so a verdict of either kind will do.
+# for a regression, or for drift, so any verdict will do.
 STAND_INS = {
     "mpirun": """while [[ $1 == -* ]]; do shift 2; done
         PATH=${PATH#*:} exec mpirun --allow-run-as-root --oversubscribe --mca plm isolated \\
@@ -45,7 +45,10 @@ STAND_INS = {
     "embq-perf": """[[ -n $IS_NESTED ]] || case $1 in
         run | alternate) set -- "$@" --device cpu --samples 8 --memory 8MB --filter '*/table' ;;
         esac
-        IS_NESTED=1 "$BIN/embq-perf" "$@" || [[ $? == 1 && $1 != run && $1 != report ]]""",
+        printed=$(IS_NESTED=1 "$BIN/embq-perf" "$@") ||
+          [[ $? == 1 && $1 != run && $1 != report || $printed == *"The machine drifted"* ]] || exit
+        echo "$printed"
+        """,
 }
 
 
@@ -63,6 +66,9 @@ def _a_model_and_the_commands(monkeypatch):
     embq.save("model.embq", {WORDS: embq.quantize(weights[WORDS], "int4")})
     batch = {f"{WORDS}.indices": np.arange(6), f"{WORDS}.offsets": np.arange(7)}
     save_file(batch, "batch.safetensors")
+    save_file({"ids": np.arange(6), "offsets": np.arange(7)}, "request.safetensors")
+    features = {"format": "embq-features", "version": 1, "features": [{"table": WORDS}]}
+    Path("features.json").write_text(json.dumps(features))
 
     programs, stand_ins = library_path().parents[1] / "bin", Path("stand_ins/bin").absolute()
     stand_ins.mkdir(parents=True)

@@ -138,12 +138,14 @@ INLINE floats load_codes(const uint8_t *at, int bits) {
   return vcvtq_f32_u32(codes & ((1U << bits) - 1));
 }
 
-/* Packed codes are masked where they lie. Four vectors of bytes share one load. */
+/* Neighbouring vectors share a load of 16 bytes. Packed codes are masked where they lie. */
 INLINE floats load_pooled_codes(const uint8_t *codes, int vector, int bits) {
+  const int byte = vector * bits / 2;
+  const uint8x16_t bytes = vld1q_u8(codes + (int64_t)(byte / 16) * 16);
   if (bits == 8)
-    return vcvtq_f32_u32(
-        spread_bytes(vld1q_u8(codes + (int64_t)(vector / 4) * 16), vector % 4 * 4, 0));
-  const words copies = (words)vdupq_n_s32(load_int32(codes + (int64_t)vector * (bits / 2)));
+    return vcvtq_f32_u32(spread_bytes(bytes, byte % 16, 0));
+  const words copies = bits == 4 ? (words)vdupq_n_u16(((uint16x8_t)bytes)[byte % 16 / 2])
+                                 : (words)vdupq_n_u8(bytes[byte % 16]);
   return vcvtq_f32_u32(copies & ((1U << bits) - 1) << (words){0, 1, 2, 3} * (uint32_t)bits);
 }
 
