@@ -66,19 +66,17 @@ def test_a_plot_was_drawn_from_the_current_measurements(name):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/performance.md"])
-def test_a_page_quotes_the_plotted_speeds(page):
+def test_a_page_quotes_the_measured_speeds_of_a_whole_model(page):
     results = json.loads((ROOT / "docs/measurements/speed.json").read_text())["results"]
-    means = (
-        statistics.geometric_mean(
+    for format in ("int8", "int4", "int2", "tq4"):
+        medians = [
             statistics.median(one["ratios"])
             for one in results
-            if (one["group"], one["format"], one["peer"]) == ("large", format, "PyTorch")
-        )
-        for format in ("int8", "int4", "int2")
-    )
-    quoted = "{:.2f}, {:.2f} and {:.2f}".format(*means)
-    is_quoted = quoted in " ".join((ROOT / page).read_text().split())
-    assert is_quoted, f"the large tables' means are now {quoted}"
+            if (one["group"], one["format"]) == ("model", format)
+        ]
+        figures = [*medians, statistics.geometric_mean(medians)]
+        quoted = " | ".join([f"`{format}`", *(f"{figure:.2f}" for figure in figures)])
+        assert quoted in (ROOT / page).read_text(), f"the figures are now {quoted}"
 
 
 def test_the_pictured_row_has_the_librarys_bytes():
