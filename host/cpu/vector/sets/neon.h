@@ -141,7 +141,8 @@ INLINE floats load_codes(const uint8_t *at, int bits) {
 /* Neighbouring vectors share a load of 16 bytes. Packed codes are masked where they lie. */
 INLINE floats load_pooled_codes(const uint8_t *codes, int vector, int bits) {
   const int byte = vector * bits / 2;
-  const uint8x16_t bytes = vld1q_u8(codes + (int64_t)(byte / 16) * 16);
+  uint8x16_t bytes = vld1q_u8(codes + (int64_t)(byte / 16) * 16);
+  __asm__("" : "+w"(bytes)); /* or GCC loads each vector's codes apart */
   if (bits == 8)
     return vcvtq_f32_u32(spread_bytes(bytes, byte % 16, 0));
   const words copies = bits == 4 ? (words)vdupq_n_u16(((uint16x8_t)bytes)[byte % 16 / 2])
