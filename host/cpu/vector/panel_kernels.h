@@ -85,14 +85,15 @@ INLINE void add_trellis_row(loop_kind kind, const uint8_t *row, floats scale, fl
 INLINE void add_codes(loop_kind kind, const uint8_t *codes, vector_params params, float weight,
                       floats *pooled) {
   const int bits = kind.encoding.bits;
-  /* An fp16 scale takes the codes' units exactly. A weighted one may be subnormal. */
+  /* An fp16 scale takes the codes' units exactly. Any other might become subnormal. */
+  const bool scale_takes_units = !kind.is_weighted && kind.encoding.param_dtype == EMBQ_DTYPE_F16;
   if (kind.is_weighted)
     params = (vector_params){params.scale * weight, params.bias * weight};
-  else
+  if (scale_takes_units)
     params.scale *= code_units(bits);
   UNROLLED for (int vector = 0; vector < kind.vectors; vector++) {
     floats values = load_pooled_codes(codes, vector, bits);
-    if (kind.is_weighted)
+    if (!scale_takes_units)
       values *= code_units(bits);
     if (kind.is_max)
       pooled[vector] = greater_of(pooled[vector], fused(params.scale, values, params.bias));
