@@ -43,7 +43,8 @@ STAND_INS = {
     "sbatch": 'SLURM_JOB_ID=1 exec "$ROOT/$1" "${@:2}"',
     "srun": 'SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0 exec "${@:2}"',
     "embq-perf": """[[ -n $IS_NESTED ]] || case $1 in
-        run | alternate) set -- "$@" --device cpu --samples 8 --memory 8MB --filter '*/table' ;;
+        run | alternate)
+          set -- "$@" --device cpu --samples 8 --memory 8MB --filter '*/table' --filter 'user/*' ;;
         esac
         printed=$(IS_NESTED=1 "$BIN/embq-perf" "$@") ||
           [[ $? == 1 && $1 != run && $1 != report || $printed == *"The machine drifted"* ]] || exit
