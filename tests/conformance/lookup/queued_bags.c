@@ -73,7 +73,7 @@ CPU_CASES(one_bad_id_or_padding_is_seen_in_every_place) {
       trying("kind %d, place %d", kind, place);
       int64_t ids[IDS];
       for (int at = 0; at < IDS; at++)
-        ids[at] = at == place ? odd[kind < 0 ? kind + 4 : kind] : at % 2 * (ROWS - 1);
+        ids[at] = at == place ? odd[kind < 0 ? kind + 4 : kind] : at % 2 * (ROWS - 1L);
       run_scenario(
           &(scenario){&feature, 1, {ids, IDS}, NUMBERS(0, 20, IDS), .wide_ids = kind >= 0});
     }

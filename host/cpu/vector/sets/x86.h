@@ -20,7 +20,8 @@ INLINE void end_streaming(void) {
 }
 
 INLINE void store_half_params(uint8_t *at, float scale, float bias) {
-  _mm_storeu_si32(at, _mm_cvtps_ph((__m128){scale, bias, 0, 0}, _MM_FROUND_TO_NEAREST_INT));
+  const __m128 pair = {scale, bias, 0, 0};
+  _mm_storeu_si32(at, _mm_cvtps_ph(pair, _MM_FROUND_TO_NEAREST_INT));
 }
 
 /* Packs one code to a byte down to `bits` each, and stores the first `count`. */
