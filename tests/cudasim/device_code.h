@@ -97,9 +97,14 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t *config, void (*kernel)(Param
     return cudasim::update_atomically(address, [=]([[maybe_unused]] T old) { return T(result); }); \
   }
 CUDASIM_ATOMIC(atomicAdd, old + value)
-CUDASIM_ATOMIC(atomicExch, value)
 CUDASIM_ATOMIC(atomicMin, value < old ? value : old)
 CUDASIM_ATOMIC(atomicMax, value > old ? value : old)
+
+template <class T>
+T atomicExch(T *address, decltype(T()) value) {
+  cudasim::note_exchange(address);
+  return cudasim::update_atomically(address, [=](T) { return value; });
+}
 
 template <class T>
 T atomicCAS(T *address, T expected, T value) {
@@ -138,6 +143,20 @@ __attribute__((noinline)) CUDASIM_UNCHECKED T __ldg(const T *address) {
   cudasim::note_load(address, sizeof(T), __builtin_return_address(0));
 #endif
   return *address;
+}
+
+// These two go to L2, so they may meet atomics.
+template <class T>
+__attribute__((noinline)) CUDASIM_UNCHECKED T __ldcg(const T *address) {
+#ifdef __SANITIZE_THREAD__
+  cudasim::note_relaxed_load(address, sizeof(T), __builtin_return_address(0));
+#endif
+  return *address;
+}
+
+template <class T>
+void __stcg(T *address, decltype(T()) value) {
+  cudasim::update_atomically(address, [=](T) { return value; });
 }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {

@@ -49,6 +49,7 @@ void check_memory(Access access, const void *address, size_t bytes, const void *
   const int device = device_of(address);
   if (device == kernel_device) {
     counts.bytes_loaded += access == Access::read ? int64_t(bytes) : 0;
+    counts.bytes_loaded_on[device] += access == Access::read ? int64_t(bytes) : 0;
     check_device_access(access, address, bytes);
     if (counted_bytes > 0)
       count_sectors(site, address, bytes);
@@ -57,9 +58,12 @@ void check_memory(Access access, const void *address, size_t bytes, const void *
   } else if (shared_memory.holds(address)) {
     shared_shadow->check(access, address, uintptr_t(address) - shared_memory.start, bytes,
                          stamps.block);
-  } else if (!(access == Access::read && is_readable_everywhere(address)) &&
-             !is_pinned(address, bytes)) {
-    refuse_access(access, address, bytes, "is in host memory that is not pinned");
+  } else if (access != Access::read || !is_readable_everywhere(address)) {
+    if (!is_pinned(address, bytes))
+      refuse_access(access, address, bytes, "is in host memory that is not pinned");
+    counts.pinned_bytes_loaded += access == Access::read ? int64_t(bytes) : 0;
+    if (counted_bytes > 0)
+      count_sectors(site, address, bytes);
   }
 }
 
@@ -82,6 +86,16 @@ void watch_kernel(int device, const void *arguments, size_t argument_bytes) {
 
 void note_atomic(const void *address, size_t bytes) {
   check(Access::atomic, address, bytes, __builtin_return_address(0));
+}
+
+void note_exchange(const void *address) {
+  if (device_of(address) != NO_DEVICE)
+    release_at(address);
+}
+
+void note_relaxed_load(const void *address, size_t bytes, const void *site) {
+  check(Access::relaxed_read, address, bytes, site);
+  acquire_from(address, bytes);
 }
 
 void note_load(const void *address, size_t bytes, const void *site) {

@@ -119,12 +119,13 @@ cudasim_counts counts;
 
 const Configuration &configuration() {
   static const Configuration read = {
-      int(std::clamp<long long>(setting("CUDASIM_DEVICES", MAX_DEVICES), 0, MAX_DEVICES)),
+      int(std::clamp<long long>(setting("CUDASIM_DEVICES", 8), 0, MAX_DEVICES)),
       int(setting("CUDASIM_DRIVER", CUDART_VERSION)),
       int(setting("CUDASIM_COMPUTE", 90)),
       size_t(setting("CUDASIM_MEMORY", 16LL << 30)),
       int(std::max(1LL, setting("CUDASIM_PEERS", 4))),
-      int(setting("CUDASIM_PROCESSORS", 1))};
+      int(setting("CUDASIM_PROCESSORS", 1)),
+      size_t(setting("CUDASIM_PINNABLE", 16LL << 30))};
   return read;
 }
 

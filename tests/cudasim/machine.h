@@ -10,10 +10,10 @@
 
 namespace cudasim {
 
-constexpr int MAX_DEVICES = 8;
+constexpr int MAX_DEVICES = CUDASIM_MAX_DEVICES;
 
 // Read once, from CUDASIM_DEVICES, CUDASIM_DRIVER, CUDASIM_COMPUTE, CUDASIM_MEMORY,
-// CUDASIM_PEERS and CUDASIM_PROCESSORS.
+// CUDASIM_PEERS, CUDASIM_PROCESSORS and CUDASIM_PINNABLE.
 struct Configuration {
   int devices;
   int driver_version; // 0 for no driver
@@ -21,6 +21,7 @@ struct Configuration {
   size_t memory_bytes;
   int peer_group; // each run of this many devices can have peer access
   int processors;
+  size_t pinnable_bytes; // in one allocation
 };
 
 const Configuration &configuration();

@@ -249,7 +249,7 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned) {
   const auto lock = lock_machine();
   use_current_device();
-  if (const cudaError_t error = admit_allocation(true))
+  if (const cudaError_t error = admit_allocation(size <= configuration().pinnable_bytes))
     return error;
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)

@@ -238,6 +238,7 @@ int ncclGroupEnd() {
   if (!comm)
     return EMBQ_NCCL_SUCCESS;
   counts.nccl_groups++;
+  counts.nccl_threads += !comm->blocking;
   for (const Message &message : comm->group) {
     const Channel &channel = comm->channel(message);
     if (message.is_send ? channel.sender_asked : channel.receiver_asked)

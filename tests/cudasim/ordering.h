@@ -5,6 +5,7 @@
 // where it came from. Operations of different streams are ordered by vector clocks.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 
@@ -21,6 +22,11 @@ void merge(Clock &into, const Clock &other);
 void begin_operation(int64_t stream, const Clock &clock);
 void begin_block();
 void begin_phase(int threads);
+
+// A kernel may learn through memory that other work has ended. If it reads what another kernel's
+// atomic stored, then whatever follows the reader also follows all that came before the writer.
+void release_at(const void *address);
+void acquire_from(const void *address, size_t bytes);
 
 struct Stamps {
   Stamp operation; // the first of each

@@ -27,13 +27,13 @@ void Shadow::check_cell(Cell &cell, Access access, const void *address, size_t b
       refuse_access(access, address, bytes, conflict, describe_concurrent(earlier));
   };
   must_follow(cell.writer, "conflicts with a write by ");
-  if (access != Access::atomic)
+  if (access != Access::atomic && access != Access::relaxed_read)
     must_follow(cell.atomic, "conflicts with an atomic by ");
   if (access == Access::write || access == Access::atomic) {
     must_follow(cell.reader, "conflicts with a read by ");
     must_follow(cell.other_reader, "conflicts with a read by ");
   }
-  if ((access == Access::read || access == Access::atomic) &&
+  if (access != Access::write && access != Access::copy_out &&
       cell.writer < std::max<Stamp>(lifetime, 1))
     refuse_access(access, address, bytes, "finds memory that nothing has written");
 
@@ -41,7 +41,7 @@ void Shadow::check_cell(Cell &cell, Access access, const void *address, size_t b
     cell = {stamps.own, 0, 0, 0};
   } else if (access == Access::atomic) {
     cell.atomic = stamps.own;
-  } else {
+  } else if (access != Access::relaxed_read) {
     if (cell.reader >= lifetime && is_concurrent(cell.reader))
       cell.other_reader = cell.reader;
     cell.reader = stamps.own;

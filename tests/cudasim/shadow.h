@@ -9,7 +9,13 @@
 
 namespace cudasim {
 
-enum class Access { read, write, atomic, copy_out /* may carry unwritten padding along */ };
+enum class Access {
+  read,
+  write,
+  atomic,
+  copy_out,    // may carry unwritten padding along
+  relaxed_read // may meet an atomic
+};
 
 // Aborts, saying what the running thread or copy was doing.
 [[noreturn]] void refuse_access(Access access, const void *address, size_t bytes,

@@ -31,6 +31,10 @@ void note_atomic(const void *address, size_t bytes);
 // `site` is the place in the kernel's code that loads.
 void note_load(const void *address, size_t bytes, const void *site);
 
+// A relaxed load that meets the value of an exchange orders later kernels: see ordering.h.
+void note_exchange(const void *address);
+void note_relaxed_load(const void *address, size_t bytes, const void *site);
+
 using KernelBody = void (*)(const void *arguments);
 
 cudaError_t launch(const cudaLaunchConfig_t &config, KernelBody body, const void *arguments,

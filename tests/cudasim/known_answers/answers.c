@@ -55,6 +55,12 @@ GPU_CASE(atomics_lose_nothing) {
   SAME_BYTES(run(PROBE_ATOMICS, line_of(3), line_of(100), NULL, 0), expected, sizeof expected);
 }
 
+GPU_CASE(a_relaxed_load_sees_the_word_from_before_or_after_a_store) {
+  const uint32_t *words = run(PROBE_RELAXED_ACCESSES, line_of(2), line_of(60), NULL, 0);
+  for (unsigned index = 4; index < 124; index++)
+    cr_assert(words[index] == 4 && words[1] == 50);
+}
+
 GPU_CASE(byte_perm_picks_by_nibble) {
   const uint32_t given[] = {0x33221100, 0x77665544, 0x7052};
   cr_assert(run(PROBE_BYTE_PERMUTE, one, one, given, 3)[2] == 0x77005522);

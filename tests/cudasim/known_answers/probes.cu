@@ -47,6 +47,13 @@ __global__ void atomics(uint32_t *words) {
     atomicAdd(words + 5, atomicExch(words + 6, 60U));
 }
 
+// Every thread stores the same word, while every other loads it.
+__global__ void relaxed_accesses(uint32_t *words) {
+  const uint4 seen = __ldcg(reinterpret_cast<const uint4 *>(words));
+  __stcg(words + 1, 50U);
+  words[4 + blockIdx.x * blockDim.x + threadIdx.x] = seen.w + (seen.y == 1 || seen.y == 50);
+}
+
 __global__ void byte_permute(uint32_t *words) {
   words[2] = __byte_perm(words[0], words[1], words[2]);
 }
@@ -74,9 +81,9 @@ __global__ void floats(uint32_t *words) {
 } // namespace
 
 cudaError_t launch_probe(probe which, dim3 grid, dim3 block, uint32_t *words) {
-  void (*const kernels[])(uint32_t *) = {coordinates,  shared_memory,    votes,
-                                         warp_votes,   shuffles,         atomics,
-                                         byte_permute, integer_products, floats};
+  void (*const kernels[])(uint32_t *) = {
+      coordinates,  shared_memory,    votes,  warp_votes,      shuffles, atomics,
+      byte_permute, integer_products, floats, relaxed_accesses};
   cudaLaunchConfig_t config = {};
   config.gridDim = grid;
   config.blockDim = block;

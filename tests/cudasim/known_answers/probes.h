@@ -19,7 +19,8 @@ typedef enum probe {
   PROBE_ATOMICS,
   PROBE_BYTE_PERMUTE,
   PROBE_INTEGER_PRODUCTS,
-  PROBE_FLOATS
+  PROBE_FLOATS,
+  PROBE_RELAXED_ACCESSES
 } probe;
 
 /* The kernel updates `words`, which lie on the device. */
