@@ -33,6 +33,7 @@ static const embq_device_ops device_ops = {
 };
 
 const embq_backend embq_cuda_backend = {
+    .keeps_hot_rows = true, /* so that their memory can be worked out */
     .least_alignment = EMBQ_PIECE_BYTES,
     .layout_id = EMBQ_CUDA_LAYOUT_ID,
     .device = &device_ops,

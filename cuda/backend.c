@@ -49,6 +49,17 @@ static const embq_nccl_ops nccl_ops = {
     .adopt = embq_cuda_nccl_adopt,
 };
 
+static const embq_hot_ops hot_ops = {
+    .prepare = embq_cuda_load_hot_kernels,
+    .read_counters = embq_cuda_read_hot_counters,
+    .take_samples = embq_cuda_take_samples,
+    .clear_tags = embq_cuda_clear_tags,
+    .fill_slots = embq_cuda_fill_slots,
+    .set_tags = embq_cuda_set_tags,
+    .reload_slots = embq_cuda_reload_slots,
+    .locate = embq_cuda_locate_rows,
+};
+
 static const embq_row_ops row_ops = {
     .table_init = embq_cuda_table_init,
     .unpack = embq_cuda_unpack,
@@ -75,6 +86,7 @@ static const embq_lookup_ops lookup_ops = {
 static const embq_exchange_ops exchange_ops = {
     .prepare = embq_cuda_load_exchange_kernels,
     .pack = embq_cuda_pack,
+    .trim = embq_cuda_trim,
     .encode = embq_cuda_encode,
     .assemble = embq_cuda_assemble,
 };
@@ -96,11 +108,13 @@ static const embq_interaction_ops interaction_ops = {
 const embq_backend embq_cuda_backend = {
     .is_asynchronous = true,
     .has_nccl = true,
+    .keeps_hot_rows = true,
     .least_alignment = EMBQ_PIECE_BYTES,
     .layout_id = EMBQ_CUDA_LAYOUT_ID,
     .device = &device_ops,
     .queue = &queue_ops,
     .nccl = &nccl_ops,
+    .hot = &hot_ops,
     .rows = &row_ops,
     .lookup = &lookup_ops,
     .exchange = &exchange_ops,

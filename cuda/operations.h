@@ -21,6 +21,7 @@ embq_status embq_cuda_note_queued(void *stream);
 void embq_cuda_finish_queued(void);
 
 void embq_cuda_note_capture(void);
+embq_status embq_cuda_load_store_kernels(void);
 embq_status embq_cuda_prepare_to_store(void);
 embq_status embq_cuda_begin_store(void **stream);
 embq_status embq_cuda_end_store(void);
@@ -77,9 +78,20 @@ embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, voi
 embq_status embq_cuda_load_exchange_kernels(void);
 embq_status embq_cuda_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
                            embq_fault_report *seen, void *stream);
+embq_status embq_cuda_trim(void *owned_state, const embq_lookup_job *owned, void *stream);
 embq_status embq_cuda_encode(void *state, const embq_exchange_job *job, void *stream);
 embq_status embq_cuda_assemble(void *state, const embq_exchange_job *job,
                                const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
+
+embq_status embq_cuda_load_hot_kernels(void);
+embq_status embq_cuda_read_hot_counters(const embq_hot_image *hot, embq_hot_counters *counters,
+                                        void *stream);
+embq_status embq_cuda_take_samples(const embq_hot_image *hot, uint32_t first, uint32_t count,
+                                   uint32_t *samples, void *stream);
+embq_slot_step embq_cuda_clear_tags, embq_cuda_fill_slots, embq_cuda_set_tags;
+embq_status embq_cuda_reload_slots(const embq_hot_image *hot, void *stream);
+embq_status embq_cuda_locate_rows(const embq_locate_job *job, const embq_lookup_job *owned,
+                                  void *stream);
 
 embq_status embq_cuda_interaction_create(void **state);
 void embq_cuda_interaction_free(void *state);
@@ -97,7 +109,7 @@ embq_status embq_cuda_event_follow(void *event, void *stream);
 embq_status embq_cuda_event_query(void *event, bool *reached);
 
 embq_status embq_cuda_nccl_make_id(embq_nccl_id *id);
-embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *id);
+embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *id, bool blocking);
 embq_status embq_cuda_nccl_adopt(embq_transport *transport, void *comm);
 
 #endif

@@ -1,6 +1,6 @@
 /* Launching the kernels that work on rows. */
 #include "cuda/errors.h"
-#include "cuda/kernels/launchers.h"
+#include "cuda/kernels/hot/hot_launchers.h"
 #include "cuda/operations.h"
 #include "host/base/memory.h"
 
@@ -102,6 +102,9 @@ embq_status embq_cuda_prepack_checked(const embq_row_view *source, const embq_st
 }
 
 embq_status embq_cuda_table_init(const embq_storage *table, void *stream) {
+  if (table->hot)
+    EMBQ_TRY_CUDA(embq_launch_identity_rows(embq_cuda_table_to_look_up(table), stream),
+                  "set up the table");
   return embq_cuda_status(embq_launch_identity_rows(embq_cuda_table_of(table), stream),
                           "set up the table");
 }
@@ -119,8 +122,11 @@ embq_status embq_cuda_dequantize(const embq_row_view *source, const embq_view *v
 
 embq_status embq_cuda_scatter(const embq_row_view *source, const embq_storage *table,
                               const int64_t *targets, void *stream) {
-  return embq_cuda_status(
-      embq_launch_prepack(source, embq_cuda_table_of(table), 0, targets, NULL, stream), "update");
+  cudaError_t error =
+      embq_launch_prepack(source, embq_cuda_table_of(table), 0, targets, NULL, stream);
+  if (error == cudaSuccess && table->hot)
+    error = embq_launch_reload_slots(table->hot, targets, source->rows, stream);
+  return embq_cuda_status(error, "update");
 }
 
 embq_status embq_cuda_observe(const embq_observing_job *job, int64_t *bad_row, void *stream) {

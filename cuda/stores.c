@@ -10,15 +10,21 @@ void embq_cuda_note_capture(void) {
 }
 
 /* CUDA loads a kernel at its first launch, which may wait for the whole GPU or run out of memory.
- * embq never sees a graph's replays, so only a wait for the whole GPU covers those. */
-embq_status embq_cuda_prepare_to_store(void) {
+ */
+embq_status embq_cuda_load_store_kernels(void) {
   embq_gpu *gpu = embq_cuda_entered();
   if (!gpu->has_loaded_store_kernels) {
     EMBQ_TRY(embq_cuda_status(embq_load_prepack_kernels(), "load the kernels that store rows"));
     EMBQ_TRY(embq_cuda_load_resolve_kernels());
     gpu->has_loaded_store_kernels = true;
   }
-  return gpu->has_captured ? embq_cuda_device_wait() : EMBQ_OK;
+  return EMBQ_OK;
+}
+
+/* embq never sees a graph's replays, so only a wait for the whole GPU covers those. */
+embq_status embq_cuda_prepare_to_store(void) {
+  EMBQ_TRY(embq_cuda_load_store_kernels());
+  return embq_cuda_entered()->has_captured ? embq_cuda_device_wait() : EMBQ_OK;
 }
 
 embq_status embq_cuda_begin_store(void **stream) {

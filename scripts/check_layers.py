@@ -28,6 +28,7 @@ LEVELS = {
     "host/device": 5,
     "host/quantize": 6,
     "host/keys": 6,
+    "host/hot": 6,
     "host/comm": 6,
     "host/table": 7,
     "host/model": 8,

@@ -64,6 +64,17 @@ static inline embq_cuda_table embq_cuda_table_of(const embq_storage *storage) {
   return table;
 }
 
+/* With hot rows its row numbers count from the slots, and have been checked. A skipped id then
+ * reads an identity row on the GPU. */
+static inline embq_cuda_table embq_cuda_table_to_look_up(const embq_storage *storage) {
+  embq_cuda_table table = embq_cuda_table_of(storage);
+  if (storage->hot) {
+    table.row_zero = storage->hot->slots;
+    table.rows = INT64_MAX;
+  }
+  return table;
+}
+
 EMBQ_SCALAR int32_t embq_lane_column(int32_t lanes, int32_t lane, int32_t element) {
   return (element / EMBQ_RUN_COLUMNS * lanes + lane) * EMBQ_RUN_COLUMNS +
          element % EMBQ_RUN_COLUMNS;

@@ -1,7 +1,8 @@
 /* The NCCL transport. An exchange is one group of sends and receives.
  *
- * Our communicators are nonblocking, the only kind that can be aborted safely. ncclGroupEnd then
- * hands the work to a thread, so it is not in the stream until the communicator reports success. */
+ * By default our communicators are nonblocking, the only kind whose every wait can be ended.
+ * ncclGroupEnd then hands the work to a thread, so it is not in the stream until the communicator
+ * reports success. */
 #include "cuda/fork.h"
 #include "cuda/libraries/library.h"
 #include "cuda/libraries/nccl_api.h"
@@ -174,13 +175,13 @@ embq_status embq_cuda_nccl_make_id(embq_nccl_id *id) {
   return failure ? EMBQ_FAIL(EMBQ_ERROR_DEVICE, "%s", failure) : EMBQ_OK;
 }
 
-embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *id) {
+embq_status embq_cuda_nccl_open(embq_transport *transport, const embq_nccl_id *id, bool blocking) {
   EMBQ_TRY(load_recent_copy());
   nccl_link *link;
   EMBQ_TRY_ALLOC(link, embq_alloc_array(1, sizeof *link));
   *link = (nccl_link){&ours, .gpu = transport->device.index};
   embq_nccl_config config = {sizeof config, EMBQ_NCCL_CONFIG_MAGIC, EMBQ_NCCL_CONFIG_VERSION,
-                             .blocking = 0};
+                             .blocking = blocking};
   const int result =
       ours.ncclCommInitRankConfig(&link->comm, transport->ranks, *id, transport->rank, &config);
   return fill_table(transport, link, describe(link, result, "start"));

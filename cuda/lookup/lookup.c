@@ -176,7 +176,7 @@ embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, voi
 }
 
 embq_status embq_cuda_load_exchange_kernels(void) {
-  EMBQ_TRY_CUDA(embq_load_pack_kernel(), "load the lookup's kernels");
+  EMBQ_TRY_CUDA(embq_load_pack_kernels(), "load the lookup's kernels");
   EMBQ_TRY_CUDA(embq_load_encode_kernel(), "load the lookup's kernels");
   return embq_cuda_status(embq_load_assemble_kernels(), "load the lookup's kernels");
 }
@@ -188,6 +188,13 @@ embq_status embq_cuda_pack(void *state, const embq_exchange_job *job, const embq
   if (!job->pooled)
     EMBQ_TRY(embq_cuda_fill(job->met_bad_bag, 0, sizeof *job->met_bad_bag, stream));
   return embq_cuda_status(embq_launch_pack(job, batch, lookup->faults, stream), "pack the ids");
+}
+
+embq_status embq_cuda_trim(void *owned_state, const embq_lookup_job *owned, void *stream) {
+  const cuda_lookup *lookup = owned_state;
+  return embq_cuda_status(
+      embq_launch_trim(owned, lookup->arguments, lookup->argument_count, stream),
+      "count the requested ids");
 }
 
 embq_status embq_cuda_encode(void *state, const embq_exchange_job *job, void *stream) {

@@ -10,7 +10,7 @@ static embq_cuda_feature describe_feature(const embq_lookup_spec *spec, int32_t 
   const int64_t padding_id = feature->has_padding_id ? feature->padding_id : -1;
   const bool fits = padding_id >= INT32_MIN && padding_id <= INT32_MAX;
   const int64_t narrow_rows = embq_min(feature->table.rows, (int64_t)INT32_MAX + 1);
-  return (embq_cuda_feature){.table = embq_cuda_table_of(&feature->table),
+  return (embq_cuda_feature){.table = embq_cuda_table_to_look_up(&feature->table),
                              .padding_id = padding_id,
                              .narrow_padding_id = fits ? (int32_t)padding_id : -1,
                              .narrow_rows = (uint32_t)narrow_rows,

@@ -5,6 +5,7 @@
 #define EMBQ_BACKEND_BACKEND_H
 
 #include "host/backend/device_ops.h"
+#include "host/backend/hot_ops.h"
 #include "host/backend/interaction_job.h"
 #include "host/backend/lookup_ops.h"
 #include "host/backend/row_ops.h"
@@ -19,6 +20,7 @@ typedef struct embq_backend {
   /* Its private layout is portable rows from byte 0, so the runtime need not stage them. */
   bool stores_portable_rows;
   bool has_nccl;
+  bool keeps_hot_rows;     /* it reads pinned memory, and has `hot` */
   int32_t least_alignment; /* that its kernels need of a table; EMBQ_TABLE_ALIGNMENT is faster */
   int32_t
       layout_id; /* take a number never used before whenever the private layout's bytes change */
@@ -26,6 +28,7 @@ typedef struct embq_backend {
   const embq_device_ops *device;
   const embq_queue_ops *queue;
   const embq_nccl_ops *nccl;
+  const embq_hot_ops *hot;
 
   /* Every device that holds values has these. */
   const embq_row_ops *rows;

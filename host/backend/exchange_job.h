@@ -6,12 +6,16 @@
  * that come back into the caller's output. With no pooling, each id is looked up as a bag of one.
  *
  * So faults are all found by the rank whose batch has them, and an owner sees only its own rows and
- * -1, which it skips. */
+ * -1, which it skips. A request to a row shard, or with no pooling, is *compacted*: it has only the
+ * shard's ids, in their order. It keeps its full size, so that any skew fits. */
 #ifndef EMBQ_BACKEND_EXCHANGE_JOB_H
 #define EMBQ_BACKEND_EXCHANGE_JOB_H
 
 #include "host/backend/lookup_job.h"
 #include "host/format/arithmetic.h"
+
+/* A GPU packs a route with up to this many blocks. */
+enum { EMBQ_ROUTE_BLOCKS = 64 };
 
 /* One feature's way to one shard. */
 typedef struct embq_route {
@@ -20,6 +24,9 @@ typedef struct embq_route {
   float *weights;   /* NULL unless the lookup takes weights */
   int32_t
       *counts; /* how many of each bag's ids are the shard's; NULL unless its result is partial */
+  /* With no pooling: for each of the feature's ids, its place among the shard's, or -1. `offsets`
+   * then count all the feature's ids, and stay on this rank. The request ends with -1s. */
+  int32_t *places;
   const uint8_t *results;
   int64_t result_stride_bytes;
   int64_t table_rows;
@@ -50,6 +57,7 @@ typedef struct embq_segment {
 typedef struct embq_encoded_slot {
   const uint8_t *source;
   uint8_t *target;
+  const int32_t *ids; /* with no pooling, each row's; those of -1 are left alone */
   int64_t source_stride_bytes;
   int64_t target_stride_bytes;
   int32_t rows;
@@ -64,6 +72,7 @@ typedef struct embq_exchange_job {
   const int32_t *first_segments; /* of each feature, and then their count */
   const embq_encoded_slot *slots;
   uint32_t *met_bad_bag; /* with no pooling: zero before `pack`, which sets it for `assemble` */
+  int32_t *block_totals; /* EMBQ_ROUTE_BLOCKS for each route; NULL if none is compacted */
   int32_t route_count;
   int32_t segment_count;
   int32_t feature_count;
@@ -80,9 +89,27 @@ EMBQ_SCALAR int32_t embq_localize_id(const embq_route *route, int64_t id, embq_i
   return *kind == EMBQ_ID_ROW && row < (uint64_t)route->rows ? (int32_t)row : -1;
 }
 
-/* `index` is a sample, or with no pooling an id's place in the request. */
+EMBQ_SCALAR bool embq_is_compacted(const embq_route *route) {
+  return route->counts || route->places;
+}
+
+/* With no pooling: how many ids an owner's slot has, before its -1s. */
+EMBQ_SCALAR int32_t embq_ids_in_slot(const embq_lookup_job *owned, int32_t first) {
+  int32_t count = 0;
+  for (int32_t limit = owned->samples; count < limit;) {
+    const int32_t middle = count + (limit - count) / 2;
+    if (embq_index_at(owned->ids, owned->wide_ids, first + middle) >= 0)
+      count = middle + 1;
+    else
+      limit = middle;
+  }
+  return count;
+}
+
+/* `index` is a sample, or with no pooling an id's place among the feature's. */
 EMBQ_SCALAR const uint8_t *embq_result_row(const embq_route *route, int32_t index) {
-  return route->results + index * route->result_stride_bytes;
+  return route->results +
+         (route->places ? route->places[index] : index) * route->result_stride_bytes;
 }
 
 /* Where the segment goes for a sample, or with no pooling for an id. */
@@ -100,7 +127,7 @@ EMBQ_SCALAR uint8_t *embq_segment_output(const embq_lookup_job *batch, const emb
 EMBQ_SCALAR int32_t embq_result_count(const embq_exchange_job *job, const embq_route *route,
                                       int32_t index) {
   if (!job->pooled)
-    return index < route->capacity && route->ids[index] >= 0;
+    return index < route->capacity && route->places[index] >= 0;
   return route->counts ? route->counts[index] : 1;
 }
 
@@ -114,7 +141,7 @@ EMBQ_SCALAR float embq_combine(embq_pooling pooling, float earlier, float later)
   return pooling == EMBQ_POOLING_MAX ? embq_ordered_max(earlier, later) : earlier + later;
 }
 
-/* With no pooling: the place in the feature's requests of the id at `position`, which lies in the
+/* With no pooling: the place among the feature's ids of the one at `position`, which lies in the
  * bag `index` or in a later one with no bad bag between. It may be past their capacity. */
 EMBQ_SCALAR int32_t embq_place_in_request(const embq_exchange_job *job,
                                           const embq_lookup_job *batch, int32_t feature,

@@ -41,6 +41,7 @@ typedef struct embq_lookup_spec {
   int64_t output_columns;
   bool pooled;
   bool tolerate_bad_ids;
+  bool prefetches_pages;
   bool shares_its_jobs; /* their ids and bags are not all its features' */
 } embq_lookup_spec;
 

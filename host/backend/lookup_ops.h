@@ -37,6 +37,8 @@ typedef struct embq_exchange_ops {
   embq_status (*prepare)(void); /* does ahead of time whatever the others would wait for */
   embq_status (*pack)(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
                       embq_fault_report *seen, void *stream);
+  /* With no pooling: has the owner's lookup, whose state this is, stop at each slot's last id. */
+  embq_status (*trim)(void *owned_state, const embq_lookup_job *owned, void *stream);
   embq_status (*encode)(void *state, const embq_exchange_job *job, void *stream);
   embq_status (*assemble)(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
                           embq_fault_report *seen, void *stream);
@@ -45,7 +47,7 @@ typedef struct embq_exchange_ops {
 /* Only `open` needs a device entered. It is given the transport's ranks. */
 typedef struct embq_nccl_ops {
   embq_status (*make_id)(embq_nccl_id *id);
-  embq_status (*open)(embq_transport *transport, const embq_nccl_id *id);
+  embq_status (*open)(embq_transport *transport, const embq_nccl_id *id, bool blocking);
   embq_status (*adopt)(embq_transport *transport, void *comm);
 } embq_nccl_ops;
 

@@ -20,6 +20,7 @@ typedef struct embq_resolved_feature {
   int64_t rows;
   int64_t padding_id;
   bool has_padding_id;
+  embq_hot_image hot; /* if it is set, its row numbers are to reach the slots */
 } embq_resolved_feature;
 
 /* The pointers are to the device's memory. */

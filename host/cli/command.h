@@ -64,6 +64,13 @@ typedef struct cli_command {
   }
 #define CLI_MAP_OPTION                                                                             \
   { .name = "--map", .help = "serve tables from the mapped files, on the CPU" }
+#define CLI_PREFETCH_OPTION                                                                        \
+  { .name = "--prefetch", .help = "with --map: ask for all of a batch's pages before reading any" }
+#define CLI_HOT_OPTION                                                                             \
+  {                                                                                                \
+    .name = "--hot", .value = "SIZE",                                                              \
+    .help = "keep the rows in host memory, and hot ones in this much of each GPU"                  \
+  }
 #define CLI_CHECKPOINT_OUTPUT_OPTION                                                               \
   CLI_OUTPUT_OPTION("CKPT", "the checkpoint folder to write or replace")
 #define CLI_OUTPUT_OPTION(kind, text)                                                              \

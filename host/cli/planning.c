@@ -26,6 +26,14 @@ embq_status cli_get_wire(cli_call *call, embq_wire *wire) {
   return EMBQ_OK;
 }
 
+embq_status cli_get_table_memory(cli_call *call, int64_t *hot_bytes) {
+  if (cli_get(call, "--prefetch") && !cli_get(call, "--map"))
+    return CLI_FAIL_USAGE(call, "--prefetch needs --map");
+  if (cli_get(call, "--hot") && cli_get(call, "--map"))
+    return CLI_FAIL_USAGE(call, "--hot is for a GPU, and --map for the CPU");
+  return cli_get_size(call, "--hot", hot_bytes);
+}
+
 embq_status cli_read_plan(const char *path, const embq_plan_options *options, embq_plan **plan) {
   char *text;
   EMBQ_TRY(embq_json_read_text(path, &text));

@@ -25,6 +25,9 @@
 embq_status cli_get_placement(cli_call *call, embq_placement *placement);
 embq_status cli_get_wire(cli_call *call, embq_wire *wire);
 
+/* Reads --hot, and checks it with --map and --prefetch. */
+embq_status cli_get_table_memory(cli_call *call, int64_t *hot_bytes);
+
 embq_status cli_read_plan(const char *path, const embq_plan_options *options, embq_plan **plan);
 embq_status cli_check_plan_ranks(const embq_plan *plan, int32_t ranks);
 

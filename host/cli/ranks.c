@@ -64,7 +64,7 @@ static embq_status read_launch(cli_ranks *ranks, cli_call *call) {
 embq_status cli_ranks_find(cli_ranks *ranks, cli_call *call) {
   int64_t seconds = EMBQ_DEFAULT_TIMEOUT_MS / 1000;
   EMBQ_TRY(cli_get_integer(call, "--timeout", 1, INT32_MAX, &seconds));
-  ranks->options = (embq_communicator_options){sizeof ranks->options, 1000 * seconds};
+  ranks->options = (embq_communicator_options){sizeof ranks->options, .timeout_ms = 1000 * seconds};
   ranks->binds = cli_get(call, "--bind");
   return cli_get(call, "--devices") ? read_devices(ranks, call) : read_launch(ranks, call);
 }

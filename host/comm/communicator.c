@@ -28,6 +28,7 @@ embq_status embq_check_rank(int32_t rank, int32_t ranks) {
 embq_status embq_read_timeout(const embq_communicator_options *options, int64_t *timeout_ms) {
   embq_communicator_options ours;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
+  EMBQ_TRY_FLAGS(ours.flags, EMBQ_COMMUNICATOR_BLOCKING);
   return choose_timeout(ours.timeout_ms, timeout_ms);
 }
 

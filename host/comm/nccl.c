@@ -1,5 +1,6 @@
 /* Communicators over NCCL. */
 #include "host/base/memory.h"
+#include "host/base/sized_struct.h"
 #include "host/comm/communicator.h"
 
 static embq_status check_built(void) {
@@ -16,13 +17,16 @@ static embq_status open_transport(embq_transport *transport, const embq_nccl_id 
                                   const embq_communicator_options *options) {
   int64_t timeout_ms;
   EMBQ_TRY(embq_read_timeout(options, &timeout_ms));
+  embq_communicator_options ours;
+  EMBQ_TRY(embq_struct_read(&ours, sizeof ours, options, "options"));
   EMBQ_TRY(embq_check_rank(transport->rank, transport->ranks));
   if (transport->device.kind != EMBQ_DEVICE_CUDA)
     return EMBQ_FAIL_ARGUMENT("NCCL needs a GPU, not %s; ranks on the CPU use MPI or threads",
                               embq_device_to_name(transport->device).text);
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, transport->device, EMBQ_OWN_STREAM));
-  return embq_leave(&scope, scope.backend->nccl->open(transport, id));
+  return embq_leave(
+      &scope, scope.backend->nccl->open(transport, id, ours.flags & EMBQ_COMMUNICATOR_BLOCKING));
 }
 
 embq_status embq_communicator_create_nccl(embq_communicator **communicator, const embq_nccl_id *id,

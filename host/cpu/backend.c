@@ -163,6 +163,7 @@ static const embq_lookup_ops lookup_ops = {
 static const embq_exchange_ops exchange_ops = {
     .prepare = prepare_nothing,
     .pack = embq_cpu_pack,
+    .trim = embq_cpu_trim,
     .encode = embq_cpu_encode,
     .assemble = embq_cpu_assemble,
 };

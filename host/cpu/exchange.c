@@ -19,29 +19,41 @@ typedef struct exchange_call {
   const int32_t *owning_bags; /* with no pooling and bad bags */
 } exchange_call;
 
-/* Returns how many of the ids are the shard's. */
+/* `place` is the bag's among the feature's ids. It returns the request's new length. */
 static int32_t pack_bag(const exchange_call *call, const embq_route *route, int32_t sample,
-                        embq_bag bag, int32_t place, embq_fault_report *report) {
+                        embq_bag bag, int32_t place, int32_t length, embq_fault_report *report) {
   const embq_lookup_job *batch = call->batch;
-  int32_t count = 0;
+  const bool keeps_all = !embq_is_compacted(route);
   for (int64_t position = bag.begin; position < bag.end; position++, place++) {
     const int64_t id = embq_index_at(batch->ids, batch->wide_ids, position);
     embq_id_kind kind;
-    count += (route->ids[place] = embq_localize_id(route, id, &kind)) >= 0;
+    const int32_t row = route->ids[length] = embq_localize_id(route, id, &kind);
     if (route->weights)
-      route->weights[place] = batch->weights ? batch->weights[position] : 1;
+      route->weights[length] = batch->weights ? batch->weights[position] : 1;
+    if (route->places)
+      route->places[place] = row >= 0 ? length : -1;
+    length += keeps_all | (row >= 0);
     if (kind == EMBQ_ID_BAD)
       embq_note_bad_id(
           call->lookup, report,
           embq_id_fault(route->feature, call->job->pooled ? sample : -1, (int32_t)position, id));
   }
-  return count;
+  return length;
+}
+
+static void drop_bag(const embq_route *route, int32_t sample, int64_t place,
+                     embq_fault_report *report) {
+  for (; route->places && place < route->capacity; place++)
+    route->places[place] = -1;
+  embq_merge_report(report, &(embq_fault_report){.dropped_bags = 1,
+                                                 .example = embq_capacity_fault(route, sample)});
 }
 
 static void pack_route(const exchange_call *call, const embq_route *route,
                        embq_fault_report *report) {
   const embq_lookup_job *batch = call->batch;
   int64_t used = 0;
+  int32_t length = 0;
   route->offsets[0] = route->first_position;
   const int32_t first_bag = embq_first_bag_of(batch, route->feature);
   const int32_t bags = embq_bag_count_of(batch, route->feature);
@@ -52,21 +64,19 @@ static void pack_route(const exchange_call *call, const embq_route *route,
       bag = (embq_bag){0, 0};
     }
     const int64_t end = used + bag.end - bag.begin;
-    int32_t count = 0;
-    if (end <= route->capacity) {
-      count = pack_bag(call, route, sample, bag, (int32_t)used, report);
-    } else if (end > used) {
-      for (int64_t place = used; place < route->capacity; place++)
-        route->ids[place] = -1;
-      embq_merge_report(
-          report,
-          &(embq_fault_report){.dropped_bags = 1, .example = embq_capacity_fault(route, sample)});
-    }
+    const int32_t before = length;
+    if (end <= route->capacity)
+      length = pack_bag(call, route, sample, bag, (int32_t)used, length, report);
+    else if (end > used)
+      drop_bag(route, sample, used, report);
     if (route->counts)
-      route->counts[sample] = count;
+      route->counts[sample] = length - before;
     used = end;
-    route->offsets[sample + 1] = route->first_position + (int32_t)embq_min(used, route->capacity);
+    route->offsets[sample + 1] =
+        route->places ? (int32_t)embq_min(used, route->capacity) : route->first_position + length;
   }
+  if (route->places)
+    memset(route->ids + length, 0xff, (size_t)(route->capacity - length) * sizeof *route->ids);
 }
 
 static void pack_routes(void *context, int64_t begin, int64_t end) {
@@ -93,6 +103,20 @@ embq_status embq_cpu_pack(void *state, const embq_exchange_job *job, const embq_
   return EMBQ_OK;
 }
 
+embq_status embq_cpu_trim(void *owned_state, const embq_lookup_job *owned, void *stream) {
+  (void)stream;
+  const embq_lookup_spec *spec = ((embq_cpu_lookup *)owned_state)->spec;
+  for (embq_feature_spec *slot = spec->features; slot < spec->features + spec->feature_count;
+       slot++)
+    slot->place.most_bags = embq_ids_in_slot(owned, slot->place.first_bag);
+  return EMBQ_OK;
+}
+
+static int32_t used_rows(const embq_encoded_slot *slot) {
+  const embq_lookup_job list = {.ids = slot->ids, .samples = slot->rows};
+  return slot->ids ? embq_ids_in_slot(&list, 0) : slot->rows;
+}
+
 static embq_row_shape shape_of(embq_format format, int32_t columns) {
   embq_row_shape shape;
   (void)embq_make_row_shape(format, columns, &shape);
@@ -101,7 +125,7 @@ static embq_row_shape shape_of(embq_format format, int32_t columns) {
 
 /* A row that int8 cannot hold gets a NaN for its scale, which its receiver reports. */
 static void quantize_slot(const embq_cpu_kernels *kernels, const embq_encoded_slot *slot) {
-  const int32_t rows = slot->rows;
+  const int32_t rows = used_rows(slot);
   const embq_row_shape shape = shape_of(slot->format, slot->columns);
   const embq_view values = {(void *)slot->source,      rows,           slot->columns,
                             slot->source_stride_bytes, EMBQ_DTYPE_F32, embq_cpu()};
@@ -124,7 +148,7 @@ static void encode_slots(void *context, int64_t begin, int64_t end) {
     if (slot->format == EMBQ_FORMAT_INT8)
       quantize_slot(kernels, slot);
     else
-      for (int64_t row = 0; row < slot->rows; row++)
+      for (int64_t row = 0, rows = used_rows(slot); row < rows; row++)
         kernels->decode_row(&floats, slot->source + row * slot->source_stride_bytes,
                             embq_dtype_of_floats(slot->format),
                             slot->target + row * slot->target_stride_bytes);

@@ -9,6 +9,8 @@
 #include "host/threads/thread_pool.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct lookup_call {
   embq_cpu_lookup *lookup;
@@ -197,12 +199,47 @@ static embq_status run_pooled(lookup_call *call) {
   return embq_parallel_for(work, EMBQ_CPU_GRAIN_ELEMENTS / mean_dim, pool_bags, call);
 }
 
+/* A fault reads one page, and waits for it. Asked like this, the system reads them all at once. */
+static void ask_for_pages(const embq_lookup_job *job, const embq_feature_spec *feature,
+                          embq_bag ids) {
+  enum { REMEMBERED_PAGES = 512 };
+  const uintptr_t page_bytes = (uintptr_t)getpagesize();
+  uintptr_t asked[REMEMBERED_PAGES] = {0};
+  for (int64_t position = ids.begin; position < ids.end; position++) {
+    const int64_t id = embq_index_at(job->ids, job->wide_ids, position);
+    if (embq_cpu_classify(feature, id) != EMBQ_ID_ROW)
+      continue;
+    const uint8_t *row = embq_find_row(feature, id);
+    const uintptr_t lead = (uintptr_t)row % page_bytes;
+    const size_t bytes = lead + (size_t)feature->table.shape.row_bytes;
+    const uintptr_t first = (uintptr_t)row / page_bytes;
+    if (asked[first % REMEMBERED_PAGES] != first || bytes > page_bytes)
+      (void)madvise((void *)(row - lead), bytes, MADV_WILLNEED);
+    asked[first % REMEMBERED_PAGES] = first;
+  }
+}
+
+static void prefetch_pages(const embq_lookup_spec *spec, const embq_lookup_job *job) {
+  for (const embq_feature_spec *feature = spec->features;
+       feature < spec->features + spec->feature_count; feature++) {
+    const int64_t bags = bags_of(job, feature);
+    if (bags == 0 || (feature->table.memory_kind != EMBQ_MEMORY_MAPPED && !feature->shards))
+      continue;
+    const int64_t first = first_bag_of(job, feature);
+    const embq_bag ids = {embq_offset_at(job, first), embq_offset_at(job, first + bags)};
+    if (embq_bag_is_valid(job, ids))
+      ask_for_pages(job, feature, ids);
+  }
+}
+
 embq_status embq_cpu_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                 void *stream) {
   (void)stream;
   embq_cpu_lookup *lookup = state;
   embq_fault_report report = {0};
   lookup_call call = {lookup, job, .report = &report};
+  if (lookup->spec->prefetches_pages)
+    prefetch_pages(lookup->spec, job);
   EMBQ_TRY(lookup->spec->pooled ? run_pooled(&call) : run_unpooled(&call));
   embq_keep_report(lookup, seen, &report);
   return EMBQ_OK;

@@ -37,6 +37,7 @@ embq_status embq_cpu_lookup_collect(void *state, embq_fault_report *report, void
 
 embq_status embq_cpu_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
                           embq_fault_report *seen, void *stream);
+embq_status embq_cpu_trim(void *owned_state, const embq_lookup_job *owned, void *stream);
 embq_status embq_cpu_encode(void *state, const embq_exchange_job *job, void *stream);
 embq_status embq_cpu_assemble(void *state, const embq_exchange_job *job,
                               const embq_lookup_job *batch, embq_fault_report *seen, void *stream);

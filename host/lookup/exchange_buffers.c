@@ -45,7 +45,7 @@ typedef struct piece {
   int64_t offset_word; /* among its owner's offsets, ids and result bytes */
   int64_t id_word;
   int64_t result_byte;
-  int64_t notes_at; /* its counts, or with no pooling its offsets */
+  int64_t notes_at; /* its counts, or with no pooling its offsets and then its places */
 } piece;
 
 typedef struct buffer_builder {
@@ -59,11 +59,15 @@ typedef struct buffer_builder {
   int64_t piece_count;
   int64_t piece_capacity;
   bool encodes;
+  bool compacts;
+  bool locates;
   int64_t bytes; /* reserved so far */
   int64_t inbox_words;
   int64_t inbox_at;
   int64_t counting_at;
   int64_t outbox_at;
+  int64_t totals_at;
+  int64_t located_at;
   int64_t scratch_at;
   int64_t scratch_bytes;
   int64_t scratch_used;
@@ -74,6 +78,7 @@ typedef struct buffer_builder {
   embq_segment *segments;
   int32_t *first_segments;
   embq_encoded_slot *slots;
+  embq_located_span *spans;
 } buffer_builder;
 
 static int64_t reserve(buffer_builder *builder, int64_t bytes) {
@@ -162,30 +167,30 @@ static int32_t clients_of(const buffer_builder *builder, const piece *route) {
                                                : 0;
 }
 
-static void choose_encoding(buffer_builder *builder) {
+static void choose_steps(buffer_builder *builder) {
   for (const piece *route = builder->pieces; route < builder->pieces + builder->piece_count;
        route++) {
     if (clients_of(builder, route) == 0)
       continue;
+    builder->locates |= builder->spec->features[route->feature].shards[route->shard].hot != NULL;
     builder->encodes |= route->owner == builder->local || route->format == EMBQ_FORMAT_INT8;
-    builder->scratch_bytes +=
+    builder->scratch_bytes = embq_capped_add(
+        builder->scratch_bytes,
         clients_of(builder, route) * route->slots * route->slot_rows *
-        embq_result_bytes(EMBQ_FORMAT_FP32, region_of(builder, route)->columns);
+            embq_result_bytes(EMBQ_FORMAT_FP32, region_of(builder, route)->columns));
   }
 }
 
-/* Kernels count an inbox's positions and an output's columns in 32 bits. */
 static embq_status check_sizes(const buffer_builder *builder) {
-  const int32_t ranks = builder->spec->ranks;
-  for (int32_t index = 0; index <= ranks; index++) {
+  const embq_exchange_spec *spec = builder->spec;
+  const double local = (double)request_words(&builder->owners[builder->local]) * WORD_BYTES;
+  for (int32_t index = 0; index < spec->ranks; index++) {
     const owner *of = &builder->owners[index];
-    const double words = (double)(request_words(of) + 4) * (index == builder->local ? 1 : ranks) +
-                         (double)request_words(&builder->owners[builder->local]);
-    const double bytes = (double)of->result_bytes + SECTION_ALIGNMENT;
-    if (words >= INT32_MAX || bytes * ranks >= 2.0 * INT32_MAX)
+    if (!embq_messages_fit(spec->ranks, (double)request_words(of) * WORD_BYTES, local,
+                           (double)of->result_bytes))
       return EMBQ_FAIL_ARGUMENT("rank %d would take in 8 GiB of ids or send 4 GiB of results a "
                                 "batch; use a smaller batch, or spread its tables",
-                                index == builder->local ? builder->spec->rank : index);
+                                spec->first_rank + index);
   }
   return EMBQ_OK;
 }
@@ -197,6 +202,8 @@ static void reserve_buffers(buffer_builder *builder) {
   builder->inbox_at = reserve(builder, builder->inbox_words * WORD_BYTES);
   builder->counting_at =
       reserve(builder, builder->pooled ? 0 : (builder->inbox_words + 1) * WORD_BYTES);
+  builder->located_at =
+      reserve(builder, builder->locates * builder->inbox_words * (int64_t)sizeof(int64_t));
   const int64_t stride = message_stride(&builder->owners[spec->rank]);
   builder->outbox_at = reserve(builder, spec->ranks * stride);
   builder->scratch_at = reserve(builder, builder->encodes ? builder->scratch_bytes : 0);
@@ -211,10 +218,15 @@ static void reserve_buffers(buffer_builder *builder) {
       of->results_at = reserve(builder, message_stride(of));
     }
   }
-  for (piece *route = builder->pieces; route < builder->pieces + builder->piece_count; route++)
+  for (piece *route = builder->pieces; route < builder->pieces + builder->piece_count; route++) {
+    const embq_routed_feature *routed = &spec->features[route->feature];
+    const int64_t words = routed->bags + INT64_C(1) + (builder->pooled ? 0 : routed->capacity);
+    builder->compacts |= route->partial || !builder->pooled;
     if (route->partial || !builder->pooled)
-      route->notes_at =
-          reserve(builder, (spec->features[route->feature].bags + INT64_C(1)) * WORD_BYTES);
+      route->notes_at = reserve(builder, words * WORD_BYTES);
+  }
+  builder->totals_at =
+      reserve(builder, builder->compacts * builder->piece_count * EMBQ_ROUTE_BLOCKS * WORD_BYTES);
 }
 
 static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
@@ -228,13 +240,15 @@ static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
   const int64_t firsts_at = reserve(builder, (features + 1) * WORD_BYTES);
   const int64_t slots_at =
       reserve(builder, builder->encodes ? sent_slots * (int64_t)sizeof(embq_encoded_slot) : 0);
+  const int64_t served_slots = sent_slots + builder->owners[builder->local].slots;
+  const int64_t spans_at =
+      reserve(builder, builder->locates * served_slots * (int64_t)sizeof(embq_located_span));
   builder->host_bytes = builder->bytes;
   const int64_t flag_at = reserve(builder, sizeof(uint32_t));
   reserve_buffers(builder);
   EMBQ_TRY_ALLOC(builder->host, embq_alloc_array(builder->host_bytes, 1));
   EMBQ_TRY_ALLOC(buffers->owned.features,
-                 embq_alloc_array(sent_slots + builder->owners[builder->local].slots,
-                                  sizeof(embq_feature_spec)));
+                 embq_alloc_array(served_slots, sizeof(embq_feature_spec)));
   EMBQ_TRY_ALLOC(buffers->requests.items,
                  embq_alloc_array(2 * (int64_t)spec->ranks, sizeof(embq_message)));
   EMBQ_TRY_ALLOC(buffers->results.items,
@@ -246,6 +260,9 @@ static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
   builder->segments = (embq_segment *)(builder->host + segments_at);
   builder->first_segments = (int32_t *)(builder->host + firsts_at);
   builder->slots = (embq_encoded_slot *)(builder->host + slots_at);
+  builder->spans = (embq_located_span *)(builder->host + spans_at);
+  buffers->locating = (embq_locate_job){(embq_located_span *)(buffers->memory + spans_at),
+                                        .rows = (int64_t *)(buffers->memory + builder->located_at)};
   buffers->job = (embq_exchange_job){.routes = (embq_route *)(buffers->memory + routes_at),
                                      .segments = (embq_segment *)(buffers->memory + segments_at),
                                      .first_segments = (int32_t *)(buffers->memory + firsts_at),
@@ -256,6 +273,8 @@ static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
                                      .bags = spec->samples,
                                      .slot_rows = (int32_t)builder->slot_rows,
                                      .pooled = builder->pooled};
+  if (builder->compacts)
+    buffers->job.block_totals = (int32_t *)(buffers->memory + builder->totals_at);
   return EMBQ_OK;
 }
 
@@ -274,6 +293,7 @@ static embq_route describe_route(const buffer_builder *builder, const piece *rou
       .ids = words + first_id,
       .weights = spec->weighted ? (float *)(words + first_id + holder->id_words) : NULL,
       .counts = route->partial ? notes : NULL,
+      .places = builder->pooled ? NULL : notes + spec->features[route->feature].bags + 1,
       .results = memory + (is_local ? builder->scratch_at + builder->scratch_used
                                     : holder->results_at + route->result_byte),
       .result_stride_bytes = embq_result_bytes(route->format, region->columns),
@@ -316,6 +336,23 @@ double embq_expected_ids(const embq_exchange_spec *spec, int64_t feature) {
   return hint > 0 ? hint : (double)spec->features[feature].capacity / spec->features[feature].bags;
 }
 
+static double expected_owned_ids(const buffer_builder *builder, const piece *route) {
+  const double all = builder->pooled ? embq_expected_ids(builder->spec, route->feature) : 1;
+  return route->partial ? all * (double)region_of(builder, route)->rows /
+                              (double)builder->spec->features[route->feature].planned->rows
+                        : all;
+}
+
+static void add_span(const buffer_builder *builder, const piece *route, int64_t first_bag) {
+  const embq_routed_feature *routed = &builder->spec->features[route->feature];
+  const embq_hot_image *hot = routed->shards[route->shard].hot;
+  embq_locate_job *job = &builder->buffers->locating;
+  builder->spans[job->span_count++] = (embq_located_span){
+      hot ? *hot : (embq_hot_image){0}, (int32_t)first_bag, (int32_t)route->slot_rows};
+  job->most_ids =
+      (int32_t)embq_max(job->most_ids, builder->pooled ? routed->capacity : route->slot_rows);
+}
+
 /* Adds the owner's work for one slot of one rank's request. */
 static void serve_slot(buffer_builder *builder, const piece *route, int32_t client, int64_t slot) {
   embq_exchange_buffers *buffers = builder->buffers;
@@ -341,7 +378,7 @@ static void serve_slot(buffer_builder *builder, const piece *route, int32_t clie
                                                                   : pooling,
       .has_padding_id = true,
       .padding_id = -1,
-      .ids_per_bag = builder->pooled ? embq_expected_ids(builder->spec, route->feature) : 1,
+      .ids_per_bag = expected_owned_ids(builder, route),
       .place = {.first_bag = (int32_t)first_bag,
                 .most_bags = (int32_t)route->slot_rows,
                 .first_column = (uint32_t)(written_at / embq_float_bytes(dtype)),
@@ -350,15 +387,18 @@ static void serve_slot(buffer_builder *builder, const piece *route, int32_t clie
       .weights_offset = (int32_t)holder->weight_words,
       .output_dtype = dtype};
   buffers->owned.output_columns += columns;
+  if (builder->locates)
+    add_span(builder, route, first_bag);
   if (builder->encodes && route->owner != builder->local)
-    builder->slots[buffers->job.slot_count++] =
-        (embq_encoded_slot){buffers->memory + builder->scratch_at + builder->scratch_used,
-                            buffers->memory + builder->outbox_at + in_outbox,
-                            written_bytes,
-                            sent_bytes,
-                            (int32_t)route->slot_rows,
-                            (int32_t)columns,
-                            route->format};
+    builder->slots[buffers->job.slot_count++] = (embq_encoded_slot){
+        buffers->memory + builder->scratch_at + builder->scratch_used,
+        buffers->memory + builder->outbox_at + in_outbox,
+        builder->pooled ? NULL : (int32_t *)(buffers->memory + builder->inbox_at) + first_bag,
+        written_bytes,
+        sent_bytes,
+        (int32_t)route->slot_rows,
+        (int32_t)columns,
+        route->format};
   builder->scratch_used += route->slot_rows * written_bytes;
   buffers->owned_job.bag_count += (int32_t)route->slot_rows;
 }
@@ -367,6 +407,7 @@ static void describe_work(buffer_builder *builder) {
   embq_exchange_buffers *buffers = builder->buffers;
   uint8_t *memory = buffers->memory;
   buffers->owned.pooled = true;
+  buffers->owned.prefetches_pages = builder->spec->lookup->prefetches_pages;
   buffers->owned.shares_its_jobs = true;
   buffers->owned_job = (embq_lookup_job){
       .ids = memory + builder->inbox_at,
@@ -390,8 +431,8 @@ static void describe_work(buffer_builder *builder) {
 static void add_message(const buffer_builder *builder, embq_message_list *list, int64_t at,
                         int64_t bytes, int32_t peer, bool is_send) {
   if (bytes > 0)
-    list->items[list->count++] =
-        (embq_message){builder->buffers->memory + at, (size_t)bytes, peer, is_send};
+    list->items[list->count++] = (embq_message){builder->buffers->memory + at, (size_t)bytes,
+                                                builder->spec->first_rank + peer, is_send};
 }
 
 static void list_messages(const buffer_builder *builder) {
@@ -444,8 +485,8 @@ static embq_status lay_out(buffer_builder *builder, const embq_scope *scope) {
   if (builder->piece_count == 0)
     return EMBQ_OK;
   EMBQ_TRY(check_sizes(builder));
-  choose_encoding(builder);
-  if (builder->encodes && builder->scratch_bytes / WORD_BYTES > UINT32_MAX)
+  choose_steps(builder);
+  if (builder->encodes && !embq_scratch_fits((double)builder->scratch_bytes))
     return EMBQ_FAIL_ARGUMENT("this rank would pool 16 GiB of results a batch; use a smaller "
                               "batch, or spread its tables");
   EMBQ_TRY(allocate(builder, scope));

@@ -18,6 +18,7 @@ typedef struct embq_exchange_spec {
   const embq_lookup_spec *lookup;
   const embq_routed_feature *features;
   embq_wire wire;
+  int32_t first_rank; /* of its group, within which the next two count */
   int32_t rank;
   int32_t ranks;
   int32_t samples; /* the most bags of any feature */
@@ -35,6 +36,7 @@ typedef struct embq_exchange_buffers {
   embq_exchange_job job;
   embq_lookup_spec owned; /* a feature for each rank's slot of each shard that this rank holds */
   embq_lookup_job owned_job;
+  embq_locate_job locating; /* with no spans unless one of those shards has hot rows */
   embq_message_list requests;
   embq_message_list results;
 } embq_exchange_buffers;

@@ -1,6 +1,6 @@
 /* A run is: pack, exchange the requests, look up what this rank owns, perhaps encode, exchange the
  * results, assemble. Replicated tables are looked up from the caller's batch during the first
- * exchange, unless that would take a fifth step. */
+ * exchange, unless that would take a further launch. */
 #include "host/lookup/exchange_stage.h"
 #include "host/base/wording.h"
 
@@ -52,6 +52,17 @@ static embq_status send_requests_beside_replicas(const embq_exchange *exchange, 
   return embq_finish_exchange(exchange->communicator);
 }
 
+static embq_status serve_requests(const embq_stage *stage, const embq_run *run) {
+  const embq_exchange_buffers *buffers = &((const embq_exchange *)stage->state)->buffers;
+  embq_lookup_job owned = buffers->owned_job;
+  if (buffers->locating.span_count > 0) {
+    EMBQ_TRY(run->scope->backend->hot->locate(&buffers->locating, &owned, run->scope->stream));
+    owned.ids = buffers->locating.rows;
+    owned.wide_ids = true;
+  }
+  return embq_run_stages(stage + 1, run, &owned);
+}
+
 static embq_status exchange_batch(const embq_stage *stage, const embq_run *run,
                                   const embq_lookup_job *batch) {
   const embq_exchange *exchange = stage->state;
@@ -61,7 +72,7 @@ static embq_status exchange_batch(const embq_stage *stage, const embq_run *run,
   void *state = run->lookup->state;
   EMBQ_TRY(backend->exchange->pack(state, &buffers->job, batch, run->seen, scope->stream));
   EMBQ_TRY(send_requests_beside_replicas(exchange, run, batch));
-  EMBQ_TRY(embq_run_stages(stage + 1, run, &buffers->owned_job));
+  EMBQ_TRY(serve_requests(stage, run));
   if (buffers->job.slot_count > 0)
     EMBQ_TRY(backend->exchange->encode(state, &buffers->job, scope->stream));
   EMBQ_TRY(embq_begin_exchange(exchange->communicator, scope, buffers->results.items,

@@ -20,9 +20,14 @@ static bool is_in_cpu_row_shards(const embq_table *table) {
   return table->kind == EMBQ_TABLE_SHARDED;
 }
 
+/* The dense table that holds all its rows, or NULL. */
+static const embq_table *dense_of(const embq_table *table) {
+  return table->kind != EMBQ_TABLE_VIEW && table->part_count == 1 ? table->parts->dense : NULL;
+}
+
 /* That of a table which check_table has passed. */
 static embq_device device_of(const embq_table *table) {
-  return table->kind == EMBQ_TABLE_DENSE ? table->device : embq_cpu();
+  return dense_of(table) ? dense_of(table)->device : embq_cpu();
 }
 
 static embq_status list_row_shards(embq_feature_spec *feature, const embq_table *table) {
@@ -39,12 +44,12 @@ static embq_status list_row_shards(embq_feature_spec *feature, const embq_table 
 }
 
 static embq_status check_table(const embq_table *table) {
-  if (table->kind != EMBQ_TABLE_DENSE && !is_in_cpu_row_shards(table))
+  if (!dense_of(table) && !is_in_cpu_row_shards(table))
     return EMBQ_FAIL_ARGUMENT("it is %s, and a lookup with no communicator takes a dense table or "
                               "row shards on cpu; %s makes one",
                               table->kind == EMBQ_TABLE_VIEW ? "a view" : "sharded",
                               embq_worded("embq_table_to", "'embq reshard'", "Table.to"));
-  if (embq_is_meta(table->device))
+  if (embq_is_meta(device_of(table)))
     return EMBQ_FAIL_ARGUMENT("it is on meta, which holds no values to look up");
   return embq_check_has_size(table);
 }
@@ -106,14 +111,30 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
   if (is_sharded)
     return EMBQ_OK;
   lookup->rules.device = device_of(feature.table);
-  if (feature.table->kind == EMBQ_TABLE_SHARDED)
+  if (dense_of(feature.table))
+    spec->features[index].table = dense_of(feature.table)->storage;
+  else
     EMBQ_TRY(list_row_shards(&spec->features[index], feature.table));
   return embq_lock_set_add(&lookup->locks, feature.table, EMBQ_TO_READ);
 }
 
+/* A rank may hold no shard. */
+static embq_status check_has_pages(const embq_lookup *lookup, bool is_sharded) {
+  bool is_mapped = is_sharded && lookup->rules.device.kind == EMBQ_DEVICE_CPU;
+  for (int64_t index = 0; index < lookup->locks.count; index++)
+    is_mapped |= lookup->locks.items[index].dense->storage.memory_kind == EMBQ_MEMORY_MAPPED;
+  return is_mapped
+             ? EMBQ_OK
+             : EMBQ_FAIL_ARGUMENT(
+                   "%s", embq_worded("EMBQ_LOOKUP_PREFETCH_PAGES needs a table from EMBQ_LOAD_MAP",
+                                     "--prefetch needs --map",
+                                     "prefetch=True needs a table that was loaded with mmap=True"));
+}
+
 static embq_status add_features(embq_lookup *lookup, const embq_feature *features, int64_t count,
                                 const embq_lookup_options *options) {
-  EMBQ_TRY_FLAGS(options->flags, EMBQ_LOOKUP_TOLERATE_BAD_IDS | EMBQ_LOOKUP_WEIGHTED);
+  EMBQ_TRY_FLAGS(options->flags,
+                 EMBQ_LOOKUP_TOLERATE_BAD_IDS | EMBQ_LOOKUP_WEIGHTED | EMBQ_LOOKUP_PREFETCH_PAGES);
   if (count < 1 || count > EMBQ_MAX_FEATURES)
     return EMBQ_FAIL_ARGUMENT("a lookup has 1 to %d features, not %" PRId64, EMBQ_MAX_FEATURES,
                               count);
@@ -130,7 +151,10 @@ static embq_status add_features(embq_lookup *lookup, const embq_feature *feature
     EMBQ_TRY_AS(add_feature(lookup, (const char *)features + (size_t)index * stride, stride,
                             options->communicator),
                 "feature %" PRId64, index);
-  return embq_prepare_mappings(lookup);
+  lookup->spec.prefetches_pages = options->flags & EMBQ_LOOKUP_PREFETCH_PAGES;
+  if (lookup->spec.prefetches_pages)
+    EMBQ_TRY(check_has_pages(lookup, options->communicator));
+  return embq_prepare_resolving(lookup, options->plan);
 }
 
 static embq_status prepare(embq_lookup **made, const embq_feature *features, int64_t count,
@@ -150,8 +174,9 @@ static embq_status prepare(embq_lookup **made, const embq_feature *features, int
   EMBQ_TRY(embq_enter(&scope, lookup->rules.device, EMBQ_OWN_STREAM));
   embq_add_stage(lookup, &embq_values_stage, NULL);
   embq_add_stage(lookup, &embq_uneven_stage, NULL);
-  const embq_status added = embq_add_resolve_stage(lookup, &scope);
+  embq_add_resolve_stage(lookup);
   embq_add_stage(lookup, &embq_pool_stage, NULL);
+  const embq_status added = embq_finish_resolve_stage(lookup, &lookup->spec, &scope);
   return embq_leave(
       &scope, added == EMBQ_OK ? embq_create_backend_state(lookup, &lookup->spec, &scope) : added);
 }

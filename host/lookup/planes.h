@@ -3,9 +3,7 @@
 #define EMBQ_LOOKUP_PLANES_H
 
 #include "embq/view.h"
-
-/* Keeps a GPU's grid, and the count of output columns, within 32 bits. */
-enum { EMBQ_MAX_FEATURES = 32767 };
+#include "host/plan/messages.h"
 
 /* Each feature has `sizes` bags from its first, or `samples` if that view is empty. It gives the
  * number of planes, and unless `planes` is NULL each feature's. */

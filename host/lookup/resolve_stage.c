@@ -3,23 +3,32 @@
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
 #include "host/comm/communicator.h"
+#include "host/plan/plan.h"
 #include "host/table/table_mapping.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-embq_status embq_prepare_mappings(embq_lookup *lookup) {
+static bool has_own_hot_rows(const embq_table *table, const embq_plan *plan) {
+  if (table->part_count != 1 || !table->parts->dense->hot)
+    return false;
+  const int64_t index = plan ? embq_name_index_find(&plan->names, table->name) : -1;
+  return index < 0 || plan->tables[index].placement == EMBQ_PLACE_REPLICATE;
+}
+
+embq_status embq_prepare_resolving(embq_lookup *lookup, const embq_plan *plan) {
   embq_lookup_spec *spec = &lookup->spec;
   for (int64_t index = 0; index < spec->feature_count; index++)
-    lookup->rules.resolves |= lookup->features[index].table->map != NULL;
+    lookup->rules.resolves |=
+        lookup->features[index].table->map || has_own_hot_rows(lookup->features[index].table, plan);
   if (!lookup->rules.resolves)
     return EMBQ_OK;
   EMBQ_TRY_ALLOC(lookup->resolved, embq_alloc_array(spec->feature_count, sizeof *lookup->resolved));
   for (int64_t index = 0; index < spec->feature_count; index++) {
     embq_table *table = lookup->features[index].table;
     embq_feature_spec *feature = &spec->features[index];
-    lookup->resolved[index] = (embq_resolved_feature){NULL, table->storage.rows,
-                                                      feature->padding_id, feature->has_padding_id};
+    lookup->resolved[index] = (embq_resolved_feature){
+        NULL, table->storage.rows, feature->padding_id, .has_padding_id = feature->has_padding_id};
     feature->has_padding_id = true;
     feature->padding_id = EMBQ_NO_ROW;
     if (!table->map)
@@ -72,14 +81,27 @@ static bool free_features(const embq_stage *stage, const embq_scope *scope) {
 
 static const embq_stage_kind resolve_stage = {.run = resolve, .free = free_features};
 
-embq_status embq_add_resolve_stage(embq_lookup *lookup, const embq_scope *scope) {
+void embq_add_resolve_stage(embq_lookup *lookup) {
+  if (lookup->rules.resolves)
+    embq_add_stage(lookup, &resolve_stage, NULL);
+}
+
+embq_status embq_finish_resolve_stage(embq_lookup *lookup, const embq_lookup_spec *direct,
+                                      const embq_scope *scope) {
   if (!lookup->rules.resolves)
     return EMBQ_OK;
+  for (const embq_feature_spec *feature = direct->features;
+       feature && feature < direct->features + direct->feature_count; feature++)
+    if (feature->table.hot)
+      lookup->resolved[feature->index].hot = *feature->table.hot;
+  embq_stage *stage = lookup->stages;
+  while (stage->kind != &resolve_stage)
+    stage++;
   const int64_t bytes = lookup->spec.feature_count * (int64_t)sizeof *lookup->resolved;
   const embq_view here = {lookup->resolved, 1, bytes, bytes, EMBQ_DTYPE_U8, embq_cpu()};
   embq_view there = {NULL, 1, bytes, bytes, EMBQ_DTYPE_U8, scope->device};
   EMBQ_TRY(scope->backend->device->alloc(bytes, &there.data));
-  embq_add_stage(lookup, &resolve_stage, there.data);
+  stage->state = there.data;
   EMBQ_TRY(embq_copy_now(scope, &here, &there));
   return scope->backend->lookup->prepare_to_resolve();
 }

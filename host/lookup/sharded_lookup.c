@@ -87,6 +87,7 @@ static embq_status list_replicas(const embq_lookup *lookup, embq_exchange *excha
   embq_lookup_spec *replicas = &exchange->replicas;
   *replicas = (embq_lookup_spec){.pooled = all->pooled || any_sharded,
                                  .tolerate_bad_ids = all->tolerate_bad_ids,
+                                 .prefetches_pages = all->prefetches_pages,
                                  .shares_its_jobs = any_sharded};
   if (embq_routes_replicas(exchange->spec.wire, all->pooled, any_sharded))
     return EMBQ_OK;
@@ -158,7 +159,7 @@ static embq_status set_up(embq_lookup *lookup, embq_exchange **made,
   EMBQ_TRY(embq_check_batch_size(&lookup->spec, samples, 0));
   EMBQ_TRY(embq_mix_mappings(lookup, &fingerprints[MAPPINGS]));
   embq_add_stage(lookup, &embq_uneven_stage, NULL);
-  EMBQ_TRY(embq_add_resolve_stage(lookup, scope));
+  embq_add_resolve_stage(lookup);
   embq_exchange *exchange;
   EMBQ_TRY_ALLOC(exchange, *made = embq_alloc_array(1, sizeof *exchange));
   embq_add_stage(lookup, &embq_exchange_stage, exchange);
@@ -167,11 +168,13 @@ static embq_status set_up(embq_lookup *lookup, embq_exchange **made,
                  embq_alloc_array(lookup->spec.feature_count, sizeof *exchange->features));
   const bool weighted =
       options->flags & EMBQ_LOOKUP_WEIGHTED || plan->options.flags & EMBQ_PLAN_WEIGHTED;
+  const int32_t rank = embq_rank_in_group(plan, transport->rank);
   exchange->spec = (embq_exchange_spec){&lookup->spec,
                                         exchange->features,
                                         plan->options.wire,
-                                        transport->rank,
-                                        transport->ranks,
+                                        transport->rank - rank,
+                                        rank,
+                                        plan->options.group_ranks,
                                         (int32_t)samples,
                                         weighted && lookup->rules.weightless_feature < 0};
   fingerprints[PLAN] = plan->fingerprint;
@@ -183,6 +186,7 @@ static embq_status set_up(embq_lookup *lookup, embq_exchange **made,
   EMBQ_TRY(count_bags(&exchange->spec));
   embq_lock_set_sort(&lookup->locks);
   EMBQ_TRY(list_replicas(lookup, exchange));
+  EMBQ_TRY(embq_finish_resolve_stage(lookup, &exchange->replicas, scope));
   return set_up_device(lookup, exchange, scope);
 }
 

@@ -124,6 +124,8 @@ const embq_stage_kind embq_pool_stage = {.run = pool};
 static embq_status pool_owned(const embq_stage *stage, const embq_run *run,
                               const embq_lookup_job *job) {
   embq_fault_report none = {0};
+  if (!run->lookup->spec.pooled)
+    EMBQ_TRY(run->scope->backend->exchange->trim(stage->state, job, run->scope->stream));
   return run->scope->backend->lookup->run(stage->state, job, &none, run->scope->stream);
 }
 

@@ -4,7 +4,7 @@
  *   on one device:  check values, uneven batches, resolve, pool
  *   sharded:        uneven batches, resolve, exchange, pool what this rank owns
  *
- * Only a lookup of which a table has a mapping resolves. */
+ * Only a lookup of which a table has a mapping or hot rows resolves. */
 #ifndef EMBQ_LOOKUP_STAGES_H
 #define EMBQ_LOOKUP_STAGES_H
 

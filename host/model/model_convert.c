@@ -187,8 +187,8 @@ static embq_status place(conversion *work, embq_model *model, const embq_plan *w
   for (replacement *item = work->items; item < work->items + work->count; item++) {
     const embq_planned_table *planned;
     EMBQ_TRY(embq_plan_find(wanted, item->name, NULL, 0, &planned));
-    EMBQ_TRY_AS(embq_place_table(&item->new, item->old, planned, rank, device), "table '%s'",
-                item->name);
+    EMBQ_TRY_AS(embq_place_table(&item->new, item->old, wanted, planned, rank, device),
+                "table '%s'", item->name);
   }
   return commit(work);
 }

@@ -1,4 +1,5 @@
-/* Making a plan, which needs the devices' table layouts. */
+#include "host/model/plan_create.h"
+
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/device/scope.h"
@@ -12,7 +13,7 @@ static int64_t bytes_on_gpu(embq_row_shape shape, int64_t rows) {
   return embq_layout_bytes(embq_cuda_backend.device->layout(shape), rows);
 }
 
-static embq_status make_plan(embq_plan *plan, const embq_plan_table *tables, int64_t count,
+static embq_status fill_plan(embq_plan *plan, const embq_plan_table *tables, int64_t count,
                              const embq_plan_options *options) {
   EMBQ_TRY(embq_plan_set_options(plan, options));
   plan->table_bytes = plan->options.device_kind == EMBQ_DEVICE_CPU ? bytes_on_cpu : bytes_on_gpu;
@@ -22,14 +23,20 @@ static embq_status make_plan(embq_plan *plan, const embq_plan_table *tables, int
   return EMBQ_OK;
 }
 
-embq_status embq_plan_create(embq_plan **plan, const embq_plan_table *tables, int64_t count,
-                             const embq_plan_options *options) {
-  EMBQ_REQUIRE(plan);
+embq_status embq_make_plan(embq_plan **plan, const embq_plan_table *tables, int64_t count,
+                           const embq_plan_options *options, bool ignores_limits) {
   EMBQ_TRY_ALLOC(*plan, embq_alloc_array(1, sizeof **plan));
-  const embq_status status = make_plan(*plan, tables, count, options);
+  (*plan)->ignores_limits = ignores_limits;
+  const embq_status status = fill_plan(*plan, tables, count, options);
   if (status != EMBQ_OK) {
     embq_plan_free(*plan);
     *plan = NULL;
   }
   return embq_in_operation(status, "plan", NULL);
+}
+
+embq_status embq_plan_create(embq_plan **plan, const embq_plan_table *tables, int64_t count,
+                             const embq_plan_options *options) {
+  EMBQ_REQUIRE(plan);
+  return embq_make_plan(plan, tables, count, options, embq_predates_groups(options));
 }

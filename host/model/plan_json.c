@@ -5,6 +5,7 @@
 #include "host/base/sized_struct.h"
 #include "host/base/text.h"
 #include "host/file/json.h"
+#include "host/model/plan_create.h"
 #include "host/plan/plan.h"
 
 #include <inttypes.h>
@@ -34,6 +35,11 @@ static json_t *table_to_json(const embq_planned_table *table) {
     entry = embq_json_put(entry, "id_capacity", json_integer(table->id_capacity));
   if (table->features > 1)
     entry = embq_json_put(entry, "features", json_integer(table->features));
+  if (table->hot_share > 0 || table->has_given_share)
+    entry =
+        embq_json_put(entry, "hot_share", json_real(table->hot_share > 0 ? table->hot_share : 1));
+  if (table->skew != 1)
+    entry = embq_json_put(entry, "skew", json_real(table->skew));
   entry = embq_json_put(entry, "kind", json_string(embq_placement_names[table->placement]));
   if (table->placement != EMBQ_PLACE_REPLICATE)
     entry = embq_json_put(entry, "ranks", list_shards(table, false));
@@ -45,11 +51,13 @@ static json_t *table_to_json(const embq_planned_table *table) {
 static json_t *cost_to_json(const embq_plan *plan, int32_t rank) {
   embq_rank_cost cost = {.struct_size = sizeof cost};
   (void)embq_plan_get_cost(plan, rank, &cost);
-  return json_pack("{s:i, s:I, s:I, s:I, s:I, s:I, s:I}", "rank", rank, "shards",
+  return json_pack("{s:i, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "rank", rank, "shards",
                    (json_int_t)cost.shards, "table_bytes", (json_int_t)cost.table_bytes,
                    "buffer_bytes", (json_int_t)cost.buffer_bytes, "read_bytes",
                    (json_int_t)cost.read_bytes, "sent_bytes", (json_int_t)cost.sent_bytes,
-                   "received_bytes", (json_int_t)cost.received_bytes);
+                   "received_bytes", (json_int_t)cost.received_bytes, "host_bytes",
+                   (json_int_t)cost.host_bytes, "missed_bytes", (json_int_t)cost.missed_bytes,
+                   "read_cost", (json_int_t)cost.read_cost);
 }
 
 static json_t *memory_to_json(const embq_plan *plan) {
@@ -76,6 +84,13 @@ embq_status embq_plan_to_json(const embq_plan *plan, char **json) {
                                device_names[options->device_kind]);
   if (plan->memory)
     document = embq_json_put(document, "memory_bytes", memory_to_json(plan));
+  if (options->host_memory_bytes)
+    document =
+        embq_json_put(document, "host_memory_bytes", json_integer(options->host_memory_bytes));
+  if (options->group_ranks < options->ranks)
+    document = embq_json_put(document, "group_ranks", json_integer(options->group_ranks));
+  if (options->gpus_per_host)
+    document = embq_json_put(document, "gpus_per_host", json_integer(options->gpus_per_host));
   json_t *tables = json_array();
   for (int64_t index = 0; index < plan->count; index++)
     tables = embq_json_append(tables, table_to_json(&plan->tables[index]));
@@ -98,6 +113,13 @@ typedef struct reading {
 static embq_status get_count(const json_t *object, const char *key, int64_t most, int64_t *value) {
   return json_object_get(object, key) ? embq_json_get_integer(object, key, 1, most, value)
                                       : EMBQ_OK;
+}
+
+static embq_status get_positive(const json_t *object, const char *key, double *value) {
+  const json_t *number = json_object_get(object, key);
+  *value = json_number_value(number);
+  return number && *value <= 0 ? EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is not a number above 0", key)
+                               : EMBQ_OK;
 }
 
 static embq_status get_choice(const json_t *object, const char *key, const char *const *names,
@@ -150,9 +172,9 @@ static embq_status read_shards(const json_t *entry, embq_plan_table *table) {
 }
 
 static embq_status read_table(const json_t *entry, embq_plan_table *table) {
-  static const char *const keys[] = {"name",        "rows",        "dim",      "format",
-                                     "ids_per_bag", "id_capacity", "features", "kind",
-                                     "ranks",       "sizes",       NULL};
+  static const char *const keys[] = {"name",        "rows",     "dim",  "format", "ids_per_bag",
+                                     "id_capacity", "features", "kind", "ranks",  "sizes",
+                                     "hot_share",   "skew",     NULL};
   table->struct_size = sizeof *table;
   table->name = json_string_value(json_object_get(entry, "name"));
   EMBQ_TRY(embq_json_check_keys(entry, keys));
@@ -160,10 +182,9 @@ static embq_status read_table(const json_t *entry, embq_plan_table *table) {
   EMBQ_TRY(embq_json_get_integer(entry, "rows", 0, INT64_MAX, &table->rows));
   EMBQ_TRY(embq_json_get_integer(entry, "dim", 1, EMBQ_MAX_DIM, &table->dim));
   EMBQ_TRY(embq_json_get_format(entry, &table->format));
-  const json_t *ids = json_object_get(entry, "ids_per_bag");
-  table->ids_per_bag = json_number_value(ids);
-  if (ids && table->ids_per_bag <= 0)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"ids_per_bag\" is not a number above 0");
+  EMBQ_TRY(get_positive(entry, "ids_per_bag", &table->ids_per_bag));
+  EMBQ_TRY(get_positive(entry, "hot_share", &table->hot_share));
+  EMBQ_TRY(get_positive(entry, "skew", &table->skew));
   EMBQ_TRY(get_count(entry, "id_capacity", INT32_MAX, &table->id_capacity));
   EMBQ_TRY(get_count(entry, "features", INT32_MAX, &table->features));
   int placement = EMBQ_PLACE_AUTO;
@@ -172,14 +193,13 @@ static embq_status read_table(const json_t *entry, embq_plan_table *table) {
   return read_shards(entry, table);
 }
 
-static embq_status read_size(const json_t *size, int64_t *bytes) {
+static embq_status read_size(const json_t *size, const char *key, int64_t *bytes) {
   const bool is_read = json_is_string(size) ? embq_parse_size(json_string_value(size), bytes)
                                             : embq_json_whole_number(size, bytes);
   return is_read && *bytes > 0
              ? EMBQ_OK
              : EMBQ_FAIL(EMBQ_ERROR_FILE,
-                         "\"memory_bytes\" takes a whole number above 0, a size such "
-                         "as \"80GB\", or a list of them");
+                         "\"%s\" takes a whole number above 0, or a size such as \"80GB\"", key);
 }
 
 static embq_status read_memory(reading *work) {
@@ -188,15 +208,30 @@ static embq_status read_memory(reading *work) {
   if (!sizes || options->memory_bytes || options->rank_memory_bytes)
     return EMBQ_OK;
   if (!json_is_array(sizes))
-    return read_size(sizes, &options->memory_bytes);
+    return read_size(sizes, "memory_bytes", &options->memory_bytes);
   if (embq_json_length(sizes) != options->ranks)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"memory_bytes\" has %" PRId64 " items for %d ranks",
                      embq_json_length(sizes), options->ranks);
   EMBQ_TRY_ALLOC(work->memory, embq_alloc_array(options->ranks, sizeof *work->memory));
   for (int32_t rank = 0; rank < options->ranks; rank++)
-    EMBQ_TRY_AS(read_size(embq_json_at(sizes, rank), &work->memory[rank]), "rank %d", rank);
+    EMBQ_TRY_AS(read_size(embq_json_at(sizes, rank), "memory_bytes", &work->memory[rank]),
+                "rank %d", rank);
   options->rank_memory_bytes = work->memory;
   return EMBQ_OK;
+}
+
+static embq_status read_hosts(reading *work) {
+  embq_plan_options *options = &work->options;
+  int64_t group_ranks = 0;
+  int64_t gpus = 0;
+  EMBQ_TRY(get_count(work->document, "group_ranks", EMBQ_MAX_RANKS, &group_ranks));
+  EMBQ_TRY(get_count(work->document, "gpus_per_host", EMBQ_MAX_RANKS, &gpus));
+  options->group_ranks = options->group_ranks ? options->group_ranks : (int32_t)group_ranks;
+  options->gpus_per_host = options->gpus_per_host ? options->gpus_per_host : (int32_t)gpus;
+  const json_t *size = json_object_get(work->document, "host_memory_bytes");
+  return size && !options->host_memory_bytes
+             ? read_size(size, "host_memory_bytes", &options->host_memory_bytes)
+             : EMBQ_OK;
 }
 
 static embq_status read_settings(reading *work) {
@@ -220,13 +255,25 @@ static embq_status read_settings(reading *work) {
   options->flags |= json_is_true(weighted) ? EMBQ_PLAN_WEIGHTED : 0;
   if (!options->ranks)
     return EMBQ_FAIL_ARGUMENT("it has no \"ranks\", and their number was not given");
+  EMBQ_TRY(read_hosts(work));
   return read_memory(work);
 }
 
 static embq_status read_document(reading *work, const char *json) {
-  static const char *const keys[] = {"format", "version",  "ranks",  "batch",
-                                     "wire",   "weighted", "device", "memory_bytes",
-                                     "tables", "costs",    NULL};
+  static const char *const keys[] = {"format",
+                                     "version",
+                                     "ranks",
+                                     "batch",
+                                     "wire",
+                                     "weighted",
+                                     "device",
+                                     "memory_bytes",
+                                     "tables",
+                                     "costs",
+                                     "host_memory_bytes",
+                                     "group_ranks",
+                                     "gpus_per_host",
+                                     NULL};
   EMBQ_TRY(embq_json_parse(json, (int64_t)strlen(json), &work->document));
   EMBQ_TRY(embq_json_check_document(work->document, DOCUMENT_FORMAT, DOCUMENT_VERSION, keys));
   EMBQ_TRY(read_settings(work));
@@ -243,6 +290,14 @@ static embq_status read_document(reading *work, const char *json) {
   return EMBQ_OK;
 }
 
+/* A stored plan opens even if its batch is too large for a lookup, which may set a smaller one. */
+static bool is_stored(const reading *work, const embq_plan_options *given) {
+  bool is_placed = json_object_get(work->document, "costs") && !given->batch && !given->wire;
+  for (const embq_plan_table *table = work->tables; table < work->tables + work->count; table++)
+    is_placed &= table->ranks || table->placement == EMBQ_PLACE_REPLICATE;
+  return is_placed;
+}
+
 embq_status embq_plan_from_json(embq_plan **plan, const char *json,
                                 const embq_plan_options *options) {
   EMBQ_REQUIRE(plan);
@@ -251,9 +306,13 @@ embq_status embq_plan_from_json(embq_plan **plan, const char *json,
   reading work = {0};
   EMBQ_TRY_AS(embq_struct_read(&work.options, sizeof work.options, options, "options"), "plan");
   work.options.struct_size = sizeof work.options;
+  const embq_plan_options given = work.options;
   embq_status status = embq_in_operation(read_document(&work, json), "read plan", NULL);
+  if (embq_predates_groups(options) && !work.options.group_ranks)
+    work.options.group_ranks = work.options.ranks;
   if (status == EMBQ_OK)
-    status = embq_plan_create(plan, work.tables, work.count, &work.options);
+    status = embq_make_plan(plan, work.tables, work.count, &work.options,
+                            embq_predates_groups(options) || is_stored(&work, &given));
   for (int64_t index = 0; index < work.count; index++) {
     free((void *)work.tables[index].ranks);
     free((void *)work.tables[index].sizes);

@@ -3,6 +3,7 @@
 #include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/format/hot_image.h"
 #include "host/format/portable.h"
 #include "host/plan/messages.h"
 
@@ -29,38 +30,80 @@ static route_sizes measure_routes(const embq_plan *plan, const embq_planned_tabl
       samples * (double)embq_result_bytes(EMBQ_FORMAT_FP32, columns), partial ? 4 * samples : 0};
 }
 
-static double fetch_bytes(embq_row_shape shape) {
-  return (double)embq_max(shape.row_bytes, EMBQ_FETCH_BYTES);
+/* In proportion to the ids that name the first `rows`, in order of popularity. */
+static double zipf_mass(double rows, double skew) {
+  return skew == 1 ? log(2 * rows + 1) : (pow(2 * rows + 1, 1 - skew) - 1) / (1 - skew);
+}
+
+/* Of holding some rows, and reading that many of them. */
+static embq_cost cost_of_rows(const embq_plan *plan, const embq_planned_table *table, int64_t rows,
+                              embq_row_shape shape, double ids) {
+  embq_cost cost = {.table = (double)plan->table_bytes(shape, rows),
+                    .read = ids * shape.row_bytes,
+                    .fetched = ids * (double)embq_max(shape.row_bytes, EMBQ_FETCH_BYTES)};
+  const int64_t sets = embq_planned_sets(plan, table, rows, shape);
+  if (sets == 0)
+    return cost;
+  const double whole = (double)table->rows;
+  const double misses =
+      1 - zipf_mass(table->hot_share * whole, table->skew) / zipf_mass(whole, table->skew);
+  cost.host =
+      rows < EMBQ_NO_TAG ? cost.table + (double)embq_hot_host_bytes(sets, rows) : EMBQ_IMPOSSIBLE;
+  cost.table = (double)embq_hot_bytes(sets, embq_planned_stride(plan, shape));
+  cost.missed = misses * cost.read;
+  cost.fetched *= 1 + misses * (EMBQ_HOST_SLOWDOWN - 1);
+  return cost;
+}
+
+/* An owner of hot rows turns its whole inbox into 64-bit row numbers. */
+static double located_bytes(const embq_plan *plan, double requests) {
+  return plan->has_hot_rows ? 2 * requests : 0;
 }
 
 embq_shard_cost embq_cost_of_shard(const embq_plan *plan, const embq_planned_table *table,
                                    int64_t rows, int64_t columns) {
-  const embq_row_shape shape = embq_narrow_shape(table->shape, columns);
   const route_sizes route = measure_routes(plan, table, columns, rows < table->rows);
-  const double ranks = plan->options.ranks;
+  const double ranks = plan->options.group_ranks;
   const double share = table->rows > 0 ? (double)rows / (double)table->rows : 0;
-  const double scratch = plan->options.wire == EMBQ_WIRE_INT8 ? route.unencoded : 0;
   const double both_ways = route.request + route.result;
-  return (embq_shard_cost){.common = {.buffer = both_ways + route.counts,
-                                      .sent = route.request,
-                                      .received = route.result},
-                           .owner = {.shards = 1,
-                                     .table = (double)plan->table_bytes(shape, rows),
-                                     .buffer = (ranks - 1) * both_ways + ranks * scratch,
-                                     .read = ranks * route.ids * share * shape.row_bytes,
-                                     .sent = (ranks - 1) * route.result - route.request,
-                                     .received = (ranks - 1) * route.request - route.result,
-                                     .fetched = ranks * route.ids * share * fetch_bytes(shape)}};
+  embq_cost owner = cost_of_rows(plan, table, rows, embq_narrow_shape(table->shape, columns),
+                                 ranks * route.ids * share);
+  owner.shards = 1;
+  owner.unencoded = plan->options.wire == EMBQ_WIRE_INT8 ? route.unencoded : 0;
+  owner.buffer =
+      (ranks - 1) * both_ways + ranks * (owner.unencoded + located_bytes(plan, route.request));
+  owner.sent = (ranks - 1) * route.result - route.request;
+  owner.received = (ranks - 1) * route.request - route.result;
+  owner.requests = rows <= INT32_MAX ? route.request : EMBQ_IMPOSSIBLE;
+  owner.results = route.result;
+  return (embq_shard_cost){
+      {.buffer = both_ways + route.counts, .sent = route.request, .received = route.result}, owner};
+}
+
+embq_shard_cost embq_cost_of_idle_shard(const embq_plan *plan, const embq_planned_table *table) {
+  return (embq_shard_cost){
+      .owner = {.shards = 1, .table = (double)plan->table_bytes(table->shape, 0)}};
 }
 
 embq_cost embq_cost_of_replica(const embq_plan *plan, const embq_planned_table *table,
                                bool any_sharded) {
   const route_sizes route = measure_routes(plan, table, table->shape.dim, false);
-  const bool is_routed = embq_routes_replicas(plan->options.wire, true, any_sharded);
-  return (embq_cost){.table = (double)plan->table_bytes(table->shape, table->rows),
-                     .buffer = is_routed ? route.request + route.unencoded : 0,
-                     .read = table->rows > 0 ? route.ids * table->shape.row_bytes : 0,
-                     .fetched = table->rows > 0 ? route.ids * fetch_bytes(table->shape) : 0};
+  embq_cost cost =
+      cost_of_rows(plan, table, table->rows, table->shape, table->rows > 0 ? route.ids : 0);
+  if (embq_routes_replicas(plan->options.wire, true, any_sharded)) {
+    cost.buffer = route.request + route.unencoded + located_bytes(plan, route.request);
+    cost.requests = table->rows <= INT32_MAX ? route.request : EMBQ_IMPOSSIBLE;
+    cost.unencoded = route.unencoded;
+  }
+  return cost;
+}
+
+bool embq_is_within_limits(const embq_plan *plan, const embq_cost *common, const embq_cost *owner) {
+  const int32_t ranks = plan->options.group_ranks;
+  return common->host + owner->host <= (double)plan->options.host_memory_bytes &&
+         (plan->ignores_limits ||
+          (embq_messages_fit(ranks, owner->requests, common->requests, owner->results) &&
+           embq_scratch_fits(ranks * owner->unencoded + common->unencoded)));
 }
 
 void embq_add_table_cost(const embq_plan *plan, const embq_planned_table *table, bool any_sharded,
@@ -72,23 +115,24 @@ void embq_add_table_cost(const embq_plan *plan, const embq_planned_table *table,
   }
   for (int64_t shard = 0; shard < table->shard_count; shard++) {
     const embq_region *region = &table->regions[shard];
-    embq_shard_cost cost = embq_cost_of_shard(plan, table, region->rows, region->columns);
-    if (!embq_shard_serves(table, shard))
-      cost = (embq_shard_cost){.owner = {.shards = 1, .table = cost.owner.table}};
+    const embq_shard_cost cost =
+        embq_shard_serves(table, shard)
+            ? embq_cost_of_shard(plan, table, region->rows, region->columns)
+            : embq_cost_of_idle_shard(plan, table);
     embq_add_cost(common, &cost.common);
     embq_add_cost(&owners[table->ranks[shard]], &cost.owner);
   }
 }
 
 embq_status embq_sum_costs(embq_plan *plan) {
-  EMBQ_TRY_ALLOC(plan->costs, embq_alloc_array(plan->options.ranks, sizeof *plan->costs));
+  EMBQ_TRY_ALLOC(plan->costs, embq_alloc_array(plan->options.group_ranks, sizeof *plan->costs));
   bool any_sharded = false;
   for (int64_t index = 0; index < plan->count; index++)
     any_sharded |= plan->tables[index].placement != EMBQ_PLACE_REPLICATE;
   embq_cost common = {0};
   for (int64_t index = 0; index < plan->count; index++)
     embq_add_table_cost(plan, &plan->tables[index], any_sharded, &common, plan->costs);
-  for (int32_t rank = 0; rank < plan->options.ranks; rank++)
+  for (int32_t rank = 0; rank < plan->options.group_ranks; rank++)
     embq_add_cost(&plan->costs[rank], &common);
   return EMBQ_OK;
 }
@@ -96,13 +140,16 @@ embq_status embq_sum_costs(embq_plan *plan) {
 embq_status embq_plan_get_cost(const embq_plan *plan, int32_t rank, embq_rank_cost *cost) {
   EMBQ_REQUIRE(plan);
   EMBQ_TRY(embq_plan_check_rank(plan, rank));
-  const embq_cost *own = &plan->costs[rank];
+  const embq_cost *own = &plan->costs[embq_rank_in_group(plan, rank)];
   const embq_rank_cost ours = {0,
                                embq_whole_bytes(own->shards),
                                embq_whole_bytes(own->table),
                                embq_whole_bytes(own->buffer),
                                embq_whole_bytes(own->read),
                                embq_whole_bytes(own->sent),
-                               embq_whole_bytes(own->received)};
+                               embq_whole_bytes(own->received),
+                               embq_whole_bytes(own->host),
+                               embq_whole_bytes(own->missed),
+                               embq_whole_bytes(own->fetched)};
   return embq_struct_write(cost, &ours, sizeof ours, "cost");
 }

@@ -10,6 +10,9 @@
 
 #include <math.h>
 
+/* Of one lookup. It keeps a GPU's grid, and the count of output columns, within 32 bits. */
+enum { EMBQ_MAX_FEATURES = 32767 };
+
 /* It leaves room to add two in 32 bits. */
 #define EMBQ_MAX_ID_CAPACITY (INT64_C(1) << 29)
 
@@ -31,6 +34,18 @@ static inline embq_format embq_result_format(embq_wire wire, bool partial) {
 /* Rows are padded to four elements, so that a GPU stores the next one as vectors. */
 static inline int64_t embq_result_bytes(embq_format format, int64_t columns) {
   return embq_row_bytes(format, embq_round_up(columns, 4));
+}
+
+/* Kernels count an inbox's positions and an output's columns in 32 bits. This takes the bytes
+ * that an owner gets from, and gives to, each rank of its group, and those for routed replicas. */
+static inline bool embq_messages_fit(int32_t ranks, double requests, double local_requests,
+                                     double results) {
+  return (requests + 16) * ranks + local_requests < 4.0 * INT32_MAX &&
+         (results + 256) * ranks < 2.0 * INT32_MAX;
+}
+
+static inline bool embq_scratch_fits(double bytes) {
+  return bytes <= 4.0 * UINT32_MAX;
 }
 
 /* With these the lookup has no kernel to spare for replicated tables, so they take a route too. */

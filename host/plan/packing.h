@@ -1,8 +1,8 @@
-/* One greedy try at placing tables on ranks. */
+/* One greedy try at placing tables on the ranks of a group. */
 #ifndef EMBQ_PLAN_PACKING_H
 #define EMBQ_PLAN_PACKING_H
 
-#include "host/plan/costs.h"
+#include "host/plan/lineup.h"
 
 /* How a table is cut if it cannot stay whole. */
 typedef enum embq_cutting {
@@ -18,13 +18,16 @@ typedef struct embq_policy {
   embq_cutting cutting;
   bool cuts_rows_for_balance; /* that multiplies the traffic, so it may not pay */
   bool by_room;               /* it fills the emptiest ranks first, and ignores load */
+  /* If it is set, a table is cut until no shard puts a rank this far over the mean of reads. */
+  double read_slack;
 } embq_policy;
 
 /* A zeroed one is closed. */
 typedef struct embq_packing {
   const embq_plan *plan;
   embq_policy policy;
-  double extra_memory; /* lent to each rank, to learn how much is lacking */
+  double *rooms;     /* what each rank's budget leaves, after its own shards */
+  double least_room; /* of those */
   embq_cost common;
   embq_cost *owners;
   double promised; /* buffers that every rank will need for the tables yet to be placed */
@@ -33,9 +36,9 @@ typedef struct embq_packing {
   double headroom;
   bool was_starved; /* a cut was passed over for lack of that */
   double most_load;
-  int32_t *order;  /* the ranks, the most deserving first */
-  int32_t *places; /* each rank's in that order, before a sort */
-  double *keys;    /* for each rank; less is more deserving */
+  double most_fetched;
+  int32_t *order; /* the ranks, the most deserving first */
+  double *keys;   /* for each rank; less is more deserving */
   /* The latest choice. */
   embq_placement placement;
   int64_t count;
@@ -46,18 +49,22 @@ typedef struct embq_packing {
 embq_status embq_packing_open(embq_packing *packing, const embq_plan *plan);
 void embq_packing_close(embq_packing *packing);
 
-/* Call it once `common` and `owners` hold all that is already placed. `tables` are the rest, and
- * `growth` is a guess at how many times cutting will multiply their buffers. */
-void embq_packing_begin(embq_packing *packing, embq_planned_table *const *tables, int64_t count,
-                        double growth);
+/* The reads that the policy lets one shard have. */
+double embq_most_fetched(const embq_lineup *lineup, const embq_policy *policy);
+
+/* Rank `r` may fill `budget * shares[r]`. `growth` is a guess at how many times cutting will
+ * multiply the buffers of the lineup's rest. */
+void embq_packing_begin(embq_packing *packing, const embq_lineup *lineup, const embq_policy *policy,
+                        const double *shares, double budget, double growth);
 
 /* Chooses a place for one of those, and counts its cost. It returns whether there is one. */
-bool embq_packing_place(embq_packing *packing, const embq_planned_table *table);
-
-/* What the fullest rank has left, which is negative if it is too full. */
-double embq_packing_least_room(const embq_packing *packing, int32_t *rank);
+bool embq_packing_place(embq_packing *packing, const embq_open_table *open);
 
 /* In proportion to the time of the slowest rank's reads, and then of the busiest link. */
 double embq_packing_time(const embq_packing *packing);
+
+static inline double embq_packed_memory(const embq_packing *packing, int32_t rank) {
+  return embq_memory_of(&packing->common) + embq_memory_of(&packing->owners[rank]);
+}
 
 #endif

@@ -6,14 +6,17 @@
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
+#include "host/format/hot_image.h"
+#include "host/format/portable.h"
 #include "host/format/traits.h"
+#include "host/plan/groups.h"
 #include "host/plan/messages.h"
 #include "host/plan/sharding.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { DEFAULT_BATCH = 8192, MOST_BATCH = 1 << 28, MOST_FEATURES = 32767 };
+enum { DEFAULT_BATCH = 8192, MOST_BATCH = 1 << 28 };
 
 const char *const embq_placement_names[] = {"auto", "replicate", "table", "row", "column", NULL};
 const char *const embq_wire_names[] = {"", "fp32", "fp16", "bf16", "int8", NULL};
@@ -45,7 +48,9 @@ static embq_status copy_memory(embq_plan *plan) {
 embq_status embq_plan_set_options(embq_plan *plan, const embq_plan_options *options) {
   embq_plan_options *ours = &plan->options;
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
-  EMBQ_TRY_FLAGS(ours->flags, EMBQ_PLAN_WEIGHTED);
+  EMBQ_TRY_FLAGS(ours->flags, EMBQ_PLAN_WEIGHTED | EMBQ_PLAN_SEPARATE_LOOKUPS);
+  plan->ignores_limits |= (ours->flags & EMBQ_PLAN_SEPARATE_LOOKUPS) != 0;
+  ours->group_ranks = embq_predates_groups(options) ? ours->ranks : ours->group_ranks;
   ours->wire = ours->wire ? ours->wire : EMBQ_WIRE_FP32;
   ours->batch = ours->batch ? ours->batch : DEFAULT_BATCH;
   ours->device_kind = ours->device_kind ? ours->device_kind : EMBQ_DEVICE_CUDA;
@@ -54,6 +59,12 @@ embq_status embq_plan_set_options(embq_plan *plan, const embq_plan_options *opti
   EMBQ_TRY(check_range("the embq_wire", ours->wire, EMBQ_WIRE_FP32, EMBQ_WIRE_INT8));
   if (ours->device_kind != EMBQ_DEVICE_CPU && ours->device_kind != EMBQ_DEVICE_CUDA)
     return EMBQ_FAIL_ARGUMENT("a plan is for the CPU or for CUDA");
+  EMBQ_TRY(check_range("the host memory", ours->host_memory_bytes, 0, INT64_MAX));
+  if (ours->host_memory_bytes && ours->device_kind == EMBQ_DEVICE_CPU)
+    return EMBQ_FAIL_ARGUMENT(
+        "host memory is for the hot rows of GPUs, but the plan is for the CPU");
+  EMBQ_TRY(check_range("the GPUs of a host", ours->gpus_per_host, 0, EMBQ_MAX_RANKS));
+  EMBQ_TRY(embq_check_group_ranks(ours));
   return copy_memory(plan);
 }
 
@@ -86,6 +97,47 @@ int64_t embq_table_capacity(const embq_planned_table *table, int64_t samples) {
   return table->id_capacity ? table->id_capacity : embq_id_capacity(samples, table->ids_per_bag);
 }
 
+int64_t embq_planned_sets(const embq_plan *plan, const embq_planned_table *table, int64_t rows,
+                          embq_row_shape shape) {
+  if (table->hot_share == 0)
+    return 0;
+  const int64_t sets = (int64_t)ceil(table->hot_share * (double)rows / EMBQ_SET_SLOTS);
+  return embq_hot_bytes(sets, embq_planned_stride(plan, shape)) < plan->table_bytes(shape, rows)
+             ? sets
+             : 0;
+}
+
+int64_t embq_planned_hot_bytes(const embq_plan *plan, const embq_planned_table *table,
+                               int64_t shard) {
+  const int64_t rows = table->regions[shard].rows;
+  const embq_row_shape shape = embq_narrow_shape(table->shape, table->regions[shard].columns);
+  const int64_t sets = embq_planned_sets(plan, table, rows, shape);
+  return sets > 0               ? embq_hot_bytes(sets, embq_planned_stride(plan, shape))
+         : table->hot_share > 0 ? plan->table_bytes(shape, rows)
+                                : 0;
+}
+
+static embq_status check_owner(const embq_plan *plan, int32_t rank) {
+  const int32_t group = plan->options.group_ranks;
+  if (group && group < plan->options.ranks && rank >= group)
+    return EMBQ_FAIL_ARGUMENT("there is no rank %d in a group of %d", rank, group);
+  return embq_plan_check_rank(plan, rank);
+}
+
+static embq_status set_hot_rows(const embq_plan *plan, embq_planned_table *table,
+                                const embq_plan_table *given) {
+  if (!(given->hot_share >= 0 && given->hot_share <= 1))
+    return EMBQ_FAIL_ARGUMENT("hot_share is %g, outside 0 to 1", given->hot_share);
+  if (!(given->skew >= 0 && given->skew <= 10))
+    return EMBQ_FAIL_ARGUMENT("skew is %g, outside 0 to 10", given->skew);
+  table->has_given_share = given->hot_share > 0;
+  table->hot_share = given->hot_share < 1 ? given->hot_share : 0;
+  table->skew = given->skew > 0 ? given->skew : 1;
+  if (table->hot_share > 0 && !plan->options.host_memory_bytes)
+    return EMBQ_FAIL_ARGUMENT("it has a hot_share, but the plan has no host memory for its rows");
+  return EMBQ_OK;
+}
+
 static embq_status check_shards(const embq_plan *plan, const embq_plan_table *given) {
   const bool by_column = given->placement == EMBQ_PLACE_COLUMN;
   const char *unit = by_column ? "columns" : "rows";
@@ -99,7 +151,7 @@ static embq_status check_shards(const embq_plan *plan, const embq_plan_table *gi
   EMBQ_TRY(check_range("the number of its shards", given->shard_count, 1, EMBQ_MAX_SHARDS));
   int64_t total = 0;
   for (int64_t shard = 0; shard < given->shard_count; shard++) {
-    EMBQ_TRY_AS(embq_plan_check_rank(plan, given->ranks[shard]), "shard %" PRId64, shard);
+    EMBQ_TRY_AS(check_owner(plan, given->ranks[shard]), "shard %" PRId64, shard);
     if (given->sizes) {
       EMBQ_TRY_AS(check_range("its size", given->sizes[shard], 0, whole), "shard %" PRId64, shard);
       total = embq_capped_add(total, given->sizes[shard]);
@@ -117,13 +169,14 @@ static embq_status set_table(const embq_plan *plan, embq_planned_table *table,
   EMBQ_TRY(embq_make_row_shape(given->format, given->dim, &table->shape));
   EMBQ_TRY(
       check_range("the number of rows", given->rows, 0, INT64_MAX / 256 / table->shape.row_bytes));
-  EMBQ_TRY(check_range("the number of features", given->features, 0, MOST_FEATURES));
+  EMBQ_TRY(check_range("the number of features", given->features, 0, EMBQ_MAX_FEATURES));
   EMBQ_TRY(check_range("the embq_placement", given->placement, 0, EMBQ_PLACE_COLUMN));
   if (given->placement == EMBQ_PLACE_COLUMN)
     EMBQ_TRY(embq_check_splits_by_column(given->format));
   if (!(given->ids_per_bag >= 0 && given->ids_per_bag <= EMBQ_MAX_BATCH_LENGTH))
     return EMBQ_FAIL_ARGUMENT("ids_per_bag is %g", given->ids_per_bag);
   EMBQ_TRY(check_range("id_capacity", given->id_capacity, 0, EMBQ_MAX_ID_CAPACITY));
+  EMBQ_TRY(set_hot_rows(plan, table, given));
   table->id_capacity = given->id_capacity;
   table->rows = given->rows;
   table->placement = given->placement;
@@ -152,6 +205,8 @@ embq_status embq_plan_set_tables(embq_plan *plan, const embq_plan_table *tables,
     EMBQ_TRY(embq_check_table_name(given.name, EMBQ_ERROR_ARGUMENT));
     EMBQ_TRY(embq_name_index_add(&plan->names, given.name, index, EMBQ_ERROR_ARGUMENT));
     EMBQ_TRY_AS(set_table(plan, &plan->tables[plan->count++], &given), "table '%s'", given.name);
+    if (given.placement > EMBQ_PLACE_REPLICATE && !plan->options.group_ranks)
+      plan->options.group_ranks = plan->options.ranks;
   }
   return EMBQ_OK;
 }
@@ -207,6 +262,7 @@ embq_status embq_plan_check_rank(const embq_plan *plan, int32_t rank) {
 uint64_t embq_plan_fingerprint(const embq_plan *plan) {
   uint64_t fingerprint = 0;
   embq_mix(&fingerprint, plan->options.wire);
+  embq_mix(&fingerprint, plan->options.group_ranks);
   for (const embq_planned_table *table = plan->tables; table < plan->tables + plan->count;
        table++) {
     embq_mix_text(&fingerprint, table->name);
@@ -241,8 +297,20 @@ embq_status embq_plan_get_table(const embq_plan *plan, int64_t index, embq_plan_
                                 .features = own->features,
                                 .shard_count = has_shards ? own->shard_count : 0,
                                 .ranks = has_shards ? own->ranks : NULL,
-                                .sizes = has_shards ? own->sizes : NULL};
+                                .sizes = has_shards ? own->sizes : NULL,
+                                .hot_share = own->hot_share > 0 ? own->hot_share : 1,
+                                .skew = own->skew};
   return embq_struct_write(table, &ours, sizeof ours, "table");
+}
+
+embq_status embq_plan_get_hot_bytes(const embq_plan *plan, int64_t index, int64_t shard,
+                                    int64_t *hot_bytes) {
+  EMBQ_REQUIRE(plan);
+  EMBQ_REQUIRE(hot_bytes);
+  EMBQ_TRY(check_range("the table's index", index, 0, plan->count - 1));
+  EMBQ_TRY(check_range("the shard's index", shard, 0, plan->tables[index].shard_count - 1));
+  *hot_bytes = embq_planned_hot_bytes(plan, &plan->tables[index], shard);
+  return EMBQ_OK;
 }
 
 embq_status embq_plan_get_options(const embq_plan *plan, embq_plan_options *options) {

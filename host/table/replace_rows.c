@@ -38,33 +38,49 @@ embq_status embq_wait_for_lookups(const embq_table *dense) {
   return embq_leave(&scope, scope.backend->device->wait());
 }
 
-static embq_view private_rows(const embq_backend *backend, const embq_table *dense,
-                              int64_t first_row, int64_t rows) {
-  const embq_device_layout layout = backend->device->layout(dense->storage.shape);
+static embq_device place_of_rows(const embq_table *dense) {
+  return dense->hot ? embq_cpu() : dense->device;
+}
+
+static embq_view private_rows(embq_device_layout layout, const embq_table *dense, int64_t first_row,
+                              int64_t rows) {
   const int64_t stride = layout.row_stride_bytes;
   return (embq_view){dense->storage.memory + layout.leading_bytes + first_row * stride,
                      rows,
                      stride,
                      stride,
                      EMBQ_DTYPE_U8,
-                     dense->device};
+                     place_of_rows(dense)};
 }
 
 embq_status embq_copy_private_rows(const embq_table *source, int64_t source_row, embq_table *target,
                                    int64_t target_row, int64_t rows) {
   const int64_t step = embq_ceil_div(64 * EMBQ_MIB, target->storage.shape.row_bytes);
   embq_scope scope;
-  EMBQ_TRY(embq_enter(&scope, target->device, EMBQ_OWN_STREAM));
+  const embq_backend *backend;
+  EMBQ_TRY(embq_find_backend(target->device, &backend));
+  const embq_device_layout layout = backend->device->layout(target->storage.shape);
+  EMBQ_TRY(embq_enter(&scope, place_of_rows(target->hot ? source : target), EMBQ_OWN_STREAM));
   embq_status status = EMBQ_OK;
   for (int64_t done = 0; done < rows && status == EMBQ_OK; done += step) {
     const int64_t some = embq_min(step, rows - done);
-    const embq_view from = private_rows(scope.backend, source, source_row + done, some);
-    const embq_view to = private_rows(scope.backend, target, target_row + done, some);
+    const embq_view from = private_rows(layout, source, source_row + done, some);
+    const embq_view to = private_rows(layout, target, target_row + done, some);
     status = embq_check_interrupt();
     if (status == EMBQ_OK)
       status = embq_copy_now(&scope, &from, &to);
   }
   return embq_leave(&scope, status);
+}
+
+embq_status embq_reload_hot_rows(const embq_table *dense) {
+  if (!dense->hot)
+    return EMBQ_OK;
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, dense->device, EMBQ_OWN_STREAM));
+  const embq_status status = scope.backend->hot->reload_slots(&dense->hot->image, scope.stream);
+  return embq_leave(&scope,
+                    status == EMBQ_OK ? scope.backend->device->stream_wait(scope.stream) : status);
 }
 
 static bool lacks_memory(const embq_table *target) {
@@ -80,7 +96,11 @@ static embq_status make_spare(const embq_replacement *replacement, embq_replacem
   const embq_table *target = transfer->target;
   if (!lacks_memory(target) && (replacement->in_place || !target->has_values))
     return EMBQ_OK;
-  const embq_table_options options = {.format = transfer->format, .device = item->device};
+  embq_table_options options = {.format = transfer->format, .device = item->device};
+  if (target->hot) /* its copy lies in host memory too, and is never looked up */
+    options.hot_bytes = embq_hot_bytes(1, target->hot->image.stride_bytes);
+  else if (lacks_memory(target))
+    options.hot_bytes = target->hot_bytes;
   const embq_status status = embq_new_dense(&item->spare, transfer->region.rows,
                                             transfer->region.columns, &options, EMBQ_OWN_STREAM);
   if (status == EMBQ_ERROR_MEMORY && target->has_values)
@@ -143,6 +163,7 @@ static embq_status replace_rows(const embq_replacement *replacement) {
       embq_table_adopt(target, item->spare);
     else if (item->spare)
       EMBQ_TRY(embq_copy_private_rows(item->spare, 0, target, 0, target->storage.rows));
+    EMBQ_TRY(embq_reload_hot_rows(target));
     target->has_values = !embq_is_meta(target->device);
   }
   return EMBQ_OK;

@@ -50,6 +50,9 @@ void embq_replacement_free(embq_replacement *replacement);
 /* Lookups that were queued on a GPU must end before its table's rows change. */
 embq_status embq_wait_for_lookups(const embq_table *dense);
 
+/* After its rows have been replaced, and before lookups resume. */
+embq_status embq_reload_hot_rows(const embq_table *dense);
+
 /* Copies rows between dense tables of one dim and format on one kind of device, and waits. */
 embq_status embq_copy_private_rows(const embq_table *source, int64_t source_row, embq_table *target,
                                    int64_t target_row, int64_t rows);

@@ -94,8 +94,11 @@ static embq_status quantize_shards(const embq_table *source, embq_shard *shards,
     const embq_part *part = &source->parts[index];
     const embq_table *old = part->dense;
     EMBQ_TRY(embq_check_columns(format, part->place.columns, source->storage.shape.dim));
-    const embq_table_options options = {
-        .format = format, .device = old->device, .name = old->name, .home = old->home};
+    const embq_table_options options = {.format = format,
+                                        .device = old->device,
+                                        .name = old->name,
+                                        .home = old->home,
+                                        .hot_bytes = old->hot_bytes};
     shards[index] = (embq_shard){NULL, part->place.first_row, part->place.first_column};
     EMBQ_TRY(embq_new_dense(&shards[index].table, part->place.rows, part->place.columns, &options,
                             EMBQ_OWN_STREAM));

@@ -11,6 +11,26 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+/* Gives 0 if its rows lie on the device. */
+static embq_status count_hot_sets(int64_t rows, embq_row_shape shape,
+                                  const embq_table_options *options, int64_t *sets) {
+  const embq_backend *backend;
+  EMBQ_TRY(embq_find_backend(options->device, &backend));
+  *sets = 0;
+  if (options->hot_bytes < 0)
+    return EMBQ_FAIL_ARGUMENT("hot_bytes is %" PRId64, options->hot_bytes);
+  if (options->hot_bytes == 0 || embq_is_meta(options->device))
+    return EMBQ_OK;
+  if (!backend->keeps_hot_rows)
+    return embq_refuse_hot_rows();
+  return embq_count_hot_sets(options->hot_bytes, backend->device->layout(shape), rows, sets);
+}
+
+embq_status embq_refuse_hot_rows(void) {
+  return EMBQ_FAIL_ARGUMENT("hot rows are for a GPU; on cpu, %s serves tables that exceed memory",
+                            embq_worded("EMBQ_LOAD_MAP", "--map", "mmap=True"));
+}
+
 static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *options,
                            embq_row_shape *shape, int64_t *bytes) {
   const embq_backend *backend;
@@ -20,6 +40,9 @@ static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *
   if (rows < 0 || !embq_checked_mul(rows, shape->row_bytes, bytes) ||
       !embq_checked_layout_bytes(layout, rows, bytes))
     return EMBQ_FAIL_ARGUMENT("a table cannot have %" PRId64 " rows", rows);
+  int64_t sets;
+  EMBQ_TRY(count_hot_sets(rows, *shape, options, &sets));
+  *bytes = sets > 0 ? embq_hot_bytes(sets, layout.row_stride_bytes) : *bytes;
   return EMBQ_OK;
 }
 
@@ -82,6 +105,7 @@ static embq_status new_handle(embq_table **table, int64_t rows, embq_row_shape s
   dense->device = options->device;
   dense->home = options->home;
   dense->memory_bytes = bytes;
+  dense->hot_bytes = options->hot_bytes;
   dense->storage.memory_kind = options->memory ? EMBQ_MEMORY_LENT : EMBQ_MEMORY_NONE;
   return EMBQ_OK;
 }
@@ -94,8 +118,13 @@ static embq_status new_sized_handle(embq_table **table, int64_t rows, int64_t di
   return new_handle(table, rows, shape, bytes, options);
 }
 
-static embq_status set_up_memory(const embq_scope *scope, embq_table *table) {
-  if (table->storage.memory_kind == EMBQ_MEMORY_NONE) {
+static embq_status set_up_memory(const embq_scope *scope, embq_table *table,
+                                 const embq_table_options *options) {
+  int64_t sets;
+  EMBQ_TRY(count_hot_sets(table->storage.rows, table->storage.shape, options, &sets));
+  if (sets > 0) {
+    EMBQ_TRY(embq_hot_set_create(&table->hot, &table->storage, sets, options->memory, scope));
+  } else if (table->storage.memory_kind == EMBQ_MEMORY_NONE) {
     void *memory;
     EMBQ_TRY(scope->backend->device->alloc(table->memory_bytes, &memory));
     table->storage.memory = memory;
@@ -114,7 +143,7 @@ embq_status embq_new_dense(embq_table **table, int64_t rows, int64_t dim,
   embq_scope scope;
   embq_status status = embq_enter(&scope, options->device, stream);
   if (status == EMBQ_OK)
-    status = embq_leave(&scope, set_up_memory(&scope, *table));
+    status = embq_leave(&scope, set_up_memory(&scope, *table, options));
   return embq_table_keep_if_ok(table, status);
 }
 
@@ -123,8 +152,12 @@ static embq_status clear_rows_from(const embq_scope *scope, const embq_storage *
                                    int64_t first) {
   const embq_device_ops *device = scope->backend->device;
   const embq_device_layout layout = device->layout(storage->shape);
-  EMBQ_TRY(device->fill(storage->memory + layout.leading_bytes + first * layout.row_stride_bytes, 0,
-                        (storage->rows - first) * layout.row_stride_bytes, scope->stream));
+  uint8_t *start = storage->memory + layout.leading_bytes + first * layout.row_stride_bytes;
+  const int64_t bytes = (storage->rows - first) * layout.row_stride_bytes;
+  if (storage->memory_kind == EMBQ_MEMORY_PINNED)
+    memset(start, 0, (size_t)bytes);
+  else
+    EMBQ_TRY(device->fill(start, 0, bytes, scope->stream));
   return device->stream_wait(scope->stream);
 }
 
@@ -152,6 +185,8 @@ void embq_table_adopt(embq_table *table, embq_table *donor) {
     table->home = (embq_device){0};
   table->memory_bytes = donor->memory_bytes;
   table->has_values = donor->has_values;
+  table->hot = donor->hot;
+  donor->hot = NULL;
   donor->storage.memory = NULL;
   donor->storage.memory_kind = EMBQ_MEMORY_NONE;
 }
@@ -167,7 +202,8 @@ void embq_table_adopt_pages(embq_table *table, embq_mapped_pages pages, uint8_t 
 }
 
 embq_status embq_table_go_home(embq_table *table) {
-  const embq_table_options options = {.format = table->storage.shape.format, .device = table->home};
+  const embq_table_options options = {
+      .format = table->storage.shape.format, .device = table->home, .hot_bytes = table->hot_bytes};
   embq_table *donor;
   EMBQ_TRY(embq_new_dense(&donor, table->storage.rows, table->storage.shape.dim, &options,
                           EMBQ_OWN_STREAM));
@@ -211,8 +247,10 @@ embq_status embq_table_open(embq_table **table, int64_t rows, int64_t dim,
   *table = NULL;
   embq_table_options ours;
   EMBQ_TRY_AS(embq_read_placed_options(options, &ours), "open");
-  const embq_status status = ours.memory ? new_sized_handle(table, rows, dim, &ours)
-                                         : EMBQ_FAIL_ARGUMENT("options.memory is NULL");
+  const embq_status status =
+      !ours.memory     ? EMBQ_FAIL_ARGUMENT("options.memory is NULL")
+      : ours.hot_bytes ? EMBQ_FAIL_ARGUMENT("the memory of hot rows does not hold their table")
+                       : new_sized_handle(table, rows, dim, &ours);
   if (status == EMBQ_OK)
     (*table)->has_values = (*table)->is_opened = true;
   return embq_in_operation(status, "open", ours.name);
@@ -244,6 +282,7 @@ embq_table *embq_table_retain(embq_table *table) {
 }
 
 static void release_memory(const embq_table *table) {
+  embq_hot_set_free(table->hot, table->device);
   switch (table->storage.memory_kind) {
   case EMBQ_MEMORY_DEVICE:
     embq_memory_free(table->storage.memory, table->device);
@@ -253,6 +292,7 @@ static void release_memory(const embq_table *table) {
     break;
   case EMBQ_MEMORY_NONE:
   case EMBQ_MEMORY_LENT:
+  case EMBQ_MEMORY_PINNED:
     break;
   }
 }

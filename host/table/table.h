@@ -4,6 +4,7 @@
 
 #include "host/base/error.h"
 #include "host/device/scope.h"
+#include "host/hot/hot_set.h"
 #include "host/keys/id_map.h"
 #include "host/plan/regions.h"
 #include "host/table/scratch.h"
@@ -45,7 +46,9 @@ struct embq_table {
   embq_part only_part;
   embq_device device;
   embq_device home;
-  int64_t memory_bytes;
+  int64_t memory_bytes;    /* on its device */
+  int64_t hot_bytes;       /* that it was asked to keep within, or will be at its home */
+  embq_hot_set *hot;       /* NULL unless its rows are pinned */
   embq_mapped_pages pages; /* that mapped rows lie within */
   bool is_opened;          /* so others may open its memory too, and see only what that holds */
   atomic_bool has_values;
@@ -98,6 +101,9 @@ void embq_table_adopt_pages(embq_table *table, embq_mapped_pages pages, uint8_t 
 
 /* Moves a dense table from meta to its home, where it has no values. */
 embq_status embq_table_go_home(embq_table *table);
+
+/* The error for hot_bytes on the CPU. */
+embq_status embq_refuse_hot_rows(void);
 
 /* Reads options for a table that has no source to take its device from. */
 embq_status embq_read_placed_options(const embq_table_options *options, embq_table_options *ours);

@@ -67,6 +67,8 @@ static embq_status commit(const embq_table *source, const embq_table *target,
       embq_count(EMBQ_BYTES_SKIPPED, part->place.rows * dense->storage.shape.row_bytes);
     else if (dense->has_values && goes_straight(source, part))
       EMBQ_TRY(copy_straight(source, part));
+    if (goes_straight(source, part))
+      EMBQ_TRY(embq_reload_hot_rows(dense));
     dense->has_values = !embq_is_meta(dense->device);
   }
   return EMBQ_OK;

@@ -17,7 +17,7 @@ embq_status embq_table_get_info(const embq_table *table, embq_table_info *info) 
                           .shard_count = table->kind == EMBQ_TABLE_SHARDED ? table->part_count : 0,
                           .base = table->base,
                           .region = table->region,
-                          .memory = storage->memory,
+                          .memory = storage->hot ? NULL : storage->memory,
                           .mapping = table->map ? table->map->kind : EMBQ_MAPPING_NONE};
   ours.has_values = embq_table_has_size(table) && !embq_is_meta(ours.device);
   for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {

@@ -120,7 +120,7 @@ embq_status torch_make_buffers(operator_call *call, torch_batch *batch, const in
   filled->output = batch->output.view;
   filled->output.rows = batch->is_pooled ? batch->samples : filled->indices.rows;
   filled->output.columns = batch->columns;
-  if (!filled->offsets.dtype && !call->prepared->has_mapping)
+  if (!filled->offsets.dtype && !call->prepared->has_mapping && !call->prepared->has_hot_rows)
     return EMBQ_OK;
   TRY_EMBQ(
       embq_lookup_batch_workspace_size(call->prepared->lookup, filled, &filled->workspace_bytes));

@@ -1,5 +1,6 @@
 #include "host/torch/prepared.h"
 
+#include "embq/hot.h"
 #include "host/torch/failure.h"
 #include "host/torch/for_python.h"
 
@@ -207,11 +208,33 @@ static embq_status open_mapping(embq_table *table, const feature_key *key,
   return EMBQ_OK;
 }
 
+static bool is_hot_table_of(const embq_table *table, const feature_key *key) {
+  embq_table_info info = {.struct_size = sizeof info};
+  embq_hot_info hot = {.struct_size = sizeof hot};
+  return embq_table_get_info(table, &info) == EMBQ_OK &&
+         embq_table_get_hot_info(table, &hot) == EMBQ_OK && hot.slots > 0 &&
+         info.format == key->format && info.rows == key->rows && info.dim == key->dim &&
+         info.mapping == key->layout / TORCH_LAYOUTS;
+}
+
+static embq_status find_hot_table(const feature_key *key, embq_table **table) {
+  take_lock();
+  const known_memory *known = find_memory(key->memory);
+  const link *found = known ? known->tables : NULL;
+  while (found && !is_hot_table_of(found->item, key))
+    found = found->next;
+  *table = embq_table_retain(found ? found->item : NULL);
+  drop_lock();
+  return *table ? EMBQ_OK
+                : FAIL_ARGUMENT("the table's memory holds only its hot rows, so it runs only while "
+                                "the module that made it lives");
+}
+
 static embq_status open_feature(const feature_key *key, embq_feature *feature) {
   if (key->device.kind == EMBQ_DEVICE_META)
     return FAIL_ARGUMENT("a table is on meta, which holds no values");
   if (key->layout != (int32_t)key->layout ||
-      key->layout % TORCH_LAYOUTS != embq_table_layout_id(key->device))
+      key->layout % TORCH_HOT_ROWS != embq_table_layout_id(key->device))
     return FAIL_ARGUMENT(
         "the table's memory is on %s, but was laid out for another kind of device or by "
         "another version of embq; move a module with .to(), and export it again after that",
@@ -222,6 +245,8 @@ static embq_status open_feature(const feature_key *key, embq_feature *feature) {
   *feature = (embq_feature){sizeof *feature, .pooling = (embq_pooling)key->pooling,
                             .has_padding_id = key->has_padding_id,
                             .padding_id = key->has_padding_id ? key->padding_id : 0};
+  if (key->layout & TORCH_HOT_ROWS)
+    return find_hot_table(key, &feature->table);
   const embq_table_options options = {sizeof options, (embq_format)key->format,
                                       .device = key->device, .memory = (void *)key->memory,
                                       .memory_bytes = (size_t)key->bytes};
@@ -274,8 +299,10 @@ static embq_status list_new(const feature_key *keys, int64_t count, embq_lookup 
   }
   *made = (prepared_lookup){1, lookup, is_sharded, .count = count};
   memcpy(made->keys, keys, (size_t)count * sizeof *keys);
-  for (int64_t index = 0; index < count; index++)
+  for (int64_t index = 0; index < count; index++) {
     made->has_mapping |= keys[index].layout >= TORCH_LAYOUTS;
+    made->has_hot_rows |= keys[index].layout & TORCH_HOT_ROWS;
+  }
   take_lock();
   *found = hold_if_listed(keys, count);
   const embq_status status = *found ? EMBQ_OK : enlist(made);

@@ -7,8 +7,10 @@
 enum { TORCH_FEATURE_NUMBERS = 7 };
 
 /* A feature's `layout` is a layout id plus this many times its embq_mapping_kind. The mapping
- * follows the rows in the table's memory, at the next multiple of the alignment. */
-enum { TORCH_LAYOUTS = 256, TORCH_MAPPING_ALIGNMENT = 64 };
+ * follows the rows in the table's memory, at the next multiple of the alignment.
+ *
+ * With the bit for hot rows, the memory holds only those, and Python has shared their table. */
+enum { TORCH_HOT_ROWS = 128, TORCH_LAYOUTS = 256, TORCH_MAPPING_ALIGNMENT = 64 };
 
 /* All that a lookup's feature depends on. It has no padding, so memcmp compares two. */
 typedef struct feature_key {
@@ -31,6 +33,7 @@ typedef struct prepared_lookup {
   embq_lookup *lookup;
   bool is_sharded; /* then it is borrowed, and its one key has only a token and a device */
   bool has_mapping;
+  bool has_hot_rows;
   bool is_gathered; /* only while a list of them is made */
   struct prepared_lookup *next_retired;
   int64_t count;

@@ -19,6 +19,12 @@ static const struct {
                                "How long ago that version was saved", NULL},
     [TRITON_CHECKPOINT_TIME] = {TRITON_GAUGE, "embq_checkpoint_timestamp_seconds",
                                 "The Unix time at which that version was saved", NULL},
+    [TRITON_HOT_HITS] = {TRITON_COUNTER, "embq_hot_hits_total", "Ids whose rows were hot", NULL},
+    [TRITON_HOT_MISSES] = {TRITON_COUNTER, "embq_hot_misses_total",
+                           "Ids whose rows a GPU read from the host", NULL},
+    [TRITON_HOT_HIT_RATE] = {TRITON_GAUGE, "embq_hot_hit_rate",
+                             "The share of hits between the last two refreshes that met any ids",
+                             NULL},
     [TRITON_FAULTS] = {TRITON_COUNTER, "embq_faults_total", "Requests that failed", "kind"},
     [TRITON_TABLE_IDS] = {TRITON_COUNTER, "embq_ids_total", "Ids in the requests that succeeded",
                           "table"}};

@@ -26,6 +26,10 @@ enum {
   TRITON_POLL_MS,
   TRITON_TIMEOUT_SECONDS,
   TRITON_THREADS,
+  TRITON_HOT_BYTES,
+  TRITON_HOT_REFRESH_MS,
+  TRITON_MAP,
+  TRITON_PREFETCH,
   TRITON_NUMBERS
 };
 
@@ -41,6 +45,10 @@ static const triton_number triton_numbers[TRITON_NUMBERS] = {
     [TRITON_MAX_IDS] = {"max_ids", 1 << 18, 1, 1 << 30},
     [TRITON_POLL_MS] = {"poll_ms", 500, 1, INT32_MAX},
     [TRITON_TIMEOUT_SECONDS] = {"timeout", 30, 1, INT32_MAX},
-    [TRITON_THREADS] = {"threads", 0, 0, 1024}};
+    [TRITON_THREADS] = {"threads", 0, 0, 1024},
+    [TRITON_HOT_BYTES] = {"hot_bytes", 0, 0, INT64_C(1) << 60},
+    [TRITON_HOT_REFRESH_MS] = {"hot_refresh_ms", 1000, 1, INT32_MAX},
+    [TRITON_MAP] = {"map", 0, 0, 1},
+    [TRITON_PREFETCH] = {"prefetch", 0, 0, 1}};
 
 #endif

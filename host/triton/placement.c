@@ -15,6 +15,8 @@ embq_status triton_read_plan(embq_plan **plan, const char *json, const triton_cl
   if (options.ranks != cluster->ranks)
     return FAIL_ARGUMENT("it is for %d ranks, but there are %d devices", options.ranks,
                          cluster->ranks);
+  if (cluster->ranks == 1 && options.host_memory_bytes)
+    return FAIL_ARGUMENT("one device takes no plan; give its hot rows with --hot, or hot_bytes");
   if (cluster->ranks == 1) {
     embq_plan_free(*plan);
     *plan = NULL;
@@ -59,9 +61,10 @@ static embq_status plan_within(embq_plan **plan, const planning *work,
   const embq_device_kind kind = cluster->devices->kind;
   for (int32_t rank = 0; rank < cluster->ranks; rank++) {
     embq_device_info info = {.struct_size = sizeof info};
-    TRY_EMBQ(embq_device_get_info(cluster->devices[rank], &info));
+    const embq_device place = cluster->keeps_rows_on_host ? embq_cpu() : cluster->devices[rank];
+    TRY_EMBQ(embq_device_get_info(place, &info));
     work->memories[rank] = (int64_t)(share * (double)info.memory_bytes) /
-                           (kind == EMBQ_DEVICE_CPU ? cluster->ranks : 1);
+                           (place.kind == EMBQ_DEVICE_CPU ? cluster->ranks : 1);
   }
   const embq_plan_options options = {sizeof options,
                                      cluster->ranks,

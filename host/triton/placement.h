@@ -8,6 +8,7 @@ typedef struct triton_cluster {
   const embq_device *devices;
   int32_t ranks;
   int64_t max_samples;
+  bool keeps_rows_on_host;
 } triton_cluster;
 
 /* It gives NULL for one rank, which needs no plan. */

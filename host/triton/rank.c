@@ -76,10 +76,14 @@ static embq_status create_lookup(triton_rank *rank, const embq_model *model, int
     features[at].table = embq_model_table(model, feature->table);
     features[at].id_capacity = settings->plan ? id_capacity(feature, size) : 0;
   }
-  const embq_lookup_options sharded = {sizeof sharded, EMBQ_LOOKUP_WEIGHTED, rank->communicator,
-                                       settings->plan, most_samples(settings, group, size)};
-  return plugin_adopt_error(embq_lookup_create(lookup_at(rank, index, size), features, count,
-                                               settings->plan ? &sharded : NULL));
+  embq_lookup_options options = {
+      sizeof options, .flags = settings->numbers[TRITON_PREFETCH] ? EMBQ_LOOKUP_PREFETCH_PAGES : 0};
+  if (settings->plan)
+    options = (embq_lookup_options){sizeof options, options.flags | EMBQ_LOOKUP_WEIGHTED,
+                                    rank->communicator, settings->plan,
+                                    most_samples(settings, group, size)};
+  return plugin_adopt_error(
+      embq_lookup_create(lookup_at(rank, index, size), features, count, &options));
 }
 
 /* An uneven batch needs the most. */

@@ -110,7 +110,8 @@ static embq_status read_plan(triton_settings *settings, const json_t *config,
     return FAIL_ARGUMENT(
         "the parameter shard is '%s', and must be auto, replicate, table, row or column", kind);
   const triton_cluster cluster = {settings->devices, settings->ranks,
-                                  settings->numbers[TRITON_MAX_SAMPLES]};
+                                  settings->numbers[TRITON_MAX_SAMPLES],
+                                  settings->numbers[TRITON_HOT_BYTES] > 0};
   if (json)
     TRY_AS(triton_read_plan(&settings->plan, json, &cluster), "the parameter plan");
   else if (settings->ranks > 1)
@@ -134,7 +135,11 @@ embq_status triton_settings_read(triton_settings *settings, const json_t *config
   const int64_t batch = json_integer_value(json_object_get(config, "max_batch_size"));
   settings->max_requests = batch > 1 ? batch : 1;
   const char *devices = parameter(config, "devices");
-  TRY_AS(read_devices(settings, devices ? devices : "auto"), "the parameter devices");
+  const bool is_chosen = devices && strcmp(devices, "auto") != 0;
+  TRY_AS(read_devices(settings, is_chosen                       ? devices
+                                : settings->numbers[TRITON_MAP] ? "cpu"
+                                                                : "auto"),
+         "the parameter devices");
   const char *path = parameter(config, "checkpoint");
   if (!path)
     return FAIL_ARGUMENT("the parameter checkpoint is missing");

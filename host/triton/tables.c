@@ -56,13 +56,37 @@ static void resume_lookups(void *context) {
   triton_resume_lookups(follower->gate, is_broken(follower));
 }
 
+static embq_hot_info hot_info_of(const embq_table *table) {
+  embq_hot_info info = {.struct_size = sizeof info};
+  (void)embq_table_get_hot_info(table, &info);
+  return info;
+}
+
+/* A table's names are neighbours. */
+static embq_status list_hot_tables(triton_follower *follower) {
+  const embq_model *model = embq_follower_model(follower->handle);
+  if (!(follower->hot_tables = calloc((size_t)embq_model_count(model), sizeof(embq_table *))))
+    return FAIL_MEMORY();
+  const embq_table *last = NULL;
+  for (int64_t index = 0; index < embq_model_count(model); index++) {
+    embq_table *table = embq_model_table(model, embq_model_name(model, index));
+    if (table != last && hot_info_of(table).slots > 0)
+      follower->hot_tables[follower->hot_count++] = table;
+    last = table;
+  }
+  return EMBQ_OK;
+}
+
 static embq_status load_on(void *context, int32_t rank) {
   triton_tables *tables = context;
   const triton_settings *settings = tables->settings;
   triton_follower *follower = &tables->followers[rank];
   follower->gate = &tables->gate;
-  const embq_load_options load = {sizeof load, settings->devices[rank], .plan = settings->plan,
-                                  .rank = rank};
+  const uint64_t flags =
+      settings->numbers[TRITON_MAP] ? EMBQ_LOAD_MAP | EMBQ_LOAD_COPY_ON_WRITE : 0;
+  const embq_load_options load = {sizeof load,  settings->devices[rank],
+                                  flags,        .plan = settings->plan,
+                                  .rank = rank, settings->numbers[TRITON_HOT_BYTES]};
   const embq_follow_options options = {sizeof options,
                                        &load,
                                        .communicator = follower->communicator,
@@ -71,12 +95,12 @@ static embq_status load_on(void *context, int32_t rank) {
                                        follower,
                                        pause_lookups,
                                        resume_lookups};
-  return plugin_adopt_error(
-      embq_follower_create(&follower->handle, settings->checkpoint, &options));
+  TRY_EMBQ(embq_follower_create(&follower->handle, settings->checkpoint, &options));
+  return list_hot_tables(follower);
 }
 
 static embq_status connect_followers(const triton_tables *tables, int32_t ranks) {
-  const embq_communicator_options options = {sizeof options, READING_TIMEOUT_MS};
+  const embq_communicator_options options = {sizeof options, .timeout_ms = READING_TIMEOUT_MS};
   embq_communicator **communicators;
   TRY(triton_connect_threads(&communicators, ranks, &options));
   for (int32_t rank = 0; rank < ranks; rank++)
@@ -112,6 +136,8 @@ typedef struct polling {
   save_stamp refused_save;
   int64_t retry_ms;
   int64_t retry_at_ns;
+  int64_t hits; /* of hot rows, as last reported */
+  int64_t misses;
 } polling;
 
 static embq_status advance_on(void *context, int32_t rank) {
@@ -140,7 +166,7 @@ static void refuse(polling *state, save_stamp save, embq_status status) {
   state->retry_ms = 2 * state->retry_ms < LONGEST_RETRY_MS ? 2 * state->retry_ms : LONGEST_RETRY_MS;
 }
 
-static void refresh(polling *state) {
+static void advance(polling *state) {
   triton_tables *tables = state->tables;
   const save_stamp save = last_save(tables);
   if (state->is_refusing && same_save(save, state->refused_save) &&
@@ -161,6 +187,51 @@ static void refresh(polling *state) {
   }
 }
 
+static embq_status refresh_on(void *context, int32_t rank) {
+  const triton_follower *follower = &((const triton_tables *)context)->followers[rank];
+  for (int64_t index = 0; index < follower->hot_count; index++)
+    TRY_EMBQ(embq_table_refresh(follower->hot_tables[index]));
+  return EMBQ_OK;
+}
+
+static void report_hits(polling *state) {
+  const triton_tables *tables = state->tables;
+  int64_t hits = -state->hits;
+  int64_t misses = -state->misses;
+  for (const triton_follower *follower = tables->followers;
+       follower < tables->followers + tables->settings->ranks; follower++) {
+    for (int64_t index = 0; index < follower->hot_count; index++) {
+      const embq_hot_info info = hot_info_of(follower->hot_tables[index]);
+      hits += info.hits;
+      misses += info.misses;
+    }
+  }
+  state->hits += hits;
+  state->misses += misses;
+  if (hits + misses > 0)
+    triton_set_gauge(tables->metrics, TRITON_HOT_HIT_RATE, (double)hits / (double)(hits + misses));
+  triton_count(tables->metrics, TRITON_HOT_HITS, 0, hits);
+  triton_count(tables->metrics, TRITON_HOT_MISSES, 0, misses);
+}
+
+/* It neither allocates nor holds up a lookup, so it needs no pause. */
+static void refresh_hot_rows(polling *state) {
+  triton_tables *tables = state->tables;
+  const embq_status status = triton_crew_run(&tables->crew, refresh_on, tables, TRITON_NEVER);
+  if (triton_is_fatal(status))
+    triton_fail_model(tables->health);
+  else if (status != EMBQ_OK)
+    triton_log(TRITON_ERROR, "model '%s': %s", tables->health->name, plugin_last_error()->text);
+  report_hits(state);
+}
+
+static bool has_hot_rows(const triton_tables *tables) {
+  bool has_any = false;
+  for (int32_t rank = 0; rank < tables->settings->ranks; rank++)
+    has_any |= tables->followers[rank].hot_count > 0;
+  return has_any;
+}
+
 /* It gives false once the thread is to end. */
 static bool sleep_until(triton_tables *tables, int64_t deadline_ns) {
   triton_lock(&tables->monitor);
@@ -171,19 +242,29 @@ static bool sleep_until(triton_tables *tables, int64_t deadline_ns) {
   return goes_on;
 }
 
+typedef struct chore {
+  void (*run)(polling *state);
+  int64_t period_ms;
+  int64_t due_ns;
+} chore;
+
 static void *poll_checkpoint(void *argument) {
   polling state = {.tables = argument};
   (void)pthread_setname_np(pthread_self(), "embq-follower");
-  const int64_t poll_ms = state.tables->settings->numbers[TRITON_POLL_MS];
-  int64_t poll_at_ns = triton_deadline_after(poll_ms);
+  const int64_t *numbers = state.tables->settings->numbers;
+  chore chores[] = {
+      {advance, numbers[TRITON_POLL_MS], triton_deadline_after(numbers[TRITON_POLL_MS])},
+      {refresh_hot_rows, numbers[TRITON_HOT_REFRESH_MS],
+       has_hot_rows(state.tables) ? 0 : TRITON_NEVER}};
   for (;;) {
+    chore *next = &chores[chores[1].due_ns < chores[0].due_ns];
     const int64_t gauges_at_ns = triton_deadline_after(GAUGE_MS);
-    if (!sleep_until(state.tables, poll_at_ns < gauges_at_ns ? poll_at_ns : gauges_at_ns))
+    if (!sleep_until(state.tables, next->due_ns < gauges_at_ns ? next->due_ns : gauges_at_ns))
       return NULL;
-    if (triton_now_ns() >= poll_at_ns) {
+    if (triton_now_ns() >= next->due_ns) {
       if (triton_check_health(state.tables->health) == EMBQ_OK)
-        refresh(&state);
-      poll_at_ns = triton_deadline_after(poll_ms);
+        next->run(&state);
+      next->due_ns = triton_deadline_after(next->period_ms);
     }
     set_gauges(state.tables);
   }
@@ -214,6 +295,7 @@ bool triton_tables_free(triton_tables *tables, bool has_stuck_rank) {
     return false;
   (void)triton_crew_stop(&tables->crew);
   for (int32_t rank = 0; tables->followers && rank < tables->settings->ranks; rank++) {
+    free(tables->followers[rank].hot_tables);
     embq_follower_free(tables->followers[rank].handle);
     embq_communicator_free(tables->followers[rank].communicator);
   }

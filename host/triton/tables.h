@@ -1,8 +1,10 @@
-/* A model's tables on each rank, and the thread that keeps them up with their checkpoint. */
+/* A model's tables on each rank, and the thread that keeps them up with their checkpoint and
+ * refreshes their hot rows. */
 #ifndef EMBQ_TRITON_TABLES_H
 #define EMBQ_TRITON_TABLES_H
 
 #include "embq/follow.h"
+#include "embq/hot.h"
 #include "host/triton/crew.h"
 #include "host/triton/gate.h"
 #include "host/triton/health.h"
@@ -13,6 +15,8 @@ typedef struct triton_follower {
   embq_follower *handle;
   embq_communicator *communicator; /* NULL for one rank */
   triton_gate *gate;
+  embq_table **hot_tables; /* each once */
+  int64_t hot_count;
 } triton_follower;
 
 typedef struct triton_tables {

@@ -189,6 +189,9 @@ typedef struct embq_load_options {
   /* Or a plan: only the shards of `rank` are loaded, onto `device`, and the others are on meta. */
   const embq_plan *plan;
   int32_t rank;
+  /* For new tables: the most of each GPU's memory that they take, which embq_divide_hot_bytes
+   * shares among them. It takes the place of a plan's hot shares. */
+  int64_t hot_bytes;
 } embq_load_options;
 
 /* A load reads only the blocks that it needs, and verifies each. `name` may be an alias.

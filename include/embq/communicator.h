@@ -29,9 +29,19 @@ extern "C" {
 
 typedef struct embq_communicator embq_communicator;
 
+typedef enum embq_communicator_flag {
+  /* For an NCCL communicator that embq creates: NCCL works in the caller's thread, and does not
+   * start one for each exchange. The timeout then does not cover waits within NCCL. So if a rank
+   * dies while the communicator or a lookup is being created, or while two ranks exchange their
+   * first message, the others may wait for ever. So may a rank that queues lookups and never checks
+   * them. */
+  EMBQ_COMMUNICATOR_BLOCKING = 1
+} embq_communicator_flag;
+
 typedef struct embq_communicator_options {
   size_t struct_size;
   int64_t timeout_ms; /* by default 300,000 */
+  uint64_t flags;     /* embq_communicator_flag values, ORed together */
 } embq_communicator_options;
 
 typedef struct embq_communicator_info {

@@ -59,6 +59,7 @@
 #include "embq/device.h"
 #include "embq/follow.h"
 #include "embq/format.h"
+#include "embq/hot.h"
 #include "embq/interaction.h"
 #include "embq/lookup.h"
 #include "embq/mapping.h"

@@ -47,7 +47,10 @@ typedef enum embq_lookup_flag {
   /* Ids outside their table are counted for embq_lookup_check, but are no error. */
   EMBQ_LOOKUP_TOLERATE_BAD_IDS = 1,
   /* Sharded: batches may have weights, as they also may if the plan says so. */
-  EMBQ_LOOKUP_WEIGHTED = 2
+  EMBQ_LOOKUP_WEIGHTED = 2,
+  /* For mapped tables on the CPU: it first asks the system for all of a batch's pages, so that they
+   * are read from the file together. That costs a system call for each, even if it is in memory. */
+  EMBQ_LOOKUP_PREFETCH_PAGES = 4
 } embq_lookup_flag;
 
 typedef struct embq_lookup_options {
@@ -86,8 +89,8 @@ typedef enum embq_bag_form {
  * Without `batch_sizes`, each feature has as many bags as the output has rows. Like an uneven
  * batch, it needs the workspace of embq_lookup_batch_workspace_size.
  *
- * If any of the lookup's tables has a mapping, every batch needs a workspace, also on the CPU. One
- * bad offset then makes all the batch's bags give zeros. */
+ * If any of the lookup's tables has a mapping or hot rows, every batch needs a workspace, also on
+ * the CPU. One bad offset then makes all the batch's bags give zeros. */
 typedef struct embq_batch {
   size_t struct_size;
   embq_view indices; /* I32 or I64 [ids] */
@@ -140,8 +143,8 @@ EMBQ_API embq_status embq_lookup_workspace_size(const embq_lookup *lookup, int64
  * batch_sizes, whether there are inverse indices or first bags, and the output's dtype. Smaller
  * sizes never need more, so a server can ask once, with its limits.
  *
- * If a table has a mapping, it also reads the lengths of the other views, and first_bags: features
- * that share bags each need room for all the ids.
+ * If a table has a mapping or hot rows, it also reads the lengths of the other views, and
+ * first_bags: features that share bags each need room for all the ids.
  *
  * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_lookup_batch_workspace_size(const embq_lookup *lookup,

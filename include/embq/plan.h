@@ -11,6 +11,9 @@ extern "C" {
 
 #define EMBQ_MAX_RANKS 65536
 
+/* Roughly how many times faster a GPU reads its memory than it sends to another. */
+#define EMBQ_LINK_SLOWDOWN 10
+
 typedef struct embq_plan embq_plan;
 
 typedef enum embq_placement {
@@ -39,15 +42,23 @@ typedef struct embq_plan_table {
   embq_placement placement;
   double ids_per_bag; /* on average; by default 1 */
   int64_t features;   /* how many look it up; by default 1 */
-  /* For TABLE, ROW and COLUMN: each shard's rank, in order. By default the planner chooses. */
+  /* For TABLE, ROW and COLUMN: each shard's rank within a group, in order. By default the planner
+   * chooses. */
   int64_t shard_count;
   const int32_t *ranks;
   const int64_t *sizes; /* each shard's rows or columns; by default as embq_shard_kind cuts */
   int64_t id_capacity;  /* a feature's most in one batch; by default batch * ids_per_bag */
+  /* Below 1, its rows lie in host memory, and this share of each shard's are hot (see hot.h). By
+   * default the planner chooses, if it is given host memory. */
+  double hot_share;
+  double
+      skew; /* the exponent of its ids' Zipf law, from which misses are predicted; by default 1 */
 } embq_plan_table;
 
 typedef enum embq_plan_flag {
-  EMBQ_PLAN_WEIGHTED = 1 /* batches may have weights, so messages have room for them */
+  EMBQ_PLAN_WEIGHTED = 1, /* batches may have weights, so messages have room for them */
+  /* The tables will not share one lookup, so the plan is not held to the limits of one. */
+  EMBQ_PLAN_SEPARATE_LOOKUPS = 2
 } embq_plan_flag;
 
 typedef struct embq_plan_options {
@@ -59,21 +70,34 @@ typedef struct embq_plan_options {
   const int64_t *rank_memory_bytes; /* or one such number for each rank */
   uint64_t flags;                   /* embq_plan_flag values, ORed together */
   embq_device_kind device_kind;     /* whose layout the tables have; by default CUDA */
+  int64_t host_memory_bytes;        /* that each rank may use for tables with hot rows */
+  /* Each run of this many ranks is a *group*, which holds every table and exchanges messages only
+   * within itself. Rank `r` holds what rank `r % group_ranks` does. It divides `ranks`. By default
+   * the planner chooses, but there is one group if any table's placement is TABLE, ROW or COLUMN.
+   */
+  int32_t group_ranks;
+  int32_t gpus_per_host; /* if it is set, a group is whole hosts, or lies within one */
 } embq_plan_options;
 
 /* For one pooled lookup over all the plan's features. */
 typedef struct embq_rank_cost {
   size_t struct_size;
-  int64_t shards; /* that it alone holds */
-  int64_t table_bytes;
+  int64_t shards;       /* that it alone in its group holds */
+  int64_t table_bytes;  /* on its device */
   int64_t buffer_bytes; /* the lookup's messages and scratch memory, at most */
   int64_t read_bytes;   /* of portable rows, for a full batch of evenly spread ids */
   int64_t sent_bytes;   /* for any batch, since messages have a fixed size */
   int64_t received_bytes;
+  int64_t host_bytes;   /* for tables with hot rows */
+  int64_t missed_bytes; /* the part of read_bytes that is predicted to come from there */
+  /* The cost of its reads: a row counts as at least 64 bytes, and 60 times over if it is missed.
+   * The planner minimizes the most of these plus 10 times the most bytes sent or received. */
+  int64_t read_cost;
 } embq_rank_cost;
 
 /* The next two functions place what is not yet placed; the same input always gives the same
- * plan. If the tables do not fit they give EMBQ_ERROR_MEMORY, and say by how much. */
+ * plan. If the tables do not fit they give EMBQ_ERROR_MEMORY, and say by how much. They refuse a
+ * batch that is too large for one pooled lookup over all the tables. */
 
 /* The array is stepped through by its first struct_size, which all must share.
  * Gives; no wait; thread-safe. */
@@ -102,6 +126,12 @@ EMBQ_API embq_status embq_plan_get_table(const embq_plan *plan, int64_t index,
 
 /* Lends; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_get_options(const embq_plan *plan, embq_plan_options *options);
+
+/* The embq_table_options.hot_bytes of one shard of a table, which is 0 unless it has a hot share. A
+ * replicated table has one shard.
+ * Borrows; no wait; thread-safe. */
+EMBQ_API embq_status embq_plan_get_hot_bytes(const embq_plan *plan, int64_t index, int64_t shard,
+                                             int64_t *hot_bytes);
 
 /* Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_plan_get_cost(const embq_plan *plan, int32_t rank, embq_rank_cost *cost);

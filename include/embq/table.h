@@ -53,6 +53,9 @@ typedef struct embq_table_options {
   /* For a table that is made from a source: its rows, if it is to have more than that. The rest are
    * zeros, and are free for new keys. */
   int64_t capacity;
+  /* On a GPU: the most of its memory that the table takes. If its rows need more, they lie in host
+   * memory, and this holds the hot ones: see hot.h. `memory` is then for those. */
+  int64_t hot_bytes;
 } embq_table_options;
 
 /* How rows that are already quantized are laid out. */
@@ -95,7 +98,8 @@ typedef struct embq_table_info {
   int64_t shard_count; /* of a sharded table */
   embq_table *base;    /* of a view, which keeps it alive */
   embq_region region;  /* of a view, within its base */
-  void *memory;        /* of a dense table, in its device's layout, as embq_table_open takes it */
+  void *memory; /* of a dense table, in its device's layout, as embq_table_open takes it; NULL with
+                   hot rows */
   embq_mapping_kind mapping;
 } embq_table_info;
 
@@ -131,8 +135,9 @@ EMBQ_API embq_status embq_table_open(embq_table **table, int64_t rows, int64_t d
                                      const embq_table_options *options);
 
 /* The memory that a table of options->format needs on options->device. `alignment` may be NULL.
- * It is the one that makes lookups fastest. The CPU accepts any, and a GPU 16 bytes.
- * Borrows; no wait; thread-safe. */
+ * With options->hot_bytes it is exactly what the table will take there. The alignment is the one
+ * that makes lookups fastest. The CPU accepts any, and a GPU 16 bytes. Borrows; no wait;
+ * thread-safe. */
 EMBQ_API embq_status embq_table_memory_size(int64_t rows, int64_t dim,
                                             const embq_table_options *options, size_t *bytes,
                                             size_t *alignment);

@@ -58,7 +58,8 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   const embq_encoded_slot slot = job.slots[blockIdx.x / slot_blocks];
   const int wanted = int(blockIdx.x) % slot_blocks * BLOCK_ROWS + int(threadIdx.x) / ROW_THREADS;
   const int row = min(wanted, slot.rows - 1);
-  const int columns = wanted == row ? slot.columns : 0; // idle threads still join the shuffles
+  const bool is_used = wanted == row && (!slot.ids || slot.ids[row] >= 0);
+  const int columns = is_used ? slot.columns : 0; // idle threads still join the shuffles
   const uint8_t *values = slot.source + row * slot.source_stride_bytes;
   uint8_t *target = slot.target + row * slot.target_stride_bytes;
   if (slot.format == EMBQ_FORMAT_INT8)

@@ -45,7 +45,9 @@ __device__ __forceinline__ FoundRow find_row(const embq_lookup_job &job,
   if (kind == EMBQ_ID_BAD && reports)
     record_bad_ids(faults, 1, embq_id_fault(feature.index, -1, position, id));
   const embq_cuda_table &table = feature.table;
-  return {kind == EMBQ_ID_ROW ? table.row_zero + id * table.stride_bytes : nullptr, table.format};
+  const auto offset =
+      int64_t(uint64_t(id) * uint64_t(table.stride_bytes)); // with hot rows it wraps
+  return {kind == EMBQ_ID_ROW ? table.row_zero + offset : nullptr, table.format};
 }
 
 template <class F>

@@ -118,8 +118,11 @@ cudaError_t embq_launch_resolve(const embq_resolve_job *job, const embq_lookup_j
 cudaError_t embq_launch_patch(const embq_map_block *blocks, const int64_t *targets, int64_t count,
                               embq_map_block *image, cudaStream_t stream);
 
+/* It takes two launches if any route is compacted. */
 cudaError_t embq_launch_pack(const embq_exchange_job *job, const embq_lookup_job *batch,
                              embq_fault_record faults, cudaStream_t stream);
+cudaError_t embq_launch_trim(const embq_lookup_job *owned, embq_pool_unit *units,
+                             int32_t unit_count, cudaStream_t stream);
 cudaError_t embq_launch_encode(const embq_exchange_job *job, cudaStream_t stream);
 cudaError_t embq_launch_assemble(const embq_exchange_job *job, const embq_lookup_job *batch,
                                  embq_fault_record faults, cudaStream_t stream);
@@ -130,7 +133,7 @@ cudaError_t embq_load_gather_kernels(void);
 cudaError_t embq_load_uneven_kernels(void);
 cudaError_t embq_load_fault_kernel(void);
 cudaError_t embq_load_resolve_kernels(void);
-cudaError_t embq_load_pack_kernel(void);
+cudaError_t embq_load_pack_kernels(void);
 cudaError_t embq_load_encode_kernel(void);
 cudaError_t embq_load_assemble_kernels(void);
 

@@ -2,8 +2,9 @@
 //
 // A first kernel checks all the offsets, and leaves its verdicts in the workspace. In the second, a
 // row of the grid serves one feature, and its threads take that feature's ids in turn. A thread
-// reads a whole bucket, which is one 64-byte fetch.
-#include "cuda/kernels/launch.cuh"
+// reads a whole bucket, which is one 64-byte fetch. For a table with hot rows it then locates those
+// same ids.
+#include "cuda/kernels/hot/locating.cuh"
 #include "cuda/kernels/lookup/faults.cuh"
 
 namespace embq {
@@ -60,6 +61,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
   const embq_feature_span span = embq_span_of(&batch, index);
   const embq_bag ids = embq_ids_of(&batch, span);
   unsigned unknown = 0;
+  int found = 0;
   int bad_ids = 0;
   int example = 0;
   bool example_is_unknown = false;
@@ -72,6 +74,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     job.rows[span.plane_start + position] = resolved.row;
     if (job.weights)
       job.weights[span.plane_start + position] = batch.weights[position];
+    found += resolved.row >= 0;
     unknown += resolved.is_unknown;
     if (resolved.is_bad && bad_ids++ == 0) {
       example = int(position);
@@ -83,6 +86,9 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     record_bad_ids(
         faults, bad_ids,
         embq_unresolved_id_fault(&job, &batch, index, example, example_is_unknown, header.count));
+  if (feature.hot.sets > 0)
+    locate_rows(job.features[index].hot, job.rows + span.plane_start, ids.begin + thread, ids.end,
+                threads, found);
 }
 
 // A thread moves 16 bytes, so four move a block.

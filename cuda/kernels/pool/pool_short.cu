@@ -34,10 +34,10 @@ public:
   __device__ __forceinline__ void decode(const embq_cuda_table &table, int lane,
                                          LaneResult &result) const {
     const LaneOffsets<F> offsets(table.lanes, lane);
-    // Whichever sign takes fewer instructions to multiply by the row.
+    // Whichever sign takes fewer instructions to multiply by the row. With hot rows it wraps.
     const int64_t stride =
         sizeof(Id) == 8 ? int64_t(uint32_t(table.stride_bytes)) : table.stride_bytes;
-    const uint8_t *at = settle(table.row_zero + row * stride);
+    const uint8_t *at = settle(table.row_zero + int64_t(uint64_t(int64_t(row)) * uint64_t(stride)));
     LaneRow<F> own;
     own.load(at + uint32_t(offsets.elements), offsets.between_pieces,
              at + uint32_t(offsets.params));

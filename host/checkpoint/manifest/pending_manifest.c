@@ -149,10 +149,10 @@ static embq_status apply_plan(embq_manifest *pending, const embq_plan *plan) {
     EMBQ_TRY(embq_plan_check_shape(planned, table->format, table->rows, table->dim));
     if (table->is_meta)
       continue;
-    EMBQ_TRY(cut_as_planned(table, planned, plan->options.ranks));
+    EMBQ_TRY(cut_as_planned(table, planned, plan->options.group_ranks));
     for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
       EMBQ_TRY(cut_as_planned(&pending->tables[table->first_row_tensor + tensor], planned,
-                              plan->options.ranks));
+                              plan->options.group_ranks));
   }
   return EMBQ_OK;
 }

@@ -302,10 +302,11 @@ static embq_status load_into(const embq_model_entry *entries, int64_t count, boo
   EMBQ_REQUIRE(checkpoint);
   embq_load_options ours;
   EMBQ_TRY(embq_read_load_options(options, &ours));
-  if (ours.sharding || ours.plan || ours.flags & EMBQ_LOAD_MAP)
-    return EMBQ_FAIL_ARGUMENT("%s is only for new tables", ours.sharding ? "options.sharding"
-                                                           : ours.plan   ? "options.plan"
-                                                                         : "EMBQ_LOAD_MAP");
+  if (ours.sharding || ours.plan || ours.hot_bytes || ours.flags & EMBQ_LOAD_MAP)
+    return EMBQ_FAIL_ARGUMENT("%s is only for new tables", ours.sharding    ? "options.sharding"
+                                                           : ours.plan      ? "options.plan"
+                                                           : ours.hot_bytes ? "options.hot_bytes"
+                                                                            : "EMBQ_LOAD_MAP");
   if (ours.region && !is_one_table)
     return EMBQ_FAIL_ARGUMENT("options.region is only for one table");
   return embq_load_entries(entries, count, checkpoint, &ours);

@@ -1,5 +1,6 @@
 /* New tables are laid out on meta, each shard with its home, and then materialized. */
 #include "host/base/memory.h"
+#include "host/checkpoint/read/hot_budget.h"
 #include "host/checkpoint/read/load.h"
 #include "host/checkpoint/read/mapped_files.h"
 #include "host/model/placing.h"
@@ -41,7 +42,7 @@ static embq_status lay_out(embq_table **table, const new_load *load, const char 
     EMBQ_TRY(embq_plan_find(load->options.plan, stored->name, stored->aliases, stored->alias_count,
                             &planned));
     EMBQ_TRY(embq_plan_check_shape(planned, stored->format, stored->rows, stored->dim));
-    return embq_new_planned(table, planned, load->options.rank, load->device);
+    return embq_new_planned(table, load->options.plan, planned, load->options.rank, load->device);
   }
   embq_region region;
   EMBQ_TRY_AS(embq_wanted_region(stored, &load->options, &region), "table '%s'", name);
@@ -61,6 +62,7 @@ static embq_status load_table(embq_table **table, const embq_checkpoint *checkpo
   EMBQ_TRY(embq_checkpoint_find(checkpoint, name, &stored));
   EMBQ_TRY(lay_out(table, &load, name, stored, 0));
   const embq_model_entry entry = {(char *)name, .table = *table};
+  EMBQ_TRY(embq_deal_hot_bytes(&entry, 1, &load.options));
   return embq_load_entries(&entry, 1, checkpoint, &load.options);
 }
 
@@ -132,6 +134,7 @@ static embq_status load_model(embq_model **model, const embq_checkpoint *checkpo
   free(chosen.is_wanted);
   free(chosen.dealt);
   EMBQ_TRY(status);
+  EMBQ_TRY(embq_deal_hot_bytes((*model)->entries, (*model)->count, &load.options));
   return embq_load_entries((*model)->entries, (*model)->count, checkpoint, &load.options);
 }
 

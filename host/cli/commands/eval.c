@@ -1,4 +1,5 @@
 #include "host/base/text.h"
+#include "host/cli/commands/eval_trace.h"
 #include "host/cli/rule_options.h"
 
 #include <inttypes.h>
@@ -106,6 +107,12 @@ static embq_status evaluate(eval_run *run, cli_call *call) {
 }
 
 static embq_status run_command(cli_call *call) {
+  static const cli_option trace_options[] = {CLI_TRACE_OPTIONS};
+  if (cli_get(call, "--trace"))
+    return cli_eval_trace(call);
+  for (int index = 0; index < EMBQ_COUNT_OF(trace_options); index++)
+    if (cli_get(call, trace_options[index].name))
+      return CLI_FAIL_USAGE(call, "%s needs --trace", trace_options[index].name);
   eval_run run = {0};
   const embq_status status = evaluate(&run, call);
   json_decref(run.tables);
@@ -123,6 +130,9 @@ const cli_command cli_eval = {
     "A row's error is the L2 norm of its change over its own norm. The cosine is the mean\n"
     "of those between each row and its quantized form. A table of up to 1 GiB is read\n"
     "whole, to find any row that a format cannot hold; of a larger one only the sample is.\n\n"
+    "With --trace, SRC is a checkpoint, and each FILE is a batch as lookup takes it. The hit\n"
+    "rates are of the second half of a table's ids. The best fixed rows are chosen in "
+    "hindsight.\n\n"
     "Example:\n"
     "  embq eval model.safetensors --table '*embeddings*'",
     .options =
@@ -138,6 +148,7 @@ const cli_command cli_eval = {
             {.name = "--formats", .value = "FORMAT,...", .help = "only these; by default all"},
             {.name = "--gpu-bytes", .help = "show the bytes that a GPU takes, with its padding"},
             CLI_SOURCE_OPTIONS,
+            CLI_TRACE_OPTIONS,
             CLI_JSON_OPTION,
             {0}},
     .run = run_command,

@@ -12,7 +12,9 @@ static embq_status load_table(lookup_run *run, const embq_stored_table *table) {
   EMBQ_TRY(cli_server_load(&run->server, &run->requests, table, NULL, 0));
   embq_feature feature = run->requests.feature;
   feature.table = run->server.table;
-  return embq_lookup_create(&run->server.lookup, &feature, 1, NULL);
+  const embq_lookup_options options = {sizeof options,
+                                       .flags = table->rows > 0 ? run->requests.lookup_flags : 0};
+  return embq_lookup_create(&run->server.lookup, &feature, 1, &options);
 }
 
 static embq_status serve(lookup_run *run, int64_t index) {
@@ -115,7 +117,9 @@ const cli_command cli_lookup = {
              .value = "PATH",
              .help = "where launched ranks pass NCCL's id; by default beside the output"},
             CLI_BIND_OPTION,
+            CLI_HOT_OPTION,
             CLI_MAP_OPTION,
+            CLI_PREFETCH_OPTION,
             {0}},
     .run = run_command,
 };

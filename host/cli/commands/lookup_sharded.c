@@ -88,7 +88,8 @@ static embq_status prepare(shared_work *shared, cli_call *call, bool has_rank_0)
   cli_requests *requests = shared->requests;
   if (cli_get(call, "--plan"))
     EMBQ_TRY(cli_read_plan(cli_get(call, "--plan"),
-                           &(embq_plan_options){sizeof(embq_plan_options), .wire = shared->wire},
+                           &(embq_plan_options){sizeof(embq_plan_options), .wire = shared->wire,
+                                                .flags = EMBQ_PLAN_SEPARATE_LOOKUPS},
                            &shared->given_plan));
   EMBQ_TRY(cli_requests_open(requests, call->operand, call));
   EMBQ_TRY_ALLOC(shared->offset_buffers,
@@ -119,8 +120,9 @@ static embq_status survey(rank_work *work) {
   EMBQ_TRY_ALLOC(work->tables,
                  embq_alloc_array(shared->requests->file.count, sizeof *work->tables));
   embq_device_info info = {.struct_size = sizeof info};
-  EMBQ_TRY(embq_device_get_info(work->server.device, &info));
-  const bool shares_memory = work->server.device.kind == EMBQ_DEVICE_CPU && !shared->is_launched;
+  const embq_device rows_place = shared->requests->hot_bytes ? embq_cpu() : work->server.device;
+  EMBQ_TRY(embq_device_get_info(rows_place, &info));
+  const bool shares_memory = rows_place.kind == EMBQ_DEVICE_CPU && !shared->is_launched;
   *work->memories =
       (int64_t)(USABLE_MEMORY * (double)info.memory_bytes) / (shares_memory ? shared->ranks : 1);
   return EMBQ_OK;
@@ -129,8 +131,11 @@ static embq_status survey(rank_work *work) {
 static embq_status make_plan(rank_work *work) {
   const shared_work *shared = work->shared;
   const cli_requests *requests = shared->requests;
-  embq_plan_options options = {sizeof options, shared->ranks, shared->wire,
+  embq_plan_options options = {sizeof options,
+                               shared->ranks,
+                               shared->wire,
                                .rank_memory_bytes = work->memories,
+                               .flags = EMBQ_PLAN_SEPARATE_LOOKUPS,
                                .device_kind = work->server.device.kind};
   for (int64_t index = 0; index < requests->file.count; index++)
     options.batch = embq_max(options.batch, largest_share(shared, index).bags);
@@ -181,7 +186,9 @@ static embq_status create_lookup(rank_work *work, int64_t index) {
   feature.table = work->server.table;
   feature.id_capacity = most.ids;
   const embq_lookup_options options = {
-      sizeof options, requests->items[index].parts[CLI_WEIGHTS] ? EMBQ_LOOKUP_WEIGHTED : 0,
+      sizeof options,
+      requests->lookup_flags |
+          (requests->items[index].parts[CLI_WEIGHTS] ? EMBQ_LOOKUP_WEIGHTED : 0),
       work->communicator, work->plan, most.bags};
   embq_lookup_free(work->server.lookup);
   return embq_lookup_create(&work->server.lookup, &feature, 1, &options);

@@ -11,9 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RANK_ROW "%5s  %6s  %10s  %10s  %10s  %10s  %10s"
+#define RANK_ROW "%5s  %6s  %10s  %10s  %10s  %10s  %10s  %s%s"
+#define HOST_COLUMNS "%10s  %10s  "
 
-enum { MOST_RANKS_NAMED = 8, MILLIONTHS = 1000000 };
+enum { BAR_WIDTH = 24, MOST_RANKS_NAMED = 8, MILLIONTHS = 1000000 };
 
 typedef struct plan_run {
   embq_plan_options options;
@@ -60,6 +61,13 @@ static embq_status read_options(plan_run *run, cli_call *call) {
                                      .device_kind = (embq_device_kind)device};
   EMBQ_TRY(cli_get_integer(call, "--batch", 1, INT32_MAX, &run->options.batch));
   EMBQ_TRY(cli_get_wire(call, &run->options.wire));
+  int64_t group_ranks = 0;
+  int64_t gpus = 0;
+  EMBQ_TRY(cli_get_integer(call, "--group-ranks", 1, EMBQ_MAX_RANKS, &group_ranks));
+  EMBQ_TRY(cli_get_integer(call, "--gpus-per-host", 1, EMBQ_MAX_RANKS, &gpus));
+  run->options.group_ranks = (int32_t)group_ranks;
+  run->options.gpus_per_host = (int32_t)gpus;
+  EMBQ_TRY(cli_get_size(call, "--host-memory", &run->options.host_memory_bytes));
   return read_memory(run, call);
 }
 
@@ -132,33 +140,72 @@ static embq_status print_tables(const embq_plan *plan) {
     if (table.shard_count > MOST_RANKS_NAMED)
       (void)snprintf(ranks + used, sizeof ranks - (size_t)used, " and %" PRId64 " more",
                      table.shard_count - MOST_RANKS_NAMED);
-    cli_print("%s: %" PRId64 " x %" PRId64 ", %s, %s, %g id%s a bag: %s%s", table.name, table.rows,
-              table.dim, embq_format_name(table.format),
+    char hot[64] = "";
+    if (table.hot_share < 1)
+      (void)snprintf(hot, sizeof hot, ", in host memory with %.3g%% hot", 100 * table.hot_share);
+    cli_print("%s: %" PRId64 " x %" PRId64 ", %s, %s, %g id%s a bag: %s%s%s", table.name,
+              table.rows, table.dim, embq_format_name(table.format),
               embq_size_to_text(table.rows * embq_row_bytes(table.format, table.dim)).text,
-              table.ids_per_bag, table.ids_per_bag == 1 ? "" : "s", kinds[table.placement], ranks);
+              table.ids_per_bag, table.ids_per_bag == 1 ? "" : "s", kinds[table.placement], ranks,
+              hot);
   }
   return EMBQ_OK;
+}
+
+static embq_rank_cost cost_of(const embq_plan *plan, int32_t rank) {
+  embq_rank_cost cost = {.struct_size = sizeof cost};
+  (void)embq_plan_get_cost(plan, rank, &cost);
+  return cost;
+}
+
+static double load_of(const embq_rank_cost *cost) {
+  return (double)cost->read_cost +
+         EMBQ_LINK_SLOWDOWN * (double)embq_max(cost->sent_bytes, cost->received_bytes);
+}
+
+static void print_rank(int32_t rank, const embq_rank_cost *cost, double most_load, bool has_host) {
+  char bar[BAR_WIDTH + 1] = "";
+  memset(bar, '=', (size_t)(BAR_WIDTH * load_of(cost) / most_load + 0.5));
+  memset(bar, '#', (size_t)(BAR_WIDTH * (double)cost->read_cost / most_load + 0.5));
+  char host[96] = "";
+  if (has_host)
+    (void)snprintf(host, sizeof host, HOST_COLUMNS, embq_size_to_text(cost->host_bytes).text,
+                   embq_size_to_text(cost->missed_bytes).text);
+  cli_print("%5d  %6" PRId64 "  %10s  %10s  %10s  %10s  %10s  %s%s", rank, cost->shards,
+            embq_size_to_text(cost->table_bytes).text, embq_size_to_text(cost->buffer_bytes).text,
+            embq_size_to_text(cost->read_bytes).text, embq_size_to_text(cost->sent_bytes).text,
+            embq_size_to_text(cost->received_bytes).text, host, bar);
 }
 
 static embq_status print_costs(const embq_plan *plan) {
   embq_plan_options options = {.struct_size = sizeof options};
   EMBQ_TRY(embq_plan_get_options(plan, &options));
-  cli_print("%s", "");
-  cli_print(RANK_ROW, "rank", "shards", "tables", "buffers", "reads", "sends", "receives");
   double sent = 0;
   double read = 0;
   int64_t most_read = 0;
-  for (int32_t rank = 0; rank < options.ranks; rank++) {
-    embq_rank_cost cost = {.struct_size = sizeof cost};
-    EMBQ_TRY(embq_plan_get_cost(plan, rank, &cost));
-    cli_print("%5d  %6" PRId64 "  %10s  %10s  %10s  %10s  %10s", rank, cost.shards,
-              embq_size_to_text(cost.table_bytes).text, embq_size_to_text(cost.buffer_bytes).text,
-              embq_size_to_text(cost.read_bytes).text, embq_size_to_text(cost.sent_bytes).text,
-              embq_size_to_text(cost.received_bytes).text);
-    sent += (double)cost.sent_bytes / options.ranks;
-    read += (double)cost.read_bytes / options.ranks;
+  double most_load = 1;
+  for (int32_t rank = 0; rank < options.group_ranks; rank++) {
+    const embq_rank_cost cost = cost_of(plan, rank);
+    sent += (double)cost.sent_bytes / options.group_ranks;
+    read += (double)cost.read_bytes / options.group_ranks;
     most_read = embq_max(most_read, cost.read_bytes);
+    most_load = load_of(&cost) > most_load ? load_of(&cost) : most_load;
   }
+  char host[32] = "";
+  if (options.host_memory_bytes)
+    (void)snprintf(host, sizeof host, HOST_COLUMNS, "on host", "misses");
+  cli_print("%s", "");
+  cli_print(RANK_ROW, "rank", "shards", "tables", "buffers", "reads", "sends", "receives", host,
+            "load: # reads, = traffic");
+  for (int32_t rank = 0; rank < options.ranks; rank++) {
+    const embq_rank_cost cost = cost_of(plan, rank);
+    print_rank(rank, &cost, most_load, *host);
+  }
+  if (options.group_ranks < options.ranks)
+    cli_print("There are %d groups of %d rank%s. Each has a copy of the tables, and rank r holds "
+              "what rank r %% %d does.",
+              options.ranks / options.group_ranks, options.group_ranks,
+              embq_plural(options.group_ranks), options.group_ranks);
   cli_print("For a batch of %" PRId64
             " on each rank, a rank sends %s on average, and the busiest reads %.2f times the mean.",
             options.batch, embq_size_to_text((int64_t)sent).text,
@@ -211,26 +258,36 @@ const cli_command cli_plan = {
         "Example:\n"
         "  embq plan model.embq --ranks 8 --memory 80GB --ids-per-bag 20 --json > plan.json",
     .options =
-        (const cli_option[]){{.name = "--ranks",
-                              .value = "N",
-                              .help = "the number of ranks, unless the file has it"},
-                             {.name = "--memory",
-                              .value = "SIZE",
-                              .help = "each rank's, such as 80GB, or a list with one for each"},
-                             {.name = "--batch",
-                              .value = "N",
-                              .help = "the samples that each rank brings; 8192 by default"},
-                             CLI_WIRE_OPTION,
-                             {.name = "--ids-per-bag",
-                              .value = "[GLOB=]N",
-                              .help = "for a checkpoint's tables; 1 by default; may repeat",
-                              .repeats = true},
-                             CLI_PLACEMENT_OPTION,
-                             {.name = "--weighted", .help = "leave room for a weight with each id"},
-                             {.name = "--device",
-                              .value = "KIND",
-                              .help = "whose layout the tables have: cuda (the default) or cpu"},
-                             CLI_JSON_OPTION,
-                             {0}},
+        (const cli_option[]){
+            {.name = "--ranks",
+             .value = "N",
+             .help = "the number of ranks, unless the file has it"},
+            {.name = "--memory",
+             .value = "SIZE",
+             .help = "each rank's, such as 80GB, or a list with one for each"},
+            {.name = "--host-memory",
+             .value = "SIZE",
+             .help = "each rank's, for tables of which only hot rows are on the GPU"},
+            {.name = "--gpus-per-host",
+             .value = "N",
+             .help = "so that groups of ranks follow the hosts"},
+            {.name = "--group-ranks",
+             .value = "N",
+             .help = "how many share one copy of the tables; by default as is quickest"},
+            {.name = "--batch",
+             .value = "N",
+             .help = "the samples that each rank brings; 8192 by default"},
+            CLI_WIRE_OPTION,
+            {.name = "--ids-per-bag",
+             .value = "[GLOB=]N",
+             .help = "for a checkpoint's tables; 1 by default; may repeat",
+             .repeats = true},
+            CLI_PLACEMENT_OPTION,
+            {.name = "--weighted", .help = "leave room for a weight with each id"},
+            {.name = "--device",
+             .value = "KIND",
+             .help = "whose layout the tables have: cuda (the default) or cpu"},
+            CLI_JSON_OPTION,
+            {0}},
     .run = run_command,
 };

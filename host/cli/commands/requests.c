@@ -1,6 +1,7 @@
 #include "host/cli/commands/requests.h"
 
 #include "host/base/memory.h"
+#include "host/cli/planning.h"
 #include "host/plugin/names.h"
 
 #include <inttypes.h>
@@ -105,15 +106,24 @@ embq_status cli_requests_read_offsets(const cli_requests *requests, int64_t inde
   return EMBQ_OK;
 }
 
+embq_status cli_read_ids(const embq_safetensors *batch, const embq_tensor *ids,
+                         const embq_stored_table *table, int64_t first, int64_t count,
+                         embq_buffer *buffer, embq_view *view) {
+  embq_tensor tensor = *ids;
+  if (strcmp(tensor.dtype_name, "U64") == 0 &&
+      table->mapping.outline.rules.kind != EMBQ_MAPPING_NONE)
+    embq_tensor_set_dtype(&tensor, "I64");
+  return embq_buffer_read(buffer, batch, &tensor, first, count, view);
+}
+
 embq_status cli_requests_read_part(const cli_requests *requests, int64_t index, int part,
                                    int64_t first, int64_t count, embq_buffer *buffer,
                                    embq_view *view) {
   const cli_request *request = &requests->items[index];
-  embq_tensor tensor = *request->parts[part];
-  if (part == CLI_INDICES && strcmp(tensor.dtype_name, "U64") == 0 &&
-      request->table->mapping.outline.rules.kind != EMBQ_MAPPING_NONE)
-    embq_tensor_set_dtype(&tensor, "I64");
-  return embq_buffer_read(buffer, &requests->batch, &tensor, first, count, view);
+  const embq_tensor *tensor = request->parts[part];
+  return part == CLI_INDICES
+             ? cli_read_ids(&requests->batch, tensor, request->table, first, count, buffer, view)
+             : embq_buffer_read(buffer, &requests->batch, tensor, first, count, view);
 }
 
 /* It is allowed, but it is also what PyTorch's usual offsets, or lengths, look like. */
@@ -139,6 +149,8 @@ embq_status cli_requests_read_options(cli_requests *requests, cli_call *call) {
   requests->feature = (embq_feature){sizeof requests->feature, .pooling = (embq_pooling)pooling,
                                      .has_padding_id = cli_get(call, "--padding-id")};
   requests->load_flags = cli_get(call, "--map") ? EMBQ_LOAD_MAP : 0;
+  requests->lookup_flags = cli_get(call, "--prefetch") ? EMBQ_LOOKUP_PREFETCH_PAGES : 0;
+  EMBQ_TRY(cli_get_table_memory(call, &requests->hot_bytes));
   requests->progress.activity = "looking up";
   return cli_get_integer(call, "--padding-id", INT64_MIN, INT64_MAX, &requests->feature.padding_id);
 }
@@ -170,8 +182,9 @@ embq_status cli_server_load(cli_server *server, const cli_requests *requests,
                             const embq_stored_table *table, const embq_plan *plan, int32_t rank) {
   release_table(server);
   EMBQ_TRY(embq_in_stored_table(embq_check_stored_rows(table), table));
-  const embq_load_options options = {sizeof options, server->device, requests->load_flags,
-                                     .plan = plan, .rank = rank};
+  const embq_load_options options = {sizeof options,       server->device,
+                                     requests->load_flags, .plan = plan,
+                                     .rank = rank,         .hot_bytes = requests->hot_bytes};
   return embq_table_load(&server->table, requests->checkpoint, table->name, &options);
 }
 

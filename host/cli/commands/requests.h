@@ -19,6 +19,8 @@ typedef struct cli_request {
 typedef struct cli_requests {
   embq_feature feature; /* with no table */
   uint64_t load_flags;
+  uint64_t lookup_flags;
+  int64_t hot_bytes;
   embq_checkpoint *checkpoint;
   embq_safetensors batch;
   bool *tensor_used;
@@ -35,8 +37,12 @@ void cli_requests_close(cli_requests *requests);
 embq_status cli_requests_read_offsets(const cli_requests *requests, int64_t index,
                                       embq_buffer *buffer, embq_view *offsets);
 
-/* Reads some of one of a request's tensors. A table with a mapping takes uint64 ids by their bits.
- */
+/* Reads some of a batch's ids. A table with a mapping takes uint64 ones by their bits. */
+embq_status cli_read_ids(const embq_safetensors *batch, const embq_tensor *ids,
+                         const embq_stored_table *table, int64_t first, int64_t count,
+                         embq_buffer *buffer, embq_view *view);
+
+/* Reads some of one of a request's tensors. */
 embq_status cli_requests_read_part(const cli_requests *requests, int64_t index, int part,
                                    int64_t first, int64_t count, embq_buffer *buffer,
                                    embq_view *view);

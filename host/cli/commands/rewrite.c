@@ -34,7 +34,7 @@ static embq_status reshard_as_planned(cli_call *call) {
   embq_status status = embq_plan_get_options(plan, &planned);
   const embq_save_options options = {sizeof options, cli_get_save_flags(call), .plan = plan};
   if (status == EMBQ_OK)
-    status = rewrite(call, options, planned.ranks, "the plan");
+    status = rewrite(call, options, planned.group_ranks, "the plan");
   embq_plan_free(plan);
   return status;
 }

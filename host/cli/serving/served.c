@@ -23,17 +23,20 @@ static embq_status read_name(cli_served *served, cli_call *call) {
 }
 
 static embq_status read_numbers(cli_served *served, cli_call *call) {
-  static const char *const flags[TRITON_NUMBERS] = {[TRITON_MAX_SAMPLES] = "--max-samples",
-                                                    [TRITON_MAX_IDS] = "--max-ids",
-                                                    [TRITON_POLL_MS] = "--poll-ms",
-                                                    [TRITON_TIMEOUT_SECONDS] = "--timeout",
-                                                    [TRITON_THREADS] = "--threads"};
+  static const char *const flags[TRITON_NUMBERS] = {
+      [TRITON_MAX_SAMPLES] = "--max-samples", [TRITON_MAX_IDS] = "--max-ids",
+      [TRITON_POLL_MS] = "--poll-ms",         [TRITON_TIMEOUT_SECONDS] = "--timeout",
+      [TRITON_THREADS] = "--threads",         [TRITON_HOT_REFRESH_MS] = "--hot-refresh-ms"};
   for (int index = 0; index < TRITON_NUMBERS; index++) {
     const triton_number *number = &triton_numbers[index];
     served->numbers[index] = number->usual;
-    EMBQ_TRY(
-        cli_get_integer(call, flags[index], number->least, number->most, &served->numbers[index]));
+    if (flags[index])
+      EMBQ_TRY(cli_get_integer(call, flags[index], number->least, number->most,
+                               &served->numbers[index]));
   }
+  EMBQ_TRY(cli_get_table_memory(call, &served->numbers[TRITON_HOT_BYTES]));
+  served->numbers[TRITON_MAP] = cli_get(call, "--map") != NULL;
+  served->numbers[TRITON_PREFETCH] = cli_get(call, "--prefetch") != NULL;
   served->max_requests = USUAL_MAX_REQUESTS;
   served->instances = 1;
   EMBQ_TRY(cli_get_integer(call, "--max-requests", 1, MOST_REQUESTS, &served->max_requests));

@@ -17,7 +17,11 @@
       {.name = "--devices",                                                                        \
        .value = "DEVICE,...",                                                                      \
        .help = "shard the tables over these, with a thread for each"},                             \
-      CLI_PLACEMENT_OPTION, CLI_PLAN_OPTION,                                                       \
+      CLI_PLACEMENT_OPTION, CLI_PLAN_OPTION, CLI_HOT_OPTION,                                       \
+      {.name = "--hot-refresh-ms",                                                                 \
+       .value = "N",                                                                               \
+       .help = "how often to choose the hot rows anew; 1000 by default"},                          \
+      CLI_MAP_OPTION, CLI_PREFETCH_OPTION,                                                         \
       {.name = "--max-samples",                                                                    \
        .value = "N",                                                                               \
        .help = "the most samples in a request; 1024 by default"},                                  \

@@ -30,6 +30,7 @@ from embq._formats import Format, formats, row_bytes
 from embq._interaction import Interaction
 from embq._library import c as _c
 from embq._live.follower import Follower, follow
+from embq._live.hot import HotRows, TraceResult, replay_trace
 from embq._lookup import Lookup
 from embq._lookup.faults import Faults
 from embq._observer import Faked, Observer, fake_quantize_backward
@@ -58,6 +59,7 @@ __all__ = [
     "FileError",
     "Follower",
     "Format",
+    "HotRows",
     "Interaction",
     "Lookup",
     "Message",
@@ -75,6 +77,7 @@ __all__ = [
     "StorageError",
     "Table",
     "TableReport",
+    "TraceResult",
     "convert",
     "cuda_device_count",
     "evaluate",
@@ -90,6 +93,7 @@ __all__ = [
     "prepack",
     "quantize",
     "quantize_together",
+    "replay_trace",
     "reshard",
     "resize",
     "row_bytes",

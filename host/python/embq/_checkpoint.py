@@ -9,7 +9,7 @@ from embq._borrowing import Family
 from embq._communicator import Communicator, collective, together
 from embq._devices import CPU, DeviceLike, parse_device
 from embq._errors import ArgumentError, DtypeError
-from embq._library import Handle, c, c_text, choice, owning, whole
+from embq._library import Handle, byte_count, c, c_text, choice, owning, whole
 from embq._observer import Observer
 from embq._plan import Plan
 from embq._table import Table, share_of_table
@@ -94,6 +94,7 @@ def load_options(
     rank: int | None,
     communicator: Communicator | None,
     flags: int,
+    hot_bytes: int | str | None,
 ) -> _structs.LoadOptions:
     if plan and rank is None:
         if not communicator:
@@ -104,6 +105,7 @@ def load_options(
         flags,
         plan=plan._handle.address if plan else None,
         rank=whole(rank or 0, "rank", 32),
+        hot_bytes=byte_count(hot_bytes, "hot_bytes"),
     )
 
 
@@ -116,15 +118,17 @@ def load(
     rank: int | None = None,
     communicator: Communicator | None = None,
     mmap: bool = False,
+    hot_bytes: int | str | None = None,
 ) -> dict[str, Table]:
     """Every table of a checkpoint, on the CPU by default. Tied names lead to one table.
 
     With a `plan`, only the shards of `rank` are read. A `communicator` gives the rank and the
     device, and makes sure that all ranks read one save. `mmap` serves CPU tables from the files.
+    `hot_bytes` is the most of the GPU's memory that all the tables take together, as in `quantize`.
     """
     checkpoint = open_checkpoint(path, communicator)
     with together(communicator):
-        options = load_options(device, plan, rank, communicator, MAP * bool(mmap))
+        options = load_options(device, plan, rank, communicator, MAP * bool(mmap), hot_bytes)
         return tables_of(owning(c.model_free).made_by(c.model_load, checkpoint, options))
 
 

@@ -31,11 +31,11 @@ class Message(NamedTuple):
     is_send: bool
 
 
-def _options(timeout: float | None) -> _structs.CommunicatorOptions:
+def _options(timeout: float | None, blocking: bool = False) -> _structs.CommunicatorOptions:
     if timeout is not None and not timeout > 0:
         raise errors.ArgumentError(f"the timeout is {timeout} seconds")
     milliseconds = 0 if timeout is None else max(1, round(timeout * 1000))
-    return _structs.CommunicatorOptions(whole(milliseconds, "the timeout"))
+    return _structs.CommunicatorOptions(whole(milliseconds, "the timeout"), bool(blocking))
 
 
 Exchange = Callable[[list[Message]], None]
@@ -83,6 +83,10 @@ def _polls(exchange: Exchange, started: bytearray) -> Generator[int | None, Any,
 class Communicator:
     """Make one with a class method. Timeouts are in seconds, and are 300 by default."""
 
+    _finish_started: Callable[[], object] | None = (
+        None  # waits for lookups that run beside the caller
+    )
+
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
         info = _structs.CommunicatorInfo()
@@ -107,24 +111,43 @@ class Communicator:
 
     @classmethod
     def nccl(
-        cls, id: bytes, rank: int, ranks: int, device: DeviceLike, timeout: float | None = None
+        cls,
+        id: bytes,
+        rank: int,
+        ranks: int,
+        device: DeviceLike,
+        timeout: float | None = None,
+        *,
+        blocking: bool = False,
     ) -> "Communicator":
-        """Collective. Each rank has a GPU of its own."""
+        """Collective. Each rank has a GPU of its own.
+
+        With `blocking`, NCCL starts no thread for each exchange. But if a rank dies while this or a
+        lookup is being made, the others may then wait past the timeout.
+        """
         if len(id) != ctypes.sizeof(_structs.NcclId):
             raise errors.ArgumentError(f"the id has {len(id)} bytes, and is not from make_nccl_id")
         place = (whole(rank, "rank", 32), whole(ranks, "ranks", 32), parse_device(device).struct)
         given = _structs.NcclId.from_buffer_copy(id)
         handle = owning(c.communicator_free)
-        return cls(handle.made_by(c.communicator_create_nccl, given, *place, _options(timeout)))
+        return cls(
+            handle.made_by(c.communicator_create_nccl, given, *place, _options(timeout, blocking))
+        )
 
     @classmethod
     def launched(
-        cls, id_path: str | os.PathLike[str], timeout: float | None = None
+        cls,
+        id_path: str | os.PathLike[str],
+        timeout: float | None = None,
+        *,
+        blocking: bool = False,
     ) -> "Communicator":
         """Collective. NCCL among the processes of torchrun, srun or mpirun, via that file."""
         path = c_text(id_path, "the path")
         handle = owning(c.communicator_free)
-        return cls(handle.made_by(c.communicator_create_launched, path, _options(timeout)))
+        return cls(
+            handle.made_by(c.communicator_create_launched, path, _options(timeout, blocking))
+        )
 
     @classmethod
     def threads(cls, ranks: int, timeout: float | None = None) -> list["Communicator"]:
@@ -211,6 +234,8 @@ class Communicator:
     @contextmanager
     def together(self) -> Iterator[None]:
         """Collective. If the block raises on any rank, it does on all, so none is left waiting."""
+        if self._finish_started:
+            self._finish_started()
         try:
             yield
         except Exception as failure:

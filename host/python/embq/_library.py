@@ -68,6 +68,12 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "table_get_mapping": (_STATUS, c_void_p, POINTER(s.MappingInfo)),
     "table_export_mapping": (_STATUS, c_void_p, _VIEW, _VIEW, POINTER(c_int64)),
     "table_find_rows": (_STATUS, c_void_p, _VIEW, _VIEW, c_void_p),
+    "table_get_hot_info": (_STATUS, c_void_p, POINTER(s.HotInfo)),
+    "table_refresh": (_STATUS, c_void_p),
+    "table_set_hot": (_STATUS, c_void_p, _VIEW),
+    "table_export_hot": (_STATUS, c_void_p, _VIEW, POINTER(c_int64)),
+    "divide_hot_bytes": (_STATUS, c_int64, POINTER(c_int64), c_int64, POINTER(c_int64)),
+    "replay_trace": (_STATUS, _VIEW, POINTER(s.TraceOptions), POINTER(s.TraceResult)),
     "mapping_memory_size": (_STATUS, c_int, c_int64, POINTER(c_size_t)),
     "table_quantize_shards_together": (
         _STATUS,
@@ -128,6 +134,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "evaluate": (_STATUS, c_void_p, s.ON_REPORT, c_void_p, POINTER(s.EvaluateOptions)),
     "plan_from_json": (_STATUS, _OUT, c_char_p, POINTER(s.PlanOptions)),
     "plan_to_json": (_STATUS, c_void_p, _OUT),
+    "plan_get_hot_bytes": (_STATUS, c_void_p, c_int64, c_int64, POINTER(c_int64)),
     "plan_free": (None, c_void_p),
     "nccl_make_id": (_STATUS, POINTER(s.NcclId)),
     "communicator_create_nccl": (
@@ -249,6 +256,17 @@ def c_text(text: str | os.PathLike[str], what: str) -> bytes:
     if b"\0" in encoded:
         raise errors.ArgumentError(f"{what} holds a NUL character")
     return encoded
+
+
+def byte_count(size: int | str | None, what: str) -> int:
+    """Of a number, or of a text such as "2GB". None gives 0."""
+    if isinstance(size, str):
+        parsed = c_int64()
+        c.size_parse(c_text(size, what), parsed)
+        return parsed.value
+    if size is not None and whole(size, what) < 1:
+        raise errors.ArgumentError(f"{what} is {size} bytes")
+    return operator.index(size or 0)
 
 
 def choice(name: str, numbers: Mapping[str, int], what: str) -> int:

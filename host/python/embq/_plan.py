@@ -22,6 +22,10 @@ class Plan:
 
     `spec` is a plan's or a spec's JSON text, a path to one, the same as a dict, or just its list
     of tables. What is given here overrides what it says.
+
+    Each run of `group_ranks` ranks holds a copy of the tables. By default the planner chooses, and
+    with `gpus_per_host` its groups follow the hosts. With `host_memory_bytes` for each rank, it may
+    keep a table in host memory, and only its hot rows on the GPU.
     """
 
     def __init__(
@@ -34,6 +38,9 @@ class Plan:
         wire: str | None = None,
         weighted: bool = False,
         device: str | None = None,
+        host_memory_bytes: int | None = None,
+        group_ranks: int | None = None,
+        gpus_per_host: int | None = None,
     ) -> None:
         if isinstance(spec, str) and spec.lstrip("\ufeff \t\r\n").startswith("{"):
             text = spec
@@ -49,6 +56,9 @@ class Plan:
             whole(batch or 0, "batch"),
             flags=_WEIGHTED * bool(weighted),
             device_kind=choice(str(device).partition(":")[0], kinds, "device") if device else 0,
+            host_memory_bytes=whole(host_memory_bytes or 0, "host_memory_bytes"),
+            group_ranks=whole(group_ranks or 0, "group_ranks", 32),
+            gpus_per_host=whole(gpus_per_host or 0, "gpus_per_host", 32),
         )
         if not isinstance(memory_bytes, Sequence):
             options.memory_bytes = whole(memory_bytes or 0, "memory_bytes")
@@ -73,6 +83,11 @@ class Plan:
     def to_dict(self) -> dict[str, Any]:
         """Its JSON, with each table's shards and each rank's costs."""
         return dict(json.loads(self.to_json()))
+
+    def _hot_bytes(self, table: int, shard: int) -> int:
+        size = ctypes.c_int64()
+        c.plan_get_hot_bytes(self._handle, table, shard, size)
+        return size.value
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, (self.to_json(),)

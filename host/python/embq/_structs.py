@@ -82,7 +82,7 @@ class TableOptions(Sized):
         ("memory_bytes", c_size_t),
         ("home", Device),
         ("observer", c_void_p),
-        ("capacity", c_int64),
+        *_each(c_int64, "capacity hot_bytes"),
     )
 
 
@@ -103,6 +103,25 @@ class TableInfo(Sized):
         ("memory", c_void_p),
         ("mapping", c_int),
     )
+
+
+class HotInfo(Sized):
+    _fields_ = (
+        ("has_hot_bytes", c_bool),
+        *_each(c_int64, "slots host_bytes hot_rows hits misses fills"),
+    )
+
+
+class TraceOptions(Sized):
+    _fields_ = (
+        *_each(c_int64, "rows dim"),
+        ("format", c_int),
+        *_each(c_int64, "hot_bytes refresh_ids"),
+    )
+
+
+class TraceResult(Sized):
+    _fields_ = (("slots", c_int64), *_each(c_double, "hit_rate fixed_hit_rate fill_rate"))
 
 
 class Mapping(Sized):
@@ -174,6 +193,7 @@ class LoadOptions(Sized):
         ("fill", c_int),
         *_each(c_void_p, "region sharding plan"),
         ("rank", c_int32),
+        ("hot_bytes", c_int64),
     )
 
 
@@ -194,11 +214,13 @@ class PlanOptions(Sized):
         ("rank_memory_bytes", POINTER(c_int64)),
         ("flags", c_uint64),
         ("device_kind", c_int),
+        ("host_memory_bytes", c_int64),
+        *_each(c_int32, "group_ranks gpus_per_host"),
     )
 
 
 class CommunicatorOptions(Sized):
-    _fields_ = _each(c_int64, "timeout_ms")
+    _fields_ = (("timeout_ms", c_int64), ("flags", c_uint64))
 
 
 class CommunicatorInfo(Sized):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from ctypes import c_int64, c_size_t, pointer
+from functools import partial
 from typing import Any, NamedTuple
 
 from embq import _structs
@@ -30,8 +31,10 @@ from embq._formats import (
     method_number,
     row_bytes,
 )
-from embq._library import Handle, c, c_text, owning, whole
+from embq._library import Handle, byte_count, c, c_text, owning, whole
+from embq._live import hot
 from embq._live import mapping as mappings
+from embq._live.hot import HotRows
 from embq._live.mapping import IdMap, Unknown
 from embq._lookup import Lookup
 from embq._lookup.batches import read_indexes, read_keys
@@ -59,14 +62,23 @@ class _Placing:
     """Where a new table goes: onto a device, or into memory that the caller lends."""
 
     def __init__(
-        self, format: str, device: DeviceLike | None, default: Device, name: str, memory: Any
+        self,
+        format: str,
+        device: DeviceLike | None,
+        default: Device,
+        name: str,
+        memory: Any,
+        hot_bytes: int | str | None = None,
     ) -> None:
         self.memory = (
             None if memory is None else borrow(memory, "memory", BYTES, 1, parse_device(device))
         )
         self.device = parse_device(device, self.memory.device if self.memory else default)
         self.options = _structs.TableOptions(
-            format_number(format), device=self.device, name=c_text(name, "the name")
+            format_number(format),
+            device=self.device,
+            name=c_text(name, "the name"),
+            hot_bytes=byte_count(hot_bytes, "hot_bytes"),
         )
         if self.memory and self.device != META:
             if not self.memory.is_writable or not self.memory.has_contiguous_rows():
@@ -113,6 +125,7 @@ class Table:
         mapping: str | None = None,
         unknown: Unknown = None,
         capacity: int | None = None,
+        hot_bytes: int | str | None = None,
     ) -> "Table":
         """Copies portable rows, or FBGEMM's with `layout="tbe"`. `dim` may be needed to tell.
 
@@ -123,7 +136,7 @@ class Table:
         if dim is None and number != PACKED:
             raise ArgumentError("dim is needed, since TBE rows may be padded")
         source = _structs.PrepackSource(number, dim_of(format, data.shape[1], dim), data.fields())
-        placing = _Placing(format, device, data.device, name, memory)
+        placing = _Placing(format, device, data.device, name, memory, hot_bytes)
         placing.reserve(wanted, data.shape[0], capacity)
         return _prepacked(source, data, placing)._given(wanted)
 
@@ -137,9 +150,10 @@ class Table:
         *,
         name: str = "",
         memory: Any = None,
+        hot_bytes: int | str | None = None,
     ) -> "Table":
         """A table that has no values until `copy_from` or `load_into` gives it some."""
-        placing = _Placing(format, device, CPU, name, memory)
+        placing = _Placing(format, device, CPU, name, memory, hot_bytes)
         return placing.table(Family.NUMPY, c.table_create, whole(rows, "rows"), whole(dim, "dim"))
 
     @classmethod
@@ -159,10 +173,12 @@ class Table:
         return cls(handle, listed[0].table._family)
 
     @staticmethod
-    def memory_size(rows: int, dim: int, format: str, device: DeviceLike) -> int:
-        """The bytes that `memory` needs: a uint8 vector on that device, aligned to 64."""
+    def memory_size(
+        rows: int, dim: int, format: str, device: DeviceLike, *, hot_bytes: int | str | None = None
+    ) -> int:
+        """The bytes that it takes there, and so that `memory` needs: uint8, aligned to 64."""
         size = c_size_t()
-        options = _structs.TableOptions(format_number(format), device=parse_device(device))
+        options = _Placing(format, device, Device(0, 0), "", None, hot_bytes).options
         c.table_memory_size(whole(rows, "rows"), whole(dim, "dim"), options, size, None)
         return size.value
 
@@ -233,6 +249,31 @@ class Table:
         """The number of its keys, or the length of its array."""
         return int(mappings.describe(self._handle).count)
 
+    @property
+    def hot(self) -> HotRows | None:
+        """None unless it was made with `hot_bytes`, or a plan gave it a hot share."""
+        return hot.describe(self._handle)
+
+    @property
+    def _hot_bytes(self) -> int | None:
+        """With which a copy on a GPU would have as many slots."""
+        return int(self._info().memory_bytes) if (self.hot or HotRows()).slots else None
+
+    def refresh(self) -> None:
+        """Makes the rows that recent lookups used most the hot ones. Call it every second or so.
+
+        Lookups and graph replays may go on in other threads, but no graph may be captured meanwhile.
+        """
+        c.table_refresh(self._handle)
+
+    def hot_rows(self) -> Any:
+        """The numbers of its hot rows in rising order, as int64 on the CPU."""
+        return self._as_result(hot.rows_of(self._handle))
+
+    def set_hot(self, rows: Any) -> None:
+        """Makes those row numbers the hot ones. If not all fit, the earlier ones go first."""
+        hot.set_rows(self._handle, rows)
+
     def _as_result(self, numbers: Any) -> Any:
         torch = sys.modules.get("torch") if self._family is Family.TORCH else None
         return torch.from_numpy(numbers) if torch else numbers
@@ -284,7 +325,11 @@ class Table:
     def __reduce__(self) -> tuple[Any, ...]:
         rows = self.rows if self._device == META else self._export(PACKED, 1, None, Family.NUMPY)
         known = (rows, self.format, self.dim, self.device, self.name, self._family.name)
-        return _unpickle, (*known, *(mappings.read_from(self._handle) or ()))
+        hot_bytes = self._hot_bytes if self._device.is_cuda else None
+        return partial(_unpickle, hot_bytes=hot_bytes) if hot_bytes else _unpickle, (
+            *known,
+            *(mappings.read_from(self._handle) or ()),
+        )
 
     def _settle(self) -> None:
         """Some calls take no stream, so what is queued for the table must end first."""
@@ -325,10 +370,17 @@ class Table:
         c.table_dequantize(self._handle, 0, target.view(), stream)
         return out
 
-    def to(self, device: DeviceLike, *, memory: Any = None, capacity: int | None = None) -> "Table":
+    def to(
+        self,
+        device: DeviceLike,
+        *,
+        memory: Any = None,
+        capacity: int | None = None,
+        hot_bytes: int | str | None = None,
+    ) -> "Table":
         """A copy on `device`. With `capacity` it has that many rows, and the new ones are free."""
         self._settle()
-        placing = _Placing(self.format, device, CPU, self.name, memory)
+        placing = _Placing(self.format, device, CPU, self.name, memory, hot_bytes)
         placing.reserve(None, self.rows, capacity)
         return placing.table(self._family, c.table_to, self._handle)
 
@@ -419,12 +471,21 @@ class Table:
 
 
 def _unpickle(
-    rows: Any, format: str, dim: int, device: str | None, name: str, family: str, *mapping: Any
+    rows: Any,
+    format: str,
+    dim: int,
+    device: str | None,
+    name: str,
+    family: str,
+    *mapping: Any,
+    hot_bytes: int | None = None,
 ) -> Table:
     wanted = IdMap(*mapping) if mapping else None
     if isinstance(rows, int):
         return Table.empty(rows, dim, format, "meta", name=name)._given(wanted)
-    table = Table.from_packed(rows, format, dim, device, name=name)._given(wanted)
+    table = Table.from_packed(rows, format, dim, device, name=name, hot_bytes=hot_bytes)._given(
+        wanted
+    )
     return Table(table._handle, Family[family])
 
 
@@ -452,6 +513,7 @@ def quantize(
     mapping: str | None = None,
     unknown: Unknown = None,
     capacity: int | None = None,
+    hot_bytes: int | str | None = None,
 ) -> Table:
     """Quantizes a float matrix into a table, which by default lies where `weight` does.
 
@@ -463,10 +525,13 @@ def quantize(
     `unknown` is what a lookup does with a key that the table lacks, or a pruned id: "error" (the
     default for keys), "skip" (for pruned ids), or a row to read. `capacity` is the table's rows,
     if it is to have free ones for `Table.upsert`.
+
+    `hot_bytes` is the most of a GPU's memory that it takes, such as 2**30 or "1GiB". If its rows need
+    more, they lie in host memory, and `Table.refresh` keeps the most used ones on the GPU.
     """
     wanted = mappings.from_options(keys, remap, mapping, unknown)
     values = borrow_weight(weight, parse_device(device))
-    placing = _Placing(format, device, values.device, name, memory)
+    placing = _Placing(format, device, values.device, name, memory, hot_bytes)
     total = placing.reserve(wanted, values.shape[0], capacity)
     placing.options.method = method_number(method)
     placing.options.observer = observer and observer._handle.address
@@ -483,7 +548,14 @@ def quantize(
     )
     rows = pack_borrowed(values, format, options, None)
     return Table.from_packed(
-        rows, format, values.shape[1], device, name=name, memory=memory, capacity=capacity
+        rows,
+        format,
+        values.shape[1],
+        device,
+        name=name,
+        memory=memory,
+        capacity=capacity,
+        hot_bytes=hot_bytes,
     )._given(wanted)
 
 

@@ -74,6 +74,7 @@ def follow(
     rank: int | None = None,
     communicator: Communicator | None = None,
     mmap: bool = False,
+    hot_bytes: int | str | None = None,
 ) -> Follower:
     """Loads a checkpoint as `load` does, or into `tables`, and can then keep up with its saves.
 
@@ -83,9 +84,11 @@ def follow(
     with together(communicator):
         if tables is None:
             flags = (MAP | COPY_ON_WRITE) * bool(mmap)
-            load = load_options(device, plan, rank, communicator, flags)
-        elif mmap or plan or rank is not None or device is not None:
-            raise ArgumentError("tables keep their places, so they take no device, plan or mmap")
+            load = load_options(device, plan, rank, communicator, flags, hot_bytes)
+        elif mmap or plan or hot_bytes or rank is not None or device is not None:
+            raise ArgumentError(
+                "tables keep their places, so they take no device, plan, mmap or hot_bytes"
+            )
         else:
             load = _structs.LoadOptions()
     return Follower(*start_following(path, tables, load, communicator))

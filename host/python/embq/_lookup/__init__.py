@@ -20,7 +20,7 @@ from embq._lookup.faults import Faults, read_faults
 from embq._plan import Plan
 
 POOLINGS = {"sum": 0, "mean": 1, "max": 2, "none": 3}
-_TOLERATE_BAD_IDS, _WEIGHTED = 1, 2
+_TOLERATE_BAD_IDS, _WEIGHTED, _PREFETCH_PAGES = 1, 2, 4
 
 
 class TableLike(Protocol):
@@ -36,6 +36,9 @@ class TableLike(Protocol):
 
     @property
     def mapping(self) -> str | None: ...
+
+    @property
+    def _hot_bytes(self) -> int | None: ...
 
 
 def _for_each(value: Any, count: int, what: str) -> Sequence[Any]:
@@ -98,6 +101,7 @@ class Lookup:
     each feature. The last is a hint: the mean length of its bags, by which a GPU picks its kernels.
     With a `communicator` and a `plan` it is sharded: creating and calling it are then collective.
     `batch` is then the most bags that a feature has in one call, and may also be a list.
+    With `prefetch`, it asks the system for all of a batch's pages of mapped tables before it reads any.
     """
 
     @collective
@@ -114,6 +118,7 @@ class Lookup:
         id_capacity: int | Sequence[int | None] | None = None,
         weighted: bool = False,
         ids_per_bag: float | Sequence[float | None] | None = None,
+        prefetch: bool = False,
     ) -> None:
         with together(communicator):
             listed = list(tables)
@@ -132,7 +137,9 @@ class Lookup:
                 )
             )
             options = _structs.LookupOptions(
-                _TOLERATE_BAD_IDS * bool(tolerate_bad_ids) | _WEIGHTED * bool(weighted),
+                _TOLERATE_BAD_IDS * bool(tolerate_bad_ids)
+                | _WEIGHTED * bool(weighted)
+                | _PREFETCH_PAGES * bool(prefetch),
                 communicator._handle.address if communicator else None,
                 plan._handle.address if plan else None,
                 0 if isinstance(batch, Sequence) else whole(batch or 0, "batch"),
@@ -150,6 +157,7 @@ class Lookup:
         self._is_on_gpu = self._device.is_cuda
         self._stagers = fast_path.Stagers(count, self._columns, self._device)
         self._has_mapping = any(table.mapping for table in listed)
+        self._resolves = self._has_mapping or any(table._hot_bytes for table in listed)
 
     @property
     def device(self) -> str:
@@ -225,7 +233,7 @@ class Lookup:
         batch.output = target.fields()
         may_need_workspace = (
             (device.is_cuda and ends)
-            or self._has_mapping
+            or self._resolves
             or batch.batch_sizes.data
             or batch.first_bags.data
         )
@@ -266,7 +274,7 @@ class Lookup:
         is_even = batch_sizes is None and inverse_indices is None and first_bags is None
         stager = self._stagers[type(indices)] if is_even and self._is_pooled else None
         if stager and not (on_gpu and has_chosen_stream(device)):
-            measure = self._even_workspace_size if self._has_mapping else None
+            measure = self._even_workspace_size if self._resolves else None
             if staged := stager.stage(indices, offsets, weights, out, dtype, measure):
                 c.lookup_run(self._handle, staged[0], stream)
                 if staged[2]:

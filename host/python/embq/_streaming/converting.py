@@ -1,14 +1,14 @@
 """Turning a source into a checkpoint."""
 
 from collections.abc import Mapping, Sequence
-from ctypes import Array, c_int, c_int64
+from ctypes import Array, c_int
 
 from embq import _structs
 from embq._checkpoint import DELTA, DISCARD_STORED_ROWS, Path, open_checkpoint
 from embq._devices import CPU, DeviceLike, parse_device
 from embq._errors import ArgumentError, DtypeError
 from embq._formats import format_name, format_number, method_number
-from embq._library import c, c_text, choice, whole
+from embq._library import byte_count, c, c_text, choice
 from embq._live.mapping import KINDS, MODULOS, Unknown, unknown_numbers
 from embq._streaming.sources import Shapes, SourceLike, open_source, texts
 from embq._streaming.watching import Progress, Watch
@@ -67,16 +67,6 @@ def _mapping_rules(tensors: Tensors, kind: str) -> list[_structs.MappingRule]:
         )
         for pattern, name in named.items()
     ]
-
-
-def _budget_bytes(budget: int | str) -> int:
-    if isinstance(budget, str):
-        size = c_int64()
-        c.size_parse(c_text(budget, "the budget"), size)
-        return size.value
-    if whole(budget, "the budget") < 1:
-        raise ArgumentError(f"the budget is {budget} bytes")
-    return budget
 
 
 def _formats_in(path: Path) -> dict[str, str]:
@@ -140,7 +130,7 @@ def convert(
         len(rules),
         texts(meta_patterns, "a meta pattern"),
         len(meta_patterns),
-        0 if budget is None else _budget_bytes(budget),
+        0 if budget is None else byte_count(budget, "the budget"),
         parse_device(device, CPU).struct,
         DISCARD_STORED_ROWS * bool(discard_stored_rows) | DELTA * bool(delta),
         watch.address,

@@ -9,10 +9,12 @@ from embq.torch import _patches
 from embq.torch._collection.bags import QuantizedEmbeddingBagCollection
 from embq.torch._collection.configs import TableConfig
 from embq.torch._collection.outputs import KeyedOutput
+from embq.torch._collection.overlap import StartedLookup
 from embq.torch._collection.sequences import QuantizedEmbeddingCollection
 from embq.torch._collection.sharded import ShardedEmbeddingBagCollection, ShardedEmbeddingCollection
 from embq.torch._fake_quantize import FakeQuantize
 from embq.torch._group import communicator
+from embq.torch._hot import offload, refresh
 from embq.torch._keys.fbgemm import from_fbgemm
 from embq.torch._loading import follow, load
 from embq.torch._model import check, save, tables
@@ -38,6 +40,7 @@ __all__ = [
     "QuantizedWeight",
     "ShardedEmbeddingBagCollection",
     "ShardedEmbeddingCollection",
+    "StartedLookup",
     "TableConfig",
     "check",
     "communicator",
@@ -47,9 +50,11 @@ __all__ = [
     "library_path",
     "load",
     "load_state_dict",
+    "offload",
     "prepare_qat",
     "publish",
     "quantize",
+    "refresh",
     "save",
     "shard",
     "tables",

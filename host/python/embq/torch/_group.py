@@ -91,8 +91,13 @@ def communicator(
     group: dist.ProcessGroup | None = None,
     device: DeviceLike = "cpu",
     timeout: float | None = None,
+    *,
+    blocking: bool = False,
 ) -> embq.Communicator:
-    """Collective. On a GPU it is a new NCCL communicator. On the CPU it is the group itself."""
+    """Collective. On a GPU it is a new NCCL communicator. On the CPU it is the group itself.
+
+    `blocking` is as in `embq.Communicator.nccl`.
+    """
     if group is None and not dist.is_initialized():
         raise embq.ArgumentError("call torch.distributed.init_process_group first, or give a group")
     group = group or dist.group.WORLD
@@ -116,4 +121,6 @@ def communicator(
     dist.broadcast_object_list(shared, dist.get_global_rank(group, 0), group, carrier)
     if isinstance(shared[0], str):
         raise embq.DeviceError(f"rank 0: {shared[0]}")
-    return embq.Communicator.nccl(shared[0], group.rank(), group.size(), str(place), timeout)
+    return embq.Communicator.nccl(
+        shared[0], group.rank(), group.size(), str(place), timeout, blocking=blocking
+    )

@@ -17,6 +17,7 @@ from embq._live.follower import start_following
 from embq.torch import _training_files
 from embq.torch._collection.shards import ShardedTable
 from embq.torch._collection.stored import match_whole_names
+from embq.torch._hot import share_hot_bytes
 from embq.torch._keys import managed
 from embq.torch._keys.memory import allocate
 from embq.torch._model import Holder, communicator_of, holders_of, managers_of, require_tables
@@ -34,12 +35,19 @@ def _room_for(stored: embq.Table | None, rows: int) -> mappings.IdMap | None:
 
 
 def unloaded(
-    rows: int, dim: int, format: str, device: DeviceLike, stored: embq.Table | None
+    rows: int,
+    dim: int,
+    format: str,
+    device: DeviceLike,
+    stored: embq.Table | None,
+    hot_bytes: int | None = None,
 ) -> tuple[QuantizedWeight, embq.Table]:
     """A weight that has room for the stored mapping, and the table that gives it its values."""
     room = _room_for(stored, rows)
-    memory = allocate(rows, dim, format, device, room)
+    memory = allocate(rows, dim, format, device, room, hot_bytes)
     weight = QuantizedWeight(rows, dim, format, _memory=memory, _mapping=room)
+    if weight._hot_bytes:
+        return weight, weight.table()
     table = embq.Table.empty(rows, dim, format, memory=memory)
     if room and not memory.is_meta:
         tables.open_mapping(table, memory, room.kind)
@@ -64,6 +72,7 @@ class _Load:
             if self.names.get(holder) not in stored:
                 self.names[holder] = name
         self.commits: list[Callable[[], object]] = []
+        self.hot_shares: dict[QuantizedWeight, int] = {}
 
     def in_front_of(self, holder: Holder) -> managed.ManagedTable | None:
         manager = self.managers.get(holder)
@@ -86,10 +95,12 @@ class _Load:
                 f"table '{self.names[weight]}': the module maps ids by {weight.mapping}, but the "
                 "checkpoint has no mapping"
             )
-        if not weight.is_meta and (not room or weight._has_room_for(room)):
+        share = self.hot_shares.get(weight)
+        if not weight.is_meta and not share and (not room or weight._has_room_for(room)):
             return weight._by_row() if is_plain else weight.table()
-        place = device if weight.is_meta else weight.device
-        new, table = unloaded(weight.rows, weight.dim, weight.format, place, stored)
+        place = device if weight.is_meta or share else weight.device
+        hot_bytes = share or weight._hot_bytes
+        new, table = unloaded(weight.rows, weight.dim, weight.format, place, stored, hot_bytes)
         if is_served and not new.is_meta:  # lookups must take the locks that the follower takes
             tables.share_table(new.memory, table)
         if self.keeps_keys(weight):
@@ -109,8 +120,12 @@ class _Load:
             self.commits.append(lambda: managed.take_keys_of(manager, table))
         return table
 
-    def targets(self, device: DeviceLike, is_served: bool = False) -> dict[str, embq.Table]:
+    def targets(
+        self, device: DeviceLike, hot_bytes: int | str | None, is_served: bool = False
+    ) -> dict[str, embq.Table]:
         with self.communicator.together() if self.communicator else nullcontext():
+            if hot_bytes is not None:
+                self.hot_shares = share_hot_bytes(self.names, hot_bytes, device)
             made = {holder: self._target(holder, device, is_served) for holder in self.names}
         return {name: made[holder] for name, holder in self.holders.items()}
 
@@ -180,17 +195,21 @@ def load(
     truncate: bool = False,
     fill: str = "zero",
     mmap: bool = False,
+    hot_bytes: int | str | None = None,
 ) -> None:
     """Gives the model's tables a checkpoint's values and mappings, as `embq.load_into` does.
 
     Tables keep their devices, but quantized ones on meta go to `device`. With `mmap`, CPU
     tables are served from the checkpoint's files, whose pages processes share. A write to such a
     table changes only this process's copy. The stored names may have a prefix more, or less.
+    With `hot_bytes`, all the tables go to the GPU `device`, as in `offload`.
     """
     loading = _Load(unwrap(model), path)
     if mmap:
-        if grow or truncate or loading.training:
-            raise embq.ArgumentError("mmap does not go with grow, truncate or tables in training")
+        if grow or truncate or hot_bytes or loading.training:
+            raise embq.ArgumentError(
+                "mmap does not go with grow, truncate, hot_bytes or tables in training"
+            )
         _map(loading, path, device)
         loading.commit()
         return
@@ -204,7 +223,7 @@ def load(
         )
     embq.load_into(
         path,
-        loading.targets(device),
+        loading.targets(device, hot_bytes),
         grow=grow,
         truncate=truncate,
         fill=fill,
@@ -215,19 +234,27 @@ def load(
 
 class _ModelFollower(embq.Follower):
     memories: Mapping[QuantizedWeight, torch.Tensor]
+    communicator: embq.Communicator | None
 
     def advance(self) -> bool:
         if any(weight.memory is not memory for weight, memory in self.memories.items()):
             raise embq.ArgumentError("a table has been moved or replaced; follow the model afresh")
+        if self.communicator and self.communicator._finish_started:
+            self.communicator._finish_started()
         return super().advance()
 
 
 def follow(
-    model: nn.Module, path: str | os.PathLike[str], device: DeviceLike = "cpu"
+    model: nn.Module,
+    path: str | os.PathLike[str],
+    device: DeviceLike = "cpu",
+    *,
+    hot_bytes: int | str | None = None,
 ) -> embq.Follower:
     """Reads the model's tables from a checkpoint, and gives a follower that keeps them up to date.
 
     Each module's call sees one version. With a sharded module, this and `advance` are collective.
+    `device` and `hot_bytes` are as in `load`.
     """
     loading = _Load(unwrap(model), path)
     if loading.training:
@@ -242,11 +269,12 @@ def follow(
                     else "the checkpoint has no keys for it"
                 )
             )
-    targets = loading.targets(device, is_served=True)
+    targets = loading.targets(device, hot_bytes, is_served=True)
     follower = _ModelFollower(
         *start_following(path, targets, _structs.LoadOptions(), loading.communicator)
     )
     loading.commit()
+    follower.communicator = loading.communicator
     follower.memories = {
         one: one.memory for one in loading.names if isinstance(one, QuantizedWeight)
     }

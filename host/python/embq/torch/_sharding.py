@@ -94,16 +94,18 @@ def _own_options(
             if unknown := given.keys() - {name for one in everyone for name in one.feature_names}:
                 raise embq.ArgumentError(f"{key} has '{min(unknown)}', which is no table")
             own[key] = {name: given[name] for name in given if name in source.feature_names}
-    if budget := own.get("memory_bytes"):
 
-        def size_of(one: Collection) -> int:
-            return 1 + sum(holder.weight.table().nbytes for holder in one._holders().values())
+    def size_of(one: Collection) -> int:
+        return 1 + sum(holder.weight.table().nbytes for holder in one._holders().values())
 
+    for key in ("memory_bytes", "host_memory_bytes"):
+        if not (budget := own.get(key)):
+            continue
         part, total = size_of(source), sum(map(size_of, everyone))
         shares = [
             max(one * part // total, 1) for one in ([budget] if isinstance(budget, int) else budget)
         ]
-        own["memory_bytes"] = shares[0] if isinstance(budget, int) else shares
+        own[key] = shares[0] if isinstance(budget, int) else shares
     return own
 
 
@@ -187,7 +189,9 @@ def shard(
         places: Any = (one.device for one in names if not isinstance(one, ShardedCollection))
         device = next((one for one in places if torch.device(one).type != "meta"), "cpu")
     place = torch.empty(0, device=device).device
-    communicator = _group.communicator(group, place, timeout)
+    communicator = _group.communicator(
+        group, place, timeout, blocking=bool(options.get("blocking"))
+    )
     whole: dict[nn.Module, QuantizedWeight] = {}
     targets: dict[str, embq.Table] = {}
     managed_shards: list[tuple[managed.ManagedTable, str]] = []

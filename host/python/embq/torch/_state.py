@@ -99,7 +99,7 @@ def from_own(rows: Tensor, format: str, dim: int, device: Any = None) -> Quantiz
 
 def _read(found: Mapping[str, Any], weight: QuantizedWeight, assigns: bool) -> QuantizedWeight:
     """The saved table, on the device that it is to have."""
-    device = None if weight.is_meta and assigns else weight.device
+    device = None if weight.is_meta and assigns else "cpu" if weight._hot_bytes else weight.device
     for key, value in found.items():
         if key != _PYTORCH_DTYPE and not isinstance(value, Tensor):
             raise embq.DtypeError(f"{key} is a {type(value).__name__}, not a tensor")
@@ -185,7 +185,7 @@ class WeightHolder(nn.Module):
         if given_by is not None:
             if not is_alike or not (saved.is_meta or torch.equal(saved.packed(), weight.packed())):
                 raise embq.RowError(f"it is tied to '{given_by}', which has other values")
-        elif is_alike and not weight.is_meta:
+        elif (is_alike or weight._hot_bytes) and not weight.is_meta:
             weight._copy_or_take(saved)
         else:
             if saved.is_meta and not all(getattr(one, "is_meta", True) for one in found.values()):

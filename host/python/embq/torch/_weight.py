@@ -148,13 +148,33 @@ class QuantizedWeight(TensorLike):
         device: DeviceLike | None = None,
         dtype: torch.dtype | None = None,
         capacity: int | None = None,
+        hot_bytes: int | None = None,
     ) -> "QuantizedWeight":
-        """A copy of a table's rows, with `mapping` in place of any that it has."""
+        """A copy of a table's rows, with `mapping` in place of any that it has.
+
+        On a GPU it has hot rows if the table does. Its `mapping` is then the table's, if that has one.
+        """
         shape = (table.rows if capacity is None else capacity, table.dim, table.format)
         mapping = measured(mapping, shape[0])
-        memory = allocate(*shape, device or table.device or "cpu", mapping)
-        table.to(memory.device, memory=memory, capacity=capacity)
-        return cls(*shape, dtype=dtype, _memory=memory, _mapping=mapping)
+        place = torch.empty(0, device=device or table.device or "cpu").device
+        hot_bytes = hot_bytes or (table._hot_bytes if place.type == "cuda" else None)
+        memory = allocate(*shape, place, mapping, hot_bytes)
+        made = cls(*shape, dtype=dtype, _memory=memory, _mapping=mapping)
+        if not made._hot_bytes:
+            table.to(memory.device, memory=memory, capacity=capacity)
+            return made
+        rows = table if shape[0] == table.rows else table.to("cpu", capacity=capacity)
+        (made.table() if table.mapping else made._by_row()).copy_from(rows)
+        return made
+
+    def _moved(self, device: DeviceLike, hot_bytes: int | None) -> "QuantizedWeight":
+        return self._of_rows(
+            self._by_row(), self._read_mapping(), device, self.dtype, None, hot_bytes
+        )
+
+    @property
+    def _hot_bytes(self) -> int | None:
+        return self._by_row()._hot_bytes if self._layout & _tables.HOT_ROWS else None
 
     @classmethod
     def _over_mapped(cls, table: embq.Table) -> "QuantizedWeight":
@@ -176,6 +196,7 @@ class QuantizedWeight(TensorLike):
         self._format_number = format_number(format)
         self.format = format_name(self._format_number)
         self._layout = layout_id(torch_device(memory, "the table"))
+        self._layout += _tables.HOT_ROWS * _tables.holds_hot_rows(memory)
         self._layout += _tables.LAYOUTS * KINDS.index(mapping.kind if mapping else None)
         if mapping and memory.is_meta and has_values(mapping):  # checked, and in a table's order
             holder = embq.Table.empty(rows, dim, format, "meta")._given(mapping)
@@ -336,11 +357,13 @@ class QuantizedWeight(TensorLike):
         return new
 
     def _copy_or_take(self, new: "QuantizedWeight") -> None:
-        fits = (new.shape, new.format, new.device) == (self.shape, self.format, self.device)
-        if fits and not self.is_meta and self._has_room_for(new._outline):
+        hot_bytes = None if new.is_meta else self._hot_bytes
+        fits = (new.shape, new.format) == (self.shape, self.format)
+        stays = hot_bytes or new.device == self.device
+        if fits and stays and not self.is_meta and self._has_room_for(new._outline):
             self.table().copy_from(new.table())  # captured graphs keep their addresses
         else:
-            self.take(new)
+            self.take(new._moved(self.device, hot_bytes) if hot_bytes else new)
 
     def __setattr__(self, name: str, value: Any) -> None:
         derived.clear()
@@ -379,6 +402,8 @@ class QuantizedWeight(TensorLike):
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
         _tables.watch(twin.memory)
+        if self._hot_bytes:  # that memory does not hold the table
+            twin.take(self._moved(self.device, self._hot_bytes))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -389,6 +414,8 @@ class QuantizedWeight(TensorLike):
             state["memory"] = self.from_table(self._by_row(), "cpu").memory
         if state.pop("_outline", None):
             state["mapping"] = tuple(self._read_mapping() or ())
+        if self._hot_bytes:
+            state["hot_bytes"] = self._hot_bytes
         state["dim"] = state.pop("_columns")
         # torch.load's map_location moves `home`, and with it the table.
         return state | {"home": torch.empty(0, device=self.device)}
@@ -396,6 +423,7 @@ class QuantizedWeight(TensorLike):
     def __setstate__(self, state: dict[str, Any]) -> None:
         home, state["_columns"] = state.pop("home"), state.pop("dim")
         mapping = IdMap(*state.pop("mapping")) if "mapping" in state else None
+        hot_bytes = state.pop("hot_bytes", None)
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         memory, shape = self.memory, (self.rows, self.dim, self.format)
         if memory.is_meta or home.is_meta:
@@ -404,6 +432,9 @@ class QuantizedWeight(TensorLike):
             home.is_cpu and memory.is_shared() and self._layout % _tables.LAYOUTS == layout_id(CPU)
         ):
             self._adopt(memory, *shape, mapping)
+        elif hot_bytes and home.device.type == "cuda":
+            rows = embq.Table.from_packed(self._portable_rows(memory).cpu(), self.format, self.dim)
+            self.take(self._of_rows(rows, mapping, home.device, hot_bytes=hot_bytes))
         else:
             mapping = measured(mapping, self.rows)
             fresh = allocate(*shape, home.device, mapping)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -18,6 +19,7 @@ from embq.torch._collection.base import Collection
 from embq.torch._collection.batches import read_bags, read_sequences
 from embq.torch._collection.configs import TableConfig
 from embq.torch._collection.outputs import KeyedOutput, keyed_output
+from embq.torch._collection.overlap import StartedLookup
 from embq.torch._collection.sequences import QuantizedEmbeddingCollection, split_rows
 from embq.torch._collection.shards import ShardedTable
 from embq.torch._collection.stored import match_collections
@@ -50,6 +52,7 @@ def refuse_table_losses(what: str, module: Any) -> None:
 class ShardedCollection(nn.Module):
     unsharded: ClassVar[type[Collection]]
     token: Tensor
+    _started: StartedLookup | None = None
 
     def __init__(
         self,
@@ -63,6 +66,7 @@ class ShardedCollection(nn.Module):
         ids_per_bag: float | Mapping[str, float] = 1,
         timeout: float | None = None,
         tolerate_bad_ids: bool | None = None,
+        blocking: bool = False,
         _communicator: embq.Communicator | None = None,
         _is_loaded_later: bool = False,
         **planning: Any,
@@ -76,7 +80,9 @@ class ShardedCollection(nn.Module):
         if device is None:
             device = "cpu" if source.device.type == "meta" else source.device
         self.register_buffer("token", torch.zeros(1, dtype=torch.uint8, device=device), False)
-        self.communicator = _communicator or _group.communicator(group, self.token.device, timeout)
+        self.communicator = _communicator or _group.communicator(
+            group, self.token.device, timeout, blocking=blocking
+        )
         weights = {name: source._holders()[name].weight for name in source.feature_names}
         is_copied = checkpoint is None and not _is_loaded_later
         with self.communicator.together():
@@ -143,9 +149,14 @@ class ShardedCollection(nn.Module):
         return embq.Plan(list(by_name.values()), self.communicator.ranks, **settings)
 
     def _lay_out(self, weights: Mapping[str, QuantizedWeight]) -> None:
-        planned = {table["name"]: table for table in self.plan.to_dict()["tables"]}
+        plan = self.plan.to_dict()
+        planned = {
+            table["name"]: (table, partial(self.plan._hot_bytes, index))
+            for index, table in enumerate(plan["tables"])
+        }
+        rank = self.communicator.rank % plan.get("group_ranks", self.communicator.ranks)
         made = {
-            weight: ShardedTable(planned[name], self.communicator.rank, self.token.device)
+            weight: ShardedTable(*planned[name], rank, self.token.device)
             for name, weight in weights.items()
             if name in planned
         }
@@ -190,6 +201,27 @@ class ShardedCollection(nn.Module):
         """It is fixed when the module is made."""
         return bool(self._tolerates)
 
+    def start(self, features: Any, *rest: Tensor | None) -> StartedLookup:
+        """Collective. Begins a lookup beside the caller's work: on a GPU in another stream.
+
+        The next call of the module, which must have the same `features`, gives its result. So does
+        `wait` on what this returns. The batch must not change until then.
+        """
+        if self._started:
+            raise embq.ArgumentError("the result of its last start has not been taken")
+        self._started = StartedLookup(self, features, partial(self._look_up, features, *rest))
+        return self._started
+
+    def _look_up_or_take(self, features: Any, *rest: Tensor | None) -> Any:
+        if self._started is not None:
+            return self._started._take_for(features)
+        if self.communicator._finish_started is not None:  # another module's
+            self.communicator._finish_started()
+        return self._look_up(features, *rest)
+
+    def _look_up(self, features: Any, *rest: Any) -> Any:
+        raise NotImplementedError
+
     def tables(self) -> dict[str, embq.Table]:
         """Each whole table by its name, with the shards of other ranks on meta."""
         holders: Any = self._modules[self.unsharded.container]
@@ -231,7 +263,7 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
     `collection` is embq's, or TorchRec's if it or `quantize` has quantized that. Shards are copied
     from it, or read from `checkpoint`, and then it may be on meta. Without a `plan`, one is made
     from `kind`, `ids_per_bag` (each a value, or a dict by table) and `planning`, which holds
-    embq.Plan's keywords such as `batch` and `memory_bytes`.
+    embq.Plan's keywords such as `batch` and `memory_bytes`. `blocking` is as in `embq.Communicator.nccl`.
     """
 
     unsharded = QuantizedEmbeddingBagCollection
@@ -250,6 +282,10 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
     ) -> KeyedOutput:
         if isinstance(features, Proxy) or isinstance(values, Proxy):
             return call_as_leaf(self, features, values, lengths, weights)  # type: ignore[no-any-return]
+        return self._look_up_or_take(features, values, lengths, weights)  # type: ignore[no-any-return]
+
+    def _look_up(self, features: Any, *rest: Any) -> Any:
+        values, lengths, weights = (*rest, None, None, None)[:3]
         is_weighted = True if self.is_weighted else False  # noqa: SIM210
         try:
             batch = read_bags(self._keys, is_weighted, features, values, lengths, weights)
@@ -258,7 +294,7 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
             raise
         call = (self.token, len(self._keys), sum(self._dims), *batch[:3])
         output = _ops.sharded_lookup(*call, self.dtype, True, *batch.keyed)
-        return keyed_output(self._names, self._dims, output, batch.is_torchrecs)  # type: ignore[no-any-return]
+        return keyed_output(self._names, self._dims, output, batch.is_torchrecs)
 
 
 class ShardedEmbeddingCollection(ShardedCollection):
@@ -274,6 +310,9 @@ class ShardedEmbeddingCollection(ShardedCollection):
     def forward(self, features: Any) -> dict[str, Any]:
         if isinstance(features, Proxy):
             return call_as_leaf(self, features)  # type: ignore[no-any-return]
+        return self._look_up_or_take(features)  # type: ignore[no-any-return]
+
+    def _look_up(self, features: Any, *rest: Any) -> Any:
         try:
             batch = read_sequences(self._keys, features)
         except Exception:

@@ -1,6 +1,6 @@
 """One rank's part of a sharded table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -47,17 +47,28 @@ class ShardedTable(nn.Module):
     _is_behind_a_manager = False  # TorchRec's module turns ids into its row numbers
     mapping_rules = mapping_keys = mapping_rows = None  # as in QuantizedWeight
 
-    def __init__(self, planned: Mapping[str, Any], rank: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        planned: Mapping[str, Any],
+        hot_bytes: Callable[[int], int],
+        rank: int,
+        device: torch.device,
+    ) -> None:
+        """`hot_bytes` gives each shard's."""
         super().__init__()
         self.shards = nn.ModuleDict()
         format, name = planned["format"], planned["name"]
         self.format, parts = format, []
-        for row, column, rows, dim, is_own in _regions(planned, rank):
-            memory = allocate(rows, dim, format, device if is_own else "meta")
-            part = embq.Table.empty(rows, dim, format, name=name, memory=memory)
+        for index, (row, column, rows, dim, is_own) in enumerate(_regions(planned, rank)):
+            place = device if is_own else "meta"
+            memory = allocate(rows, dim, format, place, None, hot_bytes(index) or None, name)
+            weight = QuantizedWeight(rows, dim, format, _memory=memory)
+            if weight._hot_bytes:
+                part = weight.table()
+            else:
+                part = embq.Table.empty(rows, dim, format, name=name, memory=memory)
             parts.append(embq.Shard(part, row, column))
             if is_own and rows:
-                weight = QuantizedWeight(rows, dim, format, _memory=memory)
                 tables.share_table(memory, part)
                 self.shards[f"row_{row}_column_{column}"] = _OwnShard(weight)
         self._table = embq.Table.join(parts, name)

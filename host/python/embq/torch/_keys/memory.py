@@ -1,4 +1,4 @@
-"""The one block of memory that a module's table has: its rows, and then any mapping."""
+"""The one block of memory that a module's table has: its rows or its hot ones, then any mapping."""
 
 import numpy as np
 import torch
@@ -33,20 +33,39 @@ def measured(mapping: IdMap | None, rows: int) -> IdMap | None:
 
 
 def allocate(
-    rows: int, dim: int, format: str, device: DeviceLike | None, mapping: IdMap | None = None
+    rows: int,
+    dim: int,
+    format: str,
+    device: DeviceLike | None,
+    mapping: IdMap | None = None,
+    hot_bytes: int | None = None,
+    name: str = "",
 ) -> Tensor:
-    """Memory for a table whose rows have no values. It holds `mapping`, which has been measured."""
+    """Memory for a table whose rows have no values. It holds `mapping`, which has been measured.
+
+    A table that has hot rows is made here, under `name`, and shared.
+    """
     with torch.inference_mode(False):
         place = torch.empty(0, device=device).device
-        size = embq.Table.memory_size(rows, dim, format, place)
+        size = embq.Table.memory_size(rows, dim, format, place, hot_bytes=hot_bytes)
+        is_hot = hot_bytes and size < embq.Table.memory_size(rows, dim, format, place)
         if mapping:
-            size = tables.mapping_start(rows, dim, format, place) + mapping.memory_bytes
+            size = tables.mapping_start(size) + mapping.memory_bytes
         memory = torch.empty(size, dtype=torch.uint8, device=place)
-    if type(memory) is Tensor and not memory.is_meta:
-        tables.forget(memory.data_ptr())  # an exported program's table may have lain there
-        if mapping:
+    if type(memory) is not Tensor or memory.is_meta:
+        return memory
+    tables.forget(memory.data_ptr())  # an exported program's table may have lain there
+    if is_hot:
+        by_row = embq.Table.empty(rows, dim, format, name=name, memory=memory, hot_bytes=hot_bytes)
+        tables.share_table(memory, by_row)
+    if mapping:
+        if is_hot:
+            table = embq.Table.join([embq.Shard(by_row)], name)
+        else:
             table = open_table(memory, rows, dim, format)
-            table._settle()  # torch's allocator may have reused memory that a kernel still reads
-            whole = mapping if has_values(mapping) else mapping.blank()
-            mappings.give(table._handle, whole, tables.mapping_memory(table, memory))
+        table._settle()  # torch's allocator may have reused memory that a kernel still reads
+        whole = mapping if has_values(mapping) else mapping.blank()
+        mappings.give(table._handle, whole, tables.mapping_memory(table, memory))
+        if is_hot:
+            tables.share_table(memory, table)
     return memory

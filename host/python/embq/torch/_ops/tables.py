@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from ctypes import c_void_p
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 import embq
@@ -24,7 +23,7 @@ from embq._table import open_table, share_of_table
 from embq.torch._ops.native import native
 
 _POOLING_NAMES = list(POOLINGS)
-LAYOUTS, _MAPPING_ALIGNMENT = 256, 64  # see host/torch/prepared.h
+HOT_ROWS, LAYOUTS, _MAPPING_ALIGNMENT = 128, 256, 64  # see host/torch/prepared.h
 
 
 class Feature(NamedTuple):
@@ -89,15 +88,21 @@ def share_table(memory: Tensor, table: embq.Table) -> embq.Table:
     return _tables.setdefault(address, {}).setdefault(key, shared)
 
 
-def mapping_start(rows: int, dim: int, format: str, device: torch.device) -> int:
-    """Where in a table's memory its mapping lies."""
-    size = embq.Table.memory_size(rows, dim, format, device)
+def holds_hot_rows(memory: Tensor) -> bool:
+    """Its table's rows are then in host memory, and only the shared table knows where."""
+    if type(memory) is not Tensor or memory.device.type != "cuda":
+        return False
+    return any(table._hot_bytes for table in _tables.get(memory.data_ptr(), {}).values())
+
+
+def mapping_start(size: int) -> int:
+    """Where its mapping lies in the memory of a table of that size."""
     return size + -size % _MAPPING_ALIGNMENT
 
 
 def mapping_memory(table: embq.Table, memory: Tensor) -> tuple[int, int]:
     """Its address and size."""
-    start = mapping_start(*table.shape, table.format, memory.device)
+    start = mapping_start(table._info().memory_bytes)
     return memory.data_ptr() + start, max(len(memory) - start, 0)
 
 
@@ -113,7 +118,7 @@ def table_over(memory: Tensor, layout: int, format: int, rows: int, dim: int) ->
     device = torch_device(memory, "the table")
     if device == META:
         raise embq.ArgumentError("the table is on meta, which holds no values")
-    if layout % LAYOUTS != layout_id(device) or not 0 <= layout // LAYOUTS < len(KINDS):
+    if layout % HOT_ROWS != layout_id(device) or not 0 <= layout // LAYOUTS < len(KINDS):
         raise embq.ArgumentError(
             f"the table's memory is on {device}, but was laid out for another kind of device or by "
             "another version of embq; move a module with .to(), and export it again after that"
@@ -121,6 +126,11 @@ def table_over(memory: Tensor, layout: int, format: int, rows: int, dim: int) ->
     kind = KINDS[layout // LAYOUTS]
     if known := _tables.get(memory.data_ptr(), {}).get((device, format, rows, dim, kind)):
         return known
+    if layout & HOT_ROWS:
+        raise embq.ArgumentError(
+            "the table's memory holds only its hot rows, so it runs only while the module that "
+            "made it lives"
+        )
     opened = open_table(memory, rows, dim, format_name(format))
     return share_table(memory, open_mapping(opened, memory, kind))
 
