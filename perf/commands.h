@@ -12,7 +12,8 @@ enum { PERF_MOST_SAMPLES = 10000 };
 // clang-format off
 #define PERF_CASE_OPTIONS                                                                          \
   {.name = "--suite", .value = "NAME", .repeats = true,                                            \
-   .help = "smoke (the default), lookup, quantize, prepack, load, mlperf, sharded, user or full"}, \
+   .help = "smoke (the default), lookup, quantize, prepack, load, mlperf, sharded, hot, "        \
+           "user or full"},                                                                        \
   {.name = "--filter", .value = "GLOB", .repeats = true,                                           \
    .help = "only the suite's cases whose name matches, such as '*/int4/*'"},                       \
   {.name = "--device", .value = "DEVICE",                                                          \

@@ -53,9 +53,9 @@ def share_of_limit(cases: list[Any], pattern: str) -> float | None:
     return None
 
 
-def over_fp16(peers: Any) -> float | None:
+def over_peer(peers: Any, *wanted: str) -> float | None:
     for row in peers.get("rows", ()):
-        if (row["group"], row["format"], row["peer"]) == ("dim-128", "int4", "PyTorch fp16"):
+        if (row["group"], row["format"], row["peer"]) == wanted:
             return float(row["mean_ratio"])
     return None
 
@@ -72,7 +72,21 @@ def targets(results: Any, peers: Any) -> Iterator[Target]:
             yield Target(
                 f"`{format}` {title}", least, share_of_limit(cases, pattern.format(format))
             )
-    yield Target("`int4` lookup, over PyTorch's fp16 `embedding_bag`", 2, over_fp16(peers))
+    over_fp16 = over_peer(peers, "dim-128", "int4", "PyTorch fp16")
+    yield Target("`int4` lookup, over PyTorch's fp16 `embedding_bag`", 2, over_fp16)
+
+
+def hot_targets(peers: Any) -> Iterator[Target]:
+    over_cache = over_peer(peers, "hot-rows", "int4", "FBGEMM")
+    yield Target("`int4` lookup with 10% hot, over FBGEMM's with as large a cache", 1, over_cache)
+
+
+def hot_figures(results: Any) -> Iterator[tuple[str, float]]:
+    for case in gpu_cases(results):
+        if case["name"].startswith("hot/") and (rate := share_of_limit([case], "*")):
+            title = f"`{case['name'].split('/')[1]}` lookup with 10% hot"
+            yield f"{title}, over all on the GPU", rate
+            yield f"{title}: the hit rate", case["hit_rate"]
 
 
 def trellis_figures(results: Any) -> Iterator[tuple[str, float]]:
@@ -96,16 +110,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="from embq-perf run; it may be absent")
     parser.add_argument("peers", type=Path, help="from peers.py --json; it may be absent")
+    parser.add_argument("--hot", action="store_true", help="those of hot rows instead")
     arguments = parser.parse_args()
     paths = (arguments.results, arguments.peers)
     read: list[Any] = [json.loads(path.read_text()) if path.exists() else {} for path in paths]
     results, peers = read
-    listed = list(targets(results, peers))
+    listed = list(hot_targets(peers) if arguments.hot else targets(results, peers))
     print("| rate at dim 128 | target | measured | verdict |\n|---|---|---|---|")
     for target in listed:
         measured = "" if target.measured is None else f"{target.measured:.3f}"
         print(f"| {target.name} | {target.least:.2f} | {measured} | {target.verdict} |")
-    for name, ratio in trellis_figures(results):
+    for name, ratio in (*trellis_figures(results), *hot_figures(results)):
         print(f"| {name} | | {ratio:.3f} | |")
     return int(any(target.verdict == "MISSED" for target in listed))
 

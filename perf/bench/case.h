@@ -5,7 +5,13 @@
 #include "embq/embq.h"
 #include "host/base/error.h"
 
-typedef enum perf_operation { PERF_LOOKUP, PERF_QUANTIZE, PERF_PREPACK, PERF_LOAD } perf_operation;
+typedef enum perf_operation {
+  PERF_LOOKUP,
+  PERF_QUANTIZE,
+  PERF_PREPACK,
+  PERF_LOAD,
+  PERF_HOT_LOOKUP
+} perf_operation;
 
 typedef enum perf_tables { PERF_ONE_TABLE, PERF_MLPERF, PERF_USERS_OWN } perf_tables;
 
@@ -30,6 +36,7 @@ typedef struct perf_case {
   bool is_ragged;
   bool is_weighted;
   bool is_zipf;
+  int32_t hot_percent; /* of the table's bytes, which the GPU holds */
   bool is_sharded;
   embq_placement placement;
   int64_t rank_memory_bytes; /* what the planner may fill; 0 for no limit */

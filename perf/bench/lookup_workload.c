@@ -1,4 +1,5 @@
-/* Lookups, sharded or not. Their limit is a gather of the rows that this rank reads for them. */
+/* Lookups, sharded or not. Their limit is a gather of the rows that this rank reads for them. With
+ * hot rows, it is the same lookup with all rows on the GPU. */
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "perf/bench/gpu.h"
@@ -11,6 +12,7 @@ typedef struct lookup_state {
   perf_batches batches;
   embq_feature *features;
   embq_lookup *lookup;
+  embq_lookup *all_on_gpu;
   embq_batch batch;
   int64_t next_batch; /* the gather moves it on too, so that neither warms rows for the other */
 } lookup_state;
@@ -69,10 +71,14 @@ static int64_t take_batch(lookup_state *state) {
   return batch;
 }
 
-static embq_status look_up(perf_trial *trial) {
+static embq_status run_next_batch(perf_trial *trial, embq_lookup *lookup) {
   lookup_state *state = trial->state;
   perf_batches_select(&state->batches, take_batch(state), &state->batch);
-  return embq_lookup_run(state->lookup, &state->batch, trial->rig->stream);
+  return embq_lookup_run(lookup, &state->batch, trial->rig->stream);
+}
+
+static embq_status look_up(perf_trial *trial) {
+  return run_next_batch(trial, ((lookup_state *)trial->state)->lookup);
 }
 
 static embq_status wait_for_lookups(perf_trial *trial) {
@@ -100,9 +106,55 @@ static embq_status gather(perf_trial *trial) {
 static void tear_down(perf_trial *trial) {
   lookup_state *state = trial->state;
   embq_lookup_free(state->lookup);
+  embq_lookup_free(state->all_on_gpu);
   perf_placement_free(&state->placement);
 }
 
 const perf_workload perf_lookup = {"gather", sizeof(lookup_state), set_up, connect_ranks,
                                    look_up,  wait_for_lookups,     check,  gather,
                                    tear_down};
+
+/* It learns from batches that are never timed. The last gives the hit rate. */
+static embq_status warm_hot_rows(perf_trial *trial, embq_table *table) {
+  enum { WARMING_BATCHES = 48 };
+  lookup_state *state = trial->state;
+  const perf_model *model = &state->model;
+  const embq_view drawn =
+      embq_vector(state->batches.bags.ids, EMBQ_DTYPE_I64, trial->rows, embq_cpu());
+  perf_batches_select(&state->batches, 0, &state->batch);
+  embq_batch batch = state->batch;
+  batch.indices = embq_vector(NULL, EMBQ_DTYPE_I64, trial->rows, trial->rig->device);
+  EMBQ_TRY(perf_arena_back(&trial->arena, &batch.indices));
+  embq_hot_info info = {.struct_size = sizeof info};
+  for (int left = trial->rig->only_checks ? 2 : WARMING_BATCHES; left > 0; left--) {
+    const int64_t hits = info.hits;
+    model->fill_bags(model, 0, model->batch_count + left, 0, &state->batches.bags);
+    EMBQ_TRY(embq_copy(&drawn, &batch.indices, trial->rig->stream));
+    EMBQ_TRY(embq_lookup_run(state->lookup, &batch, trial->rig->stream));
+    EMBQ_TRY(embq_table_refresh(table));
+    EMBQ_TRY(embq_table_get_hot_info(table, &info));
+    trial->hit_rate = (double)(info.hits - hits) / (double)trial->rows;
+  }
+  return EMBQ_OK;
+}
+
+static embq_status connect_hot_rows(perf_trial *trial) {
+  lookup_state *state = trial->state;
+  embq_table **table = &state->features->table;
+  const embq_table *whole = *table;
+  EMBQ_TRY(embq_lookup_create(&state->all_on_gpu, state->features, 1, NULL));
+  const embq_table_options options = {sizeof options, .device = trial->rig->device,
+                                      .hot_bytes =
+                                          trial->timed.bytes * trial->timed.hot_percent / 100};
+  EMBQ_TRY(perf_arena_keep(&trial->arena, embq_table_to(table, whole, &options, NULL), table));
+  EMBQ_TRY(connect_ranks(trial));
+  return warm_hot_rows(trial, *table);
+}
+
+static embq_status look_up_all_on_gpu(perf_trial *trial) {
+  return run_next_batch(trial, ((lookup_state *)trial->state)->all_on_gpu);
+}
+
+const perf_workload perf_hot_lookup = {"all-GPU", sizeof(lookup_state), set_up, connect_hot_rows,
+                                       look_up,   wait_for_lookups,     check,  look_up_all_on_gpu,
+                                       tear_down};

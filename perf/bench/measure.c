@@ -105,6 +105,7 @@ static embq_status run_trial(measuring *job, int64_t samples) {
     EMBQ_TRY(agree(job, workload->check(trial)));
   job->timing->limit_name = workload->limit_name;
   job->timing->rows = trial->rows;
+  job->timing->hit_rate = trial->hit_rate;
   job->timing->limit_bytes = trial->limit_bytes;
   EMBQ_TRY(time_calls(job, PERF_LIMIT, 1, &seconds));
   return trial->rig->only_checks ? EMBQ_OK : take_samples(job, samples);
@@ -115,7 +116,8 @@ embq_status perf_measure(const perf_rig *rig, const perf_case *timed, int64_t sa
   static const perf_workload *const workloads[] = {[PERF_LOOKUP] = &perf_lookup,
                                                    [PERF_QUANTIZE] = &perf_quantize,
                                                    [PERF_PREPACK] = &perf_prepack,
-                                                   [PERF_LOAD] = &perf_load};
+                                                   [PERF_LOAD] = &perf_load,
+                                                   [PERF_HOT_LOOKUP] = &perf_hot_lookup};
   measuring job = {workloads[timed->operation], {.rig = rig, .timed = *timed}, timing};
   if (rig->only_checks) {
     job.trial.timed.bytes = embq_min(timed->bytes, CHECKED_BYTES);

@@ -11,6 +11,7 @@ typedef struct perf_timing {
   const char *limit_name;
   int64_t rows;
   int64_t limit_bytes;
+  double hit_rate;
   int64_t calls[PERF_SIDES];      /* that a sample is the mean of */
   double *samples_ns[PERF_SIDES]; /* for one call */
   int64_t sample_count;

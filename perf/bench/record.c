@@ -55,6 +55,8 @@ json_t *perf_record_case(const perf_case *timed, const perf_timing *timing,
       "samples_ns", list_slowest(samples_ns + room, count, ranks, stride));
   if (timing->limit_bytes)
     entry = embq_json_put(entry, "limit_bytes", json_integer(timing->limit_bytes));
+  if (timed->hot_percent)
+    entry = embq_json_put(entry, "hit_rate", json_real(timing->hit_rate));
   if (timed->is_sharded)
     entry = embq_json_put(entry, "sharded", json_true());
   if (ranks == 1)

@@ -143,6 +143,21 @@ static void lookup_suite(chooser *choice) {
   }
 }
 
+static void hot_suite(chooser *choice) {
+  static const embq_format formats[] = {EMBQ_FORMAT_INT8, EMBQ_FORMAT_INT4, EMBQ_FORMAT_TQ4};
+  FOR_EACH(format, formats) {
+    perf_case next = usual_lookup(choice, *format, false);
+    next.operation = PERF_HOT_LOOKUP;
+    next.is_zipf = true;
+    next.hot_percent = 10;
+    perf_extend_name(&next, "hot/%s/dim%d/%dpercent/ids%d/zipf/batch%" PRId64,
+                     embq_format_name(*format), next.dim, next.hot_percent, next.ids_per_bag,
+                     next.samples);
+    if (choice->site->is_gpu)
+      offer_with(choice, next, PERF_L2_COLD, "/cold");
+  }
+}
+
 static perf_case rows_case(perf_operation operation, embq_format format, int32_t dim,
                            int64_t bytes) {
   static const char *const names[] = {
@@ -282,21 +297,24 @@ static void full_suite(chooser *choice) {
   load_suite(choice);
   mlperf_suite(choice);
   sharded_suite(choice);
+  hot_suite(choice);
   user_suite(choice);
 }
 
 static embq_status offer_suite(chooser *choice, cli_call *call, const char *name) {
-  static const char *const names[] = {"smoke",  "lookup",  "quantize", "prepack", "load",
-                                      "mlperf", "sharded", "user",     "full",    NULL};
-  static void (*const suites[])(chooser *) = {smoke_suite,   lookup_suite, quantize_suite,
-                                              prepack_suite, load_suite,   mlperf_suite,
-                                              sharded_suite, user_suite,   full_suite};
+  static const char *const names[] = {"smoke",   "lookup", "quantize", "prepack", "load", "mlperf",
+                                      "sharded", "hot",    "user",     "full",    NULL};
+  static void (*const suites[])(chooser *) = {
+      smoke_suite,  lookup_suite,  quantize_suite, prepack_suite, load_suite,
+      mlperf_suite, sharded_suite, hot_suite,      user_suite,    full_suite};
   int suite = 0;
   EMBQ_TRY_AS(cli_misuse(call, embq_parse_choice(name, names, &suite)), "--suite");
   if (suites[suite] == user_suite && !choice->site->users_own)
     return CLI_FAIL_USAGE(call, "--suite user needs --checkpoint and --batch");
   if (suites[suite] == sharded_suite && choice->site->ranks == 0)
     return CLI_FAIL_USAGE(call, "--suite sharded needs --devices, or a launcher such as mpirun");
+  if (suites[suite] == hot_suite && !choice->site->is_gpu)
+    return CLI_FAIL_USAGE(call, "--suite hot needs a GPU");
   suites[suite](choice);
   return choice->status;
 }

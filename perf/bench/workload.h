@@ -27,6 +27,7 @@ typedef struct perf_trial {
   void *state;
   int64_t rows;        /* that one call works on */
   int64_t limit_bytes; /* that the limit reads, if the case's name leaves that open */
+  double hit_rate;     /* of hot rows */
 } perf_trial;
 
 typedef embq_status perf_step(perf_trial *trial);
@@ -44,6 +45,6 @@ typedef struct perf_workload {
   void (*tear_down)(perf_trial *trial);
 } perf_workload;
 
-extern const perf_workload perf_lookup, perf_quantize, perf_prepack, perf_load;
+extern const perf_workload perf_lookup, perf_quantize, perf_prepack, perf_load, perf_hot_lookup;
 
 #endif

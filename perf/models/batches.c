@@ -55,7 +55,7 @@ typedef struct id_list {
   int64_t capacity;
 } id_list;
 
-/* Lists the rows of a part that one batch reads: this rank's, or for a shard every rank's. */
+/* Lists the rows of a part that one batch reads: this rank's, or for a shard its group's. */
 static embq_status list_rows(id_list *list, const perf_model *model, const perf_part *part,
                              int64_t batch, const perf_bags *bags) {
   const perf_rig *rig = model->trial->rig;
@@ -65,7 +65,7 @@ static embq_status list_rows(id_list *list, const perf_model *model, const perf_
     const int64_t count = model->features[feature].id_count;
     for (int32_t rank = 0; rank < rig->ranks; rank++) {
       if (model->features[feature].table != part->table ||
-          (rank != rig->rank && !part->serves_all_ranks))
+          rank / part->served_ranks != rig->rank / part->served_ranks)
         continue;
       EMBQ_TRY_ALLOC_MORE(list->ids, list->count + count + 1, &list->capacity);
       model->fill_bags(model, rank, batch, feature, bags);

@@ -23,7 +23,7 @@ static embq_status make_part(perf_placement *placement, const perf_model *model,
   const perf_rig *rig = model->trial->rig;
   embq_table_options options = {sizeof options, model->tables[index].format, .device = embq_meta(),
                                 .name = model->tables[index].name};
-  if (owner >= 0 && owner != rig->rank)
+  if (owner >= 0 && owner != rig->rank % placement->group_ranks)
     return perf_arena_keep(
         arena, embq_table_create(table, region.rows, region.columns, &options, NULL), table);
   options.device = rig->device;
@@ -34,7 +34,8 @@ static embq_status make_part(perf_placement *placement, const perf_model *model,
   options.memory = memory.data;
   EMBQ_TRY_ALLOC_MORE(placement->parts, placement->part_count + 1, &placement->part_capacity);
   perf_part *part = &placement->parts[placement->part_count++];
-  *part = (perf_part){index, region.first_row, .serves_all_ranks = owner >= 0};
+  *part =
+      (perf_part){index, region.first_row, .served_ranks = owner >= 0 ? placement->group_ranks : 1};
   EMBQ_TRY(find_rows(&region, &options, &part->stored));
   return perf_arena_keep(
       arena, model->make_part(model, index, &region, &options, &part->stored, table), table);
@@ -48,6 +49,10 @@ static embq_status find_planned(const perf_placement *placement, const embq_plan
   EMBQ_TRY(embq_plan_get_table(placement->plan, index, planned));
   if (planned->rows != table->rows || planned->dim != table->dim)
     return EMBQ_FAIL_ARGUMENT("table '%s' has another shape in the plan than in the checkpoint",
+                              table->name);
+  if (planned->hot_share < 1)
+    return EMBQ_FAIL_ARGUMENT("the plan keeps table '%s' in host memory, but the yardstick reads "
+                              "rows on the device",
                               table->name);
   return EMBQ_OK;
 }
@@ -87,6 +92,9 @@ static embq_status find_plan(perf_placement *placement, const perf_model *model)
   if (!model->plan)
     EMBQ_TRY(embq_plan_create(&placement->made_plan, model->tables, model->table_count, &options));
   placement->plan = model->plan ? model->plan : placement->made_plan;
+  embq_plan_options chosen = {.struct_size = sizeof chosen};
+  EMBQ_TRY(embq_plan_get_options(placement->plan, &chosen));
+  placement->group_ranks = chosen.group_ranks;
   for (int64_t index = 0; index < embq_plan_count(placement->plan); index++) {
     embq_plan_table planned = {.struct_size = sizeof planned};
     EMBQ_TRY(embq_plan_get_table(placement->plan, index, &planned));

@@ -9,14 +9,15 @@
 typedef struct perf_part {
   int64_t table;
   int64_t first_row;
-  embq_view stored; /* U8: its rows as they lie in memory */
-  bool serves_all_ranks;
+  embq_view stored;     /* U8: its rows as they lie in memory */
+  int32_t served_ranks; /* 1, or for a shard as many as a group has */
 } perf_part;
 
 /* A zeroed one is empty. Its tables are the trial's. */
 typedef struct perf_placement {
   const embq_plan *plan; /* NULL unless the case is sharded */
   embq_plan *made_plan;
+  int32_t group_ranks;
   embq_name_index planned_names;
   embq_table **tables;
   perf_part *parts;

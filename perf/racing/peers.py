@@ -77,12 +77,17 @@ def fbgemm_dim(format: str, dim: int, device: torch.device) -> int:
     return -(-dim // step) * step
 
 
-def fbgemm_lookup(tables: list[embq.Table]) -> Any:
-    """Its table-batched inference operator, at its fastest: scripted, and trusting the ids."""
+def fbgemm_lookup(tables: list[embq.Table], cache_bytes: int = 0) -> Any:
+    """Its table-batched inference operator, at its fastest: scripted, and trusting the ids.
+
+    With `cache_bytes`, its rows lie in host memory, behind a cache whose rows take that much.
+    """
     inference = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_inference")
     device = torch.device(str(tables[0].device))
     on_cpu = device.type == "cpu"
     location = inference.EmbeddingLocation.HOST if on_cpu else inference.EmbeddingLocation.DEVICE
+    location = inference.EmbeddingLocation.MANAGED_CACHING if cache_bytes else location
+    set_bytes = 32 * 16 * -(-embq.row_bytes(tables[0].format, tables[0].dim) // 16)
     row_align = 1 if on_cpu else 16
     module = inference.IntNBitTableBatchedEmbeddingBagsCodegen(
         [
@@ -93,11 +98,14 @@ def fbgemm_lookup(tables: list[embq.Table]) -> Any:
         bounds_check_mode=inference.BoundsCheckMode.NONE,
         device=device,
         row_alignment=row_align,
+        cache_sets=cache_bytes // set_bytes,
     )
     module.initialize_weights()
     held = module.split_embedding_weights(split_scale_shifts=False)
     for table, (rows, _) in zip(tables, held, strict=True):
-        table.packed(rows, layout="tbe", row_align=row_align)
+        rows.copy_(
+            table.packed(torch.empty_like(rows, device=device), layout="tbe", row_align=row_align)
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about annotations in FBGEMM's source
         return torch.jit.script(module)

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from racing import cases, mlperf, modules, whole_model
+from racing import cases, hot_rows, mlperf, modules, whole_model
 from racing.cases import CACHED_BYTES, ONE_THREAD, Case, Subject, lookup
 from racing.peers import BITS, FBGEMM, PYTORCH, PYTORCH_FP16
 from racing.timing import SAMPLE_SECONDS, Times
@@ -115,4 +115,5 @@ _gpu_lookup = partial(lookup, size=2 << 30, bags=65536, with_fp16=True)
 GPU_GROUPS = {
     "dim-128": Group(_gpu_lookup, {"int4": 2}, PYTORCH_FP16, floor=0, dims=(128,)),
     "other-dims": Group(_gpu_lookup, floor=0, dims=(32, 64, 256)),
+    "hot-rows": Group(hot_rows.lookup, rival=FBGEMM, floor=1, dims=(128,), formats=("int4",)),
 }

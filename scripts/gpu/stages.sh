@@ -1,15 +1,16 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # it shares variables with gpu-check and steps.sh
 # The stages of scripts/gpu-check, the most telling first. Each builds only what it runs.
 
-stages=(main nccl tests kernels python sanitizer large time-kernels time-uncached time-cached time-rows)
+stages=(main nccl tests kernels python sanitizer large time-hot time-kernels time-uncached time-cached time-rows)
 declare -A summaries=(
   [main]="a real table at 8, 4 and 2 bits, bit for bit against the CPU; then the headline timings"
-  [nccl]="ranks as processes, on one GPU too: lookups, a graph, an abort, and beside torch's NCCL"
+  [nccl]="ranks as processes, on one GPU too: lookups, a graph, an abort, beside torch's NCCL, and overlapped"
   [tests]="what the simulator assumes of CUDA; streams, captures, the commands, the operators and the server"
   [kernels]="every conformance case, on each pooling kernel"
   [python]="the Python tests, on torch's CUDA tensors"
   [sanitizer]="compute-sanitizer's memcheck, racecheck and synccheck"
   [large]="tables past 4 GiB, and a million lookups"
+  [time-hot]="a table with 10% of its rows hot, beside one that is all on the GPU, and FBGEMM's cache"
   [time-kernels]="each pooling kernel on the batches between which embq chooses"
   [time-uncached]="the lookup suite's large tables, MLPerf's model, and the peers at other dims"
   [time-cached]="the lookup suite's small tables"
@@ -62,6 +63,14 @@ time_peers() {
     "$python" perf/peers.py --device cuda:0 --group "$1"
 }
 
+# tabulate TIMINGS [OPTION]
+tabulate() {
+  # The table is wanted most when the time has run out.
+  stage_start=$SECONDS
+  has "$python" || lacks=Python
+  most=5 step targets "$python" perf/gpu_targets.py "$results/$stage"/{"$1",peers}.json "${@:2}"
+}
+
 stage_main() {
   build_targets test-real-table embq-perf embq_torch
   local missing=$lacks table=${EMBQ_REAL_TABLE:-$bundle/table.safetensors}
@@ -72,10 +81,7 @@ stage_main() {
     --filter 'lookup/*[tq][842]/dim128/uncached/ids1/uniform/batch65536/cold' \
     --filter 'mlperf/*/batch8192/cold' --filter 'quantize/*/dim128/1GiB/cold' --filter 'quantize/tq*/cold'
   time_peers dim-128
-  # The table is wanted most when the time has run out.
-  stage_start=$SECONDS
-  has "$python" || lacks=Python
-  most=5 step targets "$python" perf/gpu_targets.py "$results/$stage"/{time-headlines,peers}.json
+  tabulate time-headlines
 }
 
 # on_processes NAME GPUS COMMAND...
@@ -93,6 +99,8 @@ stage_nccl() {
   done
   lacks=$(missing_torch) NCCL_LAUNCH_ORDER_IMPLICIT=1 on_processes beside-torch "$ranks" \
     "$python" tests/gpu/beside_torch.py
+  lacks=$(missing_torch) NCCL_LAUNCH_ORDER_IMPLICIT=1 on_processes overlap "$ranks" \
+    "$python" tests/gpu/overlap.py
   most=75 EMBQ_TRY_ONE_GPU=1 criterion command-on-one-gpu "$build/bin/test-cli" --filter 'one_gpu/*'
   most=45 note=$alone cases command-on-threads cli '@(lookup_on_several*|the_manuals*)'
   most=45 note=$alone cases graph-on-threads cuda 'graph_replays_a_sharded*'
@@ -136,7 +144,8 @@ stage_sanitizer() {
   local pooling='very_long*|a_very_long*|bad_offsets_are_reported*|the_widest_rows_pool|uneven_pooling_takes*|trellis_bags*'
   local others='quantize_takes*|trellis_ties*|strided*|saved_tables*|ids_with_no*|sharded_equals_unsharded_on_1*|'
   others+='sharded_results*|interaction_gives*|fake_*|update_re*|mse_ends*|the_widest*|'
-  others+='uneven_results*|a_bad_inverse*|sharded_uneven*_on_1*|an_unknown_key*|a_prepared_lookup_sees*'
+  others+='uneven_results*|a_bad_inverse*|sharded_uneven*_on_1*|an_unknown_key*|a_prepared_lookup_sees*|'
+  others+='hot_rows_serve*|a_refresh_follows*|an_update_reaches*|sharded_hot_rows*'
   if $rehearsal; then
     tools=(memcheck) note="without compute-sanitizer; the simulator made its own checks"
   elif ! has compute-sanitizer; then
@@ -165,6 +174,13 @@ stage_large() {
   build_targets test-slow test-stress
   most=200 cases tables slow
   cases endurance stress 'endures_*'
+}
+
+stage_time_hot() {
+  build_targets embq-perf embq_torch
+  most=240 timings time-lookups --suite hot --samples 5
+  time_peers hot-rows
+  tabulate time-lookups --hot
 }
 
 stage_time_kernels() {

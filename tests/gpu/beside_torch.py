@@ -26,13 +26,18 @@ def stand_ins():
     return SimulatedCuda(pytest.MonkeyPatch())
 
 
-def main():
+def join_ranks():
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     gpu, is_real = f"cuda:{os.environ['LOCAL_RANK']}", torch.cuda.is_available()
     if is_real:
         torch.cuda.set_device(gpu)
     store = Path(os.environ["EMBQ_RANKS_FOLDER"], "store").as_uri()
     dist.init_process_group("nccl" if is_real else "gloo", store, rank=rank, world_size=ranks)
+    return rank, ranks, gpu, is_real
+
+
+def main():
+    rank, ranks, gpu, is_real = join_ranks()
     communicator = embq.torch.communicator(device=gpu, timeout=60)
     spec = {"name": "w", "rows": 64, "dim": 16, "format": "fp32", "kind": "row", "ids_per_bag": 2}
     plan = embq.Plan([spec], ranks, batch=1)

@@ -32,7 +32,7 @@ static test_rank join(const char *id_name) {
   OK(embq_get_launch(&launch));
   target = launch.device;
   test_rank self = {launch.rank, .ranks = launch.ranks};
-  const embq_communicator_options options = {sizeof options, 60000};
+  const embq_communicator_options options = {sizeof options, .timeout_ms = 60000};
   OK(embq_communicator_create_launched(&self.communicator, shared_path(id_name), &options));
   real_transport = self.communicator->transport;
   self.communicator->transport.start = count_and_start;

@@ -74,6 +74,14 @@ CONFORMANCE(every_case_gives_the_right_result) {
   MENTIONS(perf_on_target(0, EMBQ_PERF, "--suite full").output, "Every result is right");
 }
 
+GPU_CASE(hot_rows_run_beside_an_all_gpu_table_and_their_hit_rate_is_kept) {
+  enter_scratch_folder();
+  perf_on_target(0, EMBQ_PERF, "--suite hot");
+  MENTIONS(read_file("out", NULL), "hot/int8/dim128/10percent/ids20/zipf/", "\"all-GPU\"",
+           "\"hit_rate\": 0.");
+  cr_assert(!strstr(read_file("out", NULL), "\"hit_rate\": 0.0"));
+}
+
 CONFORMANCE(a_wrong_result_stops_the_run_and_keeps_the_old_file) {
   enter_scratch_folder();
   write_file("out", "old", 3);
@@ -256,6 +264,7 @@ Test(run, wrong_calls_say_what_is_wrong) {
   const char *const calls[][2] = {{"run", "needs -o FILE"},
                                   {"run -o out --suite fast", "'fast'"},
                                   {"run -o out --filter nothing", "no case matches"},
+                                  {"run -o out --suite hot --device cpu", "needs a GPU"},
                                   {"run -o out --suite user", "needs --checkpoint"},
                                   {"run -o out --batch batch", "go together"},
                                   {"run -o out --pooling max", "are for --checkpoint"},

@@ -10,10 +10,12 @@ import pytest
 import torch
 from servers import free_port
 
+import embq
+
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "perf"))
 
-from racing import cases, targets, timing  # noqa: E402
+from racing import cases, peers, targets, timing  # noqa: E402
 from racing.timing import Pair, Runner, Times  # noqa: E402
 
 
@@ -32,15 +34,15 @@ def run_script(name, *arguments, status=0):
 def test_every_peer_agrees_in_every_group():
     lines = run_script("peers.py", "--check").splitlines()
     for group in targets.CPU_GROUPS:
-        peers = "one thread" if group.startswith("threads") else "PyTorch FBGEMM"
-        peers, cases = ("PyTorch", 8) if group == "mse" else (peers, 12)
-        peers = "float module" if group.startswith("embedding") else peers
+        rivals = "one thread" if group.startswith("threads") else "PyTorch FBGEMM"
+        rivals, cases = ("PyTorch", 8) if group == "mse" else (rivals, 12)
+        rivals = "float module" if group.startswith("embedding") else rivals
         if group.startswith("model"):
-            peers, cases = ("one thread", 3) if group == "model-threads" else ("FBGEMM", 12)
+            rivals, cases = ("one thread", 3) if group == "model-threads" else ("FBGEMM", 12)
         if group.startswith("torchrec"):
-            peers, cases = "TorchRec, q TorchRec, f", 6
+            rivals, cases = "TorchRec, q TorchRec, f", 6
         assert (
-            sum(line.startswith(f"{group} ") and f"{peers} agree" in line for line in lines)
+            sum(line.startswith(f"{group} ") and f"{rivals} agree" in line for line in lines)
             == cases
         )
 
@@ -121,8 +123,8 @@ def test_a_slow_dim_or_a_low_mean_is_a_miss():
 
 
 def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
-    results, peers = tmp_path / "results", tmp_path / "peers"
-    assert run_script("gpu_targets.py", results, peers).count("|  | unmeasured |") == 19
+    results, raced = tmp_path / "results", tmp_path / "peers"
+    assert run_script("gpu_targets.py", results, raced).count("|  | unmeasured |") == 19
 
     def case(name, samples):
         return {"name": name, "samples_ns": samples, "limit": {"samples_ns": [90, 90, 1]}}
@@ -134,11 +136,12 @@ def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
         case("mlperf/int4/32GiB/batch8192/cold", [90]),
         case("mlperf/tq4/32GiB/batch8192/cold", [60]),
         case("quantize/int2/dim128/1GiB/cold", [120]),
+        case("hot/int8/dim128/10percent/ids20/zipf/batch65536/cold", [450]) | {"hit_rate": 0.88},
     ]
     results.write_text(json.dumps({"device": "cuda:0", "cases": listed}))
     row = {"group": "dim-128", "format": "int4", "peer": "PyTorch fp16", "mean_ratio": 2.5}
-    peers.write_text(json.dumps({"rows": [row]}))
-    table = run_script("gpu_targets.py", results, peers, status=1)
+    raced.write_text(json.dumps({"rows": [row]}))
+    table = run_script("gpu_targets.py", results, raced, status=1)
     assert "`int8` lookup of 20 ids a bag, over the gather | 0.85 | 0.900 | met" in table
     assert "`int4` lookup of 20 ids a bag, over the gather | 0.85 |  | unmeasured" in table
     assert "`int2` quantize, over a copy | 0.80 | 0.750 | MISSED" in table
@@ -148,6 +151,32 @@ def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
     assert "`tq4` lookup of MLPerf's model, over the gather | 0.85 | 1.500 | met" in table
     assert "`tq4` lookup of MLPerf's model, over `int4` | | 1.500" in table
     assert table.count(", over `int") == 1
+    table = run_script("gpu_targets.py", results, raced, "--hot")
+    assert "FBGEMM's with as large a cache | 1.00 |  | unmeasured" in table
+    assert "10% hot, over all on the GPU | | 0.200" in table and "hit rate | | 0.880" in table
+
+
+@pytest.mark.cuda
+def test_the_race_of_hot_rows_gives_its_rival_the_same_rows_and_bytes(torch_gpu, monkeypatch):
+    given = []
+
+    def rival(tables, cache_bytes):
+        given.append((tables[0].nbytes, cache_bytes))
+        return embq.Lookup(tables)
+
+    monkeypatch.setattr(peers, "has_fbgemm", lambda _: True)
+    monkeypatch.setattr(peers, "fbgemm_lookup", rival)
+    subject = cases.Subject("int4", 128, torch.device(torch_gpu), is_tiny=True)
+    (pair,) = targets.GPU_GROUPS["hot-rows"].case(subject)
+    timing.check(pair)
+    assert given[0][1] == given[0][0] // 10
+
+
+def test_the_planner_and_cold_pages_are_timed():
+    printed = run_script("planning.py", "--tables", "200", "--ranks", "32")
+    assert "groups of" in printed and printed.count("no plan") == 1
+    printed = run_script("cold_pages.py", "--rows", "9999", "--rounds", "1")
+    assert printed.count("major faults") == 2
 
 
 def test_the_trellis_benchmark_times_lookups_and_encoding():
