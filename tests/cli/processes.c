@@ -97,6 +97,11 @@ Test(processes, mpirun_gives_the_unsharded_output_under_every_kind) {
   }
 }
 
+Test(processes, groups_of_mpi_ranks_send_the_predicted_bytes) {
+  MENTIONS(run_program(0, MPIRUN "-np 8 " EMBQ_GROUPS).output,
+           "rank 0 sent the predicted bytes, within a group of 4", "rank 7 sent");
+}
+
 Test(processes, one_processs_failure_is_every_ones) {
   const ran result = under_mpirun(3, "lookup model --batch batch -o absent/sharded");
   cr_assert(WIFEXITED(result.status) && WEXITSTATUS(result.status) == 1);

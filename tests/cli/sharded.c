@@ -86,6 +86,28 @@ Test(plans, a_spec_gets_a_table_of_ranks_or_what_it_lacks) {
            "24 B, 2.5 ids a bag", "24 B, 4 ids a bag");
 }
 
+Test(plans, each_ranks_load_is_a_bar_and_groups_and_hot_rows_are_told) {
+  const char *spec = double_quoted(
+      "{'tables': [{'name': 'big', 'rows': 40000000, 'dim': 128, 'format': 'int8', 'ids_per_bag': "
+      "30, 'kind': 'row', 'ranks': [0, 1], 'sizes': [30000000, 10000000]}]}");
+  write_file("spec", spec, (int64_t)strlen(spec));
+  MENTIONS(embq(0, "plan spec --ranks 4 --group-ranks 2").output, "load: # reads, = traffic",
+           "  ############============\n", "  ####============\n", "2 groups of 2 ranks");
+  MENTIONS(embq(1, "plan spec --ranks 6 --group-ranks 3 --gpus-per-host 2").errors, "straddle");
+  edit_file("spec", strstr(spec, ", \"kind"), "}]}");
+  MENTIONS(embq(0, "plan spec --ranks 64 --memory 1GB --gpus-per-host 8").output, "groups of 8");
+  MENTIONS(embq(0, "plan spec --ranks 2 --memory 1GB --host-memory 9GB").output,
+           "in host memory with 25% hot", "on host      misses");
+}
+
+Test(plans, a_plan_with_groups_is_given_to_reshard_and_lookup) {
+  const char *plan = embq(0, "plan model --ranks 4 --group-ranks 2 --shard row --json").output;
+  write_file("plan", plan, (int64_t)strlen(plan));
+  embq(0, "reshard model -o model --plan plan");
+  embq(0, LOOKUP " --devices cpu,cpu,cpu,cpu --plan plan");
+  expect_unsharded_output("");
+}
+
 Test(plans, a_misspelt_path_is_named_before_the_options_that_depend_on_it) {
   MENTIONS(embq(1, "plan modle --ranks 2 --ids-per-bag 2").errors, "'modle'", "No such file");
   MENTIONS(embq(1, "plan modle --ranks 2 --shard row").errors, "'modle'", "No such file");

@@ -37,13 +37,17 @@ def collection(seed, is_weighted=False):
     )
 
 
-def compare(sharded, whole, device, keys=KEYS, samples=None):
+def compare(sharded, whole, device, keys=KEYS, samples=None, meanwhile=None):
     torch.manual_seed(100 + dist.get_rank())
     ids, offsets = random_bags(
         11, len(keys) * (2 * dist.get_rank() % 5 if samples is None else samples)
     )
     batch = [ids, offsets.diff(), *[torch.randint(3, ids.shape).float()] * whole.is_weighted]
-    result = sharded(keys, *(one.to(device) for one in batch))
+    placed = [one.to(device) for one in batch]
+    if meanwhile:
+        sharded.start(keys, *placed)
+        meanwhile()
+    result = sharded(keys, *placed)
     embq.torch.check(sharded)
     assert result.keys() == KEYS
     assert_same_bits(result.values(), whole(keys, *batch).values())
@@ -56,6 +60,31 @@ def serve(device, group=None):
         compare(sharded, whole, device)
         compare(sharded, whole, device, ["unused", *KEYS[::-1]])
     return whole, sharded
+
+
+def overlap(whole, sharded, device):
+    gradient = torch.ones(3, device=device if dist.get_backend() == "nccl" else "cpu")
+    compare(sharded, whole, device, meanwhile=lambda: dist.all_reduce(gradient))
+    assert gradient[0] == dist.get_world_size()
+    compare(sharded, whole, device, meanwhile=lambda: sharded.save("meanwhile"))
+    batch = (KEYS, *(torch.ones(6, dtype=torch.int64).to(device) for _ in range(2)))
+    started = sharded.start(*batch)
+    with pytest.raises(ValueError, match="has not been taken"):
+        sharded.start(*batch)
+    with pytest.raises(ValueError, match="other features"):
+        sharded(list(KEYS), *batch[1:])
+    assert_same_bits(started.wait().values(), sharded(*batch).values())
+    with pytest.raises(IndexError, match="id 11 "):
+        sharded.start(KEYS, batch[1] * 11, batch[2]).wait()
+        embq.torch.check(sharded)
+    compare(sharded, whole, device)
+
+
+def serve_in_groups(device):
+    whole = collection(1)
+    sharded = ShardedEmbeddingBagCollection(whole, device=device, group_ranks=1, **SETTINGS)
+    assert all(one.table.device == device for one in sharded.tables()["c"].shards)
+    compare(sharded, whole, device)
 
 
 def save_and_load(whole, sharded, device):
@@ -130,6 +159,8 @@ def main(kind, backend):
     dist.init_process_group(backend)
     whole, sharded = serve(device)
     save_and_load(whole, sharded, device)
+    overlap(whole, sharded, device)
+    serve_in_groups(device)
     beside_data_parallel_layers(whole, sharded, device)
     err(whole, sharded, device)
     if kind != "cpu":

@@ -5,16 +5,17 @@ memory. embq is given the twin. Torch's own operators run on the CPU, between a 
 upload in the current stream, which is not the default one.
 """
 
+import contextlib
 import weakref
-from types import SimpleNamespace
 
 import torch
-from support import copy_bytes, new_stream
+from support import copy_bytes, made_by, new_stream
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import embq
 from embq._devices import CPU, parse_device
+from embq._library import c
 from embq.torch import _ops
 
 # These neither read values nor wait.
@@ -26,18 +27,43 @@ SHAPES_ONLY = {
 }
 
 
+class Stream:
+    def __init__(self, index, priority=0):
+        self.index, self.device = index, parse_device(f"cuda:{index}").struct
+        self.cuda_stream = new_stream(f"cuda:{index}")
+
+    def record_event(self):
+        return made_by(c.event_record, self.device, self.cuda_stream)
+
+    def wait_event(self, event):
+        c.event_follow(event, self.device, self.cuda_stream)
+
+    def wait_stream(self, other):
+        self.wait_event(other.record_event())
+
+
 class SimulatedCuda(TorchFunctionMode):
     def __init__(self, monkeypatch):
         super().__init__()
         self.twins = weakref.WeakKeyDictionary()
-        self.streams = {index: new_stream(f"cuda:{index}") for index in range(2)}
+        self.streams = {index: Stream(index) for index in range(2)}
         for name, stand_in in {
             "is_available": lambda: True,
             "is_initialized": lambda: True,
             "current_device": lambda: 0,
-            "current_stream": lambda index: SimpleNamespace(cuda_stream=self.streams[index]),
+            "current_stream": lambda index: self.streams[index],
+            "Stream": Stream,
+            "stream": self.using,
         }.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
+
+    @contextlib.contextmanager
+    def using(self, stream):
+        before, self.streams[stream.index] = self.streams[stream.index], stream
+        try:
+            yield
+        finally:
+            self.streams[stream.index] = before
 
     def twin(self, value):
         is_plain = type(value) in (torch.Tensor, torch.nn.Parameter)
@@ -49,7 +75,9 @@ class SimulatedCuda(TorchFunctionMode):
         twin, storage = self.twin(tensor), tensor.untyped_storage()
         ends = [(storage.data_ptr(), CPU), (twin._memory.address, twin._device)]
         source, target = ends if to_gpu else ends[::-1]
-        copy_bytes(*source, *target, storage.nbytes(), self.streams[twin._device.ordinal])
+        copy_bytes(
+            *source, *target, storage.nbytes(), self.streams[twin._device.ordinal].cuda_stream
+        )
 
     def place(self, tensor, device):
         storage = tensor.untyped_storage()
@@ -87,6 +115,8 @@ class SimulatedCuda(TorchFunctionMode):
         twin = self.twin(args[0]) if args else None
         if twin and (fact := self.describe(func, args[0], twin)) is not None:
             return fact
+        if name == "record_stream":  # a twin's memory is never used again
+            return None
         if name in SHAPES_ONLY or func is torch.device or name == "_parse_to":
             return func(*args, **kwargs)
         if func in _ops.IMPLEMENTATIONS and any(map(self.twin, tree_leaves(args))):

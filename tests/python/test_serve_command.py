@@ -45,6 +45,19 @@ def test_the_printed_line_works_for_tables_of_every_mapping():
         assert try_example(server)["outputs"][0]["shape"] == [1, 0, 4]
 
 
+@needs_triton
+def test_a_mapped_checkpoint_is_served_from_its_files():
+    with serve("model", "--map", "--prefetch") as server:
+        assert try_example(server)["outputs"][0]["data"] == W[0]
+        assert ".safetensors" in Path(f"/proc/{server.triton_pid}/maps").read_text()
+
+
+def test_hot_rows_go_into_the_exported_configuration():
+    run(*EXPORT, "--hot", "2GiB", "--hot-refresh-ms", "250")
+    config = next(Path("models").glob("*/config.pbtxt")).read_text()
+    assert all(word in config for word in ("hot_bytes", "2147483648", "hot_refresh_ms", '"250"'))
+
+
 def listeners(pid):
     """The address and port of each TCP socket on which it listens."""
     own = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}

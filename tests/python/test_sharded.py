@@ -29,6 +29,7 @@ def test_one_rank_on_a_gpu_makes_its_own_nccl_communicator(torch_gpu, _one_rank)
     whole, sharded = sharded_job.serve(torch_gpu)
     assert sharded.communicator.device == torch_gpu
     sharded_job.compare(sharded, whole, torch_gpu, samples=4)
+    sharded_job.overlap(whole, sharded, torch_gpu)
     sharded_job.err(whole, sharded, torch_gpu)
 
 

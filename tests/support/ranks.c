@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-enum { MOST_RANKS = 8 };
+enum { MOST_RANKS = 16 };
 
 typedef struct rank_thread {
   test_rank self;
@@ -20,7 +20,7 @@ void meet(void) {
 embq_communicator *regroup(const test_rank *self, numbers ranks) {
   static embq_communicator *on_cpu[MOST_RANKS];
   static embq_nccl_id id;
-  const embq_communicator_options options = {sizeof options, 120000};
+  const embq_communicator_options options = {sizeof options, .timeout_ms = 120000};
   const int32_t count = (int32_t)ranks.count;
   if (self->rank == ranks.at[0])
     OK(target.kind == EMBQ_DEVICE_CPU ? embq_communicator_create_threads(on_cpu, count, &options)
@@ -38,7 +38,7 @@ embq_communicator *regroup(const test_rank *self, numbers ranks) {
 }
 
 static void *run_rank(void *argument) {
-  static const int64_t all[MOST_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7};
+  static const int64_t all[MOST_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   rank_thread *own = argument;
   target = own->device;
   trying("rank %d of %d", own->self.rank, own->self.ranks);

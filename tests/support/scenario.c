@@ -1,5 +1,7 @@
 #include "tests/support/scenario.h"
 
+#include "tests/support/hot.h"
+
 #include <math.h>
 
 static bool is_pooled(const scenario *plan) {
@@ -49,9 +51,11 @@ static guarded guard_numbers(numbers list, int64_t rows, int64_t columns, bool w
               : guard_input(narrow, EMBQ_DTYPE_I32, rows, columns, place);
 }
 
-static bool has_mappings(const scenario *plan) {
-  for (int64_t index = 0; index < plan->feature_count; index++)
-    if (plan->features[index].mapping)
+/* Whether ids become row numbers before anything else. An owner locates its own hot rows. */
+static bool resolves(const scenario *plan) {
+  for (const test_feature *one = plan->features; one < plan->features + plan->feature_count; one++)
+    if (one->mapping || ((!one->planned || one->planned->placement == EMBQ_PLACE_REPLICATE) &&
+                         one->table->handle && hot_info_of(one->table->handle).slots > 0))
       return true;
   return false;
 }
@@ -85,7 +89,7 @@ staged_lookup stage(const scenario *plan) {
       guard_numbers(plan->inverse, plan->feature_count, plan->inverse.count / plan->feature_count,
                     plan->wide_offsets, plan->place);
   embq_batch uneven = {sizeof uneven, .output = staged.output.view};
-  if (has_mappings(plan))
+  if (resolves(plan))
     uneven = (embq_batch){sizeof uneven,       staged.ids.view,
                           staged.offsets.view, plan->weights ? staged.weights.view : (embq_view){0},
                           staged.output.view,  .bag_form = plan->bag_form};
@@ -113,8 +117,8 @@ staged_lookup stage(const scenario *plan) {
     staged.batch.offsets = (embq_view){0};
   if (plan->omits_offsets)
     staged.batch = (embq_batch){sizeof staged.batch, staged.ids.view, .output = staged.output.view,
-                                has_mappings(plan) ? staged.batch.workspace : NULL,
-                                has_mappings(plan) ? workspace_bytes : 0};
+                                resolves(plan) ? staged.batch.workspace : NULL,
+                                resolves(plan) ? workspace_bytes : 0};
   if (plan->communicator) /* the buffers are allocated on every rank before any runs */
     OK(embq_communicator_agree(plan->communicator, EMBQ_OK));
   return staged;
@@ -257,7 +261,8 @@ outcome predict(const scenario *plan) {
   outcome result = {.values = temporary(output_rows(plan) * columns * 4)};
   const test_feature **owners = temporary(plan->ids.count * (int64_t)sizeof(test_feature *));
   const int64_t *ends = plan->offsets.at;
-  for (int64_t bag = 0; has_mappings(plan) && bag + 1 < plan->offsets.count; bag++)
+  const bool is_resolved = resolves(plan);
+  for (int64_t bag = 0; is_resolved && bag + 1 < plan->offsets.count; bag++)
     result.faults.bad_bags += is_bad_bag(plan, ends + bag);
   const bool is_emptied = result.faults.bad_bags > 0;
   for (int64_t index = 0, first_column = 0; index < plan->feature_count; index++) {

@@ -1,5 +1,7 @@
 /* The native operators, over the stand-in for PyTorch. tests/python has them in the real one. */
 #include "host/torch/for_python.h"
+#include "host/torch/prepared.h"
+#include "tests/support/hot.h"
 #include "tests/support/ranks.h"
 #include "tests/torch/stand_in.h"
 
@@ -133,6 +135,39 @@ CONFORMANCE(the_operators_run_on_the_current_stream_and_a_module_launches_one_ke
   fake_tensor *result;
   OK(look_up_keys(&result));
   expect_first_columns(result, NUMBERS(10, 0, 10, 20));
+  end();
+}
+
+static embq_status embed_hot(fake_tensor **rows) {
+  torch_value stack[] = {
+      pass_tensor(memory),
+      pass_numbers(NUMBERS(embq_table_layout_id(target) + TORCH_HOT_ROWS, EMBQ_FORMAT_FP32,
+                           ROWS_FOR_HOT, 4, EMBQ_POOLING_NONE, 0, 0, EMBQ_DTYPE_F32, false)),
+      pass_ids(NUMBERS(2, 1), VECTOR)};
+  return call_operator("lookup.embedding", stack, rows);
+}
+
+GPU_CASE(the_operators_find_a_table_with_hot_rows_only_while_it_is_shared) {
+  begin();
+  const embq_view values = embq_matrix(memcpy(temporary(ROWS_FOR_HOT * 16L), SAMPLE, sizeof SAMPLE),
+                                       EMBQ_DTYPE_F32, ROWS_FOR_HOT, 4, embq_cpu());
+  fake_tensor *result;
+  cr_assert(embed_hot(&result) == EMBQ_ERROR_ARGUMENT);
+  MENTIONS(embq_torch_last_error(), "only its hot rows");
+  embq_table *table;
+  embq_table *shared;
+  OK(embq_table_quantize(&table, &values,
+                         PLACING(EMBQ_FORMAT_FP32, .device = target, .memory = memory->view.data,
+                                 .memory_bytes = 1024, .hot_bytes = 1024),
+                         fake.stream));
+  OK(embq_torch_share_table(&shared, table, memory->view.data));
+  OK(set_hot(table, NUMBERS(2)));
+  OK(embed_hot(&result));
+  expect_first_columns(result, NUMBERS(20, 10));
+  OK(embq_table_refresh(table));
+  cr_assert(hot_info_of(table).hits == 1);
+  embq_table_free(shared);
+  embq_table_free(table);
   end();
 }
 

@@ -44,10 +44,10 @@ static void *keep_asking(void *argument) {
   return NULL;
 }
 
-static void follow_under_load(int32_t ranks, int instances, const char *kind) {
+static void follow_under_load(int32_t ranks, int instances, const char *const *parameters) {
   enum { VERSIONS = 12 };
   begin_with_a_checkpoint();
-  cr_assert(try_to_serve(ranks, instances, WORDS("shard", kind)), "%s", triton.failure);
+  cr_assert(try_to_serve(ranks, instances, parameters), "%s", triton.failure);
   client clients[MOST_INSTANCES] = {{0, .last_version = VERSIONS}, {1, .last_version = VERSIONS}};
   for (int index = 0; index < instances; index++)
     cr_assert(pthread_create(&clients[index].thread, NULL, keep_asking, &clients[index]) == 0);
@@ -59,19 +59,57 @@ static void follow_under_load(int32_t ranks, int instances, const char *kind) {
     cr_assert(pthread_join(clients[index].thread, NULL) == 0);
   EVENTUALLY(metric("embq_checkpoint_version", NULL) == VERSIONS);
   cr_assert(triton.errors_logged == 0, "%s", error_log());
-  unload_model();
 }
 
 CONFORMANCE(each_response_has_one_version_with_two_instances) {
-  follow_under_load(1, 2, "auto");
+  follow_under_load(1, 2, WORDS("shard", "auto"));
+  unload_model();
 }
 
 CONFORMANCE(each_response_has_one_version_with_row_shards) {
-  follow_under_load(3, 1, "row");
+  follow_under_load(3, 1, WORDS("shard", "row"));
+  unload_model();
 }
 
 CONFORMANCE(each_response_has_one_version_with_replicas) {
-  follow_under_load(2, 1, "replicate");
+  follow_under_load(2, 1, WORDS("shard", "replicate"));
+  unload_model();
+}
+
+CONFORMANCE(each_response_has_one_version_with_groups) {
+  follow_under_load(
+      4, 1,
+      WORDS("plan",
+            double_quoted(
+                "{'ranks': 4, 'group_ranks': 2, 'tables': ["
+                "{'name': 'wide', 'rows': 40, 'dim': 4, 'format': 'fp32', 'kind': 'row'},"
+                "{'name': 'keyed', 'rows': 40, 'dim': 2, 'format': 'fp32', 'kind': 'table'},"
+                "{'name': 'narrow', 'rows': 40, 'dim': 3, 'format': 'fp32', 'kind': 'column'}]}")));
+  unload_model();
+}
+
+/* Two of the three tables get 8 slots. */
+static void refresh_under_load(int32_t ranks, int instances) {
+  follow_under_load(ranks, instances,
+                    WORDS("hot_bytes", "1340", "hot_refresh_ms", "1", "shard", "replicate"));
+  embq_random random = {0};
+  EVENTUALLY((serve_a_batch(0, &random),
+              metric("embq_hot_hits_total", NULL) > 0 && metric("embq_hot_hit_rate", NULL) > 0));
+  cr_assert(metric("embq_hot_misses_total", NULL) > 0 && metric("embq_hot_hit_rate", NULL) <= 1);
+  unload_model();
+}
+
+GPU_CASE(hot_rows_are_refreshed_and_counted_beside_two_instances_and_new_versions) {
+  refresh_under_load(1, 2);
+}
+
+GPU_CASE(hot_rows_are_refreshed_on_every_rank) {
+  refresh_under_load(2, 1);
+}
+
+Test(scalar, mapped_tables_follow_new_versions) {
+  follow_under_load(1, 2, WORDS("map", "1", "prefetch", "1"));
+  unload_model();
 }
 
 CONFORMANCE(a_save_that_cannot_be_served_is_counted_once_and_tried_again) {
@@ -124,6 +162,8 @@ Test(scalar, a_wrong_configuration_is_refused_with_its_cause) {
   REFUSES_TO_LOAD(1, "max_sample", "4", "no parameter 'max_sample'");
   REFUSES_TO_LOAD(1, "max_samples", "0", "max_samples is '0'", "from 1 to");
   REFUSES_TO_LOAD(1, "max_ids", "1e6", "max_ids is '1e6'");
+  REFUSES_TO_LOAD(1, "hot_bytes", "9999", "hot rows are for a GPU");
+  REFUSES_TO_LOAD(1, "prefetch", "1", "needs");
   REFUSES_TO_LOAD(1, "checkpoint", "absent", "absent");
   REFUSES_TO_LOAD(1, "devices", "cpu,meta", "all cpu, or all GPUs");
   REFUSES_TO_LOAD(1, "devices", "tpu", "the parameter devices", "'tpu'");

@@ -69,7 +69,7 @@ Test(transport, one_that_fails_or_stalls_is_aborted_once_and_freed_once) {
     embq_communicator *communicator;
     OK(embq_communicator_create(
         &communicator, &transport,
-        &(embq_communicator_options){sizeof(embq_communicator_options), 20}));
+        &(embq_communicator_options){sizeof(embq_communicator_options), .timeout_ms = 20}));
     for (int turn = 0; turn < 2; turn++)
       FAILS(embq_communicator_agree(communicator, EMBQ_OK), EMBQ_ERROR_PEER,
             stalls ? "rank 1 of 2 timed out after 0.02 s" : "rank 1: the cable is cut");

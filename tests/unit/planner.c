@@ -1,63 +1,9 @@
 #include "tests/support/files.h"
 #include "tests/support/mlperf.h"
-#include "tests/support/models.h"
+#include "tests/support/plans.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-#define GB INT64_C(1000000000)
-
-static embq_plan *planned(const embq_plan_table *tables, int64_t count,
-                          const embq_plan_options *options) {
-  embq_plan *plan;
-  OK(embq_plan_create(&plan, tables, count, options));
-  return owned_plan(plan);
-}
-
-static embq_plan_table table_of(const embq_plan *plan, int64_t index) {
-  embq_plan_table table = {.struct_size = sizeof table};
-  OK(embq_plan_get_table(plan, index, &table));
-  return table;
-}
-
-typedef struct summary {
-  double mean_sent;
-  double busiest_over_mean;
-} summary;
-
-/* It also checks that the shards cover each table, and that every rank has room. */
-static summary summarize(const embq_plan *plan) {
-  embq_plan_options options = {.struct_size = sizeof options};
-  OK(embq_plan_get_options(plan, &options));
-  int64_t *least_bytes = temporary(options.ranks * INT64_C(8));
-  for (int64_t index = 0; index < embq_plan_count(plan); index++) {
-    const embq_plan_table table = table_of(plan, index);
-    const bool by_column = table.placement == EMBQ_PLACE_COLUMN;
-    int64_t left = table.placement == EMBQ_PLACE_REPLICATE ? 0 : by_column ? table.dim : table.rows;
-    for (int64_t shard = 0; shard < table.shard_count; left -= table.sizes[shard++])
-      least_bytes[table.ranks[shard]] +=
-          (by_column ? table.rows : table.sizes[shard]) *
-          oracle_row_bytes(table.format, by_column ? table.sizes[shard] : table.dim);
-    cr_assert(left == 0 && table.placement != EMBQ_PLACE_AUTO);
-  }
-  double sent = 0;
-  double received = 0;
-  double read = 0;
-  double busiest = 0;
-  for (int32_t rank = 0; rank < options.ranks; rank++) {
-    embq_rank_cost cost = {.struct_size = sizeof cost};
-    OK(embq_plan_get_cost(plan, rank, &cost));
-    cr_assert(cost.table_bytes >= least_bytes[rank]);
-    cr_assert(!options.rank_memory_bytes ||
-              cost.table_bytes + cost.buffer_bytes <= options.rank_memory_bytes[rank]);
-    sent += (double)cost.sent_bytes;
-    received += (double)cost.received_bytes;
-    read += (double)cost.read_bytes;
-    busiest = fmax(busiest, (double)cost.read_bytes);
-  }
-  cr_assert(sent == received);
-  return (summary){sent / options.ranks, busiest * options.ranks / read};
-}
 
 static summary plan_mlperf(int64_t memory, embq_placement kind) {
   embq_plan_table *tables = mlperf_tables(1);
@@ -207,14 +153,6 @@ Test(planner, ranks_of_unequal_memory_get_unequal_shards) {
                        .device_kind = EMBQ_DEVICE_CPU));
   summarize(tighter);
   cr_assert(table_of(tighter, 0).shard_count == 3);
-}
-
-static char *json_of(const embq_plan *plan) {
-  char *json;
-  OK(embq_plan_to_json(plan, &json));
-  char *kept = memcpy(temporary((int64_t)strlen(json) + 1), json, strlen(json));
-  free(json);
-  return kept;
 }
 
 Test(planner, a_thousand_tables_are_placed_on_512_ranks_and_survive_json) {

@@ -130,8 +130,8 @@ Test(scalar, planning_and_writing_a_long_plan_are_interrupted) {
   watch();
   embq_plan_table *tables = temporary(COUNT * sizeof *tables);
   for (int index = 0; index < COUNT; index++)
-    tables[index] =
-        (embq_plan_table){sizeof *tables, text_of("t%d", index), 1000 + index, .dim = 8};
+    tables[index] = (embq_plan_table){sizeof *tables, text_of("t%d", index), 1000 + index, 8,
+                                      .placement = EMBQ_PLACE_TABLE};
   const embq_plan_options *options = PLANNING(2, .memory_bytes = 1 << 30);
   embq_plan *plan;
   SWEEP(3, embq_plan_create(&plan, tables, 3, options), cr_assert(!plan));

@@ -10,6 +10,7 @@ typedef struct sweep {
   bool pooled;
   bool is_uneven;
   bool has_mappings;
+  int32_t group_ranks;
 } sweep;
 
 /* Uneven and empty shards, on any ranks, which may repeat. */
@@ -60,13 +61,14 @@ static const embq_plan *draw_model(const test_rank *self, embq_random *random, s
                           format,
                           cut,
                           .ids_per_bag = 3.0 * LONGEST_BAG + (double)(index * !weighted)};
-    cut_at_random(&tables[index], random, self->ranks);
+    cut_at_random(&tables[index], random, kind.group_ranks ? kind.group_ranks : self->ranks);
   }
   target = own;
   embq_plan *plan;
-  OK(embq_plan_create(
-      &plan, tables, count,
-      PLANNING(self->ranks, kind.wire, MOST_SAMPLES, .flags = weighted ? EMBQ_PLAN_WEIGHTED : 0)));
+  OK(embq_plan_create(&plan, tables, count,
+                      PLANNING(self->ranks, kind.wire, MOST_SAMPLES,
+                               .flags = weighted ? EMBQ_PLAN_WEIGHTED : 0,
+                               .group_ranks = kind.group_ranks)));
   for (int64_t index = 0; index < count; index++) {
     const test_mapping *mapping = kind.has_mappings && (index == 0 || embq_random_below(random, 4))
                                       ? random_mapping(random, wholes[index].rows, true)
@@ -160,12 +162,26 @@ static void try_mappings(test_rank *self) {
   for (int round = 0; round < 2 * rounds(); round++, seed++)
     for (int pooled = 0; pooled <= 1; pooled++)
       for (embq_placement kind = EMBQ_PLACE_AUTO; kind <= EMBQ_PLACE_COLUMN; kind++)
-        run_case(self, seed++, (sweep){kind, EMBQ_WIRE_FP32, pooled, round % 2, true});
+        run_case(self, seed++,
+                 (sweep){kind, EMBQ_WIRE_FP32, pooled, round % 2, .has_mappings = true});
 }
 
 CONFORMANCE(sharded_tables_with_mappings_equal_unsharded_in_every_kind) {
   run_on_ranks(1, try_mappings, NULL);
   run_on_ranks(3, try_mappings, NULL);
+}
+
+static void try_groups(test_rank *self) {
+  uint64_t seed = 500;
+  for (int round = 0; round < rounds(); round++)
+    for (int32_t group = 1; group <= 3; group++)
+      for (int pooled = 0; pooled <= 1; pooled++, seed++)
+        run_case(self, seed + (uint64_t)group,
+                 (sweep){EMBQ_PLACE_AUTO, EMBQ_WIRE_FP32, pooled, group == 2, group == 3, group});
+}
+
+CONFORMANCE(sharded_groups_equal_unsharded) {
+  run_on_ranks(6, try_groups, NULL);
 }
 
 static void try_without_offsets(test_rank *self) {
@@ -289,4 +305,30 @@ static void try_large_shapes(test_rank *self) {
 
 CONFORMANCE(sharded_batches_may_be_large) {
   run_on_ranks(1, try_large_shapes, NULL);
+}
+
+/* All of a full batch goes to one shard, or its bags are far from even. */
+static void try_skews(test_rank *self) {
+  enum { SAMPLES = 600, IDS = 2 * SAMPLES };
+  const embq_plan *placing = sample_plan(self->ranks, "", "'kind': 'row'");
+  test_feature feature = placed_feature(self, placing, 0, sample_table());
+  feature.batch = SAMPLES;
+  feature.id_capacity = IDS;
+  int64_t *ids = temporary(IDS * 8L);
+  int64_t *offsets = temporary((SAMPLES + 1) * 8L);
+  for (int skew = 0; skew < 4; skew++) {
+    trying("rank %d, skew %d", self->rank, skew);
+    for (int position = 0; position < IDS; position++)
+      ids[position] = skew < 2 ? 2 : (position + self->rank) % 3;
+    for (int bag = 1; bag <= SAMPLES; bag++)
+      offsets[bag] = skew < 2 ? 2 * bag : bag < SAMPLES / 2 ? bag / 9 : IDS;
+    feature.pooling = skew % 2 ? EMBQ_POOLING_NONE : EMBQ_POOLING_MEAN;
+    const scenario plan =
+        sharded_bags(self, placing, &feature, (numbers){ids, IDS}, (numbers){offsets, SAMPLES + 1});
+    run_scenario(&plan);
+  }
+}
+
+CONFORMANCE(sharded_rows_take_any_skew_within_the_capacity) {
+  run_on_ranks(2, try_skews, NULL);
 }

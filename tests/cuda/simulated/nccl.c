@@ -3,6 +3,7 @@
 #include "tests/cudasim/stand_ins.h"
 #include "tests/support/files.h"
 #include "tests/support/mlperf.h"
+#include "tests/support/plans.h"
 #include "tests/support/ranks.h"
 
 #include <cuda_runtime_api.h>
@@ -26,10 +27,13 @@ static void measure(const test_rank *self, const embq_plan *placing, bool pooled
   const int64_t count = embq_plan_count(placing);
   test_feature *features = temporary(count * (int64_t)sizeof *features);
   const embq_device own = target;
+  int64_t most_launches = pooled ? 4 : 6;
   (void)counts_when_all_are_here();
   for (int64_t index = 0; index < count; index++) {
     embq_plan_table table = {.struct_size = sizeof table};
     OK(embq_plan_get_table(placing, index, &table));
+    if (table.placement == EMBQ_PLACE_ROW)
+      most_launches = embq_max(most_launches, 5);
     target = embq_cpu();
     const test_table whole = owned_rows(table_of_values(
         table.format, temporary(table.rows * table.dim * 4), table.rows, table.dim));
@@ -50,7 +54,8 @@ static void measure(const test_rank *self, const embq_plan *placing, bool pooled
     if (turn == self->rank) {
       OK(embq_lookup_run(staged.lookup, &staged.batch, NULL));
       const cudasim_counts end = cudasim_get_counts();
-      cr_assert(end.launches - start.launches <= 4 && end.nccl_groups - start.nccl_groups <= 2);
+      cr_assert(end.launches - start.launches <= most_launches &&
+                end.nccl_groups - start.nccl_groups <= 2);
     }
   }
   const cudasim_counts queued = counts_when_all_are_here();
@@ -88,7 +93,7 @@ static void measure_every_wire(test_rank *self) {
   measure(self, sample_plan(4, "", "'kind': 'replicate'"), true);
 }
 
-Test(nccl_ranks, a_lookup_is_four_kernels_and_two_groups_that_send_the_predicted_bytes) {
+Test(nccl_ranks, a_lookup_is_four_to_six_kernels_and_two_groups_that_send_the_predicted_bytes) {
   run_on_ranks(4, measure_every_wire, NULL);
 }
 
@@ -135,6 +140,47 @@ Test(nccl_ranks, the_planners_own_plan_sends_the_predicted_bytes) {
   run_on_ranks(8, measure_mlperf, NULL);
 }
 
+static void measure_groups(test_rank *self) {
+  const embq_plan *placing =
+      planned(mlperf_tables(100000), MLPERF_TABLES,
+              PLANNING(16, EMBQ_WIRE_FP16, 2, .memory_bytes = 140000, .gpus_per_host = 4));
+  cr_assert(options_of(placing).group_ranks < 16 && rank_cost(placing, self->rank).sent_bytes > 0);
+  measure(self, placing, true);
+}
+
+Test(sixteen_gpus, a_plan_with_groups_sends_the_predicted_bytes) {
+  setenv("CUDASIM_DEVICES", "16", 1);
+  use_gpu();
+  run_on_ranks(16, measure_groups, NULL);
+}
+
+/* The last rank owns the table's last row, which no id names. */
+static void ask_for_others_rows(test_rank *self) {
+  enum { IDS = 3000 };
+  const embq_plan *placing = sample_plan(2, "", "'kind': 'row', 'sizes': [2, 1], 'ranks': [0, 1]");
+  test_feature feature = placed_feature(self, placing, 0, sample_table());
+  feature.id_capacity = IDS;
+  feature.pooling = *(const embq_pooling *)self->argument;
+  int64_t loaded[2];
+  for (int is_full = 0; is_full <= 1; is_full++) {
+    const int64_t count = is_full && self->rank == 0 ? IDS : 1;
+    const scenario plan = sharded_bags(self, placing, &feature,
+                                       (numbers){temporary(count * 8), count}, NUMBERS(0, count));
+    staged_lookup staged = stage(&plan);
+    loaded[is_full] = -counts_when_all_are_here().bytes_loaded_on[target.index];
+    OK(run_and_check(&staged, NULL));
+    loaded[is_full] += counts_when_all_are_here().bytes_loaded_on[target.index];
+    expect_values(&plan, unstage(&staged));
+  }
+  cr_assert(self->rank == 1 ? loaded[1] == loaded[0] : loaded[1] > loaded[0] + 4L * IDS,
+            "rank %d: %d, then %d", self->rank, (int)loaded[0], (int)loaded[1]);
+}
+
+Test(nccl_ranks, a_row_shards_owner_loads_nothing_for_ids_that_it_does_not_own) {
+  for (embq_pooling pooling = EMBQ_POOLING_SUM; pooling <= EMBQ_POOLING_NONE; pooling++)
+    run_on_ranks(2, ask_for_others_rows, &pooling);
+}
+
 static int64_t sectors_of_offsets(const staged_lookup *staged, numbers offsets,
                                   embq_status expected) {
   const embq_view source = embq_vector(offsets.at, EMBQ_DTYPE_I64, offsets.count, embq_cpu());
@@ -160,10 +206,11 @@ static void follow_bad_offsets(test_rank *self) {
                                (numbers){offsets, BAGS + 1});
   plan.wide_offsets = true;
   staged_lookup staged = stage(&plan);
+  const int64_t usual = sectors_of_offsets(&staged, plan.offsets, EMBQ_OK);
   offsets[BAGS] = -1;
-  const int64_t searching = sectors_of_offsets(&staged, plan.offsets, EMBQ_ERROR_INDEX);
+  cr_assert(sectors_of_offsets(&staged, plan.offsets, EMBQ_ERROR_INDEX) > usual);
   offsets[BAGS] = BAGS;
-  cr_assert(sectors_of_offsets(&staged, plan.offsets, EMBQ_OK) < searching / 2);
+  cr_assert(sectors_of_offsets(&staged, plan.offsets, EMBQ_OK) == usual);
   unstage(&staged);
 }
 
@@ -206,6 +253,34 @@ static staged_lookup stage_sample(const test_rank *self) {
   const test_feature feature = placed_feature(self, placing, 0, sample_table());
   const scenario plan = sharded_bags(self, placing, &feature, NUMBERS(2, 1), NUMBERS(0, 2));
   return stage(&plan);
+}
+
+static void count_threads(test_rank *self) {
+  static embq_nccl_id id;
+  for (int blocks = 0; blocks <= 1; blocks++) {
+    if (self->rank == 0)
+      OK(embq_nccl_make_id(&id));
+    meet();
+    embq_communicator_free(self->communicator);
+    const embq_communicator_options options = {sizeof options,
+                                               .flags = blocks ? EMBQ_COMMUNICATOR_BLOCKING : 0};
+    OK(embq_communicator_create_nccl(&self->communicator, &id, self->rank, 2, target, &options));
+    staged_lookup staged = stage_sample(self);
+    const int64_t before = counts_when_all_are_here().nccl_threads;
+    OK(run_and_check(&staged, NULL));
+    cr_assert(counts_when_all_are_here().nccl_threads - before == (blocks ? 0 : 4));
+    if (blocks && self->rank == 0) {
+      OK(embq_communicator_set_timeout(self->communicator, 100));
+      FAILS(run_and_check(&staged, NULL), EMBQ_ERROR_PEER, "timed out");
+    }
+    meet();
+    const float *values = unstage(&staged);
+    cr_assert(self->rank == 0 || *values == 30);
+  }
+}
+
+Test(nccl_ranks, a_blocking_communicator_starts_no_threads_and_its_lookups_still_time_out) {
+  run_on_ranks(2, count_threads, NULL);
 }
 
 /* The timeout stays long, so only NCCL's own report can end the wait. */
@@ -391,7 +466,7 @@ Test(nccl_ranks, set_up_fails_on_a_shared_gpu_or_a_rank_that_never_comes) {
   embq_nccl_id id;
   embq_communicator *made;
   OK(embq_nccl_make_id(&id));
-  const embq_communicator_options brief = {sizeof brief, 50};
+  const embq_communicator_options brief = {sizeof brief, .timeout_ms = 50};
   FAILS(embq_communicator_create_nccl(&made, &id, 0, 2, target, &brief), EMBQ_ERROR_PEER,
         "timed out");
   REFUSED(embq_communicator_create_nccl(&made, &id, 0, 2, embq_cpu(), NULL), "needs a GPU");
@@ -530,7 +605,7 @@ static void share_an_id(test_rank *self) {
 
 Test(nccl_ranks, the_files_of_a_failed_job_do_not_mislead_the_next) {
   enter_scratch_folder();
-  const embq_communicator_options brief = {sizeof brief, 20};
+  const embq_communicator_options brief = {sizeof brief, .timeout_ms = 20};
   embq_nccl_id id;
   for (int late = 0; late < 2; late++) {
     FAILS(embq_nccl_share_id(&id, "id", 1, 3, &brief), EMBQ_ERROR_PEER,

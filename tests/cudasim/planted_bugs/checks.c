@@ -1,28 +1,15 @@
-/* Each program runs twice in a child process: with its bug it must die and say why, and without it
- * it must end cleanly. */
+/* Bugs in kernels, and in the use of CUDA and NCCL, that the simulator must catch. */
 #include "tests/cudasim/cudasim.h"
 #include "tests/cudasim/planted_bugs/bugs.h"
+#include "tests/cudasim/planted_bugs/catching.h"
 #include "tests/cudasim/stand_ins.h"
 #include "tests/support/files.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum { BYTES = BUG_WORDS * sizeof(int) };
 
-typedef void program(bool planted);
-
 static kernel_bug chosen_bug;
-
-static void must(cudaError_t error) {
-  if (error != cudaSuccess) {
-    (void)fputs(cudaGetErrorName(error), stderr);
-    _exit(1);
-  }
-}
 
 static int *zeroed_words(void) {
   void *words;
@@ -40,28 +27,6 @@ static cudaStream_t new_stream(void) {
 
 static void add_one(int *words, cudaStream_t stream) {
   must(launch_bug(BUG_WRITE_PAST_THE_END, false, words, stream));
-}
-
-static bool survives(program *run, bool planted) {
-  const pid_t child = fork();
-  if (child == 0) {
-    if (setrlimit(RLIMIT_CORE, &(struct rlimit){0}) != 0 || !freopen("errors", "w", stderr))
-      _exit(2);
-    setbuf(stderr, NULL);
-    run(planted);
-    must(cudaDeviceSynchronize());
-    _exit(0);
-  }
-  int status;
-  cr_assert(waitpid(child, &status, 0) == child);
-  return status == 0;
-}
-
-static void expect_caught(program *run, const char *diagnosis) {
-  enter_scratch_folder();
-  cr_assert(survives(run, false), "a false alarm: %s", read_file("errors", NULL));
-  cr_assert(!survives(run, true), "the bug went unseen");
-  MENTIONS(read_file("errors", NULL), diagnosis);
 }
 
 static void run_chosen_kernel(bool planted) {
@@ -107,13 +72,6 @@ Test(cuda, wasted_sectors_are_counted) {
   counts = sectors_of(BUG_VECTOR_IN_PIECES, true);
   cr_assert(counts.sectors_requested == 4 * needed && counts.sectors_touched == needed);
 }
-
-#define HOST_BUG(name, diagnosis)                                                                  \
-  static program name;                                                                             \
-  Test(cuda, name) {                                                                               \
-    expect_caught(name, diagnosis);                                                                \
-  }                                                                                                \
-  static void name(bool planted)
 
 HOST_BUG(kernel_reads_unwritten_memory, "nothing has written") {
   void *fresh;
@@ -208,10 +166,7 @@ HOST_BUG(host_reads_a_result_without_waiting, "a wrong result") {
   must(cudaMemcpyAsync(result, words, BYTES, cudaMemcpyDeviceToHost, NULL));
   if (!planted)
     must(cudaStreamSynchronize(NULL));
-  if (result[0] != 1) {
-    (void)fputs("a wrong result", stderr);
-    _exit(1);
-  }
+  must_be_right(result[0] == 1);
 }
 
 #define nccl cudasim_nccl_functions
@@ -317,10 +272,7 @@ HOST_BUG(consumer_is_launched_before_nccl_has_queued_its_work, "a wrong result")
   int result[BUG_WORDS];
   must(cudaMemcpyAsync(result, words[0], BYTES, cudaMemcpyDeviceToHost, NULL));
   must(cudaStreamSynchronize(NULL));
-  if (result[0] != 1) {
-    (void)fputs("a wrong result", stderr);
-    _exit(1);
-  }
+  must_be_right(result[0] == 1);
 }
 
 HOST_BUG(capture_leaves_a_stream_unjoined, "cudaErrorStreamCaptureUnjoined") {
