@@ -2,9 +2,9 @@
  * copy in a *slot*. One block holds, in order:
  *
  *   counters   of what lookups have done
- *   tags       each slot's row, in sets of 8. A row may lie only in its own set, which is one
- * sector ring       the rows that lookups met last, which it overwrites rows       two identity
- * rows, and then the slots
+ *   tags       each slot's row. A row may lie only in its own set of 8, which is one sector
+ *   ring       the rows that lookups met last
+ *   rows       two identity rows, and then the slots
  *
  * The slots lie a whole number of strides from the host's rows, so one row number reaches either,
  * and the pooling kernels need not know of them. It is never saved. */
@@ -37,8 +37,7 @@ typedef struct embq_hot_image {
   uint8_t *slots;
   const uint8_t *host_rows;
   /* Slot `s` has the row number `s`, and host row `r` has this plus `r`. It lies near 2^62, so it
-   * is positive wherever the two are. A stride is a multiple of 4, so that wraps to no bytes at
-   * all. */
+   * is positive wherever the two are. A stride is a multiple of 4, so 2^62 rows wrap to 0. */
   int64_t first_host_row;
   uint32_t sets;
   uint32_t ring_length;

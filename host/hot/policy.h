@@ -36,8 +36,7 @@ void embq_learn_from(embq_hot_policy *policy, const uint32_t *samples, int64_t c
 void embq_start_from(embq_hot_policy *policy, const int64_t *rows, int64_t count,
                      int64_t first_row);
 
-/* Lists the slots that have changed since the last time, unless `changes` is NULL. Gives how many.
- */
+/* Counts the slots that have changed since the last time, and lists them in any `changes`. */
 int64_t embq_take_changes(embq_hot_policy *policy, embq_slot_change *changes);
 
 /* For changes that could not be made. */

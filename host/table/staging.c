@@ -1,6 +1,7 @@
 /* Each device has a queue of pieces and its own threads. One that serves the CPU reads straight
  * into the table. One that serves a GPU takes turns between two slots: while it reads into the
- * pinned buffer of one, the other's stream copies and prepacks.
+ * pinned buffer of one, the other's stream copies and prepacks. A table with hot rows is prepacked
+ * straight from that buffer, so that it takes no more of the GPU than was promised.
  *
  * They are not the pool's threads, since they wait on files and may be bound to other CPUs. */
 #include "host/table/staging.h"
@@ -133,12 +134,8 @@ static embq_status fit_slot(const embq_backend *backend, slot *fitted, piece tak
   while (bytes < needed)
     bytes *= 2;
   empty_slot(backend, fitted);
-  if (backend->stores_portable_rows) {
-    EMBQ_TRY(backend->device->alloc(bytes, &fitted->host));
-  } else {
-    EMBQ_TRY(backend->queue->alloc_pinned(bytes, &fitted->host));
-    EMBQ_TRY(backend->device->alloc(bytes, &fitted->on_device));
-  }
+  EMBQ_TRY(backend->stores_portable_rows ? backend->device->alloc(bytes, &fitted->host)
+                                         : backend->queue->alloc_pinned(bytes, &fitted->host));
   fitted->bytes = bytes;
   return EMBQ_OK;
 }
@@ -160,9 +157,13 @@ static embq_status send_to_gpu(const embq_backend *backend, slot *current, piece
   EMBQ_TRY(read_piece(taken, current->host));
   const embq_view pinned = embq_host_rows(current->host, taken.rows, target->storage.shape);
   embq_view arrived = pinned;
-  arrived.data = current->on_device;
-  arrived.device = target->device;
-  EMBQ_TRY(backend->device->copy(&pinned, &arrived, current->stream));
+  if (!target->hot) {
+    if (!current->on_device)
+      EMBQ_TRY(backend->device->alloc(current->bytes, &current->on_device));
+    arrived.data = current->on_device;
+    arrived.device = target->device;
+    EMBQ_TRY(backend->device->copy(&pinned, &arrived, current->stream));
+  }
   const embq_row_view rows = embq_view_rows(target->storage.shape, EMBQ_LAYOUT_PACKED, &arrived);
   return backend->rows->prepack_checked(&rows, &target->storage, taken.first_row, current->stream);
 }

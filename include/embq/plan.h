@@ -51,8 +51,7 @@ typedef struct embq_plan_table {
   /* Below 1, its rows lie in host memory, and this share of each shard's are hot (see hot.h). By
    * default the planner chooses, if it is given host memory. */
   double hot_share;
-  double
-      skew; /* the exponent of its ids' Zipf law, from which misses are predicted; by default 1 */
+  double skew; /* the exponent of its ids' Zipf law, for predicting misses; by default 1 */
 } embq_plan_table;
 
 typedef enum embq_plan_flag {
@@ -73,8 +72,7 @@ typedef struct embq_plan_options {
   int64_t host_memory_bytes;        /* that each rank may use for tables with hot rows */
   /* Each run of this many ranks is a *group*, which holds every table and exchanges messages only
    * within itself. Rank `r` holds what rank `r % group_ranks` does. It divides `ranks`. By default
-   * the planner chooses, but there is one group if any table's placement is TABLE, ROW or COLUMN.
-   */
+   * the planner chooses, but a placement of TABLE, ROW or COLUMN makes it one group. */
   int32_t group_ranks;
   int32_t gpus_per_host; /* if it is set, a group is whole hosts, or lies within one */
 } embq_plan_options;

@@ -98,8 +98,7 @@ typedef struct embq_table_info {
   int64_t shard_count; /* of a sharded table */
   embq_table *base;    /* of a view, which keeps it alive */
   embq_region region;  /* of a view, within its base */
-  void *memory; /* of a dense table, in its device's layout, as embq_table_open takes it; NULL with
-                   hot rows */
+  void *memory;        /* of a dense table with no hot rows, as embq_table_open takes it */
   embq_mapping_kind mapping;
 } embq_table_info;
 
@@ -136,8 +135,8 @@ EMBQ_API embq_status embq_table_open(embq_table **table, int64_t rows, int64_t d
 
 /* The memory that a table of options->format needs on options->device. `alignment` may be NULL.
  * With options->hot_bytes it is exactly what the table will take there. The alignment is the one
- * that makes lookups fastest. The CPU accepts any, and a GPU 16 bytes. Borrows; no wait;
- * thread-safe. */
+ * that makes lookups fastest. The CPU accepts any, and a GPU 16 bytes.
+ * Borrows; no wait; thread-safe. */
 EMBQ_API embq_status embq_table_memory_size(int64_t rows, int64_t dim,
                                             const embq_table_options *options, size_t *bytes,
                                             size_t *alignment);

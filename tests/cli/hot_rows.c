@@ -48,7 +48,7 @@ Test(beyond_memory, lookup_may_ask_for_pages_ahead_and_wrong_pairs_are_named) {
 Test(beyond_memory, eval_gives_a_traces_hit_rate_at_each_size) {
   write_model_and_trace();
   const char *shown = embq(0, "eval model --trace batch").output;
-  MENTIONS(shown, "plain: 2000 x 8, int8, 31.3 KiB on a GPU, 1000 ids", "keyed: ", "hit rate",
+  MENTIONS(shown, "plain: 2000 x 8, int8, 62.6 KiB on a GPU, 1000 ids", "keyed: ", "hit rate",
            " 50.0% ", "100.0%");
   const char *json = embq(0, "eval model --trace batch --hot 2KiB,1MB --json").output;
   MENTIONS(json, "\"name\": \"keyed\"", "\"hit_rate\": 0.5,", "\"hit_rate\": 1.0,");

@@ -179,6 +179,12 @@ def test_the_planner_and_cold_pages_are_timed():
     assert printed.count("major faults") == 2
 
 
+def test_hit_rates_are_given_beside_the_fixed_rows_and_lru():
+    steady = run_script("hit_rates.py", "--rows", "8192").splitlines()[2].partition(": ")[2]
+    ours, fixed, lru, _ = (float(cell.split(" / ")[-1]) for cell in steady.split(" | "))
+    assert 60 < lru < ours < fixed < 90
+
+
 def test_the_trellis_benchmark_times_lookups_and_encoding():
     printed = run_script(
         "trellis.py", "lookup", "encoding", "--large-mib", "1", "--rounds", "1", "--no-targets"

@@ -88,10 +88,10 @@ CONFORMANCE(each_response_has_one_version_with_groups) {
   unload_model();
 }
 
-/* Two of the three tables get 8 slots. */
+/* Each of the three tables gets 8 slots. */
 static void refresh_under_load(int32_t ranks, int instances) {
   follow_under_load(ranks, instances,
-                    WORDS("hot_bytes", "1340", "hot_refresh_ms", "1", "shard", "replicate"));
+                    WORDS("hot_bytes", "3072", "hot_refresh_ms", "1", "shard", "replicate"));
   embq_random random = {0};
   EVENTUALLY((serve_a_batch(0, &random),
               metric("embq_hot_hits_total", NULL) > 0 && metric("embq_hot_hit_rate", NULL) > 0));

@@ -147,11 +147,14 @@ static bool lookup_accepts(const embq_plan *plan) {
   embq_routed_feature routed[MOST_FEATURES] = {0};
   embq_lookup_spec lookup = {.features = features, .pooled = true};
   const embq_plan_options *options = &plan->options;
+  bool any_sharded = false;
+  for (int64_t index = 0; index < plan->count; index++)
+    any_sharded |= plan->tables[index].placement != EMBQ_PLACE_REPLICATE;
   for (const embq_planned_table *table = plan->tables; table < plan->tables + plan->count;
        table++) {
     const int64_t capacity = embq_table_capacity(table, options->batch);
     const bool is_routed = table->placement != EMBQ_PLACE_REPLICATE ||
-                           embq_routes_replicas(options->wire, true, options->group_ranks > 1);
+                           embq_routes_replicas(options->wire, true, any_sharded);
     if (capacity > EMBQ_MAX_ID_CAPACITY)
       return false;
     for (int64_t feature = 0; feature < table->features; feature++)

@@ -83,9 +83,8 @@ def _polls(exchange: Exchange, started: bytearray) -> Generator[int | None, Any,
 class Communicator:
     """Make one with a class method. Timeouts are in seconds, and are 300 by default."""
 
-    _finish_started: Callable[[], object] | None = (
-        None  # waits for lookups that run beside the caller
-    )
+    # It waits for the lookups that run beside the caller.
+    _finish_started: Callable[[], object] | None = None
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle

@@ -262,7 +262,7 @@ class Table:
     def refresh(self) -> None:
         """Makes the rows that recent lookups used most the hot ones. Call it every second or so.
 
-        Lookups and graph replays may go on in other threads, but no graph may be captured meanwhile.
+        Lookups and graph replays may go on meanwhile, but no graph may be captured.
         """
         c.table_refresh(self._handle)
 
@@ -326,10 +326,8 @@ class Table:
         rows = self.rows if self._device == META else self._export(PACKED, 1, None, Family.NUMPY)
         known = (rows, self.format, self.dim, self.device, self.name, self._family.name)
         hot_bytes = self._hot_bytes if self._device.is_cuda else None
-        return partial(_unpickle, hot_bytes=hot_bytes) if hot_bytes else _unpickle, (
-            *known,
-            *(mappings.read_from(self._handle) or ()),
-        )
+        restore = partial(_unpickle, hot_bytes=hot_bytes) if hot_bytes else _unpickle
+        return restore, (*known, *(mappings.read_from(self._handle) or ()))
 
     def _settle(self) -> None:
         """Some calls take no stream, so what is queued for the table must end first."""
@@ -483,10 +481,8 @@ def _unpickle(
     wanted = IdMap(*mapping) if mapping else None
     if isinstance(rows, int):
         return Table.empty(rows, dim, format, "meta", name=name)._given(wanted)
-    table = Table.from_packed(rows, format, dim, device, name=name, hot_bytes=hot_bytes)._given(
-        wanted
-    )
-    return Table(table._handle, Family[family])
+    table = Table.from_packed(rows, format, dim, device, name=name, hot_bytes=hot_bytes)
+    return Table(table._given(wanted)._handle, Family[family])
 
 
 def _prepacked(source: _structs.PrepackSource, data: Borrowed, placing: _Placing) -> Table:
@@ -526,8 +522,8 @@ def quantize(
     default for keys), "skip" (for pruned ids), or a row to read. `capacity` is the table's rows,
     if it is to have free ones for `Table.upsert`.
 
-    `hot_bytes` is the most of a GPU's memory that it takes, such as 2**30 or "1GiB". If its rows need
-    more, they lie in host memory, and `Table.refresh` keeps the most used ones on the GPU.
+    `hot_bytes` is the most of a GPU's memory that it takes, such as 2**30 or "1GiB". If its rows
+    need more, they lie in host memory, and `Table.refresh` keeps the most used ones on the GPU.
     """
     wanted = mappings.from_options(keys, remap, mapping, unknown)
     values = borrow_weight(weight, parse_device(device))

@@ -71,7 +71,7 @@ GPU_CASE(a_load_shares_its_hot_bytes_and_a_small_table_stays_whole) {
   for (const char *const *name = WORDS("a", "b", "c"); *name; name++) {
     embq_table *table = embq_model_table(model, *name);
     bytes += info_of(table).memory_bytes;
-    cr_assert(hot_info_of(table).slots == (**name == 'c' ? 0 : 24), "%d",
+    cr_assert(hot_info_of(table).slots == (**name == 'c' ? 0 : 16), "%d",
               (int)hot_info_of(table).slots);
     if (**name != 'c')
       expect_served(warm(table), large);
@@ -79,7 +79,7 @@ GPU_CASE(a_load_shares_its_hot_bytes_and_a_small_table_stays_whole) {
   cr_assert(bytes <= 4000);
   const embq_table *shards = loaded(
       "c", "a", LOADING(.sharding = SHARDS(EMBQ_SHARD_ROW, target, target), .hot_bytes = 4000));
-  cr_assert(hot_info_of(shards).slots == 48 && info_of(shards).memory_bytes <= 4000);
+  cr_assert(hot_info_of(shards).slots == 32 && info_of(shards).memory_bytes <= 4000);
   expect_same_table(shards, large);
   embq_model *refused;
   REFUSED(embq_model_load(&refused, opened("c"), LOADING(.device = target, .hot_bytes = 500)),

@@ -127,7 +127,7 @@ GPU_CASE(a_table_that_fits_its_hot_bytes_lies_on_the_gpu_and_wrong_uses_are_name
   OK(embq_table_refresh(table));
   REFUSED(embq_table_refresh(plain.handle), "no hot rows", "hot_bytes");
   REFUSED(embq_table_to(&table, plain.handle, PLACING(.device = target, .hot_bytes = 99), NULL),
-          "99 bytes are too few", "need 496");
+          "99 bytes are too few", "need 672");
   REFUSED(embq_table_to(&table, plain.handle, PLACING(.device = target, .hot_bytes = -1), NULL),
           "hot_bytes is -1");
   REFUSED(

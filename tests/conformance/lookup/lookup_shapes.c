@@ -301,7 +301,7 @@ static void *call_repeatedly(void *context) {
 CONFORMANCE(threads_share_a_lookup_that_outlives_its_tables_handle) {
   enum { CALLERS = 4 };
   embq_random random = {8};
-  const test_table table = random_table(&random, EMBQ_FORMAT_INT8, 50, 64);
+  test_table table = random_table(&random, EMBQ_FORMAT_INT8, 50, 64);
   scenario plans[CALLERS];
   caller callers[CALLERS];
   const test_feature feature = {.table = &table};
@@ -312,6 +312,7 @@ CONFORMANCE(threads_share_a_lookup_that_outlives_its_tables_handle) {
     callers[index].lookup = callers[0].staged.lookup;
   }
   embq_table_free(table.handle);
+  table.handle = NULL;
   for (int index = 0; index < CALLERS; index++)
     cr_assert(pthread_create(&callers[index].thread, NULL, call_repeatedly, &callers[index]) == 0);
   for (int index = 0; index < CALLERS; index++)

@@ -5,6 +5,7 @@
 #include "tests/support/hot.h"
 #include "tests/support/scenario.h"
 
+#include <cuda_runtime_api.h>
 #include <stdlib.h>
 
 enum { SECTOR_BYTES = 32 };
@@ -77,6 +78,14 @@ GPU_CASE(a_hot_row_touches_no_host_memory_and_an_id_one_sector_of_tags) {
   }
 }
 
+static size_t free_bytes(void) {
+  size_t left;
+  size_t total;
+  cr_assert(cudaSetDevice(target.index) == cudaSuccess &&
+            cudaMemGetInfo(&left, &total) == cudaSuccess);
+  return left;
+}
+
 GPU_CASE(hot_rows_allocate_the_predicted_bytes_and_a_refresh_none) {
   const test_table source = owned_rows(on_cpu(EMBQ_FORMAT_INT8, 5000, 64));
   (void)offloaded(source.handle, 1); /* a GPU's first use has costs of its own */
@@ -84,9 +93,9 @@ GPU_CASE(hot_rows_allocate_the_predicted_bytes_and_a_refresh_none) {
   size_t predicted;
   OK(embq_table_memory_size(source.rows, source.dim, options, &predicted, NULL));
   embq_table *table;
-  (void)counted();
+  const size_t before = free_bytes();
   OK(embq_table_create(&table, source.rows, source.dim, options, NULL));
-  cr_assert(counted().bytes_allocated == (int64_t)predicted);
+  cr_assert(before - free_bytes() == predicted, "%zu", before - free_bytes());
   OK(embq_table_copy_from(owned(table), source.handle));
   const int64_t allocations = cudasim_get_counts().allocations;
   OK(set_hot(table, counting(0, 500)));

@@ -176,7 +176,7 @@ static void refresh_in_another_thread(void) {
   start_other(refresh);
 }
 
-HOST_BUG(refresh_overtakes_a_lookup_that_is_half_queued, "a missing wait") {
+HOST_BUG(refresh_overtakes_a_lookup_that_is_half_queued, "a wrong result") {
   set_up(OLD_ROW);
   left_out.lock = planted ? &table.handle->lookup_lock : NULL;
   after_resolving = refresh_in_another_thread;

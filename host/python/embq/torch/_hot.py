@@ -47,7 +47,7 @@ def offload(model: nn.Module, hot_bytes: int | str, device: DeviceLike = "cuda")
 
 
 def refresh(model: nn.Module) -> embq.HotRows:
-    """Calls `Table.refresh` on those of the model's tables that have hot rows, and adds up theirs."""
+    """Calls `Table.refresh` on the model's tables that have hot rows, and adds up their counts."""
     found = list(dict.fromkeys(tables(model).values()))
     require_tables(found)
     if {shard.table.device for one in found for shard in one.shards} - {"meta"} == {"cpu"}:

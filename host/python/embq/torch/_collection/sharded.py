@@ -263,7 +263,8 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
     `collection` is embq's, or TorchRec's if it or `quantize` has quantized that. Shards are copied
     from it, or read from `checkpoint`, and then it may be on meta. Without a `plan`, one is made
     from `kind`, `ids_per_bag` (each a value, or a dict by table) and `planning`, which holds
-    embq.Plan's keywords such as `batch` and `memory_bytes`. `blocking` is as in `embq.Communicator.nccl`.
+    embq.Plan's keywords such as `batch` and `memory_bytes`.
+    `blocking` is as in `embq.Communicator.nccl`.
     """
 
     unsharded = QuantizedEmbeddingBagCollection
