@@ -12,9 +12,9 @@
  * order their streams, or else set NCCL_LAUNCH_ORDER_IMPLICIT=1 before the program starts and use
  * them in the same order on every rank.
  *
- * No wait for another rank outlasts the timeout. After that, or a failure of the transport, the
- * call gives EMBQ_ERROR_PEER and the communicator is broken: free it and its lookups, and make a
- * new one among the ranks that remain. Tables are not affected.
+ * No wait for another rank outlasts the timeout, unless NCCL is blocking. After that, or a failure
+ * of the transport, the call gives EMBQ_ERROR_PEER and the communicator is broken: free it and its
+ * lookups, and make a new one among the ranks that remain. Tables are not affected.
  *
  * A rank that is interrupted (see caller.h) tells the others, and the call fails on all of them. If
  * they do not answer within a quarter of a second, it breaks the communicator instead. */
@@ -31,10 +31,10 @@ typedef struct embq_communicator embq_communicator;
 
 typedef enum embq_communicator_flag {
   /* For an NCCL communicator that embq creates: NCCL works in the caller's thread, and does not
-   * start one for each exchange. The timeout then does not cover waits within NCCL. So if a rank
-   * dies while the communicator or a lookup is being created, or while two ranks exchange their
-   * first message, the others may wait for ever. So may a rank that queues lookups and never checks
-   * them. */
+   * start one for each exchange. Neither the timeout nor an interrupt then ends a wait within NCCL.
+   * So if a rank dies, stalls or gives up while the communicator or a lookup is being created, or
+   * while two ranks exchange their first message, the others may wait for ever. So may a rank that
+   * queues lookups and never checks them. NCCL_COMM_BLOCKING, if it is set, overrides this. */
   EMBQ_COMMUNICATOR_BLOCKING = 1
 } embq_communicator_flag;
 

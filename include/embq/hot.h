@@ -38,6 +38,8 @@ EMBQ_API embq_status embq_table_get_hot_info(const embq_table *table, embq_hot_i
  * of the table. Once any lookup has been captured on that GPU, it waits for the whole GPU, and no
  * thread may capture a graph there meanwhile.
  *
+ * It has no timeout. So a thread that runs sharded lookups calls embq_lookup_check before it.
+ *
  * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_refresh(embq_table *table);
 

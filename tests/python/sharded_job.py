@@ -71,8 +71,9 @@ def overlap(whole, sharded, device):
     started = sharded.start(*batch)
     with pytest.raises(ValueError, match="has not been taken"):
         sharded.start(*batch)
-    with pytest.raises(ValueError, match="other features"):
-        sharded(list(KEYS), *batch[1:])
+    for other in [(list(KEYS), *batch[1:]), (KEYS, batch[1] + 1, batch[2])]:
+        with pytest.raises(ValueError, match="other features"):
+            sharded(*other)
     assert_same_bits(started.wait().values(), sharded(*batch).values())
     with pytest.raises(IndexError, match="id 11 "):
         sharded.start(KEYS, batch[1] * 11, batch[2]).wait()

@@ -121,8 +121,8 @@ class Communicator:
     ) -> "Communicator":
         """Collective. Each rank has a GPU of its own.
 
-        With `blocking`, NCCL starts no thread for each exchange. But if a rank dies while this or a
-        lookup is being made, the others may then wait past the timeout.
+        With `blocking`, NCCL starts no thread for each exchange. But the timeout then misses a rank
+        that dies or stalls during set-up or a first message, or while nobody checks the lookups.
         """
         if len(id) != ctypes.sizeof(_structs.NcclId):
             raise errors.ArgumentError(f"the id has {len(id)} bytes, and is not from make_nccl_id")

@@ -101,7 +101,7 @@ class Lookup:
     each feature. The last is a hint: the mean length of its bags, by which a GPU picks its kernels.
     With a `communicator` and a `plan` it is sharded: creating and calling it are then collective.
     `batch` is then the most bags that a feature has in one call, and may also be a list.
-    With `prefetch`, it asks the system for all of a batch's pages of mapped tables before it reads any.
+    With `prefetch`, it asks the system for a batch's pages of mapped tables before it reads any.
     """
 
     @collective

@@ -47,7 +47,10 @@ def offload(model: nn.Module, hot_bytes: int | str, device: DeviceLike = "cuda")
 
 
 def refresh(model: nn.Module) -> embq.HotRows:
-    """Calls `Table.refresh` on the model's tables that have hot rows, and adds up their counts."""
+    """Calls `Table.refresh` on the model's tables that have hot rows, and adds up their counts.
+
+    It has no timeout. So a thread that runs sharded lookups calls `check` before it.
+    """
     found = list(dict.fromkeys(tables(model).values()))
     require_tables(found)
     if {shard.table.device for one in found for shard in one.shards} - {"meta"} == {"cpu"}:

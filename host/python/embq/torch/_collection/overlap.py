@@ -7,6 +7,8 @@ one thread, and whatever else uses the communicator first waits for them.
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -37,14 +39,19 @@ def _in_stream(
     cuda: Any = torch.cuda
     if communicator not in _sides:  # other ranks wait for this work, so it goes first
         _sides[communicator] = cuda.Stream(gpu, priority=-1)
-    side = _sides[communicator]
-    side.wait_stream(cuda.current_stream(gpu))
+    side, starting = _sides[communicator], cuda.current_stream(gpu)
+    side.wait_stream(starting)
     communicator._finish_started = lambda: cuda.current_stream(gpu).wait_stream(side)
-    with cuda.stream(side):
-        result = run()
+    try:
+        with cuda.stream(side):
+            result = run()
+    except BaseException:  # an earlier batch's fault is raised after this one has been queued
+        starting.wait_stream(side)
+        raise
     done = side.record_event()
 
     def finish() -> Any:
+        starting.wait_event(done)  # there the batch's memory is used again, once it is freed
         cuda.current_stream(gpu).wait_event(done)
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor) and tensor.is_cuda:
@@ -57,9 +64,10 @@ def _in_stream(
 class StartedLookup:
     """A lookup that a sharded collection's `start` has begun."""
 
-    def __init__(self, module: Any, features: Any, run: Callable[[], Any]) -> None:
-        self._module, self._features, self._run = module, features, run  # they keep the batch alive
+    def __init__(self, module: Any, batch: tuple[Any, ...]) -> None:
+        self._module, self._batch = module, batch
         communicator, device = module.communicator, module.token.device
+        run = partial(module._look_up, *batch)
         if device.type == "cuda":
             self._finish = _in_stream(communicator, run, device.index)
         else:
@@ -77,8 +85,8 @@ class StartedLookup:
         return result
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _take_for(self, features: Any) -> Any:
-        if features is not self._features:
+    def _take_for(self, *batch: Any) -> Any:
+        if any(given is not started for given, started in zip_longest(batch, self._batch)):
             raise embq.ArgumentError(
                 "a lookup has been started for other features; call the module with those, or wait "
                 "for it first"

@@ -204,17 +204,17 @@ class ShardedCollection(nn.Module):
     def start(self, features: Any, *rest: Tensor | None) -> StartedLookup:
         """Collective. Begins a lookup beside the caller's work: on a GPU in another stream.
 
-        The next call of the module, which must have the same `features`, gives its result. So does
+        The next call of the module, which must have the same arguments, gives its result. So does
         `wait` on what this returns. The batch must not change until then.
         """
         if self._started:
             raise embq.ArgumentError("the result of its last start has not been taken")
-        self._started = StartedLookup(self, features, partial(self._look_up, features, *rest))
+        self._started = StartedLookup(self, (features, *rest))
         return self._started
 
     def _look_up_or_take(self, features: Any, *rest: Tensor | None) -> Any:
         if self._started is not None:
-            return self._started._take_for(features)
+            return self._started._take_for(features, *rest)
         if self.communicator._finish_started is not None:  # another module's
             self.communicator._finish_started()
         return self._look_up(features, *rest)
@@ -312,6 +312,11 @@ class ShardedEmbeddingCollection(ShardedCollection):
         if isinstance(features, Proxy):
             return call_as_leaf(self, features)  # type: ignore[no-any-return]
         return self._look_up_or_take(features)  # type: ignore[no-any-return]
+
+    def start(self, features: Any, *rest: Tensor | None) -> StartedLookup:
+        if hasattr(features, "length_per_key"):
+            features.lengths()  # the batch keeps them, so they must be made in the caller's stream
+        return super().start(features, *rest)
 
     def _look_up(self, features: Any, *rest: Any) -> Any:
         try:
