@@ -14,6 +14,7 @@
 
 typedef struct table_read {
   const embq_storage *table;
+  int64_t piece_rows;
   bool decodes;
   embq_layout layout;
   embq_view row_buffer; /* portable rows on their way to being decoded */
@@ -42,7 +43,7 @@ static embq_status read_piece(embq_scope *scope, table_read *read, int64_t first
 
 static embq_status read_pieces(embq_scope *scope, table_read *read, int64_t first_row,
                                const embq_view *output) {
-  const int64_t step = embq_staging_rows(output->rows, read->table->shape.dim);
+  const int64_t step = read->piece_rows;
   embq_view buffer = {0};
   if (step > 0 && !embq_same_device(output->device, scope->device))
     EMBQ_TRY(embq_kept_scratch(scope, output->dtype, step, output->columns, &buffer));
@@ -60,6 +61,9 @@ static embq_status read_pieces(embq_scope *scope, table_read *read, int64_t firs
 static embq_status read_dense(const embq_table *table, table_read read, int64_t first_row,
                               const embq_view *output, void *stream) {
   read.table = &table->storage;
+  read.piece_rows = embq_staging_rows(output->rows, read.table->shape.dim);
+  if (table->hot) /* its GPU may have little room to spare */
+    read.piece_rows = embq_min(read.piece_rows, embq_slot_count(&table->hot->policy));
   embq_scope scope;
   EMBQ_TRY(embq_enter(&scope, table->device, stream));
   return embq_leave(&scope, read_pieces(&scope, &read, first_row, output));

@@ -152,7 +152,7 @@ class QuantizedWeight(TensorLike):
     ) -> "QuantizedWeight":
         """A copy of a table's rows, with `mapping` in place of any that it has.
 
-        On a GPU it has hot rows if the table does. Its `mapping` is then the table's, if that has one.
+        On a GPU it has hot rows if the table does. `mapping` is then the table's, if that has one.
         """
         shape = (table.rows if capacity is None else capacity, table.dim, table.format)
         mapping = measured(mapping, shape[0])
