@@ -122,6 +122,11 @@ static inline embq_view embq_host_rows(void *data, int64_t rows, embq_row_shape 
   return (embq_view){data, rows, shape.row_bytes, shape.row_bytes, EMBQ_DTYPE_U8, embq_cpu()};
 }
 
+/* The dense table that holds all its rows, or NULL. */
+static inline const embq_table *embq_only_dense(const embq_table *table) {
+  return table->kind != EMBQ_TABLE_VIEW && table->part_count == 1 ? table->parts->dense : NULL;
+}
+
 /* How many rows go through a staging buffer at a time: a multiple of 8, so that pieces of a
  * bitstream start on a byte. */
 static inline int64_t embq_staging_rows(int64_t rows, int64_t dim) {

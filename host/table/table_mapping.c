@@ -182,16 +182,17 @@ static embq_status make_map(setting *work, const embq_table *table, void *stream
 
 static embq_status check_memory(const embq_table *table, const void *memory, size_t bytes,
                                 int64_t blocks) {
-  if (table->kind != EMBQ_TABLE_DENSE || embq_is_meta(table->device) || blocks == 0)
-    return EMBQ_FAIL_ARGUMENT("only a mapping of a dense table that is not on meta can be lent "
-                              "memory");
+  const embq_table *dense = embq_only_dense(table);
+  if (!dense || embq_is_meta(dense->device) || blocks == 0)
+    return EMBQ_FAIL_ARGUMENT("only a mapping of a table that lies whole on one device, and not on "
+                              "meta, can be lent memory");
   if (bytes < (size_t)blocks * sizeof(embq_map_block))
     return EMBQ_FAIL_ARGUMENT("the mapping's memory has %zu bytes, but it needs %zu", bytes,
                               (size_t)blocks * sizeof(embq_map_block));
   if ((uintptr_t)memory % _Alignof(embq_map_block) != 0)
     return EMBQ_FAIL_ARGUMENT("a mapping's memory must be aligned to %zu bytes",
                               _Alignof(embq_map_block));
-  return embq_check_address(memory, "the mapping's memory", table->device);
+  return embq_check_address(memory, "the mapping's memory", dense->device);
 }
 
 static embq_status set_mapping(setting *work, embq_table *table, const embq_mapping *mapping,
@@ -236,8 +237,8 @@ embq_status embq_table_open_mapping(embq_table *table, embq_mapping_kind kind, v
     return EMBQ_FAIL_ARGUMENT("the table has a mapping or a lookup already");
   embq_id_map *map = NULL;
   const embq_status status =
-      embq_map_open(&map, kind, table->storage.rows, (embq_map_copy){table->device, memory, true},
-                    (int64_t)bytes);
+      embq_map_open(&map, kind, table->storage.rows,
+                    (embq_map_copy){embq_table_device(table), memory, true}, (int64_t)bytes);
   if (status == EMBQ_OK)
     table->map = map;
   else

@@ -16,7 +16,8 @@ embq_status triton_read_plan(embq_plan **plan, const char *json, const triton_cl
     return FAIL_ARGUMENT("it is for %d ranks, but there are %d devices", options.ranks,
                          cluster->ranks);
   if (cluster->ranks == 1 && options.host_memory_bytes)
-    return FAIL_ARGUMENT("one device takes no plan; give its hot rows with --hot, or hot_bytes");
+    return FAIL_ARGUMENT(
+        "one device takes no plan; give its hot rows with the parameter hot_bytes");
   if (cluster->ranks == 1) {
     embq_plan_free(*plan);
     *plan = NULL;

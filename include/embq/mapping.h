@@ -37,8 +37,9 @@ typedef struct embq_mapping {
   embq_view rows;
   int64_t
       capacity; /* for KEYS: room for at least this many, which only keys that share rows need */
-  /* Memory on a dense table's device for the mapping to live in, aligned to 16 bytes, or for speed
-   * to 64. The caller keeps it alive as long as the table. By default embq allocates it. */
+  /* For a dense table, or one of a single shard: memory on its device for the mapping to live in,
+   * aligned to 16 bytes, or for speed to 64. The caller keeps it alive as long as the table. By
+   * default embq allocates it. */
   void *memory;
   size_t memory_bytes;
 } embq_mapping;

@@ -56,6 +56,7 @@ class SimulatedCuda(TorchFunctionMode):
             "stream": self.using,
         }.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
+        monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)  # no twin is reused
 
     @contextlib.contextmanager
     def using(self, stream):
@@ -115,8 +116,6 @@ class SimulatedCuda(TorchFunctionMode):
         twin = self.twin(args[0]) if args else None
         if twin and (fact := self.describe(func, args[0], twin)) is not None:
             return fact
-        if name == "record_stream":  # a twin's memory is never used again
-            return None
         if name in SHAPES_ONLY or func is torch.device or name == "_parse_to":
             return func(*args, **kwargs)
         if func in _ops.IMPLEMENTATIONS and any(map(self.twin, tree_leaves(args))):

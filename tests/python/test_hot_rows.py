@@ -1,6 +1,7 @@
 """Tables that exceed a GPU's memory, or a process's."""
 
 import copy
+import io
 import os
 import pickle
 import resource
@@ -80,7 +81,6 @@ def test_a_trace_is_replayed_without_a_gpu():
 
 def make_model(seed=0):
     torch.manual_seed(seed)
-    keyed = embq.quantize(torch.randn(ROWS, DIM), keys=torch.arange(ROWS).flip(0))
     model = nn.ModuleDict(
         {
             "bag": nn.EmbeddingBag(ROWS, DIM, include_last_offset=True),
@@ -89,7 +89,9 @@ def make_model(seed=0):
         }
     )
     embq.torch.quantize(model, {"bag": "int4", "*": "tq4"})
-    model["keyed"] = embq.torch.QuantizedEmbedding.from_table(keyed)
+    model["keyed"] = embq.torch.QuantizedEmbedding.from_pretrained(
+        torch.randn(ROWS, DIM), keys=torch.arange(ROWS).flip(0)
+    )
     model["both"] = embq.torch.QuantizedEmbeddingBagCollection.from_modules({"f": model["bag"]})
     return model
 
@@ -120,6 +122,21 @@ def assert_serves(model, expected, device):
     assert sum(map(len, memory)) <= 3 * HOT_BYTES
 
 
+def through_pickle(model):
+    """A stand-in for a CUDA tensor would come back on the CPU, so empty ones go by their device."""
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, value):
+            return str(value.device) if type(value) is torch.Tensor and not value.numel() else None
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, device):
+            return torch.empty(0, device=device)
+
+    Writer(written := io.BytesIO()).dump(model)
+    return Reader(io.BytesIO(written.getvalue())).load()
+
+
 @pytest.mark.cuda
 def test_an_offloaded_model_is_served_copied_saved_and_moved(torch_gpu):
     plain, other = make_model(), make_model(2)
@@ -127,8 +144,7 @@ def test_an_offloaded_model_is_served_copied_saved_and_moved(torch_gpu):
     assert_serves(model, plain, torch_gpu)
     assert model["small"].weight.table().hot is None
     twin = copy.deepcopy(model)
-    torch.save(model, "pickled")
-    assert_serves(torch.load("pickled", weights_only=False), plain, torch_gpu)
+    assert_serves(through_pickle(model), plain, torch_gpu)
     model.load_state_dict(other.state_dict())
     assert_serves(model, other, torch_gpu)
     assert_serves(twin, plain, torch_gpu)

@@ -55,7 +55,7 @@ def test_a_mapped_checkpoint_is_served_from_its_files():
 def test_hot_rows_go_into_the_exported_configuration():
     run(*EXPORT, "--hot", "2GiB", "--hot-refresh-ms", "250")
     config = next(Path("models").glob("*/config.pbtxt")).read_text()
-    assert all(word in config for word in ("hot_bytes", "2147483648", "hot_refresh_ms", '"250"'))
+    assert all(word in config for word in ("hot_bytes", "2147483648", "hot_refresh_ms", "'250'"))
 
 
 def listeners(pid):

@@ -76,13 +76,20 @@ class StartedLookup:
 
     def wait(self) -> Any:
         """Gives its result, or raises its error. On a GPU only the current stream waits."""
+        try:
+            result = self._finish()
+        except Exception:  # but after Ctrl-C it may still be running
+            self._forget()
+            raise
+        self._forget()
+        return result
+
+    def _forget(self) -> None:
         module, communicator = self._module, self._module.communicator
         if module._started is self:
             module._started = None
-        result = self._finish()
         if communicator._finish_started is self._finish_all:
             communicator._finish_started = None
-        return result
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _take_for(self, *batch: Any) -> Any:

@@ -314,6 +314,7 @@ class ShardedEmbeddingCollection(ShardedCollection):
         return self._look_up_or_take(features)  # type: ignore[no-any-return]
 
     def start(self, features: Any, *rest: Tensor | None) -> StartedLookup:
+        """As in ShardedEmbeddingBagCollection."""
         if hasattr(features, "length_per_key"):
             features.lengths()  # the batch keeps them, so they must be made in the caller's stream
         return super().start(features, *rest)
