@@ -24,8 +24,8 @@ def drop_pages(checkpoint: Path) -> None:
 
 def measure(checkpoint: Path, prefetch: bool, seed: int) -> tuple[float, float, float]:
     """For one row: microseconds from disk, major faults, and microseconds from memory."""
-    drop_pages(checkpoint)
     table = embq.load(checkpoint, mmap=True)["w"]
+    drop_pages(checkpoint)  # which loading has read, to verify them
     lookup = embq.Lookup([table], prefetch=prefetch)
     ids = np.random.default_rng(seed).integers(table.rows, size=BAGS * LENGTH)
     offsets, seconds = np.arange(0, len(ids) + 1, LENGTH), []

@@ -193,37 +193,50 @@ def test_a_sharded_module_gets_hot_rows_from_its_plan(torch_gpu, _one_rank, kind
     assert_same_bits(next(iter(embq.load("c").values())).packed(), bags["f"].weight.packed())
 
 
-def look_up_within(limit, *options):
-    """From disk. It gives the errors, and the major faults."""
-    with next(Path("model").glob("*.safetensors")).open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_majflt
-    command = [PROGRAM, "lookup", "model", "--batch=batch", "--output=out", "--device=cpu"]
-    ran = subprocess.run(
-        ["prlimit", f"--data={limit}", *command, *options],
-        env=os.environ | {"EMBQ_NUM_THREADS": "1"},
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    faults = resource.getrusage(resource.RUSAGE_CHILDREN).ru_majflt - before
-    return ran.returncode and ran.stderr, faults
-
-
-def test_a_mapped_checkpoint_exceeds_the_memory_limit_and_prefetching_spares_its_faults():
-    rows, count, limit = 500_000, 1000, 32 << 20
+@pytest.fixture
+def large_table():
+    """Saved as "model", with a batch whose ids lie in many pages."""
+    rows = 500_000
     seed = embq.pack(np.random.default_rng(0).standard_normal((999, 128), np.float32), "fp16")
     table = embq.Table.from_packed(np.resize(seed, (rows, seed.shape[1])), "fp16")
-    assert table.nbytes > 3 * limit
     embq.save("model", {"w": table})
-    ids, offsets = np.random.default_rng(1).permutation(rows)[:count], np.arange(0, count + 1, 10)
+    return table, np.random.default_rng(1).permutation(rows)[:1000], np.arange(0, 1001, 10)
+
+
+def test_a_mapped_checkpoint_may_exceed_the_memory_limit(large_table):
+    (table, ids, offsets), limit = large_table, 32 << 20
+    assert table.nbytes > 3 * limit
     save_file({"w.indices": ids, "w.offsets": offsets}, "batch")
-    assert "out of memory" in look_up_within(limit)[0]
-    faults = []
+    command = [PROGRAM, "lookup", "model", "--batch=batch", "--output=out", "--device=cpu"]
+
+    def errors_of(*options):
+        ran = subprocess.run(
+            ["prlimit", f"--data={limit}", *command, *options],
+            env=os.environ | {"EMBQ_NUM_THREADS": "1"},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        return ran.returncode and ran.stderr
+
+    assert "out of memory" in errors_of()
     for options in (["--map"], ["--map", "--prefetch"]):
-        errors, counted = look_up_within(limit, *options)
-        assert not errors
+        assert not errors_of(*options)
         assert Path("out").read_bytes().endswith(embq.Lookup([table])(ids, offsets).tobytes())
-        faults.append(counted)
-    if faults[0] < count // 2:
+        Path("out").unlink()
+
+
+def test_prefetching_spares_a_lookup_its_page_faults(large_table):
+    table, ids, offsets = large_table
+
+    def faults_of(prefetch):
+        lookup = embq.Lookup(embq.load("model", mmap=True).values(), prefetch=prefetch)
+        with next(Path("model").glob("*.safetensors")).open("rb") as file:  # loading has read it
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+        assert_same_bits(lookup(ids, offsets), embq.Lookup([table])(ids, offsets))
+        return resource.getrusage(resource.RUSAGE_SELF).ru_majflt - before
+
+    if subprocess.check_output(["stat", "-f", "-c%T", "."]).strip() in (b"tmpfs", b"ramfs"):
         pytest.skip("this file system keeps its pages in memory")
-    assert faults[1] < faults[0] // 4
+    assert faults_of(False) > len(ids) // 2
+    assert faults_of(True) < len(ids) // 8

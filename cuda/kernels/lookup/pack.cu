@@ -196,7 +196,8 @@ __device__ __forceinline__ void report_bag(const embq_exchange_job &job, const W
                  embq_capacity_fault(&walk.route, sample));
 }
 
-__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
+// Left to itself, ptxas spills a register on sm_80 to fit a fifth block.
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 4)
     pack_kernel(const __grid_constant__ embq_exchange_job job,
                 const __grid_constant__ embq_lookup_job batch, Geometry grid,
                 const __grid_constant__ embq_fault_record faults) {
