@@ -41,7 +41,7 @@ def main() -> int:
         memory = {"memory_bytes": int(times * share), "host_memory_bytes": host_times * share}
         began = time.perf_counter()
         try:
-            plan = embq.Plan(model, ranks, batch=64, wire="fp16", **memory)  # type: ignore[arg-type]
+            plan = embq.Plan(model, ranks, batch=64, wire="fp16", **memory)
         except MemoryError:
             plan = None
         seconds = time.perf_counter() - began

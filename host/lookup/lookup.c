@@ -22,7 +22,7 @@ static bool is_in_cpu_row_shards(const embq_table *table) {
 
 /* That of a table which check_table has passed. */
 static embq_device device_of(const embq_table *table) {
-  return embq_only_dense(table) ? embq_only_dense(table)->device : embq_cpu();
+  return embq_is_in_one_piece(table) ? table->parts->dense->device : embq_cpu();
 }
 
 static embq_status list_row_shards(embq_feature_spec *feature, const embq_table *table) {
@@ -39,7 +39,7 @@ static embq_status list_row_shards(embq_feature_spec *feature, const embq_table 
 }
 
 static embq_status check_table(const embq_table *table) {
-  if (!embq_only_dense(table) && !is_in_cpu_row_shards(table))
+  if (!embq_is_in_one_piece(table) && !is_in_cpu_row_shards(table))
     return EMBQ_FAIL_ARGUMENT("it is %s, and a lookup with no communicator takes a dense table or "
                               "row shards on cpu; %s makes one",
                               table->kind == EMBQ_TABLE_VIEW ? "a view" : "sharded",
@@ -106,8 +106,8 @@ static embq_status add_feature(embq_lookup *lookup, const void *theirs, size_t s
   if (is_sharded)
     return EMBQ_OK;
   lookup->rules.device = device_of(feature.table);
-  if (embq_only_dense(feature.table))
-    spec->features[index].table = embq_only_dense(feature.table)->storage;
+  if (embq_is_in_one_piece(feature.table))
+    spec->features[index].table = feature.table->parts->dense->storage;
   else
     EMBQ_TRY(list_row_shards(&spec->features[index], feature.table));
   return embq_lock_set_add(&lookup->locks, feature.table, EMBQ_TO_READ);

@@ -122,9 +122,9 @@ static inline embq_view embq_host_rows(void *data, int64_t rows, embq_row_shape 
   return (embq_view){data, rows, shape.row_bytes, shape.row_bytes, EMBQ_DTYPE_U8, embq_cpu()};
 }
 
-/* The dense table that holds all its rows, or NULL. */
-static inline const embq_table *embq_only_dense(const embq_table *table) {
-  return table->kind != EMBQ_TABLE_VIEW && table->part_count == 1 ? table->parts->dense : NULL;
+/* Whether it is all of one dense table, which is then parts->dense. */
+static inline bool embq_is_in_one_piece(const embq_table *table) {
+  return table->kind != EMBQ_TABLE_VIEW && table->part_count == 1;
 }
 
 /* How many rows go through a staging buffer at a time: a multiple of 8, so that pieces of a

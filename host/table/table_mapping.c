@@ -182,8 +182,8 @@ static embq_status make_map(setting *work, const embq_table *table, void *stream
 
 static embq_status check_memory(const embq_table *table, const void *memory, size_t bytes,
                                 int64_t blocks) {
-  const embq_table *dense = embq_only_dense(table);
-  if (!dense || embq_is_meta(dense->device) || blocks == 0)
+  const embq_device device = embq_table_device(table);
+  if (!embq_is_in_one_piece(table) || embq_is_meta(device) || blocks == 0)
     return EMBQ_FAIL_ARGUMENT("only a mapping of a table that lies whole on one device, and not on "
                               "meta, can be lent memory");
   if (bytes < (size_t)blocks * sizeof(embq_map_block))
@@ -192,7 +192,7 @@ static embq_status check_memory(const embq_table *table, const void *memory, siz
   if ((uintptr_t)memory % _Alignof(embq_map_block) != 0)
     return EMBQ_FAIL_ARGUMENT("a mapping's memory must be aligned to %zu bytes",
                               _Alignof(embq_map_block));
-  return embq_check_address(memory, "the mapping's memory", dense->device);
+  return embq_check_address(memory, "the mapping's memory", device);
 }
 
 static embq_status set_mapping(setting *work, embq_table *table, const embq_mapping *mapping,

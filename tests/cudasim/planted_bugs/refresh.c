@@ -92,7 +92,7 @@ void __wrap_embq_lock_release(embq_lock *lock) {
 static void set_up(int64_t row) {
   use_gpu();
   must(cudaSetDevice(target.index));
-  float *values = temporary(ROWS_FOR_HOT * DIM * 4L);
+  float *values = temporary(4L * ROWS_FOR_HOT * DIM);
   for (int index = 0; index < ROWS_FOR_HOT; index++)
     for (int column = 0; column < DIM; column++)
       values[index * DIM + column] = (float)index;
