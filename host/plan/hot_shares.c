@@ -65,6 +65,7 @@ void embq_first_hot_level(embq_hot_steps *steps) {
   while (steps->taken > 0)
     steps->items[--steps->taken].table->hot_share = 0;
   steps->bytes = steps->all_bytes;
+  steps->lacked_room = false;
   /* Some is left for the counts of rows, and for shards that do not divide evenly. */
   steps->host_room = 0.95 * (double)plan->options.host_memory_bytes * plan->options.group_ranks;
   plan->has_hot_rows = false;
@@ -77,6 +78,7 @@ bool embq_next_hot_level(embq_hot_steps *steps, double kept) {
   while (steps->taken < steps->count && steps->bytes > kept * before) {
     const hot_step *step = &steps->items[steps->taken++];
     const double added = step->table->hot_share > 0 ? 0 : step->host;
+    steps->lacked_room |= added > steps->host_room;
     if (added > steps->host_room)
       continue;
     steps->host_room -= added;

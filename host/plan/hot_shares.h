@@ -16,6 +16,7 @@ typedef struct embq_hot_steps {
   double all_bytes; /* of the tables on the GPU, before any step */
   double bytes;     /* and now */
   double host_room; /* that a group has left */
+  bool lacked_room; /* there, for some step */
 } embq_hot_steps;
 
 /* There are none unless the plan has host memory. */

@@ -129,7 +129,7 @@ static embq_status set_hot_rows(const embq_plan *plan, embq_planned_table *table
   if (!(given->hot_share >= 0 && given->hot_share <= 1))
     return EMBQ_FAIL_ARGUMENT("hot_share is %g, outside 0 to 1", given->hot_share);
   if (!(given->skew >= 0 && given->skew <= 10))
-    return EMBQ_FAIL_ARGUMENT("skew is %g, outside 0 to 10", given->skew);
+    return EMBQ_FAIL_ARGUMENT("skew is %g, and must be above 0 and at most 10", given->skew);
   table->has_given_share = given->hot_share > 0;
   table->hot_share = given->hot_share < 1 ? given->hot_share : 0;
   table->skew = given->skew > 0 ? given->skew : 1;

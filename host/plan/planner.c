@@ -104,6 +104,7 @@ static embq_status explain_misfit(embq_search *search) {
   if (lacking == INFINITY)
     return explain_limit(search);
   const embq_candidate closest = search->best;
+  const bool is_host_short = search->steps.lacked_room; /* even in the largest group */
   if (fits_but_for_limits(search))
     return EMBQ_FAIL(EMBQ_ERROR_MEMORY,
                      "in this memory " TOO_LARGE
@@ -121,8 +122,9 @@ static embq_status explain_misfit(embq_search *search) {
   const bool has_own = packing->owners[fullest].shards > 0;
   const embq_planned_table *table = find_misfit(search, rest);
   const int64_t bytes = embq_whole_bytes(lacking);
-  embq_set_error("with %" PRId64 " bytes (%s) more on each rank, everything would", bytes,
-                 embq_size_to_text(bytes).text);
+  embq_set_error("with %" PRId64 " bytes (%s) more on each rank, everything would%s", bytes,
+                 embq_size_to_text(bytes).text,
+                 is_host_short ? "; the host memory is too small for some of the tables" : "");
   if (is_full_at_once && !has_own)
     embq_prefix_error("the replicas and the batch's buffers, of %s, do not fit on rank %d",
                       embq_size_to_text(embq_whole_bytes(shared)).text, fullest);

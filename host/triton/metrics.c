@@ -1,6 +1,7 @@
 #include "host/triton/metrics.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 static const struct {
@@ -79,6 +80,7 @@ embq_status triton_metrics_create(triton_metrics *metrics, const triton_families
   for (int64_t index = 0; index < features->count; index++)
     TRY(add(metrics, families, TRITON_TABLE_IDS,
             (const char *[]){model, number, features->items[index].table}));
+  triton_set_gauge(metrics, TRITON_HOT_HIT_RATE, NAN); /* 0 would set off an alert */
   return EMBQ_OK;
 }
 

@@ -44,7 +44,8 @@ EMBQ_API embq_status embq_table_get_hot_info(const embq_table *table, embq_hot_i
 EMBQ_API embq_status embq_table_refresh(embq_table *table);
 
 /* As embq_table_refresh, but it forgets what lookups have used, and makes `rows` hot: an I64 vector
- * of row numbers on the CPU. Where there is no room for all, the earlier ones go first.
+ * of row numbers on the CPU. A row can lie only in 8 of the slots, so some may find no room even
+ * before all are taken. Earlier rows win.
  * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_set_hot(embq_table *table, const embq_view *rows);
 

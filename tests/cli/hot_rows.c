@@ -42,6 +42,7 @@ Test(beyond_memory, lookup_may_ask_for_pages_ahead_and_wrong_pairs_are_named) {
   expect_unsharded_output("");
   MENTIONS(embq(2, LOOKUP " --prefetch").errors, "needs --map");
   MENTIONS(embq(2, LOOKUP " --hot 1MB --map").errors, "--hot is for a GPU");
+  MENTIONS(embq(2, "export model -o models --as triton --hot-refresh-ms 5").errors, "needs --hot");
   MENTIONS(embq(1, LOOKUP " --hot 1MB").errors, "for a GPU", "--map");
 }
 
@@ -56,6 +57,20 @@ Test(beyond_memory, eval_gives_a_traces_hit_rate_at_each_size) {
            "2000 ids");
   cr_assert(!strstr(embq(0, "eval model --trace batch --hot 2KiB --refresh-ids 1000 --json").output,
                     "\"hit_rate\": 0.5"));
+}
+
+Test(beyond_memory, a_trace_says_which_ids_it_leaves_out) {
+  write_model_and_trace();
+  const int64_t ids[] = {7, 1, 2, 3, 0, 0};
+  WRITE_TENSORS("padded", TENSOR("plain.indices", "I64", "6", ids),
+                TENSOR("plain.offsets", "I32", "2", (int32_t[]){1, 4}),
+                TENSOR("keyed.indices", "I64", "2", (int64_t[]){key_of(ROWS), key_of(ROWS + 1)}));
+  MENTIONS(embq(0, "eval model --trace padded").output, "3 ids");
+  MENTIONS(embq(0, "eval model --trace padded --refresh-ids 2").errors, "in no bag",
+           "'keyed' lacks 2", "'keyed' is left out", "'plain' has 3 ids, so no refresh");
+  WRITE_TENSORS("wrong", TENSOR("plain.indices", "I64", "6", ids),
+                TENSOR("plain.offsets", "I32", "2", (int32_t[]){4, 1}));
+  MENTIONS(embq(1, "eval model --trace wrong").errors, "'plain.offsets'", "must not decrease");
 }
 
 Test(beyond_memory, a_wrong_trace_is_named) {

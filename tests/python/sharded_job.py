@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -71,14 +72,25 @@ def overlap(whole, sharded, device):
     started = sharded.start(*batch)
     with pytest.raises(ValueError, match="has not been taken"):
         sharded.start(*batch)
-    for other in [(list(KEYS), *batch[1:]), (KEYS, batch[1] + 1, batch[2])]:
+    assert sharded(list(KEYS), values=batch[1].view(-1), lengths=batch[2]) is started.wait()
+    for other in [(KEYS[::-1], *batch[1:]), (KEYS, batch[1] + 1, batch[2])]:
+        started = sharded.start(*batch)
         with pytest.raises(ValueError, match="other features"):
             sharded(*other)
-    assert_same_bits(started.wait().values(), sharded(*batch).values())
+        assert_same_bits(sharded(*batch).values(), started.wait().values())
     with pytest.raises(IndexError, match="id 11 "):
         sharded.start(KEYS, batch[1] * 11, batch[2]).wait()
         embq.torch.check(sharded)
     compare(sharded, whole, device)
+
+
+def overlap_two_modules(whole, sharded, device):
+    other_whole = collection(2)
+    other = ShardedEmbeddingBagCollection(other_whole, device=device, **SETTINGS)
+    in_turn = partial(compare, other, other_whole, device, samples=3)
+    for _ in range(10 if device == "cpu" else 1):
+        for second in (in_turn, partial(in_turn, meanwhile=lambda: None)):
+            compare(sharded, whole, device, meanwhile=second)
 
 
 def serve_in_groups(device):
@@ -161,6 +173,7 @@ def main(kind, backend):
     whole, sharded = serve(device)
     save_and_load(whole, sharded, device)
     overlap(whole, sharded, device)
+    overlap_two_modules(whole, sharded, device)
     serve_in_groups(device)
     beside_data_parallel_layers(whole, sharded, device)
     err(whole, sharded, device)

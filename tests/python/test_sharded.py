@@ -30,7 +30,27 @@ def test_one_rank_on_a_gpu_makes_its_own_nccl_communicator(torch_gpu, _one_rank)
     assert sharded.communicator.device == torch_gpu
     sharded_job.compare(sharded, whole, torch_gpu, samples=4)
     sharded_job.overlap(whole, sharded, torch_gpu)
+    sharded_job.overlap_two_modules(whole, sharded, torch_gpu)
     sharded_job.err(whole, sharded, torch_gpu)
+
+
+@pytest.mark.parametrize("kind", ["Bag", ""])
+def test_a_started_lookup_is_taken_by_a_batch_over_the_same_tensors(_one_rank, kind):
+    torchrec = pytest.importorskip("torchrec")
+    config = getattr(torchrec, f"Embedding{kind}Config")(9, 4, "t", feature_names=["f"])
+    whole = embq.torch.quantize(getattr(torchrec, f"Embedding{kind}Collection")([config]))
+    sharded = getattr(embq.torch, f"ShardedEmbedding{kind}Collection")(whole, kind="row")
+    ids, offsets = torch.tensor([1, 2, 3]), torch.tensor([0, 1, 3])
+    batch = torchrec.KeyedJaggedTensor(["f"], ids, offsets=offsets)
+    started = sharded.start(batch)
+    result = sharded(batch.to(torch.device("cpu")))
+    assert result is started.wait()
+    assert torch.equal(*(one["f"] if kind else one["f"].values() for one in (result, whole(batch))))
+    sharded.start(batch)
+    with pytest.raises(ValueError, match="other features"):
+        sharded(torchrec.KeyedJaggedTensor(["f"], ids, offsets=torch.tensor([0, 2, 3])))
+    with pytest.raises(ValueError, match="no feature 'f'"):
+        sharded.start(torchrec.KeyedJaggedTensor(["g"], ids, offsets=offsets)).wait()
 
 
 @pytest.mark.parametrize(

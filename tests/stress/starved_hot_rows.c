@@ -3,7 +3,7 @@
 #include "tests/support/files.h"
 #include "tests/support/hot.h"
 
-enum { DIM = 4, HOT_BYTES = 1000 };
+enum { DIM = 4, HOT_BYTES = 2000 };
 
 static embq_status load_and_look_up(const embq_checkpoint *checkpoint) {
   embq_table *table;

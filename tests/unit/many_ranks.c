@@ -62,6 +62,9 @@ Test(many_ranks, hot_rows_are_planned_only_with_host_memory_and_go_where_misses_
   embq_plan_options options = {sizeof options, 1, .memory_bytes = 2 * GB};
   embq_plan *plan;
   FAILS(embq_plan_create(&plan, tables, 2, &options), EMBQ_ERROR_MEMORY, "not fit");
+  options.host_memory_bytes = GB;
+  FAILS(embq_plan_create(&plan, tables, 2, &options), EMBQ_ERROR_MEMORY,
+        "host memory is too small");
   options.host_memory_bytes = 10 * GB;
   plan = planned(tables, 2, &options);
   summarize(plan);

@@ -18,6 +18,8 @@ typedef struct trace {
   int64_t *rows;
   int64_t count;
   int64_t capacity;
+  int64_t unknown;    /* ids that the mapping lacks */
+  bool is_named;      /* by any batch */
   embq_table *mapped; /* on meta, if the table has a mapping */
 } trace;
 
@@ -48,14 +50,35 @@ static embq_status load_mapping(const trace_run *run, const embq_stored_table *t
   return status;
 }
 
-static embq_status add_ids(trace_run *run, const embq_stored_table *table, embq_tensor tensor) {
+/* Narrows a range of a request's ids to those that are in its bags. */
+static embq_status find_used_ids(trace_run *run, const cli_request *request, int64_t *first,
+                                 int64_t *end) {
+  const embq_tensor *tensor = request->parts[CLI_OFFSETS];
+  embq_view offsets;
+  EMBQ_TRY(cli_check_part(tensor, CLI_OFFSETS));
+  EMBQ_TRY(embq_buffer_read(&run->ids, &run->batch, tensor, 0, tensor->rows, &offsets));
+  EMBQ_TRY_AS(cli_check_bags(&offsets, *end), "'%s'", tensor->name);
+  cli_warn_of_unused_ids(request, &offsets);
+  *first = cli_offset_at(&offsets, 0);
+  *end = cli_offset_at(&offsets, offsets.rows - 1);
+  return EMBQ_OK;
+}
+
+static embq_status add_ids(trace_run *run, const cli_request *request) {
+  const embq_stored_table *table = request->table;
+  const embq_tensor *tensor = request->parts[CLI_INDICES];
   trace *own = &run->traces[table - run->checkpoint->manifest.tables];
   const bool has_mapping = table->mapping.outline.rules.kind != EMBQ_MAPPING_NONE;
-  EMBQ_TRY(cli_check_part(&tensor, CLI_INDICES));
-  if (tensor.rows == 0)
+  int64_t first = 0;
+  int64_t end = tensor->rows;
+  own->is_named = true;
+  EMBQ_TRY(cli_check_part(tensor, CLI_INDICES));
+  if (request->parts[CLI_OFFSETS])
+    EMBQ_TRY(find_used_ids(run, request, &first, &end));
+  if (first == end)
     return EMBQ_OK;
   embq_view ids;
-  EMBQ_TRY(cli_read_ids(&run->batch, &tensor, table, 0, tensor.rows, &run->ids, &ids));
+  EMBQ_TRY(cli_read_ids(&run->batch, tensor, table, first, end - first, &run->ids, &ids));
   EMBQ_TRY_ALLOC_MORE(own->rows, own->count + ids.rows, &own->capacity);
   int64_t *rows = own->rows + own->count;
   const embq_view found = embq_vector(rows, EMBQ_DTYPE_I64, ids.rows, embq_cpu());
@@ -66,30 +89,42 @@ static embq_status add_ids(trace_run *run, const embq_stored_table *table, embq_
   for (int64_t index = 0; index < ids.rows; index++) {
     const int64_t id = cli_offset_at(&ids, index);
     const int64_t row = has_mapping ? rows[index] : id;
-    if ((run->has_padding_id && id == run->padding_id) || (has_mapping && row < 0))
+    const bool is_padding = run->has_padding_id && id == run->padding_id;
+    own->unknown += !is_padding && has_mapping && row < 0;
+    if (is_padding || (has_mapping && row < 0))
       continue;
     if (row < 0 || row >= table->rows)
       return EMBQ_FAIL(EMBQ_ERROR_INDEX,
                        "id %" PRId64 " at %s[%" PRId64 "] is outside the table's %" PRId64 " rows",
-                       id, tensor.name, index, table->rows);
+                       id, tensor->name, first + index, table->rows);
     own->rows[own->count++] = row;
   }
   return EMBQ_OK;
 }
 
-static embq_status add_tensor(trace_run *run, const embq_tensor *tensor) {
-  const char *suffix = strrchr(tensor->name, '.');
-  if (suffix && (strcmp(suffix, ".offsets") == 0 || strcmp(suffix, ".weights") == 0))
-    return EMBQ_OK;
-  char *name;
-  EMBQ_TRY_ALLOC(name, embq_copy_text(tensor->name));
-  name[suffix ? suffix - tensor->name : 0] = '\0';
+/* `name` is the tensor's, without its suffix. */
+static embq_status add_request(trace_run *run, const embq_tensor *tensor, const char *name) {
+  const char *suffix = tensor->name + strlen(name);
   const int64_t index = embq_name_index_find(&run->checkpoint->manifest.names, name);
-  free(name);
-  if (index < 0 || !suffix || strcmp(suffix, ".indices") != 0)
+  if (strcmp(suffix, ".offsets") == 0 || strcmp(suffix, ".weights") == 0)
+    return EMBQ_OK;
+  if (index < 0 || strcmp(suffix, ".indices") != 0)
     return EMBQ_FAIL(EMBQ_ERROR_FILE, "'%s' is not NAME.indices for any table of '%s'",
                      tensor->name, run->checkpoint->path);
-  return add_ids(run, &run->checkpoint->manifest.tables[index], *tensor);
+  cli_request request = {name, &run->checkpoint->manifest.tables[index], {tensor}};
+  EMBQ_TRY(embq_safetensors_find(&run->batch, name, ".offsets", &request.parts[CLI_OFFSETS]));
+  EMBQ_TRY_AS(add_ids(run, &request), "table '%s'", name);
+  return EMBQ_OK;
+}
+
+static embq_status add_tensor(trace_run *run, const embq_tensor *tensor) {
+  char *name;
+  EMBQ_TRY_ALLOC(name, embq_copy_text(tensor->name));
+  char *suffix = strrchr(name, '.');
+  *(suffix ? suffix : name) = '\0';
+  const embq_status status = add_request(run, tensor, name);
+  free(name);
+  return status;
 }
 
 static embq_status read_batch(trace_run *run, const char *path) {
@@ -160,6 +195,17 @@ static embq_status show_table(trace_run *run, const embq_stored_table *table, co
                                      : status;
 }
 
+static void warn_of_gaps(const trace_run *run, const char *name, const trace *own) {
+  if (own->unknown > 0)
+    cli_say("warning: table '%s' lacks %" PRId64 " of the trace's ids, which are left out", name,
+            own->unknown);
+  if (own->is_named && own->count < 2)
+    cli_say("warning: table '%s' is left out, since fewer than two of its ids read a row", name);
+  else if (own->is_named && run->refresh_ids > own->count / 2)
+    cli_say("warning: table '%s' has %" PRId64 " ids, so no refresh comes in their first half",
+            name, own->count);
+}
+
 static embq_status parse_hot(const char *word, void *sizes, int64_t index) {
   return embq_parse_size(word, (int64_t *)sizes + index)
              ? EMBQ_OK
@@ -185,7 +231,7 @@ static embq_status read_options(trace_run *run, cli_call *call) {
 static embq_status show_all(trace_run *run, cli_call *call) {
   EMBQ_TRY(read_options(run, call));
   EMBQ_TRY_AS(embq_checkpoint_open(&run->checkpoint, call->operand),
-              "--trace takes a checkpoint, which 'embq quantize --device meta' makes at once");
+              "--trace takes a checkpoint, whose tables may be on meta unless they have keys");
   const embq_manifest *manifest = &run->checkpoint->manifest;
   EMBQ_TRY_ALLOC(run->traces, embq_alloc_array(manifest->count, sizeof *run->traces));
   int64_t files;
@@ -197,6 +243,7 @@ static embq_status show_all(trace_run *run, cli_call *call) {
   int64_t shown = 0;
   for (int64_t index = 0; index < manifest->count; index++) {
     const embq_stored_table *table = &manifest->tables[index];
+    warn_of_gaps(run, table->name, &run->traces[index]);
     if (run->traces[index].count < 2)
       continue;
     if (shown++ > 0 && !run->tables)
@@ -204,7 +251,8 @@ static embq_status show_all(trace_run *run, cli_call *call) {
     EMBQ_TRY_AS(show_table(run, table, &run->traces[index]), "table '%s'", table->name);
   }
   if (shown == 0)
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "the trace names fewer than two rows of any table");
+    return EMBQ_FAIL(EMBQ_ERROR_FILE,
+                     "the trace has fewer than two ids that read a row of any table");
   return run->tables ? cli_print_json(json_pack("{s:O}", "tables", run->tables)) : EMBQ_OK;
 }
 

@@ -35,6 +35,8 @@ static embq_status read_numbers(cli_served *served, cli_call *call) {
                                &served->numbers[index]));
   }
   EMBQ_TRY(cli_get_table_memory(call, &served->numbers[TRITON_HOT_BYTES]));
+  if (cli_get(call, "--hot-refresh-ms") && !cli_get(call, "--hot") && !cli_get(call, "--plan"))
+    return CLI_FAIL_USAGE(call, "--hot-refresh-ms needs --hot, or a --plan that has hot rows");
   served->numbers[TRITON_MAP] = cli_get(call, "--map") != NULL;
   served->numbers[TRITON_PREFETCH] = cli_get(call, "--prefetch") != NULL;
   served->max_requests = USUAL_MAX_REQUESTS;

@@ -80,14 +80,27 @@ def _polls(exchange: Exchange, started: bytearray) -> Generator[int | None, Any,
         yield ctypes.addressof(failure)
 
 
+class Lane:
+    """Where started lookups run beside the caller, one after another.
+
+    Communicators that must not work at the same time share one.
+    """
+
+    def __init__(self) -> None:
+        self.side: Any = None  # a stream, or a thread
+        self.finish_started: Callable[[], object] | None = None
+
+    def clear(self) -> None:
+        """What the caller does next then comes after them."""
+        if self.finish_started is not None:
+            self.finish_started()
+
+
 class Communicator:
     """Make one with a class method. Timeouts are in seconds, and are 300 by default."""
 
-    # It waits for the lookups that run beside the caller.
-    _finish_started: Callable[[], object] | None = None
-
     def __init__(self, handle: Handle) -> None:
-        self._handle = handle
+        self._handle, self._lane = handle, Lane()
         info = _structs.CommunicatorInfo()
         c.communicator_get_info(self._handle, info)
         self.rank: int = info.rank
@@ -233,8 +246,7 @@ class Communicator:
     @contextmanager
     def together(self) -> Iterator[None]:
         """Collective. If the block raises on any rank, it does on all, so none is left waiting."""
-        if self._finish_started:
-            self._finish_started()
+        self._lane.clear()
         try:
             yield
         except Exception as failure:

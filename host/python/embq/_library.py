@@ -245,6 +245,8 @@ def owning(free: Callable[..., None], *borrowed: object, on: object = None) -> H
 
 def whole(value: SupportsIndex, what: str, bits: int = 64) -> int:
     """Checks an integer that ctypes would cut short in silence."""
+    if not hasattr(value, "__index__"):
+        raise errors.DtypeError(f"{what} is {value!r}, and must be an integer")
     number = operator.index(value)
     if not -(1 << bits - 1) <= number < 1 << bits - 1:
         raise errors.ArgumentError(f"{what} is {number}, which does not fit {bits} bits")

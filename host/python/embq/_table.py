@@ -271,7 +271,7 @@ class Table:
         return self._as_result(hot.rows_of(self._handle))
 
     def set_hot(self, rows: Any) -> None:
-        """Makes those row numbers the hot ones. If not all fit, the earlier ones go first."""
+        """Makes those row numbers the hot ones. Where they compete for slots, earlier ones win."""
         hot.set_rows(self._handle, rows)
 
     def _as_result(self, numbers: Any) -> Any:

@@ -3,19 +3,26 @@
 import os
 import time
 import warnings
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor, TimeoutError
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 import embq
+from embq._communicator import Lane
 from embq._devices import DeviceLike, parse_device
 from embq._interrupts import QUIET_SECONDS, YOUNG_SECONDS, is_stopping, logger
 
 _TAG = 0x656D6271  # keeps these messages apart from the program's own
 _DEFAULT_TIMEOUT = 300.0
+
+# Two communicators at work together would mix their messages in a group, and may deadlock on a GPU.
+_group_lanes: "weakref.WeakKeyDictionary[Any, Lane]" = weakref.WeakKeyDictionary()
+_gpu_lanes: dict[str, Lane] = {}
 
 
 class _GroupLink:
@@ -108,7 +115,9 @@ def communicator(
     if not place.is_cuda:
         if not has_cpu_backend:
             raise embq.ArgumentError("ranks on the cpu need a group with a backend such as gloo")
-        return _over_group(group, _DEFAULT_TIMEOUT if timeout is None else timeout)
+        made = _over_group(group, _DEFAULT_TIMEOUT if timeout is None else timeout)
+        made._lane = _group_lanes.setdefault(group, made._lane)
+        return made
     if "nccl" in str(dist.get_backend_config(group)) and group.size() > 1:
         _warn_of_unordered_launches()
     shared: list[bytes | str] = [b""]
@@ -121,6 +130,8 @@ def communicator(
     dist.broadcast_object_list(shared, dist.get_global_rank(group, 0), group, carrier)
     if isinstance(shared[0], str):
         raise embq.DeviceError(f"rank 0: {shared[0]}")
-    return embq.Communicator.nccl(
+    made = embq.Communicator.nccl(
         shared[0], group.rank(), group.size(), str(place), timeout, blocking=blocking
     )
+    made._lane = _gpu_lanes.setdefault(made.device, made._lane)
+    return made

@@ -239,8 +239,8 @@ class _ModelFollower(embq.Follower):
     def advance(self) -> bool:
         if any(weight.memory is not memory for weight, memory in self.memories.items()):
             raise embq.ArgumentError("a table has been moved or replaced; follow the model afresh")
-        if self.communicator and self.communicator._finish_started:
-            self.communicator._finish_started()
+        if self.communicator:
+            self.communicator._lane.clear()
         return super().advance()
 
 

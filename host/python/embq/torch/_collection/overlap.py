@@ -1,47 +1,42 @@
 """Running a sharded lookup beside the caller's own work.
 
-A communicator's lookups must not overlap each other. So all that are started share one stream, or
-one thread, and whatever else uses the communicator first waits for them.
+Sharded lookups must not overlap each other. So all that are started on a GPU share one stream, and
+on the CPU those of a group share one thread. Whatever else communicates there first waits for them.
 """
 
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 import embq
+from embq._communicator import Lane
 
-_sides: "weakref.WeakKeyDictionary[embq.Communicator, Any]" = weakref.WeakKeyDictionary()
 
-
-def _in_thread(communicator: embq.Communicator, run: Callable[[], Any]) -> Callable[[], Any]:
-    if communicator not in _sides:
-        _sides[communicator] = ThreadPoolExecutor(1, "embq-lookup")
+def _in_thread(lane: Lane, run: Callable[[], Any]) -> Callable[[], Any]:
+    if lane.side is None:
+        lane.side = ThreadPoolExecutor(1, "embq-lookup")
     is_inference, wants_gradient = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
 
     def run_as_caller() -> Any:
         with torch.inference_mode(is_inference), torch.set_grad_enabled(wants_gradient):
             return run()
 
-    future: Future[Any] = _sides[communicator].submit(run_as_caller)
-    communicator._finish_started = lambda: wait([future])
+    future: Future[Any] = lane.side.submit(run_as_caller)
+    lane.finish_started = lambda: wait([future])
     return future.result
 
 
-def _in_stream(
-    communicator: embq.Communicator, run: Callable[[], Any], gpu: int
-) -> Callable[[], Any]:
+def _in_stream(lane: Lane, run: Callable[[], Any], gpu: int) -> Callable[[], Any]:
     cuda: Any = torch.cuda
-    if communicator not in _sides:  # other ranks wait for this work, so it goes first
-        _sides[communicator] = cuda.Stream(gpu, priority=-1)
-    side, starting = _sides[communicator], cuda.current_stream(gpu)
+    if lane.side is None:  # other ranks wait for this work, so it goes first
+        lane.side = cuda.Stream(gpu, priority=-1)
+    side, starting = lane.side, cuda.current_stream(gpu)
     side.wait_stream(starting)
-    communicator._finish_started = lambda: cuda.current_stream(gpu).wait_stream(side)
+    lane.finish_started = lambda: cuda.current_stream(gpu).wait_stream(side)
     try:
         with cuda.stream(side):
             result = run()
@@ -61,18 +56,42 @@ def _in_stream(
     return finish
 
 
+def _is_same(given: Any, started: Any) -> bool:
+    """Whether an argument has the same keys and memory. It reads no values."""
+    if given is started:
+        return True
+    if isinstance(given, torch.Tensor) and isinstance(started, torch.Tensor):
+        places = {
+            (one.device, one.data_ptr(), one.dtype, one.shape, one.stride())
+            for one in (given, started)
+        }
+        return len(places) == 1
+    if hasattr(given, "inverse_indices_or_none") and type(given) is type(started):
+        if given.stride_per_key() != started.stride_per_key():
+            return False
+        # Lengths or offsets that only one has were made from the others.
+        bags = ("lengths_or_none", "offsets_or_none")
+        pairs = [(getattr(given, part)(), getattr(started, part)()) for part in bags]
+        return any(one is not None and _is_same(one, other) for one, other in pairs) and all(
+            _is_same(getattr(given, part)(), getattr(started, part)())
+            for part in ("keys", "values", "weights_or_none", "inverse_indices_or_none")
+        )
+    if isinstance(given, list | tuple) and isinstance(started, list | tuple):
+        return len(given) == len(started) and all(map(_is_same, given, started))
+    return isinstance(given, str) and given == started
+
+
 class StartedLookup:
     """A lookup that a sharded collection's `start` has begun."""
 
     def __init__(self, module: Any, batch: tuple[Any, ...]) -> None:
-        self._module, self._batch = module, batch
-        communicator, device = module.communicator, module.token.device
-        run = partial(module._look_up, *batch)
+        self._module, self._batch, self._lane = module, batch, module.communicator._lane
+        device, run = module.token.device, partial(module._look_up, *batch)
         if device.type == "cuda":
-            self._finish = _in_stream(communicator, run, device.index)
+            self._finish = _in_stream(self._lane, run, device.index)
         else:
-            self._finish = _in_thread(communicator, run)
-        self._finish_all = communicator._finish_started
+            self._finish = _in_thread(self._lane, run)
+        self._finish_all = self._lane.finish_started
 
     def wait(self) -> Any:
         """Gives its result, or raises its error. On a GPU only the current stream waits."""
@@ -85,17 +104,17 @@ class StartedLookup:
         return result
 
     def _forget(self) -> None:
-        module, communicator = self._module, self._module.communicator
-        if module._started is self:
-            module._started = None
-        if communicator._finish_started is self._finish_all:
-            communicator._finish_started = None
+        if self._module._started is self:
+            self._module._started = None
+        if self._lane.finish_started is self._finish_all:
+            self._lane.finish_started = None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _take_for(self, *batch: Any) -> Any:
-        if any(given is not started for given, started in zip_longest(batch, self._batch)):
+        result = self.wait()
+        if not _is_same(batch, self._batch):
             raise embq.ArgumentError(
-                "a lookup has been started for other features; call the module with those, or wait "
-                "for it first"
+                "a lookup was started for other features or tensors; call the module with those, "
+                "or wait for it first"
             )
-        return self.wait()
+        return result

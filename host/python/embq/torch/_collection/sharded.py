@@ -201,23 +201,17 @@ class ShardedCollection(nn.Module):
         """It is fixed when the module is made."""
         return bool(self._tolerates)
 
-    def start(self, features: Any, *rest: Tensor | None) -> StartedLookup:
-        """Collective. Begins a lookup beside the caller's work: on a GPU in another stream.
-
-        The next call of the module, which must have the same arguments, gives its result. So does
-        `wait` on what this returns. The batch must not change until then.
-        """
+    def _start(self, *batch: Any) -> StartedLookup:
         if self._started:
             raise embq.ArgumentError("the result of its last start has not been taken")
-        self._started = StartedLookup(self, (features, *rest))
+        self._started = StartedLookup(self, batch)
         return self._started
 
-    def _look_up_or_take(self, features: Any, *rest: Tensor | None) -> Any:
+    def _look_up_or_take(self, *batch: Any) -> Any:
         if self._started is not None:
-            return self._started._take_for(features, *rest)
-        if self.communicator._finish_started is not None:  # another module's
-            self.communicator._finish_started()
-        return self._look_up(features, *rest)
+            return self._started._take_for(*batch)
+        self.communicator._lane.clear()  # of other modules' lookups
+        return self._look_up(*batch)
 
     def _look_up(self, features: Any, *rest: Any) -> Any:
         raise NotImplementedError
@@ -285,8 +279,22 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
             return call_as_leaf(self, features, values, lengths, weights)  # type: ignore[no-any-return]
         return self._look_up_or_take(features, values, lengths, weights)  # type: ignore[no-any-return]
 
+    def start(
+        self,
+        features: Any,
+        values: Tensor | None = None,
+        lengths: Tensor | None = None,
+        weights: Tensor | None = None,
+    ) -> StartedLookup:
+        """Collective. Begins a lookup beside the caller's work: on a GPU in another stream.
+
+        The next call of the module, which must have the same keys and tensors, gives its result. So
+        does `wait` on what this returns. The batch must not change until then.
+        """
+        return self._start(features, values, lengths, weights)
+
     def _look_up(self, features: Any, *rest: Any) -> Any:
-        values, lengths, weights = (*rest, None, None, None)[:3]
+        values, lengths, weights = rest
         is_weighted = True if self.is_weighted else False  # noqa: SIM210
         try:
             batch = read_bags(self._keys, is_weighted, features, values, lengths, weights)
@@ -313,11 +321,11 @@ class ShardedEmbeddingCollection(ShardedCollection):
             return call_as_leaf(self, features)  # type: ignore[no-any-return]
         return self._look_up_or_take(features)  # type: ignore[no-any-return]
 
-    def start(self, features: Any, *rest: Tensor | None) -> StartedLookup:
+    def start(self, features: Any) -> StartedLookup:
         """As in ShardedEmbeddingBagCollection."""
         if hasattr(features, "length_per_key"):
             features.lengths()  # the batch keeps them, so they must be made in the caller's stream
-        return super().start(features, *rest)
+        return self._start(features)
 
     def _look_up(self, features: Any, *rest: Any) -> Any:
         try:
