@@ -273,6 +273,13 @@ void embq_communicator_abort(embq_communicator *communicator) {
                                                              communicator->transport.rank)));
 }
 
+embq_status embq_communicator_wait(embq_communicator *communicator, void *stream) {
+  EMBQ_REQUIRE(communicator);
+  embq_scope scope;
+  EMBQ_TRY(embq_enter(&scope, communicator->transport.device, stream));
+  return embq_leave(&scope, embq_await_stream(communicator, &scope));
+}
+
 embq_status embq_communicator_get_info(const embq_communicator *communicator,
                                        embq_communicator_info *info) {
   EMBQ_REQUIRE(communicator);

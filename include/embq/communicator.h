@@ -135,6 +135,12 @@ EMBQ_API embq_status embq_communicator_get_info(const embq_communicator *communi
 EMBQ_API embq_status embq_communicator_set_timeout(embq_communicator *communicator,
                                                    int64_t timeout_ms);
 
+/* Waits for the stream's work, but no longer than the timeout. Saves, loads and the three functions
+ * below communicate in a stream of their own. So call this first if the stream may still hold the
+ * work of another NCCL communicator.
+ * Borrows; blocks; one thread for each communicator. */
+EMBQ_API embq_status embq_communicator_wait(embq_communicator *communicator, void *stream);
+
 /* The next three functions take memory on the CPU. They are for setting up and for decisions,
  * and are not fast. */
 

@@ -44,6 +44,7 @@ def torchrun(ranks, *arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     settings = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    settings["NCCL_LAUNCH_ORDER_IMPLICIT"] = "1"  # jobs use torch's NCCL beside embq's
     ran = subprocess.run(
         [*launcher, *place, *map(str, arguments)],
         env=os.environ | settings,

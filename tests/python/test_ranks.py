@@ -3,6 +3,7 @@
 import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -102,6 +103,33 @@ def test_a_check_keeps_its_timeout_after_a_module_was_dropped(torch_gpu):
             embq.torch.check(None)
     finally:
         del sharded_lookups[token.data_ptr()]
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("_model", "simulated_gpu")
+def test_collectives_come_after_the_lookups_of_another_communicator(monkeypatch):
+    """The simulator ends the process if two communicators of a GPU work in no order."""
+    monkeypatch.delenv("NCCL_LAUNCH_ORDER_IMPLICIT", raising=False)
+    ids, plan = [embq.Communicator.make_nccl_id() for _ in range(2)], embq.Plan(SPEC, 2, batch=1)
+
+    def work(rank):
+        gpu = f"cuda:{rank}"
+        first, second = (embq.Communicator.nccl(id, rank, 2, gpu, 60) for id in ids)
+        lookup = serve(first, plan)
+        follower = embq.follow("model", plan=plan, communicator=second)
+        with second.together():
+            batch = [np.full(4, 3), np.arange(5), np.zeros((1, 32), "f4")]
+            *batch, out = (GpuArray(one, gpu) for one in batch)
+        for step in (
+            follower.advance,
+            partial(embq.save, "two", follower.tables, communicator=second),
+        ):
+            lookup(*batch, out=out)
+            step()
+        assert np.array_equal(out.numpy()[0], np.tile(WEIGHT[3], 4))
+        return lookup, follower, batch, out
+
+    on_ranks(work, range(2))
 
 
 @pytest.mark.cuda

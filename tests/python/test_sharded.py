@@ -34,6 +34,34 @@ def test_one_rank_on_a_gpu_makes_its_own_nccl_communicator(torch_gpu, _one_rank)
     sharded_job.err(whole, sharded, torch_gpu)
 
 
+@pytest.mark.cuda
+def test_a_check_covers_a_started_lookup_and_a_refused_start_leaves_no_wait(torch_gpu, _one_rank):
+    _, sharded = sharded_job.serve(torch_gpu)
+    ones = torch.ones(6, dtype=torch.int64).to(torch_gpu)
+    started = sharded.start(sharded_job.KEYS, ones * 11, ones)
+    with pytest.raises(IndexError, match="id 11 "):
+        embq.torch.check(sharded)
+    started.wait()
+    with pytest.raises(ValueError, match="no feature 'a'"):
+        sharded.start(sharded_job.KEYS[1:], ones[1:], ones[1:])
+    assert sharded.communicator._lane.finish_started is None  # a wait would spoil a capture
+
+
+def test_a_compiled_module_waits_for_a_started_lookup_outside_its_graph(_one_rank, monkeypatch):
+    whole, sharded = sharded_job.serve("cpu")
+    compiled, were_traced = torch.compile(sharded, backend="aot_eager"), []
+    sharded_job.compare(compiled, whole, "cpu", samples=3)
+    monkeypatch.setattr(
+        sharded.communicator._lane,
+        "finish_started",
+        lambda: were_traced.append(torch.compiler.is_compiling()),
+    )
+    ones = torch.ones(6, dtype=torch.int64)
+    for _ in range(2):
+        compiled(sharded_job.KEYS, ones, ones)
+    assert were_traced == [False, False]
+
+
 @pytest.mark.parametrize("kind", ["Bag", ""])
 def test_a_started_lookup_is_taken_by_a_batch_over_the_same_tensors(_one_rank, kind):
     torchrec = pytest.importorskip("torchrec")

@@ -115,7 +115,7 @@ def test_a_bad_inverse_index_is_raised_and_counted(weights):
         ({"batch_sizes": [4, -1]}, embq.ArgumentError, r"batch_sizes\[1\] is -1"),
         ({"batch_sizes": [2, 10**8]}, embq.ArgumentError, "add up to 100000002 bags"),
         ({"batch_sizes": 3}, embq.DtypeError, "batch_sizes is a int"),
-        ({"batch_sizes": [1.5, 1.5]}, TypeError, "float"),
+        ({"batch_sizes": [1.5, 1.5]}, TypeError, "is 1.5, and must be an integer"),
         ({"batch_sizes": [1, 2], "out": np.empty((3, 8), np.float32)}, embq.ArgumentError, "1-D"),
         ({"batch_sizes": [1, 2], "inverse_indices": np.zeros(2, int)}, embq.ArgumentError, "2-D"),
         ({"inverse_indices": np.zeros((2, 2), int)}, embq.ArgumentError, "no batch_sizes"),

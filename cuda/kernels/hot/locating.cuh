@@ -1,7 +1,8 @@
 // Finding hot rows, and noting the rows that a lookup meets.
 //
 // A refresh changes tags, and empties the ring, while lookups run. So those are read and written at
-// L2, where all multiprocessors meet: __ldcg and __stcg are a GPU's relaxed load and store.
+// L2, where all multiprocessors meet. PTX calls __ldcg and __stcg hints, but from sm_75 to sm_120
+// they compile to the same STRONG.GPU instructions as ld.relaxed.gpu and st.relaxed.gpu.
 #pragma once
 
 #include "cuda/kernels/scan.cuh"

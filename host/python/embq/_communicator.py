@@ -15,7 +15,7 @@ import numpy as np
 
 from embq import _errors as errors
 from embq import _interrupts, _structs
-from embq._devices import CPU, Device, DeviceLike, parse_device
+from embq._devices import CPU, Device, DeviceLike, current_stream, parse_device
 from embq._library import Handle, c, c_text, owning, whole
 
 _VERDICT_BYTES = 512
@@ -198,6 +198,12 @@ class Communicator:
         handle = owning(c.communicator_free, transport, polls)
         return cls(handle.made_by(c.communicator_create, transport, None))
 
+    def _take_turn(self) -> None:
+        """Collectives have a stream of their own, which would run beside the caller's lookups."""
+        self._lane.clear()
+        if self._device.is_cuda:
+            c.communicator_wait(self._handle, current_stream(self._device))
+
     def _share_failure(self, failure: BaseException | None) -> str:
         text = f"rank {self.rank}: {str(failure) or type(failure).__name__}" if failure else ""
         own = ctypes.create_string_buffer(_VERDICT_BYTES)
@@ -246,7 +252,7 @@ class Communicator:
     @contextmanager
     def together(self) -> Iterator[None]:
         """Collective. If the block raises on any rank, it does on all, so none is left waiting."""
-        self._lane.clear()
+        self._take_turn()
         try:
             yield
         except Exception as failure:

@@ -147,6 +147,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "communicator_free": (None, c_void_p),
     "communicator_abort": (None, c_void_p),
     "communicator_get_info": (_STATUS, c_void_p, POINTER(s.CommunicatorInfo)),
+    "communicator_wait": (_STATUS, c_void_p, c_void_p),
     "communicator_broadcast": (_STATUS, c_void_p, c_void_p, c_size_t),
     "communicator_gather": (_STATUS, c_void_p, c_void_p, c_size_t, c_void_p),
     "interaction_create": (_STATUS, _OUT, c_int64, c_int64, POINTER(s.InteractionOptions)),

@@ -240,6 +240,7 @@ static void move_bytes(test_rank *self) {
   uint8_t *all = temporary((int64_t)self->ranks * BYTES);
   for (int at = 0; at < BYTES; at++)
     own[at] = (uint8_t)(at % 251 + self->rank);
+  OK(embq_communicator_wait(self->communicator, NULL));
   OK(embq_communicator_gather(self->communicator, own, BYTES, self->rank ? NULL : all));
   for (int at = 0; at < self->ranks * BYTES && self->rank == 0; at += 997)
     cr_assert(all[at] == (uint8_t)(at % BYTES % 251 + at / BYTES));

@@ -321,7 +321,7 @@ static cudaGraphExec_t capture(const staged_lookup *staged, void *stream) {
   return executable;
 }
 
-enum { FREES_IT, FREES_ANOTHER, FREES_AFTER_A_REPLAY, CREATES_ANOTHER };
+enum { FREES_IT, FREES_ANOTHER, FREES_AFTER_A_REPLAY, WAITS, CREATES_ANOTHER };
 
 /* Rank 0 runs a lookup that rank 1 never does, and goes on without a check. */
 static void go_on_while_stuck(test_rank *self) {
@@ -346,6 +346,8 @@ static void go_on_while_stuck(test_rank *self) {
     embq_lookup **freed = how == FREES_ANOTHER ? &other.lookup : &stuck.lookup;
     const embq_lookup_options options = {sizeof options, .communicator = self->communicator,
                                          .plan = placing};
+    if (how == WAITS)
+      FAILS(embq_communicator_wait(self->communicator, NULL), EMBQ_ERROR_PEER, "timed out");
     if (how == CREATES_ANOTHER)
       FAILS(embq_lookup_create(&(embq_lookup *){NULL}, &feature, 1, &options), EMBQ_ERROR_PEER,
             "timed out");
@@ -358,7 +360,7 @@ static void go_on_while_stuck(test_rank *self) {
   unstage(&other);
 }
 
-Test(nccl_ranks, freeing_and_creating_keep_the_deadline_too) {
+Test(nccl_ranks, freeing_waiting_and_creating_keep_the_deadline_too) {
   for (int how = FREES_IT; how <= CREATES_ANOTHER; how++)
     run_on_ranks(2, go_on_while_stuck, &how);
 }

@@ -18,6 +18,8 @@ from embq._table import Table
 class Follower:
     """Make one with `follow`."""
 
+    _communicator: Communicator | None = None
+
     def __init__(self, handle: Handle, path: str, tables: Mapping[str, Table]) -> None:
         self._handle, self._path, self._tables = handle, path, dict(tables)
         self._advancing = threading.Lock()
@@ -40,6 +42,8 @@ class Follower:
         """
         moved = ctypes.c_bool()
         with self._advancing:
+            if self._communicator:
+                self._communicator._take_turn()
             c.follower_advance(self._handle, moved)
         return moved.value
 
@@ -91,4 +95,6 @@ def follow(
             )
         else:
             load = _structs.LoadOptions()
-    return Follower(*start_following(path, tables, load, communicator))
+    follower = Follower(*start_following(path, tables, load, communicator))
+    follower._communicator = communicator
+    return follower

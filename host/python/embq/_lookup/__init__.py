@@ -146,7 +146,7 @@ class Lookup:
             )
         self._handle = owning(c.lookup_free, [table._handle for table in listed], communicator)
         self._handle.made_by(c.lookup_create, features, count, options)
-        self._is_sharded = communicator is not None
+        self._communicator = communicator
         self._device = communicator._device if communicator else _device_of(listed[0])
         self._features, self._tolerates = count, bool(tolerate_bad_ids)
         self._warns = self._device == CPU  # of ids in no bag, which a GPU would have to wait to see
@@ -286,7 +286,7 @@ class Lookup:
                 indices, offsets, weights, out, dtype, batch_sizes, inverse_indices, first_bags
             )
         except Exception:
-            if self._is_sharded:  # a refused batch still serves the other ranks
+            if self._communicator:  # a refused batch still serves the other ranks
                 with suppress(ArgumentError):
                     c.lookup_run(self._handle, None, stream)
             raise
@@ -301,6 +301,8 @@ class Lookup:
 
     def check(self) -> Faults:
         """Waits for the current stream, and raises a fault that a GPU met since the last one."""
+        if self._communicator:
+            self._communicator._lane.clear()
         faults = _structs.Faults()
         try:
             c.lookup_check(self._handle, faults, current_stream(self._device))

@@ -88,7 +88,8 @@ def _warn_of_unordered_launches() -> None:
     )
     warnings.warn(
         "embq's NCCL communicator and torch's can deadlock if they work at once. Wait for torch's "
-        f"asynchronous collectives before each sharded lookup. {remedy}.",
+        "asynchronous collectives before each sharded lookup, and begin none between a start and "
+        f"its result. {remedy}.",
         RuntimeWarning,
         stacklevel=3,
     )
@@ -120,6 +121,8 @@ def communicator(
         return made
     if "nccl" in str(dist.get_backend_config(group)) and group.size() > 1:
         _warn_of_unordered_launches()
+    lane = _gpu_lanes.setdefault(str(place), Lane())
+    lane.clear()  # the broadcast may use torch's NCCL
     shared: list[bytes | str] = [b""]
     if group.rank() == 0:
         try:
@@ -133,5 +136,5 @@ def communicator(
     made = embq.Communicator.nccl(
         shared[0], group.rank(), group.size(), str(place), timeout, blocking=blocking
     )
-    made._lane = _gpu_lanes.setdefault(made.device, made._lane)
+    made._lane = lane
     return made

@@ -234,13 +234,10 @@ def load(
 
 class _ModelFollower(embq.Follower):
     memories: Mapping[QuantizedWeight, torch.Tensor]
-    communicator: embq.Communicator | None
 
     def advance(self) -> bool:
         if any(weight.memory is not memory for weight, memory in self.memories.items()):
             raise embq.ArgumentError("a table has been moved or replaced; follow the model afresh")
-        if self.communicator:
-            self.communicator._lane.clear()
         return super().advance()
 
 
@@ -274,7 +271,7 @@ def follow(
         *start_following(path, targets, _structs.LoadOptions(), loading.communicator)
     )
     loading.commit()
-    follower.communicator = loading.communicator
+    follower._communicator = loading.communicator
     follower.memories = {
         one: one.memory for one in loading.names if isinstance(one, QuantizedWeight)
     }

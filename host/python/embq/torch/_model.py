@@ -24,6 +24,7 @@ def check(model: nn.Module | None) -> embq.Faults:
 
     It gives the counts since the last check, such as of bad ids that were tolerated. Given None,
     or a model that hides its tables as a traced or an AOTInductor one does, it covers the process.
+    With a sharded module it also waits for the lookups that `start` has begun.
     """
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         return prepared.check(None)

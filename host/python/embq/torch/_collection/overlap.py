@@ -36,7 +36,6 @@ def _in_stream(lane: Lane, run: Callable[[], Any], gpu: int) -> Callable[[], Any
         lane.side = cuda.Stream(gpu, priority=-1)
     side, starting = lane.side, cuda.current_stream(gpu)
     side.wait_stream(starting)
-    lane.finish_started = lambda: cuda.current_stream(gpu).wait_stream(side)
     try:
         with cuda.stream(side):
             result = run()
@@ -44,6 +43,7 @@ def _in_stream(lane: Lane, run: Callable[[], Any], gpu: int) -> Callable[[], Any
         starting.wait_stream(side)
         raise
     done = side.record_event()
+    lane.finish_started = lambda: cuda.current_stream(gpu).wait_stream(side)
 
     def finish() -> Any:
         starting.wait_event(done)  # there the batch's memory is used again, once it is freed
@@ -54,6 +54,12 @@ def _in_stream(lane: Lane, run: Callable[[], Any], gpu: int) -> Callable[[], Any
         return result
 
     return finish
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def follow_started(lane: Lane) -> None:
+    """A compiled graph would drop the wait, or move it."""
+    lane.clear()
 
 
 def _is_same(given: Any, started: Any) -> bool:

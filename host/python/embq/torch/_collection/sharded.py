@@ -19,7 +19,7 @@ from embq.torch._collection.base import Collection
 from embq.torch._collection.batches import read_bags, read_sequences
 from embq.torch._collection.configs import TableConfig
 from embq.torch._collection.outputs import KeyedOutput, keyed_output
-from embq.torch._collection.overlap import StartedLookup
+from embq.torch._collection.overlap import StartedLookup, follow_started
 from embq.torch._collection.sequences import QuantizedEmbeddingCollection, split_rows
 from embq.torch._collection.shards import ShardedTable
 from embq.torch._collection.stored import match_collections
@@ -210,7 +210,8 @@ class ShardedCollection(nn.Module):
     def _look_up_or_take(self, *batch: Any) -> Any:
         if self._started is not None:
             return self._started._take_for(*batch)
-        self.communicator._lane.clear()  # of other modules' lookups
+        if self.communicator._lane.finish_started is not None:  # another module's
+            follow_started(self.communicator._lane)
         return self._look_up(*batch)
 
     def _look_up(self, features: Any, *rest: Any) -> Any:

@@ -33,7 +33,7 @@ def place_features(
 
 def serve_other_ranks(prepared: embq.Lookup) -> None:
     """For a rank whose own batch was refused."""
-    if prepared._is_sharded:
+    if prepared._communicator:
         with suppress(embq.ArgumentError):
             prepared(None, None)
 
