@@ -1,5 +1,6 @@
 """The sharded module, with ranks from torch.distributed."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -34,17 +35,21 @@ def test_one_rank_on_a_gpu_makes_its_own_nccl_communicator(torch_gpu, _one_rank)
     sharded_job.err(whole, sharded, torch_gpu)
 
 
+def test_a_check_waits_for_a_started_lookup(_one_rank, monkeypatch):
+    (_, sharded), ended = sharded_job.serve("cpu"), []
+    monkeypatch.setattr(sharded, "_look_up", lambda *_: ended.append(time.sleep(0.2)))
+    sharded.start(sharded_job.KEYS)
+    embq.torch.check(sharded)
+    assert ended
+
+
 @pytest.mark.cuda
-def test_a_check_covers_a_started_lookup_and_a_refused_start_leaves_no_wait(torch_gpu, _one_rank):
+def test_a_refused_start_leaves_no_wait_that_would_spoil_a_capture(torch_gpu, _one_rank):
     _, sharded = sharded_job.serve(torch_gpu)
     ones = torch.ones(6, dtype=torch.int64).to(torch_gpu)
-    started = sharded.start(sharded_job.KEYS, ones * 11, ones)
-    with pytest.raises(IndexError, match="id 11 "):
-        embq.torch.check(sharded)
-    started.wait()
     with pytest.raises(ValueError, match="no feature 'a'"):
         sharded.start(sharded_job.KEYS[1:], ones[1:], ones[1:])
-    assert sharded.communicator._lane.finish_started is None  # a wait would spoil a capture
+    assert sharded.communicator._lane.finish_started is None
 
 
 def test_a_compiled_module_waits_for_a_started_lookup_outside_its_graph(_one_rank, monkeypatch):
