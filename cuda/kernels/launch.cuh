@@ -25,6 +25,12 @@ cudaError_t load(void (*kernel)(Parameters...)) {
   return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(kernel));
 }
 
+template <class First, class Second, class... Rest>
+cudaError_t load(First first, Second second, Rest... rest) {
+  const cudaError_t error = load(first);
+  return error != cudaSuccess ? error : load(second, rest...);
+}
+
 // A count too large for a grid stays too large, so that the launch fails.
 inline unsigned blocks_for(int64_t threads) {
   const int64_t blocks = (threads + EMBQ_BLOCK_THREADS - 1) / EMBQ_BLOCK_THREADS;

@@ -107,12 +107,6 @@ cudaError_t embq_launch_reload_slots(const embq_hot_image *hot, const int64_t *r
 }
 
 cudaError_t embq_load_refresh_kernels(void) {
-  cudaError_t error = embq::load(embq::read_counters_kernel);
-  if (error == cudaSuccess)
-    error = embq::load(embq::take_samples_kernel);
-  if (error == cudaSuccess)
-    error = embq::load(embq::store_tags_kernel);
-  if (error == cudaSuccess)
-    error = embq::load(embq::fill_slots_kernel);
-  return error != cudaSuccess ? error : embq::load(embq::reload_slots_kernel);
+  return embq::load(embq::read_counters_kernel, embq::take_samples_kernel, embq::store_tags_kernel,
+                    embq::fill_slots_kernel, embq::reload_slots_kernel);
 }

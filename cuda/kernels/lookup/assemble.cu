@@ -122,6 +122,5 @@ cudaError_t embq_launch_assemble(const embq_exchange_job *job, const embq_lookup
 }
 
 cudaError_t embq_load_assemble_kernels(void) {
-  const cudaError_t error = embq::load(embq::assemble_pooled_kernel);
-  return error != cudaSuccess ? error : embq::load(embq::assemble_rows_kernel);
+  return embq::load(embq::assemble_pooled_kernel, embq::assemble_rows_kernel);
 }

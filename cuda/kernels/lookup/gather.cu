@@ -149,8 +149,5 @@ cudaError_t embq_launch_gather(const embq_lookup_job *job, const embq_cuda_featu
 }
 
 cudaError_t embq_load_gather_kernels(void) {
-  cudaError_t error = embq::load(embq::check_offsets_kernel);
-  if (error == cudaSuccess)
-    error = embq::load(embq::gather_all_kernel);
-  return error != cudaSuccess ? error : embq::load(embq::gather_kernel);
+  return embq::load(embq::check_offsets_kernel, embq::gather_all_kernel, embq::gather_kernel);
 }

@@ -263,8 +263,5 @@ cudaError_t embq_launch_trim(const embq_lookup_job *owned, embq_pool_unit *units
 }
 
 cudaError_t embq_load_pack_kernels(void) {
-  cudaError_t error = embq::load(embq::count_owned_kernel);
-  if (error == cudaSuccess)
-    error = embq::load(embq::trim_kernel);
-  return error != cudaSuccess ? error : embq::load(embq::pack_kernel);
+  return embq::load(embq::count_owned_kernel, embq::trim_kernel, embq::pack_kernel);
 }

@@ -128,8 +128,5 @@ cudaError_t embq_launch_patch(const embq_map_block *blocks, const int64_t *targe
 }
 
 cudaError_t embq_load_resolve_kernels(void) {
-  cudaError_t error = embq::load(embq::vet_bags_kernel);
-  if (error == cudaSuccess)
-    error = embq::load(embq::patch_kernel);
-  return error != cudaSuccess ? error : embq::load(embq::resolve_kernel);
+  return embq::load(embq::vet_bags_kernel, embq::patch_kernel, embq::resolve_kernel);
 }

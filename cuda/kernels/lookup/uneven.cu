@@ -93,6 +93,5 @@ cudaError_t embq_launch_expand(const embq_expand_job *job, embq_fault_record fau
 }
 
 cudaError_t embq_load_uneven_kernels(void) {
-  const cudaError_t error = embq::load(embq::place_kernel);
-  return error != cudaSuccess ? error : embq::load(embq::expand_kernel);
+  return embq::load(embq::place_kernel, embq::expand_kernel);
 }
