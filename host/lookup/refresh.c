@@ -89,7 +89,7 @@ embq_status embq_table_set_hot(embq_table *table, const embq_view *rows) {
   embq_status status = embq_check_row_list(rows, table->storage.rows, &checked);
   if (status == EMBQ_OK)
     status = change_parts(table, &checked);
-  return embq_in_operation(status, "set the hot rows of", *table->name ? table->name : "the table");
+  return embq_in_operation(status, "set the hot rows of", embq_table_label(table));
 }
 
 static int in_rising_order(const void *left, const void *right) {
@@ -133,5 +133,5 @@ embq_status embq_table_export_hot(const embq_table *table, const embq_view *rows
   EMBQ_REQUIRE(count);
   *count = 0;
   return embq_in_operation(list_rows(table, rows, count), "list the hot rows of",
-                           *table->name ? table->name : "the table");
+                           embq_table_label(table));
 }

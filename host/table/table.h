@@ -73,6 +73,11 @@ static inline embq_table *embq_table_root(const embq_table *table) {
   return table->base ? table->base : (embq_table *)table;
 }
 
+/* For a message that needs a name, also where the table has none. */
+static inline const char *embq_table_label(const embq_table *table) {
+  return *table->name ? table->name : "the table";
+}
+
 static inline bool embq_table_has_size(const embq_table *table) {
   return table->storage.shape.dim > 0;
 }

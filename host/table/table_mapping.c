@@ -223,7 +223,7 @@ embq_status embq_table_set_mapping(embq_table *table, const embq_mapping *mappin
   embq_map_free(work.map);
   free(work.keys);
   free(work.rows);
-  return embq_in_operation(status, "set the mapping of", *table->name ? table->name : "the table");
+  return embq_in_operation(status, "set the mapping of", embq_table_label(table));
 }
 
 embq_status embq_table_open_mapping(embq_table *table, embq_mapping_kind kind, void *memory,
@@ -301,7 +301,7 @@ embq_status embq_table_export_mapping(const embq_table *table, const embq_view *
   const embq_status status = export_entries(table, &entries, keys, rows);
   *count = entries.count;
   embq_pairs_free(&entries);
-  return embq_in_operation(status, "list the mapping of", *table->name ? table->name : "the table");
+  return embq_in_operation(status, "list the mapping of", embq_table_label(table));
 }
 
 static embq_status find_rows(const embq_table *table, const embq_view *ids, int64_t **found,
