@@ -18,9 +18,14 @@ from embq._table import Table
 class Follower:
     """Make one with `follow`."""
 
-    _communicator: Communicator | None = None
-
-    def __init__(self, handle: Handle, path: str, tables: Mapping[str, Table]) -> None:
+    def __init__(
+        self,
+        handle: Handle,
+        path: str,
+        tables: Mapping[str, Table],
+        communicator: Communicator | None = None,
+    ) -> None:
+        self._communicator = communicator
         self._handle, self._path, self._tables = handle, path, dict(tables)
         self._advancing = threading.Lock()
 
@@ -56,7 +61,7 @@ def start_following(
     tables: Mapping[str, Table] | None,
     load: _structs.LoadOptions,
     communicator: Communicator | None,
-) -> tuple[Handle, str, Mapping[str, Table]]:
+) -> tuple[Handle, str, Mapping[str, Table], Communicator | None]:
     """A follower's arguments."""
     with together(communicator):
         folder = os.path.abspath(path)  # the process may change its folder
@@ -65,7 +70,8 @@ def start_following(
         ctypes.pointer(load), model and model.address, communicator and communicator._handle.address
     )
     handle = owning(c.follower_free, model, communicator).made_by(c.follower_create, text, options)
-    return handle, folder, tables_of(c.follower_model(handle)) if tables is None else tables
+    followed = tables_of(c.follower_model(handle)) if tables is None else tables
+    return handle, folder, followed, communicator
 
 
 @collective
@@ -95,6 +101,4 @@ def follow(
             )
         else:
             load = _structs.LoadOptions()
-    follower = Follower(*start_following(path, tables, load, communicator))
-    follower._communicator = communicator
-    return follower
+    return Follower(*start_following(path, tables, load, communicator))

@@ -271,7 +271,6 @@ def follow(
         *start_following(path, targets, _structs.LoadOptions(), loading.communicator)
     )
     loading.commit()
-    follower._communicator = loading.communicator
     follower.memories = {
         one: one.memory for one in loading.names if isinstance(one, QuantizedWeight)
     }
