@@ -98,6 +98,19 @@ static const embq_training_ops training_ops = {
     .mask_gradient = embq_cuda_mask_gradient,
 };
 
+static const embq_step_ops step_ops = {
+    .prepare = embq_cuda_load_step_kernels,
+    .scratch_bytes = embq_cuda_step_scratch_bytes,
+    .set_rate = embq_cuda_set_rate,
+    .fold = embq_cuda_fold,
+    .spread = embq_cuda_spread,
+    .confirm = embq_cuda_confirm,
+    .group = embq_cuda_group,
+    .measure = embq_cuda_measure,
+    .update = embq_cuda_update,
+    .draw = embq_cuda_draw,
+};
+
 static const embq_interaction_ops interaction_ops = {
     .create = embq_cuda_interaction_create,
     .free = embq_cuda_interaction_free,
@@ -119,5 +132,6 @@ const embq_backend embq_cuda_backend = {
     .lookup = &lookup_ops,
     .exchange = &exchange_ops,
     .training = &training_ops,
+    .step = &step_ops,
     .interaction = &interaction_ops,
 };

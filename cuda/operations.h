@@ -83,6 +83,20 @@ embq_status embq_cuda_encode(void *state, const embq_exchange_job *job, void *st
 embq_status embq_cuda_assemble(void *state, const embq_exchange_job *job,
                                const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
 
+embq_status embq_cuda_load_step_kernels(void);
+int64_t embq_cuda_step_scratch_bytes(const embq_step_sizes *sizes);
+embq_status embq_cuda_set_rate(const embq_step_job *job, float learning_rate, void *stream);
+embq_status embq_cuda_fold(void *state, const embq_step_job *job, const embq_expand_job *expansion,
+                           const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
+embq_status embq_cuda_spread(const embq_step_job *job, const embq_lookup_job *batch, void *stream);
+embq_status embq_cuda_confirm(const embq_arrival_job *job, void *stream);
+embq_status embq_cuda_group(void *state, const embq_step_job *job, const embq_lookup_job *ids,
+                            embq_fault_report *seen, void *stream);
+embq_status embq_cuda_measure(void *state, const embq_step_job *job, void *stream);
+embq_status embq_cuda_update(void *state, const embq_step_job *job, embq_fault_report *seen,
+                             void *stream);
+embq_status embq_cuda_draw(const embq_draw_job *job, void *stream);
+
 embq_status embq_cuda_load_hot_kernels(void);
 embq_status embq_cuda_read_hot_counters(const embq_hot_image *hot, embq_hot_counters *counters,
                                         void *stream);

@@ -1,6 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.c threads/*.c format/*.c plan/*.c file/*.c cpu/*.c meta/*.c device/*.c
-  quantize/*.c keys/*.c hot/*.c comm/*.c table/*.c model/*.c lookup/*.c source/*.c checkpoint/*/*.c
-  convert/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c threads/*.c format/*.c plan/*.c file/*.c cpu/*.c cpu/step/*.c meta/*.c
+  device/*.c quantize/*.c keys/*.c hot/*.c comm/*.c table/*.c model/*.c lookup/*.c optimizer/*.c
+  source/*.c checkpoint/*/*.c convert/*.c)
 add_library(embq_host OBJECT ${sources})
 target_link_libraries(embq_host PRIVATE embq_flags embq_jansson embq_xxhash)
 

@@ -33,6 +33,7 @@ LEVELS = {
     "host/table": 7,
     "host/model": 8,
     "host/lookup": 8,
+    "host/optimizer": 9,
     "host/checkpoint/manifest": 9,
     "host/checkpoint/read": 10,
     "host/checkpoint/write": 11,

@@ -7,6 +7,13 @@ namespace embq {
 
 constexpr int BLOCK_WARPS = EMBQ_BLOCK_THREADS / WARP_THREADS;
 
+// Sums of lengths stop just past a capacity, so they fit 32 bits whatever the offsets are.
+struct CappedSum {
+  int limit;
+
+  __device__ __forceinline__ int operator()(int a, int b) const { return min(a + b, limit); }
+};
+
 // Gives the sum over the threads before this one, and in `total` that over all. Every thread of
 // the block calls it.
 template <class Add>
@@ -30,6 +37,21 @@ __device__ __forceinline__ int scan_block(int value, Add add, int &total) {
     total = add(total, warp_totals[warp]);
   }
   return before;
+}
+
+// Replaces each value with the sum of those before it, and gives that of all. Every thread of the
+// block calls it.
+__device__ __forceinline__ int scan_in_place(int *values, int count, CappedSum add) {
+  int earlier = 0;
+  for (int first = 0; first < count; first += EMBQ_BLOCK_THREADS) {
+    const int at = first + int(threadIdx.x);
+    int total;
+    const int before = scan_block(at < count ? values[at] : 0, add, total);
+    if (at < count)
+      values[at] = add(earlier, before);
+    earlier = add(earlier, total);
+  }
+  return earlier;
 }
 
 } // namespace embq

@@ -1,5 +1,6 @@
 /* A prepared lookup on a GPU: its kernels' arguments, its fault record and its launches. */
 #include "cuda/errors.h"
+#include "cuda/lookup/fault_record.h"
 #include "cuda/lookup/pool_schedule.h"
 #include "cuda/operations.h"
 #include "host/base/memory.h"
@@ -102,6 +103,13 @@ static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
   if (has_published(lookup))
     *fault = lookup->mailbox->example;
   pthread_rwlock_unlock(&lookup->collecting);
+}
+
+embq_fault_record embq_cuda_fault_record(void *state, embq_fault_report *seen) {
+  cuda_lookup *lookup = state;
+  if (seen)
+    peek_at_fault(lookup, &seen->example);
+  return lookup->faults;
 }
 
 static cudaError_t pool(const cuda_lookup *lookup, const embq_lookup_job *job, void *stream) {

@@ -9,6 +9,7 @@
 #include "host/backend/interaction_job.h"
 #include "host/backend/lookup_ops.h"
 #include "host/backend/row_ops.h"
+#include "host/backend/step_job.h"
 #include "host/backend/training_job.h"
 
 enum { EMBQ_TABLE_ALIGNMENT = 64 };
@@ -35,6 +36,7 @@ typedef struct embq_backend {
   const embq_lookup_ops *lookup;
   const embq_exchange_ops *exchange;
   const embq_training_ops *training;
+  const embq_step_ops *step;
   const embq_interaction_ops *interaction;
 } embq_backend;
 

@@ -100,7 +100,9 @@ typedef enum embq_fault_kind {
   EMBQ_FAULT_CAPACITY,
   EMBQ_FAULT_WIRE,
   EMBQ_FAULT_INVERSE,
-  EMBQ_FAULT_UNKNOWN
+  EMBQ_FAULT_UNKNOWN,
+  EMBQ_FAULT_GRADIENT,
+  EMBQ_FAULT_RATE
 } embq_fault_kind;
 
 typedef struct embq_fault {
@@ -108,7 +110,7 @@ typedef struct embq_fault {
   int32_t feature;
   int32_t sample;   /* -1 where it is not known */
   int32_t position; /* of a bad id among the indices */
-  int64_t id;       /* or a bad inverse index */
+  int64_t id;       /* or a bad inverse index, a row that was kept, or a rank */
   int64_t begin;    /* a bad bag's offsets, and the number of ids that they should lie within */
   int64_t end;
   /* Or the capacity that was passed, the bags that an inverse index may name, or the length of the
@@ -122,6 +124,7 @@ typedef struct embq_fault_report {
   int64_t dropped_bags;
   int64_t wire_overflows;
   int64_t unknown_keys;
+  int64_t kept_rows;
   embq_fault example; /* one of those that are errors */
 } embq_fault_report;
 

@@ -44,6 +44,8 @@ embq_status embq_break_if_failed(embq_communicator *communicator, embq_status st
     return status;
   const embq_transport *transport = &communicator->transport;
   communicator->is_broken = true;
+  if (communicator->broken_flag)
+    *communicator->broken_flag = 1;
   communicator->failure = embq_save_error();
   if (communicator->neighbours)
     embq_give_up_among(communicator->neighbours);
@@ -103,6 +105,35 @@ embq_status embq_finish_exchange(embq_communicator *communicator) {
       return EMBQ_OK;
     EMBQ_TRY(wait_more(communicator, &deadline));
   }
+}
+
+embq_status embq_get_broken_flag(embq_communicator *communicator, const embq_scope *scope,
+                                 const uint32_t **flag) {
+  if (!communicator->broken_flag) {
+    void *memory;
+    EMBQ_TRY(scope->backend->queue->alloc_pinned(sizeof **flag, &memory));
+    communicator->broken_flag = memset(memory, 0, sizeof **flag);
+  }
+  *flag = (const uint32_t *)communicator->broken_flag;
+  return EMBQ_OK;
+}
+
+embq_status embq_hand_over(const embq_scope *scope, void *event, void *from, void *to) {
+  EMBQ_TRY(scope->backend->queue->event_record(event, from));
+  return scope->backend->queue->event_follow(event, to);
+}
+
+embq_status embq_in_shared_stream(embq_communicator *communicator, const embq_scope *scope,
+                                  void *const events[EMBQ_EXCHANGE_EVENTS], embq_exchanging *work,
+                                  void *context) {
+  if (!scope->backend->is_asynchronous || !scope->backend->queue->is_per_thread(scope->stream))
+    return work(context, communicator, scope);
+  embq_scope inner = *scope;
+  inner.stream = communicator->stream;
+  EMBQ_TRY(embq_hand_over(scope, events[0], scope->stream, inner.stream));
+  const embq_status status = work(context, communicator, &inner);
+  const embq_status joined = embq_hand_over(scope, events[1], inner.stream, scope->stream);
+  return status != EMBQ_OK ? status : joined;
 }
 
 /* The transport is polled after the event too: NCCL's kernels end early when a peer fails. */
@@ -236,8 +267,11 @@ embq_communicator *embq_communicator_retain(embq_communicator *communicator) {
 }
 
 static void free_on_device(embq_communicator *communicator, const embq_scope *scope) {
-  if (communicator->slots && embq_memory_is_idle(communicator, scope))
+  if (communicator->slots && embq_memory_is_idle(communicator, scope)) {
     scope->backend->device->free(communicator->slots);
+    if (communicator->broken_flag)
+      scope->backend->queue->free_pinned((void *)communicator->broken_flag);
+  }
   if (communicator->event)
     scope->backend->queue->event_free(communicator->event);
   if (communicator->last_exchange)

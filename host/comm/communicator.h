@@ -26,7 +26,8 @@ struct embq_communicator {
   void *stream;
   void *event;
   void *last_exchange; /* an event after the latest lookup's messages, in whichever stream */
-  embq_neighbours *neighbours; /* NULL unless embq started its NCCL */
+  _Atomic uint32_t *broken_flag; /* pinned, for kernels to read; NULL until one needs it */
+  embq_neighbours *neighbours;   /* NULL unless embq started its NCCL */
 };
 
 embq_status embq_check_rank(int32_t rank, int32_t ranks);
@@ -45,6 +46,24 @@ embq_status embq_begin_exchange(embq_communicator *communicator, const embq_scop
 
 /* Polls until the messages are delivered, or on a GPU queued. */
 embq_status embq_finish_exchange(embq_communicator *communicator);
+
+/* On a GPU: a word that is set once it is broken, and before its transport is aborted. */
+embq_status embq_get_broken_flag(embq_communicator *communicator, const embq_scope *scope,
+                                 const uint32_t **flag);
+
+/* Puts the stream `to` after the work that `from` has now. */
+embq_status embq_hand_over(const embq_scope *scope, void *event, void *from, void *to);
+
+enum { EMBQ_EXCHANGE_EVENTS = 2 };
+
+typedef embq_status embq_exchanging(void *context, embq_communicator *communicator,
+                                    const embq_scope *scope);
+
+/* Has `work` queued in order with the scope's stream. NCCL launches from a thread of its own, to
+ * which CUDA's per-thread stream is another stream, so for that it takes the communicator's. */
+embq_status embq_in_shared_stream(embq_communicator *communicator, const embq_scope *scope,
+                                  void *const events[EMBQ_EXCHANGE_EVENTS], embq_exchanging *work,
+                                  void *context);
 
 /* Waits for those of its ranks that are threads of this process. */
 embq_status embq_wait_for_neighbours(embq_communicator *communicator);

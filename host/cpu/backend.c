@@ -175,6 +175,18 @@ static const embq_training_ops training_ops = {
     .mask_gradient = embq_cpu_mask_gradient,
 };
 
+static const embq_step_ops step_ops = {
+    .prepare = prepare_nothing,
+    .scratch_bytes = embq_cpu_step_scratch_bytes,
+    .set_rate = embq_cpu_set_rate,
+    .fold = embq_cpu_fold,
+    .spread = embq_cpu_spread,
+    .group = embq_cpu_group,
+    .measure = embq_cpu_measure,
+    .update = embq_cpu_update,
+    .draw = embq_cpu_draw,
+};
+
 static const embq_interaction_ops interaction_ops = {
     .create = create_interaction,
     .free = free,
@@ -191,5 +203,6 @@ const embq_backend embq_cpu_backend = {
     .lookup = &lookup_ops,
     .exchange = &exchange_ops,
     .training = &training_ops,
+    .step = &step_ops,
     .interaction = &interaction_ops,
 };

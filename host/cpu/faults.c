@@ -8,8 +8,10 @@ static bool comes_before(const embq_fault *fault, const embq_fault *other) {
     return fault->kind != EMBQ_FAULT_NONE;
   if (fault->feature != other->feature)
     return fault->feature < other->feature;
-  return fault->sample != other->sample ? fault->sample < other->sample
-                                        : fault->position < other->position;
+  if (fault->sample != other->sample)
+    return fault->sample < other->sample;
+  return fault->position != other->position ? fault->position < other->position
+                                            : fault->id < other->id;
 }
 
 void embq_merge_report(embq_fault_report *total, const embq_fault_report *part) {
@@ -18,6 +20,7 @@ void embq_merge_report(embq_fault_report *total, const embq_fault_report *part) 
   total->dropped_bags += part->dropped_bags;
   total->wire_overflows += part->wire_overflows;
   total->unknown_keys += part->unknown_keys;
+  total->kept_rows += part->kept_rows;
   if (comes_before(&part->example, &total->example))
     total->example = part->example;
 }
@@ -34,7 +37,8 @@ void embq_note_bad_bag(embq_fault_report *report, embq_fault fault) {
 
 void embq_hand_in(embq_cpu_lookup *lookup, embq_fault_report *total,
                   const embq_fault_report *part) {
-  if (part->bad_ids == 0 && part->unknown_keys == 0 && part->example.kind == EMBQ_FAULT_NONE)
+  if (part->bad_ids == 0 && part->unknown_keys == 0 && part->kept_rows == 0 &&
+      part->example.kind == EMBQ_FAULT_NONE)
     return;
   embq_lock_briefly(&lookup->lock, EMBQ_TO_WRITE);
   embq_merge_report(total, part);

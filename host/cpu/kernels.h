@@ -4,6 +4,7 @@
 #define EMBQ_CPU_KERNELS_H
 
 #include "host/backend/backend.h"
+#include "host/cpu/step/block.h"
 #include "host/format/map_image.h"
 
 /* Readable bytes after a table's last row, so that pooling can load whole vectors. */
@@ -74,6 +75,9 @@ typedef struct embq_cpu_kernels {
    * their next buckets. `buckets` has EMBQ_BUCKETS_AHEAD more, which it only prefetches. */
   int32_t (*search_buckets)(const embq_bucket *const *buckets, const int64_t *keys, int32_t count,
                             int64_t *rows, uint16_t *missed);
+  /* The first works out the rows' new values, and prefetches those of `next`. */
+  void (*propose_rows)(embq_row_block *block, const embq_row_block *next);
+  void (*store_rows)(const embq_row_block *block);
 } embq_cpu_kernels;
 
 extern const embq_cpu_kernels embq_reference_kernels;

@@ -42,6 +42,18 @@ embq_status embq_cpu_encode(void *state, const embq_exchange_job *job, void *str
 embq_status embq_cpu_assemble(void *state, const embq_exchange_job *job,
                               const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
 
+int64_t embq_cpu_step_scratch_bytes(const embq_step_sizes *sizes);
+embq_status embq_cpu_set_rate(const embq_step_job *job, float learning_rate, void *stream);
+embq_status embq_cpu_fold(void *state, const embq_step_job *job, const embq_expand_job *expansion,
+                          const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
+embq_status embq_cpu_spread(const embq_step_job *job, const embq_lookup_job *batch, void *stream);
+embq_status embq_cpu_group(void *state, const embq_step_job *job, const embq_lookup_job *ids,
+                           embq_fault_report *seen, void *stream);
+embq_status embq_cpu_measure(void *state, const embq_step_job *job, void *stream);
+embq_status embq_cpu_update(void *state, const embq_step_job *job, embq_fault_report *seen,
+                            void *stream);
+embq_status embq_cpu_draw(const embq_draw_job *job, void *stream);
+
 embq_status embq_cpu_interaction_run(void *state, const embq_interaction_job *job, void *stream);
 
 #endif

@@ -152,4 +152,6 @@ const embq_cpu_kernels embq_reference_kernels = {.name = "scalar",
                                                  .are_plainly_valid = are_plainly_valid,
                                                  .dot_rows = dot_rows,
                                                  .find_homes = find_homes,
-                                                 .search_buckets = search_buckets};
+                                                 .search_buckets = search_buckets,
+                                                 .propose_rows = embq_propose_plainly,
+                                                 .store_rows = embq_store_plainly};

@@ -75,6 +75,15 @@ EMBQ_SCALAR bool embq_takes_observer(embq_encoding encoding) {
   return embq_is_affine(encoding) || embq_is_float(encoding);
 }
 
+/* Whether an optimizer takes it, and whether only with a remainder for every row. */
+EMBQ_SCALAR bool embq_can_be_trained(embq_encoding encoding) {
+  return embq_is_float(encoding) || (embq_is_affine(encoding) && encoding.bits >= 4);
+}
+
+EMBQ_SCALAR bool embq_needs_remainder(embq_encoding encoding) {
+  return embq_is_affine(encoding) && encoding.bits < 8;
+}
+
 /* Whether it holds every row that fp16 does, which spares trying it. */
 EMBQ_SCALAR bool embq_holds_all_of_fp16(embq_encoding encoding) {
   return embq_is_affine(encoding) || embq_is_float(encoding);

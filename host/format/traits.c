@@ -63,3 +63,11 @@ embq_status embq_format_get_traits(embq_format format, embq_format_traits *trait
     ours.layouts |= (uint32_t)has_layout(encoding, layout) << layout;
   return embq_struct_write(traits, &ours, sizeof ours, "traits");
 }
+
+embq_status embq_check_can_be_trained(embq_format format) {
+  if (embq_can_be_trained(embq_encoding_of(format)))
+    return EMBQ_OK;
+  return EMBQ_FAIL_ARGUMENT("%s cannot be trained; train in fp32, bf16, fp16, int8, int8h or int4, "
+                            "and convert the result",
+                            embq_format_name(format));
+}

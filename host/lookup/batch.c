@@ -23,7 +23,7 @@ static embq_status check_input(const embq_batch_rules *rules, embq_view *input, 
                                embq_dtype_set dtypes, const embq_view *output) {
   EMBQ_TRY(embq_check_vector(input, what, dtypes, input));
   EMBQ_TRY(embq_check_on(input, what, rules->device, "the lookup"));
-  return embq_check_apart(output, "output", input, what);
+  return embq_check_apart(output, rules->output_name, input, what);
 }
 
 static bool is_absent(const embq_view *view) {
@@ -95,8 +95,8 @@ static embq_status check_even(const embq_batch_rules *rules, const embq_batch *b
   const int64_t samples = bags / spec->feature_count;
   EMBQ_TRY(embq_check_batch_size(spec, samples, batch->indices.rows));
   job->samples = job->feature_stride = (int32_t)samples;
-  return embq_check_shape(&batch->output, "output", spec->pooled ? samples : batch->indices.rows,
-                          spec->output_columns);
+  return embq_check_shape(&batch->output, rules->output_name,
+                          spec->pooled ? samples : batch->indices.rows, spec->output_columns);
 }
 
 /* What an uneven batch's sizes come to. Its workspace has the backend's part, the features' places,
@@ -234,7 +234,7 @@ embq_status embq_measure_workspace(const embq_batch_rules *rules, const embq_bat
   uneven_totals totals = {.workspace_bytes = rules->workspace_bytes};
   const embq_dtype dtype = ours.output.dtype;
   if (!is_absent(&ours.inverse_indices) && (dtype < EMBQ_DTYPE_F32 || dtype > EMBQ_DTYPE_BF16))
-    return EMBQ_FAIL_ARGUMENT("output.dtype is %s, and must be F32, F16 or BF16",
+    return EMBQ_FAIL_ARGUMENT("%s.dtype is %s, and must be F32, F16 or BF16", rules->output_name,
                               embq_dtype_name(dtype));
   if (has_places(&ours))
     EMBQ_TRY(add_up_sizes(rules, &ours, &totals));
@@ -254,10 +254,11 @@ static embq_status check_expansion(const embq_batch_rules *rules, embq_batch *ba
                               "each id and none for a bag");
   EMBQ_TRY(embq_check_view(inverse, "inverse_indices", EMBQ_ANY_INDEX, inverse));
   EMBQ_TRY(embq_check_on(inverse, "inverse_indices", rules->device, "the lookup"));
-  EMBQ_TRY(embq_check_apart(&batch->output, "output", inverse, "inverse_indices"));
+  EMBQ_TRY(embq_check_apart(&batch->output, rules->output_name, inverse, "inverse_indices"));
   EMBQ_TRY(embq_check_shape(inverse, "inverse_indices", spec->feature_count, inverse->columns));
   EMBQ_TRY(embq_check_batch_size(spec, inverse->columns, 0));
-  EMBQ_TRY(embq_check_shape(&batch->output, "output", inverse->columns, spec->output_columns));
+  EMBQ_TRY(
+      embq_check_shape(&batch->output, rules->output_name, inverse->columns, spec->output_columns));
   checked->job.output = results;
   checked->expansion = (embq_expand_job){.places = checked->job.places,
                                          .results = results,
@@ -316,16 +317,17 @@ static embq_status check_placed(const embq_batch_rules *rules, embq_batch *batch
   if (!is_absent(&batch->first_bags))
     EMBQ_TRY(check_first_bags(spec, batch, bags, checked));
   if (is_even)
-    return embq_check_shape(&batch->output, "output", job->samples, spec->output_columns);
+    return embq_check_shape(&batch->output, rules->output_name, job->samples, spec->output_columns);
   if (spec->pooled) /* each feature's place has its own */
     job->output_stride_bytes = 0;
   if (!is_absent(&batch->inverse_indices))
     return check_expansion(rules, batch, workspace + totals.results_at, checked);
   if (!spec->pooled)
-    return embq_check_shape(&batch->output, "output", batch->indices.rows, spec->output_columns);
-  EMBQ_TRY_AS(embq_check_shape(&batch->output, "output", totals.values, 1),
+    return embq_check_shape(&batch->output, rules->output_name, batch->indices.rows,
+                            spec->output_columns);
+  EMBQ_TRY_AS(embq_check_shape(&batch->output, rules->output_name, totals.values, 1),
               "with batch_sizes and no inverse_indices, the results come in one vector");
-  return embq_check_vector(&batch->output, "output", EMBQ_ANY_FLOAT, &batch->output);
+  return embq_check_vector(&batch->output, rules->output_name, EMBQ_ANY_FLOAT, &batch->output);
 }
 
 static void imply_offsets(const embq_view *offsets, embq_lookup_job *job) {
@@ -340,8 +342,8 @@ embq_status embq_check_batch(const embq_batch_rules *rules, const embq_batch *ba
   EMBQ_REQUIRE(batch);
   embq_batch ours;
   EMBQ_TRY(embq_struct_read(&ours, sizeof ours, batch, "batch"));
-  EMBQ_TRY(embq_check_view(&ours.output, "output", EMBQ_ANY_FLOAT, &ours.output));
-  EMBQ_TRY(embq_check_on(&ours.output, "output", rules->device, "the lookup"));
+  EMBQ_TRY(embq_check_view(&ours.output, rules->output_name, EMBQ_ANY_FLOAT, &ours.output));
+  EMBQ_TRY(embq_check_on(&ours.output, rules->output_name, rules->device, "the lookup"));
   EMBQ_TRY(check_input(rules, &ours.indices, "indices", EMBQ_ANY_INDEX, &ours.output));
   int64_t bags;
   EMBQ_TRY(count_bags(rules, &ours, &bags));

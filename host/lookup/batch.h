@@ -8,6 +8,7 @@
 typedef struct embq_batch_rules {
   const embq_lookup_spec *spec;
   embq_device device;
+  const char *output_name; /* for messages */
   int64_t workspace_bytes; /* the backend's own, for an even batch and for an uneven one */
   int64_t uneven_workspace_bytes;
   int64_t weightless_feature; /* the first that refuses weights, or -1 */

@@ -9,6 +9,13 @@
 
 enum { FORKED, JOINED };
 
+embq_status embq_check_weighted(const embq_exchange_spec *spec, const embq_checked_batch *batch) {
+  if (batch->job.weights && !spec->weighted)
+    return EMBQ_FAIL_ARGUMENT("the batch has weights, but the lookup was made without %s",
+                              embq_worded("EMBQ_LOOKUP_WEIGHTED", "weights", "weighted=True"));
+  return EMBQ_OK;
+}
+
 static embq_status check(const embq_stage *stage, const embq_checked_batch *batch) {
   const embq_exchange_spec *spec = &((const embq_exchange *)stage->state)->spec;
   for (int32_t index = 0; index < batch->job.feature_count; index++) {
@@ -22,15 +29,7 @@ static embq_status check(const embq_stage *stage, const embq_checked_batch *batc
                                 " bags, but was made for a batch of at most %d",
                                 index, bags, most);
   }
-  if (batch->job.weights && !spec->weighted)
-    return EMBQ_FAIL_ARGUMENT("the batch has weights, but the lookup was made without %s",
-                              embq_worded("EMBQ_LOOKUP_WEIGHTED", "weights", "weighted=True"));
-  return EMBQ_OK;
-}
-
-static embq_status hand_over(const embq_scope *scope, void *event, void *from, void *to) {
-  EMBQ_TRY(scope->backend->queue->event_record(event, from));
-  return scope->backend->queue->event_follow(event, to);
+  return embq_check_weighted(spec, batch);
 }
 
 /* On a GPU they run in a second stream. It is given its work before NCCL's thread starts on the
@@ -42,7 +41,7 @@ static embq_status send_requests_beside_replicas(const embq_exchange *exchange, 
   const embq_message_list *requests = &exchange->buffers.requests;
   const bool has_work = exchange->replicas.feature_count > 0;
   if (has_work && backend->is_asynchronous) {
-    EMBQ_TRY(hand_over(scope, exchange->events[FORKED], scope->stream, exchange->side_stream));
+    EMBQ_TRY(embq_hand_over(scope, exchange->events[FORKED], scope->stream, exchange->side_stream));
     EMBQ_TRY(backend->lookup->run(run->lookup->state, batch, run->seen, exchange->side_stream));
     EMBQ_TRY(backend->queue->event_record(exchange->events[JOINED], exchange->side_stream));
   }
@@ -85,22 +84,18 @@ static embq_status exchange_batch(const embq_stage *stage, const embq_run *run,
              : EMBQ_OK;
 }
 
-/* NCCL launches from a thread of its own, to which CUDA's per-thread stream is another stream. */
-static embq_status exchange_in_any_stream(const embq_stage *stage, const embq_run *run,
-                                          const embq_lookup_job *batch) {
-  const embq_exchange *exchange = stage->state;
-  const embq_scope *scope = run->scope;
-  if (!scope->backend->is_asynchronous || !scope->backend->queue->is_per_thread(scope->stream))
-    return exchange_batch(stage, run, batch);
-  embq_scope inner_scope = *scope;
-  inner_scope.stream = exchange->communicator->stream;
-  embq_run inner = *run;
-  inner.scope = &inner_scope;
-  EMBQ_TRY(hand_over(scope, exchange->events[FORKED], scope->stream, inner_scope.stream));
-  const embq_status status = exchange_batch(stage, &inner, batch);
-  const embq_status joined =
-      hand_over(scope, exchange->events[JOINED], inner_scope.stream, scope->stream);
-  return status != EMBQ_OK ? status : joined;
+typedef struct exchange_call {
+  const embq_stage *stage;
+  embq_run run;
+  const embq_lookup_job *batch;
+} exchange_call;
+
+static embq_status exchange_in(void *context, embq_communicator *communicator,
+                               const embq_scope *scope) {
+  (void)communicator;
+  exchange_call *call = context;
+  call->run.scope = scope;
+  return exchange_batch(call->stage, &call->run, call->batch);
 }
 
 static embq_status run_exchange(const embq_stage *stage, const embq_run *run,
@@ -117,8 +112,10 @@ static embq_status run_exchange(const embq_stage *stage, const embq_run *run,
           EMBQ_FAIL_ARGUMENT("table '%s' has lost its values", locked->dense->name));
   if (!exchange->buffers.memory)
     return embq_run_stages(stage + 1, run, batch);
-  const embq_status status =
-      embq_break_if_failed(exchange->communicator, exchange_in_any_stream(stage, run, batch));
+  const embq_status status = embq_break_if_failed(
+      exchange->communicator,
+      embq_in_shared_stream(exchange->communicator, run->scope, exchange->events, exchange_in,
+                            &(exchange_call){stage, *run, batch}));
   if (backend->is_asynchronous)
     (void)backend->queue->event_mark(exchange->communicator->last_exchange, run->scope->stream);
   return status;
@@ -152,3 +149,10 @@ const embq_stage_kind embq_exchange_stage = {.is_collective = true,
                                              .run = run_exchange,
                                              .wait = wait_until_timeout,
                                              .free = free_exchange};
+
+const embq_exchange_spec *embq_exchange_spec_of(const embq_lookup *lookup) {
+  for (const embq_stage *stage = lookup->stages; stage->kind; stage++)
+    if (stage->kind == &embq_exchange_stage)
+      return &((const embq_exchange *)stage->state)->spec;
+  return NULL;
+}

@@ -7,8 +7,6 @@
 #include "host/lookup/exchange_buffers.h"
 #include "host/lookup/stages.h"
 
-enum { EMBQ_EXCHANGE_EVENTS = 2 };
-
 /* The stage's state. It frees all of this, however much has been set. */
 typedef struct embq_exchange {
   embq_communicator *communicator;
@@ -21,5 +19,11 @@ typedef struct embq_exchange {
 } embq_exchange;
 
 extern const embq_stage_kind embq_exchange_stage;
+
+/* NULL unless the lookup is sharded. */
+const embq_exchange_spec *embq_exchange_spec_of(const embq_lookup *lookup);
+
+/* Refuses weights for which the messages have no room. */
+embq_status embq_check_weighted(const embq_exchange_spec *spec, const embq_checked_batch *batch);
 
 #endif

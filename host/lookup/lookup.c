@@ -135,7 +135,8 @@ static embq_status add_features(embq_lookup *lookup, const embq_feature *feature
                               count);
   EMBQ_REQUIRE(features);
   lookup->spec.tolerate_bad_ids = options->flags & EMBQ_LOOKUP_TOLERATE_BAD_IDS;
-  lookup->rules = (embq_batch_rules){.spec = &lookup->spec, .weightless_feature = -1};
+  lookup->rules =
+      (embq_batch_rules){.spec = &lookup->spec, .output_name = "output", .weightless_feature = -1};
   if (options->communicator)
     lookup->rules.device = options->communicator->transport.device;
   EMBQ_TRY_ALLOC(lookup->spec.features, embq_alloc_array(count, sizeof(embq_feature_spec)));
@@ -198,7 +199,7 @@ static bool free_on_device(const embq_lookup *lookup, const embq_scope *scope) {
 }
 
 void embq_lookup_free(embq_lookup *lookup) {
-  if (!lookup)
+  if (!lookup || atomic_fetch_sub(&lookup->borrowers, 1) > 0)
     return;
   embq_scope scope;
   if (lookup->stages->kind &&
@@ -214,6 +215,7 @@ void embq_lookup_free(embq_lookup *lookup) {
     free(lookup->spec.features[index].shards);
   }
   embq_lock_set_free(&lookup->locks);
+  embq_plan_free(lookup->plan);
   free(lookup->features);
   free(lookup->resolved);
   free(lookup->spec.features);

@@ -86,6 +86,12 @@ void embq_add_resolve_stage(embq_lookup *lookup) {
     embq_add_stage(lookup, &resolve_stage, NULL);
 }
 
+void embq_borrow_resolve_stage(embq_lookup *borrower, const embq_lookup *lookup) {
+  for (const embq_stage *stage = lookup->stages; stage->kind; stage++)
+    if (stage->kind == &resolve_stage)
+      embq_add_stage(borrower, stage->kind, stage->state);
+}
+
 embq_status embq_finish_resolve_stage(embq_lookup *lookup, const embq_lookup_spec *direct,
                                       const embq_scope *scope) {
   if (!lookup->rules.resolves)

@@ -12,6 +12,9 @@ embq_status embq_prepare_resolving(embq_lookup *lookup, const embq_plan *plan);
 /* Adds the stage if it is needed. It comes after the uneven stage. */
 void embq_add_resolve_stage(embq_lookup *lookup);
 
+/* Adds that of `lookup`, if it has one, to stages that never free it. */
+void embq_borrow_resolve_stage(embq_lookup *borrower, const embq_lookup *lookup);
+
 /* `direct` has the features that are pooled from the caller's batch. The stage locates their hot
  * rows, and leaves those of the others to their owners. */
 embq_status embq_finish_resolve_stage(embq_lookup *lookup, const embq_lookup_spec *direct,

@@ -16,8 +16,8 @@ static const char *const likeness_names[LIKENESSES] = {
     "plans, or wires", "numbers of samples, or only one takes weights",
     "features: their tables, order, pooling, batch or capacity", "mappings or keys"};
 
-static embq_status find_own_shard(const embq_table *table, const embq_region *region,
-                                  embq_device device, embq_table **dense) {
+embq_status embq_find_own_shard(const embq_table *table, const embq_region *region,
+                                embq_device device, embq_table **dense) {
   const embq_region_text rows = embq_region_to_text(region, table->storage.shape.dim);
   for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++) {
     *dense = part->dense;
@@ -46,7 +46,7 @@ static embq_status lock_own_shards(embq_lookup *lookup, int32_t rank, const embq
     if (!embq_rank_holds(planned, shard, rank) || !embq_shard_serves(planned, shard))
       continue;
     embq_table *dense = NULL;
-    EMBQ_TRY_AS(find_own_shard(table, &planned->regions[shard], lookup->rules.device, &dense),
+    EMBQ_TRY_AS(embq_find_own_shard(table, &planned->regions[shard], lookup->rules.device, &dense),
                 "table '%s'", table->name);
     EMBQ_TRY(embq_lock_set_add(&lookup->locks, dense, EMBQ_TO_READ));
     shards[shard] = dense->storage;
@@ -157,6 +157,9 @@ static embq_status set_up(embq_lookup *lookup, embq_exchange **made,
     return EMBQ_FAIL_ARGUMENT("%s is %" PRId64, embq_worded("options.batch", "the batch", "batch"),
                               samples);
   EMBQ_TRY(embq_check_batch_size(&lookup->spec, samples, 0));
+  lookup->most_samples = samples;
+  lookup->plan = (embq_plan *)plan;
+  lookup->plan->borrowers++;
   EMBQ_TRY(embq_mix_mappings(lookup, &fingerprints[MAPPINGS]));
   embq_add_stage(lookup, &embq_uneven_stage, NULL);
   embq_add_resolve_stage(lookup);
@@ -201,8 +204,7 @@ static embq_status warm_up(const embq_lookup *lookup, const embq_exchange *excha
   return status == EMBQ_OK ? embq_await_stream(exchange->communicator, scope) : status;
 }
 
-/* The lookup does not keep the plan alive. */
-static void forget_plan(const embq_lookup *lookup, const embq_exchange *exchange) {
+static void forget_shards(const embq_lookup *lookup, const embq_exchange *exchange) {
   for (int64_t index = 0; exchange && exchange->features && index < lookup->spec.feature_count;
        index++) {
     embq_routed_feature *routed = &exchange->features[index];
@@ -224,7 +226,7 @@ embq_status embq_sharded_create(embq_lookup *lookup, const embq_lookup_options *
     status = embq_await_lookups(communicator, &scope);
   if (status == EMBQ_OK) {
     status = set_up(lookup, &exchange, options, &scope, fingerprints);
-    forget_plan(lookup, exchange);
+    forget_shards(lookup, exchange);
   }
   for (int like = 0; like < LIKENESSES && (like == 0 || status == EMBQ_OK); like++)
     status = embq_agree_on(communicator, status, fingerprints[like], likeness_names[like]);

@@ -5,6 +5,14 @@
 
 #include <inttypes.h>
 
+void embq_prefix_feature(const embq_lookup *lookup, int32_t feature) {
+  const char *name = lookup->features[feature].table->name;
+  if (*name)
+    embq_prefix_error("feature %d, table '%s'", feature, name);
+  else
+    embq_prefix_error("feature %d", feature);
+}
+
 void embq_add_stage(embq_lookup *lookup, const embq_stage_kind *kind, void *state) {
   embq_stage *end = lookup->stages;
   while (end->kind)
@@ -100,12 +108,19 @@ static __attribute__((noinline)) embq_status place_in_planes(const embq_run *run
   return place_features(run, job, planes);
 }
 
-static embq_status run_uneven(const embq_stage *stage, const embq_run *run,
+static embq_status run_placed(const embq_stage *stage, const embq_run *run,
                               const embq_lookup_job *job) {
   if (job->places)
     EMBQ_TRY(run->batch->resolution.planes > 1 ? place_in_planes(run, job)
                                                : place_features(run, job, NULL));
-  EMBQ_TRY(embq_run_stages(stage + 1, run, job));
+  return embq_run_stages(stage + 1, run, job);
+}
+
+const embq_stage_kind embq_placing_stage = {.run = run_placed};
+
+static embq_status run_uneven(const embq_stage *stage, const embq_run *run,
+                              const embq_lookup_job *job) {
+  EMBQ_TRY(run_placed(stage, run, job));
   const embq_expand_job *expansion = &run->batch->expansion;
   return expansion->samples > 0 ? run->scope->backend->lookup->expand(run->lookup->state, expansion,
                                                                       run->seen, run->scope->stream)

@@ -10,6 +10,7 @@
 
 #include "host/comm/communicator.h"
 #include "host/lookup/batch.h"
+#include "host/plan/plan.h"
 #include "host/table/lock_set.h"
 
 typedef struct embq_stage embq_stage;
@@ -44,17 +45,29 @@ struct embq_stage {
 enum { EMBQ_MAX_STAGES = 6 };
 
 struct embq_lookup {
-  embq_lookup_spec spec; /* in a sharded one, its tables have only their shapes */
+  _Atomic int64_t borrowers; /* optimizers, which keep it past its owner's embq_lookup_free */
+  bool is_step;              /* it is an optimizer's list of stages */
+  embq_lookup_spec spec;     /* in a sharded one, its tables have only their shapes */
   embq_batch_rules rules;
   embq_feature *features;          /* each holds a reference to its table */
   embq_resolved_feature *resolved; /* the same for the resolve stage, if there is one */
   embq_lock_set locks;
   embq_communicator *communicator; /* a sharded one's, which its exchange stage holds */
+  embq_plan *plan;
+  int64_t most_samples; /* that a sharded one was made for */
   /* The backend's, for the features that are looked up in the caller's own batch. It keeps the
    * faults of every stage. */
   void *state;
   embq_stage stages[EMBQ_MAX_STAGES + 1];
 };
+
+static inline embq_lookup *embq_lookup_retain(embq_lookup *lookup) {
+  lookup->borrowers++;
+  return lookup;
+}
+
+/* Puts the feature and its table before the thread's message. */
+void embq_prefix_feature(const embq_lookup *lookup, int32_t feature);
 
 void embq_add_stage(embq_lookup *lookup, const embq_stage_kind *kind, void *state);
 
@@ -75,7 +88,9 @@ embq_status embq_run_locked(const embq_lookup *lookup, embq_scope *scope,
 /* Refuses to go on while a feature's table has no values. */
 extern const embq_stage_kind embq_values_stage;
 
-/* Gives an uneven batch's features their places, and afterwards expands their results. */
+/* Both give an uneven batch's features their places. The second afterwards expands their results.
+ */
+extern const embq_stage_kind embq_placing_stage;
 extern const embq_stage_kind embq_uneven_stage;
 
 /* These two are last. The first pools with lookup->state. The second has a state of its own, which

@@ -82,6 +82,8 @@ embq_status embq_plan_to_json(const embq_plan *plan, char **json) {
                                (json_int_t)options->batch, "wire", embq_wire_names[options->wire],
                                "weighted", (options->flags & EMBQ_PLAN_WEIGHTED) != 0, "device",
                                device_names[options->device_kind]);
+  if (options->flags & EMBQ_PLAN_TRAINING)
+    document = embq_json_put(document, "training", json_true());
   if (plan->memory)
     document = embq_json_put(document, "memory_bytes", memory_to_json(plan));
   if (options->host_memory_bytes)
@@ -234,6 +236,14 @@ static embq_status read_hosts(reading *work) {
              : EMBQ_OK;
 }
 
+static embq_status read_flag(reading *work, const char *key, embq_plan_flag flag) {
+  const json_t *value = json_object_get(work->document, key);
+  if (value && !json_is_boolean(value))
+    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"%s\" is neither true nor false", key);
+  work->options.flags |= json_is_true(value) ? flag : 0;
+  return EMBQ_OK;
+}
+
 static embq_status read_settings(reading *work) {
   const json_t *document = work->document;
   int64_t ranks = 0;
@@ -244,15 +254,13 @@ static embq_status read_settings(reading *work) {
   EMBQ_TRY(get_count(document, "batch", INT32_MAX, &batch));
   EMBQ_TRY(get_choice(document, "wire", embq_wire_names, &wire));
   EMBQ_TRY(get_choice(document, "device", device_names, &device));
-  const json_t *weighted = json_object_get(document, "weighted");
-  if (weighted && !json_is_boolean(weighted))
-    return EMBQ_FAIL(EMBQ_ERROR_FILE, "\"weighted\" is neither true nor false");
+  EMBQ_TRY(read_flag(work, "weighted", EMBQ_PLAN_WEIGHTED));
+  EMBQ_TRY(read_flag(work, "training", EMBQ_PLAN_TRAINING));
   embq_plan_options *options = &work->options;
   options->ranks = options->ranks ? options->ranks : (int32_t)ranks;
   options->batch = options->batch ? options->batch : batch;
   options->wire = options->wire ? options->wire : (embq_wire)wire;
   options->device_kind = options->device_kind ? options->device_kind : (embq_device_kind)device;
-  options->flags |= json_is_true(weighted) ? EMBQ_PLAN_WEIGHTED : 0;
   if (!options->ranks)
     return EMBQ_FAIL_ARGUMENT("it has no \"ranks\", and their number was not given");
   EMBQ_TRY(read_hosts(work));
@@ -260,20 +268,10 @@ static embq_status read_settings(reading *work) {
 }
 
 static embq_status read_document(reading *work, const char *json) {
-  static const char *const keys[] = {"format",
-                                     "version",
-                                     "ranks",
-                                     "batch",
-                                     "wire",
-                                     "weighted",
-                                     "device",
-                                     "memory_bytes",
-                                     "tables",
-                                     "costs",
-                                     "host_memory_bytes",
-                                     "group_ranks",
-                                     "gpus_per_host",
-                                     NULL};
+  static const char *const keys[] = {
+      "format",   "version",           "ranks",       "batch",         "wire",
+      "weighted", "training",          "device",      "memory_bytes",  "tables",
+      "costs",    "host_memory_bytes", "group_ranks", "gpus_per_host", NULL};
   EMBQ_TRY(embq_json_parse(json, (int64_t)strlen(json), &work->document));
   EMBQ_TRY(embq_json_check_document(work->document, DOCUMENT_FORMAT, DOCUMENT_VERSION, keys));
   EMBQ_TRY(read_settings(work));

@@ -60,6 +60,40 @@ static double located_bytes(const embq_plan *plan, double requests) {
   return plan->has_hot_rows ? 2 * requests : 0;
 }
 
+/* What an optimizer adds for a shard that takes that share of the ids. Every rank sends its owner a
+ * request and whole rows of gradients, and host/optimizer/buffers.c has the rest. */
+static embq_shard_cost cost_of_training(const embq_plan *plan, const embq_planned_table *table,
+                                        int64_t rows, int64_t columns) {
+  enum { SORTED_BYTES = 25, RANGE_BYTES = 8 };
+  if (!(plan->options.flags & EMBQ_PLAN_TRAINING))
+    return (embq_shard_cost){0};
+  const route_sizes route = measure_routes(plan, table, table->shape.dim, rows < table->rows);
+  const double ranks = plan->options.ranks;
+  const double message = route.request + route.unencoded;
+  const double share = table->rows > 0 ? (double)rows / (double)table->rows : 0;
+  const double uses =
+      ranks * (double)table->features * (double)embq_table_capacity(table, plan->options.batch);
+  const double bags = (double)table->features * (double)plan->options.batch;
+  const int64_t state = (int64_t)sizeof(float) +
+                        (embq_is_affine(table->shape.encoding) ? embq_round_up(columns, 4) : 0);
+  const int64_t touched = embq_narrow_shape(table->shape, columns).row_bytes + state;
+  const double cuts =
+      columns < table->shape.dim ? ceil((double)table->shape.dim / (double)columns) : 0;
+  const double ranges = cuts > 0 ? (cuts - 1) * uses * RANGE_BYTES : 0;
+  /* A rank's own share of folding is counted for each shard, as a share of the table. */
+  const double folding =
+      share * (double)columns / table->shape.dim * (route.unencoded + bags * SORTED_BYTES);
+  embq_cost owner = {.table = (double)rows * (double)state,
+                     .buffer = (ranks - 1) * message +
+                               uses * (SORTED_BYTES + table->shape.dim / 64.0) + ranks * bags * 5 +
+                               cuts * uses * RANGE_BYTES,
+                     .read = ranks * route.ids * share * (double)touched,
+                     .sent = ranges - message,
+                     .received = ranges + (ranks - 1) * message};
+  owner.fetched = 2 * ranks * route.ids * share * (double)embq_max(touched, EMBQ_FETCH_BYTES);
+  return (embq_shard_cost){{.buffer = message + route.counts + folding, .sent = message}, owner};
+}
+
 embq_shard_cost embq_cost_of_shard(const embq_plan *plan, const embq_planned_table *table,
                                    int64_t rows, int64_t columns) {
   const route_sizes route = measure_routes(plan, table, columns, rows < table->rows);
@@ -76,8 +110,12 @@ embq_shard_cost embq_cost_of_shard(const embq_plan *plan, const embq_planned_tab
   owner.received = (ranks - 1) * route.request - route.result;
   owner.requests = rows <= INT32_MAX ? route.request : EMBQ_IMPOSSIBLE;
   owner.results = route.result;
-  return (embq_shard_cost){
-      {.buffer = both_ways + route.counts, .sent = route.request, .received = route.result}, owner};
+  embq_shard_cost cost = cost_of_training(plan, table, rows, columns);
+  embq_add_cost(&cost.common, &(embq_cost){.buffer = both_ways + route.counts,
+                                           .sent = route.request,
+                                           .received = route.result});
+  embq_add_cost(&cost.owner, &owner);
+  return cost;
 }
 
 embq_shard_cost embq_cost_of_idle_shard(const embq_plan *plan, const embq_planned_table *table) {
@@ -95,6 +133,12 @@ embq_cost embq_cost_of_replica(const embq_plan *plan, const embq_planned_table *
     cost.requests = table->rows <= INT32_MAX ? route.request : EMBQ_IMPOSSIBLE;
     cost.unencoded = route.unencoded;
   }
+  /* Each copy takes every rank's step, as if it were the table's one owner. */
+  const embq_shard_cost step = cost_of_training(plan, table, table->rows, table->shape.dim);
+  embq_add_cost(&cost, &step.owner);
+  embq_add_cost(&cost, &step.common);
+  cost.sent += (plan->options.ranks - 1) * step.common.sent;
+  cost.buffer += (plan->options.ranks - 1) * step.common.sent;
   return cost;
 }
 

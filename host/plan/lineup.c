@@ -68,7 +68,8 @@ static void list_tables(embq_lineup *lineup) {
     *open = (embq_open_table){table, embq_cost_of_shard(plan, table, table->rows, table->shape.dim),
                               embq_cost_of_replica(plan, table, false), NEVER, 0};
     /* The buffers of a small table's shard would take more than its copies. */
-    const bool is_small = open->replica.table <= mean_memory(open, ranks) && !open->replica.host;
+    const bool is_small =
+        embq_memory_of(&open->replica) <= mean_memory(open, ranks) && !open->replica.host;
     if (table->placement == EMBQ_PLACE_REPLICATE ||
         (table->placement == EMBQ_PLACE_AUTO && (is_small || ranks == 1)))
       open->standing = ALWAYS;
@@ -124,7 +125,10 @@ static void find_bounds(embq_lineup *lineup) {
   }
   for (const embq_open_table *open = lineup->tables; open < lineup->tables + lineup->count;
        open++) {
-    sums.fetched += open->replica.fetched;
+    /* Only in training do a table's copies read more in all than its shards. */
+    sums.fetched += lineup->plan->options.flags & EMBQ_PLAN_TRAINING
+                        ? open->whole.owner.fetched / ranks
+                        : open->replica.fetched;
     if (open->standing == NEVER)
       add_sharded(&sums, open, ranks);
     else if (open->standing == ALWAYS)

@@ -45,10 +45,20 @@ static embq_status copy_memory(embq_plan *plan) {
   return EMBQ_OK;
 }
 
+static embq_status settle_training(embq_plan_options *options) {
+  if (options->group_ranks && options->group_ranks != options->ranks)
+    return EMBQ_FAIL_ARGUMENT("a plan for training has one group, not groups of %d ranks",
+                              options->group_ranks);
+  if (options->host_memory_bytes)
+    return EMBQ_FAIL_ARGUMENT("a plan for training has no hot rows, and so takes no host memory");
+  options->group_ranks = options->ranks;
+  return EMBQ_OK;
+}
+
 embq_status embq_plan_set_options(embq_plan *plan, const embq_plan_options *options) {
   embq_plan_options *ours = &plan->options;
   EMBQ_TRY(embq_struct_read(ours, sizeof *ours, options, "options"));
-  EMBQ_TRY_FLAGS(ours->flags, EMBQ_PLAN_WEIGHTED | EMBQ_PLAN_SEPARATE_LOOKUPS);
+  EMBQ_TRY_FLAGS(ours->flags, EMBQ_PLAN_WEIGHTED | EMBQ_PLAN_SEPARATE_LOOKUPS | EMBQ_PLAN_TRAINING);
   plan->ignores_limits |= (ours->flags & EMBQ_PLAN_SEPARATE_LOOKUPS) != 0;
   ours->group_ranks = embq_predates_groups(options) ? ours->ranks : ours->group_ranks;
   ours->wire = ours->wire ? ours->wire : EMBQ_WIRE_FP32;
@@ -65,6 +75,8 @@ embq_status embq_plan_set_options(embq_plan *plan, const embq_plan_options *opti
         "host memory is for the hot rows of GPUs, but the plan is for the CPU");
   EMBQ_TRY(check_range("the GPUs of a host", ours->gpus_per_host, 0, EMBQ_MAX_RANKS));
   EMBQ_TRY(embq_check_group_ranks(ours));
+  if (ours->flags & EMBQ_PLAN_TRAINING)
+    EMBQ_TRY(settle_training(ours));
   return copy_memory(plan);
 }
 
@@ -173,6 +185,8 @@ static embq_status set_table(const embq_plan *plan, embq_planned_table *table,
   EMBQ_TRY(check_range("the embq_placement", given->placement, 0, EMBQ_PLACE_COLUMN));
   if (given->placement == EMBQ_PLACE_COLUMN)
     EMBQ_TRY(embq_check_splits_by_column(given->format));
+  if (plan->options.flags & EMBQ_PLAN_TRAINING)
+    EMBQ_TRY(embq_check_can_be_trained(given->format));
   if (!(given->ids_per_bag >= 0 && given->ids_per_bag <= EMBQ_MAX_BATCH_LENGTH))
     return EMBQ_FAIL_ARGUMENT("ids_per_bag is %g", given->ids_per_bag);
   EMBQ_TRY(check_range("id_capacity", given->id_capacity, 0, EMBQ_MAX_ID_CAPACITY));
@@ -212,7 +226,7 @@ embq_status embq_plan_set_tables(embq_plan *plan, const embq_plan_table *tables,
 }
 
 void embq_plan_free(embq_plan *plan) {
-  if (!plan)
+  if (!plan || atomic_fetch_sub(&plan->borrowers, 1) > 0)
     return;
   for (int64_t index = 0; index < plan->count; index++) {
     free(plan->tables[index].name);

@@ -7,6 +7,8 @@
 #include "host/format/formats.h"
 #include "host/plan/regions.h"
 
+#include <stdatomic.h>
+
 /* The rank of a replicated table's one shard. */
 enum { EMBQ_EVERY_RANK = -1 };
 
@@ -45,6 +47,7 @@ typedef struct embq_cost {
 } embq_cost;
 
 struct embq_plan {
+  _Atomic int64_t borrowers; /* lookups, which keep it past its owner's embq_plan_free */
   embq_plan_options options; /* with every default filled in, and memory only in the array */
   int64_t *memory;           /* for each rank; NULL if there is no limit */
   embq_planned_table *tables;

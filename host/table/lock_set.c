@@ -90,6 +90,11 @@ static bool holds_up_forks(const embq_lock_set *locks) {
   return false;
 }
 
+void embq_lock_set_count_change(const embq_lock_set *locks) {
+  for (int64_t index = 0; index < locks->count; index++)
+    locks->items[index].dense->changes += locks->items[index].purpose == EMBQ_TO_WRITE;
+}
+
 embq_status embq_lock_set_stop_lookups(embq_lock_set *locks) {
   EMBQ_TRY(embq_check_interrupt());
   EMBQ_TRY(acquire_all(locks, CHANGE));
@@ -97,8 +102,7 @@ embq_status embq_lock_set_stop_lookups(embq_lock_set *locks) {
   if (locks->holds_up_forks)
     embq_begin_change();
   embq_hold_interrupts();
-  for (int64_t index = 0; index < locks->count; index++)
-    locks->items[index].dense->changes += locks->items[index].purpose == EMBQ_TO_WRITE;
+  embq_lock_set_count_change(locks);
   return EMBQ_OK;
 }
 

@@ -41,6 +41,10 @@ void embq_lock_set_end_lookup(const embq_lock_set *locks);
 embq_status embq_lock_set_stop_lookups(embq_lock_set *locks);
 void embq_lock_set_resume_lookups(const embq_lock_set *locks);
 
+/* Stopping lookups does this. It tells a follower that those tables are no longer as it left them.
+ */
+void embq_lock_set_count_change(const embq_lock_set *locks);
+
 void embq_lock_set_free(embq_lock_set *locks);
 
 #endif

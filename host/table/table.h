@@ -54,6 +54,7 @@ struct embq_table {
   atomic_bool has_values;
   atomic_bool has_queued_store; /* which a GPU's lookups must follow */
   _Atomic int64_t changes;      /* how often its lookups have been stopped for one */
+  _Atomic int64_t trainers;     /* the rank of its sharded optimizers, above their number */
   embq_lock long_call_lock;     /* see lock_set.h for both */
   embq_lock lookup_lock;
 };

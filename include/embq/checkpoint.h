@@ -4,6 +4,7 @@
 
 #include "embq/communicator.h"
 #include "embq/mapping.h"
+#include "embq/optimizer.h"
 #include "embq/plan.h"
 #include "embq/progress.h"
 
@@ -35,6 +36,8 @@ typedef struct embq_checkpoint_entry {
   embq_mapping_kind mapping;
   embq_unknown unknown;
   int64_t unknown_row;
+  int64_t remainder_rows; /* that its optimizer keeps */
+  bool has_optimizer;
 } embq_checkpoint_entry;
 
 /* Opens a checkpoint, reading no rows. Whatever reads it sees its deltas applied. It keeps its
@@ -62,7 +65,7 @@ typedef struct embq_checkpoint_info {
 EMBQ_API embq_status embq_checkpoint_get_info(const embq_checkpoint *checkpoint,
                                               embq_checkpoint_info *info);
 
-/* The number of stored tables, not counting aliases.
+/* The number of stored tables, not counting aliases or optimizers' remainders.
  * Borrows; no wait; thread-safe. */
 EMBQ_API int64_t embq_checkpoint_count(const embq_checkpoint *checkpoint);
 
@@ -117,6 +120,10 @@ typedef struct embq_save_options {
    * holds, and the checkpoint is replaced only once all have succeeded. */
   embq_communicator *communicator;
   const embq_progress *progress; /* a background save keeps it, and calls it from its own thread */
+  /* For embq_checkpoint_save: their state is stored beside their tables, which the model has. It
+   * first waits for their steps. */
+  embq_optimizer *const *optimizers;
+  int64_t optimizer_count;
 } embq_save_options;
 
 typedef struct embq_resize_options {
@@ -192,6 +199,9 @@ typedef struct embq_load_options {
   /* For new tables: the most of each GPU's memory that they take, which embq_divide_hot_bytes
    * shares among them. It takes the place of a plan's hot shares. */
   int64_t hot_bytes;
+  /* For embq_model_load_into: these get their state too, as from embq_optimizer_load. */
+  embq_optimizer *const *optimizers;
+  int64_t optimizer_count;
 } embq_load_options;
 
 /* A load reads only the blocks that it needs, and verifies each. `name` may be an alias.
@@ -238,6 +248,17 @@ EMBQ_API embq_status embq_model_load_into(embq_model *model, const embq_checkpoi
  * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_observer_load(embq_observer *observer, const embq_checkpoint *checkpoint,
                                         const char *name, const embq_load_options *options);
+
+/* Gives an optimizer the state, step, eps and seeds that were saved with its tables, on any number
+ * of ranks. It loads no rows. `model` gives the tables' names, or with NULL they go by their own.
+ * With EMBQ_LOAD_GROW the state of new rows is zero, and EMBQ_LOAD_TRUNCATE drops that of others.
+ *
+ * The state is read twice, first to check it. If only the second pass fails, the optimizer refuses
+ * to step until it is loaded again.
+ * Borrows; blocks; one thread. */
+EMBQ_API embq_status embq_optimizer_load(embq_optimizer *optimizer,
+                                         const embq_checkpoint *checkpoint, const embq_model *model,
+                                         const embq_load_options *options);
 
 #ifdef __cplusplus
 }

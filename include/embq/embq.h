@@ -65,6 +65,7 @@
 #include "embq/mapping.h"
 #include "embq/model.h"
 #include "embq/observer.h"
+#include "embq/optimizer.h"
 #include "embq/plan.h"
 #include "embq/progress.h"
 #include "embq/publish.h"

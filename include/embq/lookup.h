@@ -115,6 +115,7 @@ typedef struct embq_faults {
   int64_t dropped_bags; /* past their feature's id_capacity; each gave zeros */
   int64_t wire_overflows; /* elements that came over a narrow wire and are not finite */
   int64_t unknown_keys;   /* and pruned ids; where that is an error, they are bad ids too */
+  int64_t kept_rows;      /* that an optimizer's step left as they were, for a bad gradient */
 } embq_faults;
 
 /* Prepares a lookup over `count` features whose tables are dense and share one device. It keeps the
@@ -123,14 +124,15 @@ typedef struct embq_faults {
  * shards, and then each run allocates 8 bytes for each of that table's ids.
  *
  * Creating a sharded one is collective, and fails on every rank if it fails on any, or if their
- * plans, batch sizes or features differ; only padding ids may. It keeps the communicator alive, but
- * not the plan.
+ * plans, batch sizes or features differ; only padding ids may. It keeps the communicator and the
+ * plan alive.
  *
  * Gives; blocks; thread-safe. */
 EMBQ_API embq_status embq_lookup_create(embq_lookup **lookup, const embq_feature *features,
                                         int64_t count, const embq_lookup_options *options);
 
-/* On a GPU it waits for the runs that are queued, though not for a rank past the timeout.
+/* On a GPU it waits for the runs that are queued, though not for a rank past the timeout. It lives
+ * on while an optimizer uses it.
  * Frees; blocks; thread-safe. */
 EMBQ_API void embq_lookup_free(embq_lookup *lookup);
 

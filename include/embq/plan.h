@@ -57,7 +57,10 @@ typedef struct embq_plan_table {
 typedef enum embq_plan_flag {
   EMBQ_PLAN_WEIGHTED = 1, /* batches may have weights, so messages have room for them */
   /* The tables will not share one lookup, so the plan is not held to the limits of one. */
-  EMBQ_PLAN_SEPARATE_LOOKUPS = 2
+  EMBQ_PLAN_SEPARATE_LOOKUPS = 2,
+  /* For an optimizer. The plan has one group and no hot rows. Its costs add a step to the lookup,
+   * with Adagrad's state, whole remainders and fp32 gradients. */
+  EMBQ_PLAN_TRAINING = 4
 } embq_plan_flag;
 
 typedef struct embq_plan_options {

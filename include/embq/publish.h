@@ -45,7 +45,8 @@ EMBQ_API embq_status embq_table_quantize_shards_together(
 
 /* Runs embq_checkpoint_save on a thread of its own, and keeps the model's tables alive. Until it is
  * finished, the options' plan and sharding must live, and their communicator has no other user. One
- * on the CPU cannot get in the way of the job's NCCL.
+ * on the CPU cannot get in the way of the job's NCCL. It takes no optimizers, and must be finished
+ * before one steps on those tables.
  * Gives; no wait; thread-safe. */
 EMBQ_API embq_status embq_background_save_start(embq_background_save **save, const char *path,
                                                 const embq_model *model,

@@ -163,6 +163,22 @@ EMBQ_API embq_status embq_table_get_info(const embq_table *table, embq_table_inf
  * Borrows; blocks; thread-safe. */
 EMBQ_API embq_status embq_table_copy_from(embq_table *table, const embq_table *source);
 
+typedef struct embq_random_options {
+  size_t struct_size;
+  uint64_t seed;
+  float least;
+  float greatest;
+} embq_random_options;
+
+/* Gives a dense or sharded table values that are spread evenly between the two ends, and quantized.
+ * A value depends only on the seed, its row and its column, so any devices and shards give the same
+ * bytes. They are drawn where the table lies, with about 32 MiB of floats at a time.
+ *
+ * A shard on meta gets memory if it has a home, as a plan gives it, and is otherwise skipped. No
+ * other thread may then use the table. If the call is interrupted, the table has no values.
+ * Borrows; blocks; thread-safe. */
+EMBQ_API embq_status embq_table_fill_random(embq_table *table, const embq_random_options *options);
+
 typedef struct embq_update_options {
   size_t struct_size;
   embq_method method;

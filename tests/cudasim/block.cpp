@@ -104,9 +104,12 @@ bool complete_exchange(int index, int threads) {
     if (!takes_part(lane))
       continue;
     const int source = warp[lane].source_lane;
-    if (source != ALL_LANES && !takes_part(source))
+    if (source >= 0 && !takes_part(source))
       fatal("a shuffle reads lane %d, which takes no part in it", source);
-    warp[lane].received = source == ALL_LANES ? all : warp[source].offered;
+    warp[lane].received = source >= 0 ? warp[source].offered : source == ALL_LANES ? all : 0;
+    for (int other = 0; source == MATCHING_LANES && other < lanes; other++)
+      if (takes_part(other) && warp[other].offered == warp[lane].offered)
+        warp[lane].received |= 1U << other;
     warp[lane].state = State::ready;
   }
   return true;

@@ -128,6 +128,23 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
   return cudasim::shuffle(mask, value, cudasim::own_lane() ^ lane_mask);
 }
 
+template <class T>
+T __shfl_sync(unsigned mask, T value, int source_lane) {
+  return cudasim::shuffle(mask, value, source_lane & 31);
+}
+
+inline unsigned __match_any_sync(unsigned mask, int value) {
+  return unsigned(cudasim::warp_exchange(mask, unsigned(value), cudasim::MATCHING_LANES));
+}
+
+inline int __popc(unsigned bits) {
+  return __builtin_popcount(bits);
+}
+
+inline int __ffs(int bits) {
+  return __builtin_ffs(bits);
+}
+
 inline int __all_sync(unsigned mask, int vote) {
   return int(cudasim::warp_exchange(mask, vote != 0, cudasim::ALL_LANES));
 }

@@ -22,8 +22,10 @@ extern Coordinates running;
 int block_barrier(bool vote, int line);
 
 constexpr int ALL_LANES = -1;
+constexpr int MATCHING_LANES = -2;
 
-// Returns the `value` of `source_lane`, or for ALL_LANES the AND of the values.
+// Returns the `value` of `source_lane`. For ALL_LANES it is the AND of the values, and for
+// MATCHING_LANES a mask of the lanes that have the same.
 uint64_t warp_exchange(uint32_t mask, uint64_t value, int source_lane);
 
 void note_atomic(const void *address, size_t bytes);

@@ -106,3 +106,21 @@ test_table sample_table(void) {
   target = own;
   return table;
 }
+
+void cut_at_random(embq_plan_table *table, embq_random *random, int32_t ranks) {
+  const bool by_column = table->placement == EMBQ_PLACE_COLUMN;
+  if (table->placement == EMBQ_PLACE_REPLICATE)
+    return;
+  int64_t left = by_column ? table->dim : table->rows;
+  const int64_t most = table->placement == EMBQ_PLACE_TABLE ? 1 : by_column ? embq_min(left, 4) : 4;
+  table->shard_count = random_between(random, embq_min(2, most), most);
+  int32_t *owners = temporary(table->shard_count * 4);
+  int64_t *sizes = temporary(table->shard_count * 8);
+  for (int64_t shard = 0, later = table->shard_count - 1; later >= 0; shard++, later--) {
+    owners[shard] = (int32_t)embq_random_below(random, ranks);
+    left -= sizes[shard] =
+        later ? random_between(random, by_column, left - by_column * later) : left;
+  }
+  table->ranks = owners;
+  table->sizes = sizes;
+}

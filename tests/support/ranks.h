@@ -37,6 +37,9 @@ embq_status run_and_check(const staged_lookup *staged, embq_faults *faults);
 /* A plan with SAMPLE as the table "w", whose other keys are given in single quotes. */
 embq_plan *sample_plan(int32_t ranks, const char *settings, const char *placement_keys);
 
+/* Uneven and empty shards of its placement, on any ranks, which may repeat. */
+void cut_at_random(embq_plan_table *table, embq_random *random, int32_t ranks);
+
 /* On the CPU. */
 test_table sample_table(void);
 

@@ -8,7 +8,7 @@ static bool is_pooled(const scenario *plan) {
   return plan->features->pooling != EMBQ_POOLING_NONE;
 }
 
-static int64_t bags_of(const scenario *plan, int64_t feature) {
+int64_t bags_of(const scenario *plan, int64_t feature) {
   return plan->batch_sizes.at  ? plan->batch_sizes.at[feature]
          : plan->first_bags.at ? plan->samples
                                : (plan->offsets.count - 1) / plan->feature_count;
@@ -22,21 +22,21 @@ static bool is_flat(const scenario *plan) {
   return is_pooled(plan) && plan->batch_sizes.at && !plan->inverse.at;
 }
 
-static int64_t output_rows(const scenario *plan) {
+int64_t output_rows(const scenario *plan) {
   int64_t values = 0;
   for (int64_t index = 0; index < plan->feature_count; index++)
     values += bags_of(plan, index) * plan->features[index].table->dim;
   return is_flat(plan) ? values : is_pooled(plan) ? samples_of(plan) : plan->ids.count;
 }
 
-static int64_t output_columns(const scenario *plan) {
+int64_t output_columns(const scenario *plan) {
   int64_t columns = 0;
   for (int64_t index = 0; index < (is_pooled(plan) ? plan->feature_count : 1); index++)
     columns += plan->features[index].table->dim;
   return is_flat(plan) ? 1 : columns;
 }
 
-static embq_dtype output_dtype(const scenario *plan) {
+embq_dtype output_dtype(const scenario *plan) {
   return plan->output_dtype ? plan->output_dtype : EMBQ_DTYPE_F32;
 }
 
@@ -51,8 +51,7 @@ static guarded guard_numbers(numbers list, int64_t rows, int64_t columns, bool w
               : guard_input(narrow, EMBQ_DTYPE_I32, rows, columns, place);
 }
 
-/* Whether ids become row numbers before anything else. An owner locates its own hot rows. */
-static bool resolves(const scenario *plan) {
+bool resolves(const scenario *plan) {
   for (const test_feature *one = plan->features; one < plan->features + plan->feature_count; one++)
     if (one->mapping || ((!one->planned || one->planned->placement == EMBQ_PLACE_REPLICATE) &&
                          one->table->handle && hot_info_of(one->table->handle).slots > 0))
@@ -60,7 +59,7 @@ static bool resolves(const scenario *plan) {
   return false;
 }
 
-staged_lookup stage(const scenario *plan) {
+embq_lookup *lookup_of(const scenario *plan) {
   embq_feature *features = temporary(plan->feature_count * (int64_t)sizeof *features);
   for (int64_t index = 0; index < plan->feature_count; index++) {
     const test_feature *given = &plan->features[index];
@@ -71,8 +70,13 @@ staged_lookup stage(const scenario *plan) {
   const embq_lookup_options options = {
       sizeof options, .flags = plan->tolerate_bad_ids ? EMBQ_LOOKUP_TOLERATE_BAD_IDS : 0,
       plan->communicator, plan->plan};
-  staged_lookup staged = {0};
-  OK(embq_lookup_create(&staged.lookup, features, plan->feature_count, &options));
+  embq_lookup *lookup;
+  OK(embq_lookup_create(&lookup, features, plan->feature_count, &options));
+  return lookup;
+}
+
+staged_lookup stage(const scenario *plan) {
+  staged_lookup staged = {.lookup = lookup_of(plan)};
   size_t workspace_bytes;
   OK(embq_lookup_workspace_size(staged.lookup, samples_of(plan), plan->ids.count,
                                 &workspace_bytes));
@@ -136,8 +140,7 @@ float *unstage(staged_lookup *staged) {
   return oracle_widen(elements, output.rows * output.columns, output.dtype);
 }
 
-/* The number of an id's row, or -1 if it adds nothing. */
-static int64_t row_for(const test_feature *feature, int64_t id, embq_faults *faults) {
+int64_t row_for(const test_feature *feature, int64_t id, embq_faults *faults) {
   if (feature->has_padding_id && id == feature->padding_id)
     return -1;
   return oracle_row_of(feature->mapping, feature->table->rows, id, faults);
@@ -252,7 +255,7 @@ static void place_results(const scenario *plan, int64_t feature, const float *re
   }
 }
 
-static bool is_bad_bag(const scenario *plan, const int64_t *ends) {
+bool is_bad_bag(const scenario *plan, const int64_t *ends) {
   return ends[0] < 0 || ends[0] > ends[1] || ends[1] > plan->ids.count;
 }
 

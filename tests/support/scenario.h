@@ -37,6 +37,22 @@ typedef struct scenario {
   embq_bag_form bag_form; /* the library is given only the offsets that this form has */
 } scenario;
 
+int64_t bags_of(const scenario *plan, int64_t feature);
+int64_t output_rows(const scenario *plan);
+int64_t output_columns(const scenario *plan);
+embq_dtype output_dtype(const scenario *plan);
+
+/* Whether ids become row numbers before anything else. An owner locates its own hot rows. */
+bool resolves(const scenario *plan);
+
+/* The number of an id's row, or -1 if it adds nothing. */
+int64_t row_for(const test_feature *feature, int64_t id, embq_faults *faults);
+
+bool is_bad_bag(const scenario *plan, const int64_t *ends);
+
+/* The caller frees it. */
+embq_lookup *lookup_of(const scenario *plan);
+
 /* A scenario's lookup and its buffers, on the target. */
 typedef struct staged_lookup {
   embq_lookup *lookup;

@@ -30,6 +30,7 @@ __global__ void take_faults_kernel(embq_fault_record record) {
   report.dropped_bags = take(record.counters->dropped_bags);
   report.wire_overflows = take(record.counters->wire_overflows);
   report.unknown_keys = take(record.counters->unknown_keys);
+  report.kept_rows = take(record.counters->kept_rows);
   record.mailbox->taken = report;
 }
 

@@ -82,6 +82,7 @@ typedef struct embq_fault_counters {
   embq_atomic64 dropped_bags;
   embq_atomic64 wire_overflows;
   embq_atomic64 unknown_keys;
+  embq_atomic64 kept_rows;
   uint32_t claimed; /* by the thread that writes the example */
 } embq_fault_counters;
 

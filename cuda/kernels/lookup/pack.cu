@@ -12,13 +12,6 @@
 namespace embq {
 namespace {
 
-// Sums of lengths stop just past the capacity, so they fit 32 bits whatever the offsets are.
-struct CappedSum {
-  int limit;
-
-  __device__ __forceinline__ int operator()(int a, int b) const { return min(a + b, limit); }
-};
-
 struct Tile {
   int starts[EMBQ_BLOCK_THREADS]; // among the feature's ids
   int begins[EMBQ_BLOCK_THREADS]; // among the caller's ids, or -1 for a bag that is dropped

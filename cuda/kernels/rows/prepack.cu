@@ -8,16 +8,6 @@ namespace {
 
 constexpr int WORDS_PER_THREAD = 4;
 
-// One of the words that follow a private row's elements.
-template <class F>
-__device__ __forceinline__ uint32_t tail_word(embq_params params, int index) {
-  if (F::param_dtype == EMBQ_DTYPE_F32 && index < 2)
-    return __float_as_uint(index == 0 ? params.scale : params.bias);
-  if (F::param_dtype == EMBQ_DTYPE_F16 && index == 0)
-    return narrow(params.scale, EMBQ_DTYPE_F16) | narrow(params.bias, EMBQ_DTYPE_F16) << 16;
-  return 0;
-}
-
 template <class F>
 __device__ __forceinline__ uint32_t element_word(const embq_row_view &source, int64_t row,
                                                  int lanes, int index, bool &is_valid) {
@@ -59,16 +49,6 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
                        : tail_word<F>(params, index - element_words);
   if (!is_valid && first_bad_row)
     atomicMin(first_bad_row, embq_atomic64(row));
-}
-
-// Where a byte of a portable row's elements lies.
-template <class F>
-__device__ __forceinline__ int private_byte(int lanes, int byte) {
-  const int run = byte / F::run_bytes;
-  const int in_lane = run / lanes * F::run_bytes + byte % F::run_bytes;
-  const LaneOffsets<F> offsets(lanes, run % lanes);
-  return offsets.elements + in_lane / F::piece_bytes * offsets.between_pieces +
-         in_lane % F::piece_bytes;
 }
 
 template <class F>

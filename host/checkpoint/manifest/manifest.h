@@ -84,6 +84,8 @@ typedef struct embq_stored_table {
   json_t *attributes; /* an object of scalars, or NULL */
   int64_t first_row_tensor;
   int64_t row_tensor_count;
+  int64_t remainder; /* the table that is its optimizer's, or 0 */
+  bool is_remainder;
   const char *owner;  /* a row tensor's table; NULL for a table */
   uint32_t fill_bits; /* what a row tensor's new rows hold */
   char *damage;       /* why a salvaged checkpoint could not open its files, or NULL */
@@ -98,6 +100,7 @@ typedef struct embq_manifest {
   embq_stored_table *tables; /* `count` tables, and then their row tensors */
   int64_t count;
   int64_t total;
+  int64_t remainder_count; /* the last of the `count`; not set in a pending one */
   int64_t capacity;
   embq_name_index names; /* aliases too */
   json_t *document;
@@ -153,6 +156,17 @@ embq_tensor embq_shard_tensor(const embq_stored_table *table, const embq_stored_
 /* Fails unless rows of `format` can be read from or written to a file in `layout`. It is here for
  * the command, which may not include host/format. */
 embq_status embq_check_stored_layout(embq_format format, embq_layout layout);
+
+/* Of the first tables, which are all but the remainders. */
+static inline int64_t embq_served_count(const embq_manifest *manifest) {
+  return manifest->count - manifest->remainder_count;
+}
+
+/* NULL if it has none. */
+static inline embq_stored_table *embq_remainder_in(const embq_manifest *manifest,
+                                                   const embq_stored_table *table) {
+  return table->remainder ? &manifest->tables[table->remainder] : NULL;
+}
 
 static inline int64_t embq_shard_blocks(const embq_stored_shard *shard) {
   return embq_ceil_div(shard->region.rows, shard->block_rows);

@@ -1,5 +1,6 @@
 /* Unknown keys are refused: one may stand for data that would be lost if it were passed over. */
 #include "host/checkpoint/manifest/manifest_v2.h"
+#include "host/checkpoint/manifest/stored_optimizer.h"
 
 #include "host/base/error.h"
 #include "host/base/memory.h"
@@ -192,6 +193,7 @@ static embq_status read_document(embq_manifest *manifest) {
     EMBQ_TRY_AS(read_row_tensors(entry, manifest, index), "table '%s'", name);
     EMBQ_TRY(embq_index_table_names(manifest, index, EMBQ_ERROR_FILE));
   }
+  embq_link_remainders(manifest);
   EMBQ_TRY(embq_read_deltas(manifest));
   return check_checksum(document);
 }

@@ -141,28 +141,6 @@ static embq_status cut_as_planned(embq_stored_table *table, const embq_planned_t
   return EMBQ_OK;
 }
 
-static embq_status apply_plan(embq_manifest *pending, const embq_plan *plan) {
-  for (embq_stored_table *table = pending->tables; table < pending->tables + pending->count;
-       table++) {
-    const embq_planned_table *planned;
-    EMBQ_TRY(embq_plan_find(plan, table->name, table->aliases, table->alias_count, &planned));
-    EMBQ_TRY(embq_plan_check_shape(planned, table->format, table->rows, table->dim));
-    if (table->is_meta)
-      continue;
-    EMBQ_TRY(cut_as_planned(table, planned, plan->options.group_ranks));
-    for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
-      EMBQ_TRY(cut_as_planned(&pending->tables[table->first_row_tensor + tensor], planned,
-                              plan->options.group_ranks));
-  }
-  return EMBQ_OK;
-}
-
-embq_status embq_pending_lay_out(embq_manifest *pending, const embq_save_options *options) {
-  if (options->plan)
-    return apply_plan(pending, options->plan);
-  return options->sharding ? apply_sharding(pending, options->sharding) : EMBQ_OK;
-}
-
 static embq_status resize(embq_stored_table *table, int64_t rows) {
   if (rows < 0 || rows > embq_most_rows(table))
     return EMBQ_FAIL_ARGUMENT("a table cannot have %" PRId64 " rows", rows);
@@ -185,10 +163,50 @@ static embq_status resize(embq_stored_table *table, int64_t rows) {
   return EMBQ_OK;
 }
 
+/* It is cut as its table is, as far as its rows go. */
+static embq_status cut_remainder(embq_stored_table *remainder, const embq_planned_table *planned,
+                                 int32_t ranks) {
+  const int64_t rows = remainder->rows;
+  EMBQ_TRY(cut_as_planned(remainder, planned, ranks));
+  remainder->rows = planned->rows;
+  return resize(remainder, rows);
+}
+
+static embq_status apply_plan(embq_manifest *pending, const embq_plan *plan) {
+  for (embq_stored_table *table = pending->tables; table < pending->tables + pending->count;
+       table++) {
+    if (table->is_remainder)
+      continue;
+    const embq_planned_table *planned;
+    EMBQ_TRY(embq_plan_find(plan, table->name, table->aliases, table->alias_count, &planned));
+    EMBQ_TRY(embq_plan_check_shape(planned, table->format, table->rows, table->dim));
+    if (table->is_meta)
+      continue;
+    EMBQ_TRY(cut_as_planned(table, planned, plan->options.group_ranks));
+    embq_stored_table *remainder = embq_remainder_in(pending, table);
+    if (remainder && !remainder->is_meta)
+      EMBQ_TRY(cut_remainder(remainder, planned, plan->options.group_ranks));
+    for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
+      EMBQ_TRY(cut_as_planned(&pending->tables[table->first_row_tensor + tensor], planned,
+                              plan->options.group_ranks));
+  }
+  return EMBQ_OK;
+}
+
+embq_status embq_pending_lay_out(embq_manifest *pending, const embq_save_options *options) {
+  if (options->plan)
+    return apply_plan(pending, options->plan);
+  return options->sharding ? apply_sharding(pending, options->sharding) : EMBQ_OK;
+}
+
 embq_status embq_pending_resize(embq_manifest *pending, int64_t index, int64_t rows) {
   embq_stored_table *table = &pending->tables[index];
   for (int64_t tensor = 0; tensor < table->row_tensor_count; tensor++)
     EMBQ_TRY(resize(&pending->tables[table->first_row_tensor + tensor], rows));
+  embq_stored_table *remainder = embq_remainder_in(pending, table);
+  if (remainder)
+    EMBQ_TRY(
+        resize(remainder, remainder->rows == table->rows ? rows : embq_min(remainder->rows, rows)));
   return resize(table, rows);
 }
 

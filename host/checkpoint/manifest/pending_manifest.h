@@ -27,7 +27,8 @@ bool embq_pending_join_columns(embq_stored_table *table);
 /* Cuts the tables as the options' sharding or plan says, if they have one. */
 embq_status embq_pending_lay_out(embq_manifest *pending, const embq_save_options *options);
 
-/* Changes the rows of a table and its row tensors. The last shards take up the difference. */
+/* Changes the rows of a table, its row tensors and its remainder, which grows only if it was whole.
+ * The last shards take up the difference. */
 embq_status embq_pending_resize(embq_manifest *pending, int64_t index, int64_t rows);
 
 /* Makes a table and its row tensors meta. */

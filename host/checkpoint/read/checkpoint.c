@@ -5,6 +5,7 @@
 #include "host/base/memory.h"
 #include "host/base/sized_struct.h"
 #include "host/checkpoint/manifest/manifest_v2.h"
+#include "host/checkpoint/manifest/stored_optimizer.h"
 #include "host/comm/communicator.h"
 #include "host/quantize/observer_settings.h"
 
@@ -211,7 +212,7 @@ void embq_checkpoint_free(embq_checkpoint *checkpoint) {
 }
 
 int64_t embq_checkpoint_count(const embq_checkpoint *checkpoint) {
-  return checkpoint ? checkpoint->manifest.count : 0;
+  return checkpoint ? embq_served_count(&checkpoint->manifest) : 0;
 }
 
 embq_status embq_checkpoint_get_info(const embq_checkpoint *checkpoint,
@@ -225,12 +226,8 @@ embq_status embq_checkpoint_get_info(const embq_checkpoint *checkpoint,
   return embq_struct_write(info, &ours, sizeof ours, "info");
 }
 
-embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t index,
-                                      embq_checkpoint_entry *entry) {
-  EMBQ_REQUIRE(checkpoint);
-  if (index < 0 || index >= checkpoint->manifest.count)
-    return EMBQ_FAIL_ARGUMENT("there is no entry %" PRId64 ": '%s' has %" PRId64 " tables", index,
-                              checkpoint->path, checkpoint->manifest.count);
+embq_status embq_describe_entry(const embq_checkpoint *checkpoint, int64_t index,
+                                embq_checkpoint_entry *entry) {
   const embq_stored_table *table = &checkpoint->manifest.tables[index];
   const embq_map_outline *outline = &table->mapping.outline;
   embq_checkpoint_entry ours = {.name = table->name,
@@ -249,7 +246,18 @@ embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t
                                     embq_count_stored_entries(&checkpoint->manifest, table),
                                 .key_capacity = outline->capacity};
   ours.has_observer = embq_stored_observer_format(table->attributes, &ours.observer_format);
+  ours.has_optimizer = embq_has_stored_optimizer(table);
+  ours.remainder_rows = table->remainder ? checkpoint->manifest.tables[table->remainder].rows : 0;
   return embq_struct_write(entry, &ours, sizeof ours, "entry");
+}
+
+embq_status embq_checkpoint_get_entry(const embq_checkpoint *checkpoint, int64_t index,
+                                      embq_checkpoint_entry *entry) {
+  EMBQ_REQUIRE(checkpoint);
+  if (index < 0 || index >= embq_checkpoint_count(checkpoint))
+    return EMBQ_FAIL_ARGUMENT("there is no entry %" PRId64 ": '%s' has %" PRId64 " tables", index,
+                              checkpoint->path, embq_checkpoint_count(checkpoint));
+  return embq_describe_entry(checkpoint, index, entry);
 }
 
 embq_status embq_checkpoint_find(const embq_checkpoint *checkpoint, const char *name,

@@ -27,6 +27,10 @@ embq_status embq_checkpoint_salvage(embq_checkpoint **checkpoint, const char *pa
 embq_status embq_checkpoint_open_since(embq_checkpoint **checkpoint, const char *path,
                                        const uint64_t *state);
 
+/* embq_checkpoint_get_entry for a valid index, which may be a remainder's. */
+embq_status embq_describe_entry(const embq_checkpoint *checkpoint, int64_t index,
+                                embq_checkpoint_entry *entry);
+
 /* Finds a table by name or alias. */
 embq_status embq_checkpoint_find(const embq_checkpoint *checkpoint, const char *name,
                                  const embq_stored_table **table);

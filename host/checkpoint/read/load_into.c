@@ -5,6 +5,7 @@
 #include "host/base/sized_struct.h"
 #include "host/base/wording.h"
 #include "host/checkpoint/read/load.h"
+#include "host/checkpoint/read/load_optimizer.h"
 #include "host/checkpoint/read/mapped_files.h"
 #include "host/checkpoint/read/stored_mapping.h"
 #include "host/checkpoint/read/stored_source.h"
@@ -49,6 +50,7 @@ embq_status embq_read_load_options(const embq_load_options *options, embq_load_o
     return EMBQ_FAIL_ARGUMENT("options.device and options.sharding are both set");
   if (ours->plan && (ours->sharding || ours->region))
     return EMBQ_FAIL_ARGUMENT("options.plan does not go with options.sharding or options.region");
+  EMBQ_TRY(embq_check_optimizer_list(ours->optimizers, ours->optimizer_count));
   if (ours->plan)
     EMBQ_TRY(embq_plan_check_rank(ours->plan, ours->rank));
   else if (ours->rank)
@@ -297,8 +299,18 @@ embq_status embq_check_ties(const embq_model *model, const embq_checkpoint *chec
                        model->count);
 }
 
-static embq_status load_into(const embq_model_entry *entries, int64_t count, bool is_one_table,
-                             const embq_checkpoint *checkpoint, const embq_load_options *options) {
+static embq_status read_optimizers(const embq_model *model, const embq_checkpoint *checkpoint,
+                                   const embq_load_options *options, bool stores) {
+  for (int64_t index = 0; index < options->optimizer_count; index++)
+    EMBQ_TRY(
+        embq_read_optimizer(options->optimizers[index], checkpoint, model, options->flags, stores));
+  return EMBQ_OK;
+}
+
+/* `model` is NULL for one table. */
+static embq_status load_into(const embq_model_entry *entries, int64_t count,
+                             const embq_model *model, const embq_checkpoint *checkpoint,
+                             const embq_load_options *options) {
   EMBQ_REQUIRE(checkpoint);
   embq_load_options ours;
   EMBQ_TRY(embq_read_load_options(options, &ours));
@@ -307,9 +319,13 @@ static embq_status load_into(const embq_model_entry *entries, int64_t count, boo
                                                            : ours.plan      ? "options.plan"
                                                            : ours.hot_bytes ? "options.hot_bytes"
                                                                             : "EMBQ_LOAD_MAP");
-  if (ours.region && !is_one_table)
+  if (ours.region && model)
     return EMBQ_FAIL_ARGUMENT("options.region is only for one table");
-  return embq_load_entries(entries, count, checkpoint, &ours);
+  if (ours.optimizer_count && !model)
+    return EMBQ_FAIL_ARGUMENT("options.optimizers are only for embq_model_load_into");
+  EMBQ_TRY(read_optimizers(model, checkpoint, &ours, false));
+  EMBQ_TRY(embq_load_entries(entries, count, checkpoint, &ours));
+  return read_optimizers(model, checkpoint, &ours, true);
 }
 
 embq_status embq_table_load_into(embq_table *table, const embq_checkpoint *checkpoint,
@@ -317,12 +333,12 @@ embq_status embq_table_load_into(embq_table *table, const embq_checkpoint *check
   EMBQ_REQUIRE(table);
   EMBQ_REQUIRE(name);
   const embq_model_entry entry = {(char *)name, .table = table};
-  return embq_in_operation(load_into(&entry, 1, true, checkpoint, options), "load", NULL);
+  return embq_in_operation(load_into(&entry, 1, NULL, checkpoint, options), "load", NULL);
 }
 
 embq_status embq_model_load_into(embq_model *model, const embq_checkpoint *checkpoint,
                                  const embq_load_options *options) {
   EMBQ_REQUIRE(model);
-  return embq_in_operation(load_into(model->entries, model->count, false, checkpoint, options),
+  return embq_in_operation(load_into(model->entries, model->count, model, checkpoint, options),
                            "load", NULL);
 }

@@ -19,6 +19,8 @@ static embq_status read_options(new_load *load, const embq_checkpoint *checkpoin
                                 const embq_load_options *options) {
   EMBQ_REQUIRE(checkpoint);
   EMBQ_TRY(embq_read_load_options(options, &load->options));
+  if (load->options.optimizer_count)
+    return EMBQ_FAIL_ARGUMENT("options.optimizers are only for embq_model_load_into");
   load->device = load->options.device;
   load->keeps_row_shards = load->options.flags & EMBQ_LOAD_MAP && !load->options.sharding &&
                            load->device.kind == EMBQ_DEVICE_CPU;
@@ -103,7 +105,7 @@ static embq_status select_tables(selection *chosen, const embq_checkpoint *check
     chosen->is_wanted[stored - manifest->tables] = true;
   }
   for (int64_t index = 0; index < manifest->count; index++) {
-    chosen->is_wanted[index] |= !names;
+    chosen->is_wanted[index] |= !names && !manifest->tables[index].is_remainder;
     chosen->dealt[index].bytes =
         chosen->is_wanted[index] ? embq_stored_bytes(&manifest->tables[index]) : 0;
   }

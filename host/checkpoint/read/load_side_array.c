@@ -15,11 +15,10 @@ typedef struct loading {
   float *values;
 } loading;
 
-static embq_status find_tensor(const loading *load, const char *name,
-                               const embq_stored_table **found) {
-  const embq_stored_table *tensors =
-      &load->checkpoint->manifest.tables[load->table->first_row_tensor];
-  for (*found = tensors; *found < tensors + load->table->row_tensor_count; ++*found)
+embq_status embq_find_row_tensor(const embq_checkpoint *checkpoint, const embq_stored_table *table,
+                                 const char *name, const embq_stored_table **found) {
+  const embq_stored_table *tensors = &checkpoint->manifest.tables[table->first_row_tensor];
+  for (*found = tensors; *found < tensors + table->row_tensor_count; ++*found)
     if (strcmp((*found)->name, name) == 0 && (*found)->dim == 1)
       return EMBQ_OK;
   return EMBQ_FAIL(EMBQ_ERROR_FILE, "it lacks the row tensor '%s'", name);
@@ -34,7 +33,8 @@ static embq_status read_rows(loading *load, int64_t first_row, int64_t count) {
     const int64_t rows = embq_min(step, count - done);
     for (int32_t column = 0; column < kind->column_count; column++) {
       const embq_stored_table *tensor;
-      EMBQ_TRY(find_tensor(load, kind->columns[column].name, &tensor));
+      EMBQ_TRY(
+          embq_find_row_tensor(load->checkpoint, load->table, kind->columns[column].name, &tensor));
       EMBQ_TRY(embq_checkpoint_read_rows(load->checkpoint, tensor, first_row + done, rows,
                                          load->column));
       for (int64_t row = 0; row < rows; row++)
@@ -50,7 +50,8 @@ static embq_status fill_spare(loading *load, const embq_side_array *array,
   const embq_side_kind *kind = array->kind;
   const embq_stored_table *tensor;
   for (int32_t column = 0; column < kind->column_count; column++)
-    EMBQ_TRY(find_tensor(load, kind->columns[column].name, &tensor));
+    EMBQ_TRY(
+        embq_find_row_tensor(load->checkpoint, load->table, kind->columns[column].name, &tensor));
   const int64_t stored = embq_max(0, embq_min(region->rows, load->table->rows - region->first_row));
   if (!embq_is_meta(array->device))
     EMBQ_TRY(embq_check_stored_rows(load->table));

@@ -3,6 +3,8 @@
 #include "host/base/float_mode.h"
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/blocks.h"
+#include "host/checkpoint/manifest/stored_optimizer.h"
+#include "host/format/optimizing.h"
 #include "host/format/portable.h"
 
 #include <stdlib.h>
@@ -79,6 +81,11 @@ embq_status embq_stored_source_grow(embq_stored_source *source, embq_fill fill) 
   if (table->owner) {
     for (int64_t column = 0; column < table->dim; column++)
       memcpy(source->new_row + column * sizeof(float), &table->fill_bits, sizeof(float));
+    return EMBQ_OK;
+  }
+  if (table->is_remainder) {
+    memset(source->new_row, EMBQ_REMAINDER_ZERO, (size_t)table->dim);
+    memcpy(source->new_row + table->dim, EMBQ_REMAINDER_PARAMS, EMBQ_REMAINDER_PARAM_BYTES);
     return EMBQ_OK;
   }
   averaging work = {0};

@@ -51,7 +51,9 @@ static embq_status verify(const embq_checkpoint *checkpoint, const char *name) {
   if (name) {
     const embq_stored_table *table;
     EMBQ_TRY(embq_checkpoint_find(checkpoint, name, &table));
-    return verify_table(checkpoint, table, &unwatched);
+    EMBQ_TRY(verify_table(checkpoint, table, &unwatched));
+    const embq_stored_table *remainder = embq_remainder_in(&checkpoint->manifest, table);
+    return remainder ? verify_table(checkpoint, remainder, &unwatched) : EMBQ_OK;
   }
   for (int64_t index = 0; index < checkpoint->manifest.count; index++)
     EMBQ_TRY(verify_table(checkpoint, &checkpoint->manifest.tables[index], &unwatched));
@@ -78,7 +80,7 @@ static embq_status verify_each(const embq_checkpoint *checkpoint,
     if (status != EMBQ_OK && damaged++ == 0)
       first = damage;
     embq_checkpoint_entry entry = {.struct_size = sizeof entry};
-    EMBQ_TRY(embq_checkpoint_get_entry(checkpoint, index, &entry));
+    EMBQ_TRY(embq_describe_entry(checkpoint, index, &entry));
     if (options->on_table)
       options->on_table(options->context, &entry, status == EMBQ_OK ? NULL : damage.text);
   }

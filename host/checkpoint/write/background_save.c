@@ -45,6 +45,9 @@ static embq_status start(embq_background_save **made, const char *path, const em
                          const embq_save_options *options) {
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(model);
+  if (options->optimizers || options->optimizer_count)
+    return EMBQ_FAIL_ARGUMENT(
+        "a background save takes no optimizers, whose steps would go on meanwhile");
   embq_background_save *save;
   EMBQ_TRY_ALLOC(save, *made = embq_alloc_array(1, sizeof *save));
   save->fork_depth = embq_fork_depth;

@@ -69,6 +69,8 @@ static embq_status plan_reshard(rewriting *work, const char *path, const embq_ch
   EMBQ_TRY(embq_tracker_open(&work->tracker, ours.progress));
   EMBQ_TRY(begin(work, path, source));
   work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
+  if (ours.optimizers || ours.optimizer_count)
+    return EMBQ_FAIL_ARGUMENT("options.optimizers are only for embq_checkpoint_save");
   if (ours.communicator || ours.flags & EMBQ_SAVE_DELTA)
     return EMBQ_FAIL_ARGUMENT("%s is only for embq_checkpoint_save",
                               ours.communicator ? "options.communicator" : "EMBQ_SAVE_DELTA");
@@ -93,6 +95,9 @@ static embq_status plan_resize(rewriting *work, const char *path, const embq_che
   work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
   const embq_stored_table *table;
   EMBQ_TRY(embq_checkpoint_find(source, name, &table));
+  if (table->is_remainder)
+    return EMBQ_FAIL_ARGUMENT("'%s' is an optimizer's remainder, which is resized with its table",
+                              name);
   if (rows >= 0 && rows < table->rows && !ours.truncate)
     return EMBQ_FAIL_ARGUMENT("table '%s' is %s, and %s would drop rows; give %s if you mean that",
                               name, embq_shape_to_text(table->format, table->rows, table->dim).text,

@@ -8,6 +8,7 @@
 #include "host/checkpoint/write/rewrite.h"
 #include "host/checkpoint/write/save_delta.h"
 #include "host/checkpoint/write/save_together.h"
+#include "host/checkpoint/write/saved_optimizers.h"
 #include "host/model/model.h"
 #include "host/table/lock_set.h"
 #include "host/table/parts.h"
@@ -18,6 +19,7 @@ typedef struct saving {
   embq_save_options options;
   embq_manifest pending;
   embq_saved_entry *entries; /* for each of the pending manifest's */
+  int64_t entry_count;
   embq_address_index addresses;
   embq_lock_set locks;
   bool is_locked;
@@ -91,6 +93,8 @@ static embq_status add_tables(saving *save, const embq_model *model) {
                             : embq_pending_add_alias(&save->pending.tables[earlier], entry->name),
                 "table '%s'", entry->name);
   }
+  EMBQ_TRY(
+      embq_pending_add_optimizers(&save->pending, save->entries, &save->addresses, &save->options));
   for (int64_t index = 0; index < save->pending.count; index++)
     EMBQ_TRY(embq_pending_add_side_arrays(&save->pending, save->entries, index));
   return embq_pending_lay_out(&save->pending, &save->options);
@@ -100,10 +104,13 @@ static embq_status lock_and_list(saving *save, const char *path, const embq_mode
   EMBQ_REQUIRE(path);
   EMBQ_REQUIRE(model);
   EMBQ_TRY(embq_tracker_open(&save->tracker, save->options.progress));
-  int64_t most_entries = model->count;
+  EMBQ_TRY(embq_await_optimizers(&save->options));
+  /* A trained table also has sums and a remainder. */
+  int64_t most_entries = model->count * (save->options.optimizer_count ? 3 : 1);
   for (int64_t index = 0; index < model->count; index++)
     most_entries += embq_count_row_tensors(&model->entries[index].side_arrays);
   EMBQ_TRY_ALLOC(save->entries, embq_alloc_array(most_entries, sizeof *save->entries));
+  save->entry_count = most_entries;
   for (int64_t index = 0; index < model->count; index++)
     EMBQ_TRY(embq_lock_set_add(&save->locks, model->entries[index].table, EMBQ_TO_READ));
   EMBQ_TRY(embq_lock_set_acquire(&save->locks));
@@ -147,6 +154,8 @@ embq_status embq_checkpoint_save(const char *path, const embq_model *model,
   embq_manifest_free(&save.pending);
   embq_address_index_free(&save.addresses);
   embq_lock_set_free(&save.locks);
+  for (int64_t index = 0; index < save.entry_count; index++)
+    free(save.entries[index].name);
   free(save.entries);
   return embq_in_operation(status, "save", NULL);
 }

@@ -120,7 +120,9 @@ static embq_status assign_files(const saving *save, int64_t index) {
   }
   if (table->owner)
     return gap ? EMBQ_FAIL_ARGUMENT("table '%s': no rank's %s has %s", table->owner,
-                                    save->entries[index].side_array->kind->name,
+                                    save->entries[index].trained
+                                        ? "optimizer"
+                                        : save->entries[index].side_array->kind->name,
                                     embq_region_to_text(gap, table->dim).text)
                : EMBQ_OK;
   if (gap && any_held && !save->drops_partial_tables)
@@ -232,8 +234,9 @@ static embq_status run(saving *save, embq_status status) {
   uint64_t fingerprint = 0;
   if (status == EMBQ_OK)
     status = survey(save, &fingerprint);
-  EMBQ_TRY(embq_agree_on(communicator, status, fingerprint,
-                         "tables or shards, or observers or keys, or only one saves a delta"));
+  EMBQ_TRY(embq_agree_on(
+      communicator, status, fingerprint,
+      "tables or shards, or observers, optimizers or keys, or only one saves a delta"));
   EMBQ_TRY(status);
   EMBQ_TRY(
       embq_communicator_gather(communicator, save->holds, (size_t)save->shard_count, save->holds));

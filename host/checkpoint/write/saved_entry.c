@@ -3,6 +3,7 @@
 #include "host/base/fingerprint.h"
 #include "host/base/memory.h"
 #include "host/checkpoint/manifest/pending_manifest.h"
+#include "host/checkpoint/manifest/stored_optimizer.h"
 #include "host/table/parts.h"
 #include "host/table/table_read.h"
 
@@ -55,8 +56,17 @@ static embq_status add_attributes(embq_stored_table *table, embq_side_array *arr
 embq_status embq_pending_add_side_arrays(embq_manifest *pending, embq_saved_entry *entries,
                                          int64_t index) {
   const embq_side_arrays *set = entries[index].side_arrays;
+  if (!set)
+    return EMBQ_OK;
   pending->tables[index].first_row_tensor = pending->total;
-  pending->tables[index].row_tensor_count = embq_count_row_tensors(set);
+  const bool has_sums = entries[index].trained && embq_keeps_sums(entries[index].optimizer);
+  pending->tables[index].row_tensor_count = embq_count_row_tensors(set) + has_sums;
+  if (has_sums) {
+    entries[pending->total] = (embq_saved_entry){.optimizer = entries[index].optimizer,
+                                                 .trained = entries[index].trained,
+                                                 .state = EMBQ_STATE_SUMS};
+    EMBQ_TRY(add_row_tensor(pending, index, &(embq_side_column){EMBQ_SUMS_TENSOR, 0}));
+  }
   for (int32_t item = 0; item < set->count; item++) {
     embq_side_array *array = set->items[item];
     EMBQ_TRY(add_attributes(&pending->tables[index], array));
@@ -69,6 +79,8 @@ embq_status embq_pending_add_side_arrays(embq_manifest *pending, embq_saved_entr
 }
 
 bool embq_saved_entry_holds(const embq_saved_entry *entry, const embq_region *region) {
+  if (!entry->table && entry->trained)
+    return embq_holds_state(entry->trained, entry->state, region);
   return entry->table ? embq_region_presence(entry->table, region) == EMBQ_ALL_REAL
                       : embq_side_array_has_rows(entry->side_array, region->first_row,
                                                  region->rows) == EMBQ_OK;
@@ -87,6 +99,15 @@ static embq_status read_column(const embq_saved_entry *entry, const embq_region 
   return status;
 }
 
+static embq_status read_state(const embq_saved_entry *entry, const embq_stored_table *stored,
+                              const embq_region *region, uint8_t *rows) {
+  const int64_t row_bytes = embq_row_bytes(stored->format, region->columns);
+  for (int64_t row = 0; entry->state == EMBQ_STATE_REMAINDER && row < region->rows; row++)
+    memcpy(rows + row * row_bytes + region->columns, EMBQ_REMAINDER_PARAMS,
+           EMBQ_REMAINDER_PARAM_BYTES);
+  return embq_read_state(entry->optimizer, entry->trained, entry->state, region, rows, row_bytes);
+}
+
 embq_status embq_saved_entry_read(const embq_saved_entry *entry, const embq_stored_table *stored,
                                   const embq_region *region, void *data) {
   const embq_write_job *job = entry->job;
@@ -95,8 +116,9 @@ embq_status embq_saved_entry_read(const embq_saved_entry *entry, const embq_stor
         embq_matrix(data, EMBQ_DTYPE_U8, region->rows, embq_stored_row_bytes(stored), embq_cpu());
     return job->produce(job->context, stored - job->pending->tables, region->first_row, &rows);
   }
-  return embq_in_stored_table(entry->table ? embq_read_region(entry->table, region, data)
-                                           : read_column(entry, region, data),
+  return embq_in_stored_table(entry->table     ? embq_read_region(entry->table, region, data)
+                              : entry->trained ? read_state(entry, stored, region, data)
+                                               : read_column(entry, region, data),
                               stored);
 }
 

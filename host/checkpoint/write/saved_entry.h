@@ -1,16 +1,21 @@
-/* Where a pending manifest's entry gets its rows: a table, one column of a side array, or a
- * producer. */
+/* Where a pending manifest's entry gets its rows: a table, one column of a side array, an
+ * optimizer's state, or a producer. */
 #ifndef EMBQ_CHECKPOINT_WRITE_SAVED_ENTRY_H
 #define EMBQ_CHECKPOINT_WRITE_SAVED_ENTRY_H
 
 #include "host/checkpoint/write/write_job.h"
 #include "host/device/side_array.h"
+#include "host/optimizer/state.h"
 
 typedef struct embq_saved_entry {
-  const embq_table *table;             /* NULL for a row tensor */
+  const embq_table *table;             /* NULL for a row tensor or a remainder */
   const embq_side_arrays *side_arrays; /* that table's */
   embq_side_array *side_array;         /* a row tensor's */
   int32_t column;
+  const embq_optimizer *optimizer; /* these two are set for a trained table, and for its state */
+  const embq_trained_table *trained;
+  embq_state_kind state;
+  char *name;                /* a remainder's */
   const embq_write_job *job; /* in place of all those: its `produce` gives whole rows */
 } embq_saved_entry;
 
@@ -18,7 +23,8 @@ typedef struct embq_saved_entry {
 int64_t embq_count_row_tensors(const embq_side_arrays *side_arrays);
 
 /* Gives the table `index` its side arrays' attributes, which the caller releases. Their row
- * tensors, cut where the table's rows are, are appended both to the manifest and to `entries`. */
+ * tensors and its optimizer's, cut where the table's rows are, are appended both to the manifest
+ * and to `entries`. */
 embq_status embq_pending_add_side_arrays(embq_manifest *pending, embq_saved_entry *entries,
                                          int64_t index);
 

@@ -119,8 +119,9 @@ static embq_status export_all(export_run *run, cli_call *call) {
   EMBQ_TRY(cli_rules_read(&run->selection, call, "--table", CLI_PATTERN_FIRST, NULL, 0));
   EMBQ_TRY(embq_checkpoint_salvage(&run->checkpoint, call->operand));
   const embq_manifest *manifest = &run->checkpoint->manifest;
-  EMBQ_TRY(cli_tensor_file_plan(&run->file, manifest->count * (1 + CLI_MOST_MAPPING_TENSORS)));
-  for (int64_t index = 0; index < manifest->count; index++)
+  EMBQ_TRY(cli_tensor_file_plan(&run->file,
+                                embq_served_count(manifest) * (1 + CLI_MOST_MAPPING_TENSORS)));
+  for (int64_t index = 0; index < embq_served_count(manifest); index++)
     EMBQ_TRY_AS(plan_table(run, &manifest->tables[index]), "table '%s'",
                 manifest->tables[index].name);
   EMBQ_TRY(embq_rules_check_matched(&run->selection, "table"));

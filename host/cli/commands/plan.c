@@ -56,9 +56,11 @@ static embq_status read_options(plan_run *run, cli_call *call) {
   int device = EMBQ_DEVICE_UNSET;
   EMBQ_TRY(cli_get_integer(call, "--ranks", 1, EMBQ_MAX_RANKS, &ranks));
   EMBQ_TRY(cli_get_choice(call, "--device", devices, &device));
-  run->options = (embq_plan_options){sizeof run->options, (int32_t)ranks,
-                                     .flags = cli_get(call, "--weighted") ? EMBQ_PLAN_WEIGHTED : 0,
-                                     .device_kind = (embq_device_kind)device};
+  run->options =
+      (embq_plan_options){sizeof run->options, (int32_t)ranks,
+                          .flags = (cli_get(call, "--weighted") ? EMBQ_PLAN_WEIGHTED : 0) |
+                                   (cli_get(call, "--training") ? EMBQ_PLAN_TRAINING : 0),
+                          .device_kind = (embq_device_kind)device};
   EMBQ_TRY(cli_get_integer(call, "--batch", 1, INT32_MAX, &run->options.batch));
   EMBQ_TRY(cli_get_wire(call, &run->options.wire));
   int64_t group_ranks = 0;
@@ -89,15 +91,15 @@ static embq_status plan_checkpoint(plan_run *run, cli_call *call) {
                           read_ids_per_bag, 0));
   EMBQ_TRY(embq_checkpoint_open(&run->checkpoint, call->operand));
   const embq_manifest *manifest = &run->checkpoint->manifest;
-  EMBQ_TRY_ALLOC(run->tables, embq_alloc_array(manifest->count, sizeof *run->tables));
-  for (int64_t index = 0; index < manifest->count; index++) {
+  EMBQ_TRY_ALLOC(run->tables, embq_alloc_array(embq_served_count(manifest), sizeof *run->tables));
+  for (int64_t index = 0; index < embq_served_count(manifest); index++) {
     const embq_rule *rule;
     EMBQ_TRY(embq_rules_find_any_name(&run->ids_per_bag, &manifest->tables[index], &rule));
     run->tables[index] = cli_table_to_plan(&manifest->tables[index], placement);
     run->tables[index].ids_per_bag = rule ? (double)rule->value / MILLIONTHS : 1;
   }
   EMBQ_TRY(embq_rules_check_matched(&run->ids_per_bag, "table"));
-  return embq_plan_create(&run->plan, run->tables, manifest->count, &run->options);
+  return embq_plan_create(&run->plan, run->tables, embq_served_count(manifest), &run->options);
 }
 
 static embq_status plan_spec(plan_run *run, cli_call *call) {
@@ -284,6 +286,7 @@ const cli_command cli_plan = {
              .repeats = true},
             CLI_PLACEMENT_OPTION,
             {.name = "--weighted", .help = "leave room for a weight with each id"},
+            {.name = "--training", .help = "count an optimizer's state and steps too"},
             {.name = "--device",
              .value = "KIND",
              .help = "whose layout the tables have: cuda (the default) or cpu"},

@@ -19,4 +19,6 @@ const embq_cpu_kernels OF_SET(kernels) = {.name = SET_NAME,
                                           .are_plainly_valid = are_plainly_valid,
                                           .dot_rows = dot_rows,
                                           .find_homes = find_homes,
-                                          .search_buckets = search_buckets};
+                                          .search_buckets = search_buckets,
+                                          .propose_rows = OF_SET(propose_rows),
+                                          .store_rows = OF_SET(store_rows)};

@@ -14,5 +14,7 @@ int64_t OF_SET(quantize_trellis)(const embq_view *values, const embq_row_view *t
 embq_range OF_SET(row_range)(const uint8_t *values, embq_dtype dtype, int32_t dim);
 void OF_SET(pool)(const embq_pool_piece *piece);
 int32_t OF_SET(rows_ahead)(const embq_row_shape *shape, bool is_far);
+void OF_SET(propose_rows)(embq_row_block *block, const embq_row_block *next);
+void OF_SET(store_rows)(const embq_row_block *block);
 
 #endif

@@ -13,25 +13,6 @@ typedef struct sweep {
   int32_t group_ranks;
 } sweep;
 
-/* Uneven and empty shards, on any ranks, which may repeat. */
-static void cut_at_random(embq_plan_table *table, embq_random *random, int32_t ranks) {
-  const bool by_column = table->placement == EMBQ_PLACE_COLUMN;
-  if (table->placement == EMBQ_PLACE_REPLICATE)
-    return;
-  int64_t left = by_column ? table->dim : table->rows;
-  const int64_t most = table->placement == EMBQ_PLACE_TABLE ? 1 : by_column ? embq_min(left, 4) : 4;
-  table->shard_count = random_between(random, embq_min(2, most), most);
-  int32_t *owners = temporary(table->shard_count * 4);
-  int64_t *sizes = temporary(table->shard_count * 8);
-  for (int64_t shard = 0, later = table->shard_count - 1; later >= 0; shard++, later--) {
-    owners[shard] = (int32_t)embq_random_below(random, ranks);
-    left -= sizes[shard] =
-        later ? random_between(random, by_column, left - by_column * later) : left;
-  }
-  table->ranks = owners;
-  table->sizes = sizes;
-}
-
 static const embq_plan *draw_model(const test_rank *self, embq_random *random, sweep kind,
                                    bool weighted, test_feature *features, int64_t count) {
   embq_plan_table tables[MOST_TABLES];

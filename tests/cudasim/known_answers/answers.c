@@ -50,6 +50,14 @@ GPU_CASE(shuffles_stay_within_a_warp) {
     cr_assert(words[index] == (index ^ 5));
 }
 
+GPU_CASE(lanes_find_their_matches_and_shuffle_under_masks_of_their_own) {
+  const uint32_t *words = run(PROBE_MATCHES, one, line_of(64), NULL, 0);
+  for (unsigned index = 0; index < 64; index++) {
+    const unsigned first_lane = index % 32 % 3;
+    cr_assert(words[index] == (index / 32 * 32 + first_lane) * 100 + (first_lane < 2 ? 11 : 10));
+  }
+}
+
 GPU_CASE(atomics_lose_nothing) {
   const uint32_t expected[] = {0, 151, (uint32_t)-299, 299, 40, 11, 60};
   SAME_BYTES(run(PROBE_ATOMICS, line_of(3), line_of(100), NULL, 0), expected, sizeof expected);

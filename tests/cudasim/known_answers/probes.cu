@@ -38,6 +38,13 @@ __global__ void shuffles(uint32_t *words) {
   words[threadIdx.x] = __shfl_xor_sync(~0U, words[threadIdx.x], 5);
 }
 
+// The lanes that leave the same remainder by 3 then shuffle among themselves, while the others do.
+__global__ void matches(uint32_t *words) {
+  const unsigned peers = __match_any_sync(~0U, int(threadIdx.x % 3) - 1);
+  const unsigned first = __shfl_sync(peers, threadIdx.x, __ffs(int(peers)) - 1);
+  words[threadIdx.x] = first * 100 + __popc(peers);
+}
+
 __global__ void atomics(uint32_t *words) {
   const unsigned own = blockIdx.x * blockDim.x + threadIdx.x;
   atomicAdd(reinterpret_cast<unsigned long long *>(words), 1ULL << 31);
@@ -82,8 +89,8 @@ __global__ void floats(uint32_t *words) {
 
 cudaError_t launch_probe(probe which, dim3 grid, dim3 block, uint32_t *words) {
   void (*const kernels[])(uint32_t *) = {
-      coordinates,  shared_memory,    votes,  warp_votes,      shuffles, atomics,
-      byte_permute, integer_products, floats, relaxed_accesses};
+      coordinates,  shared_memory,    votes,  warp_votes,       shuffles, atomics,
+      byte_permute, integer_products, floats, relaxed_accesses, matches};
   cudaLaunchConfig_t config = {};
   config.gridDim = grid;
   config.blockDim = block;

@@ -20,7 +20,8 @@ typedef enum probe {
   PROBE_BYTE_PERMUTE,
   PROBE_INTEGER_PRODUCTS,
   PROBE_FLOATS,
-  PROBE_RELAXED_ACCESSES
+  PROBE_RELAXED_ACCESSES,
+  PROBE_MATCHES
 } probe;
 
 /* The kernel updates `words`, which lie on the device. */

@@ -1,0 +1,54 @@
+/* Some touched rows of one shard, which a thread takes through each part of a step together. A row
+ * has long chains of divisions and roots, and those of different rows then overlap. */
+#ifndef EMBQ_CPU_STEP_BLOCK_H
+#define EMBQ_CPU_STEP_BLOCK_H
+
+#include "host/backend/step_job.h"
+
+enum {
+  EMBQ_BLOCK_ROWS = 16,
+  EMBQ_BLOCK_FLOATS = 2048, /* or those of one row */
+  EMBQ_SPARE_FLOATS = 16    /* after a row's values, for a vector that passes their end */
+};
+
+typedef struct embq_touched_row {
+  int64_t row; /* within the shard */
+  int32_t first_use;
+  int32_t end_use;
+  float *values; /* scratch memory, as wide as its table */
+  /* These two are the proposal's, whose new values start at the shard's first column. */
+  float sum_of_squares;
+  embq_range range;
+  /* These two are for storing it. */
+  embq_quantizer quantizer;
+  uint64_t random_key;
+} embq_touched_row;
+
+typedef struct embq_row_block {
+  const embq_step_job *job;
+  const embq_trained_shard *shard;
+  const embq_use *uses;
+  float *spare; /* scratch memory for one more row */
+  int32_t count;
+  embq_touched_row rows[EMBQ_BLOCK_ROWS];
+} embq_row_block;
+
+static inline uint8_t *embq_trained_row(const embq_trained_shard *shard, int64_t row) {
+  return shard->row_zero + row * shard->stride_bytes;
+}
+
+/* NULL if the row keeps none. */
+static inline int8_t *embq_remainder_of(const embq_trained_shard *shard, int64_t row) {
+  return row < shard->remainder_rows ? shard->remainder + row * embq_pad_columns(shard->shape.dim)
+                                     : NULL;
+}
+
+static inline const uint8_t *embq_gradient_of(const embq_step_job *job, embq_use use) {
+  return job->gradients + (int64_t)use.gradient * EMBQ_GRADIENT_UNIT;
+}
+
+/* The scalar kernels. */
+void embq_propose_plainly(embq_row_block *block, const embq_row_block *next);
+void embq_store_plainly(const embq_row_block *block);
+
+#endif
