@@ -75,9 +75,10 @@ typedef struct embq_cpu_kernels {
    * their next buckets. `buckets` has EMBQ_BUCKETS_AHEAD more, which it only prefetches. */
   int32_t (*search_buckets)(const embq_bucket *const *buckets, const int64_t *keys, int32_t count,
                             int64_t *rows, uint16_t *missed);
-  /* The first works out the rows' new values, and prefetches those of `next`. */
+  /* The first works out the rows' new values, and the second stores them, unless the first has.
+   * Both prefetch those of `next`. */
   void (*propose_rows)(embq_row_block *block, const embq_row_block *next);
-  void (*store_rows)(const embq_row_block *block);
+  void (*store_rows)(const embq_row_block *block, const embq_row_block *next);
 } embq_cpu_kernels;
 
 extern const embq_cpu_kernels embq_reference_kernels;

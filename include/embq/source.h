@@ -3,6 +3,7 @@
 #define EMBQ_SOURCE_H
 
 #include "embq/format.h"
+#include "embq/view.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -33,6 +34,31 @@ EMBQ_API embq_status embq_source_expect_shape(embq_source *source, const char *n
 /* Fails unless the source is the files of exactly that many ranks.
  * Borrows; no wait; one thread. */
 EMBQ_API embq_status embq_source_expect_ranks(embq_source *source, int32_t ranks);
+
+/* Its strings live as long as the source. */
+typedef struct embq_source_entry {
+  size_t struct_size;
+  const char *name;
+  const char *const *aliases;
+  int64_t alias_count;
+  int64_t rank;
+  int64_t rows;    /* its first extent, or 1 */
+  int64_t columns; /* the product of the others */
+  bool has_floats; /* it is a vector or a matrix of them, which embq_source_read takes */
+} embq_source_entry;
+
+/* The number of its tensors. It is 0 for an embq checkpoint, which checkpoint.h reads.
+ * Borrows; no wait; thread-safe. */
+EMBQ_API int64_t embq_source_count(const embq_source *source);
+
+/* Lends; no wait; thread-safe. */
+EMBQ_API embq_status embq_source_get_entry(const embq_source *source, int64_t index,
+                                           embq_source_entry *entry);
+
+/* Fills `values` (F32, on the CPU) with as many of a tensor's rows as it has, from `first_row`.
+ * Borrows; blocks; one thread. */
+EMBQ_API embq_status embq_source_read(const embq_source *source, int64_t index, int64_t first_row,
+                                      const embq_view *values);
 
 /* One tensor of a source that a caller supplies. The matrices of floats can become tables, and
  * other tensors are only listed as left out. */

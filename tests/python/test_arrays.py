@@ -65,7 +65,7 @@ def test_the_structs_have_the_sizes_and_offsets_of_the_headers():
 def test_the_signatures_have_the_arguments_of_the_headers():
     headers = "".join(path.read_text() for path in (ROOT / "include/embq").glob("*.h"))
     declared = dict(re.findall(r"^EMBQ_API [^(]*?embq_(\w+)\(([^)]*)\);", headers, re.MULTILINE))
-    sizes = {"int64_t": 8, "size_t": 8, "embq_device": 8}
+    sizes = {"int64_t": 8, "uint64_t": 8, "size_t": 8, "embq_device": 8}
     for name, (_, *kinds) in _library.SIGNATURES.items():
         listed = [] if declared[name] == "void" else declared[name].split(",")
         wanted = [8 if "*" in one else sizes.get(one.split()[0], 4) for one in listed]

@@ -59,6 +59,7 @@ EMULATED int32_t clamp(int32_t value, int32_t least, int32_t most) {
 #define _mm512_set1_epi32 emulated_set1_epi32
 #define _mm512_broadcastq_epi64 emulated_broadcastq_epi64
 #define _mm512_fmadd_ps emulated_fmadd_ps
+#define _mm512_floor_ps emulated_floor_ps
 #define _mm512_min_ps emulated_min_ps
 #define _mm512_max_ps emulated_max_ps
 #define _mm512_min_epi32 emulated_min_epi32
@@ -72,6 +73,7 @@ EMULATED int32_t clamp(int32_t value, int32_t least, int32_t most) {
 #define _mm512_cvtps_ph emulated_cvtps_ph
 #define _mm512_cvtepi32_ps emulated_cvtepi32_ps
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
@@ -92,6 +94,7 @@ FLOAT_LANES(_mm512_set1_ps, (float a), a)
 INT_LANES(_mm512_set1_epi32, (int a), a)
 INT_LANES(_mm512_broadcastq_epi64, (__m128i a), ((__v4si)a)[i % 2])
 FLOAT_LANES(_mm512_fmadd_ps, (__m512 a, __m512 b, __m512 c), __builtin_fmaf(a[i], b[i], c[i]))
+FLOAT_LANES(_mm512_floor_ps, (__m512 a), __builtin_floorf(a[i]))
 FLOAT_LANES(_mm512_min_ps, (__m512 a, __m512 b), a[i] < b[i] ? a[i] : b[i])
 FLOAT_LANES(_mm512_max_ps, (__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
 INT_LANES(_mm512_min_epi32, (__m512i a, __m512i b), I32(a, i) < I32(b, i) ? I32(a, i) : I32(b, i))
@@ -107,6 +110,7 @@ LANEWISE(_mm512_cvtps_ph, __m256i, uint16_t, (__m512 a, int mode),
          mode == _MM_FROUND_TO_NEAREST_INT ? _cvtss_sh(a[i], _MM_FROUND_TO_NEAREST_INT) : 0)
 FLOAT_LANES(_mm512_cvtepi32_ps, (__m512i a), I32(a, i))
 INT_LANES(_mm512_cvtps_epi32, (__m512 a), _mm_cvtss_si32(_mm_set_ss(a[i])))
+INT_LANES(_mm512_cvtepi8_epi32, (__m128i a), ((__v16qs)a)[i])
 INT_LANES(_mm512_cvtepu8_epi32, (__m128i a), ((__v16qu)a)[i])
 INT_LANES(_mm512_cvtepu16_epi32, (__m256i a), U16(a, i))
 LANEWISE(_mm512_cvtepi32_epi16, __m256i, uint16_t, (__m512i a), I32(a, i))

@@ -19,22 +19,25 @@ typedef struct embq_touched_row {
   /* These two are the proposal's, whose new values start at the shard's first column. */
   float sum_of_squares;
   embq_range range;
-  /* These two are for storing it. */
-  embq_quantizer quantizer;
-  uint64_t random_key;
+  embq_quantizer quantizer; /* for storing it */
 } embq_touched_row;
 
 typedef struct embq_row_block {
   const embq_step_job *job;
   const embq_trained_shard *shard;
   const embq_use *uses;
-  float *spare; /* scratch memory for one more row */
+  float *spare;      /* scratch memory for one more row */
+  uint64_t step_key; /* of the shard's random stream, for storing */
   int32_t count;
   embq_touched_row rows[EMBQ_BLOCK_ROWS];
 } embq_row_block;
 
 static inline uint8_t *embq_trained_row(const embq_trained_shard *shard, int64_t row) {
   return shard->row_zero + row * shard->stride_bytes;
+}
+
+static inline uint64_t embq_random_key(const embq_row_block *block, int32_t index) {
+  return embq_row_key(block->step_key, block->shard->first_row + block->rows[index].row);
 }
 
 /* NULL if the row keeps none. */
@@ -49,6 +52,6 @@ static inline const uint8_t *embq_gradient_of(const embq_step_job *job, embq_use
 
 /* The scalar kernels. */
 void embq_propose_plainly(embq_row_block *block, const embq_row_block *next);
-void embq_store_plainly(const embq_row_block *block);
+void embq_store_plainly(const embq_row_block *block, const embq_row_block *next);
 
 #endif

@@ -59,7 +59,8 @@ void embq_propose_plainly(embq_row_block *block, const embq_row_block *next) {
     propose_row(block, &block->rows[index]);
 }
 
-static void store_row(const embq_trained_shard *shard, const embq_touched_row *touched) {
+static void store_row(const embq_trained_shard *shard, const embq_touched_row *touched,
+                      uint64_t random_key) {
   const embq_encoding encoding = shard->shape.encoding;
   const embq_quantizer quantizer = touched->quantizer;
   const embq_row_view target = view_of(shard, touched->row);
@@ -68,7 +69,7 @@ static void store_row(const embq_trained_shard *shard, const embq_touched_row *t
   for (int32_t column = 0; column < shard->shape.dim; column++) {
     const uint32_t in_table = (uint32_t)(shard->first_column + column);
     const float value = touched->values[in_table];
-    const uint32_t random = (uint16_t)embq_draw_columns(touched->random_key, in_table);
+    const uint32_t random = (uint16_t)embq_draw_columns(random_key, in_table);
     const uint32_t element = remainder ? embq_encode(encoding, quantizer, value)
                                        : embq_encode_at_random(encoding, quantizer, value, random);
     embq_put_element(target.codes, column, encoding.bits, element);
@@ -80,7 +81,8 @@ static void store_row(const embq_trained_shard *shard, const embq_touched_row *t
   embq_row_finish(&target, 0, quantizer.params);
 }
 
-void embq_store_plainly(const embq_row_block *block) {
+void embq_store_plainly(const embq_row_block *block, const embq_row_block *next) {
+  (void)next;
   for (int32_t index = 0; index < block->count; index++)
-    store_row(block->shard, &block->rows[index]);
+    store_row(block->shard, &block->rows[index], embq_random_key(block, index));
 }

@@ -73,7 +73,7 @@ static void note_kept_row(const update_call *call, const embq_trained_shard *sha
 static void accept_rows(const update_call *call, embq_row_block *block, embq_fault_report *report) {
   const embq_trained_shard *shard = block->shard;
   const int32_t first_use = shard->ranges ? first_use_of(call, shard) : 0;
-  const uint64_t step_key = embq_step_key(shard->seed, (uint64_t)call->job->settings->steps);
+  block->step_key = embq_step_key(shard->seed, (uint64_t)call->job->settings->steps);
   int32_t accepted = 0;
   for (embq_touched_row *touched = block->rows; touched < block->rows + block->count; touched++) {
     const embq_range range =
@@ -85,7 +85,6 @@ static void accept_rows(const update_call *call, embq_row_block *block, embq_fau
     }
     if (shard->sums)
       shard->sums[touched->row] = touched->sum_of_squares;
-    touched->random_key = embq_row_key(step_key, shard->first_row + touched->row);
     if (touched != &block->rows[accepted++])
       block->rows[accepted - 1] = *touched;
   }
@@ -112,7 +111,7 @@ static void update_pieces(void *context, int64_t begin, int64_t end) {
       note_ranges(call, block);
     } else {
       accept_rows(call, block, &report);
-      kernels->store_rows(block);
+      kernels->store_rows(block, &blocks[1 - turn]);
     }
   }
   embq_float_mode_leave(mode);

@@ -1,6 +1,6 @@
 # Each file is compiled for each instruction set. Only these files use those instructions, and
 # cpu/dispatch.c checks for them first.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c step/*.c)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
 if(EMBQ_EMULATE_AVX512)

@@ -15,6 +15,6 @@ embq_range OF_SET(row_range)(const uint8_t *values, embq_dtype dtype, int32_t di
 void OF_SET(pool)(const embq_pool_piece *piece);
 int32_t OF_SET(rows_ahead)(const embq_row_shape *shape, bool is_far);
 void OF_SET(propose_rows)(embq_row_block *block, const embq_row_block *next);
-void OF_SET(store_rows)(const embq_row_block *block);
+void OF_SET(store_rows)(const embq_row_block *block, const embq_row_block *next);
 
 #endif

@@ -50,8 +50,11 @@ INLINE void store_floats(uint8_t *at, embq_dtype dtype, int count, floats vector
 INLINE void stream_floats(uint8_t *at, floats vector);
 INLINE void end_streaming(void);
 INLINE floats round_to_f16(floats vector);
+INLINE floats round_down(floats vector);
 INLINE vector_params load_half_params(const uint8_t *at);
 INLINE void store_half_params(uint8_t *at, float scale, float bias);
+INLINE floats load_signed_bytes(const int8_t *at);
+INLINE floats load_unsigned_shorts(const uint8_t *at);
 /* A vector of codes. It reads at least four bytes. */
 INLINE floats load_codes(const uint8_t *at, int bits);
 /* The same for pooling, which may read 16 bytes too far. Each lane's code comes divided by its lane

@@ -4,8 +4,8 @@ Arrays are numpy arrays, torch tensors or DLPack producers. This package does no
 `embq.torch` does.
 
 A call borrows its arrays, and has finished when it returns, except that a GPU only queues lookups,
-`unpack`, `Interaction` and `fake_quantize_backward`. Threads may share any object but a
-`Communicator` and the lookups over it.
+steps, `unpack`, `Interaction` and `fake_quantize_backward`. Threads may share any object but an
+`Optimizer`, a `Communicator` and the lookups over it.
 """
 
 from embq._checkpoint import load, load_into, load_observer, place, save
@@ -33,6 +33,7 @@ from embq._live.follower import Follower, follow
 from embq._live.hot import HotRows, TraceResult, replay_trace
 from embq._lookup import Lookup
 from embq._lookup.faults import Faults
+from embq._lookup.optimizer import Optimizer
 from embq._observer import Faked, Observer, fake_quantize_backward
 from embq._plan import Plan
 from embq._result import Array
@@ -65,6 +66,7 @@ __all__ = [
     "Message",
     "MissingPackageError",
     "Observer",
+    "Optimizer",
     "OutOfMemoryError",
     "PeerError",
     "Plan",

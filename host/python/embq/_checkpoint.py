@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
 from embq import _structs
 from embq._borrowing import Family
@@ -19,6 +20,30 @@ Path = str | os.PathLike[str]
 DISCARD_STORED_ROWS, DELTA = 1, 4
 FILLS = {"zero": 0, "mean": 1}
 _GROW, _TRUNCATE, MAP, COPY_ON_WRITE, ROWS_ONLY = 1, 2, 32, 128, 256
+
+
+class OptimizerLike(Protocol):
+    """An `embq.Optimizer`, which itself loads."""
+
+    _handle: Handle
+
+    @property
+    def steps(self) -> int: ...
+
+
+Optimizers = OptimizerLike | Sequence[OptimizerLike] | None
+
+
+def _optimizer_fields(given: Optimizers) -> dict[str, Any]:
+    listed = given if isinstance(given, Sequence) else [] if given is None else [given]
+    if odd := [one for one in listed if not hasattr(one, "_copy_rows")]:
+        raise DtypeError(f"optimizer is a {type(odd[0]).__name__}, not an embq.Optimizer")
+    handles = (ctypes.c_void_p * len(listed))(*(one._handle.address for one in listed))
+    return {"optimizers": handles, "optimizer_count": len(listed)} if listed else {}
+
+
+def resizing_flags(grow: bool, truncate: bool) -> int:
+    return _GROW * bool(grow) | _TRUNCATE * bool(truncate)
 
 
 def model_of(tables: Mapping[str, Table]) -> Handle:
@@ -68,22 +93,26 @@ def save(
     communicator: Communicator | None = None,
     discard_stored_rows: bool = False,
     delta: bool = False,
+    optimizer: Optimizers = None,
 ) -> None:
     """Writes the folder `path`. A table with several names is stored once.
 
     With `delta`, only the rows and keys that differ from the checkpoint there are added to it.
-    `observers` are stored beside the tables of their names.
-    `plan` gives each of its ranks a file. `communicator` makes the save collective, with each rank
-    writing its own shards. `discard_stored_rows` lets a meta table replace stored rows.
+    `observers` are stored beside the tables of their names, and so is the state of an `optimizer`,
+    or of each in a list. `plan` gives each of its ranks a file. `communicator` makes the save
+    collective, with each rank writing its own shards. `discard_stored_rows` lets a meta table
+    replace stored rows.
     """
     with together(communicator):
         model, folder = model_of(tables), c_text(path, "the path")
         for name, observer in (observers or {}).items():
             c.model_set_observer(model, c_text(name, "a table's name"), observer._handle)
+        trained = _optimizer_fields(optimizer)
     options = _structs.SaveOptions(
         DISCARD_STORED_ROWS * bool(discard_stored_rows) | DELTA * bool(delta),
         plan=plan._handle.address if plan else None,
         communicator=communicator._handle.address if communicator else None,
+        **trained,
     )
     c.checkpoint_save(folder, model, options)
 
@@ -142,17 +171,20 @@ def load_into(
     fill: str = "zero",
     communicator: Communicator | None = None,
     rows_only: bool = False,
+    optimizer: Optimizers = None,
 ) -> None:
     """Gives values to tables that exist. They keep their devices, and on failure their values.
 
     With `grow` a table may have more rows than are stored, which `fill` ("zero" or "mean") sets.
     With `truncate` it may have fewer. It takes the stored mapping too, unless `rows_only` is set.
+    An `optimizer` gets its state too, as from `Optimizer.load`.
     """
     checkpoint = open_checkpoint(path, communicator)
     with together(communicator):
         options = _structs.LoadOptions(
-            flags=_GROW * bool(grow) | _TRUNCATE * bool(truncate) | ROWS_ONLY * bool(rows_only),
+            flags=resizing_flags(grow, truncate) | ROWS_ONLY * bool(rows_only),
             fill=choice(fill, FILLS, "fill"),
+            **_optimizer_fields(optimizer),
         )
         c.model_load_into(model_of(tables), checkpoint, options)
 

@@ -4,7 +4,18 @@ import ctypes
 import operator
 import os
 from collections.abc import Callable, Mapping
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import (
+    POINTER,
+    c_bool,
+    c_char_p,
+    c_float,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint64,
+    c_void_p,
+)
 from functools import partial
 from pathlib import Path
 from typing import Any, SupportsIndex
@@ -56,6 +67,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "table_free": (None, c_void_p),
     "table_get_info": (_STATUS, c_void_p, POINTER(s.TableInfo)),
     "table_copy_from": (_STATUS, c_void_p, c_void_p),
+    "table_fill_random": (_STATUS, c_void_p, POINTER(s.RandomOptions)),
     "table_export": (_STATUS, c_void_p, c_int64, c_int, _VIEW, c_void_p),
     "table_dequantize": (_STATUS, c_void_p, c_int64, _VIEW, c_void_p),
     "table_join": (_STATUS, _OUT, POINTER(s.Shard), c_int64, c_char_p),
@@ -102,6 +114,19 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "lookup_batch_workspace_size": (_STATUS, c_void_p, POINTER(s.Batch), POINTER(c_size_t)),
     "lookup_run": (_STATUS, c_void_p, c_char_p, c_void_p),
     "lookup_check": (_STATUS, c_void_p, POINTER(s.Faults), c_void_p),
+    "optimizer_create": (_STATUS, _OUT, c_void_p, POINTER(s.OptimizerOptions)),
+    "optimizer_free": (None, c_void_p),
+    "optimizer_step": (_STATUS, c_void_p, POINTER(s.Batch), _VIEW, c_void_p),
+    "optimizer_reserve": (_STATUS, c_void_p, POINTER(s.Batch), _VIEW, c_void_p),
+    "optimizer_check": (_STATUS, c_void_p, POINTER(s.Faults), c_void_p),
+    "optimizer_set_learning_rate": (_STATUS, c_void_p, c_float, c_void_p),
+    "optimizer_get_info": (_STATUS, c_void_p, POINTER(s.OptimizerInfo)),
+    "optimizer_set_steps": (_STATUS, c_void_p, c_int64),
+    "optimizer_get_table": (_STATUS, c_void_p, c_void_p, POINTER(s.TrainedInfo)),
+    "optimizer_set_seed": (_STATUS, c_void_p, c_void_p, c_uint64),
+    "optimizer_read": (_STATUS, c_void_p, c_void_p, POINTER(s.TrainedRows)),
+    "optimizer_write": (_STATUS, c_void_p, c_void_p, POINTER(s.TrainedRows)),
+    "optimizer_load": (_STATUS, c_void_p, c_void_p, c_void_p, _LOAD_OPTIONS),
     "model_create": (_STATUS, _OUT, POINTER(s.NamedTable), c_int64),
     "model_free": (None, c_void_p),
     "model_count": (c_int64, c_void_p),
@@ -128,6 +153,9 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "source_expect_shape": (_STATUS, c_void_p, c_char_p, c_int64, c_int64),
     "source_expect_ranks": (_STATUS, c_void_p, c_int32),
     "source_create": (_STATUS, _OUT, POINTER(s.SourceTensor), c_int64, POINTER(s.SourceReader)),
+    "source_count": (c_int64, c_void_p),
+    "source_get_entry": (_STATUS, c_void_p, c_int64, POINTER(s.SourceEntry)),
+    "source_read": (_STATUS, c_void_p, c_int64, c_int64, _VIEW),
     "source_free": (None, c_void_p),
     "size_parse": (_STATUS, c_char_p, POINTER(c_int64)),
     "convert": (_STATUS, c_char_p, c_void_p, POINTER(s.ConvertOptions)),
@@ -252,6 +280,12 @@ def whole(value: SupportsIndex, what: str, bits: int = 64) -> int:
     if not -(1 << bits - 1) <= number < 1 << bits - 1:
         raise errors.ArgumentError(f"{what} is {number}, which does not fit {bits} bits")
     return number
+
+
+def seed_of(value: SupportsIndex) -> int:
+    if not 0 <= (seed := whole(value, "seed", 65)) < 2**64:
+        raise errors.ArgumentError(f"seed is {seed}, outside 0 to 2**64 - 1")
+    return seed
 
 
 def c_text(text: str | os.PathLike[str], what: str) -> bytes:

@@ -11,8 +11,8 @@ from embq._devices import CPU_KIND, CUDA_KIND
 from embq._errors import ArgumentError
 from embq._library import c, c_text, choice, owning, whole
 
-_WIRES = {"fp32": 1, "fp16": 2, "bf16": 3, "int8": 4}
-_WEIGHTED = 1
+WIRES = {"fp32": 1, "fp16": 2, "bf16": 3, "int8": 4}
+_WEIGHTED, _TRAINING = 1, 4
 _free_text = ctypes.CDLL(None)["free"]
 _free_text.argtypes, _free_text.restype = [ctypes.c_void_p], None
 
@@ -25,7 +25,8 @@ class Plan:
 
     Each run of `group_ranks` ranks holds a copy of the tables. By default the planner chooses, and
     with `gpus_per_host` its groups follow the hosts. With `host_memory_bytes` for each rank, it may
-    keep a table in host memory, and only its hot rows on the GPU.
+    keep a table in host memory, and only its hot rows on the GPU. With `training` it has one
+    group and no hot rows, and counts an `Optimizer`'s state and steps.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Plan:
         host_memory_bytes: int | None = None,
         group_ranks: int | None = None,
         gpus_per_host: int | None = None,
+        training: bool = False,
     ) -> None:
         if isinstance(spec, str) and spec.lstrip("\ufeff \t\r\n").startswith("{"):
             text = spec
@@ -52,9 +54,9 @@ class Plan:
         kinds = {"cpu": CPU_KIND, "cuda": CUDA_KIND}
         options = _structs.PlanOptions(
             whole(ranks or 0, "ranks", 32),
-            choice(wire, _WIRES, "wire") if wire else 0,
+            choice(wire, WIRES, "wire") if wire else 0,
             whole(batch or 0, "batch"),
-            flags=_WEIGHTED * bool(weighted),
+            flags=_WEIGHTED * bool(weighted) | _TRAINING * bool(training),
             device_kind=choice(str(device).partition(":")[0], kinds, "device") if device else 0,
             host_memory_bytes=whole(host_memory_bytes or 0, "host_memory_bytes"),
             group_ranks=whole(group_ranks or 0, "group_ranks", 32),

@@ -178,12 +178,51 @@ class Batch(Sized):
 
 class Faults(Sized):
     _fields_ = _each(
-        c_int64, "bad_ids bad_bags feature sample id dropped_bags wire_overflows unknown_keys"
+        c_int64,
+        "bad_ids bad_bags feature sample id dropped_bags wire_overflows unknown_keys kept_rows",
     )
 
 
+class OptimizerOptions(Sized):
+    _fields_ = (
+        ("kind", c_int),
+        *_each(c_float, "learning_rate eps"),
+        ("wire", c_int),
+        *_each(c_uint64, "seed flags"),
+        *_each(c_int64, "batch id_capacity"),
+        *_each(POINTER(c_int64), "batches id_capacities remainder_rows"),
+    )
+
+
+class OptimizerInfo(Sized):
+    _fields_ = (
+        ("kind", c_int),
+        *_each(c_float, "learning_rate eps"),
+        *_each(c_int64, "steps state_bytes buffer_bytes"),
+    )
+
+
+class TrainedInfo(Sized):
+    _fields_ = (("seed", c_uint64), ("remainder_rows", c_int64))
+
+
+class TrainedRows(Sized):
+    _fields_ = (*_each(c_int64, "first_row first_column"), *_each(View, "values sums remainder"))
+
+
+class RandomOptions(Sized):
+    _fields_ = (("seed", c_uint64), *_each(c_float, "least greatest"))
+
+
+_OPTIMIZERS = (("optimizers", POINTER(c_void_p)), ("optimizer_count", c_int64))
+
+
 class SaveOptions(Sized):
-    _fields_ = (("flags", c_uint64), *_each(c_void_p, "sharding plan communicator progress"))
+    _fields_ = (
+        ("flags", c_uint64),
+        *_each(c_void_p, "sharding plan communicator progress"),
+        *_OPTIMIZERS,
+    )
 
 
 class LoadOptions(Sized):
@@ -194,6 +233,7 @@ class LoadOptions(Sized):
         *_each(c_void_p, "region sharding plan"),
         ("rank", c_int32),
         ("hot_bytes", c_int64),
+        *_OPTIMIZERS,
     )
 
 
@@ -315,7 +355,8 @@ class CheckpointEntry(Sized):
         ("observer_format", c_int),
         *_each(c_int64, "key_count key_capacity"),
         *_each(c_int, "mapping unknown"),
-        ("unknown_row", c_int64),
+        *_each(c_int64, "unknown_row remainder_rows"),
+        ("has_optimizer", c_bool),
     )
 
 
@@ -356,6 +397,15 @@ class SourceTensor(Sized):
         ("rank", c_int64),
         *_each(c_bool, "is_meta is_quantized"),
         ("format", c_int),
+    )
+
+
+class SourceEntry(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("aliases", POINTER(c_char_p)),
+        *_each(c_int64, "alias_count rank rows columns"),
+        ("has_floats", c_bool),
     )
 
 

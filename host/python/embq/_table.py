@@ -31,7 +31,7 @@ from embq._formats import (
     method_number,
     row_bytes,
 )
-from embq._library import Handle, byte_count, c, c_text, owning, whole
+from embq._library import Handle, byte_count, c, c_text, owning, seed_of, whole
 from embq._live import hot
 from embq._live import mapping as mappings
 from embq._live.hot import HotRows
@@ -152,7 +152,7 @@ class Table:
         memory: Any = None,
         hot_bytes: int | str | None = None,
     ) -> "Table":
-        """A table that has no values until `copy_from` or `load_into` gives it some."""
+        """A table that has no values until `copy_from`, `fill_random` or `load_into` gives some."""
         placing = _Placing(format, device, CPU, name, memory, hot_bytes)
         return placing.table(Family.NUMPY, c.table_create, whole(rows, "rows"), whole(dim, "dim"))
 
@@ -386,6 +386,15 @@ class Table:
         """Takes the values and mapping of a table of its shape and format, or stays as it was."""
         source._settle()
         c.table_copy_from(self._handle, source._handle)
+
+    def fill_random(self, low: float, high: float, seed: int = 0) -> "Table":
+        """Draws even values where it lies, and gives itself. Any shards get the same bytes.
+
+        It needs no float copy. Shards that `place` has given this rank get their memory.
+        """
+        self._settle()
+        c.table_fill_random(self._handle, _structs.RandomOptions(seed_of(seed), low, high))
+        return self
 
     def _store(self, call: Any, ids: Any, new_rows: Any, options: _structs.UpdateOptions) -> None:
         values = read(

@@ -38,6 +38,25 @@ CONFORMANCE(a_gradient_that_is_not_finite_leaves_its_row_and_state) {
   }
 }
 
+/* A CPU writes such rows at once, and puts back one that turns out bad. */
+CONFORMANCE(whole_vectors_of_fp32_keep_a_bad_row_and_the_signs_of_zeros) {
+  enum { DIM = 32 };
+  float values[4 * DIM], gradient[5 * DIM];
+  for (int at = 0; at < 4 * DIM; at++)
+    values[at] = at % 2 ? -0.0F : 0;
+  for (int at = 0; at < 5 * DIM; at++)
+    gradient[at] = (float[]){0, -0.0F, -0x1p-149F, 1, 0x1p-149F}[at % DIM % 5];
+  gradient[3 * DIM + 9] = INFINITY;
+  gradient[4 * DIM + 31] = NAN;
+  const test_table table = owned_rows(table_of_values(EMBQ_FORMAT_FP32, values, 4, DIM));
+  const scenario model = {&(test_feature){.table = &table}, 1, NUMBERS(0, 1, 1, 2, 3, 3),
+                          .offsets = NUMBERS(0, 1, 2, 3, 4, 6),
+                          .weights = (float[]){0.25F, 0.25F, 0.25F, 1, 1, 1}};
+  training run = begin_training(&model, OPTIMIZING(.learning_rate = 1));
+  cr_assert(take_step(&run, &(trained_batch){model, gradient}).faults.kept_rows == 2);
+  end_training(&run);
+}
+
 CONFORMANCE(values_that_the_format_cannot_hold_leave_their_row) {
   const struct {
     embq_format format;

@@ -118,6 +118,18 @@ INLINE vector_params load_half_params(const uint8_t *at) {
   return (vector_params){_mm256_moveldup_ps(pairs), _mm256_movehdup_ps(pairs)};
 }
 
+INLINE floats load_signed_bytes(const int8_t *at) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(at)));
+}
+
+INLINE floats load_unsigned_shorts(const uint8_t *at) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)at)));
+}
+
+INLINE floats round_down(floats vector) {
+  return _mm256_floor_ps(vector);
+}
+
 INLINE floats round_to_f16(floats vector) {
   return _mm256_cvtph_ps(_mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -91,6 +91,18 @@ INLINE vector_params load_half_params(const uint8_t *at) {
   return (vector_params){splat(pair[0]), splat(pair[1])};
 }
 
+INLINE floats load_signed_bytes(const int8_t *at) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)at)));
+}
+
+INLINE floats load_unsigned_shorts(const uint8_t *at) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)at)));
+}
+
+INLINE floats round_down(floats vector) {
+  return _mm512_floor_ps(vector);
+}
+
 INLINE floats round_to_f16(floats vector) {
   return _mm512_cvtph_ps(_mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -114,6 +114,19 @@ INLINE void stream_floats(uint8_t *at, floats vector) {
 
 INLINE void end_streaming(void) {}
 
+INLINE floats load_signed_bytes(const int8_t *at) {
+  return vcvtq_f32_s32(
+      vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_s32(load_int32((const uint8_t *)at))))));
+}
+
+INLINE floats load_unsigned_shorts(const uint8_t *at) {
+  return vcvtq_f32_u32(vmovl_u16(vreinterpret_u16_u8(vld1_u8(at))));
+}
+
+INLINE floats round_down(floats vector) {
+  return vrndmq_f32(vector);
+}
+
 INLINE floats round_to_f16(floats vector) {
   return vcvt_f32_f16(vcvt_f16_f32(vector));
 }

@@ -8,8 +8,8 @@ from numbers import Real
 from typing import Any, Protocol
 
 from embq import _structs
-from embq._arrays import Workspaces, keep_for_gpu, output
-from embq._borrowing import DTYPE_NUMBERS, FLOATS
+from embq._arrays import Workspaces, keep_for_gpu, output, read
+from embq._borrowing import CONVERTED, DTYPE_NUMBERS, FLOATS
 from embq._communicator import Communicator, collective, together
 from embq._devices import CPU, Device, current_stream, has_chosen_stream, release_finished_arrays
 from embq._errors import ArgumentError, DtypeError
@@ -41,7 +41,7 @@ class TableLike(Protocol):
     def _hot_bytes(self) -> int | None: ...
 
 
-def _for_each(value: Any, count: int, what: str) -> Sequence[Any]:
+def for_each(value: Any, count: int, what: str) -> Sequence[Any]:
     if isinstance(value, str) or not isinstance(value, Sequence):
         return [value] * count
     if len(value) != count:
@@ -49,13 +49,13 @@ def _for_each(value: Any, count: int, what: str) -> Sequence[Any]:
     return value
 
 
-def _listed(value: Any) -> Any:
+def listed_numbers(value: Any) -> Any:
     """An array as a list, and anything else as it is."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _read_list(numbers: Any, what: str) -> Any:
-    if not isinstance(listed := _listed(numbers), Sequence):
+    if not isinstance(listed := listed_numbers(numbers), Sequence):
         raise DtypeError(f"{what} is a {type(numbers).__name__}, and must be a list of numbers")
     return (c_int64 * len(listed))(*(whole(one, f"each of {what}") for one in listed))
 
@@ -123,17 +123,17 @@ class Lookup:
         with together(communicator):
             listed = list(tables)
             count = len(listed)
-            batch = _listed(batch)
+            batch = listed_numbers(batch)
             has_batches = isinstance(batch, Sequence)
             features = (_structs.Feature * count)(
                 *map(
                     _feature,
                     listed,
-                    _for_each(pooling, count, "pooling"),
-                    _for_each(padding_id, count, "padding_id"),
-                    _for_each(id_capacity, count, "id_capacity"),
-                    _for_each(ids_per_bag, count, "ids_per_bag"),
-                    _for_each(batch if has_batches else None, count, "batch"),
+                    for_each(pooling, count, "pooling"),
+                    for_each(padding_id, count, "padding_id"),
+                    for_each(id_capacity, count, "id_capacity"),
+                    for_each(ids_per_bag, count, "ids_per_bag"),
+                    for_each(batch if has_batches else None, count, "batch"),
                 )
             )
             options = _structs.LookupOptions(
@@ -146,7 +146,7 @@ class Lookup:
             )
         self._handle = owning(c.lookup_free, [table._handle for table in listed], communicator)
         self._handle.made_by(c.lookup_create, features, count, options)
-        self._communicator = communicator
+        self._communicator, self._tables = communicator, listed
         self._device = communicator._device if communicator else _device_of(listed[0])
         self._features, self._tolerates = count, bool(tolerate_bad_ids)
         self._warns = self._device == CPU  # of ids in no bag, which a GPU would have to wait to see
@@ -192,7 +192,9 @@ class Lookup:
         batch_sizes: Any = None,
         inverse_indices: Any = None,
         first_bags: Any = None,
+        is_gradient: bool = False,
     ) -> tuple[_structs.Batch, Any, list[Any]]:
+        """With `is_gradient`, `out` is read in place of being written."""
         device = self._device
         ids = read_indexes(indices, "indices", 1, device, self._tolerates, self._has_mapping)
         is_one_bag = offsets is None and self._features == 1 and not self._is_pooled
@@ -228,7 +230,10 @@ class Lookup:
         if not self._is_pooled:
             shape = (ids.shape[0], self._columns)
         # The library explains a wrong number of offsets, which `out` would be blamed for here.
-        out, target = output(None if stray else out, FLOATS, dtype, ids.family, shape, device)
+        if is_gradient:
+            target = read(out, "gradient", (*FLOATS, *CONVERTED), len(shape), device)
+        else:
+            out, target = output(None if stray else out, FLOATS, dtype, ids.family, shape, device)
         used.append(target)
         batch.output = target.fields()
         may_need_workspace = (

@@ -94,10 +94,12 @@ class Stager:
         out: Any,
         dtype: Any,
         measure: Callable[[int, int], int] | None,
+        is_gradient: bool = False,
     ) -> Staged | None:
         """The bytes of an embq_batch, its output, and whether some ids are seen to be in no bag.
 
-        The last is the workspace, if `measure` gives a size for the samples and the ids.
+        The last is the workspace, if `measure` gives a size for the samples and the ids. With
+        `is_gradient`, `out` is only read.
         """
         torch, columns = self._torch, self._columns
         view = self._torch_view if torch else self._numpy_view
@@ -112,7 +114,7 @@ class Stager:
             target = view(out, self._outputs, 2) if dtype is None else None
             if not target or out.shape[1] != columns:
                 return None
-            if torch and not out.is_inference():
+            if torch and not is_gradient and not out.is_inference():
                 torch.autograd.graph.increment_version(out)
         elif torch and (dtype := self._single if dtype is None else dtype) in self._outputs:
             out = indices.new_empty(samples, columns, dtype=dtype)  # faster than with a tuple

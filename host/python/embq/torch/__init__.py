@@ -25,6 +25,7 @@ from embq.torch._publishing import publish
 from embq.torch._quantize import quantize
 from embq.torch._sharding import shard
 from embq.torch._state import load_state_dict
+from embq.torch._trainable.collection import TrainableEmbeddingBagCollection
 from embq.torch._training import QATEmbedding, QATEmbeddingBag
 from embq.torch._weight import QuantizedWeight
 
@@ -42,6 +43,7 @@ __all__ = [
     "ShardedEmbeddingCollection",
     "StartedLookup",
     "TableConfig",
+    "TrainableEmbeddingBagCollection",
     "check",
     "communicator",
     "convert",

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._compile import _disable_dynamo
 
 import embq
 from embq._devices import DeviceLike
 from embq._formats import format_name, format_number
 from embq._observer import SCHEMES
 from embq.torch import _write_back
+from embq.torch._tensor_like import eager
 from embq.torch._weight import probe
 
 _OWN_KEYS = ("format", "scheme", "averaging")
@@ -23,10 +23,6 @@ _ENDS = ("min_val", "max_val")
 _PYTORCH = "activation_post_process."
 _PYTORCH_KEYS = ("scale", "zero_point", "eps", _PYTORCH + "eps")
 _TOPS = {name: 2**of.bits - 1 for name, of in embq.formats().items() if of.family == "affine"}
-
-
-# torch.compiler.disable, but it does not import the compiler, which takes seconds.
-eager = _disable_dynamo
 
 
 class _StraightThrough(torch.autograd.Function):

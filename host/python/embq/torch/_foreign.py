@@ -18,6 +18,7 @@ _TORCHREC_FORMATS = {
     "INT4": "int4",
     "INT2": "int2",
     "FP16": "fp16",
+    "BF16": "bf16",
     "FP32": "fp32",
 }
 _TORCHREC_CLASSES = {"UInt4Tensor": "int4", "UInt2Tensor": "int2"}

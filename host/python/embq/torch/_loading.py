@@ -23,6 +23,8 @@ from embq.torch._keys.memory import allocate
 from embq.torch._model import Holder, communicator_of, holders_of, managers_of, require_tables
 from embq.torch._ops import tables
 from embq.torch._publishing.sources import unwrap
+from embq.torch._trainable.collection import trainables_of
+from embq.torch._trainable.files import load_trained
 from embq.torch._weight import QuantizedWeight
 
 
@@ -202,9 +204,19 @@ def load(
     Tables keep their devices, but quantized ones on meta go to `device`. With `mmap`, CPU
     tables are served from the checkpoint's files, whose pages processes share. A write to such a
     table changes only this process's copy. The stored names may have a prefix more, or less.
-    With `hot_bytes`, all the tables go to the GPU `device`, as in `offload`.
+    With `hot_bytes`, all the tables go to the GPU `device`, as in `offload`. A
+    TrainableEmbeddingBagCollection is loaded first, as by its own `load`.
     """
-    loading = _Load(unwrap(model), path)
+    model = unwrap(model)
+    if trainables := trainables_of(model):
+        if mmap or hot_bytes:
+            raise embq.ArgumentError("mmap and hot_bytes do not go with tables in training")
+        for prefix, one in trainables.items():
+            holders = {prefix + name: holder for name, holder in one._holders().items()}
+            load_trained(holders, path, None, grow=grow, truncate=truncate, fill=fill)
+        if not any(holders_of(model)) and not _training_files.training_modules(model):
+            return
+    loading = _Load(model, path)
     if mmap:
         if grow or truncate or hot_bytes or loading.training:
             raise embq.ArgumentError(

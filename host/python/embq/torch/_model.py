@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import embq
+from embq._lookup.faults import sum_faults
 from embq.torch import _publishing, _training_files
 from embq.torch._collection.sharded import ShardedCollection
 from embq.torch._collection.shards import ShardedTable
@@ -14,6 +15,7 @@ from embq.torch._keys import managed
 from embq.torch._ops import tables as prepared
 from embq.torch._publishing.sources import unwrap
 from embq.torch._state import WeightHolder
+from embq.torch._trainable.collection import TrainableEmbeddingBagCollection, trainables_of
 from embq.torch._weight import QuantizedWeight
 
 Holder = QuantizedWeight | ShardedTable
@@ -38,7 +40,9 @@ def check(model: nn.Module | None) -> embq.Faults:
                 and tensor.layout == torch.strided
             ):
                 names.setdefault(tensor.data_ptr(), prefix.removesuffix("weight").rstrip("."))
-    return prepared.check(names)
+    return sum_faults(
+        [prepared.check(names), *(one.check() for one in trainables_of(model).values())]
+    )
 
 
 def holders_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Holder]]:
@@ -50,15 +54,21 @@ def holders_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Holde
 
 
 def communicator_of(model: nn.Module) -> embq.Communicator | None:
-    sharded = (one for one in model.modules() if isinstance(one, ShardedCollection))
-    return next((one.communicator for one in sharded), None)
+    kinds = (ShardedCollection, TrainableEmbeddingBagCollection)
+    found = (one.communicator for one in model.modules() if isinstance(one, kinds))
+    return next(filter(None, found), None)
 
 
 def tables(model: nn.Module) -> dict[str, embq.Table]:
     """The model's quantized tables, not copied, under the names that their float weights had."""
     holders = dict(holders_of(unwrap(model)))
     made = {holder: holder.table() for holder in holders.values()}
-    return {name: made[holder] for name, holder in holders.items()}
+    trained = {
+        prefix + name: holder.table()
+        for prefix, one in trainables_of(unwrap(model)).items()
+        for name, holder in one._holders().items()
+    }
+    return {name: made[holder] for name, holder in holders.items()} | trained
 
 
 def managers_of(model: nn.Module) -> dict[Holder, managed.ManagedTable]:
@@ -81,7 +91,8 @@ def save(
     delta: bool = False,
     discard_stored_rows: bool = False,
 ) -> None:
-    """Writes the model's tables as a checkpoint: those in training as floats, with their observers.
+    """Writes the model's tables as a checkpoint: those of `prepare_qat` as floats with their
+    observers, and those of a TrainableEmbeddingBagCollection with their optimizer's state.
 
     With a sharded module or DTensors it is collective. The keywords are as in `embq.save`.
     """
@@ -102,6 +113,7 @@ def save(
         path,
         found,
         observers=observers,
+        optimizer=[one.optimizer for one in trainables_of(model).values()],
         communicator=communicator,
         delta=delta,
         discard_stored_rows=discard_stored_rows,

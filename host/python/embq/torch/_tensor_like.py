@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -30,6 +31,9 @@ _OF_ANY_TENSOR = {
     *("is_cpu", "is_cuda", "is_sparse", "is_nested", "is_quantized", "is_floating_point"),
     *("element_size", "get_device", "new_empty", "new_full", "new_ones", "new_tensor", "new_zeros"),
 }
+
+# torch.compiler.disable, but it does not import the compiler, which takes seconds.
+eager = _disable_dynamo
 
 
 def _writes(name: str, kwargs: dict[str, Any]) -> bool:

@@ -14,9 +14,10 @@ from torch.nn import functional
 
 import embq
 from embq.torch import _ops, _state
-from embq.torch._fake_quantize import FakeQuantize, eager, straight_through
+from embq.torch._fake_quantize import FakeQuantize, straight_through
 from embq.torch._ops import tables
 from embq.torch._ops.in_python import even_offsets, flatten_bags
+from embq.torch._tensor_like import eager
 from embq.torch._weight import QuantizedWeight, check_bags, map_nested
 
 

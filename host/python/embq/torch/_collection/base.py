@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import embq
-from embq.torch._collection.configs import Route, TableConfig, list_routes, read_config
+from embq.torch._collection.configs import Route, TableConfig, list_routes, read_configs
 from embq.torch._modules import QuantizedEmbedding, QuantizedEmbeddingBag
 from embq.torch._swapping import has_forward_hooks
 from embq.torch._weight import derived
@@ -41,18 +41,9 @@ class Collection(nn.Module):
         modules = nn.ModuleDict()
         self.add_module(self.container, modules)
         self.feature_names = {}
-        for config in map(read_config, tables):
-            if config.name in modules:
-                raise embq.ArgumentError(f"two tables are called '{config.name}'")
-            if not config.name or "." in config.name or hasattr(modules, config.name):
-                raise embq.ArgumentError(
-                    f"a table cannot be called '{config.name}', since nn.ModuleDict takes no name "
-                    "that is empty, has a dot or is one of its attributes"
-                )
-            self.feature_names[config.name] = list(config.feature_names or [config.name])
+        for config in read_configs(tables):
+            self.feature_names[config.name] = list(config.feature_names)
             modules[config.name] = make(config)
-        if not self.feature_names:
-            raise embq.ArgumentError("there are no tables")
         self.routes = list_routes(self.feature_names)
 
     @classmethod

@@ -1,11 +1,16 @@
 """A collection's tables, and which of a batch's keys lead to each."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from torch import nn
+
+import embq
 from embq.torch import _foreign
+
+_NO_MODULES = nn.ModuleDict()
 
 
 @dataclass
@@ -19,6 +24,8 @@ class TableConfig:
     format: str = "int8"
     pooling: str = "sum"
     padding_idx: int | None = None
+    weight_init_min: float | None = None  # for training; by default 1 / sqrt(rows) either way
+    weight_init_max: float | None = None
 
 
 def read_config(config: Any) -> TableConfig:
@@ -32,6 +39,34 @@ def read_config(config: Any) -> TableConfig:
         _foreign.torchrec_format(config.data_type),
         config.pooling.name.lower() if hasattr(config, "pooling") else "sum",
     )
+
+
+def read_configs(given: Iterable[Any]) -> list[TableConfig]:
+    """Each has its feature names, and a name that an nn.ModuleDict takes."""
+    configs: dict[str, TableConfig] = {}
+    for config in map(read_config, given):
+        if config.name in configs:
+            raise embq.ArgumentError(f"two tables are called '{config.name}'")
+        if not config.name or "." in config.name or hasattr(_NO_MODULES, config.name):
+            raise embq.ArgumentError(
+                f"a table cannot be called '{config.name}', since nn.ModuleDict takes no name "
+                "that is empty, has a dot or is one of its attributes"
+            )
+        configs[config.name] = replace(
+            config, feature_names=list(config.feature_names or [config.name])
+        )
+    if not configs:
+        raise embq.ArgumentError("there are no tables")
+    return list(configs.values())
+
+
+def by_table(given: Any, tables: Iterable[str], what: str) -> Mapping[str, Any]:
+    """A setting that is one value, or a dict by table. None is for no table."""
+    if not isinstance(given, Mapping):
+        return {} if given is None else dict.fromkeys(tables, given)
+    if unknown := given.keys() - set(tables):
+        raise embq.ArgumentError(f"{what} has '{min(unknown)}', which is no table")
+    return given
 
 
 class Route(NamedTuple):

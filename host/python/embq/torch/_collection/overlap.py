@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 import embq
 from embq._communicator import Lane
+from embq.torch._tensor_like import eager
 
 
 def _in_thread(lane: Lane, run: Callable[[], Any]) -> Callable[[], Any]:
@@ -56,7 +57,7 @@ def _in_stream(lane: Lane, run: Callable[[], Any], gpu: int) -> Callable[[], Any
     return finish
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@eager
 def follow_started(lane: Lane) -> None:
     """A compiled graph would drop the wait, or move it."""
     lane.clear()
@@ -115,7 +116,7 @@ class StartedLookup:
         if self._lane.finish_started is self._finish_all:
             self._lane.finish_started = None
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @eager
     def _take_for(self, *batch: Any) -> Any:
         result = self.wait()
         if not _is_same(batch, self._batch):

@@ -17,7 +17,7 @@ from embq.torch._collection import torchrec
 from embq.torch._collection.bags import QuantizedEmbeddingBagCollection
 from embq.torch._collection.base import Collection
 from embq.torch._collection.batches import read_bags, read_sequences
-from embq.torch._collection.configs import TableConfig
+from embq.torch._collection.configs import TableConfig, by_table
 from embq.torch._collection.outputs import KeyedOutput, keyed_output
 from embq.torch._collection.overlap import StartedLookup, follow_started
 from embq.torch._collection.sequences import QuantizedEmbeddingCollection, split_rows
@@ -136,10 +136,7 @@ class ShardedCollection(nn.Module):
             specs.setdefault(weight, {"name": route.table, **shape, "features": 0})["features"] += 1
         by_name = {spec["name"]: spec for spec in specs.values()}
         for key, given in (("kind", kind), ("ids_per_bag", ids_per_bag)):
-            values = given if isinstance(given, Mapping) else dict.fromkeys(by_name, given)
-            for name, value in values.items():
-                if name not in by_name:
-                    raise embq.ArgumentError(f"{key} has '{name}', which is no table")
+            for name, value in by_table(given, by_name, key).items():
                 by_name[name][key] = value
         settings = {
             "weighted": bool(self.is_weighted),

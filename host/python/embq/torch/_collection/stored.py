@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection
 
 import embq
 from embq.torch._collection.torchrec import WRAPPED
@@ -13,7 +13,7 @@ def _steps(name: str) -> list[str]:
     return [step for step in reversed(name.split(".")) if step not in WRAPPED]
 
 
-def match_names(wanted: list[str], stored: Mapping[str, embq.Table], least: int) -> dict[str, str]:
+def match_names(wanted: list[str], stored: Collection[str], least: int) -> dict[str, str]:
     """The stored name whose end is most like each wanted one's, as a trainer's has a prefix.
 
     At least `least` steps must match, or all of the shorter name. One with no match is left out.
@@ -42,7 +42,7 @@ def match_names(wanted: list[str], stored: Mapping[str, embq.Table], least: int)
     return found
 
 
-def match_whole_names(wanted: list[str], stored: Mapping[str, embq.Table]) -> dict[str, str]:
+def match_whole_names(wanted: list[str], stored: Collection[str]) -> dict[str, str]:
     """One of the two names is the other with a prefix."""
     return _distinct(match_names(wanted, stored, sys.maxsize))
 
@@ -57,7 +57,7 @@ def _distinct(found: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def match_collections(wanted: list[str], stored: Mapping[str, embq.Table]) -> dict[str, str]:
+def match_collections(wanted: list[str], stored: Collection[str]) -> dict[str, str]:
     """For names such as COLLECTION.embedding_bags.TABLE.weight. One may also be stored as TABLE."""
     found = match_names(wanted, stored, 4)
     for name in wanted:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,6 +32,30 @@ def place_features(
     return [starts[key] for key in own], [sizes[key] for key in own]
 
 
+class Placing(NamedTuple):
+    """What a lookup is told of a batch that is uneven, or has its keys in another order."""
+
+    first_bags: list[int] | None = None
+    batch_sizes: list[int] | None = None
+    samples: int | None = None  # where it cannot tell
+
+
+def place_batch(
+    prepared: embq.Lookup,
+    offsets: Tensor | None,
+    keys: Sequence[int] | None,
+    key_count: int,
+    batch_sizes: Tensor | None,
+) -> Placing:
+    if offsets is None or (not keys and batch_sizes is None):
+        return Placing()
+    bags = len(offsets) - 1
+    firsts, sizes = place_features(prepared._features, bags, keys, key_count, batch_sizes)
+    if batch_sizes is None:
+        return Placing(firsts, None, sizes[0])
+    return Placing(firsts if keys else None, sizes)
+
+
 def serve_other_ranks(prepared: embq.Lookup) -> None:
     """For a rank whose own batch was refused."""
     if prepared._communicator:
@@ -38,7 +63,7 @@ def serve_other_ranks(prepared: embq.Lookup) -> None:
             prepared(None, None)
 
 
-def _call(
+def look_up(
     prepared: embq.Lookup,
     indices: Tensor,
     offsets: Tensor | None,
@@ -50,15 +75,13 @@ def _call(
     inverse_indices: Tensor | None = None,
 ) -> Tensor:
     written = DTYPES_BY_NUMBER[dtype]
-    out = firsts = sizes = None
+    out = None
     try:
         if _write_back.outstanding:
             _write_back.apply_changes()
-        if offsets is not None and (keys or batch_sizes is not None):
-            bags = len(offsets) - 1
-            firsts, sizes = place_features(prepared._features, bags, keys, key_count, batch_sizes)
-            if batch_sizes is None:
-                out, sizes = indices.new_empty((sizes[0], prepared.columns), dtype=written), None
+        placing = place_batch(prepared, offsets, keys, key_count, batch_sizes)
+        if placing.samples is not None:
+            out = indices.new_empty((placing.samples, prepared.columns), dtype=written)
     except Exception:
         serve_other_ranks(prepared)
         raise
@@ -68,9 +91,9 @@ def _call(
         None if weights is None else weights.float(),
         out,
         dtype=written,
-        batch_sizes=sizes,
+        batch_sizes=placing.batch_sizes,
         inverse_indices=inverse_indices,
-        first_bags=firsts if keys else None,
+        first_bags=placing.first_bags,
     )
     return result
 
@@ -86,12 +109,12 @@ def lookup(
     *keyed: object,
 ) -> Tensor:
     prepared = lookup_over(tables, features, tolerate_bad_ids)
-    return _call(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
+    return look_up(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
 
 
 def _look_up_one(table: Tensor, feature: list[int], *batch: Tensor | None) -> Tensor:
     prepared = lookup_over([table], feature[:DTYPE_AT], bool(feature[TOLERANCE_AT]))
-    return _call(prepared, *batch, feature[DTYPE_AT])  # type: ignore[arg-type, call-arg]
+    return look_up(prepared, *batch, feature[DTYPE_AT])  # type: ignore[arg-type, call-arg]
 
 
 def embedding(table: Tensor, feature: list[int], indices: Tensor) -> Tensor:
@@ -143,7 +166,7 @@ def sharded_lookup(
 ) -> Tensor:
     if (prepared := sharded_lookups.get(token.data_ptr())) is None:
         raise embq.ArgumentError("a sharded lookup runs only while the module that made it lives")
-    return _call(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
+    return look_up(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
 
 
 def no_gradient(output: Tensor, weights: Tensor) -> Tensor:

@@ -18,8 +18,9 @@ from embq._table import quantize_shards
 from embq.torch import _group
 from embq.torch._keys import managed_state
 from embq.torch._publishing.parts import Part, describe, is_sharded, own_parts
-from embq.torch._publishing.sources import Source, given_mappings, sources_of
+from embq.torch._publishing.sources import Source, given_mappings, is_trained, sources_of
 from embq.torch._swapping import Formats
+from embq.torch._trainable.snapshots import snapshot
 
 _TIMEOUT = 1800.0  # it must cover the slowest rank's writing
 _LEAST_ELEMENTS_TO_SPLIT = 1 << 20
@@ -148,7 +149,9 @@ def publish(
     """Collective. Each rank quantizes its own rows, and all then write one checkpoint.
 
     It returns once the rows are quantized; `.result()` waits for the files. The modules of
-    `prepare_qat` have their own format and ranges. Other tables, or tensors, need `format`.
+    `prepare_qat` have their own format and ranges. The tables of a TrainableEmbeddingBagCollection
+    are copied to the host as they are, without their optimizer's state, unless `format` names
+    another. Other tables, or tensors, need `format`.
     `model` may be TorchRec's DistributedModelParallel, or its state_dict. A table behind managed
     collision gets that map as its keys. `delta` and `discard_stored_rows` are as in `embq.save`.
 
@@ -160,7 +163,11 @@ def publish(
     with communicator.together():
         sources, folder = sources_of(model, format), os.path.abspath(path)
         given = given_mappings(sources, keys, remap, unknown)
-    tables = quantize_together(sources, communicator)
+    tables = quantize_together([one for one in sources if not is_trained(one.weight)], communicator)
+    trained = [one for one in sources if is_trained(one.weight)]
+    communicator._require_same([(one.names, one.format) for one in trained], "trained tables")
+    for names, holder, own, *_ in trained:
+        tables |= dict.fromkeys(names, snapshot(holder, own, names[0], communicator))
     with communicator.together():
         for name, mapping in given.items():
             tables[name]._given(mapping)

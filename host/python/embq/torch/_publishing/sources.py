@@ -14,6 +14,7 @@ from embq.torch._collection import torchrec
 from embq.torch._keys import managed, managed_state
 from embq.torch._quantize import is_float
 from embq.torch._swapping import Formats, identity_of
+from embq.torch._trainable.table import TrainedTable
 from embq.torch._training import TrainingModule
 
 _TORCHREC_TABLE = re.compile(rf"(^|\.)({'|'.join(torchrec.CONTAINERS)})\.[^.]+\.weight$")
@@ -21,7 +22,7 @@ _TORCHREC_TABLE = re.compile(rf"(^|\.)({'|'.join(torchrec.CONTAINERS)})\.[^.]+\.
 
 class Source(NamedTuple):
     names: list[str]
-    weight: Tensor
+    weight: Any  # a tensor, or a TrainedTable
     format: str
     observer: embq.Observer | None = None
     id_map: managed_state.State | None = None  # that of its managed collision
@@ -164,15 +165,20 @@ def _warn_of_unused_formats(
             )
 
 
+def is_trained(module: object) -> bool:
+    return isinstance(module, TrainedTable)
+
+
 def sources_of(model: nn.Module | Mapping[str, Tensor], formats: Formats | None) -> list[Source]:
     found: dict[Any, tuple[Tensor, list[str], list[Any]]] = {}
     if isinstance(model, nn.Module):
         (names, weights), suffix = _tables_of_model(unwrap(model)), ".weight"
     else:
         (names, weights), suffix = _tables_of_state(model, formats), ""
+    trained = _swapping.names_of(unwrap(model), is_trained) if isinstance(model, nn.Module) else {}
     chosen: dict[nn.Module, str] = {}
     if formats is not None:
-        chosen = _swapping.choose_formats(formats, names)
+        chosen = _swapping.choose_formats(formats, names | trained)
         _warn_of_unused_formats(formats, chosen, names)
     for module, weight in weights.items():
         if isinstance(module, TrainingModule):
@@ -192,9 +198,13 @@ def sources_of(model: nn.Module | Mapping[str, Tensor], formats: Formats | None)
         aliases += [(name + suffix).lstrip(".") if suffix else name for name in names[module]]
         ways.append(how)
         _swapping.refuse_two_formats(aliases[0], ways[0][0], aliases[-1], how[0])
-    if not found:
+    if not found and not trained:
         raise embq.ArgumentError("there is nothing to publish; give a format, or use prepare_qat")
     sources = [Source(aliases, weight, *ways[0]) for weight, aliases, ways in found.values()]
+    holder: Any
+    for holder, prefixes in trained.items():
+        format = chosen.get(holder, holder.table().format)
+        sources.append(Source([f"{name}.weight" for name in prefixes], holder, format))
     return _with_id_maps(sources, model)
 
 

@@ -1,0 +1,1 @@
+"""A collection that trains its tables with embq's own optimizer."""

@@ -1,0 +1,76 @@
+"""Loading trained tables: to resume a run, or to start one from other tables."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import embq
+from embq import _structs
+from embq._checkpoint import open_checkpoint
+from embq._communicator import together
+from embq._library import c
+from embq.torch._collection.stored import match_collections
+from embq.torch._trainable.starting import convert_stored, refuse_other_shape, start_from_floats
+from embq.torch._trainable.table import TrainedTable
+
+
+def is_checkpoint(source: Any) -> bool:
+    is_path = isinstance(source, str | os.PathLike)
+    return is_path and os.path.isfile(os.path.join(source, "manifest.json"))
+
+
+def _names_with_state(path: Any) -> set[str]:
+    checkpoint, names = open_checkpoint(path, None), set()
+    for index in range(c.checkpoint_count(checkpoint)):
+        c.checkpoint_get_entry(checkpoint, index, entry := _structs.CheckpointEntry())
+        if entry.has_optimizer:
+            names |= {one.decode() for one in (entry.name, *entry.aliases[: entry.alias_count])}
+    return names
+
+
+def load_trained(
+    holders: Mapping[str, TrainedTable], source: Any, resume: bool | None, **resizing: Any
+) -> None:
+    """Collective. The holders are one collection's, by the names of their weights."""
+    first = next(iter(holders.values()))
+    optimizer, communicator = first.optimizer, first.communicator
+    with together(communicator):
+        if not is_checkpoint(source):
+            if resume or resizing.get("grow") or resizing.get("truncate"):
+                raise embq.ArgumentError("resume, grow and truncate need an embq checkpoint")
+            start_from_floats(holders, source)
+            optimizer.steps = 0
+            return
+        stored = embq.load(source, "meta")
+        named = {
+            saved: holders[name] for name, saved in match_collections(list(holders), stored).items()
+        }
+        has_state = not _names_with_state(source).isdisjoint(named)
+    tables = {name: holder.table() for name, holder in named.items()}
+    if resume or (has_state and resume is None):
+        embq.load_into(source, tables, optimizer=optimizer, communicator=communicator, **resizing)
+        return
+    alike = {name: one for name, one in tables.items() if one.format == stored[name].format}
+    with together(communicator):
+        for name in sorted(tables.keys() - alike.keys()):
+            refuse_other_shape(name, stored[name].shape, tables[name])
+            if stored[name].mapping:
+                raise embq.ArgumentError(
+                    f"'{name}' has a mapping and is {stored[name].format}; convert the checkpoint "
+                    f"to {tables[name].format} first"
+                )
+    embq.load_into(source, alike, communicator=communicator, **resizing)
+    with together(communicator):
+        for name, holder in named.items():
+            if name in alike:
+                holder.clear_state()
+            else:
+                convert_stored(holder, source, name)
+        optimizer.steps = 0
+    if resume is None:
+        warnings.warn(
+            f"'{source}' has no optimizer's state, so that starts afresh; give resume=False if you "
+            "mean that",
+            stacklevel=3,
+        )

@@ -1,0 +1,43 @@
+"""The handle by which PyTorch's schedulers set a fused optimizer's learning rate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import embq
+
+
+class FusedOptimizer(torch.optim.Optimizer):
+    """It has one group, whose "lr" the next backward pass takes. It has no state of its own.
+
+    The tables are updated in the backward pass, so `step` and `zero_grad` only pass the learning
+    rate on, which a captured graph needs. TorchRec's CombinedOptimizer takes it.
+    """
+
+    def __init__(self, optimizer: embq.Optimizer) -> None:
+        super().__init__([torch.empty(0)], {"lr": optimizer.lr, "_save_param_groups": False})
+        self._optimizer = optimizer
+        self.params: dict[str, torch.Tensor] = {}
+
+    def send_learning_rate(self) -> None:
+        if (rate := float(self.param_groups[0]["lr"])) != self._optimizer.lr:
+            self._optimizer.lr = rate
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        self.send_learning_rate()
+        return closure() if closure else None
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.send_learning_rate()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if self.param_groups:
+            raise embq.ArgumentError("it trains only its tables; give parameters another optimizer")
+        super().add_param_group(param_group)
+
+    def save_param_groups(self, save: bool) -> None:
+        self.defaults["_save_param_groups"] = save
+
+    def post_load_state_dict(self) -> None:
+        self.send_learning_rate()
