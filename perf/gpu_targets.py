@@ -64,6 +64,11 @@ def gpu_cases(results: Any) -> list[Any]:
     return list(results["cases"]) if results.get("device", "").startswith("cuda") else []
 
 
+def median_times(results: Any) -> dict[str, float]:
+    timed = (case for case in gpu_cases(results) if case["samples_ns"])
+    return {case["name"]: statistics.median(case["samples_ns"]) for case in timed}
+
+
 def targets(results: Any, peers: Any) -> Iterator[Target]:
     cases = gpu_cases(results)
     for title, least, pattern in OVER_LIMITS:
@@ -89,13 +94,26 @@ def hot_figures(results: Any) -> Iterator[tuple[str, float]]:
             yield f"{title}: the hit rate", case["hit_rate"]
 
 
+def step_targets(results: Any) -> Iterator[Target]:
+    """A row that every id hits must not serialize the step."""
+    times = median_times(results)
+    spread, one_row = (
+        next((times[name] for name in times if fnmatch(name, f"step/int8/*/{rows}/*/uniform/*")), 0)
+        for rows in ("uncached", "one-row")
+    )
+    measured = spread / one_row if spread and one_row else None
+    yield Target("`int8` step with all ids on one row, over one with spread ids", 0.5, measured)
+
+
+def step_figures(results: Any) -> Iterator[tuple[str, float]]:
+    for case in gpu_cases(results):
+        if case["name"].startswith("step/") and (rate := share_of_limit([case], "*")):
+            yield f"`{case['name']}`, over its lookup", rate
+
+
 def trellis_figures(results: Any) -> Iterator[tuple[str, float]]:
     """Each one's rate over that of the integer format of as many bits. They have no target."""
-    times = {
-        case["name"]: statistics.median(case["samples_ns"])
-        for case in gpu_cases(results)
-        if case["samples_ns"]
-    }
+    times = median_times(results)
     for ours, theirs in TRELLIS_OVER.items():
         for title, _, pattern in OVER_LIMITS:
             pair = [
@@ -111,16 +129,19 @@ def main() -> int:
     parser.add_argument("results", type=Path, help="from embq-perf run; it may be absent")
     parser.add_argument("peers", type=Path, help="from peers.py --json; it may be absent")
     parser.add_argument("--hot", action="store_true", help="those of hot rows instead")
+    parser.add_argument("--steps", action="store_true", help="those of an optimizer instead")
     arguments = parser.parse_args()
     paths = (arguments.results, arguments.peers)
     read: list[Any] = [json.loads(path.read_text()) if path.exists() else {} for path in paths]
     results, peers = read
     listed = list(hot_targets(peers) if arguments.hot else targets(results, peers))
+    if arguments.steps:
+        listed = list(step_targets(results))
     print("| rate at dim 128 | target | measured | verdict |\n|---|---|---|---|")
     for target in listed:
         measured = "" if target.measured is None else f"{target.measured:.3f}"
         print(f"| {target.name} | {target.least:.2f} | {measured} | {target.verdict} |")
-    for name, ratio in (*trellis_figures(results), *hot_figures(results)):
+    for name, ratio in (*trellis_figures(results), *hot_figures(results), *step_figures(results)):
         print(f"| {name} | | {ratio:.3f} | |")
     return int(any(target.verdict == "MISSED" for target in listed))
 

@@ -1,27 +1,25 @@
-"""Trains a small recommender through fake quantization, and publishes it for serving.
+"""Trains a small recommender's sharded tables in the bytes that are served, and publishes them.
 
     torchrun --standalone --nproc-per-node 2 train_recommender.py run --steps 200
-    torchrun --standalone --nproc-per-node 2 train_recommender.py run --steps 400   # it resumes
-    embq lookup run/serving.embq --batch run/batch.safetensors -o pooled.safetensors \\
-        --pooling mean --devices cpu,cpu,cpu --shard column
+    torchrun --standalone --nproc-per-node 4 train_recommender.py run --steps 400   # it resumes
+    embq inspect run/serving.embq
 
 The data is generated: every film has a hidden taste, and a viewer clicks on films whose taste is
-like that of their history. With --format fp32 it trains in floats, and reports what each format
-would then do. A trellis format takes no observer, so for those it trains in floats too.
+like that of their history.
 """
 
 import argparse
-import copy
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 import embq.torch
 
-FILMS, TASTES, HISTORY, BATCH = 1000, 8, 4, 1024
+FILMS, TASTES, HISTORY, BATCH, STEPS = 1000, 8, 4, 2048, 2000
 TASTE = torch.randn(FILMS, TASTES, generator=torch.Generator().manual_seed(0))
 
 
@@ -34,82 +32,75 @@ def generate(seed: int, samples: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class Recommender(nn.Module):
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, format: str, **options: Any) -> None:
         super().__init__()
-        self.history = nn.EmbeddingBag(FILMS, dim)
-        self.film = nn.EmbeddingBag(FILMS, dim)
+        start = {"weight_init_min": -0.15, "weight_init_max": 0.15}
+        tables = [
+            embq.torch.TableConfig(name, FILMS, dim, format=format, pooling="mean", **start)
+            for name in ("history", "film")
+        ]
+        self.sparse = embq.torch.TrainableEmbeddingBagCollection(
+            tables, "rowwise_adagrad", batch=BATCH, ids_per_bag=HISTORY, **options
+        )
         self.bias = nn.Parameter(torch.zeros(1))
-        for bag in (self.history, self.film):
-            nn.init.normal_(bag.weight, std=0.1)
 
     def forward(self, history: Tensor, film: Tensor) -> Tensor:
-        score: Tensor = (self.history(history) * self.film(film)).sum(1) + self.bias
+        ids = torch.cat([history.flatten(), film.flatten()])
+        lengths = torch.tensor([HISTORY, 1]).repeat_interleave(len(film))
+        pooled = self.sparse(["history", "film"], ids, lengths)
+        score: Tensor = (pooled["history"] * pooled["film"]).sum(1) + self.bias
         return score
 
 
-def report(name: str, model: nn.Module) -> None:
+def train(model: Recommender, steps: int, seed: int = 0) -> None:
+    """Goes on to that step. Each rank takes its part of every batch."""
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    parallel = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
+    dense = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(model.sparse.optimizer.steps, steps):
+        batch = generate(1000 * (step + 1) + seed, BATCH)
+        history, film, clicks = (part.tensor_split(ranks)[rank] for part in batch)
+        model.sparse.fused_optimizer.param_groups[0]["lr"] = 0.5 * 0.999**step
+        dense.zero_grad()
+        loss = nn.functional.binary_cross_entropy_with_logits(parallel(history, film), clicks)
+        loss.backward()  # this also updates the tables
+        dense.step()
+
+
+@torch.no_grad()
+def evaluate(model: Callable[[Tensor, Tensor], Tensor]) -> tuple[float, float]:
+    """The log loss and the AUC, on samples that it has not seen."""
     history, film, clicks = generate(1, 200_000)
-    with torch.no_grad():
-        scores = model.eval()(history, film)
+    scores = torch.cat([*map(model, history.split(BATCH), film.split(BATCH))])
     loss = nn.functional.binary_cross_entropy_with_logits(scores, clicks)
     ranked = clicks[scores.argsort()].double()
     auc = (ranked * (1 - ranked).cumsum(0)).sum() / ranked.sum() / (1 - ranked).sum()
-    print(f"{name}: log loss {loss:.4f}, AUC {auc:.4f}")
-
-
-def write_a_batch_and_its_answer(model: nn.Module, folder: Path) -> None:
-    batch, trained = {}, {}
-    for name, ids in zip(("history", "film"), generate(2, 100), strict=False):
-        batch[f"{name}.weight.indices"] = ids.flatten()
-        batch[f"{name}.weight.offsets"] = torch.arange(len(ids) + 1) * ids.shape[1]
-        trained[f"{name}.weight"] = model.eval().get_submodule(name)(ids).detach()
-    save_file(batch, folder / "batch.safetensors")
-    save_file(trained, folder / "trained.safetensors")
+    return float(loss), float(auc)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=2000, help="the step to stop at")
-    parser.add_argument("--format", default="int4")
+    parser.add_argument("--steps", type=int, default=STEPS, help="the step to stop at")
+    parser.add_argument("--format", default="int8")
     parser.add_argument("--dim", type=int, default=16)
     options = parser.parse_args()
-    folder, state_file = options.folder, options.folder / "training.pt"
-    folder.mkdir(exist_ok=True)
+    tables, dense = options.folder / "training.embq", options.folder / "dense.pt"
+    options.folder.mkdir(exist_ok=True)
     dist.init_process_group("gloo")
 
-    torch.manual_seed(0)
-    model: nn.Module = Recommender(options.dim)
-    optimizer = torch.optim.Adam(model.parameters())
-    if options.format != "fp32" and embq.formats()[options.format].takes_observer:
-        model = embq.torch.prepare_qat(model, options.format)
-    first_step = 0
-    if state_file.exists():
-        state = torch.load(state_file, weights_only=True)
-        model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
-        first_step = state["step"]
+    model = Recommender(options.dim, options.format, checkpoint=tables if dense.exists() else None)
+    if dense.exists():
+        model.bias.data = torch.load(dense)
+    first_step = model.sparse.optimizer.steps
+    train(model, options.steps)
 
-    parallel = nn.parallel.DistributedDataParallel(model)
-    for step in range(first_step, options.steps):
-        history, film, clicks = generate(1000 * (step + 1) + dist.get_rank(), BATCH)
-        optimizer.param_groups[0]["lr"] = 0.02 * 0.998**step
-        optimizer.zero_grad()
-        nn.functional.binary_cross_entropy_with_logits(parallel(history, film), clicks).backward()
-        optimizer.step()
-
-    published = embq.torch.publish(model, folder / "serving.embq", options.format)
-    if dist.get_rank() == 0:  # meanwhile the files are being written
-        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-        torch.save(state | {"step": max(first_step, options.steps)}, folder / "training.new")
-        (folder / "training.new").replace(state_file)
-        write_a_batch_and_its_answer(model, folder)
-        trained = options.format if embq.formats()[options.format].takes_observer else "fp32"
-        report(f"steps {first_step} to {options.steps} in {trained}", model)
-        for format in embq.formats().values() if trained == "fp32" else ():
-            for method in ("minmax", "mse")[: 1 + format.has_methods]:
-                quantized = embq.torch.quantize(copy.deepcopy(model), format.name, method=method)
-                report(f"then {format.name}" + f" by {method}" * format.has_methods, quantized)
+    published = embq.torch.publish(model, options.folder / "serving.embq")
+    model.sparse.save(tables)
+    loss, auc = evaluate(model)  # a sharded lookup needs every rank
+    if dist.get_rank() == 0:
+        torch.save(model.bias.data, dense)
+        print(f"steps {first_step} to {options.steps}: log loss {loss:.4f}, AUC {auc:.4f}")
     published.result()
     dist.destroy_process_group()
 

@@ -22,7 +22,10 @@ embq_status embq_allocate_filled(embq_allocations *all, const embq_scope *scope,
                                  int byte, void *target) {
   void *memory;
   EMBQ_TRY(allocate(all, scope, bytes, &memory, target));
-  return memory ? scope->backend->device->fill(memory, byte, bytes, scope->stream) : EMBQ_OK;
+  if (!memory)
+    return EMBQ_OK;
+  EMBQ_TRY(scope->backend->device->fill(memory, byte, bytes, scope->stream));
+  return scope->backend->device->stream_wait(scope->stream); /* the next failure would free it */
 }
 
 embq_status embq_allocate_copy(embq_allocations *all, const embq_scope *scope, const void *data,

@@ -10,7 +10,8 @@ typedef enum perf_operation {
   PERF_QUANTIZE,
   PERF_PREPACK,
   PERF_LOAD,
-  PERF_HOT_LOOKUP
+  PERF_HOT_LOOKUP,
+  PERF_STEP
 } perf_operation;
 
 typedef enum perf_tables { PERF_ONE_TABLE, PERF_MLPERF, PERF_USERS_OWN } perf_tables;

@@ -1,24 +1,14 @@
 /* Lookups, sharded or not. Their limit is a gather of the rows that this rank reads for them. With
  * hot rows, it is the same lookup with all rows on the GPU. */
+#include "perf/bench/lookup_workload.h"
+
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "perf/bench/gpu.h"
 #include "perf/bench/lookup_check.h"
-#include "perf/models/batches.h"
-
-typedef struct lookup_state {
-  perf_model model;
-  perf_placement placement;
-  perf_batches batches;
-  embq_feature *features;
-  embq_lookup *lookup;
-  embq_lookup *all_on_gpu;
-  embq_batch batch;
-  int64_t next_batch; /* the gather moves it on too, so that neither warms rows for the other */
-} lookup_state;
 
 static embq_status set_up(perf_trial *trial) {
-  lookup_state *state = trial->state;
+  perf_lookup_state *state = trial->state;
   perf_model *model = &state->model;
   EMBQ_TRY(trial->timed.tables == PERF_USERS_OWN ? perf_model_of_user(model, trial)
                                                  : perf_model_make_up(model, trial));
@@ -48,7 +38,7 @@ static embq_status set_up(perf_trial *trial) {
 }
 
 static embq_status connect_ranks(perf_trial *trial) {
-  lookup_state *state = trial->state;
+  perf_lookup_state *state = trial->state;
   const embq_plan *plan = state->placement.plan;
   const embq_lookup_options options = {
       sizeof options, plan && state->model.is_weighted ? EMBQ_LOOKUP_WEIGHTED : 0,
@@ -65,36 +55,36 @@ static embq_status connect_ranks(perf_trial *trial) {
   return EMBQ_OK;
 }
 
-static int64_t take_batch(lookup_state *state) {
+int64_t perf_take_batch(perf_lookup_state *state) {
   const int64_t batch = state->next_batch;
   state->next_batch = batch + 1 < state->model.batch_count ? batch + 1 : 0;
   return batch;
 }
 
 static embq_status run_next_batch(perf_trial *trial, embq_lookup *lookup) {
-  lookup_state *state = trial->state;
-  perf_batches_select(&state->batches, take_batch(state), &state->batch);
+  perf_lookup_state *state = trial->state;
+  perf_batches_select(&state->batches, perf_take_batch(state), &state->batch);
   return embq_lookup_run(lookup, &state->batch, trial->rig->stream);
 }
 
 static embq_status look_up(perf_trial *trial) {
-  return run_next_batch(trial, ((lookup_state *)trial->state)->lookup);
+  return run_next_batch(trial, ((perf_lookup_state *)trial->state)->lookup);
 }
 
 static embq_status wait_for_lookups(perf_trial *trial) {
-  return embq_lookup_check(((lookup_state *)trial->state)->lookup, NULL, trial->rig->stream);
+  return embq_lookup_check(((perf_lookup_state *)trial->state)->lookup, NULL, trial->rig->stream);
 }
 
 static embq_status check(perf_trial *trial) {
-  const lookup_state *state = trial->state;
+  const perf_lookup_state *state = trial->state;
   return perf_check_lookup(&state->model, state->placement.plan, &state->batches.bags,
                            state->batch.output);
 }
 
 static embq_status gather(perf_trial *trial) {
-  lookup_state *state = trial->state;
+  perf_lookup_state *state = trial->state;
   const embq_view *output = &state->batch.output;
-  perf_gather job = state->batches.gathers[take_batch(state)];
+  perf_gather job = state->batches.gathers[perf_take_batch(state)];
   job.output = output->data;
   job.output_bytes = output->rows * output->columns * embq_dtype_bytes(output->dtype);
   if (trial->rig->gpu)
@@ -104,20 +94,20 @@ static embq_status gather(perf_trial *trial) {
 }
 
 static void tear_down(perf_trial *trial) {
-  lookup_state *state = trial->state;
+  perf_lookup_state *state = trial->state;
   embq_lookup_free(state->lookup);
   embq_lookup_free(state->all_on_gpu);
   perf_placement_free(&state->placement);
 }
 
-const perf_workload perf_lookup = {"gather", sizeof(lookup_state), set_up, connect_ranks,
-                                   look_up,  wait_for_lookups,     check,  gather,
+const perf_workload perf_lookup = {"gather", sizeof(perf_lookup_state), set_up, connect_ranks,
+                                   look_up,  wait_for_lookups,          check,  gather,
                                    tear_down};
 
 /* It learns from batches that are never timed. The last gives the hit rate. */
 static embq_status warm_hot_rows(perf_trial *trial, embq_table *table) {
   enum { WARMING_BATCHES = 48 };
-  lookup_state *state = trial->state;
+  perf_lookup_state *state = trial->state;
   const perf_model *model = &state->model;
   const embq_view drawn =
       embq_vector(state->batches.bags.ids, EMBQ_DTYPE_I64, trial->rows, embq_cpu());
@@ -139,7 +129,7 @@ static embq_status warm_hot_rows(perf_trial *trial, embq_table *table) {
 }
 
 static embq_status connect_hot_rows(perf_trial *trial) {
-  lookup_state *state = trial->state;
+  perf_lookup_state *state = trial->state;
   embq_table **table = &state->features->table;
   const embq_table *whole = *table;
   EMBQ_TRY(embq_lookup_create(&state->all_on_gpu, state->features, 1, NULL));
@@ -152,9 +142,9 @@ static embq_status connect_hot_rows(perf_trial *trial) {
 }
 
 static embq_status look_up_all_on_gpu(perf_trial *trial) {
-  return run_next_batch(trial, ((lookup_state *)trial->state)->all_on_gpu);
+  return run_next_batch(trial, ((perf_lookup_state *)trial->state)->all_on_gpu);
 }
 
-const perf_workload perf_hot_lookup = {"all-GPU", sizeof(lookup_state), set_up, connect_hot_rows,
-                                       look_up,   wait_for_lookups,     check,  look_up_all_on_gpu,
-                                       tear_down};
+const perf_workload perf_hot_lookup = {
+    "all-GPU", sizeof(perf_lookup_state), set_up,   connect_hot_rows, look_up, wait_for_lookups,
+    check,     look_up_all_on_gpu,        tear_down};

@@ -113,11 +113,10 @@ static embq_status run_trial(measuring *job, int64_t samples) {
 
 embq_status perf_measure(const perf_rig *rig, const perf_case *timed, int64_t samples,
                          perf_timing *timing) {
-  static const perf_workload *const workloads[] = {[PERF_LOOKUP] = &perf_lookup,
-                                                   [PERF_QUANTIZE] = &perf_quantize,
-                                                   [PERF_PREPACK] = &perf_prepack,
-                                                   [PERF_LOAD] = &perf_load,
-                                                   [PERF_HOT_LOOKUP] = &perf_hot_lookup};
+  static const perf_workload *const workloads[] = {
+      [PERF_LOOKUP] = &perf_lookup,         [PERF_QUANTIZE] = &perf_quantize,
+      [PERF_PREPACK] = &perf_prepack,       [PERF_LOAD] = &perf_load,
+      [PERF_HOT_LOOKUP] = &perf_hot_lookup, [PERF_STEP] = &perf_training_step};
   measuring job = {workloads[timed->operation], {.rig = rig, .timed = *timed}, timing};
   if (rig->only_checks) {
     job.trial.timed.bytes = embq_min(timed->bytes, CHECKED_BYTES);

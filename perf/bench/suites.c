@@ -158,6 +158,29 @@ static void hot_suite(chooser *choice) {
   }
 }
 
+static void offer_step(chooser *choice, perf_case next, const char *rows) {
+  next.operation = PERF_STEP;
+  perf_extend_name(&next, "step/%s/dim%d/%s/ids%d/%s/batch%" PRId64, embq_format_name(next.format),
+                   next.dim, rows, next.ids_per_bag, next.is_zipf ? "zipf" : "uniform",
+                   next.samples);
+  offer_with(choice, next, choice->site->is_gpu ? PERF_L2_COLD : PERF_L2_UNSAID,
+             choice->site->is_gpu ? "/cold" : "");
+}
+
+static void step_suite(chooser *choice) {
+  static const embq_format formats[] = {EMBQ_FORMAT_FP32, EMBQ_FORMAT_BF16, EMBQ_FORMAT_INT8,
+                                        EMBQ_FORMAT_INT4};
+  FOR_EACH(format, formats) {
+    offer_step(choice, usual_lookup(choice, *format, false), "uncached");
+  }
+  perf_case next = usual_lookup(choice, EMBQ_FORMAT_INT8, false);
+  next.is_zipf = true;
+  offer_step(choice, next, "uncached");
+  next.is_zipf = false;
+  next.bytes = 1;
+  offer_step(choice, next, "one-row");
+}
+
 static perf_case rows_case(perf_operation operation, embq_format format, int32_t dim,
                            int64_t bytes) {
   static const char *const names[] = {
@@ -298,15 +321,16 @@ static void full_suite(chooser *choice) {
   mlperf_suite(choice);
   sharded_suite(choice);
   hot_suite(choice);
+  step_suite(choice);
   user_suite(choice);
 }
 
 static embq_status offer_suite(chooser *choice, cli_call *call, const char *name) {
   static const char *const names[] = {"smoke",   "lookup", "quantize", "prepack", "load", "mlperf",
-                                      "sharded", "hot",    "user",     "full",    NULL};
+                                      "sharded", "hot",    "step",     "user",    "full", NULL};
   static void (*const suites[])(chooser *) = {
-      smoke_suite,  lookup_suite,  quantize_suite, prepack_suite, load_suite,
-      mlperf_suite, sharded_suite, hot_suite,      user_suite,    full_suite};
+      smoke_suite,   lookup_suite, quantize_suite, prepack_suite, load_suite, mlperf_suite,
+      sharded_suite, hot_suite,    step_suite,     user_suite,    full_suite};
   int suite = 0;
   EMBQ_TRY_AS(cli_misuse(call, embq_parse_choice(name, names, &suite)), "--suite");
   if (suites[suite] == user_suite && !choice->site->users_own)

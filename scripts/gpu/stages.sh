@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # it shares variables with gpu-check and steps.sh
 # The stages of scripts/gpu-check, the most telling first. Each builds only what it runs.
 
-stages=(main nccl tests kernels python sanitizer large time-hot time-kernels time-uncached time-cached time-rows)
+stages=(main nccl tests kernels python sanitizer large time-steps time-hot time-kernels time-uncached time-cached time-rows)
 declare -A summaries=(
   [main]="a real table at 8, 4 and 2 bits, bit for bit against the CPU; then the headline timings"
   [nccl]="ranks as processes, on one GPU too: lookups, a graph, an abort, beside torch's NCCL, and overlapped"
@@ -10,6 +10,7 @@ declare -A summaries=(
   [python]="the Python tests, on torch's CUDA tensors"
   [sanitizer]="compute-sanitizer's memcheck, racecheck and synccheck"
   [large]="tables past 4 GiB, and a million lookups"
+  [time-steps]="an optimizer's step in each format, on skewed ids, and with all ids on one row"
   [time-hot]="a table with 10% of its rows hot, beside one that is all on the GPU, and FBGEMM's cache"
   [time-kernels]="each pooling kernel on the batches between which embq chooses"
   [time-uncached]="the lookup suite's large tables, MLPerf's model, and the peers at other dims"
@@ -145,7 +146,8 @@ stage_sanitizer() {
   local others='quantize_takes*|trellis_ties*|strided*|saved_tables*|ids_with_no*|sharded_equals_unsharded_on_1*|'
   others+='sharded_results*|interaction_gives*|fake_*|update_re*|mse_ends*|the_widest*|'
   others+='uneven_results*|a_bad_inverse*|sharded_uneven*_on_1*|an_unknown_key*|a_prepared_lookup_sees*|'
-  others+='hot_rows_serve*|a_refresh_follows*|an_update_reaches*|sharded_hot_rows*'
+  others+='hot_rows_serve*|a_refresh_follows*|an_update_reaches*|sharded_hot_rows*|'
+  others+='steps_have*format*|a_rows_uses*|uses_stay*|one_rank_steps*|a_random_fill*'
   if $rehearsal; then
     tools=(memcheck) note="without compute-sanitizer; the simulator made its own checks"
   elif ! has compute-sanitizer; then
@@ -174,6 +176,12 @@ stage_large() {
   build_targets test-slow test-stress
   most=200 cases tables slow
   cases endurance stress 'endures_*'
+}
+
+stage_time_steps() {
+  build_targets embq-perf
+  most=240 timings time-steps --suite step --samples 5
+  tabulate time-steps --steps
 }
 
 stage_time_hot() {

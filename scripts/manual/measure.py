@@ -45,9 +45,14 @@ def error(scratch: Path) -> dict[str, Any]:
 
 
 def quality(scratch: Path) -> dict[str, Any]:
-    from quality import METHOD, recommender_results, sentence_results
+    from quality import sentence_results
+    from training_quality import SEEDS, recommender_results
 
-    return {"method": METHOD, "results": [*sentence_results(), *recommender_results(scratch)]}
+    method = (
+        "all-MiniLM-L6-v2 with its word embeddings quantized, on the plain sentences of Python's "
+        f"language reference; and train_recommender.py on one rank, with {len(SEEDS)} seeds"
+    )
+    return {"method": method, "results": [*sentence_results(), *recommender_results()]}
 
 
 def axis_of(group: str) -> str:

@@ -111,7 +111,7 @@ def quality(record: dict[str, Any]) -> Figure:
         points = {
             (one["format"], one["method"]): (one["row_bytes"], one[field] - exact)
             for one in own
-            if one["format"] in ("int4", "tq4", "int2", "tq2")
+            if one["format"] in ("int4", "tq4", "int2", "tq2") and one.get("trained") != "in place"
         }
         scatter(axes, points)
         axes.set(title=model, xlabel="bytes a row", xlim=(0, 1.3 * max(points.values())[0]))

@@ -1,11 +1,7 @@
-"""What each format does to two models' own results. measure.py records it."""
+"""What each format does to a sentence model's own results. measure.py records it."""
 
-import os
 import re
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -14,12 +10,7 @@ from sentence_transformers import SentenceTransformer
 
 import embq.torch
 
-EXAMPLE = Path(__file__).parents[2] / "docs/examples/train_recommender.py"
-NEIGHBOURS, DIMS = 10, (16, 64)
-METHOD = (
-    "all-MiniLM-L6-v2 with its word embeddings quantized, on the plain sentences of Python's "
-    f"language reference; and {EXAMPLE.name} on two ranks, quantized after training"
-)
+NEIGHBOURS = 10
 
 
 def sentences() -> list[str]:
@@ -58,28 +49,4 @@ def sentence_results() -> Iterator[dict[str, Any]]:
                 "sentences": len(texts),
                 "mean_change": round(float(change), 6),
                 "neighbours_kept": round(float(kept), 4),
-            }
-
-
-def recommender_results(scratch: Path) -> Iterator[dict[str, Any]]:
-    ranks = [
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    for dim in DIMS:
-        options = [str(scratch / str(dim)), "--format=fp32", f"--dim={dim}"]
-        command = [sys.executable, "-m", "torch.distributed.run", *ranks, str(EXAMPLE), *options]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-        printed = subprocess.check_output(command, text=True, env=environment)
-        line = r"then (\w+)(?: by (\w+))?: log loss (\S+), AUC (\S+)"
-        for format, method, loss, auc in re.findall(line, printed):
-            yield {
-                "model": f"recommender at dim {dim}",
-                "format": format,
-                "method": method or "minmax",
-                "row_bytes": embq.row_bytes(format, dim),
-                "log_loss": float(loss),
-                "auc": float(auc),
             }

@@ -102,6 +102,11 @@ Test(processes, groups_of_mpi_ranks_send_the_predicted_bytes) {
            "rank 0 sent the predicted bytes, within a group of 4", "rank 7 sent");
 }
 
+Test(processes, mpi_ranks_train_every_kind_of_shard_to_one_devices_bytes) {
+  MENTIONS(run_program(0, MPIRUN "-np 3 " EMBQ_STEPS).output, "rank 0 has one device's bytes",
+           "rank 2 has one device's bytes");
+}
+
 Test(processes, one_processs_failure_is_every_ones) {
   const ran result = under_mpirun(3, "lookup model --batch batch -o absent/sharded");
   cr_assert(WIFEXITED(result.status) && WEXITSTATUS(result.status) == 1);

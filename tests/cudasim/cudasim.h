@@ -19,6 +19,7 @@ typedef struct cudasim_counts {
   int64_t waits;                                /* calls that block the host, or poll the GPU */
   int64_t bytes_loaded;                         /* from device memory, by kernels that have run */
   int64_t bytes_loaded_on[CUDASIM_MAX_DEVICES]; /* the same by device */
+  int64_t bytes_loaded_in_series;               /* only by each kernel's busiest block */
   int64_t pinned_bytes_loaded;                  /* likewise from pinned memory */
   int64_t sectors_requested; /* the distinct sectors of each warp's load or store, added up */
   int64_t sectors_touched;   /* those of each block, which is what its L1 cache cannot spare it */

@@ -45,13 +45,17 @@ struct Grid {
     watch_kernel(device, arguments.data(), arguments.size());
     running.grid_size = size;
     running.block_size = block_size;
+    int64_t most_loaded = 0;
     for (unsigned z = size.z; z-- > 0;) // not the order that code may count on
       for (unsigned y = size.y; y-- > 0;)
         for (unsigned x = size.x; x-- > 0;) {
           // Starts midway, so neither the first nor the last to write is the lowest block.
           running.block = {unsigned((uint64_t(x) + size.x / 2 + 1) % size.x), y, z};
+          const int64_t loaded_before = counts.bytes_loaded;
           run_block(body, arguments.data());
+          most_loaded = std::max(most_loaded, counts.bytes_loaded - loaded_before);
         }
+    counts.bytes_loaded_in_series += most_loaded;
     fesetenv(&hosts_mode);
   }
 };

@@ -86,8 +86,9 @@ CONFORMANCE(a_wrong_result_stops_the_run_and_keeps_the_old_file) {
   enter_scratch_folder();
   write_file("out", "old", 3);
   setenv("PLANT_WRONG", "1", 1);
-  for (const char *const *name = WORDS("lookup/int2", "lookup/*to-f16", "lookup/*weighted",
-                                       "mlperf/", "quantize/int8/dim32", "prepack/", "load/");
+  for (const char *const *name =
+           WORDS("lookup/int2", "lookup/*to-f16", "lookup/*weighted", "mlperf/",
+                 "quantize/int8/dim32", "prepack/", "load/", "step/int4");
        *name; name++)
     MENTIONS(perf_on_target(1, EMBQ_PLANTED, text_of("--suite full --filter %s*", *name)).errors,
              text_of("embq-perf: %.5s", *name), "wrong result");

@@ -27,8 +27,8 @@ def fbgemm_trainer(weights, features, kind, pooling):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("is_weighted", [False, True])
-@pytest.mark.parametrize("features", [[0, 1, 2], [0, 0, 1, 2, 2]], ids=["own", "shared"])
-def test_fp32_tables_have_the_bits_of_fbgemms(kind, is_weighted, features):
+def test_fp32_tables_have_the_bits_of_fbgemms(kind, is_weighted):
+    features = [0, 0, 1, 2, 2] if kind == "sgd" else [0, 1, 2]
     weights = [torch.randn(40, dim) for dim in (8, 64, 132)]
     theirs = fbgemm_trainer(weights, features, kind, "sum")
     tables = [embq.quantize(one, "fp32") for one in weights]
@@ -44,6 +44,18 @@ def test_fp32_tables_have_the_bits_of_fbgemms(kind, is_weighted, features):
     if kind != "sgd":
         for table, (sums,) in zip(tables, theirs.split_optimizer_states(), strict=True):
             assert_same_bits(optimizer.sums(table), sums)
+
+
+def test_a_shared_table_under_adagrad_has_the_bits_that_fbgemm_gives_one_feature():
+    """For a table of several features, FBGEMM adds the squares in another order."""
+    weight, (ids, offsets) = torch.randn(40, 64), random_bags(40, 200)
+    table, gradient = embq.quantize(weight, "fp32"), torch.randn(100, 128)
+    embq.Optimizer(embq.Lookup([table, table]), lr=0.05).step(ids, offsets, gradient)
+    one, two = (fbgemm_trainer([weight], [0] * n, "rowwise_adagrad", "sum") for n in (1, 2))
+    one(ids, offsets).backward(torch.cat(gradient.chunk(2, dim=1)))
+    two(ids, offsets).backward(gradient)
+    assert_same_bits(table.dequantize(), one.split_embedding_weights()[0])
+    assert (table.dequantize() - two.split_embedding_weights()[0]).abs().max() < 1e-6
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -129,7 +141,7 @@ def test_a_run_resumes_from_its_checkpoint_with_more_rows(format):
 
 def test_keys_train_their_rows_and_unknown_ones_train_none():
     weight, keys = torch.randn(4, 8), torch.tensor([70, -3, 2**60, 9])
-    keyed, plain = embq.quantize(weight, keys=keys, unknown="zero"), embq.quantize(weight)
+    keyed, plain = embq.quantize(weight, keys=keys, unknown="skip"), embq.quantize(weight)
     gradient, optimizer = torch.randn(2, 8), embq.Optimizer(embq.Lookup([keyed]))
     optimizer.step(torch.tensor([2**60, 5, 70, 70]), torch.tensor([0, 3, 4]), gradient)
     embq.Optimizer(embq.Lookup([plain])).step([2, 0, 0], [0, 2, 3], gradient)

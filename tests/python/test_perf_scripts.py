@@ -122,6 +122,27 @@ def test_a_slow_dim_or_a_low_mean_is_a_miss():
     assert not list(large.misses("int8", "PyTorch", {32: Times(1, 1.5)}, False))
 
 
+def test_a_step_that_one_row_serializes_is_a_miss(tmp_path):
+    listed = [
+        {"name": f"step/int8/dim128/{rows}/ids20/uniform/batch65536/cold", "samples_ns": [time]}
+        | {"limit": {"samples_ns": [25]}}
+        for rows, time in (("uncached", 100), ("one-row", 400))
+    ]
+    (tmp_path / "results").write_text(json.dumps({"device": "cuda:0", "cases": listed}))
+    table = run_script("gpu_targets.py", tmp_path / "results", "absent", "--steps", status=1)
+    assert "with spread ids | 0.50 | 0.250 | MISSED" in table and "lookup | | 0.250 |" in table
+
+
+def test_the_optimizers_benchmark_races_equal_tables(monkeypatch, capsys):
+    import optimizer_step
+
+    monkeypatch.setattr(optimizer_step, "BAGS", 8)
+    monkeypatch.setattr(timing, "ROUNDS", 1)
+    for kind in optimizer_step.KINDS:
+        assert not [one for one in optimizer_step.against_fbgemm(500, kind) if "differ" in one]
+    assert capsys.readouterr().out.count("FBGEMM's fp32") == 12
+
+
 def test_gpu_targets_are_met_missed_or_unmeasured(tmp_path):
     results, raced = tmp_path / "results", tmp_path / "peers"
     assert run_script("gpu_targets.py", results, raced).count("|  | unmeasured |") == 19

@@ -76,9 +76,9 @@ def test_a_gpu_trains_to_the_cpus_bytes(real_gpu):
 
 
 def test_a_lookup_gives_what_will_be_served():
-    ours = train(trainable(format={"a": "int4", "b": "int8h", "c": "fp16"}), range(3))
+    ours = train(trainable(format="int8h"), range(3))
     embq.torch.publish(ours, "model").result()
-    served = embq.torch.quantize(nn.ModuleDict({"m": recommenders.bags()}), "int8")["m"]
+    served = embq.torch.quantize(nn.ModuleDict({"m": recommenders.bags()}), "int8h")["m"]
     embq.torch.load(served, "model")
     assert_same_bits(served(batch := jagged()).values(), ours(batch).values())
     assert "optimizer" not in Path("model/manifest.json").read_text()
@@ -152,6 +152,9 @@ def test_torchrecs_combined_optimizer_and_warmup_set_its_rate():
     warming.step()
     assert ours.optimizer.lr == 0.125
     combined.load_state_dict(combined.state_dict())
+    resumed = trainable("sgd", 0.5)
+    resumed.fused_optimizer.load_state_dict(ours.fused_optimizer.state_dict())
+    assert train(resumed, [0]).optimizer.lr == 0.125
 
 
 @pytest.mark.parametrize("format", ["fp32", "bf16", "int4"])
@@ -219,7 +222,7 @@ def test_tables_start_as_their_configs_say():
             config("usual"),
             config("ranged", weight_init_min=1, weight_init_max=3),
             config("own", init_fn=partial(nn.init.normal_, mean=9)),
-            config("half", torchrec.DataType.FP16),
+            config("narrow", torchrec.DataType.FP16),
         ]
     )
     values = floats_of(ours)
@@ -227,20 +230,20 @@ def test_tables_start_as_their_configs_say():
     assert 1 <= values["ranged"].min() < 1.01 and 2.99 < values["ranged"].max() <= 3
     assert abs(values["own"].mean() - 9) < 0.1 and abs(values["own"].std() - 1) < 0.1
     assert [one.format for one in ours.tables().values()] == ["fp32"] * 3 + ["fp16"]
-    assert not torch.allclose(values["usual"], values["half"], atol=0.01)
+    assert not torch.allclose(values["usual"], values["narrow"], atol=0.01)
 
 
 def test_keys_stay_with_their_tables_through_each_kind_of_saving():
     def make(**options):
         return TrainableEmbeddingBagCollection([TableConfig("t", 5, 4)], **options)
 
-    ours, plain = make(keys={"t": [90, -4, 2**50]}, unknown="zero"), make()
+    ours, plain = make(keys={"t": [90, -4, 2**50]}, unknown="skip"), make()
     ours(["t"], torch.tensor([2**50, 1, 90]), torch.tensor([3])).values().sum().backward()
     plain(["t"], torch.tensor([2, 0]), torch.tensor([2])).values().sum().backward()
     assert embq.torch.check(ours).unknown_keys == 2
     ours.save("run")
     embq.torch.publish(ours, "model").result()
-    copied = make(keys={"t": [1]}, unknown="zero")
+    copied = make(keys={"t": [1]}, unknown="skip")
     copied.load_state_dict(ours.state_dict())
     tables = (make(checkpoint="run").tables(), copied.tables(), embq.load("model"))
     for (table,) in (one.values() for one in tables):

@@ -9,7 +9,7 @@ from support import assert_same_bits, torchrun
 import embq
 
 JOB = Path(__file__).with_name("training_job.py")
-EXAMPLE = Path(__file__).parents[2] / "docs/examples/train_recommender.py"
+EXAMPLE = Path(__file__).parents[2] / "docs/examples/fake_quantize_recommender.py"
 
 
 @pytest.mark.slow

@@ -116,6 +116,23 @@ static void *save(void *unused) {
   return unused;
 }
 
+/* Every row has the same gradient. int8 holds a row of one value exactly, whatever it has lost. */
+static void *train(void *unused) {
+  float values[ROWS * DIM];
+  const embq_view gradient = filled(values, 1);
+  const embq_batch batch = {sizeof batch, embq_vector(IDS, EMBQ_DTYPE_I64, ROWS, embq_cpu()),
+                            .offsets =
+                                embq_vector((int64_t[]){0, ROWS}, EMBQ_DTYPE_I64, 2, embq_cpu())};
+  const embq_optimizer_options options = {sizeof options, .learning_rate = 1, .batch = 1,
+                                          .id_capacity = ROWS};
+  embq_optimizer *optimizer;
+  must(embq_optimizer_create(&optimizer, shared_lookup, &options));
+  for (int round = 0; round < ROUNDS; round++)
+    must(embq_optimizer_step(optimizer, &batch, &gradient, NULL));
+  embq_optimizer_free(optimizer);
+  return unused;
+}
+
 static pthread_t started(void *(*body)(void *)) {
   pthread_t thread;
   require(pthread_create(&thread, NULL, body, NULL) == 0, "no thread");
@@ -135,8 +152,8 @@ int main(void) {
   pthread_t readers[READERS];
   for (int index = 0; index < READERS; index++)
     readers[index] = started(look_up);
-  const pthread_t writers[] = {started(update), started(copy), started(load), started(load),
-                               started(save)};
+  const pthread_t writers[] = {started(update), started(copy), started(load),
+                               started(load),   started(save), started(train)};
   for (size_t index = 0; index < sizeof writers / sizeof *writers; index++)
     pthread_join(writers[index], NULL);
   is_over = true;

@@ -1,7 +1,7 @@
 /* One rank running out of memory in a collective call: all must fail alike, and none may hang. */
 #include "tests/stress/starving.h"
 #include "tests/support/files.h"
-#include "tests/support/ranks.h"
+#include "tests/support/training.h"
 
 enum { RANKS = 2 };
 
@@ -144,6 +144,40 @@ static void starve_collectives(test_rank *self) {
   guard_release(&values);
   const scenario bags = sharded_bags(self, plan, &feature, NUMBERS(2, 0), NUMBERS(0, 2));
   run_scenario(&bags);
+}
+
+typedef struct trained_model {
+  embq_lookup *lookup;
+  const embq_model *model;
+} trained_model;
+
+/* starved_optimizers.c has a GPU's part in a save. */
+static embq_status create_and_save_an_optimizer(const test_rank *self, const void *argument) {
+  const trained_model *trained = argument;
+  embq_optimizer *optimizer;
+  embq_status status =
+      embq_optimizer_create(&optimizer, trained->lookup, OPTIMIZING(.kind = ADAGRAD));
+  if (status == EMBQ_OK && target.kind == EMBQ_DEVICE_CPU)
+    status = embq_checkpoint_save(
+        "t", trained->model,
+        SAVING(.communicator = self->communicator, .optimizers = &optimizer, .optimizer_count = 1));
+  embq_optimizer_free(optimizer);
+  return status;
+}
+
+static void starve_training(test_rank *self) {
+  const embq_plan *plan = sample_plan(RANKS, "'training': true,", "'kind': 'column'");
+  const test_feature feature = placed_feature(self, plan, 0, sample_table());
+  const trained_model trained = {
+      lookup_of(&(scenario){&feature, 1, .communicator = self->communicator, .plan = plan}),
+      model_of(TABLES({"w", feature.table->handle}))};
+  starve_each_rank(self, create_and_save_an_optimizer, &trained);
+  embq_lookup_free(trained.lookup);
+}
+
+STRESS(training_on_ranks) {
+  enter_scratch_folder();
+  run_on_ranks(RANKS, starve_training, NULL);
 }
 
 STRESS(collectives) {

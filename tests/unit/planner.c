@@ -225,3 +225,34 @@ Test(planner, each_mistake_in_a_plan_is_named) {
     MENTIONS(embq_last_error(), edits[index][2]);
   }
 }
+
+Test(planner, a_plan_for_training_counts_the_state_and_what_copies_would_cost) {
+  const embq_plan_table table = {sizeof table, "w", 1000000, 64, .ids_per_bag = 20};
+  const embq_plan *serving = planned(&table, 1, PLANNING(4, .memory_bytes = 80 * GB));
+  const embq_plan *training =
+      planned(&table, 1, PLANNING(4, .memory_bytes = 80 * GB, .flags = EMBQ_PLAN_TRAINING));
+  cr_assert(table_of(serving, 0).placement == EMBQ_PLACE_REPLICATE &&
+            table_of(training, 0).placement != EMBQ_PLACE_REPLICATE);
+  int64_t bytes = 0;
+  for (int32_t rank = 0; rank < 4; rank++)
+    bytes += rank_cost(training, rank).table_bytes;
+  cr_assert(bytes >= rank_cost(serving, 0).table_bytes + table.rows * (64 + 4));
+  embq_plan *again;
+  OK(embq_plan_from_json(&again, json_of(training), NULL));
+  cr_assert(options_of(owned_plan(again)).flags == EMBQ_PLAN_TRAINING);
+}
+
+Test(planner, a_plan_for_training_has_one_group_no_hot_rows_and_formats_that_can_be_trained) {
+  embq_plan_table *tables = mlperf_tables(1);
+  embq_plan_options options = *PLANNING(64, .memory_bytes = 12 * GB, .flags = EMBQ_PLAN_TRAINING);
+  cr_assert(options_of(planned(tables, MLPERF_TABLES, &options)).group_ranks == 64);
+  embq_plan *plan;
+  options.group_ranks = 16;
+  REFUSED(embq_plan_create(&plan, tables, 1, &options), "one group, not groups of 16");
+  options.group_ranks = 0;
+  options.host_memory_bytes = GB;
+  REFUSED(embq_plan_create(&plan, tables, 1, &options), "no hot rows");
+  options.host_memory_bytes = 0;
+  tables->format = EMBQ_FORMAT_INT2;
+  REFUSED(embq_plan_create(&plan, tables, 1, &options), "int2");
+}

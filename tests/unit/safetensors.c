@@ -71,3 +71,23 @@ Test(safetensors, other_kinds_of_file_are_named) {
     FAILS(try_file(), EMBQ_ERROR_FILE, cases[index][1]);
   }
 }
+
+Test(safetensors, a_caller_lists_the_tensors_and_reads_rows_of_floats) {
+  enter_scratch_folder();
+  WRITE_TENSORS("file", TENSOR("a", "BF16", "3,2", (uint16_t[]){0, 0, 0x3f80, 0x4000, 0x4040, 0}),
+                TENSOR("b", "I32", "1", (int32_t[]){7}));
+  embq_source *source;
+  OK(embq_source_open(&source, "file"));
+  embq_source_entry entry = {.struct_size = sizeof entry};
+  OK(embq_source_get_entry(source, 0, &entry));
+  cr_assert(embq_source_count(source) == 2 && strcmp(entry.name, "a") == 0 && entry.rank == 2 &&
+            entry.rows == 3 && entry.columns == 2 && entry.has_floats);
+  float floats_read[4];
+  const embq_view rows = embq_matrix(floats_read, EMBQ_DTYPE_F32, 2, 2, embq_cpu());
+  OK(embq_source_read(source, 0, 1, &rows));
+  SAME_BYTES(floats_read, ((float[]){1, 2, 3, 0}), sizeof floats_read);
+  REFUSED(embq_source_read(source, 0, 2, &rows), "'a'", "3 rows, and not 2 from row 2");
+  REFUSED(embq_source_read(source, 1, 0, &rows), "'b'", "no vector or matrix of floats");
+  REFUSED(embq_source_get_entry(source, 2, &entry), "there is no tensor 2");
+  embq_source_free(source);
+}

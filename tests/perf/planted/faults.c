@@ -1,6 +1,7 @@
 /* Linked in place of the calls that embq-perf times, to give it something to find.
- *   PLANT_WRONG=1       each gives a result with one wrong value, at its end
- *   PLANT_PERCENT=N     lookups take that much longer, on every rank or on PLANT_RANK's alone */
+ *   PLANT_WRONG=1       each gives a result with one wrong value at its end, and a step moves
+ * nothing PLANT_PERCENT=N     lookups take that much longer, on every rank or on PLANT_RANK's alone
+ */
 #include "embq/embq.h"
 #include "host/base/clock.h"
 #include "host/base/error.h"
@@ -12,6 +13,7 @@ __typeof__(embq_lookup_run) __real_embq_lookup_run;
 __typeof__(embq_quantize) __real_embq_quantize;
 __typeof__(embq_table_prepack) __real_embq_table_prepack;
 __typeof__(embq_table_load) __real_embq_table_load;
+__typeof__(embq_optimizer_step) __real_embq_optimizer_step;
 
 static bool plants_wrong;
 static double planted_share;
@@ -71,5 +73,12 @@ embq_status __wrap_embq_table_load(embq_table **table, const embq_checkpoint *ch
                                    const char *name, const embq_load_options *options) {
   EMBQ_TRY(__real_embq_table_load(table, checkpoint, name, options));
   return plants_wrong && !options->region ? zero_last_row(*table) : EMBQ_OK;
+}
+
+embq_status __wrap_embq_optimizer_step(embq_optimizer *optimizer, const embq_batch *batch,
+                                       const embq_view *gradient, void *stream) {
+  if (plants_wrong)
+    EMBQ_TRY(embq_optimizer_set_learning_rate(optimizer, 0, stream));
+  return __real_embq_optimizer_step(optimizer, batch, gradient, stream);
 }
 // NOLINTEND(bugprone-reserved-identifier)

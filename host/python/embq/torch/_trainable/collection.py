@@ -28,7 +28,7 @@ from embq.torch._ops.in_python import serve_other_ranks
 from embq.torch._tensor_like import eager
 from embq.torch._trainable import files, starting
 from embq.torch._trainable.backward import Stepping, TrainedLookup
-from embq.torch._trainable.schedule import FusedOptimizer
+from embq.torch._trainable.schedule import fuse
 from embq.torch._trainable.table import TrainedTable
 from embq.torch._weight import probe
 
@@ -130,7 +130,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
             wire=gradient_wire,
             tolerate_bad_gradients=tolerate_bad_gradients,
         )
-        self.fused_optimizer = FusedOptimizer(self.optimizer)
+        self.fused_optimizer = fuse(self.optimizer)
         ranks = self.communicator.ranks if self.communicator else 1
         self._stepping = Stepping(
             lookup, self.optimizer, self.fused_optimizer, ranks, gradient_division

@@ -1,5 +1,6 @@
 """The handle by which PyTorch's schedulers set a fused optimizer's learning rate."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,14 @@ class FusedOptimizer(torch.optim.Optimizer):
     rate on, which a captured graph needs. TorchRec's CombinedOptimizer takes it.
     """
 
+    # TorchRec's would leave the learning rate out.
+    state_dict = torch.optim.Optimizer.state_dict
+    load_state_dict = torch.optim.Optimizer.load_state_dict
+
     def __init__(self, optimizer: embq.Optimizer) -> None:
-        super().__init__([torch.empty(0)], {"lr": optimizer.lr, "_save_param_groups": False})
+        defaults = {"lr": optimizer.lr, "_save_param_groups": False}
+        torch.optim.Optimizer.__init__(self, [torch.empty(0)], defaults)
+        self.param_groups[0]["params"].clear()  # torch takes no group that is empty at first
         self._optimizer = optimizer
         self.params: dict[str, torch.Tensor] = {}
 
@@ -34,10 +41,18 @@ class FusedOptimizer(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
             raise embq.ArgumentError("it trains only its tables; give parameters another optimizer")
-        super().add_param_group(param_group)
+        torch.optim.Optimizer.add_param_group(self, param_group)
 
     def save_param_groups(self, save: bool) -> None:
         self.defaults["_save_param_groups"] = save
 
     def post_load_state_dict(self) -> None:
         self.send_learning_rate()
+
+
+def fuse(optimizer: embq.Optimizer) -> FusedOptimizer:
+    """In a program that has TorchRec, it is a KeyedOptimizer too."""
+    keyed = sys.modules.get("torchrec.optim.keyed")
+    bases = (FusedOptimizer, keyed.KeyedOptimizer) if keyed else (FusedOptimizer,)
+    made: FusedOptimizer = type("FusedOptimizer", bases, {})(optimizer)
+    return made

@@ -21,7 +21,7 @@ def _copy_of(holder: TrainedTable, shard: embq.Shard, format: str) -> embq.Table
     if table.device == "meta":
         return embq.Table.empty(*table.shape, format, "meta")
     if table.format == format:
-        return embq.Table.join(table.shards).to("cpu")  # which leaves any mapping behind
+        return table.to("cpu")
     packed = np.empty((table.rows, embq.row_bytes(format, table.dim)), np.uint8)
     for first, rows in holder.pieces(shard.first_row, table.rows):
         at = first - shard.first_row
@@ -38,6 +38,8 @@ def snapshot(
     with communicator.together():
         _ = holder.optimizer.steps  # it waits for those that are queued
         mapping = mappings.read_from(table._handle)
+        if not holder.communicator:
+            return _copy_of(holder, table.shards[0], format)._given(mapping)
         if not is_cut:
             shards = [one._replace(table=_copy_of(holder, one, format)) for one in table.shards]
             return embq.Table.join(shards, name)._given(mapping)

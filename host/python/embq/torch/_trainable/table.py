@@ -136,7 +136,7 @@ class TrainedTable(nn.Module):
             own = {"sums": state.get(name + SUMS), "remainder": state.get(name + REMAINDER)}
             if given := {key: one.cpu() for key, one in own.items() if one is not None}:
                 self.write((start[0], start[1]), **given)
-            embq.Table.join(shard.shards).copy_from(rows[name])  # which leaves any mapping
+            shard.copy_from(rows[name]._given(mappings.read_from(shard._handle)))
         if PROGRESS in state:
             self.optimizer.steps, seed = state[PROGRESS].tolist()
             c.optimizer_set_seed(self.optimizer._handle, self._table._handle, seed % 2**64)
@@ -156,16 +156,13 @@ class TrainedTable(nn.Module):
             self.write((first, 0), values=weight.detach()[first : first + rows].cpu().float())
 
     def _check_state(self, state: Mapping[str, Any]) -> None:
-        for key, (shape, dtype) in self._outline().items():
-            if key not in state:
-                continue
-            if (
-                key.endswith(FORMAT)
-                and (stored := read_format(state[key])[0]) != self._table.format
-            ):
+        given = {key: kind for key, kind in self._outline().items() if key in state}
+        for key in filter(lambda key: key.endswith(FORMAT), given):
+            if (stored := read_format(state[key])[0]) != self._table.format:
                 raise embq.ArgumentError(
                     f"the state is {stored}, but the table is {self._table.format}"
                 )
+        for key, (shape, dtype) in given.items():
             if state[key].shape != shape or (
                 state[key].dtype != dtype and not key.endswith(FORMAT)
             ):
