@@ -18,6 +18,7 @@ LANE_ELEMENTS = 16
 LANE_STORES = 4
 LOOP_ELEMENTS = LANE_ELEMENTS * LOOP_ROWS
 SLOW_OPERATIONS = ("I2F", "I2FP", "MUFU")
+FLOAT_ATOMIC = r"\b(?:ATOM|RED)[GS]?(?:\.\w+)*\.B?F(?:16|32|64)\S*"
 # The bits of a lane's two loads from a row: its codes, and the scale with the bias.
 ROW_LOADS = {"int8": (128, 64), "int8h": (128, 32), "int4": (64, 32), "int2": (32, 32)}
 TRELLISES = ("tq4", "tq2")
@@ -302,6 +303,8 @@ def check_chip(chip: str, resources: str, sass: str) -> Report:
         if stack or local:
             problem = f"{name} spills: {stack} bytes of stack, {local} of local memory"
             report.problems.append(f"{chip}: {problem}")
+    for opcode in sorted(set(re.findall(FLOAT_ATOMIC, sass))):
+        report.problems.append(f"{chip}: {opcode} adds floats in no fixed order")
     for variant in VARIANTS:
         where, symbol = f"{chip}, {variant.title}", variant.symbol("pool_kernel")
         if usage := find_usage(where, kernels, symbol, variant.most_registers, report):

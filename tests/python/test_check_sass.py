@@ -145,6 +145,12 @@ def test_a_spill_in_any_kernel_fails(memory):
     assert "quantize_kernel spills" in problem
 
 
+@pytest.mark.parametrize("opcode", ["RED.E.ADD.F32.RN.STRONG.GPU", "ATOMG.E.ADD.F16x2.RN"])
+def test_a_float_atomic_fails(body, opcode):
+    (problem,) = problems_with([*body[:-1], f"{opcode} [R2.64], R1"])
+    assert "adds floats in no fixed order" in problem
+
+
 @pytest.mark.parametrize("opcode", ["I2F.U8", "I2FP.F32.U32", "MUFU.RCP", "FMUL.FTZ"])
 def test_a_slow_or_flushing_instruction_fails(body, opcode):
     (problem,) = problems_with([*body[:-1], f"{opcode} R0, R1"])

@@ -4,7 +4,7 @@ import fbgemm_gpu.split_table_batched_embeddings_ops_training as fbgemm
 import numpy as np
 import pytest
 import torch
-from support import GpuArray, assert_same_bits, random_bags
+from support import ROOT, GpuArray, assert_same_bits, random_bags
 
 import embq
 
@@ -213,3 +213,18 @@ def test_bad_steps_are_named_and_change_nothing():
     assert (optimizer.steps, optimizer.lr) == (0, 0.1)
     with pytest.warns(UserWarning, match="in no bag"):
         optimizer.step(ids, torch.tensor([0, 1]), torch.ones(1, 8))
+
+
+@pytest.mark.parametrize("format", ["fp32", "fp16", "int8", "int8h", "int4"])
+def test_the_manual_gives_the_bytes_that_a_row_takes(format):
+    def planned(dim, training):
+        tables = [{"name": "w", "rows": 10**6, "dim": dim, "format": format}]
+        return embq.Plan(tables, 1, training=training).to_dict()["costs"][0]["table_bytes"] // 10**6
+
+    figures = []
+    for dim in (32, 128):
+        table = embq.Table.empty(1, dim, format, "cpu").fill_random(0, 1)
+        figures += [table.nbytes + embq.Optimizer(embq.Lookup([table])).state_bytes]
+        figures += [planned(dim, True)]
+    quoted = " | ".join(map(str, [f"`{format}`", *figures, planned(128, False)]))
+    assert quoted in (ROOT / "docs/optimizers.md").read_text()
