@@ -102,7 +102,8 @@ typedef enum embq_fault_kind {
   EMBQ_FAULT_INVERSE,
   EMBQ_FAULT_UNKNOWN,
   EMBQ_FAULT_GRADIENT,
-  EMBQ_FAULT_RATE
+  EMBQ_FAULT_RATE,
+  EMBQ_FAULT_CUT_OFF
 } embq_fault_kind;
 
 typedef struct embq_fault {

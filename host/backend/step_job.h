@@ -31,12 +31,15 @@ typedef struct embq_step_settings {
   bool is_cut_off; /* an exchange has failed, so no step may store rows or be counted any more */
 } embq_step_settings;
 
-/* On a GPU, the kernels behind an exchange run even if that is aborted. This tells them. */
+/* Each message ends with a *mark*, which says which exchange it belongs to. So a rank stores
+ * nothing from a peer that is out of step, nor on a GPU, whose kernels run regardless, after an
+ * abort. */
 typedef struct embq_arrival_job {
   embq_step_settings *settings;
-  /* The last word of each message that is received. A sender's is never 0. */
-  uint32_t *const *marks;
-  const uint32_t *is_broken; /* the communicator's, in pinned memory */
+  uint64_t *exchanges;       /* how many of this kind have ended */
+  uint64_t *const *marks;    /* those of the received messages, and then those of the sent ones */
+  const uint32_t *is_broken; /* for a GPU: the communicator's, in pinned memory */
+  int32_t received;
   int32_t count;
 } embq_arrival_job;
 
@@ -166,7 +169,7 @@ typedef struct embq_step_ops {
   embq_status (*fold)(void *state, const embq_step_job *job, const embq_expand_job *expansion,
                       const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
   embq_status (*spread)(const embq_step_job *job, const embq_lookup_job *batch, void *stream);
-  /* Only for a backend that is asynchronous. It clears the marks. */
+  /* Checks the received marks, and writes those of the next exchange. */
   embq_status (*confirm)(const embq_arrival_job *job, void *stream);
   /* `ids` is the caller's batch, or the inbox. */
   embq_status (*group)(void *state, const embq_step_job *job, const embq_lookup_job *ids,
@@ -304,6 +307,14 @@ EMBQ_SCALAR embq_range embq_shared_range(const embq_trained_shard *shard, int32_
   }
   return all;
 }
+
+EMBQ_SCALAR uint64_t embq_mark_of(uint64_t exchange) {
+  return embq_draw(exchange, 0);
+}
+
+#define EMBQ_OUT_OF_STEP                                                                           \
+  "a message from another rank was not that of this step, so no more rows are stored; every rank " \
+  "must make the same lookups and steps, in the same order"
 
 EMBQ_SCALAR float embq_received_rate(const embq_step_job *job, int32_t rank) {
   return *(const float *)(job->inbox + rank * job->inbox_stride_bytes);

@@ -33,6 +33,8 @@ static embq_status report_fault(const embq_lookup *lookup, const embq_fault_repo
   const embq_fault *fault = &report->example;
   if (fault->kind == EMBQ_FAULT_NONE)
     return EMBQ_OK;
+  if (fault->kind == EMBQ_FAULT_CUT_OFF)
+    return EMBQ_FAIL(EMBQ_ERROR_PEER, EMBQ_OUT_OF_STEP);
   if (fault->kind == EMBQ_FAULT_RATE)
     return EMBQ_FAIL(EMBQ_ERROR_VALUE,
                      "rank %" PRId64 " has another learning rate than this one, so the tables now "

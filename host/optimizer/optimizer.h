@@ -36,10 +36,10 @@ typedef struct embq_room {
   int64_t all_ids;
 } embq_room;
 
-/* One exchange. Each message ends with a word that is not 0. */
+/* One exchange. Each message ends with room for a mark. */
 typedef struct embq_step_exchange {
   embq_message_list messages;
-  embq_arrival_job arrivals; /* on a GPU */
+  embq_arrival_job arrivals;
 } embq_step_exchange;
 
 /* All that depends on the room. */

@@ -75,24 +75,43 @@ static embq_status send_and_receive(void *messages, embq_communicator *communica
   return embq_finish_exchange(communicator);
 }
 
+/* One message may be sent to several ranks in a row. */
+static void list_marks(const embq_message_list *list, bool are_sent, uint8_t **marks,
+                       int32_t *count) {
+  for (const embq_message *message = list->items; message < list->items + list->count; message++) {
+    uint8_t *mark = (uint8_t *)message->data + message->bytes - sizeof(uint64_t);
+    if (message->is_send == are_sent && (*count == 0 || marks[*count - 1] != mark))
+      marks[(*count)++] = mark;
+  }
+}
+
 embq_status embq_prepare_exchange(embq_optimizer *optimizer, const embq_scope *scope,
                                   embq_step_exchange *exchange) {
   const embq_message_list *list = &exchange->messages;
   embq_arrival_job *arrivals = &exchange->arrivals;
-  if (!scope->backend->is_asynchronous || list->count == 0)
+  if (list->count == 0)
     return EMBQ_OK;
   arrivals->settings = optimizer->common.settings;
-  EMBQ_TRY(embq_get_broken_flag(optimizer->lookup->communicator, scope, &arrivals->is_broken));
+  if (scope->backend->is_asynchronous)
+    EMBQ_TRY(embq_get_broken_flag(optimizer->lookup->communicator, scope, &arrivals->is_broken));
+  EMBQ_TRY(embq_allocate_filled(&optimizer->lasting, scope, sizeof *arrivals->exchanges, 0,
+                                (void *)&arrivals->exchanges));
   uint8_t **marks;
   EMBQ_TRY_ALLOC(marks, embq_alloc_array(list->count, sizeof *marks));
-  for (const embq_message *message = list->items; message < list->items + list->count; message++)
-    if (!message->is_send)
-      marks[arrivals->count++] = (uint8_t *)message->data + message->bytes - sizeof(uint32_t);
+  list_marks(list, false, marks, &arrivals->count);
+  arrivals->received = arrivals->count;
+  list_marks(list, true, marks, &arrivals->count);
   const embq_status status =
       embq_allocate_copy(&optimizer->lasting, scope, (const void *)marks,
                          arrivals->count * (int64_t)sizeof *marks, (void *)&arrivals->marks);
   free((void *)marks);
-  return status;
+  EMBQ_TRY(status);
+  embq_arrival_job first = *arrivals; /* only to write the first marks */
+  first.marks += first.received;
+  first.count -= first.received;
+  first.received = 0;
+  EMBQ_TRY(scope->backend->step->confirm(&first, scope->stream));
+  return scope->backend->device->stream_wait(scope->stream);
 }
 
 embq_status embq_exchange_for_step(const embq_optimizer *optimizer, const embq_scope *scope,

@@ -79,7 +79,8 @@ EMBQ_API void embq_optimizer_free(embq_optimizer *optimizer);
  * A sharded step is collective, and must not overlap the lookup's runs on the GPU. It adds up the
  * ranks' gradients, and does not average them. If a rank's batch is refused, it still takes the
  * others' step. After EMBQ_ERROR_PEER its shards are as the last whole step left them, which need
- * not be the same step on every rank.
+ * not be the same step on every rank. For that, abort embq's communicator before an NCCL
+ * communicator that it has adopted.
  *
  * Borrows; queues; one thread. */
 EMBQ_API embq_status embq_optimizer_step(embq_optimizer *optimizer, const embq_batch *batch,

@@ -17,6 +17,7 @@ from torchrec.optim.keyed import CombinedOptimizer, KeyedOptimizerWrapper
 import embq
 import embq.torch
 from embq.torch import TableConfig, TrainableEmbeddingBagCollection
+from embq.torch._trainable import schedule
 
 JOB = Path(__file__).with_name("trainable_job.py")
 
@@ -62,8 +63,8 @@ def test_it_trains_as_torchrecs_collection_does_under_a_schedule(kind, is_weight
             assert type(pooled) is torchrec.KeyedTensor
             (pooled.values().sin().sum() + pooled["y"].sum()).backward()
             optimizer.step()
-        for schedule in schedules:
-            schedule.step()
+        for one in schedules:
+            one.step()
     for name, values in floats_of(ours).items():
         torch.testing.assert_close(values, theirs.embedding_bags[name].weight.detach())
     assert not list(ours.parameters()) and ours.optimizer.steps == 4
@@ -73,6 +74,39 @@ def test_it_trains_as_torchrecs_collection_does_under_a_schedule(kind, is_weight
 def test_a_gpu_trains_to_the_cpus_bytes(real_gpu):
     ours = train(trainable(format="int8", device=real_gpu), range(3), real_gpu)
     assert_same_state(ours, train(trainable(format="int8"), range(3)))
+
+
+def on_gpu(batch, device):
+    return batch.keys(), batch.values().to(device), batch.lengths().to(device)
+
+
+@pytest.mark.cuda
+def test_steps_in_two_streams_take_turns(simulated_gpu, torch_gpu):
+    """The stand-ins for torch's CUDA tensors have no autograd engine, so it calls the nodes."""
+    ours, theirs = trainable(format="int4", device=torch_gpu), trainable(format="int4")
+    batches, gradients = [jagged(), jagged()], torch.randn(2, 6, 88)
+    streams = [torch.cuda.Stream(ours.device.index) for _ in batches]
+    nodes = [ours(*on_gpu(batch, torch_gpu)).values().grad_fn for batch in batches]
+    given = [one.clone().to(torch_gpu) for one in gradients]
+    ours.check()
+    for node, gradient, stream in zip(nodes, given, streams, strict=True):
+        with torch.cuda.stream(stream):
+            node.apply(gradient)
+    for batch, gradient in zip(batches, gradients, strict=True):
+        theirs(batch).values().backward(gradient)
+    with torch.cuda.stream(streams[1]):
+        ours.check()
+    assert_same_state(ours, theirs)
+
+
+def test_a_captured_step_leaves_the_learning_rate_to_the_next_call(monkeypatch):
+    ours = trainable("sgd", 0.5)
+    ours.fused_optimizer.param_groups[0]["lr"] = 0.25
+    with monkeypatch.context() as capturing:
+        capturing.setattr(schedule, "is_capturing", lambda _: True)
+        assert train(ours, [0]).optimizer.lr == 0.5
+    ours.fused_optimizer.zero_grad()
+    assert ours.optimizer.lr == 0.25
 
 
 def test_a_lookup_gives_what_will_be_served():

@@ -17,8 +17,11 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     end_step_kernel(const __grid_constant__ embq_step_job job,
                     const __grid_constant__ embq_fault_record faults) {
-  if (job.settings->is_cut_off)
+  if (job.settings->is_cut_off) {
+    if (threadIdx.x == 0)
+      publish(faults, {EMBQ_FAULT_CUT_OFF, 0, -1, 0, 0, 0, 0, 0});
     return;
+  }
   if (threadIdx.x == 0)
     job.settings->steps++;
   for (int rank = int(threadIdx.x); rank < job.ranks; rank += EMBQ_BLOCK_THREADS)
@@ -29,13 +32,17 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
 // The host sets its flag before it aborts NCCL. The marks show an exchange that NCCL ended itself.
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS) confirm_kernel(embq_arrival_job job) {
   bool has_failed = threadIdx.x == 0 && *static_cast<const volatile uint32_t *>(job.is_broken) != 0;
-  for (int index = int(threadIdx.x); index < job.count; index += EMBQ_BLOCK_THREADS) {
-    has_failed |= *job.marks[index] == 0;
-    *job.marks[index] = 0;
-  }
+  const uint64_t exchange = *job.exchanges;
+  for (int index = int(threadIdx.x); index < job.count; index += EMBQ_BLOCK_THREADS)
+    if (index < job.received)
+      has_failed |= *job.marks[index] != embq_mark_of(exchange);
+    else
+      *job.marks[index] = embq_mark_of(exchange + 1);
   const bool any_has_failed = __syncthreads_or(has_failed) != 0;
-  if (threadIdx.x == 0)
+  if (threadIdx.x == 0) {
     job.settings->is_cut_off |= any_has_failed;
+    *job.exchanges = exchange + 1;
+  }
 }
 
 } // namespace

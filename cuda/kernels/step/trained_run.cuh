@@ -54,8 +54,18 @@ struct TrainedRow {
         start + private_byte<F>(lanes(), column / EMBQ_RUN_COLUMNS * F::run_bytes));
   }
 
-  __device__ __forceinline__ void load(int column, embq_params params, Run &values) const {
-    const Stored stored = *run_at(column);
+  struct Loaded {
+    Stored stored;
+    uint32_t kept;
+  };
+
+  __device__ __forceinline__ Loaded load(int column) const {
+    return {*run_at(column),
+            remainder ? *reinterpret_cast<const uint32_t *>(remainder + column) : 0};
+  }
+
+  __device__ __forceinline__ void decode_run(Loaded loaded, embq_params params, Run &values) const {
+    const auto [stored, kept] = loaded;
     if constexpr (F::bits == 32) {
       memcpy(values, &stored, sizeof values);
     } else {
@@ -68,7 +78,6 @@ struct TrainedRow {
     }
     if (!remainder)
       return;
-    const uint32_t kept = *reinterpret_cast<const uint32_t *>(remainder + column);
 #pragma unroll
     for (int at = 0; at < EMBQ_RUN_COLUMNS; at++)
       values[at] = fmaf(embq_remainder_unit(params), float(int8_t(kept >> 8 * at)), values[at]);

@@ -18,40 +18,79 @@ constexpr int TURNS = EMBQ_LANE_RUNS;
 // Several waves of the largest GPU. Further uses go to the same threads.
 constexpr unsigned MOST_BLOCKS = 8192;
 
-// A column shard may start within a run, and then its last one may pass `dim`.
-__device__ __forceinline__ void load_gradient(const uint8_t *row, embq_dtype dtype, int column,
-                                              int dim, Run &run) {
-  if (column % EMBQ_RUN_COLUMNS != 0) {
-#pragma unroll
-    for (int at = 0; at < EMBQ_RUN_COLUMNS; at++)
-      run[at] = load_value(row, min(column + at, dim - 1), dtype);
-  } else if (dtype == EMBQ_DTYPE_F32) {
-    const uint4 words = __ldg(reinterpret_cast<const uint4 *>(row) + column / EMBQ_RUN_COLUMNS);
-    memcpy(run, &words, sizeof run);
-  } else {
-    const uint2 words = __ldg(reinterpret_cast<const uint2 *>(row) + column / EMBQ_RUN_COLUMNS);
-#pragma unroll
-    for (int at = 0; at < EMBQ_RUN_COLUMNS; at++)
-      run[at] = widen((at < 2 ? words.x : words.y) >> 16 * (at % 2), dtype);
+// A run of a gradient, as it is loaded. No branch may stand between such loads, or each would wait
+// for the one before. `Words` is uint4 for fp32, and uint2 for halves.
+template <class Words>
+struct WholeRun {
+  Words words;
+
+  __device__ __forceinline__ void load(const uint8_t *row, embq_dtype, int column, int) {
+    words = __ldg(reinterpret_cast<const Words *>(row) + unsigned(column) / EMBQ_RUN_COLUMNS);
   }
+
+  __device__ __forceinline__ float value(int at, embq_dtype dtype) const {
+    uint32_t parts[sizeof words / sizeof(uint32_t)];
+    memcpy(parts, &words, sizeof words);
+    if constexpr (sizeof words == sizeof(Run))
+      return embq_f32_from_bits(parts[at]);
+    else
+      return widen(parts[at / 2] >> 16 * (at % 2), dtype);
+  }
+};
+
+// A column shard may start within a run, and then its last one may pass `dim`.
+struct ShiftedRun {
+  Run values;
+
+  __device__ __forceinline__ void load(const uint8_t *row, embq_dtype dtype, int column, int dim) {
+#pragma unroll
+    for (int at = 0; at < EMBQ_RUN_COLUMNS; at++)
+      values[at] = load_value(row, min(column + at, dim - 1), dtype);
+  }
+
+  __device__ __forceinline__ float value(int at, embq_dtype) const {
+    return values[at];
+  }
+};
+
+__device__ __forceinline__ const uint8_t *gradient_of(const embq_step_job &job, embq_use use) {
+  return job.gradients + uint64_t(use.gradient) * EMBQ_GRADIENT_UNIT;
 }
 
-__device__ __forceinline__ void add_use(const embq_step_job &job, embq_use use, int column, int dim,
+template <class Loaded>
+__device__ __forceinline__ void add_run(float weight, const Loaded &run, embq_dtype wire,
                                         Run &sums) {
-  Run run;
-  load_gradient(job.gradients + uint64_t(use.gradient) * EMBQ_GRADIENT_UNIT, job.wire, column, dim,
-                run);
 #pragma unroll
   for (int at = 0; at < EMBQ_RUN_COLUMNS; at++)
-    sums[at] = fmaf(use.weight, run[at], sums[at]);
+    sums[at] = fmaf(weight, run.value(at, wire), sums[at]);
+}
+
+template <class Loaded>
+__device__ __forceinline__ void add_chunk(const embq_step_job &job, const embq_use *uses,
+                                          int column, Run &sums) {
+  constexpr int IN_FLIGHT = 8;
+#pragma unroll 1
+  for (int first = 0; first < EMBQ_CHUNK_USES; first += IN_FLIGHT) {
+    embq_use some[IN_FLIGHT];
+    Loaded runs[IN_FLIGHT];
+#pragma unroll
+    for (int at = 0; at < IN_FLIGHT; at++)
+      some[at] = uses[first + at];
+#pragma unroll
+    for (int at = 0; at < IN_FLIGHT; at++)
+      runs[at].load(gradient_of(job, some[at]), job.wire, column, 0);
+#pragma unroll
+    for (int at = 0; at < IN_FLIGHT; at++)
+      add_run(some[at].weight, runs[at], job.wire, sums);
+  }
 }
 
 __device__ __forceinline__ float *chunk_at(const embq_step_job &job, float *chunks, int first_use) {
   return chunks + int64_t(first_use / EMBQ_CHUNK_USES) * embq_pad_columns(job.sizes.dim);
 }
 
-// Left to itself, ptxas spills on sm_90 to fit more blocks.
-__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 8)
+// Left to itself, ptxas spills to fit more blocks.
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 4)
     add_chunks_kernel(const __grid_constant__ embq_step_job job, embq_cuda_uses sorted,
                       float *chunks) {
   const int window = int((blockIdx.x * EMBQ_BLOCK_THREADS + threadIdx.x) / WARP_THREADS);
@@ -67,9 +106,10 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 8)
   for (int column = int(threadIdx.x) % WARP_THREADS * EMBQ_RUN_COLUMNS; column < dim;
        column += WARP_THREADS * EMBQ_RUN_COLUMNS) {
     Run sums = {};
-#pragma unroll 8
-    for (int at = first; at < first + EMBQ_CHUNK_USES; at++)
-      add_use(job, sorted.uses[at], column, dim, sums);
+    if (job.wire == EMBQ_DTYPE_F32)
+      add_chunk<WholeRun<uint4>>(job, sorted.uses + first, column, sums);
+    else
+      add_chunk<WholeRun<uint2>>(job, sorted.uses + first, column, sums);
     store_whole_run(reinterpret_cast<uint8_t *>(chunk_at(job, chunks, first) + column),
                     EMBQ_DTYPE_F32, sums);
   }
@@ -94,35 +134,61 @@ struct RowStep {
     return first + (turn * teams.size() + teams.member()) * EMBQ_RUN_COLUMNS;
   }
 
+  // A run past `end` reads the panel's first one instead, and its sums are never used.
+  template <class Loaded>
+  __device__ __forceinline__ void add_tail(int tail, int first, int end) {
+    embq_use next = uses[min(tail, end_use - 1)];
+#pragma unroll 1
+    for (int at = tail; at < end_use; at++) {
+      const embq_use use = next;
+      next = uses[min(at + 1, end_use - 1)];
+      Loaded runs[TURNS];
+#pragma unroll
+      for (int turn = 0; turn < TURNS; turn++) {
+        const int column = column_of(first, turn);
+        runs[turn].load(gradient_of(job, use), job.wire, column < end ? column : first, shard.dim);
+      }
+#pragma unroll
+      for (int turn = 0; turn < TURNS; turn++)
+        add_run(use.weight, runs[turn], job.wire, panel[turn]);
+    }
+  }
+
   // For the table's columns from `first`, as far as they are before `end`.
   __device__ __forceinline__ void add_uses(int first, int end) {
-    const int dim = shard.dim;
     const int tail = end_use - (end_use - first_use) % EMBQ_CHUNK_USES;
 #pragma unroll
     for (Run &sums : panel)
       sums[0] = sums[1] = sums[2] = sums[3] = tail < end_use ? 0 : -0.0F;
-#pragma unroll 1
-    for (int at = tail; at < end_use; at++) {
-      const embq_use use = uses[at];
+    if (first % EMBQ_RUN_COLUMNS != 0)
+      add_tail<ShiftedRun>(tail, first, end);
+    else if (job.wire == EMBQ_DTYPE_F32)
+      add_tail<WholeRun<uint4>>(tail, first, end);
+    else
+      add_tail<WholeRun<uint2>>(tail, first, end);
 #pragma unroll
-      for (int turn = 0; turn < TURNS; turn++)
-        if (column_of(first, turn) < end)
-          add_use(job, use, column_of(first, turn), dim, panel[turn]);
+    for (int turn = 0; turn < TURNS; turn++) {
+      const int column = column_of(first, turn);
+      if (first_use < tail && column < end && first % EMBQ_RUN_COLUMNS != 0)
+        add_chunks<ShiftedRun>(tail, column, panel[turn]);
+      else if (first_use < tail && column < end)
+        add_chunks<WholeRun<uint4>>(tail, column, panel[turn]);
     }
-#pragma unroll
-    for (int turn = 0; turn < TURNS; turn++)
-      if (first_use < tail && column_of(first, turn) < end)
-        add_chunks(tail, column_of(first, turn), panel[turn]);
   }
 
   // They come before the tail, which `sums` has. Adding to -0 changes nothing.
+  template <class Loaded>
   __device__ __forceinline__ void add_chunks(int tail, int column, Run &sums) const {
     Run total = {-0.0F, -0.0F, -0.0F, -0.0F};
-#pragma unroll 4
-    for (int chunk = first_use; chunk < tail; chunk += EMBQ_CHUNK_USES)
+#pragma unroll(std::is_same_v <Loaded, ShiftedRun> ? 1 : 8)
+    for (int chunk = first_use; chunk < tail; chunk += EMBQ_CHUNK_USES) {
+      Loaded run;
+      run.load(reinterpret_cast<const uint8_t *>(chunk_at(job, chunks, chunk)), EMBQ_DTYPE_F32,
+               column, shard.dim);
 #pragma unroll
       for (int at = 0; at < EMBQ_RUN_COLUMNS; at++)
-        total[at] += __ldg(chunk_at(job, chunks, chunk) + min(column + at, shard.dim - 1));
+        total[at] += run.value(at, EMBQ_DTYPE_F32);
+    }
 #pragma unroll
     for (int at = 0; at < EMBQ_RUN_COLUMNS; at++)
       sums[at] = total[at] + sums[at];
@@ -154,13 +220,17 @@ struct RowStep {
   // For the shard's columns from `first`. It extends `range` by this thread's.
   __device__ __forceinline__ void descend(int first, embq_params params, float rate,
                                           embq_range &range) {
+    if (column_of(first, 0) >= row.columns)
+      return;
+    typename TrainedRow<F>::Loaded loaded[TURNS];
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) // another thread may be storing any but its own
+      loaded[turn] = row.load(column_of(first, column_of(first, turn) < row.columns ? turn : 0));
 #pragma unroll
     for (int turn = 0; turn < TURNS; turn++) {
       const int column = column_of(first, turn);
-      if (column >= row.columns)
-        continue;
       Run old;
-      row.load(column, params, old);
+      row.decode_run(loaded[turn], params, old);
 #pragma unroll
       for (int at = 0; at < EMBQ_RUN_COLUMNS; at++) {
         panel[turn][at] = embq_descend(shard.sums, rate, panel[turn][at], old[at]);

@@ -241,6 +241,30 @@ CONFORMANCE(a_dead_rank_fails_a_step_within_the_timeout_and_changes_nothing) {
   run_on_ranks(2, outlive_a_rank, "'kind': 'table', 'ranks': [1]");
 }
 
+/* The two optimizers' messages have the same size, so no transport can tell them apart. */
+static void fall_out_of_step(test_rank *self) {
+  sample_run *both[] = {begin_sample(self, "'kind': 'row'"), begin_sample(self, "'kind': 'row'")};
+  const trained_batch batch = {both[0]->model, (float[]){1, 2, 3, 4}};
+  take_step(&both[0]->run, (trained_batch[]){batch, batch});
+  staged_lookup staged = stage(&batch.batch);
+  guarded gradient = stage_gradient(&batch, &staged);
+  meet();
+  FAILS(step_and_check(&both[self->rank]->run, &staged, &gradient.view), EMBQ_ERROR_PEER,
+        "was not that of this step");
+  meet();
+  guard_release(&gradient);
+  for (int index = 0; index < 2; index++)
+    expect_trained(&both[index]->run);
+  meet();
+  unstage(&staged);
+  for (int index = 0; index < 2; index++)
+    end_training(&both[index]->run);
+}
+
+CONFORMANCE(ranks_that_take_different_steps_store_nothing) {
+  run_on_ranks(2, fall_out_of_step, NULL);
+}
+
 static embq_status try_together(const test_rank *self, const embq_plan *plan, test_table whole,
                                 const embq_optimizer_options *options) {
   const test_feature feature = placed_feature(self, plan, 0, whole);

@@ -84,7 +84,8 @@ def _warn_of_unordered_launches() -> None:
     remedy = (
         "EMBQ_NCCL may be another copy than torch's, and two copies cannot order their launches"
         if os.environ.get("EMBQ_NCCL")
-        else "Or start every rank with NCCL_LAUNCH_ORDER_IMPLICIT=1"
+        else "Or start every rank with NCCL_LAUNCH_ORDER_IMPLICIT=1, which training beside "
+        "DistributedDataParallel always needs"
     )
     warnings.warn(
         "embq's NCCL communicator and torch's can deadlock if they work at once. Wait for torch's "

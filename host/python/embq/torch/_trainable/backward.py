@@ -1,7 +1,9 @@
 """A lookup whose backward pass is the optimizer's step."""
 
 import sys
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,16 +11,8 @@ from torch.autograd.function import once_differentiable
 
 import embq
 from embq.torch._collection.batches import Bags
-from embq.torch._ops.in_python import KERNEL_DTYPES, look_up, place_batch
+from embq.torch._ops.in_python import KERNEL_DTYPES, Placing, look_up, place_batch
 from embq.torch._trainable.schedule import FusedOptimizer
-
-
-class Stepping(NamedTuple):
-    lookup: embq.Lookup
-    optimizer: embq.Optimizer
-    schedule: FusedOptimizer
-    ranks: int
-    divides: bool | None
 
 
 def _torchrec_divides() -> bool:
@@ -26,10 +20,58 @@ def _torchrec_divides() -> bool:
     return bool(switch.get_gradient_division()) if switch else True
 
 
+@dataclass
+class Stepping:
+    lookup: embq.Lookup
+    optimizer: embq.Optimizer
+    schedule: FusedOptimizer
+    ranks: int
+    divides: bool | None
+    latest: tuple[int | None, Any] = (
+        None,
+        None,
+    )  # the backward pass and the stream of the last step
+
+    def _follow_other_streams(self, gpu: int) -> None:
+        """Autograd runs each step in its lookup's stream, but steps share their buffers."""
+        (earlier_pass, earlier), own = self.latest, torch.cuda.current_stream(gpu)
+        self.latest = torch._C._current_graph_task_id(), own
+        if earlier_pass == self.latest[0] and earlier != own:
+            own.wait_stream(earlier)
+
+    def step(self, saved: tuple[Any, ...], placing: Placing, gradient: Tensor) -> None:
+        values, offsets, weights, inverse = saved
+        if self.lookup._is_on_gpu:
+            self._follow_other_streams(self.lookup._device.ordinal)
+        if self.ranks > 1 and (_torchrec_divides() if self.divides is None else self.divides):
+            gradient = gradient * (1 / self.ranks)  # torch's division differs between CPU and GPU
+        self.schedule.send_learning_rate()
+        step = partial(
+            self.optimizer.step,
+            values,
+            offsets,
+            gradient,
+            weights,
+            batch_sizes=placing.batch_sizes,
+            inverse_indices=inverse,
+            first_bags=placing.first_bags,
+        )
+        try:
+            step()
+        except embq.OutOfMemoryError:
+            if self.ranks > 1 or not self.lookup._is_on_gpu:
+                raise
+            torch.cuda.empty_cache()  # the buffers had to grow, and torch may keep what is free
+            step()
+
+
 class TrainedLookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, _anchor: Tensor, stepping: Stepping, batch: Bags) -> Tensor:
-        """The anchor needs a gradient, so that autograd comes back here."""
+        """The anchor needs a gradient, so that autograd comes back here.
+
+        It is new each time, because a backward pass ends by waiting for its leaves' streams.
+        """
         keyed: Any = (*batch.keyed, *(None, 0, None, None)[len(batch.keyed) :])
         keys, key_count, sizes, inverse = keyed
         dtype = KERNEL_DTYPES[torch.float32]
@@ -47,19 +89,6 @@ class TrainedLookup(torch.autograd.Function):
                 "this is a second backward pass over one forward, and the first has updated "
                 "the tables; add up the losses, and call backward once"
             )
-        values, offsets, weights, inverse = ctx.saved_tensors
-        ctx.has_stepped, stepping = True, ctx.stepping
-        divides = _torchrec_divides() if stepping.divides is None else stepping.divides
-        if divides and stepping.ranks > 1:
-            gradient = gradient / stepping.ranks
-        stepping.schedule.send_learning_rate()
-        stepping.optimizer.step(
-            values,
-            offsets,
-            gradient,
-            weights,
-            batch_sizes=ctx.placing.batch_sizes,
-            inverse_indices=inverse,
-            first_bags=ctx.placing.first_bags,
-        )
+        saved, ctx.has_stepped = ctx.saved_tensors, True
+        ctx.stepping.step(saved, ctx.placing, gradient)
         return None, None, None

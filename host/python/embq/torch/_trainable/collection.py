@@ -135,8 +135,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
         self._stepping = Stepping(
             lookup, self.optimizer, self.fused_optimizer, ranks, gradient_division
         )
-        with torch.inference_mode(False):
-            self._anchor = torch.empty(0, device=self._device, requires_grad=True)
+        self._takes_steps = True
         with together(self.communicator):
             for number, (config, holder) in enumerate(
                 zip(given, self._holders().values(), strict=True)
@@ -246,13 +245,14 @@ class TrainableEmbeddingBagCollection(nn.Module):
         except Exception:
             serve_other_ranks(self._stepping.lookup)
             raise
-        output = TrainedLookup.apply(self._anchor, self._stepping, batch)  # type: ignore[no-untyped-call]
+        anchor = torch.empty(0, device=self._device, requires_grad=self._takes_steps)
+        output = TrainedLookup.apply(anchor, self._stepping, batch)  # type: ignore[no-untyped-call]
         names = [route.output for route in self.routes]
         return keyed_output(names, self._dims, output, batch.is_torchrecs)  # type: ignore[no-any-return]
 
     def requires_grad_(self, requires_grad: bool = True) -> "TrainableEmbeddingBagCollection":
         """With False it takes no steps. Call it on this module, which has no parameters."""
-        self._anchor.requires_grad_(requires_grad)
+        self._takes_steps = requires_grad
         return self
 
     def check(self) -> embq.Faults:

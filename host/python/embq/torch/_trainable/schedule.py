@@ -7,6 +7,11 @@ from typing import Any
 import torch
 
 import embq
+from embq._devices import Device, Event
+
+
+def is_capturing(device: Device) -> bool:
+    return device.is_cuda and Event(device).is_captured
 
 
 class FusedOptimizer(torch.optim.Optimizer):
@@ -28,7 +33,9 @@ class FusedOptimizer(torch.optim.Optimizer):
         self.params: dict[str, torch.Tensor] = {}
 
     def send_learning_rate(self) -> None:
-        if (rate := float(self.param_groups[0]["lr"])) != self._optimizer.lr:
+        """A graph that captured the setting would undo the schedule at each replay."""
+        rate = float(self.param_groups[0]["lr"])
+        if rate != self._optimizer.lr and not is_capturing(self._optimizer._lookup._device):
             self._optimizer.lr = rate
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
