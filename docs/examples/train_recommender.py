@@ -34,7 +34,7 @@ def generate(seed: int, samples: int) -> tuple[Tensor, Tensor, Tensor]:
 class Recommender(nn.Module):
     def __init__(self, dim: int, format: str, **options: Any) -> None:
         super().__init__()
-        start = {"weight_init_min": -0.15, "weight_init_max": 0.15}
+        start: dict[str, Any] = {"weight_init_min": -0.15, "weight_init_max": 0.15}
         tables = [
             embq.torch.TableConfig(name, FILMS, dim, format=format, pooling="mean", **start)
             for name in ("history", "film")
@@ -89,6 +89,7 @@ def main() -> None:
     options.folder.mkdir(exist_ok=True)
     dist.init_process_group("gloo")
 
+    torch.manual_seed(0)
     model = Recommender(options.dim, options.format, checkpoint=tables if dense.exists() else None)
     if dense.exists():
         model.bias.data = torch.load(dense)

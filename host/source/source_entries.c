@@ -3,6 +3,7 @@
 #include "host/base/sized_struct.h"
 #include "host/device/views.h"
 #include "host/source/buffer.h"
+#include "host/source/source_mapping.h"
 
 #include <inttypes.h>
 
@@ -29,6 +30,9 @@ embq_status embq_source_get_entry(const embq_source *source, int64_t index,
   EMBQ_TRY(check_index(source, index));
   const embq_tensor *tensor = &source->tensors[index];
   const embq_tensor_aliases *names = embq_aliases_of(source, tensor);
+  embq_source_mapping mapping = {0};
+  if (tensor->rank == 2)
+    EMBQ_TRY(embq_source_find_mapping(source, tensor->name, tensor->rows, &mapping));
   const embq_source_entry ours = {0,
                                   tensor->name,
                                   names->aliases,
@@ -36,7 +40,8 @@ embq_status embq_source_get_entry(const embq_source *source, int64_t index,
                                   tensor->rank,
                                   tensor->rows,
                                   tensor->columns,
-                                  has_floats(source, tensor)};
+                                  has_floats(source, tensor),
+                                  mapping.rules.kind != EMBQ_MAPPING_NONE};
   return embq_struct_write(entry, &ours, sizeof ours, "entry");
 }
 

@@ -42,9 +42,10 @@ typedef struct embq_source_entry {
   const char *const *aliases;
   int64_t alias_count;
   int64_t rank;
-  int64_t rows;    /* its first extent, or 1 */
-  int64_t columns; /* the product of the others */
-  bool has_floats; /* it is a vector or a matrix of them, which embq_source_read takes */
+  int64_t rows;     /* its first extent, or 1 */
+  int64_t columns;  /* the product of the others */
+  bool has_floats;  /* it is a vector or a matrix of them, which embq_source_read takes */
+  bool has_mapping; /* other tensors give its keys or its pruning, as embq_convert would find */
 } embq_source_entry;
 
 /* The number of its tensors. It is 0 for an embq checkpoint, which checkpoint.h reads.

@@ -50,6 +50,8 @@ static embq_status set_up(perf_trial *trial) {
                                           .batch = state->gradient.rows,
                                           .id_capacity = trial->rows};
   EMBQ_TRY(embq_optimizer_create(&state->optimizer, state->looking_up.lookup, &options));
+  const perf_model *model = &state->looking_up.model;
+  model->fill_bags(model, trial->rig->rank, 0, 0, &state->looking_up.batches.bags);
   const int64_t dim = state->gradient.columns;
   EMBQ_TRY_ALLOC(state->before,
                  perf_arena_array(&trial->arena, (CHECKED_IDS + 1) * dim, sizeof(float)));

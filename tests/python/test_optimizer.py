@@ -207,7 +207,7 @@ def test_bad_steps_are_named_and_change_nothing():
             optimizer.step(*arguments)
     with pytest.raises(ValueError, match="learning rate is nan"):
         optimizer.lr = float("nan")
-    with pytest.raises(TypeError, match="takes an embq.Lookup"):
+    with pytest.raises(TypeError, match="Lookup, not a Table"):
         embq.Optimizer(table)
     assert_same_bits(table.packed(), before)
     assert (optimizer.steps, optimizer.lr) == (0, 0.1)

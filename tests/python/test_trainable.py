@@ -24,7 +24,7 @@ JOB = Path(__file__).with_name("trainable_job.py")
 
 def trainable(*arguments, **options):
     configs = recommenders.bags(device="meta").embedding_bag_configs()
-    return TrainableEmbeddingBagCollection(configs, *arguments, **options)
+    return TrainableEmbeddingBagCollection(configs, *arguments, **{"seed": 0} | options)
 
 
 def train(module, seeds, device="cpu"):
@@ -189,6 +189,23 @@ def test_torchrecs_combined_optimizer_and_warmup_set_its_rate():
     resumed = trainable("sgd", 0.5)
     resumed.fused_optimizer.load_state_dict(ours.fused_optimizer.state_dict())
     assert train(resumed, [0]).optimizer.lr == 0.125
+    alone = torchrec.optim.WarmupOptimizer(resumed.fused_optimizer, stages, lr=0.5)
+    alone.load_state_dict(alone.state_dict())
+
+
+def test_a_rate_that_is_set_on_its_optimizer_holds():
+    ours = trainable("sgd", 0.5)
+    ours.optimizer.lr = 0
+    assert_same_bits(floats_of(train(ours, [0]))["a"], floats_of(trainable())["a"])
+    assert ours.fused_optimizer.param_groups[0]["lr"] == 0
+
+
+def test_torchs_seed_chooses_the_first_values():
+    drawn = []
+    for _ in range(2):
+        torch.manual_seed(5)
+        drawn += [floats_of(trainable(seed=None))["a"] for _ in range(2)]
+    assert torch.equal(drawn[0], drawn[2]) and not torch.equal(drawn[0], drawn[1])
 
 
 @pytest.mark.parametrize("format", ["fp32", "bf16", "int4"])
@@ -223,12 +240,14 @@ def test_it_starts_from_published_tables_only_with_a_warning():
         assert not module.optimizer.sums(module.tables()["a"]).any()
 
 
-@pytest.mark.parametrize("way", ["load_state_dict", "torch.save", "distributed"])
+@pytest.mark.parametrize("way", ["load_state_dict", "dict", "torch.save", "distributed"])
 def test_it_starts_from_torchrecs_floats_with_their_remainders(way):
     theirs = nn.ModuleDict({"sparse": recommenders.bags()})
     ours = train(trainable(format="int8"), [0])
     if way == "load_state_dict":
         ours.load_state_dict(theirs["sparse"].state_dict())
+    elif way == "dict":
+        ours.load({"model": theirs.state_dict(), "step": 7})
     elif way == "torch.save":
         torch.save(theirs.state_dict(), "floats.pt")
         ours.load("floats.pt")
@@ -269,7 +288,7 @@ def test_tables_start_as_their_configs_say():
 
 def test_keys_stay_with_their_tables_through_each_kind_of_saving():
     def make(**options):
-        return TrainableEmbeddingBagCollection([TableConfig("t", 5, 4)], **options)
+        return TrainableEmbeddingBagCollection([TableConfig("t", 5, 4)], seed=0, **options)
 
     ours, plain = make(keys={"t": [90, -4, 2**50]}, unknown="skip"), make()
     ours(["t"], torch.tensor([2**50, 1, 90]), torch.tensor([3])).values().sum().backward()
@@ -285,20 +304,77 @@ def test_keys_stay_with_their_tables_through_each_kind_of_saving():
         assert_same_bits(embq.Lookup([table])([-4], [0, 1])[0], table.dequantize()[1])
 
 
+def test_a_new_key_starts_afresh_in_the_row_of_an_erased_one():
+    config = TableConfig("t", 4, 8, format="int4", weight_init_min=2, weight_init_max=3)
+    ours = TrainableEmbeddingBagCollection([config], keys={"t": [10, 11, 12]})
+    table = ours.tables()["t"]
+    ours(["t"], torch.tensor([10, 11, 12]), torch.tensor([3])).values().sum().backward()
+    table.erase([10])
+    assert ours.add_keys("t", torch.tensor([77, 11, 77, -5])) == 2
+    assert ours.optimizer.sums(table).tolist() == [0, 1, 1, 0]
+    new = floats_of(ours)["t"][[0, 3]]
+    assert torch.equal(new, table.dequantize()[[0, 3]]) and 1.99 < new.min() < new.max() < 3.01
+    with pytest.raises(embq.OutOfMemoryError):
+        ours.add_keys("t", [1])
+    with pytest.raises(ValueError, match="no table 'a' that has keys"):
+        trainable().add_keys("a", [1])
+
+
+def test_floats_with_a_map_of_ids_must_bring_it_along():
+    theirs = embq.torch.QuantizedEmbeddingBag.from_pretrained(
+        torch.randn(3, 8), "fp32", keys=torch.tensor([9, 4, 70])
+    )
+    state = {
+        f"embedding_bags.t.{key}": one
+        for key, one in theirs.state_dict().items()
+        if "weight." in key
+    }
+    state["embedding_bags.t.weight"] = theirs.weight.table().dequantize()
+    make = partial(TrainableEmbeddingBagCollection, [TableConfig("t", 3, 8)])
+    with pytest.raises(ValueError, match="has a map of its ids"):
+        make(checkpoint=state)
+    embq.convert(state, "floats", "fp32")
+    table = make(checkpoint="floats", resume=False).tables()["t"]
+    assert table.find([70, 9]).tolist() == [2, 0]
+    assert_same_bits(table.packed(), embq.pack(state["embedding_bags.t.weight"], "int8"))
+
+
+def test_a_training_checkpoint_is_served_grown_and_kept_from_a_publish(command):
+    ours = train(trainable(format="int8"), [0])
+    ours.save("run")
+    assert b"embedding_bags.a.weight: trained by rowwise_adagrad for 1 step" in command(
+        "inspect", "run"
+    )
+    served = embq.torch.quantize(nn.ModuleDict({"m": recommenders.bags()}), "int8")
+    embq.torch.load(served, "run")
+    assert_same_bits(served["m"](batch := jagged()).values(), ours(batch).values())
+    with pytest.raises(ValueError, match="discard_stored_rows"):
+        embq.torch.publish(ours, "run").result()
+    larger = TrainableEmbeddingBagCollection(
+        [TableConfig("a", 40, 16)], checkpoint="run", grow=True
+    )
+    assert_same_bits(floats_of(larger)["a"][:30], floats_of(ours)["a"])
+
+
 def test_what_it_cannot_do_is_refused_by_name():
     for options, message in [
         ({"format": "tq4"}, "tq4"),
         ({"format": {"d": "int8"}}, "format has 'd'"),
         ({"optimizer": "adam"}, "adam"),
+        ({"weight_decay": 1}, "has no option 'weight_decay'"),
+        ({"resume": True}, "need a checkpoint"),
         ({"device": "meta"}, "cannot be on meta"),
         ({"kind": "diagonal"}, "diagonal"),
         ({"checkpoint": {"embedding_bags.a.weight": torch.ones(30, 16)}}, "'b'"),
     ]:
         with pytest.raises(embq.Error, match=message):
             trainable(**options)
+    with pytest.raises(TypeError, match="takes no EmbeddingConfig"):
+        TrainableEmbeddingBagCollection(recommenders.sequences().embedding_configs())
     with pytest.raises(ValueError, match="max pooling"):
         TrainableEmbeddingBagCollection([TableConfig("t", 5, 4, pooling="max")])
     ours, batch = trainable(is_weighted=True, format="int8"), jagged(is_weighted=True)
+    assert ours.is_weighted()
     batch.weights().requires_grad_()
     with pytest.raises(ValueError, match="the weights require a gradient"):
         ours(batch)

@@ -55,4 +55,4 @@ def test_the_example_resumes_on_other_ranks_and_publishes_its_tables():
     assert "steps 50 to 300" in said and float(said.split("AUC ")[1]) > 0.88
     trained = embq.load("run/training.embq")
     for name, table in embq.load("run/serving.embq").items():
-        assert_same_bits(table.packed(), trained[name.split(".")[-2]].packed())
+        assert_same_bits(table.packed(), trained[name.removeprefix("sparse.")].packed())

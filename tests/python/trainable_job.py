@@ -28,7 +28,7 @@ THEIR_KINDS = ("table_wise", "row_wise")
 
 def trainable(**options):
     configs = recommenders.bags(device="meta").embedding_bag_configs()
-    settings = {"format": FORMATS, "device": DEVICE, "batch": 12, "ids_per_bag": 6}
+    settings = {"format": FORMATS, "device": DEVICE, "seed": 0, "batch": 12, "ids_per_bag": 6}
     return TrainableEmbeddingBagCollection(configs, **settings | options)
 
 
@@ -77,6 +77,18 @@ def every_kind_has_one_ranks_bytes_and_resumes_in_another():
     resumed.save("end")
 
 
+def the_ranks_new_keys_get_rows_of_their_own(kind):
+    module = trainable(kind=kind, keys={"b": [5]}, id_capacity=9, seed=None)
+    assert module.add_keys("b", [100 + dist.get_rank(), 5, 7]) == 3
+    rows = published(module)["embedding_bags.b.weight"]
+    table = embq.load("model")["embedding_bags.b.weight"]
+    assert table.find([5, 7, 100, 101]).tolist() == [0, 1, 2, 3]
+    bag = torchrec.KeyedJaggedTensor(KEYS, torch.tensor([101]), None, torch.tensor([0, 0, 1, 0]))
+    with torch.no_grad():
+        assert_same_bits(module(bag.to(DEVICE))["y"].bfloat16()[0].view(torch.uint8), rows[3])
+    dist.barrier()
+
+
 class Model(nn.Module):
     def __init__(self, sparse):
         super().__init__()
@@ -104,6 +116,8 @@ def it_goes_on_from_torchrecs_checkpoint_as_torchrec_does(divides):
     theirs = in_parallel(Model(outline), "sparse", THEIR_KINDS)
     fit(theirs, theirs.module.dense, range(2))
     state = {"model": theirs.state_dict(), "optimizer": theirs.fused_optimizer.state_dict()}
+    with pytest.raises(TypeError, match="is sharded; save the state"):
+        TrainableEmbeddingBagCollection(configs, checkpoint=state)
     dcp.save(state, checkpoint_id=f"torchrec-{divides}")
     model = Model(
         TrainableEmbeddingBagCollection(
@@ -124,11 +138,20 @@ def ranks_that_differ_are_all_told():
     rank = dist.get_rank()
     for options, message in [
         ({"lr": 0.1 + rank}, "differ"),
+        ({"gradient_division": bool(rank)}, "different gradient_division"),
         ({"format": "int2" if rank else "int8"}, "int2|differ"),
         ({"checkpoint": "absent" if rank else "end"}, "absent"),
     ]:
         with pytest.raises(embq.Error, match=message):
             trainable(**options)
+
+
+def a_skipped_backward_pass_is_an_error_on_all():
+    module = trainable(kind="row", timeout=1, group=dist.new_group())
+    loss = module(jagged()).values().sum()
+    with pytest.raises(embq.PeerError):
+        module(jagged()) if dist.get_rank() else loss.backward()
+    assert module.optimizer.steps == 0
 
 
 def a_dead_rank_is_an_error_within_the_timeout():
@@ -152,7 +175,10 @@ def main():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group(BACKEND)
     every_kind_has_one_ranks_bytes_and_resumes_in_another()
+    for kind in ("replicate", "table", "row"):
+        the_ranks_new_keys_get_rows_of_their_own(kind)
     if DEVICE == "cpu":
+        a_skipped_backward_pass_is_an_error_on_all()
         it_goes_on_from_torchrecs_checkpoint_as_torchrec_does(divides=True)
         it_goes_on_from_torchrecs_checkpoint_as_torchrec_does(divides=False)
     ranks_that_differ_are_all_told()

@@ -76,7 +76,7 @@ static embq_status check_table(loading *load, const embq_trained_table *trained,
     EMBQ_TRY(embq_check_remainder(remainder, stored->format));
   EMBQ_TRY(embq_check_stored_rows(stored));
   EMBQ_TRY(check_rows(load, "rows", stored->rows, table->storage.rows));
-  return check_rows(load, "rows with a remainder", remainder ? remainder->rows : 0,
+  return check_rows(load, "remainder_rows", remainder ? remainder->rows : 0,
                     trained->remainder_rows);
 }
 

@@ -1,6 +1,7 @@
 #include "host/base/interrupt.h"
 #include "host/base/text.h"
 #include "host/checkpoint/manifest/manifest_v2.h"
+#include "host/checkpoint/manifest/stored_optimizer.h"
 #include "host/checkpoint/read/checkpoint_read.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
@@ -60,6 +61,14 @@ static json_t *describe_stored(const embq_manifest *manifest, int64_t index) {
   return embq_json_put(entry, "mapping", embq_stored_mapping_to_json(&latest));
 }
 
+static embq_status show_optimizer(const embq_stored_table *table) {
+  embq_stored_optimizer settings;
+  EMBQ_TRY(embq_read_stored_optimizer(table, &settings));
+  cli_print("%s: trained by %s for %" PRId64 " step%s", table->name,
+            embq_optimizer_names[settings.kind], settings.steps, embq_plural(settings.steps));
+  return EMBQ_OK;
+}
+
 static embq_status show_checkpoint(const embq_checkpoint *checkpoint, bool as_json) {
   const embq_manifest *manifest = &checkpoint->manifest;
   embq_checkpoint_info info = {.struct_size = sizeof info};
@@ -72,9 +81,12 @@ static embq_status show_checkpoint(const embq_checkpoint *checkpoint, bool as_js
                           "delta_bytes", (json_int_t)info.delta_bytes),
                 as_json));
   for (const embq_stored_table *table = manifest->tables;
-       !as_json && table < manifest->tables + manifest->count; table++)
+       !as_json && table < manifest->tables + manifest->count; table++) {
     if (table->mapping.outline.rules.kind != EMBQ_MAPPING_NONE)
       cli_print("%s: %s", table->name, embq_stored_mapping_to_text(manifest, table).text);
+    if (embq_has_stored_optimizer(table))
+      EMBQ_TRY(show_optimizer(table));
+  }
   if (!as_json && info.delta_count > 0)
     cli_print("version %" PRId64 ", with %" PRId64 " delta%s in %s", info.version, info.delta_count,
               embq_plural(info.delta_count), embq_size_to_text(info.delta_bytes).text);

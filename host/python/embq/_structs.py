@@ -405,7 +405,7 @@ class SourceEntry(Sized):
         ("name", c_char_p),
         ("aliases", POINTER(c_char_p)),
         *_each(c_int64, "alias_count rank rows columns"),
-        ("has_floats", c_bool),
+        *_each(c_bool, "has_floats has_mapping"),
     )
 
 

@@ -53,7 +53,7 @@ def _from_list(given: Sequence[Any], what: str, kinds: str, wanted: str) -> Any:
     return values
 
 
-def _on_host(source: Borrowed, what: str) -> Any:
+def on_host(source: Borrowed, what: str) -> Any:
     """A numpy array of a batch that is not torch's."""
     if source.family is Family.NUMPY:
         return source.owner
@@ -117,7 +117,7 @@ def read_indexes(
     if by_bits and source.dtype == "uint64" and not is_list and source.has_contiguous_rows():
         return replace(source, dtype="int64")
     is_torch, may_wrap = source.family is Family.TORCH, source.dtype == "uint64" and not by_bits
-    wide = source.owner.long() if is_torch else _on_host(source, what).astype(np.int64)
+    wide = source.owner.long() if is_torch else on_host(source, what).astype(np.int64)
     if may_wrap and not tolerates and (not is_torch or device == CPU):  # a GPU would have to wait
         _refuse_unsigned(wide, what)
     if may_wrap and device != META:
@@ -141,7 +141,7 @@ def read_weights(given: Any, near: Device) -> Borrowed:
         return readable(singles, "weights", was_made=True)
     if source.dtype in SINGLES:
         return readable(source, "weights")
-    singles = _on_host(source, "weights").astype(np.float32)
+    singles = on_host(source, "weights").astype(np.float32)
     return _placed(singles, near if is_list else source.device, source.family, "weights")
 
 

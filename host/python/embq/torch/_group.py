@@ -25,6 +25,11 @@ _group_lanes: "weakref.WeakKeyDictionary[Any, Lane]" = weakref.WeakKeyDictionary
 _gpu_lanes: dict[str, Lane] = {}
 
 
+def _tag_of(message: torch.Tensor) -> int:
+    """gloo aborts the process over a message of another size. So sizes never meet, and time out."""
+    return _TAG + 2 + len(message) % 268_435_399
+
+
 class _GroupLink:
     """gloo moves a message on only within a wait that ignores signals, so a thread does that."""
 
@@ -37,7 +42,7 @@ class _GroupLink:
         group, deadline = self._group, time.monotonic() + self._timeout
         tensors = [torch.frombuffer(message.memory, dtype=torch.uint8) for message in messages]
         for work in [
-            (group.send if message.is_send else group.recv)([tensor], message.peer, _TAG)
+            (group.send if message.is_send else group.recv)([tensor], message.peer, _tag_of(tensor))
             for message, tensor in zip(messages, tensors, strict=True)
         ]:
             work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -12,15 +13,16 @@ from torch import Tensor, nn
 import embq
 from embq._borrowing import Family
 from embq._communicator import together
-from embq._devices import DeviceLike, parse_device
+from embq._devices import CPU, DeviceLike, parse_device
 from embq._library import seed_of
 from embq._live import mapping as mappings
 from embq._live.mapping import Unknown
+from embq._lookup.batches import on_host, read_keys
 from embq._lookup.faults import sum_faults
 from embq._lookup.optimizer import refuse_gradient_of
 from embq.torch import _group, _write_back
 from embq.torch._collection.batches import read_bags
-from embq.torch._collection.configs import TableConfig, by_table, list_routes, read_configs
+from embq.torch._collection.configs import Flag, TableConfig, by_table, list_routes, read_configs
 from embq.torch._collection.outputs import KeyedOutput, keyed_output
 from embq.torch._collection.overlap import follow_started
 from embq.torch._collection.stored import match_collections
@@ -32,18 +34,31 @@ from embq.torch._trainable.schedule import fuse
 from embq.torch._trainable.table import TrainedTable
 from embq.torch._weight import probe
 
+_PLANNING = ("batch", "memory_bytes", "wire", "gpus_per_host")
+
+
+def _refuse_misuse(configs: list[Any], planning: Iterable[str], lacks_checkpoint: object) -> None:
+    if unknown := [name for name in planning if name not in _PLANNING]:
+        raise embq.DtypeError(f"TrainableEmbeddingBagCollection has no option '{unknown[0]}'")
+    if odd := [type(one).__name__ for one in configs if not hasattr(one, "pooling")]:
+        raise embq.DtypeError(f"it pools its tables, so it takes no {odd[0]}")
+    if lacks_checkpoint:
+        raise embq.ArgumentError("resume, grow and truncate need a checkpoint")
+
 
 class TrainableEmbeddingBagCollection(nn.Module):
     """Pooled tables that are trained in the bytes that are served, in the backward pass.
 
     `tables` are TorchRec's configs or embq's. `format` takes the place of theirs. `optimizer`, `lr`
-    and the other settings of `embq.Optimizer` are as there, and `fused_optimizer` is for
-    schedulers. The tables start at random by `seed`, or from `checkpoint` as in `load`.
+    and the other settings of `embq.Optimizer` are as there. `fused_optimizer` is for schedulers.
+    The tables start at random by `seed`, which by default torch draws on rank 0. Or they start from
+    `checkpoint`, with `resume`, `grow` and `truncate` as in `load`.
 
     In a job of several ranks it is sharded over `group`, and then creating it, calling it and its
     backward pass are collective. `plan`, `kind`, `ids_per_bag` and `planning` are as for
-    ShardedEmbeddingBagCollection. Each rank's gradient is divided by the number of ranks, as in
-    TorchRec, unless its set_gradient_division or `gradient_division` says not.
+    ShardedEmbeddingBagCollection, and `id_capacity` is as in a plan. Each rank's gradient is
+    divided by the number of ranks, as in TorchRec, unless its set_gradient_division or
+    `gradient_division` says not.
 
     `keys`, `mapping` and `unknown` are as in `embq.quantize`, but rows past the last key are free.
     `keys` is a dict by table. So may `format`, `remainder_rows`, `mapping` and `unknown` be.
@@ -59,12 +74,14 @@ class TrainableEmbeddingBagCollection(nn.Module):
         *,
         format: str | Mapping[str, str] | None = None,
         eps: float = 1e-8,
-        seed: int = 0,
+        seed: int | None = None,
         remainder_rows: int | Mapping[str, int] | None = None,
         is_weighted: bool = False,
         device: DeviceLike | None = None,
         checkpoint: Any = None,
         resume: bool | None = None,
+        grow: bool = False,
+        truncate: bool = False,
         keys: Mapping[str, Any] | None = None,
         mapping: str | Mapping[str, str] | None = None,
         unknown: Unknown | Mapping[str, Unknown] = None,
@@ -72,6 +89,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
         plan: embq.Plan | None = None,
         kind: str | Mapping[str, str] = "auto",
         ids_per_bag: float | Mapping[str, float] = 1,
+        id_capacity: int | Mapping[str, int] | None = None,
         gradient_division: bool | None = None,
         gradient_wire: str = "fp32",
         timeout: float | None = None,
@@ -81,7 +99,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
         **planning: Any,
     ) -> None:
         super().__init__()
-        given, self.is_weighted = list(tables), bool(is_weighted)
+        given, self.is_weighted = list(tables), Flag(is_weighted)
         self._device = torch.device(str(parse_device(device or "cpu")))
         if self._device.type == "meta":
             raise embq.ArgumentError("it cannot be on meta; each rank makes only its own shards")
@@ -91,16 +109,25 @@ class TrainableEmbeddingBagCollection(nn.Module):
             if is_spread
             else None
         )
+        if seed is None:
+            seed = int(torch.randint(2**63 - 1, (), device="cpu"))
+            seed = self.communicator._gather_everywhere(seed)[0] if self.communicator else seed
+        if self.communicator:
+            self.communicator._require_same(gradient_division, "gradient_division")
         with together(self.communicator):
+            _refuse_misuse(given, planning, checkpoint is None and (resume or grow or truncate))
             configs = {config.name: config for config in read_configs(given)}
             for name, own in by_table(format, configs, "format").items():
                 configs[name] = replace(configs[name], format=own)
             self._configs, seed = configs, seed_of(seed)
             self.routes = list_routes({name: one.feature_names for name, one in configs.items()})
-            self.plan = self._make_plan(plan, kind, ids_per_bag, planning)
+            self.plan = self._make_plan(
+                plan, planning, kind=kind, ids_per_bag=ids_per_bag, id_capacity=id_capacity
+            )
+            self._ranges = dict(zip(configs, map(starting.drawn_range, given), strict=True))
             made = self._place_tables()
-            for number, (config, table) in enumerate(zip(given, made.values(), strict=True)):
-                table.fill_random(*starting.drawn_range(config), seed=(seed + number) % 2**64)
+            for number, (name, table) in enumerate(made.items()):
+                table.fill_random(*self._ranges[name], seed=(seed + number) % 2**64)
             self._give_mappings(made, keys, mapping, unknown, checkpoint)
             self.embedding_bags = nn.ModuleDict(
                 {name: TrainedTable(table, self.communicator) for name, table in made.items()}
@@ -115,7 +142,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
             tolerate_bad_ids=tolerate_bad_ids,
             communicator=self.communicator,
             plan=self.plan,
-            weighted=self.is_weighted,
+            weighted=bool(self.is_weighted),
         )
         lookup._warns = False  # TorchRec leaves ids out of bags in silence
         self.optimizer = embq.Optimizer(
@@ -144,13 +171,15 @@ class TrainableEmbeddingBagCollection(nn.Module):
                 if checkpoint is None and starting.has_own_start(config):
                     starting.run_own_start(holder, config.init_fn, seed + number)
         if checkpoint is not None:
-            self.load(checkpoint, resume=resume)
+            self.load(checkpoint, resume=resume, grow=grow, truncate=truncate)
 
     def _make_plan(
-        self, plan: embq.Plan | None, kind: Any, ids_per_bag: Any, planning: Mapping[str, Any]
+        self, plan: embq.Plan | None, planning: Mapping[str, Any], **of_tables: Any
     ) -> embq.Plan | None:
         """None on one rank, whose settings are checked all the same."""
-        if plan and (planning or kind != "auto" or ids_per_bag != 1):
+        if plan and (
+            planning or of_tables != {"kind": "auto", "ids_per_bag": 1, "id_capacity": None}
+        ):
             raise embq.ArgumentError("a plan does not go with the settings for making one")
         ranks = self.communicator.ranks if self.communicator else 1
         if plan and (planned := plan.to_dict()["ranks"]) != ranks:
@@ -165,10 +194,10 @@ class TrainableEmbeddingBagCollection(nn.Module):
             }
             for name, one in self._configs.items()
         }
-        for key, values in (("kind", kind), ("ids_per_bag", ids_per_bag)):
+        for key, values in of_tables.items():
             for name, value in by_table(values, specs, key).items():
                 specs[name][key] = value
-        settings = {"weighted": self.is_weighted, "device": self._device.type, **planning}
+        settings = {"weighted": bool(self.is_weighted), "device": self._device.type, **planning}
         made = plan or embq.Plan(list(specs.values()), ranks, training=True, **settings)
         return made if self.communicator else None
 
@@ -202,9 +231,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
             stored = embq.load(checkpoint, "meta")
             wanted = {f"embedding_bags.{name}.weight": one for name, one in tables.items()}
             for name, saved in match_collections(list(wanted), stored).items():
-                table = wanted[name]
-                if stored[saved].mapping and stored[saved].format == table.format:
-                    embq.load_into(checkpoint, {saved: table})
+                wanted[name]._given(files.stored_mapping(checkpoint, saved, stored[saved]))
 
     def _holders(self) -> dict[str, TrainedTable]:
         holders: Any = self.embedding_bags
@@ -239,7 +266,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
         try:
             _write_back.apply_changes()
             wanted = [route.key for route in self.routes]
-            batch = read_bags(wanted, self.is_weighted, features, values, lengths, weights)
+            batch = read_bags(wanted, bool(self.is_weighted), features, values, lengths, weights)
             if torch.is_grad_enabled():
                 refuse_gradient_of(batch.weights)
         except Exception:
@@ -255,6 +282,21 @@ class TrainableEmbeddingBagCollection(nn.Module):
         self._takes_steps = requires_grad
         return self
 
+    def add_keys(self, table: str, keys: Any) -> int:
+        """Collective. Gives a row to each of the ranks' keys that is new, and counts those.
+
+        The rows start at random in their config's range, and their optimizer's state at zero.
+        """
+        with together(self.communicator):
+            if table not in self._configs or self.tables()[table].mapping != "keys":
+                raise embq.ArgumentError(f"there is no table '{table}' that has keys")
+            own = np.unique(on_host(read_keys(keys, "keys", CPU), "keys")).astype(np.int64)
+        if self.communicator:
+            own = np.unique(np.concatenate(self.communicator._gather_vectors(own)))
+        holder: Any = self.embedding_bags[table]
+        with together(self.communicator):
+            return int(holder.add_keys(own, *self._ranges[table]))
+
     def check(self) -> embq.Faults:
         """As `embq.torch.check`, for its lookups and its steps. Each of the two counts a bad id."""
         try:
@@ -265,7 +307,8 @@ class TrainableEmbeddingBagCollection(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Collective. Writes the tables with their optimizer's state, for `load` on any ranks."""
-        embq.save(path, self.tables(), optimizer=self.optimizer, communicator=self.communicator)
+        tables = {name: one.table() for name, one in self._holders().items()}
+        embq.save(path, tables, optimizer=self.optimizer, communicator=self.communicator)
 
     def load(
         self,

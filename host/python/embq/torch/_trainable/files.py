@@ -10,6 +10,7 @@ from embq import _structs
 from embq._checkpoint import open_checkpoint
 from embq._communicator import together
 from embq._library import c
+from embq._live import mapping as mappings
 from embq.torch._collection.stored import match_collections
 from embq.torch._trainable.starting import convert_stored, refuse_other_shape, start_from_floats
 from embq.torch._trainable.table import TrainedTable
@@ -27,6 +28,18 @@ def _names_with_state(path: Any) -> set[str]:
         if entry.has_optimizer:
             names |= {one.decode() for one in (entry.name, *entry.aliases[: entry.alias_count])}
     return names
+
+
+def stored_mapping(path: Any, name: str, outline: embq.Table) -> mappings.IdMap | None:
+    """A table on meta takes no keys, so this one has a row on the CPU."""
+    if not outline.mapping:
+        return None
+    shards = [
+        embq.Shard(embq.Table.empty(rows, outline.dim, outline.format, device), first, 0)
+        for first, rows, device in ((0, 1, "cpu"), (1, outline.rows - 1, "meta"))
+    ]
+    embq.load_into(path, {name: (table := embq.Table.join(shards))})
+    return mappings.read_from(table._handle)
 
 
 def load_trained(
@@ -55,17 +68,14 @@ def load_trained(
     with together(communicator):
         for name in sorted(tables.keys() - alike.keys()):
             refuse_other_shape(name, stored[name].shape, tables[name])
-            if stored[name].mapping:
-                raise embq.ArgumentError(
-                    f"'{name}' has a mapping and is {stored[name].format}; convert the checkpoint "
-                    f"to {tables[name].format} first"
-                )
     embq.load_into(source, alike, communicator=communicator, **resizing)
     with together(communicator):
         for name, holder in named.items():
             if name in alike:
                 holder.clear_state()
             else:
+                if mapping := stored_mapping(source, name, stored[name]):
+                    mappings.give(tables[name]._handle, mapping)
                 convert_stored(holder, source, name)
         optimizer.steps = 0
     if resume is None:

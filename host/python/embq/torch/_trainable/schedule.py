@@ -21,22 +21,31 @@ class FusedOptimizer(torch.optim.Optimizer):
     rate on, which a captured graph needs. TorchRec's CombinedOptimizer takes it.
     """
 
-    # TorchRec's would leave the learning rate out.
-    state_dict = torch.optim.Optimizer.state_dict
-    load_state_dict = torch.optim.Optimizer.load_state_dict
-
     def __init__(self, optimizer: embq.Optimizer) -> None:
         defaults = {"lr": optimizer.lr, "_save_param_groups": False}
         torch.optim.Optimizer.__init__(self, [torch.empty(0)], defaults)
         self.param_groups[0]["params"].clear()  # torch takes no group that is empty at first
-        self._optimizer = optimizer
+        self._optimizer, self._sent = optimizer, optimizer.lr
         self.params: dict[str, torch.Tensor] = {}
 
     def send_learning_rate(self) -> None:
         """A graph that captured the setting would undo the schedule at each replay."""
-        rate = float(self.param_groups[0]["lr"])
-        if rate != self._optimizer.lr and not is_capturing(self._optimizer._lookup._device):
-            self._optimizer.lr = rate
+        group, optimizer = self.param_groups[0], self._optimizer
+        if optimizer.lr != self._sent:  # it was set there
+            group["lr"] = self._sent = optimizer.lr
+        if float(group["lr"]) != self._sent and not is_capturing(optimizer._lookup._device):
+            optimizer.lr = float(group["lr"])
+            self._sent = optimizer.lr
+
+    def state_dict(self) -> Any:
+        """TorchRec's way leaves the learning rate out, but its wrappers add params that need it."""
+        return super().state_dict() if self.params else torch.optim.Optimizer.state_dict(self)
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        if self.params:
+            super().load_state_dict(state_dict)
+        else:
+            torch.optim.Optimizer.load_state_dict(self, state_dict)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         self.send_learning_rate()

@@ -38,7 +38,7 @@ def snapshot(
     with communicator.together():
         _ = holder.optimizer.steps  # it waits for those that are queued
         mapping = mappings.read_from(table._handle)
-        if not holder.communicator:
+        if len(table.shards) == 1:
             return _copy_of(holder, table.shards[0], format)._given(mapping)
         if not is_cut:
             shards = [one._replace(table=_copy_of(holder, one, format)) for one in table.shards]

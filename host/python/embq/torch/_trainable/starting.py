@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from embq._library import Handle, c
 from embq._streaming.sources import open_source
 from embq._streaming.watching import Watch
 from embq.torch._collection.stored import match_collections
+from embq.torch._publishing.parts import is_sharded
 from embq.torch._trainable.table import TrainedTable
 
 Reader = Callable[[int, int], Any]  # gives float32 rows, from the first and their number
@@ -77,14 +78,16 @@ def convert_stored(holder: TrainedTable, path: str | os.PathLike[str], name: str
 class _Tensor(NamedTuple):
     number: int
     shape: tuple[int, ...]
+    has_mapping: bool
 
 
 def _list_floats(source: Handle) -> dict[str, _Tensor]:
     found = {}
     for index in range(c.source_count(source)):
         c.source_get_entry(source, index, entry := _structs.SourceEntry())
+        shape = (entry.rows, entry.columns)[: entry.rank]
         for name in (entry.name, *entry.aliases[: entry.alias_count]) if entry.has_floats else ():
-            found[name.decode()] = _Tensor(index, (entry.rows, entry.columns)[: entry.rank])
+            found[name.decode()] = _Tensor(index, shape, entry.has_mapping)
     return found
 
 
@@ -117,13 +120,33 @@ def _start_from(source: Handle, holders: Mapping[str, TrainedTable]) -> None:
     names = match_collections(list(holders), matrices)
     for name, holder in holders.items():
         refuse_other_shape(names[name], matrices[names[name]].shape, holder.table())
+        if matrices[names[name]].has_mapping and not holder.table().mapping:
+            raise embq.ArgumentError(
+                f"'{names[name]}' has a map of its ids, such as managed collision's; to keep it, "
+                "start from what embq.convert(source, out, 'fp32') writes, with resume=False"
+            )
     for name, holder in holders.items():
         sums = _find_sums(tensors, names[name], holder.table().rows) if holder.keeps_sums else None
         values = partial(_read_rows, source, matrices[names[name]])
         _fill(holder, values, sums and partial(_read_rows, source, sums))
 
 
+def _flattened(state: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays in a dict such as {"model": ..., "optimizer": ..., "step": 7}."""
+    for key, value in state.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif is_sharded(value):
+            raise embq.DtypeError(
+                f"'{prefix}{key}' is sharded; save the state with torch.distributed.checkpoint, "
+                "and give its folder"
+            )
+        elif hasattr(value, "shape"):
+            yield f"{prefix}{key}", value
+
+
 def start_from_floats(holders: Mapping[str, TrainedTable], given: Any) -> None:
     """`given` is a source of `embq.convert`. Each rank reads only the rows that it holds."""
     watch = Watch(False)
+    given = dict(_flattened(given)) if isinstance(given, dict) else given
     watch.run(_start_from, open_source(given, watch, None, None), holders)

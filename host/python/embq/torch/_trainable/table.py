@@ -1,6 +1,6 @@
 """One trained table: this rank's shards of it, and how they appear in a state_dict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -66,11 +66,29 @@ class TrainedTable(nn.Module):
         kept: int = self.optimizer._table_info(self._table).remainder_rows
         return max(min(kept - first_row, rows), 0)
 
-    def clear_state(self) -> None:
-        for first, rows in self.own_pieces():
+    def clear_state(self, pieces: Iterable[tuple[int, int]] | None = None) -> None:
+        """By default, that of all its rows."""
+        for first, rows in self.own_pieces() if pieces is None else pieces:
             shape = (self._remainder_rows(first, rows), self._table.dim)
             sums = np.zeros(rows, np.float32) if self.keeps_sums else None
             self.write((first, 0), sums=sums, remainder=np.full(shape, ZERO_REMAINDER, np.uint8))
+
+    def add_keys(self, keys: Any, least: float, greatest: float) -> int:
+        """Every rank gives the same keys, in order, and so draws the same rows."""
+        table = self.table()
+        new = keys[np.asarray(table.find(keys)) < 0]
+        if len(new):
+            seeds = [
+                self.optimizer._table_info(table).seed,
+                self.optimizer.steps,
+                int(new[0]) % 2**64,
+            ]
+            values = np.random.default_rng(seeds).uniform(least, greatest, (len(new), table.dim))
+            table.upsert(new, values.astype(np.float32))
+            rows = np.sort(np.asarray(table.find(new)))
+            runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+            self.clear_state(piece for run in runs for piece in self.pieces(int(run[0]), len(run)))
+        return len(new)
 
     def _shards_by_prefix(self) -> dict[str, embq.Shard]:
         """As a quantized collection names them, so that one can load the rows."""
