@@ -1,4 +1,4 @@
-"""The example recommender, trained in each format or quantized afterwards. measure.py records it."""
+"""The example recommender, trained in each format or quantized afterwards, for measure.py."""
 
 import importlib
 import statistics
