@@ -4,6 +4,7 @@
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "perf/bench/gpu.h"
+#include "perf/bench/step_workload.h"
 
 #include <math.h>
 

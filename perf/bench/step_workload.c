@@ -1,4 +1,6 @@
 /* A step of rowwise Adagrad on one table. Its limit is the lookup of such a batch. */
+#include "perf/bench/step_workload.h"
+
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "perf/bench/lookup_workload.h"

@@ -45,7 +45,6 @@ typedef struct perf_workload {
   void (*tear_down)(perf_trial *trial);
 } perf_workload;
 
-extern const perf_workload perf_lookup, perf_quantize, perf_prepack, perf_load, perf_hot_lookup,
-    perf_training_step;
+extern const perf_workload perf_lookup, perf_quantize, perf_prepack, perf_load, perf_hot_lookup;
 
 #endif
