@@ -231,7 +231,7 @@ CONFORMANCE(a_state_that_does_not_fit_is_refused_and_changes_nothing) {
                  {EMBQ_FORMAT_INT4, *OPTIMIZING(.kind = ADAGRAD), "run",
                   "has int8 [11, 10], but the table is int4"},
                  {EMBQ_FORMAT_INT8, *OPTIMIZING(ADAGRAD, .remainder_rows = (const int64_t[]){2}),
-                  "run", "11 rows with a remainder, but the optimizer 2"}};
+                  "run", "11 remainder_rows, but the optimizer 2"}};
   for (int index = 0; index < EMBQ_COUNT_OF(misfits); index++) {
     lone_run *other = begin_alone(misfits[index].format, ROWS, &misfits[index].options);
     REFUSED(
