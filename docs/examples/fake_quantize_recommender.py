@@ -39,7 +39,7 @@ class Recommender(nn.Module):
 
 
 def report(name: str, model: nn.Module) -> None:
-    loss, auc = evaluate(model.eval())
+    loss, auc = evaluate(model.eval(), batch=200_000)
     print(f"{name}: log loss {loss:.4f}, AUC {auc:.4f}")
 
 

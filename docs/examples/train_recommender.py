@@ -68,10 +68,10 @@ def train(model: Recommender, steps: int, seed: int = 0) -> None:
 
 
 @torch.no_grad()
-def evaluate(model: Callable[[Tensor, Tensor], Tensor]) -> tuple[float, float]:
+def evaluate(model: Callable[[Tensor, Tensor], Tensor], batch: int = BATCH) -> tuple[float, float]:
     """The log loss and the AUC, on samples that it has not seen."""
     history, film, clicks = generate(1, 200_000)
-    scores = torch.cat([*map(model, history.split(BATCH), film.split(BATCH))])
+    scores = torch.cat([*map(model, history.split(batch), film.split(batch))])
     loss = nn.functional.binary_cross_entropy_with_logits(scores, clicks)
     ranked = clicks[scores.argsort()].double()
     auc = (ranked * (1 - ranked).cumsum(0)).sum() / ranked.sum() / (1 - ranked).sum()

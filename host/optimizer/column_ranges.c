@@ -66,6 +66,7 @@ static embq_status place_messages(const laying_out *work) {
 static embq_status describe_table(laying_out *work, int64_t index) {
   const embq_trained_table *trained = &work->optimizer->tables[index];
   const int64_t count = trained->planned->shard_count;
+  /* NOLINTNEXTLINE(bugprone-sizeof-expression): it is an array of pointers */
   EMBQ_TRY_ALLOC_MORE(work->of_shards, count, &work->capacity);
   for (int64_t shard = 0; shard < count; shard++) {
     holder *owner = &work->holders[trained->planned->ranks[shard]];

@@ -73,14 +73,13 @@ static embq_status hold_shards(embq_optimizer *optimizer, embq_trained_table *tr
   const int64_t count = planned ? planned->shard_count : table->part_count;
   EMBQ_TRY_ALLOC(trained->shards, embq_alloc_array(count, sizeof *trained->shards));
   for (int64_t number = 0; number < count; number++) {
-    embq_held_shard shard = {
-        .place = planned ? planned->regions[number] : table->parts[number].place, .number = number};
-    if (shard.place.rows == 0 ||
+    const embq_region place = planned ? planned->regions[number] : table->parts[number].place;
+    if (place.rows == 0 ||
         (planned && !embq_rank_holds(planned, number, optimizer->sharding->rank)))
       continue;
+    embq_held_shard shard = {.place = place, .number = number};
     if (planned)
-      EMBQ_TRY(
-          embq_find_own_shard(table, &shard.place, optimizer->lookup->rules.device, &shard.dense));
+      EMBQ_TRY(embq_find_own_shard(table, &place, optimizer->lookup->rules.device, &shard.dense));
     else
       shard.dense = table->parts[number].dense;
     EMBQ_TRY(hold(optimizer, trained, shard, memories));
@@ -98,10 +97,10 @@ static embq_status add_feature(embq_optimizer *optimizer, int32_t index, int64_t
   EMBQ_TRY(embq_check_can_be_trained(table->storage.shape.format));
   int64_t remainder_rows;
   EMBQ_TRY(choose_remainder(&table->storage, asked, &remainder_rows));
-  embq_trained_table *trained = embq_trained_as(optimizer, table);
-  if (!trained) {
-    const int64_t number = optimizer->table_count++;
-    trained = &optimizer->tables[number];
+  const int64_t known = embq_address_index_find(&optimizer->table_index, table);
+  const int64_t number = known < 0 ? optimizer->table_count++ : known;
+  embq_trained_table *trained = &optimizer->tables[number];
+  if (known < 0) {
     *trained = (embq_trained_table){table, NULL, index, optimizer->options.seed + (uint64_t)number,
                                     .remainder_rows = remainder_rows};
     EMBQ_TRY(embq_address_index_add(&optimizer->table_index, table, number));
@@ -109,7 +108,7 @@ static embq_status add_feature(embq_optimizer *optimizer, int32_t index, int64_t
       EMBQ_TRY(embq_plan_find(lookup->plan, table->name, NULL, 0, &trained->planned));
     EMBQ_TRY(hold_shards(optimizer, trained, memories));
   }
-  optimizer->table_of_feature[index] = trained - optimizer->tables;
+  optimizer->table_of_feature[index] = number;
   if (remainder_rows != trained->remainder_rows)
     return EMBQ_FAIL_ARGUMENT("its remainder_rows differ from those of feature %d, which has the "
                               "same table",

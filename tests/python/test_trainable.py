@@ -339,6 +339,7 @@ def test_floats_with_a_map_of_ids_must_bring_it_along():
     assert_same_bits(table.packed(), embq.pack(state["embedding_bags.t.weight"], "int8"))
 
 
+@pytest.mark.filterwarnings("ignore:publishing failed")
 def test_a_training_checkpoint_is_served_grown_and_kept_from_a_publish(command):
     ours = train(trainable(format="int8"), [0])
     ours.save("run")

@@ -26,6 +26,14 @@ void use_gpu(void) {
   target = embq_cuda(count - 1);
 }
 
+void skip_if_repeated(const char *file) {
+  const char *kernel = getenv("EMBQ_POOL_KERNEL");
+  const bool never_pools = strstr(file, "conformance/optimizer/") ||
+                           (strstr(file, "conformance/quantize/") && !strstr(file, "float_mode"));
+  if (never_pools && kernel && strcmp(kernel, "general") != 0)
+    cr_skip_test("it launches no pooling kernel");
+}
+
 bool target_is_simulated(void) {
   return strstr(describe_target().model, "simulator");
 }

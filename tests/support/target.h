@@ -12,6 +12,10 @@ extern _Thread_local embq_device target;
 void use_cpu_kernels(const char *name);
 void use_gpu(void);
 
+/* The cases of some files launch no pooling kernel, so they run only with the first that is forced.
+ */
+void skip_if_repeated(const char *file);
+
 bool target_is_simulated(void);
 
 #define CPU_CASE(kernels, name)                                                                    \
@@ -35,6 +39,7 @@ bool target_is_simulated(void);
 #define GPU_CASE(name)                                                                             \
   static void case_##name(void);                                                                   \
   Test(cuda, name) {                                                                               \
+    skip_if_repeated(__FILE__);                                                                    \
     use_gpu();                                                                                     \
     case_##name();                                                                                 \
   }                                                                                                \

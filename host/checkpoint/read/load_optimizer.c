@@ -27,10 +27,11 @@ static embq_status find_stored(const loading *load, const embq_model *model) {
   const embq_optimizer *optimizer = load->optimizer;
   const embq_manifest *manifest = &load->checkpoint->manifest;
   for (int64_t index = 0; model && index < model->count; index++) {
-    const embq_trained_table *trained = embq_trained_as(optimizer, model->entries[index].table);
+    const int64_t trained =
+        embq_address_index_find(&optimizer->table_index, model->entries[index].table);
     const int64_t found = embq_name_index_find(&manifest->names, model->entries[index].name);
-    if (trained && found >= 0 && !load->stored[trained - optimizer->tables])
-      load->stored[trained - optimizer->tables] = &manifest->tables[found];
+    if (trained >= 0 && found >= 0 && !load->stored[trained])
+      load->stored[trained] = &manifest->tables[found];
   }
   for (int64_t index = 0; index < optimizer->table_count; index++) {
     const embq_trained_table *trained = &optimizer->tables[index];
@@ -100,7 +101,7 @@ static embq_status load_region(loading *load, const embq_trained_table *trained,
       is_sums ? (int64_t)sizeof(float) : all.columns + EMBQ_REMAINDER_PARAM_BYTES;
   const int64_t stored_rows = source ? source->rows : 0;
   for (int64_t first = all.first_row, end; first < embq_end_row(&all); first = end) {
-    const bool is_stored = first < stored_rows;
+    const bool is_stored = source && first < stored_rows;
     end = is_stored ? embq_min(embq_piece_end(source, first, embq_piece_rows(source)), stored_rows)
                     : first + PIECE_BYTES / stride;
     end = embq_min(end, embq_end_row(&all));

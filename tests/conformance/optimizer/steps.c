@@ -149,7 +149,7 @@ CONFORMANCE(steps_take_bags_with_no_last_offset_or_with_none) {
 }
 
 /* The rows' uses are shuffled together, so each run starts anywhere within a GPU's windows. */
-static void train_rows_with_uses(numbers uses, embq_format format, int64_t dim) {
+static void train_rows_with_uses(numbers uses, embq_wire wire, int64_t dim) {
   enum { BAG_IDS = 50 };
   embq_random random = {(uint64_t)dim};
   int64_t count = 0;
@@ -166,22 +166,24 @@ static void train_rows_with_uses(numbers uses, embq_format format, int64_t dim) 
   int64_t *offsets = temporary((bags + 1) * 8);
   for (int64_t bag = 0; bag <= bags; bag++)
     offsets[bag] = embq_min(bag * BAG_IDS, count);
-  const test_table table = bell_table(&random, format, uses.count, dim);
+  const test_table table = bell_table(&random, EMBQ_FORMAT_FP32, uses.count, dim);
   const scenario model = {&(test_feature){.table = &table},
                           1,
                           {ids, count},
                           {offsets, bags + 1},
                           .weights = random_weights(&random, count)};
-  training run = begin_training(&model, OPTIMIZING(ADAGRAD, 0.1F));
+  training run = begin_training(&model, OPTIMIZING(ADAGRAD, 0.1F, .wire = wire));
   const trained_batch batch = with_gradient(&model, &random);
   take_step(&run, &batch);
   end_training(&run);
 }
 
 CONFORMANCE(a_rows_uses_are_added_in_chunks_of_256) {
-  train_rows_with_uses(NUMBERS(255, 256, 257, 1, 512, 0, 513, 767, 256), EMBQ_FORMAT_FP32, 7);
-  train_rows_with_uses(NUMBERS(256, 3, 600), EMBQ_FORMAT_FP32, 530);
-  train_rows_with_uses(NUMBERS(5, 100000, 9), EMBQ_FORMAT_FP32, 2);
+  train_rows_with_uses(NUMBERS(255, 256, 257, 1, 512, 0, 513, 767, 256), EMBQ_WIRE_FP32, 7);
+  train_rows_with_uses(NUMBERS(256, 3, 600), EMBQ_WIRE_FP32, 530);
+  train_rows_with_uses(NUMBERS(300, 2), EMBQ_WIRE_FP16, 9);
+  train_rows_with_uses(NUMBERS(300, 2), EMBQ_WIRE_BF16, 9);
+  train_rows_with_uses(NUMBERS(5, 100000, 9), EMBQ_WIRE_FP32, 2);
 }
 
 /* Floats that are added in another order give other bits, so this holds the sort to a stable one.
