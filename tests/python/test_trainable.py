@@ -81,20 +81,25 @@ def on_gpu(batch, device):
 
 
 @pytest.mark.cuda
-def test_steps_in_two_streams_take_turns(simulated_gpu, torch_gpu):
+def test_steps_in_several_streams_take_turns(simulated_gpu, torch_gpu, monkeypatch):
     """The stand-ins for torch's CUDA tensors have no autograd engine, so it calls the nodes."""
     ours, theirs = trainable(format="int4", device=torch_gpu), trainable(format="int4")
-    batches, gradients = [jagged(), jagged()], torch.randn(2, 6, 88)
+    batches, gradients = [jagged()] * 3, torch.randn(3, 6, 88)
     streams = [torch.cuda.Stream(ours.device.index) for _ in batches]
     nodes = [ours(*on_gpu(batch, torch_gpu)).values().grad_fn for batch in batches]
     given = [one.clone().to(torch_gpu) for one in gradients]
     ours.check()
+    waits, wait_stream = [], torch.cuda.Stream.wait_stream
+    monkeypatch.setattr(
+        torch.cuda.Stream, "wait_stream", lambda *pair: waits.append(pair) or wait_stream(*pair)
+    )
     for node, gradient, stream in zip(nodes, given, streams, strict=True):
         with torch.cuda.stream(stream):
             node.apply(gradient)
+    assert waits == list(zip(streams[1:], streams, strict=False))
     for batch, gradient in zip(batches, gradients, strict=True):
         theirs(batch).values().backward(gradient)
-    with torch.cuda.stream(streams[1]):
+    with torch.cuda.stream(streams[-1]):
         ours.check()
     assert_same_state(ours, theirs)
 
