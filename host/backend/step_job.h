@@ -268,6 +268,10 @@ EMBQ_SCALAR embq_use embq_use_at(const embq_step_job *job, const embq_lookup_job
   return use;
 }
 
+EMBQ_SCALAR const uint8_t *embq_gradient_of(const embq_step_job *job, embq_use use) {
+  return job->gradients + (int64_t)use.gradient * EMBQ_GRADIENT_UNIT;
+}
+
 /* The first of some sorted keys that is at least `key`, or `end`. */
 EMBQ_SCALAR int32_t embq_first_use(const uint32_t *keys, int32_t begin, int32_t end, uint32_t key) {
   while (begin < end) {

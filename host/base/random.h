@@ -2,17 +2,15 @@
 #ifndef EMBQ_BASE_RANDOM_H
 #define EMBQ_BASE_RANDOM_H
 
-#include <stdint.h>
+#include "host/base/splitmix.h"
 
 typedef struct embq_random {
   uint64_t state;
 } embq_random;
 
 static inline uint64_t embq_random_bits(embq_random *random) {
-  uint64_t bits = random->state += UINT64_C(0x9e3779b97f4a7c15);
-  bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
-  bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);
-  return bits ^ (bits >> 31);
+  uint64_t bits = random->state += EMBQ_SPLITMIX_STEP;
+  return EMBQ_MIX_BITS(bits);
 }
 
 /* `limit` is positive. */

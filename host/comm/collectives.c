@@ -9,11 +9,9 @@
 
 static embq_status copy_slot(const embq_communicator *communicator, const embq_scope *scope,
                              int32_t slot, void *host, int64_t bytes, bool to_host) {
-  const embq_view here = {host, 1, bytes, bytes, EMBQ_DTYPE_U8, embq_cpu()};
-  embq_view there = here;
-  there.data = communicator->slots + slot * communicator->slot_bytes;
-  there.device = scope->device;
-  return to_host ? embq_copy_now(scope, &there, &here) : embq_copy_now(scope, &here, &there);
+  uint8_t *there = communicator->slots + slot * communicator->slot_bytes;
+  return to_host ? embq_download(scope, there, bytes, host)
+                 : embq_upload(scope, host, bytes, there);
 }
 
 /* Rank 0 sends its slot to every rank, or gets theirs. */

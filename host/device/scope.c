@@ -154,3 +154,18 @@ embq_status embq_copy_now(const embq_scope *scope, const embq_view *source,
   EMBQ_TRY(scope->backend->device->copy(source, target, scope->stream));
   return scope->backend->device->stream_wait(scope->stream);
 }
+
+static embq_status copy_bytes(const embq_scope *scope, const void *source, embq_device from,
+                              void *target, embq_device to, int64_t bytes) {
+  const embq_view here = {(void *)source, 1, bytes, bytes, EMBQ_DTYPE_U8, from};
+  const embq_view there = {target, 1, bytes, bytes, EMBQ_DTYPE_U8, to};
+  return bytes > 0 ? embq_copy_now(scope, &here, &there) : EMBQ_OK;
+}
+
+embq_status embq_upload(const embq_scope *scope, const void *data, int64_t bytes, void *target) {
+  return copy_bytes(scope, data, embq_cpu(), target, scope->device, bytes);
+}
+
+embq_status embq_download(const embq_scope *scope, const void *source, int64_t bytes, void *data) {
+  return copy_bytes(scope, source, scope->device, data, embq_cpu(), bytes);
+}

@@ -53,6 +53,10 @@ void embq_drop_scratch(void);
 embq_status embq_copy_now(const embq_scope *scope, const embq_view *source,
                           const embq_view *target);
 
+/* Between the host and the scope's device. They wait. */
+embq_status embq_upload(const embq_scope *scope, const void *data, int64_t bytes, void *target);
+embq_status embq_download(const embq_scope *scope, const void *source, int64_t bytes, void *data);
+
 static inline bool embq_is_meta(embq_device device) {
   return device.kind == EMBQ_DEVICE_META;
 }

@@ -7,6 +7,7 @@
 #define EMBQ_FORMAT_MAP_IMAGE_H
 
 #include "embq/mapping.h"
+#include "host/base/splitmix.h"
 #include "host/format/floats.h"
 
 enum { EMBQ_BUCKET_KEYS = 5, EMBQ_NO_ROW = -1, EMBQ_PAST_THE_END = -2 };
@@ -37,11 +38,6 @@ typedef union embq_map_block {
   embq_map_header header; /* the first */
   embq_bucket bucket;
 } embq_map_block;
-
-/* SplitMix64's finalizer, in which every bit reaches every other. It takes a vector too. */
-#define EMBQ_MIX_BITS(bits)                                                                        \
-  ((bits) = ((bits) ^ (bits) >> 30) * UINT64_C(0xbf58476d1ce4e5b9),                                \
-   (bits) = ((bits) ^ (bits) >> 27) * UINT64_C(0x94d049bb133111eb), (bits) ^ (bits) >> 31)
 
 EMBQ_SCALAR uint64_t embq_hash_key(int64_t key, uint64_t seed) {
   uint64_t bits = (uint64_t)key ^ seed;

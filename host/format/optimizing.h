@@ -2,6 +2,7 @@
 #ifndef EMBQ_FORMAT_OPTIMIZING_H
 #define EMBQ_FORMAT_OPTIMIZING_H
 
+#include "host/base/splitmix.h"
 #include "host/format/observing.h"
 
 enum {
@@ -16,19 +17,13 @@ enum {
 
 #define EMBQ_MOST_STEPS (INT64_MAX / 2)
 
-#define EMBQ_SPLITMIX_STEP UINT64_C(0x9e3779b97f4a7c15)
-#define EMBQ_SPLITMIX_FIRST_FACTOR UINT64_C(0xbf58476d1ce4e5b9)
-#define EMBQ_SPLITMIX_SECOND_FACTOR UINT64_C(0x94d049bb133111eb)
-
 /* The step whose stream a random fill takes. */
 #define EMBQ_FILL_STEP UINT64_MAX
 
 /* SplitMix64's outputs from `key`, of which the first has index 0. */
 EMBQ_SCALAR uint64_t embq_draw(uint64_t key, uint32_t index) {
   uint64_t bits = key + (index + UINT64_C(1)) * EMBQ_SPLITMIX_STEP;
-  bits = (bits ^ (bits >> 30)) * EMBQ_SPLITMIX_FIRST_FACTOR;
-  bits = (bits ^ (bits >> 27)) * EMBQ_SPLITMIX_SECOND_FACTOR;
-  return bits ^ (bits >> 31);
+  return EMBQ_MIX_BITS(bits);
 }
 
 EMBQ_SCALAR uint64_t embq_step_key(uint64_t seed, uint64_t step) {

@@ -457,10 +457,7 @@ static void list_messages(const buffer_builder *builder) {
 
 static embq_status upload(const buffer_builder *builder, const embq_scope *scope, void *data,
                           int64_t at, int64_t bytes) {
-  const embq_view here = {data, 1, bytes, bytes, EMBQ_DTYPE_U8, embq_cpu()};
-  const embq_view there = {
-      builder->buffers->memory + at, 1, bytes, bytes, EMBQ_DTYPE_U8, scope->device};
-  return embq_copy_now(scope, &here, &there);
+  return embq_upload(scope, data, bytes, builder->buffers->memory + at);
 }
 
 /* Whole messages are sent, however few ids a batch has. Their unused ids are -1. */

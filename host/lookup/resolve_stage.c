@@ -104,10 +104,7 @@ embq_status embq_finish_resolve_stage(embq_lookup *lookup, const embq_lookup_spe
   while (stage->kind != &resolve_stage)
     stage++;
   const int64_t bytes = lookup->spec.feature_count * (int64_t)sizeof *lookup->resolved;
-  const embq_view here = {lookup->resolved, 1, bytes, bytes, EMBQ_DTYPE_U8, embq_cpu()};
-  embq_view there = {NULL, 1, bytes, bytes, EMBQ_DTYPE_U8, scope->device};
-  EMBQ_TRY(scope->backend->device->alloc(bytes, &there.data));
-  stage->state = there.data;
-  EMBQ_TRY(embq_copy_now(scope, &here, &there));
+  EMBQ_TRY(scope->backend->device->alloc(bytes, &stage->state));
+  EMBQ_TRY(embq_upload(scope, lookup->resolved, bytes, stage->state));
   return scope->backend->lookup->prepare_to_resolve();
 }

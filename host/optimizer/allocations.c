@@ -35,21 +35,6 @@ embq_status embq_allocate_copy(embq_allocations *all, const embq_scope *scope, c
   return embq_upload(scope, data, bytes, memory);
 }
 
-static embq_status copy(const embq_scope *scope, const void *source, embq_device from, void *target,
-                        embq_device to, int64_t bytes) {
-  const embq_view here = {(void *)source, 1, bytes, bytes, EMBQ_DTYPE_U8, from};
-  const embq_view there = {target, 1, bytes, bytes, EMBQ_DTYPE_U8, to};
-  return bytes > 0 ? embq_copy_now(scope, &here, &there) : EMBQ_OK;
-}
-
-embq_status embq_upload(const embq_scope *scope, const void *data, int64_t bytes, void *target) {
-  return copy(scope, data, embq_cpu(), target, scope->device, bytes);
-}
-
-embq_status embq_download(const embq_scope *scope, const void *source, int64_t bytes, void *data) {
-  return copy(scope, source, scope->device, data, embq_cpu(), bytes);
-}
-
 void embq_allocations_free(embq_allocations *all, const embq_scope *scope) {
   for (int64_t index = 0; scope && index < all->count; index++)
     scope->backend->device->free(all->items[index]);

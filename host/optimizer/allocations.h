@@ -12,16 +12,11 @@ typedef struct embq_allocations {
   int64_t bytes;
 } embq_allocations;
 
-/* The next two functions set the pointer at `target`, which is NULL for no bytes. The first only
- * queues filling it. */
+/* The next two functions set the pointer at `target`, which is NULL for no bytes. They wait. */
 embq_status embq_allocate_filled(embq_allocations *all, const embq_scope *scope, int64_t bytes,
                                  int byte, void *target);
 embq_status embq_allocate_copy(embq_allocations *all, const embq_scope *scope, const void *data,
                                int64_t bytes, void *target);
-
-/* Between the host and the scope's device. They wait. */
-embq_status embq_upload(const embq_scope *scope, const void *data, int64_t bytes, void *target);
-embq_status embq_download(const embq_scope *scope, const void *source, int64_t bytes, void *data);
 
 /* With NULL for the scope, the device's memory is left alone. */
 void embq_allocations_free(embq_allocations *all, const embq_scope *scope);

@@ -38,7 +38,7 @@ embq_status embq_write_settings(embq_optimizer *optimizer, int64_t steps, float 
   return embq_leave(&scope, status == EMBQ_OK ? embq_upload_shards(optimizer, &scope) : status);
 }
 
-static embq_region extent_of(const embq_held_shard *held, embq_state_kind kind) {
+embq_region embq_state_extent(const embq_held_shard *held, embq_state_kind kind) {
   const embq_region *place = &held->place;
   return kind == EMBQ_STATE_SUMS ? (embq_region){place->first_row, place->rows, 0, 1}
                                  : embq_some_rows(*place, 0, held->facts->remainder_rows);
@@ -48,7 +48,7 @@ bool embq_holds_state(const embq_trained_table *trained, embq_state_kind kind,
                       const embq_region *region) {
   int64_t elements = 0;
   for (int64_t index = 0; index < trained->shard_count; index++) {
-    const embq_region extent = extent_of(&trained->shards[index], kind);
+    const embq_region extent = embq_state_extent(&trained->shards[index], kind);
     embq_region common;
     elements += embq_intersect(&extent, region, &common) ? common.rows * common.columns : 0;
   }
@@ -66,7 +66,7 @@ static void flip_signs(const embq_view *bytes) {
 static embq_status copy_shard(const embq_scope *scope, const embq_held_shard *held,
                               embq_state_kind kind, const embq_region *region, uint8_t *data,
                               int64_t stride, bool writes) {
-  const embq_region extent = extent_of(held, kind);
+  const embq_region extent = embq_state_extent(held, kind);
   embq_region common;
   if (!embq_intersect(&extent, region, &common))
     return EMBQ_OK;

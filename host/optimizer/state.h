@@ -15,7 +15,10 @@ embq_status embq_read_settings(const embq_optimizer *optimizer, embq_step_settin
 /* It also gives the device the tables' seeds. */
 embq_status embq_write_settings(embq_optimizer *optimizer, int64_t steps, float eps);
 
-/* Whether this rank has all of a region. The sums have one column, which each column shard has. */
+/* The region that a shard has. The sums have one column, which each column shard has. */
+embq_region embq_state_extent(const embq_held_shard *held, embq_state_kind kind);
+
+/* Whether this rank has all of a region. */
 bool embq_holds_state(const embq_trained_table *trained, embq_state_kind kind,
                       const embq_region *region);
 

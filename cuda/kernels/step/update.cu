@@ -53,10 +53,6 @@ struct ShiftedRun {
   }
 };
 
-__device__ __forceinline__ const uint8_t *gradient_of(const embq_step_job &job, embq_use use) {
-  return job.gradients + uint64_t(use.gradient) * EMBQ_GRADIENT_UNIT;
-}
-
 template <class Loaded>
 __device__ __forceinline__ void add_run(float weight, const Loaded &run, embq_dtype wire,
                                         Run &sums) {
@@ -78,7 +74,7 @@ __device__ __forceinline__ void add_chunk(const embq_step_job &job, const embq_u
       some[at] = uses[first + at];
 #pragma unroll
     for (int at = 0; at < IN_FLIGHT; at++)
-      runs[at].load(gradient_of(job, some[at]), job.wire, column, 0);
+      runs[at].load(embq_gradient_of(&job, some[at]), job.wire, column, 0);
 #pragma unroll
     for (int at = 0; at < IN_FLIGHT; at++)
       add_run(some[at].weight, runs[at], job.wire, sums);
@@ -146,7 +142,8 @@ struct RowStep {
 #pragma unroll
       for (int turn = 0; turn < TURNS; turn++) {
         const int column = column_of(first, turn);
-        runs[turn].load(gradient_of(job, use), job.wire, column < end ? column : first, shard.dim);
+        runs[turn].load(embq_gradient_of(&job, use), job.wire, column < end ? column : first,
+                        shard.dim);
       }
 #pragma unroll
       for (int turn = 0; turn < TURNS; turn++)

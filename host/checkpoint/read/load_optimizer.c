@@ -94,8 +94,9 @@ static embq_status check_params(const uint8_t *rows, const embq_region *region, 
 /* `source` may be NULL, and the rows that it lacks are zeros. */
 static embq_status load_region(loading *load, const embq_trained_table *trained,
                                embq_state_kind kind, const embq_stored_table *source,
-                               embq_region all) {
+                               const embq_held_shard *held) {
   enum { PIECE_BYTES = 8 << 20 };
+  const embq_region all = embq_state_extent(held, kind);
   const bool is_sums = kind == EMBQ_STATE_SUMS;
   const int64_t stride =
       is_sums ? (int64_t)sizeof(float) : all.columns + EMBQ_REMAINDER_PARAM_BYTES;
@@ -129,13 +130,10 @@ static embq_status load_table(loading *load, embq_trained_table *trained,
     EMBQ_TRY(embq_find_row_tensor(load->checkpoint, stored, EMBQ_SUMS_TENSOR, &sums));
   for (const embq_held_shard *held = trained->shards; held < trained->shards + trained->shard_count;
        held++) {
-    const embq_region *place = &held->place;
     if (sums)
-      EMBQ_TRY(load_region(load, trained, EMBQ_STATE_SUMS, sums,
-                           (embq_region){place->first_row, place->rows, 0, 1}));
+      EMBQ_TRY(load_region(load, trained, EMBQ_STATE_SUMS, sums, held));
     EMBQ_TRY(load_region(load, trained, EMBQ_STATE_REMAINDER,
-                         embq_remainder_in(&load->checkpoint->manifest, stored),
-                         embq_some_rows(*place, 0, held->facts->remainder_rows)));
+                         embq_remainder_in(&load->checkpoint->manifest, stored), held));
   }
   trained->seed = load->stores ? settings.seed : trained->seed;
   return EMBQ_OK;

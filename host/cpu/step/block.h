@@ -46,10 +46,6 @@ static inline int8_t *embq_remainder_of(const embq_trained_shard *shard, int64_t
                                      : NULL;
 }
 
-static inline const uint8_t *embq_gradient_of(const embq_step_job *job, embq_use use) {
-  return job->gradients + (int64_t)use.gradient * EMBQ_GRADIENT_UNIT;
-}
-
 /* The scalar kernels. */
 void embq_propose_plainly(embq_row_block *block, const embq_row_block *next);
 void embq_store_plainly(const embq_row_block *block, const embq_row_block *next);

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from embq import _structs
@@ -44,6 +44,15 @@ def _optimizer_fields(given: Optimizers) -> dict[str, Any]:
 
 def resizing_flags(grow: bool, truncate: bool) -> int:
     return _GROW * bool(grow) | _TRUNCATE * bool(truncate)
+
+
+def stored_entries(path: Path) -> Iterator[tuple[str, _structs.CheckpointEntry]]:
+    """Each table under each of its names. An entry's pointers last only until the last is taken."""
+    checkpoint = open_checkpoint(path, None)
+    for index in range(c.checkpoint_count(checkpoint)):
+        c.checkpoint_get_entry(checkpoint, index, entry := _structs.CheckpointEntry())
+        for name in (entry.name, *entry.aliases[: entry.alias_count]):
+            yield name.decode(), entry
 
 
 def model_of(tables: Mapping[str, Table]) -> Handle:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from ctypes import Array, c_int
 
 from embq import _structs
-from embq._checkpoint import DELTA, DISCARD_STORED_ROWS, Path, open_checkpoint
+from embq._checkpoint import DELTA, DISCARD_STORED_ROWS, Path, stored_entries
 from embq._devices import CPU, DeviceLike, parse_device
 from embq._errors import ArgumentError, DtypeError
 from embq._formats import format_name, format_number, method_number
@@ -70,12 +70,7 @@ def _mapping_rules(tensors: Tensors, kind: str) -> list[_structs.MappingRule]:
 
 
 def _formats_in(path: Path) -> dict[str, str]:
-    checkpoint, entry, formats = open_checkpoint(path, None), _structs.CheckpointEntry(), {}
-    for index in range(c.checkpoint_count(checkpoint)):
-        c.checkpoint_get_entry(checkpoint, index, entry)
-        for name in (entry.name, *entry.aliases[: entry.alias_count]):
-            formats[name.decode()] = format_name(entry.format)
-    return formats
+    return {name: format_name(entry.format) for name, entry in stored_entries(path)}
 
 
 def convert(

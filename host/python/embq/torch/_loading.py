@@ -212,8 +212,7 @@ def load(
         if mmap or hot_bytes:
             raise embq.ArgumentError("mmap and hot_bytes do not go with tables in training")
         for prefix, one in trainables.items():
-            holders = {prefix + name: holder for name, holder in one._holders().items()}
-            load_trained(holders, path, None, grow=grow, truncate=truncate, fill=fill)
+            load_trained(one._holders(prefix), path, None, grow=grow, truncate=truncate, fill=fill)
         if not any(holders_of(model)) and not _training_files.training_modules(model):
             return
     loading = _Load(model, path)

@@ -64,9 +64,9 @@ def tables(model: nn.Module) -> dict[str, embq.Table]:
     holders = dict(holders_of(unwrap(model)))
     made = {holder: holder.table() for holder in holders.values()}
     trained = {
-        prefix + name: holder.table()
+        name: holder.table()
         for prefix, one in trainables_of(unwrap(model)).items()
-        for name, holder in one._holders().items()
+        for name, holder in one._holders(prefix).items()
     }
     return {name: made[holder] for name, holder in holders.items()} | trained
 

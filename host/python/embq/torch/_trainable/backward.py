@@ -27,10 +27,7 @@ class Stepping:
     schedule: FusedOptimizer
     ranks: int
     divides: bool | None
-    latest: tuple[int | None, Any] = (
-        None,
-        None,
-    )  # the backward pass and the stream of the last step
+    latest: tuple[int | None, Any] = (None, None)  # the last step's backward pass and stream
 
     def _follow_other_streams(self, gpu: int) -> None:
         """Autograd runs each step in its lookup's stream, but steps share their buffers."""

@@ -233,9 +233,9 @@ class TrainableEmbeddingBagCollection(nn.Module):
             for name, saved in match_collections(list(wanted), stored).items():
                 wanted[name]._given(files.stored_mapping(checkpoint, saved, stored[saved]))
 
-    def _holders(self) -> dict[str, TrainedTable]:
+    def _holders(self, prefix: str = "") -> dict[str, TrainedTable]:
         holders: Any = self.embedding_bags
-        return {f"embedding_bags.{name}.weight": one for name, one in holders.items()}
+        return {f"{prefix}embedding_bags.{name}.weight": one for name, one in holders.items()}
 
     @property
     def device(self) -> torch.device:

@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import embq
-from embq import _structs
-from embq._checkpoint import open_checkpoint
+from embq._checkpoint import stored_entries
 from embq._communicator import together
-from embq._library import c
 from embq._live import mapping as mappings
 from embq.torch._collection.stored import match_collections
 from embq.torch._trainable.starting import convert_stored, refuse_other_shape, start_from_floats
@@ -19,15 +17,6 @@ from embq.torch._trainable.table import TrainedTable
 def is_checkpoint(source: Any) -> bool:
     is_path = isinstance(source, str | os.PathLike)
     return is_path and os.path.isfile(os.path.join(source, "manifest.json"))
-
-
-def _names_with_state(path: Any) -> set[str]:
-    checkpoint, names = open_checkpoint(path, None), set()
-    for index in range(c.checkpoint_count(checkpoint)):
-        c.checkpoint_get_entry(checkpoint, index, entry := _structs.CheckpointEntry())
-        if entry.has_optimizer:
-            names |= {one.decode() for one in (entry.name, *entry.aliases[: entry.alias_count])}
-    return names
 
 
 def stored_mapping(path: Any, name: str, outline: embq.Table) -> mappings.IdMap | None:
@@ -59,7 +48,7 @@ def load_trained(
         named = {
             saved: holders[name] for name, saved in match_collections(list(holders), stored).items()
         }
-        has_state = not _names_with_state(source).isdisjoint(named)
+        has_state = any(one.has_optimizer for name, one in stored_entries(source) if name in named)
     tables = {name: holder.table() for name, holder in named.items()}
     if resume or (has_state and resume is None):
         embq.load_into(source, tables, optimizer=optimizer, communicator=communicator, **resizing)
