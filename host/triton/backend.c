@@ -3,6 +3,10 @@
 
 #include <string.h>
 
+#define TEXT_OF(major, minor, patch) #major "." #minor "." #patch
+#define VERSION_OF(...) TEXT_OF(__VA_ARGS__)
+#define BUILT_FOR VERSION_OF(EMBQ_VERSION_MAJOR, EMBQ_VERSION_MINOR, EMBQ_VERSION_PATCH)
+
 typedef struct served_model {
   triton_settings settings;
   triton_health health;
@@ -19,9 +23,16 @@ static embq_status initialize(TRITONBACKEND_Backend *backend) {
   if (major != TRITON_API_MAJOR || minor < TRITON_API_MINOR)
     return FAIL_ARGUMENT("this Triton has backend API %u.%u, and embq needs %d.%d or a later %d.x",
                          major, minor, TRITON_API_MAJOR, TRITON_API_MINOR, TRITON_API_MAJOR);
+  if (strverscmp(embq_version(), BUILT_FOR) < 0)
+    return FAIL_ARGUMENT(
+        "this backend is of embq %s, but the server has already loaded embq %s for "
+        "another model; export that again, and restart the server",
+        BUILT_FOR, embq_version());
   triton_families *families;
   TRY_CALLOC(families, 1);
   triton_log_if_failed(TRITONBACKEND_BackendSetState(backend, families));
+  triton_artifact_kind kind;
+  TRY_TRITON(TRITONBACKEND_BackendArtifacts(backend, &kind, &families->folder));
   return triton_families_create(families);
 }
 
@@ -84,6 +95,7 @@ static embq_status load_model(TRITONBACKEND_Model *handle) {
   if (!health->name)
     return FAIL_MEMORY();
   TRY_TRITON(TRITONBACKEND_ModelVersion(handle, &health->version));
+  triton_enlist(health);
   TRY(read_settings(&model->settings, handle));
   if (model->settings.numbers[TRITON_THREADS] > 0)
     TRY_EMBQ(embq_set_num_threads((int32_t)model->settings.numbers[TRITON_THREADS]));
@@ -106,6 +118,7 @@ TRITONSERVER_Error *TRITONBACKEND_ModelFinalize(TRITONBACKEND_Model *model) {
   served_model *state = state_of_model(model);
   if (!state)
     return NULL;
+  triton_delist(&state->health);
   if (!triton_tables_free(&state->tables, state->has_stuck_thread))
     return NULL;
   triton_metrics_free(&state->metrics);
@@ -134,8 +147,8 @@ static embq_status create_instance(TRITONBACKEND_ModelInstance *handle) {
   served_model *model = model_of(handle);
   if (model->instances_made++ > 0 && model->settings.plan)
     return FAIL_ARGUMENT("a sharded model has one instance, which uses all its devices; set the "
-                         "instance group's count to 1");
-  (void)pthread_setname_np(pthread_self(), "embq-instance"); /* it also runs the batches */
+                         "instance group's count to 1, and unload the model before you change it");
+  (void)pthread_setname_np(pthread_self(), "embq-instance"); /* the batches' thread inherits it */
   triton_instance *instance;
   TRY_CALLOC(instance, 1);
   *instance = (triton_instance){handle, .tables = &model->tables};

@@ -2,6 +2,36 @@
 
 #include <string.h>
 
+static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER;
+static triton_health *latest;
+
+void triton_enlist(triton_health *health) {
+  pthread_mutex_lock(&listing);
+  health->earlier = latest;
+  latest = health;
+  pthread_mutex_unlock(&listing);
+}
+
+void triton_delist(const triton_health *health) {
+  pthread_mutex_lock(&listing);
+  triton_health **link = &latest;
+  while (*link && *link != health)
+    link = &(*link)->earlier;
+  if (*link)
+    *link = health->earlier;
+  pthread_mutex_unlock(&listing);
+}
+
+/* After a reload the old model lives until its requests end, but its name means the new one. */
+static bool has_successor(const triton_health *health) {
+  pthread_mutex_lock(&listing);
+  const triton_health *model = latest;
+  while (model && (model->version != health->version || strcmp(model->name, health->name) != 0))
+    model = model->earlier;
+  pthread_mutex_unlock(&listing);
+  return model != health;
+}
+
 embq_status triton_check_health(triton_health *health) {
   triton_lock(&health->monitor);
   const embq_status status =
@@ -63,7 +93,7 @@ void triton_fail_model(triton_health *health) {
   if (is_first)
     triton_log(TRITON_ERROR, "model '%s' has failed, and serves no more: %s", health->name,
                health->failure.text);
-  if (withdraws && !start_withdrawing(health))
+  if (withdraws && !has_successor(health) && !start_withdrawing(health))
     triton_log(TRITON_ERROR, "model '%s' may still seem ready: there is no memory for a thread",
                health->name);
 }

@@ -13,7 +13,12 @@ typedef struct triton_health {
   bool has_failed;
   plugin_error failure;
   int64_t next_withdrawal_ns;
+  struct triton_health *earlier;
 } triton_health;
+
+/* These keep the list of loaded models. The first needs the name and the version. */
+void triton_enlist(triton_health *health);
+void triton_delist(const triton_health *health);
 
 /* It gives EMBQ_ERROR_PEER, with the first cause, once the model has failed. */
 embq_status triton_check_health(triton_health *health);

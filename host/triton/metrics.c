@@ -52,10 +52,11 @@ static int64_t place_of(triton_family family, int64_t member) {
 
 /* The first two labels are those of Triton's own metrics. */
 static embq_status add(triton_metrics *metrics, const triton_families *families,
-                       triton_family family, const char *const values[3]) {
-  const char *const keys[] = {"model", "version", families_known[family].label};
-  const int count = keys[2] ? 3 : 2;
-  TRITONSERVER_Parameter *labels[3];
+                       triton_family family, const char *const own[3]) {
+  const char *const keys[] = {"model", "version", "backend", families_known[family].label};
+  const char *const values[] = {own[0], own[1], families->folder, own[2]};
+  const int count = keys[3] ? 4 : 3;
+  TRITONSERVER_Parameter *labels[4];
   for (int index = 0; index < count; index++)
     labels[index] = TRITONSERVER_ParameterNew(keys[index], TRITON_STRING, values[index]);
   const embq_status status = triton_adopt_error(

@@ -30,8 +30,11 @@ typedef enum triton_fault {
   TRITON_FAULT_KINDS
 } triton_fault;
 
-/* All models share them, since a reloaded model has the same labels as the one that it replaces. */
+/* A backend's models share them, since a reloaded model has the labels of the one that it replaces.
+ * Triton makes a backend for each copy of this library. Those count references apart, so with equal
+ * labels one would free the other's metrics. `folder` is a label that keeps them unequal. */
 typedef struct triton_families {
+  const char *folder;
   TRITONSERVER_MetricFamily *items[TRITON_FAMILIES];
 } triton_families;
 

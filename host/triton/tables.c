@@ -151,7 +151,9 @@ static embq_status advance_on(void *context, int32_t rank) {
  */
 static void refuse(polling *state, save_stamp save, embq_status status) {
   const char *advice =
-      status == EMBQ_ERROR_ARGUMENT ? "; to serve it, restart the server or reload the model" : "";
+      status == EMBQ_ERROR_ARGUMENT
+          ? "; to serve it, restart the server, or unload the model and load it again"
+          : "";
   const triton_tables *tables = state->tables;
   if (!state->is_refusing || !same_save(save, state->refused_save)) {
     triton_log(TRITON_ERROR, "model '%s' stays at version %" PRId64 " of its checkpoint: %s%s",

@@ -66,9 +66,12 @@ const void *triton_input_in_place(const triton_input *input, embq_device device)
              : NULL;
 }
 
+/* CUDA's default stream would wait for other models' work, and spoil their captures. */
+#define PER_THREAD_STREAM ((void *)2)
+
 static embq_status copy(const embq_view *source, const embq_view *target, void *stream) {
   if (source->device.kind != EMBQ_DEVICE_CPU || target->device.kind != EMBQ_DEVICE_CPU)
-    return plugin_adopt_error(embq_copy(source, target, stream));
+    return plugin_adopt_error(embq_copy(source, target, stream ? stream : PER_THREAD_STREAM));
   if (source->rows > 0)
     memcpy(target->data, source->data, (size_t)source->rows);
   return EMBQ_OK;

@@ -79,6 +79,8 @@ def test_it_listens_on_three_ports_of_one_address(host):
         assert listeners(server.triton_pid) == {(address, server.port + n) for n in range(3)}
         assert try_example(server)["outputs"][0]["data"] == W[0]
         assert "authentication" not in server.log
+        environment = Path(f"/proc/{server.triton_pid}/environ").read_bytes().split(b"\0")
+        assert (b"CUDA_VISIBLE_DEVICES=" in environment) == (embq.cuda_device_count() == 0)
 
 
 @needs_triton

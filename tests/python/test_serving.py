@@ -313,6 +313,36 @@ def test_under_model_control_a_failed_model_leaves_the_others_serving(command):
             assert version_of(client([1, 2], [0, 1, 2])) == 0
 
 
+def test_a_replaced_model_that_fails_leaves_its_successor_serving(command):
+    save_tables()
+    command("export", "model", "-o", "models", "--as=triton", *STALLING[:2], "--timeout=3")
+    control = ["--model-control-mode=explicit", "--load-model=embq"]
+    with own_triton("models", *control, **PLANTED) as server, server.client() as client:
+        stalled = client.triton.async_infer(
+            "embq", inputs_of(client.module, ids=[13, 2], offsets=[0, 1, 2])
+        )
+        Path("models/embq/1/libtriton_embq.so").touch()
+        assert server.fetch("/v2/repository/models/embq/load", "")[0] == 200
+        with pytest.raises(Exception, match="timed out after 3 s"):
+            stalled.get_result()
+        eventually(lambda: "has failed" in server.log)
+        time.sleep(0.2)
+        assert server.is_ready() and version_of(client([1, 2], [0, 1, 2])) == 0
+
+
+def test_two_copies_of_the_backend_keep_their_metrics_apart(command):
+    save_tables()
+    command("export", "model", "-o", "models", "--as=triton")
+    control = ["--model-control-mode=explicit", "--load-model=embq"]
+    with own_triton("models", *control) as server, server.client() as client:
+        for library in Path("models/embq/1").iterdir():
+            library.rename(Path("models/embq", library.name))
+        client.triton.load_model("embq")
+        eventually(lambda: "models/embq/1" not in server.fetch("/metrics", service="metrics")[1])
+        client([1, 2], [0, 1, 2])
+        assert server.metric("embq_ids_total", backend="models/embq") == 2
+
+
 def test_an_exported_model_can_move_be_reloaded_and_use_shared_memory(command):
     from tritonclient.utils import shared_memory
 

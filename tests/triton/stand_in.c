@@ -113,7 +113,7 @@ TRITONSERVER_Error *TRITONSERVER_MetricNew(TRITONSERVER_Metric **metric,
   *metric = &metrics[metric_count++];
   **metric = (TRITONSERVER_Metric){.name = family->name};
   (void)snprintf((*metric)->label, sizeof(*metric)->label, "%s",
-                 count > 2 ? (const char *)labels[2] : "");
+                 count > 3 ? (const char *)labels[3] : "");
   return NULL;
 }
 
@@ -201,6 +201,8 @@ typedef TRITONSERVER_Error *outcome;
 
 // clang-format off
 JUST(TRITONBACKEND_ApiVersion, major, (uint32_t *major, uint32_t *minor), *major = 1, *minor = 19)
+JUST(TRITONBACKEND_BackendArtifacts, backend, (TRITONBACKEND_Backend *backend, triton_artifact_kind *kind, const char **folder),
+     *kind = TRITON_FILESYSTEM, *folder = ".")
 JUST(TRITONBACKEND_BackendState, backend, (TRITONBACKEND_Backend *backend, void **state), *state = backend_state)
 JUST(TRITONBACKEND_BackendSetState, backend, (TRITONBACKEND_Backend *backend, void *state), backend_state = state)
 JUST(TRITONBACKEND_ModelBackend, model, (TRITONBACKEND_Model *model, TRITONBACKEND_Backend **backend), *backend = NULL)

@@ -66,7 +66,7 @@ void execute(int instance, TRITONBACKEND_Request *requests, int count);
 
 bool model_is_ready(void);
 
-/* `label` is the value of the third label, or NULL. */
+/* `label` is the value of its last label, if it has one of its own, or NULL. */
 double metric(const char *name, const char *label);
 
 /* The errors so far, as a temporary. */

@@ -48,10 +48,7 @@ static void add_listeners(command_line *line, const cli_address *address) {
     ADD("--%s-address=%s%s%s", services[service], before, address->number,
         *before == '[' ? "]" : "");
     ADD("--%s-port=%d", services[service], address->first_port + service);
-    ADD("--allow-%s=true", services[service]); /* AIP_MODE changes the defaults */
   }
-  ADD("--allow-sagemaker=false");
-  ADD("--allow-vertex-ai=false");
 }
 
 /* Triton cannot switch these routes off, but it can ask for a header. Other users of the host can
@@ -86,12 +83,15 @@ static const char *setting(const char *variable) {
 }
 
 /* In the child. Standard output is for the command's own result. */
-static _Noreturn void become_server(command_line *line, pid_t parent) {
+static _Noreturn void become_server(command_line *line, pid_t parent, bool uses_gpus) {
   const char *named = setting("EMBQ_TRITON");
   const char *python = setting("EMBQ_PYTHON");
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent ||
       dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
     _exit(CANNOT_RUN);
+  (void)unsetenv("AIP_MODE"); /* it would swap our listeners for one on every address */
+  if (!uses_gpus)             /* Triton takes memory on each GPU that it sees */
+    (void)setenv("CUDA_VISIBLE_DEVICES", "", 1);
   char **direct = line->words + PYTHON_WORDS - 1;
   *direct = (char *)(named ? named : "tritonserver");
   (void)execvp(*direct, direct);
@@ -110,7 +110,7 @@ static embq_status spawn(cli_triton *server) {
   (void)signal(SIGCHLD, SIG_DFL); /* if it were ignored, the server's end would go unseen */
   const pid_t child = status == EMBQ_OK ? fork() : -1;
   if (child == 0)
-    become_server(&line, parent);
+    become_server(&line, parent, server->uses_gpus);
   if (child > 0)
     server->process = child;
   else if (status == EMBQ_OK)
