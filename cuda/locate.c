@@ -35,7 +35,8 @@ embq_device embq_cuda_locate(const void *address, embq_device stated) {
     return stated;
   if (type == CU_MEMORYTYPE_DEVICE)
     return embq_cuda(ordinal);
-  if (stated.kind == EMBQ_DEVICE_CUDA && (type == CU_MEMORYTYPE_HOST || host_can_read(address)))
+  /* Any GPU can read pinned memory, and FBGEMM's host-mapped tables are CUDA tensors over it. */
+  if (stated.kind == EMBQ_DEVICE_CUDA && type != CU_MEMORYTYPE_HOST && host_can_read(address))
     return embq_cpu();
   return stated;
 }

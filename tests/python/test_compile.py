@@ -79,6 +79,24 @@ def test_it_compiles_into_cuda_graphs(real_gpu):
     embq.torch.check(compiled)
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 13), reason="it asks the compiler of torch 2.13")
+def test_the_compilers_cuda_graphs_leave_out_a_batch_with_a_size_for_each_key():
+    import recommenders
+    from torch._inductor.utils import is_cudagraph_unsafe_fx_node
+
+    collection, verdicts = embq.torch.quantize(recommenders.bags()), []
+
+    def judge(graph, _):
+        ours = [node for node in graph.graph.nodes if "embq" in str(node.target)]
+        verdicts.extend(map(is_cudagraph_unsafe_fx_node, ours))
+        return graph
+
+    for given in recommenders.uneven():
+        pooled = torch.compile(collection, backend=judge, fullgraph=True)(given).values()
+        assert_same_bits(pooled, collection(given).values())
+    assert verdicts == [True, False]
+
+
 def run_without_embq(loading):
     """In a process that has only torch, and the native library or else embq.torch."""
     first = (

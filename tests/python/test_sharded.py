@@ -118,3 +118,20 @@ def test_a_communicator_beside_torchs_nccl_warns_of_their_order(
 def test_a_group_is_needed():
     with pytest.raises(ValueError, match="init_process_group"):
         embq.torch.ShardedEmbeddingBagCollection(sharded_job.collection(1))
+
+
+def test_the_compiler_neither_moves_nor_drops_a_sharded_lookup(_one_rank):
+    from torch._inductor.utils import run_and_get_code
+
+    modules = [sharded_job.serve("cpu")[1] for _ in range(2)]
+    ones = torch.ones(6, dtype=torch.int64)
+
+    def both(first, second):
+        for module, lengths in zip(modules, (first, second), strict=True):
+            pooled = module(sharded_job.KEYS, ones, lengths).values()
+        return pooled
+
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        pooled, (code,) = run_and_get_code(torch.compile(both, fullgraph=True), ones, ones.int())
+    assert torch.equal(pooled, both(ones, ones))
+    assert code.count("= torch.ops.embq.sharded_lookup") == 2

@@ -409,3 +409,11 @@ def test_a_process_for_each_gpu_over_nccl(real_gpu):
     if torch.cuda.device_count() < 2:
         pytest.skip("it needs two GPUs")
     assert torchrun(2, JOB, "cuda", "nccl").count("done") == 2
+
+
+def test_pytorchs_own_way_to_take_a_state_finds_every_key():
+    from torch.distributed.checkpoint.state_dict import get_model_state_dict
+
+    config = TableConfig("t", 9, 4, format="int8")
+    model = nn.ModuleDict({"sparse": TrainableEmbeddingBagCollection([config], keys={"t": [7]})})
+    assert get_model_state_dict(model).keys() == model.state_dict().keys()

@@ -268,3 +268,23 @@ def test_sentence_transformers_that_are_one_table_load_as_they_were_saved(kind):
     assert made.count == 0 and formats(loaded) == formats(model) != {}
     expected = embq.unpack(embq.pack(weight, "int4"), "int4", DIM)[[3, 96]].mean(0)
     torch.testing.assert_close(loaded.encode("w3 w96", convert_to_tensor=True), expected)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma"])
+def test_under_a_device_map_a_table_and_its_head_get_their_inputs_where_it_lies(family):
+    pytest.importorskip("accelerate")
+    model = tiny(family)
+    model.config.tie_word_embeddings = True
+    model.tie_weights()
+    embq.torch.quantize(model, "int4", keep_ties=True).save_pretrained("saved")
+    places = {f"model.{name}": "cpu" for name, _ in model.model.named_children()}
+    places |= {"model.layers": "disk", "lm_head": "cpu"}
+    loaded = type(model).from_pretrained("saved", device_map=places, offload_folder="offloaded")
+    for module in (loaded.get_input_embeddings(), loaded.lm_head):
+        assert torch.device(module._hf_hook.execution_device) == module.weight.device
+    assert_same_bits(output(loaded), output(model))
+    places["model.embed_tokens"] = "disk"
+    with pytest.raises(embq.ArgumentError, match="cannot be offloaded to disk"):
+        type(model).from_pretrained(
+            "saved", device_map=places, offload_folder="offloaded", offload_buffers=True
+        )

@@ -14,6 +14,7 @@ import torchrec
 from recommenders import KEYS, jagged
 from support import assert_same_bits
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_model_state_dict
 from torchrec.distributed.comm_ops import set_gradient_division
 from torchrec_job import DIM, in_parallel, own_batch, whole_state
 
@@ -65,7 +66,7 @@ def every_kind_has_one_ranks_bytes_and_resumes_in_another():
     for kind, other in zip(kinds, kinds[1:] + kinds[:1], strict=True):
         first = train(trainable(kind=kind), range(2))
         first.save("halfway")
-        dcp.save(first.state_dict(), checkpoint_id=f"state-{kind}")
+        dcp.save(get_model_state_dict(first), checkpoint_id=f"state-{kind}")
         resumed, restored = trainable(kind=other, checkpoint="halfway"), trainable(kind=kind)
         dcp.load(state := restored.state_dict(), checkpoint_id=f"state-{kind}")
         restored.load_state_dict(state)

@@ -130,6 +130,14 @@ def train_fully_sharded(kind, device):
     assert_same_bits(embq.load("served")["0.weight"].packed(), whole.packed())
 
 
+def publish_from_overlapping_groups():
+    """Rank 1 is in one group more than rank 0."""
+    first, _ = dist.new_group([0, 1]), dist.new_group([1, 2])
+    if dist.get_rank() < 2:
+        embq.torch.publish({"t": torch.ones(9, 4)}, "of_two", "int8", group=first).result()
+        assert embq.load("of_two")["t"].dequantize().min() == 1
+
+
 def main(kind, backend):
     device = "cpu" if kind == "cpu" else f"cuda:{os.environ['LOCAL_RANK']}"
     if kind != "cpu":
@@ -139,6 +147,8 @@ def main(kind, backend):
     unsynced_observers_see_only_their_own_ids(device)
     publish_dtensors(kind, device)
     train_fully_sharded(kind, device)
+    if dist.get_world_size() > 2:
+        publish_from_overlapping_groups()
     dist.barrier()
     os._exit(0)  # gloo's threads can abort an interpreter that exits just after a collective
 

@@ -156,6 +156,11 @@ Test(affinity, a_buffer_on_the_wrong_device_is_refused_by_both_names) {
   mislabelled = embq_matrix(temporary(48), EMBQ_DTYPE_F32, 3, 4, embq_cuda(1));
   REFUSED(embq_table_dequantize(table.handle, 0, &mislabelled, NULL),
           "said to be on cuda:1, but lies on cpu");
+  cr_assert(cudaHostAlloc(&mislabelled.data, sizeof SAMPLE, cudaHostAllocMapped) == cudaSuccess);
+  memcpy(mislabelled.data, SAMPLE, sizeof SAMPLE);
+  OK(embq_table_quantize(&made, &mislabelled, PLACING(.format = EMBQ_FORMAT_INT8), NULL));
+  SAME_BYTES(exported_rows(owned(made)), oracle_quantize(EMBQ_FORMAT_INT8, SAMPLE, 3, 4), 36);
+  cr_assert(cudaFreeHost(mislabelled.data) == cudaSuccess);
   guard_release(&values);
 }
 

@@ -82,6 +82,19 @@ def _over_group(group: dist.ProcessGroup, timeout: float) -> embq.Communicator:
     return embq.Communicator._over(link.exchange, group.rank(), group.size(), link.give_up)
 
 
+def beside(group: dist.ProcessGroup, name: str, timeout: float) -> embq.Communicator:
+    """Collective. It has a gloo group of its own among the same ranks.
+
+    `new_group` would need the whole job, or else hang if the ranks belong to different numbers of
+    groups, since that goes into the group's name.
+    """
+    if not isinstance(group, dist.ProcessGroup):
+        raise embq.ArgumentError("this process is not in the group")
+    store = dist.PrefixStore(name, dist.distributed_c10d._get_process_group_store(group))
+    own: Any = dist.ProcessGroupGloo(store, group.rank(), group.size(), timedelta(seconds=timeout))
+    return _over_group(own, timeout)
+
+
 def _warn_of_unordered_launches() -> None:
     """NCCL reads the variable once, which may be long past. So setting it here would be no cure."""
     if os.environ.get("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" and not os.environ.get("EMBQ_NCCL"):

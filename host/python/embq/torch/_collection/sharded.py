@@ -79,7 +79,8 @@ class ShardedCollection(nn.Module):
         self.dtype, self._was_float = source.output_dtype(), source._was_float
         if device is None:
             device = "cpu" if source.device.type == "meta" else source.device
-        self.register_buffer("token", torch.zeros(1, dtype=torch.uint8, device=device), False)
+        # Inductor would inline a frozen constant of up to 8 elements, and so lose its address.
+        self.register_buffer("token", torch.zeros(16, dtype=torch.uint8, device=device), False)
         self.communicator = _communicator or _group.communicator(
             group, self.token.device, timeout, blocking=blocking
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops import effects
 
 from embq.torch import _write_back
 from embq.torch._ops import gradient, in_python, shapes
@@ -21,6 +22,7 @@ _KEYS = "int[]? keys=None, int key_count=0, Tensor? batch_sizes=None, Tensor? in
 _LOOKUP = (
     f"Tensor[] tables, int[] features, {_BATCH}, int dtype, bool tolerate_bad_ids=False, {_KEYS}"
 )
+_BEFORE_SIZES = 3  # of the arguments after the dtype
 _ONE_TABLE = "Tensor table, int[] feature, Tensor indices"
 
 # torch.library.custom_op would add 20 microseconds to each call.
@@ -66,11 +68,23 @@ _no_gradient = _define(
     in_python.no_gradient,
     shapes.no_gradient,
 )
-_define("weights_gradient", gradient.ARGUMENTS, gradient.compute, gradient.predict, False)
+_weights_gradient = _define(
+    "weights_gradient", gradient.ARGUMENTS, gradient.compute, gradient.predict, False
+)
 torch.library.register_autograd(
     _differentiable, gradient.backward, setup_context=gradient.set_up_context, lib=_library
 )
 torch.library.register_autograd(_no_gradient, gradient.refuse, lib=_library)
+
+# A compiler may move or drop a pure operator, and the ranks' messages would then cross.
+effects._register_effectful_op(_sharded, effects._EffectType.ORDERED)  # type: ignore[attr-defined]
+
+# The compiler's CUDA graphs must leave these out. Each rank would capture the first by its own
+# batches, the second is also for sizes that are read on the host, and the third waits for the GPU.
+# The stable C functions cannot give an operator a tag.
+if hasattr(torch.Tag, "cudagraph_unsafe"):
+    for _operator in (_sharded, _differentiable, _weights_gradient):
+        _operator._tags = [*_operator.tags, torch.Tag.cudagraph_unsafe]
 
 
 def _as_first_release(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -116,7 +130,9 @@ def lookup(
     dtype: torch.dtype,
     *rest: Any,
 ) -> Tensor:
-    operator = _differentiable if _wants_gradient(weights) else _lookup
+    has_sizes = len(rest) > _BEFORE_SIZES
+    is_special = _wants_gradient(weights) or (has_sizes and torch.compiler.is_compiling())
+    operator = _differentiable if is_special else _lookup
     if is_jit_tracing():
         tables = [*tables, indices]  # see host/torch/operators.c
     return _as(

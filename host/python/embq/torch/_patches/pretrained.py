@@ -136,6 +136,11 @@ class EmbqQuantizer(HfQuantizer):
             rows, marker = holder._buffers.pop(ROWS), holder._buffers.pop(FORMAT)
             shape = list(holder.weight.shape)
             was_read = all(getattr(one, "_is_hf_initialized", False) for one in (rows, marker))
+            if not was_read and "disk" in getattr(model, "hf_device_map", {}).values():
+                raise embq.ArgumentError(
+                    f"table '{names[0]}' was not read, and a table cannot be offloaded to disk; "
+                    "give it a device in the device_map"
+                )
             if not was_read or (len(rows), *read_format(marker)) != (shape[0], format, shape[1]):
                 raise embq.FileError(
                     f"the files have no {format} table '{names[0]}' of shape {shape}"
@@ -147,8 +152,10 @@ class EmbqQuantizer(HfQuantizer):
             weight.dtype = holder.weight.dtype
             weights |= {model.get_submodule(name): weight for name in names}
         for name, owner in self._users:
-            _quantize.tie(*_parent_of(model, name), weights[model.get_submodule(owner)])
-        _swapping.replace(model, {one: _quantize.swap_float(one, weights[one]) for one in weights})
+            user, own = _parent_of(model, name)
+            _quantize.tie(user, own, weight := weights[model.get_submodule(owner)])
+            _bring_to_table(user, weight.device)
+        _swapping.replace(model, {one: _swap_dispatched(one, weights[one]) for one in weights})
         # It is now as embq.torch.quantize leaves a model, which can be cast and trained.
         for name in ("hf_quantizer", "quantization_method", "is_quantized"):
             vars(model).pop(name, None)
@@ -156,6 +163,26 @@ class EmbqQuantizer(HfQuantizer):
             vars(config).pop("quantization_config", None)
             vars(config).pop("_is_quantized", None)
         return model
+
+
+def _bring_to_table(user: Any, device: torch.device) -> None:
+    """A device map is made while the tie is hidden, so it may have put the layer elsewhere."""
+    if (hook := getattr(user, "_hf_hook", None)) is not None:
+        hook.execution_device = device
+        for tensor in (*user.parameters(recurse=False), *user.buffers(recurse=False)):
+            tensor.data = tensor.data if tensor.is_meta else tensor.data.to(device)
+
+
+def _swap_dispatched(module: nn.Module, weight: QuantizedWeight) -> nn.Module:
+    """Under a device map, a hook of accelerate's brings each module its inputs."""
+    if not hasattr(module, "_hf_hook"):
+        return _quantize.swap_float(module, weight)
+    from accelerate import hooks
+
+    hooks.remove_hook_from_module(module)
+    vars(module).pop("forward", None)  # that leaves the float module's own here
+    hook = hooks.AlignDevicesHook(weight.device, io_same_device=True)
+    return hooks.add_hook_to_module(_quantize.swap_float(module, weight), hook)  # type: ignore[no-any-return]
 
 
 def _parent_of(model: nn.Module, name: str) -> tuple[nn.Module, str]:

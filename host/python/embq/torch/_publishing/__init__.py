@@ -119,9 +119,7 @@ def idle_channel(group: dist.ProcessGroup | None) -> Channel:
     if group not in _channels and group is None:
         _channels[group] = Channel(embq.Communicator.threads(1)[0])
     elif group is not None and group not in _channels:
-        ranks, is_part = dist.get_process_group_ranks(group), group is not dist.group.WORLD
-        own = dist.new_group(ranks, backend="gloo", use_local_synchronization=is_part)
-        _channels[group] = Channel(_group.communicator(own, "cpu", _TIMEOUT))
+        _channels[group] = Channel(_group.beside(group, "embq-publish", _TIMEOUT))
     channel = _channels[group]
     if channel.latest and wait([channel.latest], QUIET_SECONDS).not_done:
         logger.warning("waiting for the last publish to finish writing")

@@ -1,6 +1,7 @@
 """One trained table: this rank's shards of it, and how they appear in a state_dict."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from embq.torch._keys import state as key_state
 from embq.torch._state import FORMAT, ROWS, read_format
 
 SUMS, REMAINDER, PROGRESS = "sum_of_squares", "remainder", "step_and_seed"
+_STATE = (ROWS, FORMAT, SUMS, REMAINDER, PROGRESS, *key_state.NAMES)
 ZERO_REMAINDER = 128
 _PIECE_ELEMENTS = 1 << 22
 
@@ -29,6 +31,17 @@ class TrainedTable(nn.Module):
     def __init__(self, table: embq.Table, communicator: embq.Communicator | None) -> None:
         super().__init__()
         self._table, self.communicator = table, communicator
+
+    def __getattr__(self, name: str) -> Any:
+        """PyTorch's `get_state_dict` takes each step of a state's keys for an attribute."""
+        if name in _STATE:
+            return None
+        if name == "weight" and self._table.mapping and not self.communicator:
+            return SimpleNamespace(**dict.fromkeys(key_state.NAMES))
+        if name == "shards" and self.communicator:
+            places = (prefix.split(".")[1] for prefix in self._shards_by_prefix())
+            return SimpleNamespace(**dict.fromkeys(places, self))
+        return super().__getattr__(name)
 
     def table(self) -> embq.Table:
         """The whole table, with the shards of other ranks on meta."""
