@@ -30,6 +30,8 @@ embq_status embq_new_planned(embq_table **table, const embq_plan *plan,
   for (int64_t index = 0; index < planned->shard_count; index++)
     embq_table_free(shards[index].table);
   free(shards);
+  if (status == EMBQ_OK)
+    (*table)->is_planned = true;
   return status;
 }
 
@@ -67,5 +69,6 @@ embq_status embq_place_table(embq_table **table, embq_table *source, const embq_
     return embq_table_keep_if_ok(table, fill(*table, source));
   embq_table_free(*table);
   *table = embq_table_retain(source);
+  source->is_planned = true;
   return EMBQ_OK;
 }

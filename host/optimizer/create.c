@@ -127,6 +127,7 @@ static embq_status set_up_together(embq_optimizer **made, embq_lookup *lookup,
                          "optimizers: their kind, learning rate, eps, seed, wire, batch, capacity "
                          "or remainder rows"));
   EMBQ_TRY(status);
+  EMBQ_TRY(embq_communicator_agree(communicator, embq_check_none_is_left_behind(*made)));
   EMBQ_TRY(embq_exchange_for_step(*made, scope, &(*made)->buffers.parcels));
   EMBQ_TRY(embq_exchange_for_step(*made, scope, &(*made)->ranges));
   return embq_await_stream(communicator, scope);

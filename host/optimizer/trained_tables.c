@@ -242,6 +242,21 @@ embq_status embq_upload_shards(embq_optimizer *optimizer, const embq_scope *scop
                      (void *)job->shards);
 }
 
+embq_status embq_check_none_is_left_behind(const embq_optimizer *optimizer) {
+  for (int64_t index = 0; index < optimizer->table_count; index++) {
+    const embq_table *table = optimizer->tables[index].table;
+    for (const embq_part *part = table->parts; part < table->parts + table->part_count; part++)
+      if (part->place.rows > 0 && !embq_is_meta(part->dense->device) &&
+          (uint32_t)part->dense->trainers == 0)
+        return EMBQ_FAIL_ARGUMENT(
+            "table '%s': the plan gives %s to another rank, so the copy here would go stale, and a "
+            "save could store it; load the table with the plan, or call %s",
+            table->name, embq_region_to_text(&part->place, table->storage.shape.dim).text,
+            embq_worded("embq_model_place", "", "embq.place"));
+  }
+  return EMBQ_OK;
+}
+
 void embq_free_trained_tables(embq_optimizer *optimizer) {
   for (int64_t table = 0; table < optimizer->table_count; table++) {
     const embq_trained_table *trained = &optimizer->tables[table];

@@ -8,6 +8,10 @@
 /* Refuses what cannot be trained. `remainder_rows` is as in the options. */
 embq_status embq_list_trained_tables(embq_optimizer *optimizer, const int64_t *remainder_rows);
 
+/* Once all ranks have listed theirs: refuses rows that are here but that no rank would train here.
+ */
+embq_status embq_check_none_is_left_behind(const embq_optimizer *optimizer);
+
 /* Sets the shards' facts, but for their ranges. */
 embq_status embq_allocate_state(embq_optimizer *optimizer, const embq_scope *scope);
 

@@ -27,8 +27,9 @@ static embq_status count_hot_sets(int64_t rows, embq_row_shape shape,
 }
 
 embq_status embq_refuse_hot_rows(void) {
-  return EMBQ_FAIL_ARGUMENT("hot rows are for a GPU; on cpu, %s serves tables that exceed memory",
-                            embq_worded("EMBQ_LOAD_MAP", "--map", "loading with mmap=True"));
+  return EMBQ_FAIL_ARGUMENT(
+      "hot rows are for a GPU; on cpu, leave them out, and %s serves tables that exceed memory",
+      embq_worded("EMBQ_LOAD_MAP", "--map", "loading with mmap=True"));
 }
 
 static embq_status measure(int64_t rows, int64_t dim, const embq_table_options *options,

@@ -36,6 +36,7 @@ struct embq_table {
   int64_t part_count;
   embq_id_map *map;        /* NULL if it takes row numbers */
   _Atomic int64_t lookups; /* that have been prepared on it, and so rely on what `map` is */
+  atomic_bool is_planned;  /* so it is looked up even if this rank holds none of its rows */
   embq_scratch_pool scratch;
 
   /* A view's. */

@@ -177,3 +177,17 @@ def test_the_readme_lists_every_page_and_every_picture_is_used():
     assert {page.resolve() for page in LINKING if page.name != "README.md"} <= listed
     linked = {target for page in LINKING for target, _ in links_of(page)}
     assert {picture.resolve() for picture in ROOT.glob("docs/pictures/*")} <= linked
+
+
+def test_the_table_of_what_goes_with_what_has_the_conflicts_that_are_tested():
+    names = {"KEYS": "keys", "DELTAS": "deltas", "UNEVEN": "uneven batches", "VIEW": "views"}
+    names |= {"SHARDS": "shards", "COLUMNS": "column shards", "GROUPS": "groups"}
+    names |= {"TRELLIS": "trellis rows", "HOT_ROWS": "hot rows", "MAPPED": "mapped files"}
+    names |= {"META": "meta tables", "OPTIMIZER": "optimizers", "CPU": "a CPU", "GPU": "a GPU"}
+    source = "".join(map(Path.read_text, ROOT.glob("tests/conformance/together/trial.*")))
+    tested = {names[trait]: set() for trait in re.findall(r"WITH_(\w+) = ", source)}
+    for pair in re.findall(r'{WITH_(\w+) \| [A-Z]+_(\w+), "', source):
+        for one, other in (pair, pair[::-1]):
+            tested.get(names[one], set()).add(names[other])
+    rows = re.findall(r"^\| \[(.*?)\]\S* \|(.*?)\|", PAGES["combining.md"], re.MULTILINE)
+    assert {name: set(filter(None, apart.strip().split(", "))) for name, apart in rows} == tested

@@ -174,7 +174,7 @@ static embq_status find_source(loading *load, const embq_stored_table *stored,
 
 /* A rank needs a mapping's entries even for a table of which it holds no row. */
 static bool wants_entries(const loading *load, const embq_table *table) {
-  bool wants = load->options->plan || (table->map && table->map->blocks > 0) ||
+  bool wants = table->is_planned || (table->map && table->map->blocks > 0) ||
                (table->kind == EMBQ_TABLE_SHARDED && !load->options->sharding);
   for (int64_t index = 0; index < table->part_count; index++)
     wants |= !embq_is_meta(destination(load, table->parts[index].dense));

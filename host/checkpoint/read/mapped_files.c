@@ -51,6 +51,8 @@ embq_status embq_map_table(embq_table *dense, embq_device device, const embq_che
   if (device.kind != EMBQ_DEVICE_CPU)
     return EMBQ_FAIL_ARGUMENT("only a table on cpu can be mapped, not one on %s",
                               embq_device_to_name(device).text);
+  if (dense->hot_bytes)
+    return embq_refuse_hot_rows();
   const embq_stored_shard *shard = find_holder(stored, region);
   if (!shard)
     return EMBQ_FAIL_ARGUMENT(

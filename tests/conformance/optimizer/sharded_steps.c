@@ -278,6 +278,22 @@ static embq_status try_together(const test_rank *self, const embq_plan *plan, te
   return status;
 }
 
+static void hold_the_others_rows_too(test_rank *self) {
+  const embq_plan *plan = sample_plan(2, "", "'kind': 'table', 'ranks': [0]");
+  test_table whole = sample_table();
+  OK(embq_table_to(&whole.handle, whole.handle, PLACING(.device = target, .name = "w"), NULL));
+  embq_lookup *lookup = lookup_of(&(scenario){&(test_feature){.table = &whole}, 1,
+                                              .communicator = self->communicator, .plan = plan});
+  REFUSED(embq_optimizer_create(&(embq_optimizer *){NULL}, lookup, NULL),
+          "gives rows 0 to 2 to another rank", "would go stale");
+  embq_lookup_free(lookup);
+  embq_table_free(whole.handle);
+}
+
+CONFORMANCE(a_copy_that_no_step_would_reach_is_refused) {
+  run_on_ranks(2, hold_the_others_rows_too, NULL);
+}
+
 static void disagree(test_rank *self) {
   const embq_plan *plan = sample_plan(2, "", "'kind': 'row'");
   REFUSED(try_together(self, plan, sample_table(), OPTIMIZING(.seed = (uint64_t)self->rank)),
