@@ -73,6 +73,7 @@ embq_status embq_cuda_load_resolve_kernels(void);
 embq_status embq_cuda_resolve(void *state, const embq_resolve_job *job,
                               const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
 int64_t embq_cuda_lookup_workspace_size(const void *state, bool is_uneven);
+void embq_cuda_lookup_peek(void *state, embq_fault *fault);
 embq_status embq_cuda_lookup_collect(void *state, embq_fault_report *report, void *stream);
 
 embq_status embq_cuda_load_exchange_kernels(void);
@@ -89,6 +90,7 @@ embq_status embq_cuda_set_rate(const embq_step_job *job, float learning_rate, vo
 embq_status embq_cuda_fold(void *state, const embq_step_job *job, const embq_expand_job *expansion,
                            const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
 embq_status embq_cuda_spread(const embq_step_job *job, const embq_lookup_job *batch, void *stream);
+embq_status embq_cuda_seal(const embq_arrival_job *job, void *stream);
 embq_status embq_cuda_confirm(const embq_arrival_job *job, void *stream);
 embq_status embq_cuda_group(void *state, const embq_step_job *job, const embq_lookup_job *ids,
                             embq_fault_report *seen, void *stream);

@@ -59,14 +59,19 @@ embq_status embq_cuda_set_rate(const embq_step_job *job, float learning_rate, vo
 
 embq_status embq_cuda_fold(void *state, const embq_step_job *job, const embq_expand_job *expansion,
                            const embq_lookup_job *batch, embq_fault_report *seen, void *stream) {
+  (void)seen;
   const embq_cuda_scratch scratch = scratch_of(job);
-  return embq_cuda_status(embq_launch_fold(job, expansion, batch, &scratch,
-                                           embq_cuda_fault_record(state, seen), stream),
-                          "add up the gradients of shared bags");
+  return embq_cuda_status(
+      embq_launch_fold(job, expansion, batch, &scratch, embq_cuda_fault_record(state), stream),
+      "add up the gradients of shared bags");
 }
 
 embq_status embq_cuda_spread(const embq_step_job *job, const embq_lookup_job *batch, void *stream) {
   return embq_cuda_status(embq_launch_spread(job, batch, stream), "spread the gradient");
+}
+
+embq_status embq_cuda_seal(const embq_arrival_job *job, void *stream) {
+  return embq_cuda_status(embq_launch_seal(job, stream), "mark the messages");
 }
 
 embq_status embq_cuda_confirm(const embq_arrival_job *job, void *stream) {
@@ -75,8 +80,9 @@ embq_status embq_cuda_confirm(const embq_arrival_job *job, void *stream) {
 
 embq_status embq_cuda_group(void *state, const embq_step_job *job, const embq_lookup_job *ids,
                             embq_fault_report *seen, void *stream) {
+  (void)seen;
   const embq_cuda_scratch scratch = scratch_of(job);
-  const embq_fault_record faults = embq_cuda_fault_record(state, seen);
+  const embq_fault_record faults = embq_cuda_fault_record(state);
   if (job->source_count == 0)
     return EMBQ_OK;
   EMBQ_TRY_CUDA(embq_launch_list_uses(job, ids, &scratch, faults, stream), "list the uses");
@@ -92,7 +98,7 @@ static embq_status update_classes(void *state, const embq_step_job *job, bool on
        shards++)
     if (shards->is_cut || !only_measures)
       EMBQ_TRY_CUDA(embq_launch_update(job, shards, &scratch, only_measures,
-                                       embq_cuda_fault_record(state, NULL), stream),
+                                       embq_cuda_fault_record(state), stream),
                     "update the rows");
   return EMBQ_OK;
 }
@@ -105,7 +111,7 @@ embq_status embq_cuda_update(void *state, const embq_step_job *job, embq_fault_r
                              void *stream) {
   (void)seen;
   EMBQ_TRY(update_classes(state, job, false, stream));
-  return embq_cuda_status(embq_launch_end_step(job, embq_cuda_fault_record(state, NULL), stream),
+  return embq_cuda_status(embq_launch_end_step(job, embq_cuda_fault_record(state), stream),
                           "count the step");
 }
 

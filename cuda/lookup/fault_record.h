@@ -4,7 +4,6 @@
 
 #include "cuda/kernels/lookup/lookup_launchers.h"
 
-/* Unless `seen` is NULL, it also gets any error that is known without waiting. */
-embq_fault_record embq_cuda_fault_record(void *state, embq_fault_report *seen);
+embq_fault_record embq_cuda_fault_record(const void *state);
 
 #endif

@@ -97,7 +97,8 @@ static bool has_published(const cuda_lookup *lookup) {
 }
 
 /* During a check the example may be rewritten, and that check is reporting it anyway. */
-static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
+void embq_cuda_lookup_peek(void *state, embq_fault *fault) {
+  cuda_lookup *lookup = state;
   if (!has_published(lookup) || pthread_rwlock_tryrdlock(&lookup->collecting) != 0)
     return;
   if (has_published(lookup))
@@ -105,10 +106,8 @@ static void peek_at_fault(cuda_lookup *lookup, embq_fault *fault) {
   pthread_rwlock_unlock(&lookup->collecting);
 }
 
-embq_fault_record embq_cuda_fault_record(void *state, embq_fault_report *seen) {
-  cuda_lookup *lookup = state;
-  if (seen)
-    peek_at_fault(lookup, &seen->example);
+embq_fault_record embq_cuda_fault_record(const void *state) {
+  const cuda_lookup *lookup = state;
   return lookup->faults;
 }
 
@@ -124,8 +123,8 @@ static cudaError_t pool(const cuda_lookup *lookup, const embq_lookup_job *job, v
 
 embq_status embq_cuda_lookup_run(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                                  void *stream) {
-  cuda_lookup *lookup = state;
-  peek_at_fault(lookup, &seen->example);
+  (void)seen;
+  const cuda_lookup *lookup = state;
   cudaError_t error = cudaSuccess;
   if (!lookup->spec->pooled)
     error = embq_launch_gather(job, lookup->arguments,
@@ -164,8 +163,8 @@ embq_status embq_cuda_load_resolve_kernels(void) {
 
 embq_status embq_cuda_resolve(void *state, const embq_resolve_job *job,
                               const embq_lookup_job *batch, embq_fault_report *seen, void *stream) {
-  cuda_lookup *lookup = state;
-  peek_at_fault(lookup, &seen->example);
+  (void)seen;
+  const cuda_lookup *lookup = state;
   return embq_cuda_status(embq_launch_resolve(job, batch, lookup->faults, stream),
                           "resolve the ids");
 }
@@ -191,8 +190,8 @@ embq_status embq_cuda_load_exchange_kernels(void) {
 
 embq_status embq_cuda_pack(void *state, const embq_exchange_job *job, const embq_lookup_job *batch,
                            embq_fault_report *seen, void *stream) {
-  cuda_lookup *lookup = state;
-  peek_at_fault(lookup, &seen->example);
+  (void)seen;
+  const cuda_lookup *lookup = state;
   if (!job->pooled)
     EMBQ_TRY(embq_cuda_fill(job->met_bad_bag, 0, sizeof *job->met_bad_bag, stream));
   return embq_cuda_status(embq_launch_pack(job, batch, lookup->faults, stream), "pack the ids");

@@ -65,14 +65,25 @@ typedef struct embq_encoded_slot {
   embq_format format;
 } embq_encoded_slot;
 
+/* A request ends with a *mark*, which is new for each batch, and its owner copies that to the end
+ * of the results. After an abort, NCCL's queued kernels leave old bytes in a rank's inbox but still
+ * send, and tell no other rank. So on a GPU only the mark shows that results are another batch's.
+ */
+typedef struct embq_echo {
+  uint32_t *sent;
+  const uint32_t *returned;
+} embq_echo;
+
 /* The pointers are to the device's memory. */
 typedef struct embq_exchange_job {
   const embq_route *routes;
   const embq_segment *segments;
   const int32_t *first_segments; /* of each feature, and then their count */
   const embq_encoded_slot *slots;
-  uint32_t *met_bad_bag; /* with no pooling: zero before `pack`, which sets it for `assemble` */
-  int32_t *block_totals; /* EMBQ_ROUTE_BLOCKS for each route; NULL if none is compacted */
+  uint32_t *met_bad_bag;   /* with no pooling: zero before `pack`, which sets it for `assemble` */
+  int32_t *block_totals;   /* EMBQ_ROUTE_BLOCKS for each route; NULL if none is compacted */
+  const embq_echo *echoes; /* one for each other owner */
+  int32_t echo_count;
   int32_t route_count;
   int32_t segment_count;
   int32_t feature_count;

@@ -9,15 +9,20 @@ typedef struct embq_located_span {
   embq_hot_image hot;
   int32_t first_bag;
   int32_t bags;
+  int32_t first_position; /* of the room for its ids */
+  int32_t end_position;
+  int32_t rows; /* of its shard */
 } embq_located_span;
 
 /* Turning the ids of an owner's requests into row numbers that reach the slots. The pointers are to
- * the device's memory. */
+ * the device's memory. An aborted NCCL may leave anything in the inbox, and pooling cannot bound
+ * such numbers. So ids are held to their shard here, and offsets to their span. */
 typedef struct embq_locate_job {
   const embq_located_span *spans;
   int64_t *rows;
   int32_t span_count;
-  int32_t most_ids; /* of any span */
+  int32_t most_ids;    /* of any span */
+  bool bounds_offsets; /* they were received, and go to their own places in `rows` */
 } embq_locate_job;
 
 /* For changes in pinned memory. */

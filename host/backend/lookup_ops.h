@@ -10,9 +10,11 @@ typedef struct embq_lookup_ops {
   /* `spec` outlives the state. A pooled one may have no features. */
   embq_status (*create)(const embq_lookup_spec *spec, void **state);
   void (*free)(void *state);
-  /* Adds to `seen` what is known without waiting. */
+  /* A backend that is not asynchronous adds its faults to `seen`, here and in every operation. */
   embq_status (*run)(void *state, const embq_lookup_job *job, embq_fault_report *seen,
                      void *stream);
+  /* One that is has this instead: it gives an error of earlier work, if one is known by now. */
+  void (*peek)(void *state, embq_fault *fault);
   /* Waits, and takes all that was met since the last time. */
   embq_status (*collect)(void *state, embq_fault_report *report, void *stream);
   /* What `run` needs at job->workspace. It needs no device entered. */

@@ -32,8 +32,8 @@ typedef struct embq_step_settings {
 } embq_step_settings;
 
 /* Each message ends with a *mark*, which says which exchange it belongs to. So a rank stores
- * nothing from a peer that is out of step, nor on a GPU, whose kernels run regardless, after an
- * abort. */
+ * nothing from a peer that is out of step. A GPU's kernels run on after an abort, and NCCL's still
+ * send, so a rank that has given up sends a wrong mark. */
 typedef struct embq_arrival_job {
   embq_step_settings *settings;
   uint64_t *exchanges;       /* how many of this kind have ended */
@@ -169,7 +169,8 @@ typedef struct embq_step_ops {
   embq_status (*fold)(void *state, const embq_step_job *job, const embq_expand_job *expansion,
                       const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
   embq_status (*spread)(const embq_step_job *job, const embq_lookup_job *batch, void *stream);
-  /* Checks the received marks, and writes those of the next exchange. */
+  /* These two write the marks just before an exchange, and check those that it brought. */
+  embq_status (*seal)(const embq_arrival_job *job, void *stream);
   embq_status (*confirm)(const embq_arrival_job *job, void *stream);
   /* `ids` is the caller's batch, or the inbox. */
   embq_status (*group)(void *state, const embq_step_job *job, const embq_lookup_job *ids,
@@ -317,8 +318,8 @@ EMBQ_SCALAR uint64_t embq_mark_of(uint64_t exchange) {
 }
 
 #define EMBQ_OUT_OF_STEP                                                                           \
-  "a message from another rank was not that of this step, so no more rows are stored; every rank " \
-  "must make the same lookups and steps, in the same order"
+  "a message from another rank was not that of this step, so no more rows are stored; that rank "  \
+  "has given up, or did not make the same lookups and steps in the same order"
 
 EMBQ_SCALAR float embq_received_rate(const embq_step_job *job, int32_t rank) {
   return *(const float *)(job->inbox + rank * job->inbox_stride_bytes);

@@ -179,6 +179,7 @@ static const embq_step_ops step_ops = {
     .prepare = prepare_nothing,
     .scratch_bytes = embq_cpu_step_scratch_bytes,
     .set_rate = embq_cpu_set_rate,
+    .seal = embq_cpu_seal,
     .confirm = embq_cpu_confirm,
     .fold = embq_cpu_fold,
     .spread = embq_cpu_spread,

@@ -43,6 +43,7 @@ embq_status embq_cpu_assemble(void *state, const embq_exchange_job *job,
                               const embq_lookup_job *batch, embq_fault_report *seen, void *stream);
 
 int64_t embq_cpu_step_scratch_bytes(const embq_step_sizes *sizes);
+embq_status embq_cpu_seal(const embq_arrival_job *job, void *stream);
 embq_status embq_cpu_confirm(const embq_arrival_job *job, void *stream);
 embq_status embq_cpu_set_rate(const embq_step_job *job, float learning_rate, void *stream);
 embq_status embq_cpu_fold(void *state, const embq_step_job *job, const embq_expand_job *expansion,

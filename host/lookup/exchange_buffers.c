@@ -1,7 +1,7 @@
 /* An owner's *inbox* is an array of int32 with each rank's request in turn. A request is the
  * offsets of all the owner's routes then their ids, and then any weights. The offsets are positions
  * in the inbox, so one ordinary lookup reads it in place. It is one message, since NCCL before 2.29
- * can hang on several to one peer in a group.
+ * can hang on several to one peer in a group. Requests and results both end with a mark.
  *
  * A result message has the owner's routes in turn, each with a row for every bag that it has room
  * for. The lookup writes the messages itself unless they are int8, or it also serves replicated
@@ -27,6 +27,7 @@ typedef struct owner {
   int64_t offset_words;
   int64_t id_words;
   int64_t weight_words;
+  int64_t mark_words;
   int64_t result_bytes;
   int64_t slots;
   int64_t request_at;
@@ -79,6 +80,7 @@ typedef struct buffer_builder {
   int32_t *first_segments;
   embq_encoded_slot *slots;
   embq_located_span *spans;
+  embq_echo *echoes;
 } buffer_builder;
 
 static int64_t reserve(buffer_builder *builder, int64_t bytes) {
@@ -92,7 +94,11 @@ static const embq_region *region_of(const buffer_builder *builder, const piece *
 }
 
 static int64_t request_words(const owner *of) {
-  return of->offset_words + of->id_words + of->weight_words;
+  return of->offset_words + of->id_words + of->weight_words + of->mark_words;
+}
+
+static int64_t reply_bytes(const owner *of) {
+  return of->result_bytes + of->mark_words * EMBQ_ECHO_BYTES;
 }
 
 /* Where the request of `client` starts in the inbox of `index`. */
@@ -103,7 +109,7 @@ static int64_t request_position(const buffer_builder *builder, int32_t index, in
 }
 
 static int64_t message_stride(const owner *of) {
-  return embq_round_up(of->result_bytes, SECTION_ALIGNMENT);
+  return embq_round_up(reply_bytes(of), SECTION_ALIGNMENT);
 }
 
 /* With unequal capacities, about four slots a feature waste little of the last ones. */
@@ -144,6 +150,7 @@ static embq_status add_piece(buffer_builder *builder, int32_t feature, int64_t s
   holder->result_bytes =
       embq_capped_add(holder->result_bytes, route->slots * route->slot_rows *
                                                 embq_result_bytes(route->format, region->columns));
+  holder->mark_words = !is_local && builder->spec->ranks > 1;
   holder->slots += route->slots;
   return EMBQ_OK;
 }
@@ -186,8 +193,8 @@ static embq_status check_sizes(const buffer_builder *builder) {
   const double local = (double)request_words(&builder->owners[builder->local]) * WORD_BYTES;
   for (int32_t index = 0; index < spec->ranks; index++) {
     const owner *of = &builder->owners[index];
-    if (!embq_messages_fit(spec->ranks, (double)request_words(of) * WORD_BYTES, local,
-                           (double)of->result_bytes))
+    if (!embq_messages_fit(spec->ranks, (double)(request_words(of) - of->mark_words) * WORD_BYTES,
+                           local, (double)of->result_bytes))
       return EMBQ_FAIL_ARGUMENT("rank %d would take in 8 GiB of ids or send 4 GiB of results a "
                                 "batch; use a smaller batch, or spread its tables",
                                 spec->first_rank + index);
@@ -243,6 +250,7 @@ static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
   const int64_t served_slots = sent_slots + builder->owners[builder->local].slots;
   const int64_t spans_at =
       reserve(builder, builder->locates * served_slots * (int64_t)sizeof(embq_located_span));
+  const int64_t echoes_at = reserve(builder, spec->ranks * (int64_t)sizeof(embq_echo));
   builder->host_bytes = builder->bytes;
   const int64_t flag_at = reserve(builder, sizeof(uint32_t));
   reserve_buffers(builder);
@@ -261,6 +269,7 @@ static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
   builder->first_segments = (int32_t *)(builder->host + firsts_at);
   builder->slots = (embq_encoded_slot *)(builder->host + slots_at);
   builder->spans = (embq_located_span *)(builder->host + spans_at);
+  builder->echoes = (embq_echo *)(builder->host + echoes_at);
   buffers->locating = (embq_locate_job){(embq_located_span *)(buffers->memory + spans_at),
                                         .rows = (int64_t *)(buffers->memory + builder->located_at)};
   buffers->job = (embq_exchange_job){.routes = (embq_route *)(buffers->memory + routes_at),
@@ -268,6 +277,7 @@ static embq_status allocate(buffer_builder *builder, const embq_scope *scope) {
                                      .first_segments = (int32_t *)(buffers->memory + firsts_at),
                                      .slots = (embq_encoded_slot *)(buffers->memory + slots_at),
                                      .met_bad_bag = (uint32_t *)(buffers->memory + flag_at),
+                                     .echoes = (embq_echo *)(buffers->memory + echoes_at),
                                      .route_count = (int32_t)builder->piece_count,
                                      .feature_count = (int32_t)features,
                                      .bags = spec->samples,
@@ -347,10 +357,17 @@ static void add_span(const buffer_builder *builder, const piece *route, int64_t 
   const embq_routed_feature *routed = &builder->spec->features[route->feature];
   const embq_hot_image *hot = routed->shards[route->shard].hot;
   embq_locate_job *job = &builder->buffers->locating;
+  const int64_t room = builder->pooled ? routed->capacity : route->slot_rows;
+  const int64_t first_id = builder->pooled
+                               ? first_bag - route->offset_word +
+                                     builder->owners[route->owner].offset_words + route->id_word
+                               : first_bag;
   builder->spans[job->span_count++] = (embq_located_span){
-      hot ? *hot : (embq_hot_image){0}, (int32_t)first_bag, (int32_t)route->slot_rows};
-  job->most_ids =
-      (int32_t)embq_max(job->most_ids, builder->pooled ? routed->capacity : route->slot_rows);
+      hot ? *hot : (embq_hot_image){0}, (int32_t)first_bag,
+      (int32_t)route->slot_rows,        (int32_t)first_id,
+      (int32_t)(first_id + room),       (int32_t)region_of(builder, route)->rows};
+  job->most_ids = (int32_t)embq_max(job->most_ids, room);
+  job->bounds_offsets = builder->pooled;
 }
 
 /* Adds the owner's work for one slot of one rank's request. */
@@ -449,9 +466,30 @@ static void list_messages(const buffer_builder *builder) {
                 true);
     add_message(builder, requests, builder->inbox_at + inbox_byte, request_words(own) * WORD_BYTES,
                 peer, false);
-    add_message(builder, results, builder->outbox_at + peer * message_stride(own),
-                own->result_bytes, peer, true);
-    add_message(builder, results, other->results_at, other->result_bytes, peer, false);
+    add_message(builder, results, builder->outbox_at + peer * message_stride(own), reply_bytes(own),
+                peer, true);
+    add_message(builder, results, other->results_at, reply_bytes(other), peer, false);
+  }
+}
+
+static void list_marks(const buffer_builder *builder, embq_device device) {
+  const embq_exchange_spec *spec = builder->spec;
+  embq_exchange_buffers *buffers = builder->buffers;
+  for (int32_t index = 0; index < spec->ranks; index++) {
+    const owner *of = &builder->owners[index];
+    const int64_t in_request = (request_words(of) - 1) * WORD_BYTES;
+    if (of->mark_words && index != spec->rank) {
+      builder->echoes[buffers->job.echo_count++] =
+          (embq_echo){(uint32_t *)(buffers->memory + of->request_at + in_request),
+                      (uint32_t *)(buffers->memory + of->results_at + of->result_bytes)};
+    } else if (of->mark_words) {
+      embq_view marks = {buffers->memory + builder->inbox_at + in_request, spec->ranks,    1,
+                         request_position(builder, index, 1) * WORD_BYTES, EMBQ_DTYPE_I32, device};
+      buffers->received_marks = marks;
+      marks.data = buffers->memory + builder->outbox_at + of->result_bytes;
+      marks.row_stride_bytes = message_stride(of);
+      buffers->returned_marks = marks;
+    }
   }
 }
 
@@ -489,6 +527,7 @@ static embq_status lay_out(buffer_builder *builder, const embq_scope *scope) {
   EMBQ_TRY(allocate(builder, scope));
   describe_work(builder);
   list_messages(builder);
+  list_marks(builder, scope->device);
   return initialize(builder, scope);
 }
 

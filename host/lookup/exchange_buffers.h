@@ -37,6 +37,8 @@ typedef struct embq_exchange_buffers {
   embq_lookup_spec owned; /* a feature for each rank's slot of each shard that this rank holds */
   embq_lookup_job owned_job;
   embq_locate_job locating; /* with no spans unless one of those shards has hot rows */
+  embq_view received_marks; /* a row for each rank, if this one owns any shard and has peers */
+  embq_view returned_marks;
   embq_message_list requests;
   embq_message_list results;
 } embq_exchange_buffers;

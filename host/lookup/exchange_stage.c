@@ -54,10 +54,17 @@ static embq_status send_requests_beside_replicas(const embq_exchange *exchange, 
 static embq_status serve_requests(const embq_stage *stage, const embq_run *run) {
   const embq_exchange_buffers *buffers = &((const embq_exchange *)stage->state)->buffers;
   embq_lookup_job owned = buffers->owned_job;
+  if (buffers->received_marks.data && run->scope->backend->is_asynchronous)
+    EMBQ_TRY(run->scope->backend->device->copy(&buffers->received_marks, &buffers->returned_marks,
+                                               run->scope->stream));
   if (buffers->locating.span_count > 0) {
     EMBQ_TRY(run->scope->backend->hot->locate(&buffers->locating, &owned, run->scope->stream));
     owned.ids = buffers->locating.rows;
     owned.wide_ids = true;
+    if (buffers->locating.bounds_offsets) {
+      owned.offsets = buffers->locating.rows;
+      owned.wide_offsets = true;
+    }
   }
   return embq_run_stages(stage + 1, run, &owned);
 }

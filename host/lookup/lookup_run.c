@@ -2,6 +2,7 @@
 
 #include "host/base/sized_struct.h"
 #include "host/base/wording.h"
+#include "host/comm/communicator.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,7 +35,12 @@ static embq_status report_fault(const embq_lookup *lookup, const embq_fault_repo
   if (fault->kind == EMBQ_FAULT_NONE)
     return EMBQ_OK;
   if (fault->kind == EMBQ_FAULT_CUT_OFF)
-    return EMBQ_FAIL(EMBQ_ERROR_PEER, EMBQ_OUT_OF_STEP);
+    return embq_break_if_failed(
+        lookup->communicator,
+        EMBQ_FAIL(EMBQ_ERROR_PEER, "%s",
+                  lookup->is_step ? EMBQ_OUT_OF_STEP
+                                  : "another rank's results were not those of this batch, so the "
+                                    "output is wrong; that rank has given up"));
   if (fault->kind == EMBQ_FAULT_RATE)
     return EMBQ_FAIL(EMBQ_ERROR_VALUE,
                      "rank %" PRId64 " has another learning rate than this one, so the tables now "
@@ -86,6 +92,8 @@ static embq_status run(const embq_lookup *lookup, const embq_checked_batch *batc
   embq_scope scope;
   EMBQ_TRY_AS(embq_enter_to_queue(&scope, lookup->rules.device, stream), "%s", activity);
   embq_fault_report seen = {0};
+  if (scope.backend->is_asynchronous)
+    scope.backend->lookup->peek(lookup->state, &seen.example);
   const embq_status status = embq_run_locked(lookup, &scope, batch, &seen);
   EMBQ_TRY_AS(embq_leave(&scope, status), "%s", activity);
   EMBQ_TRY_AS(report_fault(lookup, &seen), "%s%s",

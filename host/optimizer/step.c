@@ -105,22 +105,18 @@ embq_status embq_prepare_exchange(embq_optimizer *optimizer, const embq_scope *s
       embq_allocate_copy(&optimizer->lasting, scope, (const void *)marks,
                          arrivals->count * (int64_t)sizeof *marks, (void *)&arrivals->marks);
   free((void *)marks);
-  EMBQ_TRY(status);
-  embq_arrival_job first = *arrivals; /* only to write the first marks */
-  first.marks += first.received;
-  first.count -= first.received;
-  first.received = 0;
-  EMBQ_TRY(scope->backend->step->confirm(&first, scope->stream));
-  return scope->backend->device->stream_wait(scope->stream);
+  return status;
 }
 
 embq_status embq_exchange_for_step(const embq_optimizer *optimizer, const embq_scope *scope,
                                    const embq_step_exchange *exchange) {
+  const embq_step_ops *ops = scope->backend->step;
+  if (exchange->messages.count == 0)
+    return EMBQ_OK;
+  EMBQ_TRY(ops->seal(&exchange->arrivals, scope->stream));
   EMBQ_TRY(embq_in_shared_stream(optimizer->lookup->communicator, scope, optimizer->events,
                                  send_and_receive, (void *)&exchange->messages));
-  return exchange->arrivals.count > 0
-             ? scope->backend->step->confirm(&exchange->arrivals, scope->stream)
-             : EMBQ_OK;
+  return ops->confirm(&exchange->arrivals, scope->stream);
 }
 
 static embq_status store_rows(embq_optimizer *optimizer, const embq_run *run) {

@@ -176,8 +176,16 @@ embq_status embq_sum_costs(embq_plan *plan) {
   embq_cost common = {0};
   for (int64_t index = 0; index < plan->count; index++)
     embq_add_table_cost(plan, &plan->tables[index], any_sharded, &common, plan->costs);
-  for (int32_t rank = 0; rank < plan->options.group_ranks; rank++)
-    embq_add_cost(&plan->costs[rank], &common);
+  const int32_t ranks = plan->options.group_ranks;
+  int32_t owners = 0;
+  for (int32_t rank = 0; rank < ranks; rank++)
+    owners += plan->costs[rank].results > 0;
+  for (int32_t rank = 0; rank < ranks; rank++) {
+    embq_cost *own = &plan->costs[rank];
+    const double echoes = EMBQ_ECHO_BYTES * (owners + (own->results > 0 ? ranks - 2.0 : 0));
+    embq_add_cost(own, &(embq_cost){.sent = echoes, .received = echoes});
+    embq_add_cost(own, &common);
+  }
   return EMBQ_OK;
 }
 

@@ -13,6 +13,9 @@
 /* Of one lookup. It keeps a GPU's grid, and the count of output columns, within 32 bits. */
 enum { EMBQ_MAX_FEATURES = 32767 };
 
+/* At the end of a lookup's every message. */
+enum { EMBQ_ECHO_BYTES = 4 };
+
 /* It leaves room to add two in 32 bits. */
 #define EMBQ_MAX_ID_CAPACITY (INT64_C(1) << 29)
 

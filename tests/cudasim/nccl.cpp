@@ -6,6 +6,7 @@
 // - the first message between two ranks waits until both have asked for it;
 // - a group holds its stream up until each of its messages has been posted at both ends;
 // - freeing memory may wait for the GPUs of the communicator's other ranks too;
+// - after an abort, a group that was queued still sends, and what it receives is junk;
 // - aborting or destroying waits for the graphs that captured the communicator.
 #include "tests/cudasim/machine.h"
 #include "tests/cudasim/memory.h"
@@ -72,7 +73,7 @@ Comm &find_ready(void *handle) {
 void post(const Comm &comm, const std::vector<Message> &messages) {
   const OpenDevice open(comm.device);
   for (const Message &message : messages) {
-    const size_t sent = message.is_send && !comm.aborted ? message.bytes : 0;
+    const size_t sent = message.is_send ? message.bytes : 0;
     if (sent > 0)
       check_device_access(Access::copy_out, message.data, sent);
     comm.world->post(comm.end(message), message.data, sent);
@@ -88,16 +89,29 @@ bool can_finish(const Comm &comm, const std::vector<Message> &messages) {
          });
 }
 
+// Words that could be offsets or ids, of this message or another, and some far outside any.
+void fill_with_junk(const Message &message) {
+  for (size_t at = 0; at + 4 <= message.bytes; at += 4) {
+    const uint32_t scrambled = uint32_t(at + 4) * 0x9e3779b9U;
+    const uint32_t word = scrambled >> at / 4 % 5 * 6;
+    memcpy(message.data + at, &word, sizeof word);
+  }
+}
+
 void finish(const Comm &comm, const std::vector<Message> &messages) {
   const OpenDevice open(comm.device);
   for (const Message &message : messages) {
-    if (message.is_send || comm.aborted)
+    if (message.is_send)
       continue;
+    check_device_access(Access::write, message.data, message.bytes);
+    if (comm.aborted) {
+      fill_with_junk(message);
+      continue;
+    }
     auto &in_flight = comm.channel(message).in_flight;
     if (in_flight.front().size() != message.bytes)
       fatal("rank %d sends %zu bytes, but rank %d receives %zu", message.peer,
             in_flight.front().size(), comm.rank, message.bytes);
-    check_device_access(Access::write, message.data, message.bytes);
     memcpy(message.data, in_flight.front().data(), message.bytes);
     in_flight.pop_front();
     counts.nccl_received_bytes[comm.device] += int64_t(message.bytes);

@@ -47,7 +47,7 @@ public:
 
   void join(int rank, int rank_count, int device);
   void ask(End end);
-  // A receive, or an aborted send, has no bytes.
+  // A receive has no bytes.
   void post(End end, const char *data, size_t bytes);
 
   // Takes in what other processes have done.

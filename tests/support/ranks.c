@@ -37,6 +37,17 @@ embq_communicator *regroup(const test_rank *self, numbers ranks) {
   return made;
 }
 
+void reconnect(test_rank *self, uint64_t flags) {
+  static embq_nccl_id id;
+  if (self->rank == 0)
+    OK(embq_nccl_make_id(&id));
+  meet();
+  embq_communicator_free(self->communicator);
+  const embq_communicator_options options = {sizeof options, .flags = flags};
+  OK(embq_communicator_create_nccl(&self->communicator, &id, self->rank, self->ranks, target,
+                                   &options));
+}
+
 static void *run_rank(void *argument) {
   static const int64_t all[MOST_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   rank_thread *own = argument;

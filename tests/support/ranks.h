@@ -23,6 +23,9 @@ void meet(void);
 /* Makes a communicator among some threads, which all call it. `ranks` are their old ranks. */
 embq_communicator *regroup(const test_rank *self, numbers ranks);
 
+/* On GPUs: gives every rank a new communicator with these flags. */
+void reconnect(test_rank *self, uint64_t flags);
+
 /* A feature on this rank's part of `whole`, which is the plan's table `index`. */
 test_feature placed_feature(const test_rank *self, const embq_plan *plan, int64_t index,
                             test_table whole);

@@ -23,10 +23,11 @@ Test(planner, mlperf_sends_nothing_in_80_gb_and_little_in_12) {
   }
 }
 
-/* Each of the 214 ids and 26 offsets of a sample goes to the 7 other ranks' share of the tables. */
+/* Each of the 214 ids and 26 offsets of a sample goes to the 7 other ranks' share of the tables.
+ * The two messages to each end with a mark. */
 Test(planner, whole_tables_send_their_ids_one_way_and_their_results_the_other) {
   cr_assert(plan_mlperf(0, EMBQ_PLACE_TABLE).mean_sent ==
-            (4.0 * (214 * 8192 + 26 * 8193) + 2.0 * 26 * 128 * 8192) * 7 / 8);
+            (4.0 * (214 * 8192 + 26 * 8193) + 2.0 * 26 * 128 * 8192) * 7 / 8 + 2 * 7 * 4);
 }
 
 static int64_t lacking_bytes(void) {

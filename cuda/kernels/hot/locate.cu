@@ -15,12 +15,20 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
                   const __grid_constant__ embq_lookup_job owned, unsigned span_blocks) {
   const embq_located_span span = job.spans[blockIdx.x / span_blocks];
   const int64_t step = int64_t(span_blocks) * EMBQ_BLOCK_THREADS;
-  const int64_t first = embq_offset_at(&owned, span.first_bag) +
-                        int64_t(blockIdx.x % span_blocks) * EMBQ_BLOCK_THREADS + threadIdx.x;
-  const int64_t end = embq_offset_at(&owned, span.first_bag + span.bags);
+  const int64_t thread = int64_t(blockIdx.x % span_blocks) * EMBQ_BLOCK_THREADS + threadIdx.x;
+  const auto offset = [&](int64_t bag) {
+    return min(max(embq_offset_at(&owned, span.first_bag + bag), int64_t(span.first_position)),
+               int64_t(span.end_position));
+  };
+  for (int64_t bag = thread; job.bounds_offsets && bag <= span.bags; bag += step)
+    job.rows[span.first_bag + bag] = offset(bag);
+  const int64_t first = offset(0) + thread;
+  const int64_t end = offset(span.bags);
   int count = 0;
-  for (int64_t position = first; position < end; position += step)
-    count += (job.rows[position] = static_cast<const int32_t *>(owned.ids)[position]) >= 0;
+  for (int64_t position = first; position < end; position += step) {
+    const int32_t id = static_cast<const int32_t *>(owned.ids)[position];
+    count += (job.rows[position] = id >= 0 && id < span.rows ? id : -1) >= 0;
+  }
   if (span.hot.sets > 0)
     locate_rows(span.hot, job.rows, first, end, step, count);
 }

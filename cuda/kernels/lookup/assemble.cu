@@ -66,10 +66,19 @@ __device__ __forceinline__ void assemble_run(const embq_exchange_job &job,
             total);
 }
 
+__device__ __forceinline__ void check_marks(const embq_exchange_job &job,
+                                            const embq_fault_record &faults) {
+  for (int index = int(threadIdx.x); blockIdx.x == 0 && index < job.echo_count;
+       index += EMBQ_BLOCK_THREADS)
+    if (*job.echoes[index].returned != *job.echoes[index].sent)
+      record_cut_off(faults);
+}
+
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
     assemble_pooled_kernel(const __grid_constant__ embq_exchange_job job,
                            const __grid_constant__ embq_lookup_job batch,
                            const __grid_constant__ embq_fault_record faults) {
+  check_marks(job, faults);
   const embq_segment segment = job.segments[blockIdx.x % job.segment_count];
   const int first = int(blockIdx.x / job.segment_count) * BLOCK_SAMPLES;
   const int runs = (segment.columns + EMBQ_RUN_COLUMNS - 1) / EMBQ_RUN_COLUMNS;
@@ -87,6 +96,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
                          const __grid_constant__ embq_fault_record faults) {
   __shared__ int features[EMBQ_BLOCK_THREADS];
   __shared__ int places[EMBQ_BLOCK_THREADS];
+  check_marks(job, faults);
   const int64_t first = int64_t(blockIdx.x) * EMBQ_BLOCK_THREADS;
   const Owner owner = find_owner(batch, first, *job.met_bad_bag);
   // An id in no bag is past the capacity of feature 0, which gives zeros.

@@ -22,6 +22,8 @@ __global__ void take_faults_kernel(embq_fault_record record) {
     atomicExch(&record.counters->claimed, 0U);
     __threadfence();
   }
+  if (atomicAdd(&record.counters->is_cut_off, 0U) != 0)
+    report.example.kind = EMBQ_FAULT_CUT_OFF;
   const auto take = [](embq_atomic64 &count) {
     return int64_t(atomicExch(&count, embq_atomic64(0)));
   };

@@ -33,6 +33,12 @@ __device__ __forceinline__ void record_bad_bag(const embq_fault_record &record,
   record_fault(record, &record.counters->bad_bags, 1, fault);
 }
 
+// A check reports it in place of any other example, since no result can be trusted.
+__device__ __forceinline__ void record_cut_off(const embq_fault_record &record) {
+  atomicExch(&record.counters->is_cut_off, 1U);
+  publish(record, {EMBQ_FAULT_CUT_OFF, 0, -1, 0, 0, 0, 0, 0});
+}
+
 __device__ __forceinline__ embq_id_kind classify(const embq_cuda_feature &feature, int64_t id) {
   return embq_classify_id(id, feature.table.rows, feature.has_padding_id, feature.padding_id);
 }

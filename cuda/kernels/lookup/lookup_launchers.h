@@ -83,7 +83,8 @@ typedef struct embq_fault_counters {
   embq_atomic64 wire_overflows;
   embq_atomic64 unknown_keys;
   embq_atomic64 kept_rows;
-  uint32_t claimed; /* by the thread that writes the example */
+  uint32_t is_cut_off; /* for good */
+  uint32_t claimed;    /* by the thread that writes the example */
 } embq_fault_counters;
 
 /* In mapped pinned memory, which the host reads without waiting. */

@@ -189,12 +189,22 @@ __device__ __forceinline__ void report_bag(const embq_exchange_job &job, const W
                  embq_capacity_fault(&walk.route, sample));
 }
 
+// Stepping by its own address keeps a mark apart from those that other lookups left in NCCL.
+__device__ __forceinline__ void renew_marks(const embq_exchange_job &job) {
+  for (int index = int(threadIdx.x); index < job.echo_count; index += EMBQ_BLOCK_THREADS) {
+    uint32_t *mark = job.echoes[index].sent;
+    *mark += uint32_t(reinterpret_cast<uintptr_t>(mark)) | 1;
+  }
+}
+
 // Left to itself, ptxas spills a register on sm_80 to fit a fifth block.
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS, 4)
     pack_kernel(const __grid_constant__ embq_exchange_job job,
                 const __grid_constant__ embq_lookup_job batch, Geometry grid,
                 const __grid_constant__ embq_fault_record faults) {
   __shared__ Tile tile;
+  if (blockIdx.x == 0)
+    renew_marks(job);
   const embq_route route = job.routes[grid.route()];
   if (grid.first() >= route.bags)
     return;

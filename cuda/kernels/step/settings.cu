@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
                     const __grid_constant__ embq_fault_record faults) {
   if (job.settings->is_cut_off) {
     if (threadIdx.x == 0)
-      publish(faults, {EMBQ_FAULT_CUT_OFF, 0, -1, 0, 0, 0, 0, 0});
+      record_cut_off(faults);
     return;
   }
   if (threadIdx.x == 0)
@@ -29,15 +29,22 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS)
       publish(faults, embq_rate_fault(rank));
 }
 
-// The host sets its flag before it aborts NCCL. The marks show an exchange that NCCL ended itself.
+// The host sets its flag before it aborts NCCL. One thread reads it, since it lies across PCIe.
+__device__ __forceinline__ bool sees_abort(const embq_arrival_job &job) {
+  return threadIdx.x == 0 && *static_cast<const volatile uint32_t *>(job.is_broken) != 0;
+}
+
+__global__ void __launch_bounds__(EMBQ_BLOCK_THREADS) seal_kernel(embq_arrival_job job) {
+  const bool is_spoilt = __syncthreads_or(sees_abort(job) || job.settings->is_cut_off) != 0;
+  for (int index = job.received + int(threadIdx.x); index < job.count; index += EMBQ_BLOCK_THREADS)
+    *job.marks[index] = embq_mark_of(*job.exchanges) + is_spoilt;
+}
+
 __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS) confirm_kernel(embq_arrival_job job) {
-  bool has_failed = threadIdx.x == 0 && *static_cast<const volatile uint32_t *>(job.is_broken) != 0;
+  bool has_failed = sees_abort(job);
   const uint64_t exchange = *job.exchanges;
-  for (int index = int(threadIdx.x); index < job.count; index += EMBQ_BLOCK_THREADS)
-    if (index < job.received)
-      has_failed |= *job.marks[index] != embq_mark_of(exchange);
-    else
-      *job.marks[index] = embq_mark_of(exchange + 1);
+  for (int index = int(threadIdx.x); index < job.received; index += EMBQ_BLOCK_THREADS)
+    has_failed |= *job.marks[index] != embq_mark_of(exchange);
   const bool any_has_failed = __syncthreads_or(has_failed) != 0;
   if (threadIdx.x == 0) {
     job.settings->is_cut_off |= any_has_failed;
@@ -47,6 +54,10 @@ __global__ void __launch_bounds__(EMBQ_BLOCK_THREADS) confirm_kernel(embq_arriva
 
 } // namespace
 } // namespace embq
+
+cudaError_t embq_launch_seal(const embq_arrival_job *job, cudaStream_t stream) {
+  return embq::launch(embq::seal_kernel, dim3(1), stream, *job);
+}
 
 cudaError_t embq_launch_confirm(const embq_arrival_job *job, cudaStream_t stream) {
   return embq::launch(embq::confirm_kernel, dim3(1), stream, *job);
@@ -63,5 +74,6 @@ cudaError_t embq_launch_end_step(const embq_step_job *job, embq_fault_record fau
 }
 
 cudaError_t embq_load_settings_kernels(void) {
-  return embq::load(embq::set_rate_kernel, embq::end_step_kernel, embq::confirm_kernel);
+  return embq::load(embq::set_rate_kernel, embq::end_step_kernel, embq::seal_kernel,
+                    embq::confirm_kernel);
 }

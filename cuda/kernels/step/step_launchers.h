@@ -43,6 +43,7 @@ cudaError_t embq_launch_fold(const embq_step_job *job, const embq_expand_job *ex
                              embq_fault_record faults, cudaStream_t stream);
 cudaError_t embq_launch_spread(const embq_step_job *job, const embq_lookup_job *batch,
                                cudaStream_t stream);
+cudaError_t embq_launch_seal(const embq_arrival_job *job, cudaStream_t stream);
 cudaError_t embq_launch_confirm(const embq_arrival_job *job, cudaStream_t stream);
 cudaError_t embq_launch_list_uses(const embq_step_job *job, const embq_lookup_job *ids,
                                   const embq_cuda_scratch *scratch, embq_fault_record faults,

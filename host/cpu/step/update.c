@@ -163,13 +163,18 @@ embq_status embq_cpu_set_rate(const embq_step_job *job, float learning_rate, voi
   return EMBQ_OK;
 }
 
+embq_status embq_cpu_seal(const embq_arrival_job *job, void *stream) {
+  (void)stream;
+  for (int32_t index = job->received; index < job->count; index++)
+    *job->marks[index] = embq_mark_of(*job->exchanges);
+  return EMBQ_OK;
+}
+
 embq_status embq_cpu_confirm(const embq_arrival_job *job, void *stream) {
   (void)stream;
   const uint64_t exchange = (*job->exchanges)++;
-  for (int32_t index = 0; index < job->count; index++)
-    if (index >= job->received)
-      *job->marks[index] = embq_mark_of(exchange + 1);
-    else if (*job->marks[index] != embq_mark_of(exchange))
+  for (int32_t index = 0; index < job->received; index++)
+    if (*job->marks[index] != embq_mark_of(exchange))
       return EMBQ_FAIL(EMBQ_ERROR_PEER, EMBQ_OUT_OF_STEP);
   return EMBQ_OK;
 }

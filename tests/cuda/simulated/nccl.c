@@ -19,15 +19,8 @@ static staged_lookup stage_sample(const test_rank *self) {
 }
 
 static void count_threads(test_rank *self) {
-  static embq_nccl_id id;
   for (int blocks = 0; blocks <= 1; blocks++) {
-    if (self->rank == 0)
-      OK(embq_nccl_make_id(&id));
-    meet();
-    embq_communicator_free(self->communicator);
-    const embq_communicator_options options = {sizeof options,
-                                               .flags = blocks ? EMBQ_COMMUNICATOR_BLOCKING : 0};
-    OK(embq_communicator_create_nccl(&self->communicator, &id, self->rank, 2, target, &options));
+    reconnect(self, blocks ? EMBQ_COMMUNICATOR_BLOCKING : 0);
     staged_lookup staged = stage_sample(self);
     const int64_t before = counts_when_all_are_here().nccl_threads;
     OK(run_and_check(&staged, NULL));

@@ -83,7 +83,7 @@ Test(nccl_costs, a_lookup_is_four_to_six_kernels_and_two_groups_that_send_the_pr
 }
 
 static void send_one_users_bag(test_rank *self) {
-  enum { CANDIDATES = 100, DIM = 4 };
+  enum { CANDIDATES = 100, DIM = 4, MARK_BYTES = 4 };
   const embq_plan *placing = sample_plan(2, "", "'kind': 'table', 'ranks': [0]");
   test_feature features[2] = {placed_feature(self, placing, 0, sample_table())};
   features[1] = features[0];
@@ -103,7 +103,7 @@ static void send_one_users_bag(test_rank *self) {
   const cudasim_counts after = counts_when_all_are_here();
   cr_assert(self->rank != 0 ||
             after.nccl_sent_bytes[target.index] - before.nccl_sent_bytes[target.index] ==
-                (1L + CANDIDATES) * DIM * 4);
+                (1L + CANDIDATES) * DIM * 4 + MARK_BYTES);
   expect_values(&plan, unstage(&staged));
 }
 
