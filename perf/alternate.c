@@ -24,6 +24,8 @@ enum { BUILDS = 2, USUAL_SAMPLES = 20 };
 
 typedef struct build {
   const char *program;
+  char *launcher; /* cut into words in place */
+  const char **words;
   char *path;
   embq_output output;
   json_t *document;
@@ -31,62 +33,73 @@ typedef struct build {
 
 typedef struct alternation {
   build builds[BUILDS];
-  char *launcher; /* cut into words in place */
-  const char **words;
-  int program_at;
   char *scratch;
   char *turn_path;
 } alternation;
 
-static bool is_passed_on(const cli_option *option) {
+static const char *const replacements[][2] = {
+    {"--new-checkpoint", "--checkpoint"}, {"--new-plan", "--plan"}, {"--new-shard", "--shard"}};
+
+/* The name by which a build's run gets that option, or NULL. A new plan also ousts --shard. */
+static const char *name_for_run(const cli_call *call, const char *name, bool is_new) {
   static const cli_option passed[] = {PERF_CASE_OPTIONS};
+  const bool places = strcmp(name, "--plan") == 0 || strcmp(name, "--shard") == 0;
+  if (is_new && places && (cli_get(call, "--new-plan") || cli_get(call, "--new-shard")))
+    return NULL;
+  for (int index = 0; is_new && index < EMBQ_COUNT_OF(replacements); index++) {
+    if (strcmp(name, replacements[index][0]) == 0)
+      return replacements[index][1];
+    if (strcmp(name, replacements[index][1]) == 0 && cli_get(call, replacements[index][0]))
+      return NULL;
+  }
   for (int index = 0; index < EMBQ_COUNT_OF(passed); index++)
-    if (strcmp(option->name, passed[index].name) == 0)
-      return true;
-  return false;
+    if (strcmp(name, passed[index].name) == 0)
+      return name;
+  return NULL;
 }
 
-static embq_status list_words(alternation *run, const cli_call *call) {
+static embq_status list_words(const alternation *run, const cli_call *call, build *own) {
   const char *launcher = cli_get(call, "--launcher");
-  EMBQ_TRY_ALLOC(run->launcher, embq_copy_text(launcher ? launcher : ""));
-  const char *const command[] = {"", "run", "--samples", "1", "--output", run->turn_path};
+  EMBQ_TRY_ALLOC(own->launcher, embq_copy_text(launcher ? launcher : ""));
+  const char *const command[] = {own->program, "run", "--samples", "1", "--output", run->turn_path};
   const int64_t most =
-      (int64_t)strlen(run->launcher) + EMBQ_COUNT_OF(command) + 2 * (int64_t)call->setting_count;
-  EMBQ_TRY_ALLOC(run->words, embq_alloc_array(most + 1, sizeof *run->words));
+      (int64_t)strlen(own->launcher) + EMBQ_COUNT_OF(command) + 2 * (int64_t)call->setting_count;
+  EMBQ_TRY_ALLOC(own->words, embq_alloc_array(most + 1, sizeof *own->words));
+  const char **next = own->words;
   char *rest;
-  for (char *word = strtok_r(run->launcher, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-    run->words[run->program_at++] = word;
-  memcpy(run->words + run->program_at, command, sizeof command);
-  const char **next = run->words + run->program_at + EMBQ_COUNT_OF(command);
-  for (int index = 0; index < call->setting_count; index++) {
-    const cli_setting *setting = &call->settings[index];
-    if (is_passed_on(setting->option))
-      *next++ = setting->option->name;
-    if (is_passed_on(setting->option) && setting->option->value)
+  for (char *word = strtok_r(own->launcher, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+    *next++ = word;
+  memcpy(next, command, sizeof command);
+  next += EMBQ_COUNT_OF(command);
+  for (const cli_setting *setting = call->settings; setting < call->settings + call->setting_count;
+       setting++) {
+    const char *name = name_for_run(call, setting->option->name, own != run->builds);
+    if (name)
+      *next++ = name;
+    if (name && setting->option->value)
       *next++ = setting->value;
   }
   return EMBQ_OK;
 }
 
 /* Its table is dropped, and its errors are the user's to see. */
-static embq_status run_program(const alternation *run, const char *program) {
-  run->words[run->program_at] = program;
+static embq_status run_program(const build *own) {
   posix_spawn_file_actions_t actions;
   pid_t child = 0;
   int error = posix_spawn_file_actions_init(&actions);
   if (!error) {
     error = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     error = error ? error
-                  : posix_spawnp(&child, *run->words, &actions, NULL, (char **)run->words, environ);
+                  : posix_spawnp(&child, *own->words, &actions, NULL, (char **)own->words, environ);
     posix_spawn_file_actions_destroy(&actions);
   }
   errno = error;
   int ending;
   if (error || waitpid(child, &ending, 0) != child)
-    return EMBQ_FAIL_ERRNO("cannot run '%s'", *run->words);
+    return EMBQ_FAIL_ERRNO("cannot run '%s'", *own->words);
   EMBQ_TRY(embq_check_interrupt());
   if (ending != 0)
-    return EMBQ_FAIL(EMBQ_ERROR_IO, "'%s run' ended with %s %d", program,
+    return EMBQ_FAIL(EMBQ_ERROR_IO, "'%s run' ended with %s %d", own->program,
                      WIFEXITED(ending) ? "exit status" : "signal",
                      WIFEXITED(ending) ? WEXITSTATUS(ending) : WTERMSIG(ending));
   return EMBQ_OK;
@@ -124,7 +137,7 @@ static embq_status add_turn(build *own, const perf_results *turn) {
 
 static embq_status take_turn(const alternation *run, build *own) {
   (void)unlink(run->turn_path);
-  EMBQ_TRY(run_program(run, own->program));
+  EMBQ_TRY(run_program(own));
   perf_results turn = {0};
   embq_status status = perf_results_read(&turn, run->turn_path);
   if (status == EMBQ_OK)
@@ -132,6 +145,19 @@ static embq_status take_turn(const alternation *run, build *own) {
   perf_results_free(&turn);
   EMBQ_TRY_AS(status, "the result of '%s'", own->program);
   return EMBQ_OK;
+}
+
+static embq_status check_comparable(const alternation *run) {
+  perf_results results[BUILDS] = {0};
+  embq_status status = EMBQ_OK;
+  for (int index = 0; index < BUILDS && status == EMBQ_OK; index++)
+    status = perf_results_borrow(&results[index], run->builds[index].document,
+                                 run->builds[index].program);
+  if (status == EMBQ_OK)
+    status = perf_check_comparable(&results[0], &results[1]);
+  perf_results_free(&results[0]);
+  perf_results_free(&results[1]);
+  return status;
 }
 
 static embq_status open_outputs(alternation *run, const cli_call *call) {
@@ -153,15 +179,22 @@ static embq_status open_outputs(alternation *run, const cli_call *call) {
 static embq_status alternate(alternation *run, cli_call *call) {
   int64_t samples = USUAL_SAMPLES;
   EMBQ_TRY(cli_get_integer(call, "--samples", 1, PERF_MOST_SAMPLES, &samples));
-  EMBQ_TRY(perf_get_threshold(call, &(double){0}));
+  EMBQ_TRY(perf_get_rule(call, &(perf_rule){0}));
   EMBQ_TRY(perf_get_markup(call, &(perf_markup){PERF_PLAIN}));
+  for (int index = 0; index < EMBQ_COUNT_OF(replacements); index++)
+    if (cli_get(call, replacements[index][0]) && !cli_get(call, "--name"))
+      return CLI_FAIL_USAGE(call, "%s needs --name, so that both sides' cases have one name",
+                            replacements[index][0]);
   EMBQ_TRY(open_outputs(run, call));
-  EMBQ_TRY(list_words(run, call));
+  for (build *own = run->builds; own < run->builds + BUILDS; own++)
+    EMBQ_TRY(list_words(run, call, own));
   for (int64_t sample = 0; sample < samples; sample++) {
     if (isatty(STDERR_FILENO))
       cli_say("sample %" PRId64 " of %" PRId64, sample + 1, samples);
     for (int turn = 0; turn < BUILDS; turn++) /* A B, then B A, so that neither is always first */
       EMBQ_TRY(take_turn(run, &run->builds[(sample + turn) % BUILDS]));
+    if (sample == 0)
+      EMBQ_TRY(check_comparable(run));
   }
   const json_int_t mark = (json_int_t)(1e6 * embq_seconds()); /* that only these two files share */
   for (build *own = run->builds; own < run->builds + BUILDS; own++)
@@ -178,11 +211,11 @@ static embq_status run_command(cli_call *call) {
     embq_output_close(&run.builds[index].output);
     json_decref(run.builds[index].document);
     free(run.builds[index].path);
+    free(run.builds[index].words);
+    free(run.builds[index].launcher);
   }
   cli_scratch_free(run.scratch);
   free(run.turn_path);
-  free(run.words);
-  free(run.launcher);
   return status;
 }
 
@@ -204,7 +237,13 @@ const cli_command perf_alternate = {
             {.name = "--launcher",
              .value = "COMMAND",
              .help = "what starts each run; it is split at spaces, with no shell"},
+            {.name = "--new-checkpoint",
+             .value = "CKPT",
+             .help = "for NEW_PROGRAM, in place of --checkpoint"},
+            {.name = "--new-plan", .value = "FILE", .help = "likewise for --plan"},
+            {.name = "--new-shard", .value = "KIND", .help = "likewise for --shard"},
             PERF_THRESHOLD_OPTION,
+            PERF_STRICT_OPTION,
             PERF_MARKUP_OPTION,
             PERF_CASE_OPTIONS,
             {0}},

@@ -13,7 +13,7 @@ enum { PERF_MOST_SAMPLES = 10000 };
 #define PERF_CASE_OPTIONS                                                                          \
   {.name = "--suite", .value = "NAME", .repeats = true,                                            \
    .help = "smoke (the default), lookup, quantize, prepack, load, mlperf, sharded, hot, "        \
-           "user or full"},                                                                        \
+           "step, user or full"},                                                                      \
   {.name = "--filter", .value = "GLOB", .repeats = true,                                           \
    .help = "only the suite's cases whose name matches, such as '*/int4/*'"},                       \
   {.name = "--device", .value = "DEVICE",                                                          \
@@ -46,6 +46,9 @@ enum { PERF_MOST_SAMPLES = 10000 };
 #define PERF_THRESHOLD_OPTION                                                                      \
   {.name = "--threshold", .value = "PERCENT",                                                      \
    .help = "the slowdown past which a case regresses; 5 by default"}
+
+#define PERF_STRICT_OPTION                                                                         \
+  {.name = "--strict", .help = "give no verdict on a slower median that noise can explain"}
 
 #define PERF_MARKUP_OPTION                                                                         \
   {.name = "--as", .value = "MARKUP", .help = "text (the default), markdown or junit"}

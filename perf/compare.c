@@ -11,13 +11,13 @@ typedef struct compare_run {
 
 static embq_status compare(compare_run *run, cli_call *call, const char *base_path,
                            const char *new_path) {
-  double threshold;
+  perf_rule rule;
   perf_markup markup;
-  EMBQ_TRY(perf_get_threshold(call, &threshold));
+  EMBQ_TRY(perf_get_rule(call, &rule));
   EMBQ_TRY(perf_get_markup(call, &markup));
   EMBQ_TRY(perf_results_read(&run->base, base_path));
   EMBQ_TRY(perf_results_read(&run->next, new_path));
-  EMBQ_TRY(perf_comparison_make(&run->comparison, &run->base, &run->next, threshold));
+  EMBQ_TRY(perf_comparison_make(&run->comparison, &run->base, &run->next, rule));
   perf_print_comparison(&run->comparison, markup);
   if (fflush(stdout) != 0)
     return EMBQ_FAIL_ERRNO("cannot write the comparison");
@@ -56,6 +56,7 @@ const cli_command perf_compare = {
         "hardware differs, there are too few samples, or a file cannot be read.\n\n"
         "Example:\n"
         "  embq-perf compare main.json branch.json --as junit > perf.xml",
-    .options = (const cli_option[]){PERF_THRESHOLD_OPTION, PERF_MARKUP_OPTION, {0}},
+    .options =
+        (const cli_option[]){PERF_THRESHOLD_OPTION, PERF_STRICT_OPTION, PERF_MARKUP_OPTION, {0}},
     .run = run_command,
 };

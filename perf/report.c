@@ -28,8 +28,8 @@ static embq_status draw(report_run *run, int count) {
 static embq_status report(report_run *run, cli_call *call) {
   const char *path = cli_get(call, "--output");
   const int count = call->operand_count;
-  double threshold;
-  EMBQ_TRY(perf_get_threshold(call, &threshold));
+  perf_rule rule;
+  EMBQ_TRY(perf_get_rule(call, &rule));
   EMBQ_TRY_ALLOC(run->runs, embq_alloc_array(count, sizeof *run->runs));
   for (int index = 0; index < count; index++) {
     if (embq_paths_are_one_file(path, call->operands[index]))
@@ -38,8 +38,8 @@ static embq_status report(report_run *run, cli_call *call) {
     EMBQ_TRY(perf_check_comparable(run->runs, &run->runs[index]));
   }
   if (count > 1)
-    EMBQ_TRY(perf_comparison_make(&run->comparison, &run->runs[count - 2], &run->runs[count - 1],
-                                  threshold));
+    EMBQ_TRY(
+        perf_comparison_make(&run->comparison, &run->runs[count - 2], &run->runs[count - 1], rule));
   EMBQ_TRY(draw(run, count));
   EMBQ_TRY(embq_output_open(&run->output, path, NULL));
   EMBQ_TRY(embq_file_write(&run->output.file, 0, run->page, (int64_t)run->page_bytes));

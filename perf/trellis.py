@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import embq
-from embq._table import open_table
+from embq._making import open_table
 
 RIVALS = {"tq4": "int4", "tq2": "int2"}
 ERROR_ROWS = 5000

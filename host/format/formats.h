@@ -76,8 +76,11 @@ EMBQ_SCALAR bool embq_takes_observer(embq_encoding encoding) {
 }
 
 /* Whether an optimizer takes it, and whether only with a remainder for every row. */
+#define EMBQ_CAN_BE_TRAINED(is_trellis, bits)                                                      \
+  (!(is_trellis) && (bits) >= 4) /* for templates too                                              \
+                                  */
 EMBQ_SCALAR bool embq_can_be_trained(embq_encoding encoding) {
-  return embq_is_float(encoding) || (embq_is_affine(encoding) && encoding.bits >= 4);
+  return EMBQ_CAN_BE_TRAINED(embq_is_trellis(encoding), encoding.bits);
 }
 
 EMBQ_SCALAR bool embq_needs_remainder(embq_encoding encoding) {

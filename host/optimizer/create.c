@@ -21,12 +21,12 @@ static embq_status check_options(embq_optimizer_options *options) {
   EMBQ_TRY(embq_check_learning_rate(options->learning_rate));
   if (!(options->eps >= 0 && embq_is_finite(options->eps)))
     return EMBQ_FAIL_ARGUMENT("eps is %g, and must be finite and above 0", options->eps);
-  if ((unsigned)options->wire > EMBQ_WIRE_INT8)
-    return EMBQ_FAIL_ARGUMENT("%d is not an embq_wire", (int)options->wire);
-  if (options->wire == EMBQ_WIRE_INT8)
+  if ((unsigned)options->gradient_wire > EMBQ_WIRE_INT8)
+    return EMBQ_FAIL_ARGUMENT("%d is not an embq_wire", (int)options->gradient_wire);
+  if (options->gradient_wire == EMBQ_WIRE_INT8)
     return EMBQ_FAIL_ARGUMENT("gradients cannot go over an int8 wire; use fp32, fp16 or bf16");
   options->eps = options->eps > 0 ? options->eps : DEFAULT_EPS;
-  options->wire = options->wire ? options->wire : EMBQ_WIRE_FP32;
+  options->gradient_wire = options->gradient_wire ? options->gradient_wire : EMBQ_WIRE_FP32;
   return EMBQ_OK;
 }
 
@@ -52,7 +52,7 @@ static embq_status read_options(embq_optimizer *optimizer, const embq_optimizer_
   optimizer->common = (embq_step_job){
       .ranks = optimizer->sharding ? optimizer->sharding->ranks : 0,
       .feature_count = (int32_t)lookup->spec.feature_count,
-      .wire = embq_dtype_of_floats(embq_result_format(ours.wire, false)),
+      .wire = embq_dtype_of_floats(embq_result_format(ours.gradient_wire, false)),
       .pooled = lookup->spec.pooled,
       .tolerates_bad_gradients = ours.flags & EMBQ_OPTIMIZER_TOLERATE_BAD_GRADIENTS};
   EMBQ_TRY(embq_read_room(optimizer, &ours));
@@ -105,7 +105,7 @@ static uint64_t fingerprint_of(const embq_optimizer *optimizer) {
   const embq_optimizer_options *options = &optimizer->options;
   uint64_t fingerprint = options->seed;
   embq_mix(&fingerprint, options->kind);
-  embq_mix(&fingerprint, options->wire);
+  embq_mix(&fingerprint, options->gradient_wire);
   embq_mix(&fingerprint, embq_f32_to_bits(options->learning_rate));
   embq_mix(&fingerprint, embq_f32_to_bits(options->eps));
   for (int64_t index = 0; index < optimizer->lookup->spec.feature_count; index++) {

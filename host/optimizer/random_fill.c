@@ -15,10 +15,9 @@ typedef struct filling {
 /* No row's range is wider than that of one with both ends. */
 static embq_status check_ends(const filling *work) {
   const embq_random_options *options = &work->options;
-  if (!(options->least <= options->greatest) || !embq_is_finite(options->greatest - options->least))
-    return EMBQ_FAIL_ARGUMENT("values cannot be drawn from %g to %g", options->least,
-                              options->greatest);
-  const float ends[2] = {options->least, options->greatest};
+  if (!(options->low <= options->high) || !embq_is_finite(options->high - options->low))
+    return EMBQ_FAIL_ARGUMENT("values cannot be drawn from %g to %g", options->low, options->high);
+  const float ends[2] = {options->low, options->high};
   uint64_t row[4];
   const embq_format format = work->table->storage.shape.format;
   const embq_view values = embq_matrix(ends, EMBQ_DTYPE_F32, 1, 2, embq_cpu());
@@ -27,7 +26,7 @@ static embq_status check_ends(const filling *work) {
   const embq_status status = embq_quantize_rows(&values, &rows, &quantizing, NULL);
   return status == EMBQ_ERROR_VALUE
              ? EMBQ_FAIL(status, "%s cannot hold values from %g to %g", embq_format_name(format),
-                         options->least, options->greatest)
+                         options->low, options->high)
              : status;
 }
 
@@ -70,8 +69,8 @@ static embq_status fill_rows(embq_scope *scope, const filling *work, const embq_
                                part->place.first_row + first,
                                (int32_t)part->place.first_column,
                                dim,
-                               work->options.least,
-                               work->options.greatest};
+                               work->options.low,
+                               work->options.high};
     EMBQ_TRY(fill_piece(scope, &job, storage, first, packed));
   }
   return scope->backend->device->stream_wait(scope->stream);

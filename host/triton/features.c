@@ -123,10 +123,19 @@ static embq_status read_pooling(triton_feature *feature, json_t *item) {
   return EMBQ_OK;
 }
 
+/* A trainer's names are long, and people give only a part. */
+static embq_status refuse_name(const reading *work, const char *name) {
+  const int64_t count = embq_checkpoint_count(work->checkpoint);
+  const char *alike = count > 0 ? *work->names : "";
+  for (int64_t index = count; index-- > 0;)
+    alike = strstr(work->names[index], name) ? work->names[index] : alike;
+  return FAIL_ARGUMENT("the checkpoint has no table '%s'; it has such names as '%s'", name, alike);
+}
+
 static embq_status read_table(const reading *work, triton_feature *feature, json_t *item) {
   const json_t *index = json_object_get(work->entries, text_at(item, "table"));
   if (!index)
-    return FAIL_ARGUMENT("the checkpoint has no table '%s'", text_at(item, "table"));
+    return refuse_name(work, text_at(item, "table"));
   embq_checkpoint_entry entry = {.struct_size = sizeof entry};
   feature->entry = json_integer_value(index);
   TRY_EMBQ(embq_checkpoint_get_entry(work->checkpoint, feature->entry, &entry));

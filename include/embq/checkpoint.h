@@ -124,6 +124,7 @@ typedef struct embq_save_options {
    * first waits for their steps. */
   embq_optimizer *const *optimizers;
   int64_t optimizer_count;
+  int64_t *version; /* if it is not NULL, it gets the checkpoint's, once the save has succeeded */
 } embq_save_options;
 
 typedef struct embq_resize_options {

@@ -30,8 +30,8 @@ typedef struct embq_optimizer_options {
   size_t struct_size;
   embq_optimizer_kind kind;
   float learning_rate;
-  float eps;      /* for Adagrad; by default 1e-8 */
-  embq_wire wire; /* to which every gradient is rounded: FP32 by default, FP16 or BF16 */
+  float eps;               /* for Adagrad; by default 1e-8 */
+  embq_wire gradient_wire; /* to which each is rounded: FP32 by default, FP16 or BF16 */
   /* For stochastic rounding. The first feature's table takes it, and each further table the next
    * number. */
   uint64_t seed;

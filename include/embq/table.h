@@ -166,8 +166,8 @@ EMBQ_API embq_status embq_table_copy_from(embq_table *table, const embq_table *s
 typedef struct embq_random_options {
   size_t struct_size;
   uint64_t seed;
-  float least;
-  float greatest;
+  float low;
+  float high;
 } embq_random_options;
 
 /* Gives a dense or sharded table values that are spread evenly between the two ends, and quantized.

@@ -10,6 +10,7 @@ typedef struct perf_user_feature {
   embq_feature lookup;        /* with no table */
   embq_view parts[CLI_PARTS]; /* its own offsets, and the ids and weights that they point into */
   embq_buffer buffers[CLI_PARTS];
+  bool has_warned; /* of its unknown keys; only rank 0 does */
 } perf_user_feature;
 
 /* A zeroed one is closed. */

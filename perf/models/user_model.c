@@ -1,10 +1,12 @@
 /* Some of a user's features, and their tables, as one lookup. */
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
+#include "host/cli/console.h"
 #include "host/cli/planning.h"
 #include "perf/models/model.h"
 #include "perf/models/user_files.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 /* Each is read from the file with its whole block. */
@@ -14,7 +16,7 @@ static const embq_checkpoint *checkpoint_of(const perf_model *model) {
   return model->trial->rig->user->requests.checkpoint;
 }
 
-static const perf_user_feature *given_feature(const perf_model *model, int64_t feature) {
+static perf_user_feature *given_feature(const perf_model *model, int64_t feature) {
   return &model->trial->rig->user->features[model->trial->timed.first_feature + feature];
 }
 
@@ -27,7 +29,7 @@ static embq_status make_part(const perf_model *model, int64_t table, const embq_
 
 /* Bad ids and unknown keys that are errors get no row here, and fail the lookup. */
 static embq_status find_rows(const perf_model *model, int64_t index, const embq_table *table) {
-  const perf_user_feature *given = given_feature(model, index);
+  perf_user_feature *given = given_feature(model, index);
   const perf_feature *feature = &model->features[index];
   const embq_view *all = &given->parts[CLI_INDICES];
   int64_t **rows = (int64_t **)model->source + index;
@@ -41,11 +43,22 @@ static embq_status find_rows(const perf_model *model, int64_t index, const embq_
   embq_mapping_info mapping = {.struct_size = sizeof mapping};
   EMBQ_TRY(embq_table_get_mapping(table, &mapping));
   EMBQ_TRY(embq_table_find_rows(table, &ids, &found, NULL));
+  int64_t unknown = 0;
   for (int64_t at = 0; at < feature->id_count; at++) {
-    if (feature->lookup.has_padding_id && cli_offset_at(&ids, at) == feature->lookup.padding_id)
+    const bool pads =
+        feature->lookup.has_padding_id && cli_offset_at(&ids, at) == feature->lookup.padding_id;
+    unknown += !pads && (*rows)[at] < 0;
+    if (pads)
       (*rows)[at] = -1;
     else if ((*rows)[at] < 0 && mapping.unknown == EMBQ_UNKNOWN_ROW)
       (*rows)[at] = mapping.unknown_row;
+  }
+  if (mapping.kind == EMBQ_MAPPING_KEYS && 2 * unknown > feature->id_count &&
+      model->trial->rig->rank == 0 && !given->has_warned) {
+    cli_say("warning: '%s' lacks %" PRId64 " of its feature's %" PRId64 " keys, so few rows are "
+            "read; check the order of the features, and the batch's age",
+            given->table->name, unknown, feature->id_count);
+    given->has_warned = true;
   }
   return EMBQ_OK;
 }

@@ -16,13 +16,13 @@
 static const double FALSE_ALARM_RATE = 0.05;
 
 const char *const perf_verdict_names[PERF_VERDICTS] = {
-    "MISSING", "REGRESSION", "no verdict", "too few samples", "ok", "faster", "new"};
+    "MISSING", "REGRESSION", "no verdict", "too noisy", "too few samples", "ok", "faster", "new"};
 
-embq_status perf_get_threshold(cli_call *call, double *threshold) {
+embq_status perf_get_rule(cli_call *call, perf_rule *rule) {
   const char *text = cli_get(call, "--threshold");
   char *end = "";
   const double percent = text ? strtod(text, &end) : 5;
-  *threshold = percent / 100;
+  *rule = (perf_rule){percent / 100, cli_get(call, "--strict")};
   if (end == text || (*end && strcmp(end, "%") != 0) || !(percent >= 0 && percent <= 1e6))
     return CLI_FAIL_USAGE(call, "--threshold takes a percentage such as 5 or 2.5, not '%s'", text);
   return EMBQ_OK;
@@ -174,6 +174,10 @@ static embq_status note_if_unfinished(embq_notes *notes, const perf_results *res
                         results->path);
 }
 
+static bool is_blurred(const perf_change *change, double threshold) {
+  return change->verdict == PERF_SAME && change->ratio > 1 + threshold;
+}
+
 static double further_from_one(double a, double b) {
   return fabs(a - 1) > fabs(b - 1) ? a : b;
 }
@@ -190,7 +194,7 @@ static embq_status note_outcome(perf_comparison *comparison, double threshold) {
               change->next->limit.count && !perf_limits_match(change->base, change->next);
     if (change->verdict == PERF_DRIFTED)
       widest = further_from_one(widest, further_from_one(change->drift.own, change->drift.run));
-    blurred += change->verdict == PERF_SAME && change->ratio > 1 + threshold;
+    blurred += is_blurred(change, threshold);
   }
   if (unlike)
     EMBQ_TRY(embq_notes_add(notes,
@@ -206,7 +210,7 @@ static embq_status note_outcome(perf_comparison *comparison, double threshold) {
   if (blurred)
     EMBQ_TRY(embq_notes_add(notes,
                             "Noise can explain the slower median of %" PRId64 " case%s. More "
-                            "samples would settle it.",
+                            "samples would settle it, and --strict would not pass it.",
                             blurred, embq_plural(blurred)));
   const int64_t regressions = perf_count_regressions(comparison);
   if (regressions)
@@ -219,6 +223,12 @@ static embq_status note_outcome(perf_comparison *comparison, double threshold) {
     return embq_notes_add(
         notes, "No verdict: in %" PRId64 " case%s the drift could explain a slowdown, or hide one.",
         verdicts[PERF_DRIFTED], embq_plural(verdicts[PERF_DRIFTED]));
+  if (verdicts[PERF_NOISY])
+    return embq_notes_add(
+        notes,
+        "No verdict: in %" PRId64
+        " case%s the median is slower, but noise can explain it. Take more samples.",
+        verdicts[PERF_NOISY], embq_plural(verdicts[PERF_NOISY]));
   if (verdicts[PERF_TOO_FEW_SAMPLES])
     return embq_notes_add(notes,
                           "No verdict: in %" PRId64 " case%s there are too few samples for any "
@@ -230,7 +240,8 @@ static embq_status note_outcome(perf_comparison *comparison, double threshold) {
 }
 
 embq_status perf_comparison_make(perf_comparison *comparison, const perf_results *base,
-                                 const perf_results *next, double threshold) {
+                                 const perf_results *next, perf_rule rule) {
+  const double threshold = rule.threshold;
   *comparison = (perf_comparison){.base = base, .next = next};
   EMBQ_TRY(perf_check_comparable(base, next));
   if (base->count == 0)
@@ -246,8 +257,12 @@ embq_status perf_comparison_make(perf_comparison *comparison, const perf_results
   free(room.tested);
   free(room.is_slower);
   EMBQ_TRY(status);
-  for (int64_t index = 0; index < comparison->count; index++)
-    comparison->verdicts[comparison->changes[index].verdict]++;
+  for (int64_t index = 0; index < comparison->count; index++) {
+    perf_change *change = &comparison->changes[index];
+    if (rule.is_strict && is_blurred(change, threshold))
+      change->verdict = PERF_NOISY;
+    comparison->verdicts[change->verdict]++;
+  }
   qsort(comparison->changes, (size_t)comparison->count, sizeof *comparison->changes, worst_first);
   EMBQ_TRY(note_differences(comparison));
   EMBQ_TRY(note_if_unfinished(&comparison->notes, base));

@@ -11,6 +11,7 @@ typedef enum perf_verdict {
   PERF_MISSING,
   PERF_SLOWER,
   PERF_DRIFTED,
+  PERF_NOISY,
   PERF_TOO_FEW_SAMPLES,
   PERF_SAME,
   PERF_FASTER,
@@ -40,12 +41,16 @@ typedef struct perf_comparison {
   embq_notes notes;                /* the last is the outcome */
 } perf_comparison;
 
-/* Reads --threshold, as a fraction. */
-embq_status perf_get_threshold(cli_call *call, double *threshold);
+typedef struct perf_rule {
+  double threshold; /* as a fraction */
+  bool is_strict;   /* a slower median that noise can explain gets no verdict */
+} perf_rule;
+
+embq_status perf_get_rule(cli_call *call, perf_rule *rule);
 
 /* The caller frees it, also after a failure. */
 embq_status perf_comparison_make(perf_comparison *comparison, const perf_results *base,
-                                 const perf_results *next, double threshold);
+                                 const perf_results *next, perf_rule rule);
 void perf_comparison_free(perf_comparison *comparison);
 
 static inline int64_t perf_count_regressions(const perf_comparison *comparison) {
@@ -53,7 +58,8 @@ static inline int64_t perf_count_regressions(const perf_comparison *comparison) 
 }
 
 static inline int64_t perf_count_undecided(const perf_comparison *comparison) {
-  return comparison->verdicts[PERF_DRIFTED] + comparison->verdicts[PERF_TOO_FEW_SAMPLES];
+  return comparison->verdicts[PERF_DRIFTED] + comparison->verdicts[PERF_NOISY] +
+         comparison->verdicts[PERF_TOO_FEW_SAMPLES];
 }
 
 #endif

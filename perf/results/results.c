@@ -115,10 +115,10 @@ embq_status perf_check_comparable(const perf_results *base, const perf_results *
     const char *first = perf_results_fact(base, rank, "hardware");
     const char *second = perf_results_fact(other, rank, "hardware");
     if (strcmp(first, second) != 0)
-      return EMBQ_FAIL_ARGUMENT(
-          "the hardware differs, so the times are not comparable: rank %" PRId64
-          " of '%s' ran on '%s', and that of '%s' on '%s'",
-          rank, base->path, first, other->path, second);
+      return EMBQ_FAIL_ARGUMENT("the hardware differs, or the CPU kernels that ran, so the times "
+                                "are not comparable: rank %" PRId64
+                                " of '%s' ran on '%s', and that of '%s' on '%s'",
+                                rank, base->path, first, other->path, second);
   }
   if (base->ranks != other->ranks || count_threads(base) != count_threads(other))
     return EMBQ_FAIL_ARGUMENT("the times are not comparable: ranks and threads are %" PRId64

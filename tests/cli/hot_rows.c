@@ -32,6 +32,12 @@ GPU_CASE(lookup_with_hot_rows_gives_the_cpus_output) {
   MENTIONS(embq_on_target(1, LOOKUP " --hot 100").errors, "100 bytes are too few");
 }
 
+GPU_CASE(load_shows_how_many_rows_can_be_hot) {
+  write_model_and_trace();
+  MENTIONS(embq_on_target(0, "load model --hot 4KiB").output, "in host memory", "can be hot");
+  expect_none_of(embq_on_target(0, "load model").output, WORDS("hot"), HERE);
+}
+
 TestSuite(beyond_memory, .init = hide_gpus);
 
 Test(beyond_memory, lookup_may_ask_for_pages_ahead_and_wrong_pairs_are_named) {

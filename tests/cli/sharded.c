@@ -93,6 +93,8 @@ Test(plans, each_ranks_load_is_a_bar_and_groups_and_hot_rows_are_told) {
   write_file("spec", spec, (int64_t)strlen(spec));
   MENTIONS(embq(0, "plan spec --ranks 4 --group-ranks 2").output, "load: # reads, = traffic",
            "  ############============\n", "  ####============\n", "2 groups of 2 ranks");
+  const char *bars = embq(0, "plan spec --ranks 4 --group-ranks 2").output;
+  cr_assert(!strstr(strstr(bars, " ####=") + 1, " ####="), "only one group is listed");
   MENTIONS(embq(1, "plan spec --ranks 6 --group-ranks 3 --gpus-per-host 2").errors, "straddle");
   edit_file("spec", strstr(spec, ", \"kind"), "}]}");
   MENTIONS(embq(0, "plan spec --ranks 64 --memory 1GB --gpus-per-host 8").output, "groups of 8");

@@ -29,6 +29,9 @@ Test(compare, a_regression_is_both_significant_and_past_the_threshold) {
                {1040, 2, "--threshold 2.5%", 1, "slower by over 2.5%"},
                {1150, 2, "--threshold 20", 0, "ok"},
                {1150, 140, "", 0, "Noise can explain"},
+               {1150, 140, "--strict", 2, "too noisy"},
+               {1040, 140, "--strict", 0, "No regression past 5%"},
+               {1150, 2, "--strict", 1, "REGRESSION"},
                {800, 2, "", 0, "-20.0%  <0.001  faster"}};
   for (int index = 0; index < EMBQ_COUNT_OF(cases); index++) {
     write_one("base", "", 1000, cases[index].step);

@@ -52,12 +52,23 @@ CONFORMANCE(a_deployed_model_is_checked_with_its_keys_and_each_features_pooling)
   }
   MENTIONS(read_file("out", NULL), "user/features3/bytes288/ids10/batch2/mixed",
            "user/features1/bytes96/ids3/batch2/none/from-feature3");
+  cr_assert(!*check(0, device).errors);
   setenv("PLANT_WRONG", "1", 1);
   MENTIONS(
       run_program(1, text_of(EMBQ_PLANTED " run --check -o out " DEPLOYED " %s", device)).errors,
       "wrong result for 'users'");
   quantize_model("--format int8");
   MENTIONS(check(1, device).errors, "key 99");
+}
+
+Test(deployed, a_feature_whose_keys_are_mostly_unknown_is_warned_of) {
+  write_deployed_model();
+  write_features("{'table':'users'}");
+  WRITE_TENSORS("request", TENSOR("ids", "I64", "1,3", (int64_t[]){50, 98, 99}),
+                TENSOR("offsets", "I64", "1,2", (int64_t[]){0, 3}));
+  MENTIONS(check(0, "--device cpu").errors, "'users' lacks 2 of its feature's 3 keys");
+  write_features("{'table':'use'}");
+  MENTIONS(check(1, "--device cpu").errors, "no table 'use'", "such names as 'users'");
 }
 
 static void check_every_sharding(const char *devices) {

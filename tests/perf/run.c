@@ -215,6 +215,20 @@ Test(run, builds_take_turns_under_their_launcher) {
   cr_assert(strcmp(read_file("order", NULL), "ABBAAB") == 0);
 }
 
+Test(run, the_new_build_can_have_its_own_checkpoint_and_placement) {
+  const char *script =
+      "echo \"$@\" >>calls; exec " EMBQ_PERF " run --samples 1 --output $6 --device "
+      "cpu --filter '*int8*/cached/*'";
+  write_file("launch", script, (int64_t)strlen(script));
+  const char *command =
+      EMBQ_PERF " alternate A B --launcher 'sh launch' --samples 1 -o pair --name "
+                "n --checkpoint old --shard row --new-checkpoint new --new-plan p";
+  write_file("job", command, (int64_t)strlen(command));
+  run_program(2, "sh job");
+  MENTIONS(read_file("calls", NULL), "turn.json --name n --checkpoint old --shard row\nB run",
+           "turn.json --name n --checkpoint new --plan p\n");
+}
+
 /* Each has at least that many samples, and as many of its limit. */
 static size_t count_cases_of(const char *path, size_t least_samples) {
   json_t *document = read_results(path);
@@ -273,6 +287,7 @@ Test(run, wrong_calls_say_what_is_wrong) {
                                   {"run -o out --samples 0", "--samples"},
                                   {"run -o out --device meta", "no work to time"},
                                   {"alternate a b -o out --threshold x", "--threshold"},
+                                  {"alternate a b -o out --new-plan p", "needs --name"},
                                   {"compare one", "BASE.json NEW.json"}};
   for (int index = 0; index < EMBQ_COUNT_OF(calls); index++)
     MENTIONS(perf(2, calls[index][0]).errors, calls[index][1]);

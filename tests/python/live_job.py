@@ -26,8 +26,8 @@ def delta_count():
     return len(json.loads(Path("model/manifest.json").read_text()).get("deltas", []))
 
 
-def assert_as_a_full_publish(trainer, format):
-    embq.torch.publish(trainer, "full", format).result()
+def assert_as_a_full_publish(trainer, format, unknown=None):
+    embq.torch.publish(trainer, "full", format, unknown=unknown).result()
     for name, expected in embq.load("full").items():
         table = embq.load("model")[name]
         assert_same_bits(table.packed(), expected.packed())
@@ -83,7 +83,8 @@ def managed_collision():
     def train_and_publish(step):
         values_of(trainer.train()(raw_batch(10 * step + rank, 1000))).sum().backward()
         given = trainer.state_dict() if step % 2 else trainer
-        embq.torch.publish(given, "model", "fp32", delta=step > 0).result()
+        with pytest.warns(UserWarning, match="a row for them in each shard"):
+            assert embq.torch.publish(given, "model", "fp32", delta=step > 0).result() > step - 1
 
     def assert_serves(server, seed):
         batch = known_ids(raw_batch(10 * seed + rank, 1000))
@@ -103,7 +104,7 @@ def managed_collision():
             trainer.load_state_dict(state)
         train_and_publish(step)
         assert delta_count() == 1 or step > 1
-        assert_as_a_full_publish(trainer, "fp32")
+        assert_as_a_full_publish(trainer, "fp32", "skip")
         for server, follower in zip(servers, followers, strict=True):
             assert follower.advance()
             assert_serves(server, step)

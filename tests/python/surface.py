@@ -12,6 +12,9 @@ import embq
 import embq.torch
 from embq._library import library_path
 
+PRIVATE = ("_communicator", "_is_loaded_later", "_mapping")
+MADE_BY_EMBQ = ("embq.Table", "embq.Communicator", "embq.Follower", "embq.torch.StartedLookup")
+
 
 def parameters(function):
     """Each is its name, with "*" before it if it has no position, and then any default."""
@@ -20,7 +23,7 @@ def parameters(function):
         + one.name
         + ("" if one.default is one.empty else f"={one.default!r}")
         for one in inspect.signature(function).parameters.values()
-        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD) and one.name not in PRIVATE
     ]
 
 
@@ -28,7 +31,7 @@ def members(name, value):
     yield name, parameters(value) if inspect.isfunction(value) else []
     for member in dir(value) if inspect.isclass(value) else ():
         owner = next(base for base in value.__mro__ if member in vars(base))
-        takes_a_handle = member == "__init__" and name in ("embq.Table", "embq.Communicator")
+        takes_a_handle = member == "__init__" and name in MADE_BY_EMBQ
         is_public = member in ("__init__", "__call__") or not member.startswith("_")
         if owner.__module__.startswith("embq") and is_public and not takes_a_handle:
             found = getattr(value, member)

@@ -20,6 +20,7 @@ from embq._library import c, library_path
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 LINKING = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+HAVE_OWN_TESTS = ("end-to-end.md", "serving.md", "tutorial.md")
 WORDS = "embeddings.word_embeddings.weight"
 
 # Blocks that build or test the project, by their first word, and what runs each.
@@ -139,7 +140,7 @@ def marks_of(page):
     [
         pytest.param(page, marks=marks_of(page))
         for page in sorted(PAGES)
-        if blocks(page) and page not in ("tutorial.md", "serving.md")  # they have their own tests
+        if blocks(page) and page not in HAVE_OWN_TESTS
     ],
 )
 def test_a_pages_examples_run_in_order(page, request):

@@ -128,7 +128,7 @@ def test_a_run_resumes_from_its_checkpoint_with_more_rows(format):
     grown = trained("cpu", format, rows=25)
     embq.load_into("run", {"w": grown[0]}, optimizer=grown[1], grow=True)
     embq.resize("run", "resized", "w", 22)
-    embq.reshard("resized", "cut", 3, by="row")
+    embq.reshard("resized", "cut", 3, kind="row")
     loaded = embq.load("cut")
     assert loaded.keys() == {"w"}
     again = loaded["w"], embq.Optimizer(embq.Lookup([loaded["w"]]), lr=0.1)
@@ -185,7 +185,7 @@ def test_a_bad_gradient_is_an_error_unless_it_is_tolerated():
         ({"remainder_rows": -2}, "remainder_rows is -2"),
         ({"format": "int4", "remainder_rows": 5}, "int4"),
         ({"format": "int2"}, "int2"),
-        ({"wire": "int8"}, "int8"),
+        ({"gradient_wire": "int8"}, "int8"),
     ],
 )
 def test_bad_settings_are_named(options, message):

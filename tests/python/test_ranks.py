@@ -168,7 +168,9 @@ def test_a_plan_is_read_edited_and_applied(tmp_path):
     plan = embq.Plan(SPEC, 2, batch=4, wire="fp16", memory_bytes=[10**6, 10**7])
     (tmp_path / "plan").write_text(plan.to_json())
     fields = plan.to_dict()
-    for same in (embq.Plan("plan"), embq.Plan(fields), pickle.loads(pickle.dumps(plan))):
+    in_words = embq.Plan(SPEC, 2, batch=4, wire="fp16", memory_bytes=["1MB", 10**7])
+    assert embq.Plan(SPEC, 2, memory_bytes="2GiB").to_dict()["memory_bytes"] == 2 << 30
+    for same in (in_words, embq.Plan("plan"), embq.Plan(fields), pickle.loads(pickle.dumps(plan))):
         assert same.to_json() == plan.to_json()
     fields["tables"][1]["ranks"] = [1]
     placed = embq.place(embq.load("model"), embq.Plan(fields), 0)

@@ -52,6 +52,19 @@ def test_a_mapped_checkpoint_is_served_from_its_files():
         assert ".safetensors" in Path(f"/proc/{server.triton_pid}/maps").read_text()
 
 
+@needs_triton
+def test_an_order_of_features_that_may_not_be_the_models_is_warned_of():
+    embq.save("two", {name: embq.quantize(torch.tensor(W)) for name in ("users", "items")})
+    for features, warns in ((), True), ((write_features({"table": "items"}),), False):
+        with serve("two", *features) as server:
+            assert ("warning: those are in order of name" in server.log) == warns
+
+
+def test_hot_rows_are_not_served_on_a_cpu():
+    said = run("serve", "model", "--hot", "1MB", "--device", "cpu", status=2).stderr
+    assert "--hot is for a GPU" in said
+
+
 def test_hot_rows_go_into_the_exported_configuration():
     run(*EXPORT, "--hot", "2GiB", "--hot-refresh-ms", "250")
     config = next(Path("models").glob("*/config.pbtxt")).read_text()
@@ -224,6 +237,7 @@ def test_an_export_needs_no_gpu_and_leaves_other_models_alone():
         ("--max-samples 0", 2, "--max-samples"),
         ("--features absent.json", 1, "absent.json"),
         ("--features features.json", 1, "'features.json': feature 1: the checkpoint has no table"),
+        ("--features features.json", 1, "it has such names as 'users'"),
         ("--features plan.json", 1, 'is not "embq-features"'),
     ],
 )

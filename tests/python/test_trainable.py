@@ -1,6 +1,7 @@
 """TrainableEmbeddingBagCollection. trainable_job.py has its ranks."""
 
 import copy
+import json
 from functools import partial
 from pathlib import Path
 
@@ -315,14 +316,58 @@ def test_a_new_key_starts_afresh_in_the_row_of_an_erased_one():
     table = ours.tables()["t"]
     ours(["t"], torch.tensor([10, 11, 12]), torch.tensor([3])).values().sum().backward()
     table.erase([10])
-    assert ours.add_keys("t", torch.tensor([77, 11, 77, -5])) == 2
+    assert ours.add_keys({"t": torch.tensor([77, 11, 77, -5])}) == 2
     assert ours.optimizer.sums(table).tolist() == [0, 1, 1, 0]
     new = floats_of(ours)["t"][[0, 3]]
     assert torch.equal(new, table.dequantize()[[0, 3]]) and 1.99 < new.min() < new.max() < 3.01
     with pytest.raises(embq.OutOfMemoryError):
-        ours.add_keys("t", [1])
+        ours.add_keys({"t": [1]})
     with pytest.raises(ValueError, match="no table 'a' that has keys"):
-        trainable().add_keys("a", [1])
+        trainable().add_keys({"a": [1]})
+
+
+def test_a_batchs_new_keys_go_to_their_own_tables_but_for_padding():
+    configs = [
+        TableConfig("t", 9, 4, ["x", "z"], padding_idx=3),
+        TableConfig("u", 9, 4, ["y"]),
+        TableConfig("plain", 9, 4, ["w"]),
+    ]
+    ours = TrainableEmbeddingBagCollection(configs, keys={"t": [], "u": [5]})
+    ids, lengths = torch.tensor([70, 3, 1, 5, 60, 50, 70]), torch.tensor([2, 1, 2, 2])
+    batch = torchrec.KeyedJaggedTensor(["z", "w", "y", "x"], ids, lengths=lengths)
+    assert (ours.add_keys(batch), ours.add_keys(batch)) == (3, 0)
+    assert [ours.tables()[name].keys().tolist() for name in "tu"] == [[50, 70], [5, 60]]
+    with pytest.raises(ValueError, match="no feature 'x'"):
+        ours.add_keys(torchrec.KeyedJaggedTensor(["y"], ids[:1], lengths=lengths[1:2]))
+    with pytest.raises(ValueError, match="no table has keys"):
+        trainable().add_keys(batch)
+
+
+def test_the_rule_for_unknown_keys_can_change_on_resuming_and_on_publishing():
+    configs, name = [TableConfig("t", 9, 64, format="int8")], "embedding_bags.t.weight"
+    TrainableEmbeddingBagCollection(configs, keys={"t": [7]}).save("run")
+    resumed = TrainableEmbeddingBagCollection(configs, checkpoint="run", unknown="skip")
+    assert not resumed(["t"], torch.tensor([8]), torch.tensor([1])).values().any()
+    assert embq.torch.publish(resumed, "served", "tq4", unknown=0).result() == 0
+    served = embq.load("served")[name]
+    assert (served.unknown, resumed.tables()["t"].unknown) == (0, "skip")
+    assert served.packed().any(1).tolist() == [True] + [False] * 8  # free rows are not encoded
+    with pytest.raises(ValueError, match="holds the optimizer's state"):
+        embq.torch.publish(resumed, "run").result()
+
+
+def test_a_row_for_unknown_keys_is_published_though_no_key_has_it():
+    configs = [TableConfig("t", 4, 8, format="int8")]
+    for own, given in ((3, None), ("skip", 3)):
+        ours = TrainableEmbeddingBagCollection(configs, keys={"t": [7]}, unknown=own)
+        embq.torch.publish(ours, "served", "fp32", unknown=given).result()
+        rows = embq.load("served")["embedding_bags.t.weight"].dequantize()
+        assert rows.any(1).tolist() == [True, False, False, True]
+
+
+def test_quantize_says_why_it_leaves_trained_tables_alone():
+    with pytest.warns(UserWarning, match="is trained in place.*publish"):
+        embq.torch.quantize(trainable())
 
 
 def test_floats_with_a_map_of_ids_must_bring_it_along():
@@ -348,9 +393,11 @@ def test_floats_with_a_map_of_ids_must_bring_it_along():
 def test_a_training_checkpoint_is_served_grown_and_kept_from_a_publish(command):
     ours = train(trainable(format="int8"), [0])
     ours.save("run")
-    assert b"embedding_bags.a.weight: trained by rowwise_adagrad for 1 step" in command(
-        "inspect", "run"
-    )
+    assert b"a.weight: trained by rowwise_adagrad for 1 step" in command("inspect", "run")
+    train(trainable(format="int8", remainder_rows=5), [0]).save("finer")
+    assert b"their remainders take" in command("inspect", "finer")
+    listed = json.loads(command("inspect", "finer", "--json"))["tables"]
+    assert [table["name"] for table in listed] == list(embq.load("finer"))
     served = embq.torch.quantize(nn.ModuleDict({"m": recommenders.bags()}), "int8")
     embq.torch.load(served, "run")
     assert_same_bits(served["m"](batch := jagged()).values(), ours(batch).values())

@@ -80,7 +80,7 @@ def every_kind_has_one_ranks_bytes_and_resumes_in_another():
 
 def the_ranks_new_keys_get_rows_of_their_own(kind):
     module = trainable(kind=kind, keys={"b": [5]}, id_capacity=9, seed=None)
-    assert module.add_keys("b", [100 + dist.get_rank(), 5, 7]) == 3
+    assert module.add_keys({"b": [100 + dist.get_rank(), 5, 7]}) == 3
     rows = published(module)["embedding_bags.b.weight"]
     table = embq.load("model")["embedding_bags.b.weight"]
     assert table.find([5, 7, 100, 101]).tolist() == [0, 1, 2, 3]

@@ -197,8 +197,7 @@ float *oracle_random_values(const embq_random_options *options, int64_t rows, in
   for (int64_t at = 0; at < rows * dim; at++) {
     const uint64_t output = output_of(key_of_row(options->seed, -1, at / dim), at % dim / 2);
     const float share = ldexpf((float)(output >> (at % dim % 2 ? 40 : 8) & 0xffffff), -24);
-    values[at] =
-        fminf(fmaf(share, options->greatest - options->least, options->least), options->greatest);
+    values[at] = fminf(fmaf(share, options->high - options->low, options->low), options->high);
   }
   return values;
 }

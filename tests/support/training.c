@@ -83,9 +83,9 @@ static float *gradients_of_bags(const trained_batch *given, int64_t feature, emb
 
 static const float *over_the_wire(const training *run, const float *gradient, int64_t dim,
                                   int64_t divisor) {
-  const embq_dtype wire = run->options.wire == EMBQ_WIRE_FP16   ? EMBQ_DTYPE_F16
-                          : run->options.wire == EMBQ_WIRE_BF16 ? EMBQ_DTYPE_BF16
-                                                                : EMBQ_DTYPE_F32;
+  const embq_dtype wire = run->options.gradient_wire == EMBQ_WIRE_FP16   ? EMBQ_DTYPE_F16
+                          : run->options.gradient_wire == EMBQ_WIRE_BF16 ? EMBQ_DTYPE_BF16
+                                                                         : EMBQ_DTYPE_F32;
   float *sent = temporary(dim * 4);
   for (int64_t column = 0; column < dim; column++)
     sent[column] = oracle_round(gradient[column] / (float)divisor, wire);

@@ -350,7 +350,8 @@ using UpdateKernel = void (*)(embq_step_job, Updating, embq_fault_record);
 // Null for a format that cannot be trained.
 UpdateKernel kernel_for(embq_format format) {
   UpdateKernel kernel = nullptr;
-  EMBQ_WITH_FORMAT(format, if constexpr (!F::is_trellis && F::bits >= 4) kernel = update_kernel<F>);
+  EMBQ_WITH_FORMAT(format, if constexpr (EMBQ_CAN_BE_TRAINED(F::is_trellis, F::bits)) kernel =
+                               update_kernel<F>);
   return kernel;
 }
 

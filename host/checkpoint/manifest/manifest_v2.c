@@ -278,6 +278,10 @@ int64_t embq_base_sequence(const json_t *document) {
     const json_t *shard = embq_json_at(json_object_get(embq_json_at(tables, index), "shards"), 0);
     file = json_string_value(json_object_get(shard, "file"));
   }
+  return embq_sequence_in_name(file);
+}
+
+int64_t embq_sequence_in_name(const char *file) {
   const char *rest = file ? embq_after_fresh_name(file) : NULL;
   if (!rest || strncmp(rest, EMBQ_SEQUENCE_MARK, strlen(EMBQ_SEQUENCE_MARK)) != 0)
     return 0;

@@ -25,6 +25,7 @@ int64_t embq_find_state(const embq_manifest *manifest, uint64_t state);
 /* The saves that came before a manifest's base, in any document. A version 1 manifest has no place
  * for the number, so the names of the data files carry it. */
 int64_t embq_base_sequence(const json_t *document);
+int64_t embq_sequence_in_name(const char *file); /* 0 for NULL, and for a name that has none */
 
 /* What stands before that number in a name. */
 #define EMBQ_SEQUENCE_MARK "-v"

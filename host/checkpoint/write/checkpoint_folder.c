@@ -223,6 +223,14 @@ static embq_status review(embq_checkpoint_folder *folder, const embq_write_job *
   return status;
 }
 
+embq_status embq_tell_version(const embq_write_job *job, const embq_checkpoint_folder *folder,
+                              embq_status status) {
+  if (status == EMBQ_OK && job->version) /* only a file's name records it */
+    *job->version =
+        embq_is_all_meta(job->pending) ? 0 : embq_sequence_in_name(folder->data_stem.text);
+  return status;
+}
+
 embq_fresh_name embq_data_file_name(const embq_fresh_name *stem, int64_t index) {
   char suffix[32];
   (void)snprintf(suffix, sizeof suffix, "-%05d.safetensors", (int)index);

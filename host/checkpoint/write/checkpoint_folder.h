@@ -33,6 +33,10 @@ typedef struct embq_checkpoint_folder {
  * outlives it. */
 embq_status embq_folder_claim(embq_checkpoint_folder *folder, const embq_write_job *job);
 
+/* Tells the job the version that it has saved, and passes `status` through. */
+embq_status embq_tell_version(const embq_write_job *job, const embq_checkpoint_folder *folder,
+                              embq_status status);
+
 embq_fresh_name embq_data_file_name(const embq_fresh_name *stem, int64_t index);
 
 static inline embq_fresh_name embq_mapping_file_name(const embq_fresh_name *stem) {

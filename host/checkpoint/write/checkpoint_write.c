@@ -16,7 +16,7 @@ static embq_status save(const embq_write_job *job, embq_data_files **files,
   EMBQ_TRY(embq_data_files_write(*files, &folder->data_stem));
   json_t *document;
   EMBQ_TRY(embq_manifest_to_json(job->pending, &document));
-  return embq_folder_publish(folder, job, document);
+  return embq_tell_version(job, folder, embq_folder_publish(folder, job, document));
 }
 
 embq_status embq_checkpoint_write(const embq_write_job *job) {

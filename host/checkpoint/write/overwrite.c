@@ -11,7 +11,7 @@ static const embq_stored_table *find(const embq_manifest *pending, const json_t 
   return index >= 0 ? &pending->tables[index] : NULL;
 }
 
-static bool is_all_meta(const embq_manifest *pending) {
+bool embq_is_all_meta(const embq_manifest *pending) {
   for (int64_t index = 0; index < pending->count; index++)
     if (!pending->tables[index].is_meta)
       return false;
@@ -27,7 +27,9 @@ static const char *loss(const json_t *old, const embq_stored_table *successor) {
     return "rows";
   if (has_rows && embq_json_length(json_object_get(old, "row_tensors")) > 0 &&
       successor->row_tensor_count == 0)
-    return "row tensors";
+    return json_object_get(json_object_get(old, "attributes"), "optimizer.kind")
+               ? "the optimizer's state"
+               : "row tensors";
   if (has_rows && json_object_get(old, "mapping") && !successor->mapping.map)
     return "the mapping's entries";
   return json_object_size(json_object_get(old, "attributes")) > 0 && !successor->attributes
@@ -37,7 +39,7 @@ static const char *loss(const json_t *old, const embq_stored_table *successor) {
 
 static embq_status check_losses(const embq_write_job *job, const json_t *old_tables) {
   static const embq_stored_table nothing = {.is_meta = true};
-  const bool all_meta = is_all_meta(job->pending);
+  const bool all_meta = embq_is_all_meta(job->pending);
   for (int64_t index = 0; index < embq_json_length(old_tables); index++) {
     const json_t *old = embq_json_at(old_tables, index);
     const json_t *name = json_object_get(old, "name");

@@ -8,4 +8,6 @@
  * indexed. */
 embq_status embq_check_overwrite(const embq_write_job *job, const json_t *old_manifest);
 
+bool embq_is_all_meta(const embq_manifest *pending);
+
 #endif

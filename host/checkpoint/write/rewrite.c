@@ -69,6 +69,7 @@ static embq_status plan_reshard(rewriting *work, const char *path, const embq_ch
   EMBQ_TRY(embq_tracker_open(&work->tracker, ours.progress));
   EMBQ_TRY(begin(work, path, source));
   work->job.discard_stored_rows = ours.flags & EMBQ_SAVE_DISCARD_STORED_ROWS;
+  work->job.version = ours.version;
   if (ours.optimizers || ours.optimizer_count)
     return EMBQ_FAIL_ARGUMENT("options.optimizers are only for embq_checkpoint_save");
   if (ours.communicator || ours.flags & EMBQ_SAVE_DELTA)

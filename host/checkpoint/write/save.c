@@ -138,7 +138,8 @@ embq_status embq_checkpoint_save(const char *path, const embq_model *model,
                               &save,
                               .discard_stored_rows =
                                   save.options.flags & EMBQ_SAVE_DISCARD_STORED_ROWS,
-                              .tracker = &save.tracker};
+                              .tracker = &save.tracker,
+                              .version = save.options.version};
   embq_tracker_begin(&save.tracker, "saving", embq_manifest_bytes(&save.pending));
   embq_keep_scratch();
   if (save.options.communicator)

@@ -370,9 +370,12 @@ static embq_status write_delta(saving *save) {
              : published;
 }
 
+static int64_t old_version(const saving *save) {
+  return save->old->manifest.base_sequence + save->old->manifest.delta_count;
+}
+
 static void report(const saving *save, verdict chosen) {
-  const embq_manifest *old = &save->old->manifest;
-  const int64_t version = old->base_sequence + old->delta_count;
+  const int64_t version = old_version(save);
   if (chosen == WRITE_BASE)
     embq_tracker_note(save->job.tracker, "saving %s in full, since %s", save->job.path,
                       save->needs_base ? "it is damaged, or differs in more than its rows and keys"
@@ -399,6 +402,8 @@ static embq_status run(saving *save, bool *is_done) {
   *is_done = chosen != WRITE_BASE;
   if (chosen == WRITE_DELTA)
     EMBQ_TRY(write_delta(save));
+  if (*is_done && save->job.version)
+    *save->job.version = old_version(save) + (chosen == WRITE_DELTA);
   if (save->old && leads(save))
     report(save, chosen);
   return EMBQ_OK;

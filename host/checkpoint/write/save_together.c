@@ -261,7 +261,9 @@ static embq_status run(saving *save, embq_status status) {
   visit_words(save, put_words);
   EMBQ_TRY(embq_communicator_gather(communicator, save->words,
                                     (size_t)save->word_count * sizeof *save->words, save->words));
-  return embq_agree_on_publishing(communicator, save->job.path, leads ? publish(save) : EMBQ_OK);
+  return embq_tell_version(
+      &save->job, &save->folder,
+      embq_agree_on_publishing(communicator, save->job.path, leads ? publish(save) : EMBQ_OK));
 }
 
 embq_status embq_save_together(const char *path, embq_manifest *pending,
@@ -282,7 +284,8 @@ embq_status embq_save_together(const char *path, embq_manifest *pending,
                               .produce_shard = read_shard,
                               .rank = save.rank,
                               .ranks = save.ranks,
-                              .tracker = tracker};
+                              .tracker = tracker,
+                              .version = options->version};
   status = run(&save, status);
   const embq_saved_error error = embq_save_error();
   if (save.files && !save.may_publish)

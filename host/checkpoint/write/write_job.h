@@ -27,6 +27,7 @@ typedef struct embq_write_job {
   int32_t rank;
   int32_t ranks;
   embq_tracker *tracker; /* hears of a wait for another writer; may be NULL */
+  int64_t *version;      /* gets the checkpoint's once it stands; may be NULL */
   bool adds_delta;       /* to `source`, whose files therefore stay */
 } embq_write_job;
 

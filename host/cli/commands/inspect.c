@@ -74,7 +74,7 @@ static embq_status show_checkpoint(const embq_checkpoint *checkpoint, bool as_js
   embq_checkpoint_info info = {.struct_size = sizeof info};
   EMBQ_TRY(embq_checkpoint_get_info(checkpoint, &info));
   json_t *tables = json_array();
-  for (int64_t index = 0; index < manifest->count; index++)
+  for (int64_t index = 0; index < embq_checkpoint_count(checkpoint); index++)
     tables = embq_json_append(tables, describe_stored(manifest, index));
   EMBQ_TRY(show(json_pack("{s:o, s:I, s:I, s:I}", "tables", tables, "version",
                           (json_int_t)info.version, "deltas", (json_int_t)info.delta_count,
@@ -87,6 +87,11 @@ static embq_status show_checkpoint(const embq_checkpoint *checkpoint, bool as_js
     if (embq_has_stored_optimizer(table))
       EMBQ_TRY(show_optimizer(table));
   }
+  int64_t remainder_bytes = 0;
+  for (int64_t index = embq_checkpoint_count(checkpoint); index < manifest->count; index++)
+    remainder_bytes += embq_stored_bytes(&manifest->tables[index]);
+  if (!as_json && remainder_bytes > 0)
+    cli_print("their remainders take a further %s", embq_size_to_text(remainder_bytes).text);
   if (!as_json && info.delta_count > 0)
     cli_print("version %" PRId64 ", with %" PRId64 " delta%s in %s", info.version, info.delta_count,
               embq_plural(info.delta_count), embq_size_to_text(info.delta_bytes).text);

@@ -3,6 +3,7 @@
 #include "host/base/text.h"
 #include "host/cli/command.h"
 #include "host/cli/console.h"
+#include "host/cli/planning.h"
 #include "host/file/json.h"
 
 #include <inttypes.h>
@@ -39,7 +40,8 @@ static embq_status check_combination(cli_call *call) {
                                          {"--grow", "--like"},
                                          {"--fill", "--grow"},
                                          {"--truncate", "--like"}};
-  static const char *const clashes[][2] = {{"--like", "--devices"}, {"--like", "--map"}};
+  static const char *const clashes[][2] = {
+      {"--like", "--devices"}, {"--like", "--map"}, {"--like", "--hot"}};
   for (size_t index = 0; index < sizeof needs / sizeof *needs; index++)
     if (cli_get(call, needs[index][0]) && !cli_get(call, needs[index][1]))
       return CLI_FAIL_USAGE(call, "%s needs %s", needs[index][0], needs[index][1]);
@@ -57,6 +59,7 @@ static embq_status read_options(load_run *run, cli_call *call) {
                    (cli_get(call, "--grow") ? EMBQ_LOAD_GROW : 0) |
                    (cli_get(call, "--truncate") ? EMBQ_LOAD_TRUNCATE : 0);
   EMBQ_TRY(cli_get_fill(call, &options->fill));
+  EMBQ_TRY(cli_get_table_memory(call, &options->hot_bytes));
   if (cli_get(call, "--device") || !(cli_get(call, "--devices") || cli_get(call, "--like")))
     EMBQ_TRY(cli_get_device(call, &options->device));
   if (!cli_get(call, "--devices"))
@@ -108,6 +111,10 @@ static embq_status print_table(const embq_table *table, const char *label, embq_
                               : "on ",
             is_dense ? embq_device_to_name(info->device).text : "", has_home ? " for " : "",
             has_home ? embq_device_to_name(info->home).text : "");
+  embq_hot_info hot = {.struct_size = sizeof hot};
+  EMBQ_TRY(embq_table_get_hot_info(table, &hot));
+  if (is_dense && hot.slots > 0)
+    cli_print("  its rows lie in host memory, and %" PRId64 " of them can be hot", hot.slots);
   return EMBQ_OK;
 }
 
@@ -198,6 +205,7 @@ const cli_command cli_load = {
             {.name = "--truncate", .help = "allow described tables to have fewer rows"},
             CLI_BIND_OPTION,
             CLI_MAP_OPTION,
+            CLI_HOT_OPTION,
             {.name = "--json", .help = "print the model's descriptors"},
             {0}},
     .run = run_command,

@@ -199,7 +199,7 @@ static embq_status print_costs(const embq_plan *plan) {
   cli_print("%s", "");
   cli_print(RANK_ROW, "rank", "shards", "tables", "buffers", "reads", "sends", "receives", host,
             "load: # reads, = traffic");
-  for (int32_t rank = 0; rank < options.ranks; rank++) {
+  for (int32_t rank = 0; rank < options.group_ranks; rank++) {
     const embq_rank_cost cost = cost_of(plan, rank);
     print_rank(rank, &cost, most_load, *host);
   }

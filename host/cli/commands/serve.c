@@ -61,6 +61,13 @@ static void list_features(const triton_features *features) {
     cli_say("  and %" PRId64 " more", features->count - MOST_FEATURES_LISTED);
 }
 
+static bool is_in_stored_order(const triton_features *features) {
+  for (int64_t index = 0; index < features->count; index++)
+    if (features->items[index].entry != index)
+      return false;
+  return true;
+}
+
 static embq_status announce(const serve_run *run, const cli_call *call) {
   const cli_address *address = &run->address;
   const int port = address->first_port;
@@ -68,6 +75,9 @@ static embq_status announce(const serve_run *run, const cli_call *call) {
           call->operand, run->served.name, address->number, port + CLI_HTTP, port + CLI_GRPC,
           port + CLI_METRICS);
   list_features(&run->served.features);
+  if (!cli_get(call, "--features") && !is_in_stored_order(&run->served.features))
+    cli_say("warning: those are in order of name, and the checkpoint lists its tables in another; "
+            "if your model takes them in that one, give it in --features");
   cli_say("A request may have up to %" PRId64 " samples and %" PRId64
           " ids. Ctrl-C stops the server. Try:",
           run->served.numbers[TRITON_MAX_SAMPLES], run->served.numbers[TRITON_MAX_IDS]);
@@ -83,6 +93,9 @@ static embq_status check_devices(serve_run *run, cli_call *call) {
   for (int32_t rank = 0; served->devices && rank < served->ranks; rank++)
     EMBQ_TRY(embq_device_check(device = served->devices[rank]));
   run->server.uses_gpus = device.kind == EMBQ_DEVICE_CUDA;
+  if (cli_get(call, "--hot") && !run->server.uses_gpus)
+    return CLI_FAIL_USAGE(call,
+                          "--hot is for a GPU; on cpu, --map serves tables that exceed memory");
   return EMBQ_OK;
 }
 

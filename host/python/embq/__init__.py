@@ -34,6 +34,7 @@ from embq._live.hot import HotRows, TraceResult, replay_trace
 from embq._lookup import Lookup
 from embq._lookup.faults import Faults
 from embq._lookup.optimizer import Optimizer
+from embq._making import prepack, quantize, quantize_together
 from embq._observer import Faked, Observer, fake_quantize_backward
 from embq._plan import Plan
 from embq._result import Array
@@ -42,7 +43,7 @@ from embq._sources.source import Source, SourceTensor
 from embq._streaming.converting import convert
 from embq._streaming.evaluating import Score, TableReport, evaluate
 from embq._streaming.rewriting import reshard, resize, verify
-from embq._table import Shard, Table, prepack, quantize, quantize_together
+from embq._table import Shard, Table
 
 __version__: str = _c.version().decode()
 

@@ -103,8 +103,8 @@ def save(
     discard_stored_rows: bool = False,
     delta: bool = False,
     optimizer: Optimizers = None,
-) -> None:
-    """Writes the folder `path`. A table with several names is stored once.
+) -> int:
+    """Writes the folder `path`, and gives its version. A table with several names is stored once.
 
     With `delta`, only the rows and keys that differ from the checkpoint there are added to it.
     `observers` are stored beside the tables of their names, and so is the state of an `optimizer`,
@@ -117,13 +117,16 @@ def save(
         for name, observer in (observers or {}).items():
             c.model_set_observer(model, c_text(name, "a table's name"), observer._handle)
         trained = _optimizer_fields(optimizer)
+    version = ctypes.c_int64()
     options = _structs.SaveOptions(
         DISCARD_STORED_ROWS * bool(discard_stored_rows) | DELTA * bool(delta),
         plan=plan._handle.address if plan else None,
         communicator=communicator._handle.address if communicator else None,
+        version=ctypes.addressof(version),
         **trained,
     )
     c.checkpoint_save(folder, model, options)
+    return version.value
 
 
 def load_options(

@@ -223,31 +223,26 @@ class Communicator:
             if first.raw != own:
                 raise errors.ArgumentError(f"this rank and rank 0 have different {what}")
 
-    def _gather_everywhere(self, value: Any) -> list[Any]:
-        """Collective. Gives each rank's `value`, which goes as JSON."""
-
-        def gather(own: Any) -> Any:
-            everyones = (type(own) * self.ranks)()
-            c.communicator_gather(self._handle, ctypes.byref(own), ctypes.sizeof(own), everyones)
-            c.communicator_broadcast(self._handle, everyones, ctypes.sizeof(everyones))
-            return everyones
-
-        text = json.dumps(value).encode()
-        longest = max(gather(ctypes.c_int64(len(text))))
-        return [json.loads(one.value) for one in gather(ctypes.create_string_buffer(text, longest))]
+    def _gather_into(self, everyones: Any, own: Any) -> Any:
+        """Collective. Each rank's vector becomes a row of the first, which it gives."""
+        c.communicator_gather(self._handle, own.ctypes.data, own.nbytes, everyones.ctypes.data)
+        c.communicator_broadcast(self._handle, everyones.ctypes.data, everyones.nbytes)
+        return everyones
 
     def _gather_vectors(self, own: Any) -> list[Any]:
-        """Collective. Gives each rank's int64 vector."""
-        lengths = self._gather_everywhere(len(own))
+        """Collective. Gives each rank's vector, whatever their lengths."""
+        lengths = self._gather_into(np.empty(self.ranks, np.int64), np.array([len(own)], np.int64))
         with self.together():
-            padded = np.zeros(max(*lengths, 1), np.int64)
+            padded = np.zeros(max(*lengths, 1), own.dtype)
             padded[: len(own)] = own
-            everyones = np.empty((self.ranks, len(padded)), np.int64)
-        c.communicator_gather(
-            self._handle, padded.ctypes.data, padded.nbytes, everyones.ctypes.data
-        )
-        c.communicator_broadcast(self._handle, everyones.ctypes.data, everyones.nbytes)
+            everyones = np.empty((self.ranks, len(padded)), own.dtype)
+        self._gather_into(everyones, padded)
         return [row[:length] for row, length in zip(everyones, lengths, strict=True)]
+
+    def _gather_everywhere(self, value: Any) -> list[Any]:
+        """Collective. Gives each rank's `value`, which goes as JSON."""
+        text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        return [json.loads(one.tobytes()) for one in self._gather_vectors(text)]
 
     @contextmanager
     def together(self) -> Iterator[None]:

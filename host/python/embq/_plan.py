@@ -9,7 +9,7 @@ from typing import Any
 from embq import _structs
 from embq._devices import CPU_KIND, CUDA_KIND
 from embq._errors import ArgumentError
-from embq._library import c, c_text, choice, owning, whole
+from embq._library import byte_count, c, c_text, choice, owning, whole
 
 WIRES = {"fp32": 1, "fp16": 2, "bf16": 3, "int8": 4}
 _WEIGHTED, _TRAINING = 1, 4
@@ -17,11 +17,15 @@ _free_text = ctypes.CDLL(None)["free"]
 _free_text.argtypes, _free_text.restype = [ctypes.c_void_p], None
 
 
+def _size(given: int | str | None, what: str) -> int:
+    return byte_count(given, what) if isinstance(given, str) else whole(given or 0, what)
+
+
 class Plan:
     """Places tables on ranks.
 
     `spec` is a plan's or a spec's JSON text, a path to one, the same as a dict, or just its list
-    of tables. What is given here overrides what it says.
+    of tables. What is given here overrides what it says. A size may be a text such as "80GB".
 
     Each run of `group_ranks` ranks holds a copy of the tables. By default the planner chooses, and
     with `gpus_per_host` its groups follow the hosts. With `host_memory_bytes` for each rank, it may
@@ -35,11 +39,11 @@ class Plan:
         ranks: int | None = None,
         *,
         batch: int | None = None,
-        memory_bytes: int | Sequence[int] | None = None,
+        memory_bytes: int | str | Sequence[int | str] | None = None,
         wire: str | None = None,
         weighted: bool = False,
         device: str | None = None,
-        host_memory_bytes: int | None = None,
+        host_memory_bytes: int | str | None = None,
         group_ranks: int | None = None,
         gpus_per_host: int | None = None,
         training: bool = False,
@@ -58,16 +62,16 @@ class Plan:
             whole(batch or 0, "batch"),
             flags=_WEIGHTED * bool(weighted) | _TRAINING * bool(training),
             device_kind=choice(str(device).partition(":")[0], kinds, "device") if device else 0,
-            host_memory_bytes=whole(host_memory_bytes or 0, "host_memory_bytes"),
+            host_memory_bytes=_size(host_memory_bytes, "host_memory_bytes"),
             group_ranks=whole(group_ranks or 0, "group_ranks", 32),
             gpus_per_host=whole(gpus_per_host or 0, "gpus_per_host", 32),
         )
-        if not isinstance(memory_bytes, Sequence):
-            options.memory_bytes = whole(memory_bytes or 0, "memory_bytes")
+        if isinstance(memory_bytes, str) or not isinstance(memory_bytes, Sequence):
+            options.memory_bytes = _size(memory_bytes, "memory_bytes")
         elif len(memory_bytes) != ranks:
             raise ArgumentError(f"memory_bytes has {len(memory_bytes)} sizes, and ranks is {ranks}")
         else:
-            sizes = [whole(size, "memory_bytes") for size in memory_bytes]
+            sizes = [_size(size, "memory_bytes") for size in memory_bytes]
             options.rank_memory_bytes = (ctypes.c_int64 * len(sizes))(*sizes)
         self._handle = owning(c.plan_free).made_by(
             c.plan_from_json, c_text(text, "the plan"), options

@@ -187,7 +187,7 @@ class OptimizerOptions(Sized):
     _fields_ = (
         ("kind", c_int),
         *_each(c_float, "learning_rate eps"),
-        ("wire", c_int),
+        ("gradient_wire", c_int),
         *_each(c_uint64, "seed flags"),
         *_each(c_int64, "batch id_capacity"),
         *_each(POINTER(c_int64), "batches id_capacities remainder_rows"),
@@ -211,7 +211,7 @@ class TrainedRows(Sized):
 
 
 class RandomOptions(Sized):
-    _fields_ = (("seed", c_uint64), *_each(c_float, "least greatest"))
+    _fields_ = (("seed", c_uint64), *_each(c_float, "low high"))
 
 
 _OPTIMIZERS = (("optimizers", POINTER(c_void_p)), ("optimizer_count", c_int64))
@@ -222,6 +222,7 @@ class SaveOptions(Sized):
         ("flags", c_uint64),
         *_each(c_void_p, "sharding plan communicator progress"),
         *_OPTIMIZERS,
+        ("version", c_void_p),
     )
 
 

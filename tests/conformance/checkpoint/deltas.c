@@ -44,9 +44,10 @@ CONFORMANCE(a_base_with_its_deltas_has_the_live_bytes_in_seeded_runs) {
       trying("seed %d, step %d", (int)seed, step);
       churn(keyed, &random, 5);
       change_some_rows(plain, &random, step % 4);
-      OK(embq_checkpoint_save("c", model, AS_DELTA));
+      int64_t told = -1;
+      OK(embq_checkpoint_save("c", model, SAVING(EMBQ_SAVE_DELTA, .version = &told)));
       const embq_checkpoint_info info = checkpoint_info("c");
-      cr_assert(info.version == first + step);
+      cr_assert(info.version == first + step && told == info.version);
       longest = embq_max(longest, info.delta_count);
       was_compacted |= info.delta_count == 0;
       expect_stored(model,
@@ -97,8 +98,11 @@ CONFORMANCE(rewriting_compacts_and_a_save_that_no_delta_could_describe_is_a_full
     OK(embq_checkpoint_save("c", model, AS_DELTA));
     MENTIONS(read_file("c/manifest.json", NULL), "\"version\": 2");
     const int64_t version = checkpoint_info("c").version;
-    if (way == 0)
-      OK(embq_checkpoint_reshard("c", opened("c"), NULL));
+    if (way == 0) {
+      int64_t told = -1;
+      OK(embq_checkpoint_reshard("c", opened("c"), SAVING(.version = &told)));
+      cr_assert(told == checkpoint_info("c").version);
+    }
     if (way == 1)
       OK(save_tables("c", TABLES({"w", table}, {"more", moved(table, target)}), AS_DELTA));
     if (way >= 2) {
@@ -141,13 +145,21 @@ static void publish_together(test_rank *self) {
   embq_table *whole = keyed_table(1, 600, 800, 9);
   embq_model *part = model_of(TABLES({"w", moved(whole, target)}));
   OK(embq_model_place(part, plan, self->rank, target));
-  const embq_save_options *options = SAVING(EMBQ_SAVE_DELTA, .communicator = self->communicator);
-  OK(embq_checkpoint_save("c", part, SAVING(.communicator = self->communicator)));
+  int64_t first = -1;
+  int64_t told;
+  const embq_save_options *options =
+      SAVING(EMBQ_SAVE_DELTA, .communicator = self->communicator, .version = &told);
+  OK(embq_checkpoint_save("c", part,
+                          SAVING(.communicator = self->communicator, .version = &first)));
+  cr_assert(first == checkpoint_info("c").version);
   for (uint64_t step = 1; step <= 4; step++) {
     churn(whole, &(embq_random){step}, 3);
     churn(embq_model_table(part, "w"), &(embq_random){step}, 3);
-    OK(embq_checkpoint_save("c", part, options));
-    OK(embq_checkpoint_save("c", part, options));
+    for (int again = 0; again < 2; again++) { /* the second has nothing to write */
+      told = -1;
+      OK(embq_checkpoint_save("c", part, options));
+      cr_assert(told == first + (int64_t)step);
+    }
     cr_assert(checkpoint_info("c").delta_count == (int64_t)step);
     expect_stored(model_of(TABLES({"w", whole})), NULL);
     meet();

@@ -95,8 +95,8 @@ static void train_at_random(test_rank *self) {
     const scenario model = {features, TABLE_COUNT + 1, .communicator = self->communicator,
                             .plan = plan};
     training run = begin_training(&model, OPTIMIZING((embq_optimizer_kind)(round % 5 != 0), 0.1F,
-                                                     .wire = (embq_wire)(round / 2 % 4), .seed = 5,
-                                                     .remainder_rows = remainder_rows));
+                                                     .gradient_wire = (embq_wire)(round / 2 % 4),
+                                                     .seed = 5, .remainder_rows = remainder_rows));
     for (int step = 0; step < 2; step++) {
       trained_batch batches[MOST_RANKS];
       for (int32_t rank = 0; rank < self->ranks; rank++)

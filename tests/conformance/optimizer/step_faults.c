@@ -188,7 +188,7 @@ CONFORMANCE(what_cannot_be_trained_is_refused_by_name) {
   REFUSED(try_to_train(two, 1, OPTIMIZING(.kind = (embq_optimizer_kind)2)), "embq_optimizer_kind");
   REFUSED(try_to_train(two, 1, OPTIMIZING(.learning_rate = NAN)), "learning rate");
   REFUSED(try_to_train(two, 1, OPTIMIZING(.eps = -1)), "eps is -1");
-  REFUSED(try_to_train(two, 1, OPTIMIZING(.wire = EMBQ_WIRE_INT8)), "int8 wire");
+  REFUSED(try_to_train(two, 1, OPTIMIZING(.gradient_wire = EMBQ_WIRE_INT8)), "int8 wire");
   REFUSED(try_to_train(two, 1, OPTIMIZING(.flags = 2)), "flags");
   REFUSED(try_to_train(two, 1, OPTIMIZING(.batch = -1)), "batch is -1");
   REFUSED(try_to_train(two, 2, OPTIMIZING(.id_capacity = 1 << 29)), "over 2^29 ids");

@@ -172,7 +172,7 @@ static void train_rows_with_uses(numbers uses, embq_wire wire, int64_t dim) {
                           {ids, count},
                           {offsets, bags + 1},
                           .weights = random_weights(&random, count)};
-  training run = begin_training(&model, OPTIMIZING(ADAGRAD, 0.1F, .wire = wire));
+  training run = begin_training(&model, OPTIMIZING(ADAGRAD, 0.1F, .gradient_wire = wire));
   const trained_batch batch = with_gradient(&model, &random);
   take_step(&run, &batch);
   end_training(&run);

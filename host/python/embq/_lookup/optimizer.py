@@ -66,8 +66,8 @@ class Optimizer:
     then collective.
 
     `remainder_rows` is how many of the first rows of an 8-bit table keep a hidden byte an element,
-    which holds what quantizing lost. By default all do. `wire` is "fp32", "fp16" or "bf16", to
-    which gradients are rounded. `seed` is for stochastic rounding.
+    which holds what quantizing lost. By default all do. `gradient_wire` is "fp32", "fp16" or
+    "bf16", to which gradients are rounded. `seed` is for stochastic rounding.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class Optimizer:
         *,
         samples: int | None = None,
         remainder_rows: Counts = None,
-        wire: str = "fp32",
+        gradient_wire: str = "fp32",
         tolerate_bad_gradients: bool = False,
     ) -> None:
         if not isinstance(lookup, Lookup):
@@ -95,7 +95,7 @@ class Optimizer:
                 choice(kind, KINDS, "the optimizer"),
                 _number(lr, "lr"),
                 eps,
-                choice(wire, WIRES, "wire"),
+                choice(gradient_wire, WIRES, "gradient_wire"),
                 seed_of(seed),
                 bool(tolerate_bad_gradients),
                 batch=_positive(samples, 1, "samples")[0],

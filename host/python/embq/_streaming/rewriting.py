@@ -17,13 +17,13 @@ def reshard(
     path: Path,
     out: Path,
     shards: int | None = None,
-    by: str = "row",
+    kind: str = "row",
     *,
     plan: Plan | None = None,
     discard_stored_rows: bool = False,
     progress: Progress = None,
 ) -> None:
-    """Stores a checkpoint in `shards` files, cut `by` "row", "column" or "table".
+    """Stores a checkpoint in `shards` files. Their `kind` is "row", "column" or "table".
 
     A `plan` may give the shards instead. The rows keep their bytes, and `out` may be `path`.
     `progress` is as in `convert`.
@@ -31,7 +31,7 @@ def reshard(
     if (shards is None) == (plan is None):
         raise ArgumentError("reshard needs either a number of shards or a plan")
     watch = Watch(progress)
-    sharding = _structs.Sharding(choice(by, _SHARD_KINDS, "by"), whole(shards or 0, "shards"))
+    sharding = _structs.Sharding(choice(kind, _SHARD_KINDS, "kind"), whole(shards or 0, "shards"))
     options = _structs.SaveOptions(
         DISCARD_STORED_ROWS * bool(discard_stored_rows),
         sharding=None if plan else ctypes.addressof(sharding),

@@ -90,8 +90,9 @@ def beside(group: dist.ProcessGroup, name: str, timeout: float) -> embq.Communic
     """
     if not isinstance(group, dist.ProcessGroup):
         raise embq.ArgumentError("this process is not in the group")
-    store = dist.PrefixStore(name, dist.distributed_c10d._get_process_group_store(group))
-    own: Any = dist.ProcessGroupGloo(store, group.rank(), group.size(), timedelta(seconds=timeout))
+    c10d: Any = dist.distributed_c10d
+    store = c10d.PrefixStore(name, c10d._get_process_group_store(group))
+    own = c10d.ProcessGroupGloo(store, group.rank(), group.size(), timedelta(seconds=timeout))
     return _over_group(own, timeout)
 
 

@@ -16,6 +16,7 @@ from embq.torch._grafting import graft
 from embq.torch._keys import managed
 from embq.torch._modules import QuantizedEmbedding, QuantizedEmbeddingBag
 from embq.torch._swapping import Formats, identity_of, label
+from embq.torch._trainable.table import TrainedTable
 from embq.torch._training import TrainingModule
 from embq.torch._weight import QuantizedWeight
 
@@ -61,7 +62,13 @@ def choose_tables(
 ) -> tuple[dict[nn.Module, str], dict[nn.Module, str]]:
     """The first name, and the format, of each table that is to have one."""
     names = refuse_batched(model, formats, action)
-    if not names:
+    if trained := [name for name, one in model.named_modules() if isinstance(one, TrainedTable)]:
+        warnings.warn(
+            f"'{trained[0]}' is trained in place, so it cannot be {action}; embq.torch.publish "
+            "writes it in any format",
+            stacklevel=3,
+        )
+    elif not names:
         warnings.warn(
             f"the {type(model).__name__} has no embedding tables to be {action}", stacklevel=3
         )

@@ -38,7 +38,7 @@ def _is_collection(module: nn.Module) -> bool:
 
 
 def _weight_names(name: str, module: Any) -> dict[str, str]:
-    container = torchrec.counterpart_of(module).container
+    container = torchrec.counterpart_of(module)._container
     return {
         table: f"{name}.{container}.{table}.weight".lstrip(".")
         for table in module._modules[container]
@@ -49,9 +49,9 @@ def _with_own_rows(name: str, module: Any) -> Collection:
     if torchrec.is_quantized(module):
         return torchrec.take_over(module)
     kind = torchrec.counterpart_of(module)
-    holders = module._modules[kind.container]
+    holders = module._modules[kind._container]
     for table, holder in holders.items():
-        if not isinstance(holder, kind.kind):
+        if not isinstance(holder, kind._table_kind):
             raise embq.ArgumentError(
                 f"table '{table}' of {label(name, module)} is in floats; give a checkpoint, or "
                 "call embq.torch.quantize first"
@@ -66,7 +66,7 @@ def _outline(module: Any, stored: Mapping[str, embq.Table], shared: dict[int, An
         dtype, flag = module.output_dtype(), torchrec.flag_of(module)
         holders = kind(torchrec.configs_of(module), flag, "meta", dtype)._holders()
     else:
-        holders = module._modules[kind.container]
+        holders = module._modules[kind._container]
     outlines: dict[str, Any] = {}
     for table, holder in holders.items():
         shape, saved = tuple(holder.weight.shape), stored[table]
@@ -80,7 +80,7 @@ def _outline(module: Any, stored: Mapping[str, embq.Table], shared: dict[int, An
     if torchrec.base_of(module):
         return torchrec.fused(module, outlines)
     outline: Collection = copy.copy(module)
-    outline._modules = {kind.container: nn.ModuleDict(outlines)}
+    outline._modules = {kind._container: nn.ModuleDict(outlines)}
     return outline
 
 
@@ -144,9 +144,9 @@ def _targets_of(
 ) -> tuple[dict[str, embq.Table], list[tuple[managed.ManagedTable, str]]]:
     """What each stored table is loaded into, and the managed shards with their stored names."""
     shards = {
-        holder: (names[module][table], sharded._modules[sharded.unsharded.container][table])
+        holder: (names[module][table], sharded._modules[sharded._unsharded._container][table])
         for module, sharded in made.items()
-        for table, holder in getattr(module, sharded.unsharded.container).items()
+        for table, holder in getattr(module, sharded._unsharded._container).items()
     }
     managed_shards = []
     for wrapper in managed.wrappers_of(model):
@@ -228,7 +228,7 @@ def shard(
         }
     communicator._require_same(list(names.values()), "collections")
     made = {
-        module: _SHARDED[source.container](
+        module: _SHARDED[source._container](
             source,
             device=place,
             plan=plan[names[module]] if isinstance(plan, Mapping) else plan,

@@ -21,8 +21,8 @@ from embq.torch._modules import QuantizedEmbeddingBag
 class QuantizedEmbeddingBagCollection(Collection):
     """It has the names of TorchRec's EmbeddingBagCollection, and loads its quantized state."""
 
-    container = "embedding_bags"
-    kind = QuantizedEmbeddingBag
+    _container = "embedding_bags"
+    _table_kind = QuantizedEmbeddingBag
     embedding_bags: nn.ModuleDict
 
     def __init__(

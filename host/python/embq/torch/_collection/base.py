@@ -29,8 +29,8 @@ class Arguments(NamedTuple):
 
 
 class Collection(nn.Module):
-    container: ClassVar[str]  # the attribute that has the tables' modules
-    kind: ClassVar[type[QuantizedEmbedding | QuantizedEmbeddingBag]]
+    _container: ClassVar[str]  # the attribute that has the tables' modules
+    _table_kind: ClassVar[type[QuantizedEmbedding | QuantizedEmbeddingBag]]
     feature_names: dict[str, list[str]]
     routes: list[Route]
     # Set where it is grafted onto TorchRec's float collection. That gives float32 whatever its
@@ -39,7 +39,7 @@ class Collection(nn.Module):
 
     def _add_tables(self, tables: Iterable[Any], make: Callable[[TableConfig], nn.Module]) -> None:
         modules = nn.ModuleDict()
-        self.add_module(self.container, modules)
+        self.add_module(self._container, modules)
         self.feature_names = {}
         for config in read_configs(tables):
             self.feature_names[config.name] = list(config.feature_names)
@@ -57,14 +57,14 @@ class Collection(nn.Module):
         if unknown := keys.keys() - modules.keys():
             raise embq.ArgumentError(f"feature_names has '{min(unknown)}', which is no table")
         for name, module in modules.items():
-            if not isinstance(module, cls.kind):
+            if not isinstance(module, cls._table_kind):
                 raise embq.DtypeError(f"'{name}' is a {type(module).__name__}; quantize it first")
         made = cls([TableConfig(name, 0, 1, keys.get(name, ())) for name in modules], flag, "meta")
         made._holders().update(modules)
         return made
 
     def _holders(self) -> Any:
-        return self._modules[self.container]
+        return self._modules[self._container]
 
     def _configs(self) -> list[TableConfig]:
         modules = {name: self._holders()[name] for name in self.feature_names}
@@ -111,7 +111,7 @@ class Collection(nn.Module):
         return embq.BatchError(re.sub(r"(?<=: )feature (\d+)(?=:)", named, str(error), count=1))
 
     def _is_plain(self, module: Any) -> bool:
-        return type(module).forward is self.kind.forward and not has_forward_hooks(module)
+        return type(module).forward is self._table_kind.forward and not has_forward_hooks(module)
 
     def _gather_arguments(self) -> Arguments | None:
         modules = [self._holders()[route.table] for route in self.routes]

@@ -29,8 +29,8 @@ class QuantizedEmbeddingCollection(Collection):
     All its tables have one dim. With `need_indices`, each result has its ids as its weights.
     """
 
-    container = "embeddings"
-    kind = QuantizedEmbedding
+    _container = "embeddings"
+    _table_kind = QuantizedEmbedding
     embeddings: nn.ModuleDict
 
     def __init__(

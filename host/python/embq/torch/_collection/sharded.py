@@ -40,8 +40,13 @@ def _some_rows(weight: QuantizedWeight) -> Any:
 def refuse_table_losses(what: str, module: Any) -> None:
     """A sharded collection never calls its tables' modules."""
     kind = torchrec.counterpart_of(module)
-    plain = (nn.Embedding.forward, nn.EmbeddingBag.forward, kind.kind.forward, nn.Module.forward)
-    for table, holder in module._modules[kind.container].items():
+    plain = (
+        nn.Embedding.forward,
+        nn.EmbeddingBag.forward,
+        kind._table_kind.forward,
+        nn.Module.forward,
+    )
+    for table, holder in module._modules[kind._container].items():
         if has_forward_hooks(holder) or type(holder).forward not in plain:
             raise embq.ArgumentError(
                 f"table '{table}' of {what} has hooks or a forward of its own, "
@@ -50,7 +55,7 @@ def refuse_table_losses(what: str, module: Any) -> None:
 
 
 class ShardedCollection(nn.Module):
-    unsharded: ClassVar[type[Collection]]
+    _unsharded: ClassVar[type[Collection]]
     token: Tensor
     _started: StartedLookup | None = None
 
@@ -104,15 +109,15 @@ class ShardedCollection(nn.Module):
             self._prepare()
 
     def _as_unsharded(self, module: Any) -> Collection:
-        if torchrec.counterpart_of(module) is not self.unsharded and not isinstance(
-            module, self.unsharded
+        if torchrec.counterpart_of(module) is not self._unsharded and not isinstance(
+            module, self._unsharded
         ):
             raise embq.DtypeError(
-                f"a {type(self).__name__} is made from a {self.unsharded.__name__} or TorchRec's "
+                f"a {type(self).__name__} is made from a {self._unsharded.__name__} or TorchRec's "
                 f"like of it, not from a {type(module).__name__}; use embq.torch.shard"
             )
         base: Any = torchrec.base_of(module)
-        if base and type(module).forward not in (base.forward, self.unsharded.forward):
+        if base and type(module).forward not in (base.forward, self._unsharded.forward):
             raise embq.ArgumentError(
                 f"it would lose the forward of {type(module).__name__}; use embq.torch.shard"
             )
@@ -121,7 +126,7 @@ class ShardedCollection(nn.Module):
             return module
         if torchrec.is_quantized(module):
             return torchrec.take_over(module)
-        return torchrec.fused(module, module._modules[self.unsharded.container])
+        return torchrec.fused(module, module._modules[self._unsharded._container])
 
     def _make_plan(
         self,
@@ -158,7 +163,7 @@ class ShardedCollection(nn.Module):
             for name, weight in weights.items()
             if name in planned
         }
-        self.add_module(self.unsharded.container, holders := nn.ModuleDict())
+        self.add_module(self._unsharded._container, holders := nn.ModuleDict())
         for name, weight in weights.items():
             if weight not in made:
                 raise embq.ArgumentError(f"the plan has no table '{name}'")
@@ -172,7 +177,7 @@ class ShardedCollection(nn.Module):
 
     def _prepare(self) -> None:
         """Collective. The tables have their values."""
-        is_pooled = self.unsharded is QuantizedEmbeddingBagCollection
+        is_pooled = self._unsharded is QuantizedEmbeddingBagCollection
         tables, by_name = self.tables(), {config.name: config for config in self._configs}
         configs = [by_name[route.table] for route in self.routes]
         self._keys = [route.key for route in self.routes]
@@ -217,13 +222,13 @@ class ShardedCollection(nn.Module):
 
     def tables(self) -> dict[str, embq.Table]:
         """Each whole table by its name, with the shards of other ranks on meta."""
-        holders: Any = self._modules[self.unsharded.container]
+        holders: Any = self._modules[self._unsharded._container]
         return {name: one.table() for name, one in holders.items()}
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Collective. A table is stored as NAME, or under the name of its float weight."""
-        holders: Any = self._modules[self.unsharded.container]
-        own = {f"{self.unsharded.container}.{name}.weight": one for name, one in holders.items()}
+        holders: Any = self._modules[self._unsharded._container]
+        own = {f"{self._unsharded._container}.{name}.weight": one for name, one in holders.items()}
         with self.communicator.together():
             stored = embq.load(path, "meta")
             names = match_collections(list(own), stored)
@@ -242,7 +247,7 @@ class ShardedCollection(nn.Module):
             raise embq.ArgumentError(f"a sharded module cannot move; make a new one on {device}")
         self.dtype = self.dtype if self._was_float else dtype
         for name, child in self.named_children() if recurse else ():
-            if name != self.unsharded.container:  # such as TorchRec's feature processors
+            if name != self._unsharded._container:  # such as TorchRec's feature processors
                 child._apply(fn)
         return self
 
@@ -260,7 +265,7 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
     `blocking` is as in `embq.Communicator.nccl`.
     """
 
-    unsharded = QuantizedEmbeddingBagCollection
+    _unsharded = QuantizedEmbeddingBagCollection
     embedding_bags: nn.ModuleDict
 
     def embedding_bag_configs(self) -> list[TableConfig]:
@@ -308,7 +313,7 @@ class ShardedEmbeddingBagCollection(ShardedCollection):
 class ShardedEmbeddingCollection(ShardedCollection):
     """The same as ShardedEmbeddingBagCollection, for a collection that gives a row for each id."""
 
-    unsharded = QuantizedEmbeddingCollection
+    _unsharded = QuantizedEmbeddingCollection
     embeddings: nn.ModuleDict
 
     def embedding_configs(self) -> list[TableConfig]:

@@ -71,7 +71,7 @@ def counterpart_of(module: nn.Module) -> type[Collection]:
 
 def configs_of(module: Any) -> list[Any]:
     """In the order of its results."""
-    if counterpart_of(module).container == "embeddings":
+    if counterpart_of(module)._container == "embeddings":
         return list(module.embedding_configs())
     configs = module.embedding_bag_configs()
     if is_float(module):
@@ -83,7 +83,7 @@ def configs_of(module: Any) -> list[Any]:
 
 
 def flag_of(module: Any) -> Any:
-    is_pooled = counterpart_of(module).container == "embedding_bags"
+    is_pooled = counterpart_of(module)._container == "embedding_bags"
     return Flag(module.is_weighted() if is_pooled else module.need_indices())
 
 
@@ -109,7 +109,7 @@ def take_over(module: Any) -> Collection:
     kind = counterpart_of(module)
     made = kind(configs_of(module), flag_of(module), "meta", module.output_dtype())
     for name, holder in made._holders().items():
-        state = dict(module._modules[kind.container][name].named_buffers())
+        state = dict(module._modules[kind._container][name].named_buffers())
         try:
             holder.weight.take(_foreign.from_torchrec(state, holder.format, holder.embedding_dim))
         except embq.Error as error:
@@ -159,9 +159,9 @@ def fuse_swapped(model: nn.Module) -> None:
     """Gives one lookup to each float collection all of whose tables have been swapped."""
     for module in [one for one in model.modules() if is_float(one)]:
         kind = counterpart_of(module)
-        holders: Any = module._modules[kind.container]
-        if all(isinstance(one, kind.kind) for one in holders.values()) and len(holders):
+        holders: Any = module._modules[kind._container]
+        if all(isinstance(one, kind._table_kind) for one in holders.values()) and len(holders):
             made = fused(module, holders)
-            made._modules[kind.container] = holders
+            made._modules[kind._container] = holders
             put_in_place(module, made)
     guard_processors(model, lambda module: isinstance(module, Collection))

@@ -8,7 +8,7 @@ import embq
 from embq._devices import DeviceLike
 from embq._live import mapping as mappings
 from embq._live.mapping import IdMap
-from embq._table import open_table
+from embq._making import open_table
 from embq.torch._ops import tables
 
 

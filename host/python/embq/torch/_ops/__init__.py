@@ -77,7 +77,7 @@ torch.library.register_autograd(
 torch.library.register_autograd(_no_gradient, gradient.refuse, lib=_library)
 
 # A compiler may move or drop a pure operator, and the ranks' messages would then cross.
-effects._register_effectful_op(_sharded, effects._EffectType.ORDERED)  # type: ignore[attr-defined]
+effects._register_effectful_op(_sharded, effects._EffectType.ORDERED)
 
 # The compiler's CUDA graphs must leave these out. Each rank would capture the first by its own
 # batches, the second is also for sizes that are read on the host, and the third waits for the GPU.

@@ -73,7 +73,7 @@ def look_up(
     key_count: int = 0,
     batch_sizes: Tensor | None = None,
     inverse_indices: Tensor | None = None,
-) -> Tensor:
+) -> tuple[Tensor, Placing]:
     written = DTYPES_BY_NUMBER[dtype]
     out = None
     try:
@@ -95,7 +95,7 @@ def look_up(
         inverse_indices=inverse_indices,
         first_bags=placing.first_bags,
     )
-    return result
+    return result, placing
 
 
 def lookup(
@@ -109,12 +109,12 @@ def lookup(
     *keyed: object,
 ) -> Tensor:
     prepared = lookup_over(tables, features, tolerate_bad_ids)
-    return look_up(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
+    return look_up(prepared, indices, offsets, weights, dtype, *keyed)[0]  # type: ignore[arg-type]
 
 
 def _look_up_one(table: Tensor, feature: list[int], *batch: Tensor | None) -> Tensor:
     prepared = lookup_over([table], feature[:DTYPE_AT], bool(feature[TOLERANCE_AT]))
-    return look_up(prepared, *batch, feature[DTYPE_AT])  # type: ignore[arg-type, call-arg]
+    return look_up(prepared, *batch, feature[DTYPE_AT])[0]  # type: ignore[arg-type, call-arg]
 
 
 def embedding(table: Tensor, feature: list[int], indices: Tensor) -> Tensor:
@@ -166,7 +166,7 @@ def sharded_lookup(
 ) -> Tensor:
     if (prepared := sharded_lookups.get(token.data_ptr())) is None:
         raise embq.ArgumentError("a sharded lookup runs only while the module that made it lives")
-    return look_up(prepared, indices, offsets, weights, dtype, *keyed)  # type: ignore[arg-type]
+    return look_up(prepared, indices, offsets, weights, dtype, *keyed)[0]  # type: ignore[arg-type]
 
 
 def no_gradient(output: Tensor, weights: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ from embq._library import c
 from embq._live.mapping import KINDS
 from embq._lookup import POOLINGS
 from embq._lookup.faults import sum_faults
-from embq._table import open_table, share_of_table
+from embq._making import open_table
+from embq._table import share_of_table
 from embq.torch._ops.native import native
 
 _POOLING_NAMES = list(POOLINGS)

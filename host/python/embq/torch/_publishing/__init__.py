@@ -14,11 +14,16 @@ import embq
 from embq._communicator import collective
 from embq._interrupts import QUIET_SECONDS, logger
 from embq._live.mapping import Unknown
-from embq._table import quantize_shards
+from embq._making import quantize_shards
 from embq.torch import _group
 from embq.torch._keys import managed_state
 from embq.torch._publishing.parts import Part, describe, is_sharded, own_parts
-from embq.torch._publishing.sources import Source, given_mappings, is_trained, sources_of
+from embq.torch._publishing.sources import (
+    Source,
+    given_mappings,
+    is_trained,
+    sources_of,
+)
 from embq.torch._swapping import Formats
 from embq.torch._trainable.snapshots import snapshot
 
@@ -95,7 +100,7 @@ class Channel:
     """A gloo group of its own, so that a save never comes between the job's collectives."""
 
     communicator: embq.Communicator
-    latest: Future[None] | None = None
+    latest: Future[int] | None = None
 
 
 _channels: dict[dist.ProcessGroup | None, Channel] = {}
@@ -127,7 +132,7 @@ def idle_channel(group: dist.ProcessGroup | None) -> Channel:
     return channel
 
 
-def _warn_of_failure(done: Future[None]) -> None:
+def _warn_of_failure(done: Future[int]) -> None:
     if failure := done.exception():
         warnings.warn(f"publishing failed: {failure}", RuntimeWarning, stacklevel=1)
 
@@ -143,32 +148,36 @@ def publish(
     remap: Mapping[str, Any] | None = None,
     unknown: Unknown = None,
     discard_stored_rows: bool = False,
-) -> Future[None]:
+) -> Future[int]:
     """Collective. Each rank quantizes its own rows, and all then write one checkpoint.
 
-    It returns once the rows are quantized; `.result()` waits for the files. The modules of
-    `prepare_qat` have their own format and ranges. The tables of a TrainableEmbeddingBagCollection
-    are copied to the host as they are, without their optimizer's state, unless `format` names
-    another. Other tables, or tensors, need `format`.
+    It returns once the rows are quantized. `.result()` waits for the files, and gives the
+    checkpoint's version. The modules of `prepare_qat` have their own format and ranges. The tables
+    of a TrainableEmbeddingBagCollection are copied to the host as they are, without their
+    optimizer's state, unless `format` names another. Other tables, or tensors, need `format`.
     `model` may be TorchRec's DistributedModelParallel, or its state_dict. A table behind managed
     collision gets that map as its keys. `delta` and `discard_stored_rows` are as in `embq.save`.
 
     `keys` and `remap` have a vector for some of the tables, by name, the same on all ranks.
-    They and `unknown` are as in `embq.quantize`, but rows past the last key are free.
+    They and `unknown` are as in `embq.quantize`, but rows past the last key are free. `unknown`
+    also takes the place of the rule of tables that bring their own keys.
     """
     channel = idle_channel(group)
     communicator = channel.communicator
     with communicator.together():
-        sources, folder = sources_of(model, format), os.path.abspath(path)
+        sources, folder = sources_of(model, format, unknown), os.path.abspath(path)
         given = given_mappings(sources, keys, remap, unknown)
     tables = quantize_together([one for one in sources if not is_trained(one.weight)], communicator)
     trained = [one for one in sources if is_trained(one.weight)]
     communicator._require_same([(one.names, one.format) for one in trained], "trained tables")
     for names, holder, own, *_ in trained:
-        tables |= dict.fromkeys(names, snapshot(holder, own, names[0], communicator))
+        tables |= dict.fromkeys(names, snapshot(holder, own, names[0], communicator, unknown))
     with communicator.together():
         for name, mapping in given.items():
             tables[name]._given(mapping)
+        for source in sources:
+            if unknown is not None and source.id_map and tables[source.names[0]].mapping:
+                tables[source.names[0]].set_mapping(unknown=unknown)
     channel.latest = _writer.submit(
         embq.save,
         folder,

@@ -121,16 +121,26 @@ def _managers_of(
     return state, modules
 
 
-def _caveat_of(module: Any, id_map: managed_state.State) -> str | None:
+def _caveat_of(module: Any, id_map: managed_state.State, unknown: Unknown) -> str | None:
     """How lookups by its keys differ from TorchRec's. `module` is None if there is only a state."""
     if getattr(module, "_input_hash_func", None):
         return "its keys are the ids that input_hash_func gives, so apply that before a lookup"
+    if unknown is not None:
+        return None
     if managed_state.IDENTITIES in id_map and not getattr(module, "_disable_fallback", False):
         return "an unknown id is skipped, where TorchRec's fallback gives it some row"
+    shards = getattr(id_map.get(managed_state.RAW_IDS), "metadata", None)
+    if shards and len(shards().shards_metadata) > 1:
+        return (
+            "every unknown id reads its last row, where the trainer has a row for them in each "
+            "shard, so their scores differ; give unknown= to choose the rule"
+        )
     return None
 
 
-def _with_id_maps(sources: list[Source], model: nn.Module | Mapping[str, Tensor]) -> list[Source]:
+def _with_id_maps(
+    sources: list[Source], model: nn.Module | Mapping[str, Tensor], unknown: Unknown
+) -> list[Source]:
     state, modules = _managers_of(model)
     result = []
     for source in sources:
@@ -139,7 +149,7 @@ def _with_id_maps(sources: list[Source], model: nn.Module | Mapping[str, Tensor]
             id_map, module = managed_state.own_state(state, prefix), modules[prefix]
             is_shared = len({id(modules.get(one or "", one)) for one in prefixes}) > 1
             if managed_state.is_known(id_map) and not is_shared and (module or len(prefixes) == 1):
-                source, caveat = source._replace(id_map=id_map), _caveat_of(module, id_map)
+                source, caveat = source._replace(id_map=id_map), _caveat_of(module, id_map, unknown)
             else:
                 caveat = "its map of ids is not published, so the table takes row numbers"
             if caveat:
@@ -169,7 +179,14 @@ def is_trained(module: object) -> bool:
     return isinstance(module, TrainedTable)
 
 
-def sources_of(model: nn.Module | Mapping[str, Tensor], formats: Formats | None) -> list[Source]:
+def _has_own_keys(source: Source) -> bool:
+    kind = source.weight.table().mapping if is_trained(source.weight) else None
+    return bool(source.id_map) or kind in ("keys", "array")
+
+
+def sources_of(
+    model: nn.Module | Mapping[str, Tensor], formats: Formats | None, unknown: Unknown = None
+) -> list[Source]:
     found: dict[Any, tuple[Tensor, list[str], list[Any]]] = {}
     if isinstance(model, nn.Module):
         (names, weights), suffix = _tables_of_model(unwrap(model)), ".weight"
@@ -205,7 +222,7 @@ def sources_of(model: nn.Module | Mapping[str, Tensor], formats: Formats | None)
     for holder, prefixes in trained.items():
         format = chosen.get(holder, holder.table().format)
         sources.append(Source([f"{name}.weight" for name in prefixes], holder, format))
-    return _with_id_maps(sources, model)
+    return _with_id_maps(sources, model, unknown)
 
 
 def given_mappings(
@@ -218,7 +235,7 @@ def given_mappings(
     keys, remap = ({} if one is None else one for one in (keys, remap))
     if not isinstance(keys, Mapping) or not isinstance(remap, Mapping):
         raise embq.DtypeError("keys and remap are dicts, with a vector for each table's name")
-    if unknown is not None and not keys and not remap:
+    if unknown is not None and not (keys or remap or any(map(_has_own_keys, sources))):
         refuse_unknown(unknown)
     names = {name: source for source in sources for name in source.names}
     for name in (*keys, *remap):

@@ -11,8 +11,10 @@ from torch.autograd.function import once_differentiable
 
 import embq
 from embq.torch._collection.batches import Bags
-from embq.torch._ops.in_python import KERNEL_DTYPES, Placing, look_up, place_batch
+from embq.torch._ops.in_python import KERNEL_DTYPES, Placing, look_up
 from embq.torch._trainable.schedule import FusedOptimizer
+
+_INVERSE_AT = 3  # in a batch's keyed arguments
 
 
 def _torchrec_divides() -> bool:
@@ -69,12 +71,10 @@ class TrainedLookup(torch.autograd.Function):
 
         It is new each time, because a backward pass ends by waiting for its leaves' streams.
         """
-        keyed: Any = (*batch.keyed, *(None, 0, None, None)[len(batch.keyed) :])
-        keys, key_count, sizes, inverse = keyed
+        inverse = batch.keyed[_INVERSE_AT] if len(batch.keyed) > _INVERSE_AT else None
         dtype = KERNEL_DTYPES[torch.float32]
-        output = look_up(stepping.lookup, *batch[:3], dtype, *batch.keyed)
+        output, ctx.placing = look_up(stepping.lookup, *batch[:3], dtype, *batch.keyed)
         ctx.stepping, ctx.has_stepped = stepping, False
-        ctx.placing = place_batch(stepping.lookup, batch.offsets, keys, key_count, sizes)
         ctx.save_for_backward(*batch[:3], inverse)
         return output
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -13,11 +12,10 @@ from torch import Tensor, nn
 import embq
 from embq._borrowing import Family
 from embq._communicator import together
-from embq._devices import CPU, DeviceLike, parse_device
+from embq._devices import DeviceLike, parse_device
 from embq._library import seed_of
 from embq._live import mapping as mappings
 from embq._live.mapping import Unknown
-from embq._lookup.batches import on_host, read_keys
 from embq._lookup.faults import sum_faults
 from embq._lookup.optimizer import refuse_gradient_of
 from embq.torch import _group, _write_back
@@ -28,7 +26,7 @@ from embq.torch._collection.overlap import follow_started
 from embq.torch._collection.stored import match_collections
 from embq.torch._ops.in_python import serve_other_ranks
 from embq.torch._tensor_like import eager
-from embq.torch._trainable import files, starting
+from embq.torch._trainable import files, new_keys, starting
 from embq.torch._trainable.backward import Stepping, TrainedLookup
 from embq.torch._trainable.schedule import fuse
 from embq.torch._trainable.table import TrainedTable
@@ -154,7 +152,7 @@ class TrainableEmbeddingBagCollection(nn.Module):
             remainder_rows=[remainders.get(one.name) for one in features]
             if isinstance(remainder_rows, Mapping)
             else remainder_rows,
-            wire=gradient_wire,
+            gradient_wire=gradient_wire,
             tolerate_bad_gradients=tolerate_bad_gradients,
         )
         self.fused_optimizer = fuse(self.optimizer)
@@ -172,6 +170,8 @@ class TrainableEmbeddingBagCollection(nn.Module):
                     starting.run_own_start(holder, config.init_fn, seed + number)
         if checkpoint is not None:
             self.load(checkpoint, resume=resume, grow=grow, truncate=truncate)
+            with together(self.communicator):
+                self._give_rules(unknown)
 
     def _make_plan(
         self, plan: embq.Plan | None, planning: Mapping[str, Any], **of_tables: Any
@@ -223,6 +223,8 @@ class TrainableEmbeddingBagCollection(nn.Module):
         rules = by_table(
             unknown, tables if isinstance(unknown, Mapping) or not keys else keys, "unknown"
         )
+        if files.is_checkpoint(checkpoint):  # it may bring the keys, and the rules then follow
+            rules = {name: rule for name, rule in rules.items() if name in keys}
         for name, table in tables.items():
             table._given(
                 mappings.from_options(keys.get(name), None, modulos.get(name), rules.get(name))
@@ -232,6 +234,15 @@ class TrainableEmbeddingBagCollection(nn.Module):
             wanted = {f"embedding_bags.{name}.weight": one for name, one in tables.items()}
             for name, saved in match_collections(list(wanted), stored).items():
                 wanted[name]._given(files.stored_mapping(checkpoint, saved, stored[saved]))
+
+    def _give_rules(self, unknown: Any) -> None:
+        """They take the place of a checkpoint's."""
+        tables = self.tables()
+        keyed = {name: one for name, one in tables.items() if one.mapping in ("keys", "array")}
+        named = tables if isinstance(unknown, Mapping) or not keyed else keyed
+        for name, rule in by_table(unknown, named, "unknown").items():
+            if rule is not None and (name in keyed or rule != "error"):
+                tables[name].set_mapping(unknown=rule)
 
     def _holders(self, prefix: str = "") -> dict[str, TrainedTable]:
         holders: Any = self.embedding_bags
@@ -282,20 +293,30 @@ class TrainableEmbeddingBagCollection(nn.Module):
         self._takes_steps = requires_grad
         return self
 
-    def add_keys(self, table: str, keys: Any) -> int:
+    def add_keys(self, keys: Any) -> int:
         """Collective. Gives a row to each of the ranks' keys that is new, and counts those.
 
-        The rows start at random in their config's range, and their optimizer's state at zero.
+        `keys` is the coming KeyedJaggedTensor, or a dict with a vector for some tables' names. The
+        rows start at random in their config's range, and their optimizer's state at zero.
         """
+        holders: Any = self.embedding_bags
+        keyed = [name for name, table in self.tables().items() if table.mapping == "keys"]
         with together(self.communicator):
-            if table not in self._configs or self.tables()[table].mapping != "keys":
-                raise embq.ArgumentError(f"there is no table '{table}' that has keys")
-            own = np.unique(on_host(read_keys(keys, "keys", CPU), "keys")).astype(np.int64)
+            given = new_keys.by_table(keys, keyed, self.routes)
+            new = [
+                new_keys.lacking(
+                    holders[name].table(), given.get(name, ()), self._configs[name].padding_idx
+                )
+                for name in keyed
+            ]
         if self.communicator:
-            own = np.unique(np.concatenate(self.communicator._gather_vectors(own)))
-        holder: Any = self.embedding_bags[table]
+            new = new_keys.unite(new, self.communicator)
+        if not any(map(len, new)):
+            return 0
         with together(self.communicator):
-            return int(holder.add_keys(own, *self._ranges[table]))
+            for name, own in zip(keyed, new, strict=True):
+                holders[name].add_keys(own, *self._ranges[name])
+        return sum(map(len, new))
 
     def check(self) -> embq.Faults:
         """As `embq.torch.check`, for its lookups and its steps. Each of the two counts a bad id."""

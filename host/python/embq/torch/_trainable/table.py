@@ -86,22 +86,17 @@ class TrainedTable(nn.Module):
             sums = np.zeros(rows, np.float32) if self.keeps_sums else None
             self.write((first, 0), sums=sums, remainder=np.full(shape, ZERO_REMAINDER, np.uint8))
 
-    def add_keys(self, keys: Any, least: float, greatest: float) -> int:
+    def add_keys(self, new: Any, low: float, high: float) -> None:
         """Every rank gives the same keys, in order, and so draws the same rows."""
+        if not len(new):
+            return
         table = self.table()
-        new = keys[np.asarray(table.find(keys)) < 0]
-        if len(new):
-            seeds = [
-                self.optimizer._table_info(table).seed,
-                self.optimizer.steps,
-                int(new[0]) % 2**64,
-            ]
-            values = np.random.default_rng(seeds).uniform(least, greatest, (len(new), table.dim))
-            table.upsert(new, values.astype(np.float32))
-            rows = np.sort(np.asarray(table.find(new)))
-            runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-            self.clear_state(piece for run in runs for piece in self.pieces(int(run[0]), len(run)))
-        return len(new)
+        seeds = [self.optimizer._table_info(table).seed, self.optimizer.steps, int(new[0]) % 2**64]
+        values = np.random.default_rng(seeds).uniform(low, high, (len(new), table.dim))
+        table.upsert(new, values.astype(np.float32))
+        rows = np.sort(np.asarray(table.find(new)))
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        self.clear_state(piece for run in runs for piece in self.pieces(int(run[0]), len(run)))
 
     def _shards_by_prefix(self) -> dict[str, embq.Shard]:
         """As a quantized collection names them, so that one can load the rows."""
