@@ -1,3 +1,9 @@
+if(EMBQ_SANITIZE_THREADS)
+  add_library(embq_criterion STATIC threads/runner.c)
+  target_include_directories(embq_criterion PUBLIC threads)
+  target_link_libraries(embq_criterion PRIVATE embq_flags)
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support OBJECT ${sources})
 target_link_libraries(test_support PUBLIC embq_flags embq_static embq_criterion embq_jansson m)

@@ -50,6 +50,6 @@ endfunction()
 
 embq_require(jansson jansson.h libjansson-dev libjansson4)
 embq_require(xxhash xxhash.h libxxhash-dev)
-if(EMBQ_TESTS)
+if(EMBQ_TESTS AND NOT EMBQ_SANITIZE_THREADS) # tests/threads has that build's runner
   embq_require(criterion criterion/criterion.h)
 endif()

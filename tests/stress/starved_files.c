@@ -156,9 +156,19 @@ STRESS(converting) {
 static void starve_source(const char *path, int64_t tensors) {
   embq_source *source;
   STARVE(embq_source_open(&source, path), {}, {
-    cr_assert(source->count == tensors);
+    cr_assert(embq_source_count(source) == tensors);
     embq_source_free(source);
   });
+  const char *kind;
+  STARVE(embq_source_open_or_identify(&source, path, &kind), {}, embq_source_free(source));
+  OK(embq_source_open(&source, path));
+  embq_source_entry entry = {.struct_size = sizeof entry};
+  STARVE(embq_source_get_entry(source, 0, &entry), {}, {});
+  STARVE(embq_source_expect_shape(source, entry.name, entry.rows, entry.columns), {}, {});
+  const embq_view values = embq_matrix(temporary(4 * entry.rows * entry.columns), EMBQ_DTYPE_F32,
+                                       entry.rows, entry.columns, embq_cpu());
+  STARVE(embq_source_read(source, 0, 0, &values), {}, {});
+  embq_source_free(source);
 }
 
 Test(cpu, sources) {

@@ -16,6 +16,14 @@ static embq_status load_and_look_up(const embq_checkpoint *checkpoint) {
   if (status == EMBQ_OK)
     status = set_hot(table, NUMBERS(1, 2));
   if (status == EMBQ_OK)
+    status = embq_table_refresh(table);
+  int64_t hot[ROWS_FOR_HOT];
+  const embq_view listed = embq_vector(hot, EMBQ_DTYPE_I64, ROWS_FOR_HOT, embq_cpu());
+  if (status == EMBQ_OK)
+    status = embq_table_export_hot(table, &listed, &(int64_t){0});
+  if (status == EMBQ_OK)
+    status = embq_table_get_hot_info(table, &(embq_hot_info){.struct_size = sizeof(embq_hot_info)});
+  if (status == EMBQ_OK)
     status = embq_table_load_into(table, checkpoint, "w", NULL);
   embq_lookup_free(lookup);
   embq_table_free(table);
@@ -42,5 +50,11 @@ Test(cpu, replaying_a_trace_and_planning_hot_rows) {
   STARVE_MAKING(plan,
                 embq_plan_create(&plan, &table, 1,
                                  PLANNING(4, .batch = 8, 1000000, .host_memory_bytes = 1 << 30)),
-                embq_plan_free(plan));
+                {
+                  TAKES_NOTHING(embq_plan_get_hot_bytes(plan, 0, 0, &(int64_t){0}));
+                  embq_plan_free(plan);
+                });
+  int64_t shares[2];
+  STARVE(embq_divide_hot_bytes(5000, (int64_t[]){1000, 90000}, 2, shares), {},
+         cr_assert(shares[0] + shares[1] <= 5000 && shares[1] > 0));
 }

@@ -63,6 +63,39 @@ STRESS(changing_keys) {
   }
 }
 
+static embq_status open_a_mapping(const embq_table *bare, const embq_mapping *lent) {
+  embq_table *table;
+  embq_status status = embq_table_to(&table, bare, PLACING(.device = target), NULL);
+  if (status == EMBQ_OK)
+    status = embq_table_open_mapping(table, lent->kind, lent->memory, lent->memory_bytes);
+  embq_table_free(table);
+  return status;
+}
+
+STRESS(reading_and_opening_keys) {
+  const embq_table *table = keyed_table(1, 90, ROWS, DIM);
+  int64_t keys[ROWS];
+  int64_t rows[ROWS];
+  int64_t count;
+  const embq_view key_list = embq_vector(keys, EMBQ_DTYPE_I64, ROWS, embq_cpu());
+  const embq_view row_list = embq_vector(rows, EMBQ_DTYPE_I64, ROWS, embq_cpu());
+  embq_mapping_info info = {.struct_size = sizeof info};
+  STARVE(embq_table_get_mapping(table, &info), {}, cr_assert(info.kind == EMBQ_MAPPING_KEYS));
+  STARVE(embq_table_export_mapping(table, &key_list, &row_list, &count), {},
+         cr_assert(count == 90));
+  const embq_view asked = host_list(NUMBERS(key_of(5)));
+  const embq_view found = embq_vector(rows, EMBQ_DTYPE_I64, 1, embq_cpu());
+  STARVE(embq_table_find_rows(table, &asked, &found, NULL), {}, cr_assert(*rows == 5));
+
+  const embq_table *bare = owned(random_table(&(embq_random){1}, EMBQ_FORMAT_INT8, 3, DIM).handle);
+  embq_mapping lent = {sizeof lent, EMBQ_MAPPING_KEYS, .keys = host_list(NUMBERS(7, 8))};
+  TAKES_NOTHING(embq_mapping_memory_size(lent.kind, 3, &lent.memory_bytes));
+  OK(embq_memory_alloc(&lent.memory, target, lent.memory_bytes));
+  OK(embq_table_set_mapping(moved(bare, target), &lent, NULL));
+  STARVE(open_a_mapping(bare, &lent), {}, {});
+  embq_memory_free(lent.memory, target);
+}
+
 static void expect_stored(const char *path, const embq_table *expected) {
   embq_checkpoint *checkpoint;
   embq_table *table;
@@ -109,6 +142,8 @@ STRESS(reading_keys_and_deltas) {
                 embq_checkpoint_free(checkpoint));
   STARVE(embq_verify("c", NULL), {}, {});
   checkpoint = opened("c");
+  embq_checkpoint_info info = {.struct_size = sizeof info};
+  TAKES_NOTHING(embq_checkpoint_get_info(checkpoint, &info));
   OK(embq_checkpoint_verify(checkpoint, NULL)); /* it keeps the lists of changed rows */
   embq_table *table;
   for (int maps = 0; maps <= (target.kind == EMBQ_DEVICE_CPU); maps++)

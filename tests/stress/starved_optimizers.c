@@ -15,6 +15,31 @@ static embq_status create_and_reserve(const staged_lookup *staged) {
   return status;
 }
 
+STRESS(steps_and_settings) {
+  embq_random random = {1};
+  const test_table table = bell_table(&random, EMBQ_FORMAT_INT8, ROWS, DIM);
+  const scenario model = {&(test_feature){.table = &table}, .feature_count = 1};
+  const trained_batch batch = draw_batch(&model, &random, 4, 3);
+  training run = begin_training(&model, OPTIMIZING(ADAGRAD, 0.1F));
+  take_step(&run, &batch);
+  staged_lookup staged = stage(&batch.batch);
+  guarded gradient = stage_gradient(&batch, &staged);
+  embq_optimizer_info info = {.struct_size = sizeof info};
+  embq_trained_info trained = {.struct_size = sizeof trained};
+  STARVE(embq_optimizer_get_info(run.optimizer, &info), {}, cr_assert(info.steps == 1));
+  TAKES_NOTHING(embq_optimizer_get_table(run.optimizer, table.handle, &trained));
+  STARVE(embq_optimizer_set_seed(run.optimizer, table.handle, trained.seed), {}, {});
+  STARVE(embq_optimizer_set_steps(run.optimizer, 1), {}, {});
+  TAKES_NOTHING(embq_optimizer_set_learning_rate(run.optimizer, 0.1F, NULL));
+  TAKES_NOTHING(embq_optimizer_step(run.optimizer, &staged.batch, &gradient.view, NULL));
+  TAKES_NOTHING(embq_optimizer_check(run.optimizer, NULL, NULL));
+  predict_step(&run, &batch);
+  expect_trained(&run);
+  guard_release(&gradient);
+  unstage(&staged);
+  end_training(&run);
+}
+
 STRESS(optimizers) {
   enter_scratch_folder();
   embq_random random = {1};

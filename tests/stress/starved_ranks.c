@@ -157,6 +157,8 @@ static embq_status create_and_save_an_optimizer(const test_rank *self, const voi
   embq_optimizer *optimizer;
   embq_status status =
       embq_optimizer_create(&optimizer, trained->lookup, OPTIMIZING(.kind = ADAGRAD));
+  if (status == EMBQ_OK)
+    status = embq_communicator_wait(self->communicator, NULL);
   if (status == EMBQ_OK && target.kind == EMBQ_DEVICE_CPU)
     status = embq_checkpoint_save(
         "t", trained->model,

@@ -162,10 +162,9 @@ STRESS(lookups_and_interactions) {
     const embq_feature feature = {sizeof feature, .table = table.handle, pooling};
     embq_lookup *lookup;
     STARVE_MAKING(lookup, embq_lookup_create(&lookup, &feature, 1, NULL), {
-      const int64_t requests = read_ledger().requests;
-      OK(embq_lookup_run(lookup, &staged.batch, NULL));
-      OK(embq_lookup_check(lookup, NULL, NULL));
-      cr_assert(read_ledger().requests == requests, "a lookup allocates");
+      TAKES_NOTHING(embq_lookup_batch_workspace_size(lookup, &staged.batch, &(size_t){0}));
+      TAKES_NOTHING(embq_lookup_run(lookup, &staged.batch, NULL));
+      TAKES_NOTHING(embq_lookup_check(lookup, NULL, NULL));
       embq_lookup_free(lookup);
     });
     expect_values(&plan, unstage(&staged));

@@ -35,6 +35,14 @@ bool end_attempt(starving *state, embq_status status);
 /* The same for a call that makes `handle`. */
 #define STARVE_MAKING(handle, call, if_done) STARVE(call, cr_assert_null(handle), if_done)
 
+/* For a call that promises to allocate nothing, and so cannot run out. */
+#define TAKES_NOTHING(call)                                                                        \
+  do {                                                                                             \
+    const int64_t before_ = read_ledger().requests;                                                \
+    OK(call);                                                                                      \
+    cr_assert(read_ledger().requests == before_, "%s allocates", #call);                           \
+  } while (0)
+
 /* Allocations do not depend on the CPU's kernels. */
 #define STRESS(name)                                                                               \
   static void case_##name(void);                                                                   \
