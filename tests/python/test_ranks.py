@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -177,3 +178,15 @@ def test_a_plan_is_read_edited_and_applied(tmp_path):
     assert [placed[name].device for name in ("replicate", "table", "row")] == ["cpu", "meta", None]
     with pytest.raises(MemoryError, match="more on each rank"):
         embq.Plan(SPEC, 2, memory_bytes=100)
+
+
+@pytest.mark.parametrize(("seed", "memory"), [(40, 48_664_112), (131, 30_065_440)])
+def test_many_tables_fit_where_only_a_search_with_no_spare_replicas_finds_room(seed, memory):
+    dice = random.Random(seed)
+    tables = [
+        {"name": f"t{number}", "rows": 10 ** dice.randint(2, 6), "dim": dice.choice([16, 64, 128])}
+        | {"format": "int8", "ids_per_bag": dice.choice([1, 2, 10, 100])}
+        for number in range(dice.choice([30, 100, 300]))
+    ]
+    plan = embq.Plan(tables, 64, batch=64, memory_bytes=memory)
+    assert len(embq.Plan(plan.to_dict()).to_dict()["tables"]) == 100

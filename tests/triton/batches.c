@@ -119,22 +119,24 @@ CONFORMANCE(requests_whose_ids_pass_the_limit_together_take_two_lookups) {
 }
 
 Test(scalar, large_results_on_the_cpu_go_straight_to_tritons_buffers) {
-  enum { DIM = 20000 };
+  enum { DIM = 10000 }; /* so two samples make a large result */
   const char *const *wanted = WORDS("pooled");
   enter_scratch_folder();
   embq_table *table =
       owned(table_of_values(EMBQ_FORMAT_FP32, temporary(DIM * sizeof(float)), 1, DIM).handle);
   OK(save_tables("c", TABLES({"wide", table}), NULL));
-  cr_assert(load_model(WORDS("checkpoint", "c", "devices", "cpu", "max_samples", "4"), 1), "%s",
+  cr_assert(load_model(WORDS("checkpoint", "c", "devices", "cpu", "max_samples", "8"), 1), "%s",
             triton.failure);
-  for (int index = 0; index < 3; index++) {
+  const int samples[] = {2, 2, 1, 1, 2};
+  for (int index = 0; index < EMBQ_COUNT_OF(samples); index++) {
     requests[index] = (TRITONBACKEND_Request){.wanted = wanted};
     give_input(&requests[index], TRITON_IDS, (int64_t[]){0}, 1, target, 1);
-    give_input(&requests[index], TRITON_OFFSETS, (int64_t[]){0, 1}, 2, target, 1);
+    give_input(&requests[index], TRITON_OFFSETS, (int64_t[]){0, 1, 1}, samples[index] + 1, target,
+               1);
   }
-  execute(0, requests, 3);
-  cr_assert(triton.lookups == 3);
-  for (int index = 0; index < 3; index++)
+  execute(0, requests, EMBQ_COUNT_OF(samples));
+  cr_assert(triton.lookups == 4, "only the two small ones share a lookup");
+  for (int index = 0; index < EMBQ_COUNT_OF(samples); index++)
     free_request(&requests[index]);
   unload_model();
 }

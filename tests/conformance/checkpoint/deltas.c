@@ -176,6 +176,33 @@ CONFORMANCE(sharded_ranks_save_one_delta_in_every_kind) {
     run_on_ranks(3, publish_together, text_of("'kind': '%s'", *kind));
 }
 
+static void save_a_delta_by_column(test_rank *self) {
+  embq_random random = {1};
+  embq_model *part = model_of(
+      TABLES({"w", owned_rows(random_table(&random, EMBQ_FORMAT_FP32, 4000, 256)).handle}));
+  OK(embq_model_place(part, self->argument, self->rank, target));
+  const embq_save_options *options = SAVING(EMBQ_SAVE_DELTA, .communicator = self->communicator);
+  OK(embq_checkpoint_save("c", part, options));
+  change_some_rows(embq_model_table(part, "w"), &random, 500);
+  OK(embq_checkpoint_save("c", part, options));
+}
+
+Test(deltas, a_column_shard_reads_only_its_own_part_of_a_delta) {
+  enter_scratch_folder();
+  const embq_plan *plan = plan_of("{'ranks': 2, 'tables': [{'name': 'w', 'rows': 4000, 'dim': 256, "
+                                  "'format': 'fp32', 'kind': 'column'}]}",
+                                  NULL);
+  run_on_ranks(2, save_a_delta_by_column, plan);
+  const int64_t delta_bytes = checkpoint_info("c").delta_bytes;
+  cr_assert(delta_bytes > 0);
+  for (int32_t rank = 0; rank < 2; rank++) {
+    (void)counted();
+    loaded_model("c", LOADING(.plan = plan, .rank = rank));
+    const int64_t beyond_base = counted().bytes_read - 4000L * 128 * 4;
+    cr_assert(beyond_base < delta_bytes * 6 / 10, "%ld of %ld", beyond_base, delta_bytes);
+  }
+}
+
 Test(deltas, a_chain_stays_within_the_usual_limit_on_open_files) {
   enum { SHARDS = 895 };
   enter_scratch_folder();
