@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/embq/status.h)
 file(STRINGS include/embq/status.h version_lines REGEX "#define EMBQ_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
 list(JOIN version . version)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if a program that was built against the stored ABI could not run with this build."""
+"""Fails if a program that was built against a release's ABI could not run with this build."""
 
 import argparse
 import copy
@@ -100,22 +100,29 @@ def is_compatible(current: ElementTree.Element, baseline: Path) -> bool:
         return subprocess.run(command, check=False).returncode == 0
 
 
+def release() -> str:
+    header = (ROOT / "include" / "embq" / "status.h").read_text()
+    return "_".join(re.findall(r"#define EMBQ_VERSION_M\w+ (\d+)", header))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build of the abi preset")
     parser.add_argument("--baselines", type=Path, default=ROOT / "tests" / "compatibility")
     parser.add_argument(
-        "--store", action="store_true", help="if it passes, make this build the baseline"
+        "--store", action="store_true", help="if it passes, store it as this release's baseline"
     )
     arguments = parser.parse_args()
     for name in LIBRARIES:
-        baseline = arguments.baselines / f"{name}.abi"
+        later = sorted(arguments.baselines.glob(f"{name}_[0-9]*.abi"))
         current = describe(arguments.build / "lib" / f"{name}.so")
-        if (baseline.exists() or not arguments.store) and not is_compatible(current, baseline):
-            print(f"{name} breaks the ABI of {baseline}", file=sys.stderr)
-            return 1
+        for baseline in [arguments.baselines / f"{name}.abi", *later]:
+            if not is_compatible(current, baseline):
+                print(f"{name} breaks the ABI of {baseline}", file=sys.stderr)
+                return 1
         if arguments.store:
-            baseline.write_bytes(ElementTree.tostring(current) + b"\n")
+            stored = arguments.baselines / f"{name}_{release()}.abi"
+            stored.write_bytes(ElementTree.tostring(current) + b"\n")
     return 0
 
 

@@ -3,7 +3,7 @@
 #define EMBQ_STATUS_H
 
 #define EMBQ_VERSION_MAJOR 0
-#define EMBQ_VERSION_MINOR 1
+#define EMBQ_VERSION_MINOR 2
 #define EMBQ_VERSION_PATCH 0
 
 #if defined(__GNUC__)

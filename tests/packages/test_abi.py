@@ -72,21 +72,25 @@ CHANGES = {
 }
 
 
-def test_the_baseline_leaves_opaque_structs_free_to_change():
-    baseline = ElementTree.parse(ROOT / "tests/compatibility/libembq.abi")
+@pytest.mark.parametrize("stored", ["libembq.abi", "libembq_0_2.abi"])
+def test_a_baseline_leaves_opaque_structs_free_to_change(stored):
+    baseline = ElementTree.parse(ROOT / "tests/compatibility" / stored)
     assert baseline.find(".//class-decl[@name='embq_table'][@is-declaration-only]") is not None
     assert baseline.find(STRUCT.format("embq_table")) is None
 
 
-@pytest.mark.parametrize("name", CHANGES)
-def test_a_change(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [*((name, "libembq.abi") for name in CHANGES), ("arguments swap", "libembq_0_2.abi")],
+)
+def test_a_change(name, stored, tmp_path):
     edit, status = CHANGES[name]
     shutil.copytree(ROOT / "tests/compatibility", tmp_path, dirs_exist_ok=True)
-    baseline = ElementTree.parse(tmp_path / "libembq.abi")
+    baseline = ElementTree.parse(tmp_path / stored)
     before = ElementTree.tostring(baseline.getroot())
     edit(baseline.getroot())
     assert ElementTree.tostring(baseline.getroot()) != before
-    baseline.write(tmp_path / "libembq.abi")
+    baseline.write(tmp_path / stored)
     command = [ROOT / "scripts/check_abi.py", ROOT / "build/abi", "--baselines", tmp_path]
     checked = subprocess.run(command, capture_output=True, text=True)
     assert checked.returncode == status, checked.stdout

@@ -1,6 +1,6 @@
 """The Python names and command-line flags that a release promises.
 
-Run it to print them, for tests/compatibility/surface.json.
+Run it to print them, for a release's file in tests/compatibility.
 """
 
 import inspect

@@ -2,17 +2,20 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import stored_data
 import surface
 import torch
-from support import ROOT, build_c_program
+from support import ROOT, assert_same_bits, build_c_program
 
 import embq.torch
 
-RELEASED = ROOT / "tests" / "compatibility"
+RELEASED, FIXTURES = ROOT / "tests/compatibility", ROOT / "tests/fixtures"
 
 
 @pytest.mark.parametrize("client", sorted(RELEASED.glob("client_*")), ids=lambda path: path.name)
@@ -21,8 +24,9 @@ def test_a_releases_client_still_runs(client):
     assert subprocess.check_output(command, text=True) == "ok\n"
 
 
-def test_no_python_name_parameter_or_flag_has_gone():
-    promised = json.loads((RELEASED / "surface.json").read_text())
+@pytest.mark.parametrize("stored", sorted(RELEASED.glob("surface*")), ids=lambda path: path.name)
+def test_no_python_name_parameter_or_flag_has_gone(stored):
+    promised = json.loads(stored.read_text())
     assert list(surface.losses(promised, surface.python_names() | surface.flags())) == []
 
 
@@ -67,7 +71,20 @@ def test_the_main_header_defines_each_term_on_a_line_of_its_own():
     ]
 
 
-SAVED, IDS = ROOT / "tests/fixtures/torch-0.1", torch.tensor([[1, 2]])
+@pytest.mark.parametrize("read", stored_data.READERS, ids=lambda read: read.__name__)
+@pytest.mark.parametrize("release", sorted(FIXTURES.glob("release-*")), ids=lambda path: path.name)
+def test_what_a_release_stored_gives_the_results_that_it_gave_then(release, read):
+    if read is stored_data.read_program and torch.__version__ < (2, 13):
+        pytest.skip("torch 2.13 exported it")
+    if read is stored_data.read_hugging_face:
+        pytest.importorskip("transformers")
+    shutil.copytree(release, ".", dirs_exist_ok=True)
+    with np.load("expected.npz") as expected:
+        for name, found in read().items():
+            assert_same_bits(found, expected[name])
+
+
+SAVED, IDS = FIXTURES / "torch-0.1", torch.tensor([[1, 2]])
 
 
 def assert_released_outputs(model):
