@@ -173,9 +173,9 @@ def test_a_pages_links_and_pictures_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(target), f"{target}#{anchor}"
 
 
-def test_the_readme_lists_every_page_and_every_picture_is_used():
-    listed = {target for target, _ in links_of(ROOT / "README.md")}
-    assert {page.resolve() for page in LINKING if page.name != "README.md"} <= listed
+def test_the_contents_list_every_page_and_every_picture_is_used():
+    listed = {target for target, _ in links_of(ROOT / "docs/contents.md")}
+    assert {page.resolve() for page in LINKING if page.name != "contents.md"} <= listed
     linked = {target for page in LINKING for target, _ in links_of(page)}
     assert {picture.resolve() for picture in ROOT.glob("docs/pictures/*")} <= linked
 
