@@ -39,8 +39,8 @@ static embq_status report_fault(const embq_lookup *lookup, const embq_fault_repo
         lookup->communicator,
         EMBQ_FAIL(EMBQ_ERROR_PEER, "%s",
                   lookup->is_step ? EMBQ_OUT_OF_STEP
-                                  : "another rank's results were not those of this batch, so the "
-                                    "output is wrong; that rank has given up"));
+                                  : "another rank has given up: its results were not those of this "
+                                    "batch, so the output is wrong"));
   if (fault->kind == EMBQ_FAULT_RATE)
     return EMBQ_FAIL(EMBQ_ERROR_VALUE,
                      "rank %" PRId64 " has another learning rate than this one, so the tables now "
