@@ -1,5 +1,5 @@
 /* Runs each test that `--filter SUITE/NAME` matches in a process of its own, one for each core. */
-#include <criterion/criterion.h>
+#include "tests/threads/criterion/criterion.h"
 
 #include <fnmatch.h>
 #include <spawn.h>
