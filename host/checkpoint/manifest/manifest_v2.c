@@ -249,7 +249,7 @@ json_t *embq_document_with_delta(const embq_manifest *manifest, json_t *bands, j
   for (int64_t index = 0; index < manifest->delta_count; index++)
     deltas = embq_json_append(deltas, json_incref(embq_json_at(old, index)));
   json_t *parent = embq_hash_to_json(embq_state_after(manifest, manifest->delta_count));
-  const json_int_t sequence = manifest->base_sequence + manifest->delta_count + 1;
+  const json_int_t sequence = embq_checkpoint_version_in(manifest) + 1;
   deltas = embq_json_append(deltas, json_pack("{s:I, s:o, s:o, s:o}", "sequence", sequence,
                                               "parent", parent, "rows", bands, "keys", keys));
   return embq_with_checksum(json_pack(

@@ -27,7 +27,11 @@ int64_t embq_find_state(const embq_manifest *manifest, uint64_t state);
 int64_t embq_base_sequence(const json_t *document);
 int64_t embq_sequence_in_name(const char *file); /* 0 for NULL, and for a name that has none */
 
-/* What stands before that number in a name. */
+static inline int64_t embq_checkpoint_version_in(const embq_manifest *manifest) {
+  return manifest->base_sequence + manifest->delta_count;
+}
+
+/* What stands before a base's number in a name. */
 #define EMBQ_SEQUENCE_MARK "-v"
 
 /* A table's keys, or the length of its array, after the deltas. */

@@ -22,8 +22,12 @@ json_t *embq_remainder_attributes(const embq_stored_table *owner) {
                    embq_format_name(owner->format));
 }
 
+bool embq_names_optimizer(const json_t *attributes) {
+  return json_object_get(attributes, "optimizer.kind");
+}
+
 bool embq_has_stored_optimizer(const embq_stored_table *table) {
-  return json_object_get(table->attributes, "optimizer.kind");
+  return embq_names_optimizer(table->attributes);
 }
 
 embq_status embq_read_stored_optimizer(const embq_stored_table *table,

@@ -28,6 +28,7 @@ extern const char *const embq_optimizer_names[];
 json_t *embq_optimizer_to_attributes(const embq_stored_optimizer *settings);
 json_t *embq_remainder_attributes(const embq_stored_table *owner);
 
+bool embq_names_optimizer(const json_t *attributes);
 bool embq_has_stored_optimizer(const embq_stored_table *table);
 embq_status embq_read_stored_optimizer(const embq_stored_table *table,
                                        embq_stored_optimizer *settings);

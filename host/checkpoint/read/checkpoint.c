@@ -219,7 +219,7 @@ embq_status embq_checkpoint_get_info(const embq_checkpoint *checkpoint,
                                      embq_checkpoint_info *info) {
   EMBQ_REQUIRE(checkpoint);
   const embq_manifest *manifest = &checkpoint->manifest;
-  embq_checkpoint_info ours = {.version = manifest->base_sequence + manifest->delta_count,
+  embq_checkpoint_info ours = {.version = embq_checkpoint_version_in(manifest),
                                .delta_count = manifest->delta_count};
   for (int64_t index = checkpoint->base_file_count; index < checkpoint->file_count; index++)
     ours.delta_bytes += checkpoint->files[index].file.bytes;

@@ -90,7 +90,7 @@ static embq_status open_together(const embq_follower *follower, embq_checkpoint 
 static void note_version(embq_follower *follower, const embq_checkpoint *checkpoint) {
   follower->state = latest_state(checkpoint);
   follower->changes = count_changes(follower->model);
-  follower->version = checkpoint->manifest.base_sequence + checkpoint->manifest.delta_count;
+  follower->version = embq_checkpoint_version_in(&checkpoint->manifest);
 }
 
 static const embq_stored_table *stored_as(const embq_checkpoint *checkpoint, const char *name) {

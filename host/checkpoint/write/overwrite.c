@@ -2,6 +2,7 @@
 
 #include "host/base/error.h"
 #include "host/base/wording.h"
+#include "host/checkpoint/manifest/stored_optimizer.h"
 
 #include <string.h>
 
@@ -27,9 +28,8 @@ static const char *loss(const json_t *old, const embq_stored_table *successor) {
     return "rows";
   if (has_rows && embq_json_length(json_object_get(old, "row_tensors")) > 0 &&
       successor->row_tensor_count == 0)
-    return json_object_get(json_object_get(old, "attributes"), "optimizer.kind")
-               ? "the optimizer's state"
-               : "row tensors";
+    return embq_names_optimizer(json_object_get(old, "attributes")) ? "the optimizer's state"
+                                                                    : "row tensors";
   if (has_rows && json_object_get(old, "mapping") && !successor->mapping.map)
     return "the mapping's entries";
   return json_object_size(json_object_get(old, "attributes")) > 0 && !successor->attributes

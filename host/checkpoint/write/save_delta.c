@@ -370,12 +370,8 @@ static embq_status write_delta(saving *save) {
              : published;
 }
 
-static int64_t old_version(const saving *save) {
-  return save->old->manifest.base_sequence + save->old->manifest.delta_count;
-}
-
 static void report(const saving *save, verdict chosen) {
-  const int64_t version = old_version(save);
+  const int64_t version = embq_checkpoint_version_in(&save->old->manifest);
   if (chosen == WRITE_BASE)
     embq_tracker_note(save->job.tracker, "saving %s in full, since %s", save->job.path,
                       save->needs_base ? "it is damaged, or differs in more than its rows and keys"
@@ -403,7 +399,7 @@ static embq_status run(saving *save, bool *is_done) {
   if (chosen == WRITE_DELTA)
     EMBQ_TRY(write_delta(save));
   if (*is_done && save->job.version)
-    *save->job.version = old_version(save) + (chosen == WRITE_DELTA);
+    *save->job.version = embq_checkpoint_version_in(&save->old->manifest) + (chosen == WRITE_DELTA);
   if (save->old && leads(save))
     report(save, chosen);
   return EMBQ_OK;
