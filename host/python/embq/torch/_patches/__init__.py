@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from embq.torch._patches import guards, word_vectors
+from embq.torch._patches import compiler, guards, word_vectors
 from embq.torch._patches.importing import when_imported
 
 _SENTENCE_MODULES = "sentence_transformers.sentence_transformer.modules"
@@ -39,3 +39,4 @@ def install() -> None:
     )
     if torch.__version__ < (2, 6):  # type: ignore[operator]
         when_imported("torch.distributed.checkpoint.default_planner", guards.check_stored_shapes)
+        when_imported("torch._inductor.lowering", compiler.keep_argument_types)
