@@ -43,7 +43,9 @@ embq_status embq_check_apart(const embq_view *output, const char *output_name,
 
 static inline embq_view embq_slice_rows(const embq_view *view, int64_t first, int64_t rows) {
   embq_view slice = *view;
-  slice.data = embq_view_row(view, first);
+  if (slice.row_stride_bytes == 0)
+    slice.row_stride_bytes = view->columns * embq_dtype_bytes(view->dtype);
+  slice.data = embq_view_row(&slice, first);
   slice.rows = rows;
   return slice;
 }

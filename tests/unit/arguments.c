@@ -1,4 +1,5 @@
 /* Wrong calls, and structs from older and newer programs. */
+#include "host/device/views.h"
 #include "tests/support/scenario.h"
 
 #include <pthread.h>
@@ -41,6 +42,12 @@ Test(arguments, an_output_must_have_its_shape_and_not_overlap_the_input) {
   REFUSED(embq_quantize(&values, &short_rows, NULL, NULL), "11", "12");
   const embq_view in_place = embq_matrix(values.data, EMBQ_DTYPE_U8, 3, 12, embq_cpu());
   REFUSED(embq_quantize(&values, &in_place, NULL, NULL), "overlaps");
+}
+
+Test(arguments, a_view_whose_stride_is_left_out_is_sliced_at_the_right_row) {
+  const embq_view whole = sample();
+  const embq_view last = embq_slice_rows(&whole, 2, 1);
+  cr_assert(last.data == (float *)whole.data + 8 && last.row_stride_bytes == 16);
 }
 
 Test(arguments, null_is_refused_or_ignored) {
