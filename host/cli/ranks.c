@@ -11,9 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STRINGIFY_(text) #text
-#define STRINGIFY(text) STRINGIFY_(text)
-#define MPI_LIBRARY "libembq_mpi.so." STRINGIFY(EMBQ_VERSION_MAJOR)
+#define MPI_LIBRARY "libembq_mpi.so." EMBQ_MAJOR_TEXT
 
 embq_status cli_get_rank_devices(cli_call *call, embq_device **devices, int32_t *count) {
   EMBQ_TRY(cli_get_devices(call, devices, count));

@@ -3,10 +3,6 @@
 
 #include <string.h>
 
-#define TEXT_OF(major, minor, patch) #major "." #minor "." #patch
-#define VERSION_OF(...) TEXT_OF(__VA_ARGS__)
-#define BUILT_FOR VERSION_OF(EMBQ_VERSION_MAJOR, EMBQ_VERSION_MINOR, EMBQ_VERSION_PATCH)
-
 typedef struct served_model {
   triton_settings settings;
   triton_health health;
@@ -23,11 +19,11 @@ static embq_status initialize(TRITONBACKEND_Backend *backend) {
   if (major != TRITON_API_MAJOR || minor < TRITON_API_MINOR)
     return FAIL_ARGUMENT("this Triton has backend API %u.%u, and embq needs %d.%d or a later %d.x",
                          major, minor, TRITON_API_MAJOR, TRITON_API_MINOR, TRITON_API_MAJOR);
-  if (strverscmp(embq_version(), BUILT_FOR) < 0)
+  if (strverscmp(embq_version(), EMBQ_VERSION_TEXT) < 0)
     return FAIL_ARGUMENT(
         "this backend is of embq %s, but the server has already loaded embq %s for "
         "another model; export that again, and restart the server",
-        BUILT_FOR, embq_version());
+        EMBQ_VERSION_TEXT, embq_version());
   triton_families *families;
   TRY_CALLOC(families, 1);
   triton_log_if_failed(TRITONBACKEND_BackendSetState(backend, families));

@@ -21,6 +21,8 @@ set(CMAKE_CXX_FLAGS_CHECKED "-O2 -g1")
 add_library(embq_flags INTERFACE)
 target_include_directories(embq_flags INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(embq_flags INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+target_compile_definitions(embq_flags INTERFACE
+  EMBQ_VERSION_TEXT="${PROJECT_VERSION}" EMBQ_MAJOR_TEXT="${PROJECT_VERSION_MAJOR}")
 
 # Every backend must give the same bits, so the compilers may not fuse a multiply and an add.
 set(host_flags -ffp-contract=off -Wall -Wextra -Wshadow)
