@@ -154,6 +154,22 @@ static void expect_no_load(int32_t ranks, int instances, const char *const *para
   cr_assert(!try_to_serve(ranks, instances, parameters), "[%s]", what_is_tried());
 }
 
+static const char *loaded_version = EMBQ_VERSION_TEXT;
+
+/* It takes the place of the library's own. */
+const char *embq_version(void) {
+  return loaded_version;
+}
+
+Test(scalar, a_backend_refuses_an_older_library_that_the_server_has_loaded) {
+  begin_with_a_checkpoint();
+  loaded_version = "0.1.10";
+  REFUSES_TO_LOAD(1, "max_ids", "100", "already loaded embq 0.1.10", "export that again");
+  loaded_version = "10.0.0";
+  SERVE(1, "max_ids", "100");
+  unload_model();
+}
+
 #define BAD_FEATURES(list, ...)                                                                    \
   REFUSES_TO_LOAD(1, "features", "{'features': " list "}", __VA_ARGS__)
 
