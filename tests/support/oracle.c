@@ -30,11 +30,11 @@ static oracle_format facts_of(embq_format format) {
   return formats[is_known ? format : 0];
 }
 
-static bool has_codes(embq_format format) {
+bool oracle_has_codes(embq_format format) {
   return facts_of(format).has_codes;
 }
 
-static embq_dtype float_type(embq_format format) {
+embq_dtype oracle_float_type(embq_format format) {
   return facts_of(format).float_type;
 }
 
@@ -43,7 +43,7 @@ static int64_t width(embq_dtype dtype) {
 }
 
 bool oracle_is_trellis(embq_format format) {
-  return float_type(format) == EMBQ_DTYPE_NONE;
+  return oracle_float_type(format) == EMBQ_DTYPE_NONE;
 }
 
 int oracle_bits(embq_format format) {
@@ -56,7 +56,8 @@ int64_t oracle_code_bytes(embq_format format, int64_t dim) {
 }
 
 int64_t oracle_row_bytes(embq_format format, int64_t dim) {
-  return oracle_code_bytes(format, dim) + (has_codes(format) ? 2 * width(float_type(format)) : 0);
+  return oracle_code_bytes(format, dim) +
+         (oracle_has_codes(format) ? 2 * width(oracle_float_type(format)) : 0);
 }
 
 float oracle_round(float value, embq_dtype dtype) {
@@ -124,8 +125,8 @@ void oracle_pack(embq_format format, const uint8_t *codes, int64_t dim, float sc
   for (int64_t column = 0; column < dim; column++)
     row[column * bits / 8] |= (uint8_t)(codes[column] << (column * bits % 8));
   uint8_t *params = row + oracle_code_bytes(format, dim);
-  put(params, scale, float_type(format));
-  put(params + width(float_type(format)), bias, float_type(format));
+  put(params, scale, oracle_float_type(format));
+  put(params + width(oracle_float_type(format)), bias, oracle_float_type(format));
 }
 
 float *oracle_ranges(const float *values, int64_t rows, int64_t dim) {
@@ -145,11 +146,11 @@ static void quantize_row(embq_format format, const float *values, const float *e
   const float least = ends[0];
   const float greatest = ends[1];
   const float top = (float)((1 << oracle_bits(format)) - 1);
-  const float bias = oracle_round(least, float_type(format));
+  const float bias = oracle_round(least, oracle_float_type(format));
   const float range = greatest - bias;
   float scale = range / top;
   float inverse = top / (range + 1e-8F);
-  if (float_type(format) != EMBQ_DTYPE_F32) {
+  if (oracle_float_type(format) != EMBQ_DTYPE_F32) {
     scale = oracle_round(range == 0 ? 1 : scale, EMBQ_DTYPE_F16);
     scale = scale == 0 ? 1 : scale;
     inverse = 1 / scale;
@@ -178,8 +179,8 @@ uint8_t *oracle_quantize_within(embq_format format, const float *values, const f
     memset(mask, 1, (size_t)(rows * dim));
   if (oracle_is_trellis(format))
     return encode_trellis_rows(format, values, rows, dim);
-  if (!has_codes(format))
-    return oracle_narrow(values, rows * dim, float_type(format));
+  if (!oracle_has_codes(format))
+    return oracle_narrow(values, rows * dim, oracle_float_type(format));
   const int64_t row_bytes = oracle_row_bytes(format, dim);
   const float *own = oracle_ranges(values, rows, dim);
   uint8_t *packed = temporary(rows * row_bytes);
@@ -201,17 +202,18 @@ static float element(embq_format format, const uint8_t *row, int64_t column) {
   if (oracle_is_trellis(format))
     return oracle_trellis_level(bits, row, column);
   const uint8_t *at = row + column * bits / 8;
-  return has_codes(format) ? (float)((*at >> (column * bits % 8)) % (1 << bits))
-                           : get(at, float_type(format));
+  return oracle_has_codes(format) ? (float)((*at >> (column * bits % 8)) % (1 << bits))
+                                  : get(at, oracle_float_type(format));
 }
 
 /* `which` is 0 for the scale and 1 for the bias. A float format's scale is 1. */
 static float parameter(embq_format format, const uint8_t *row, int64_t dim, int which) {
-  const embq_dtype dtype = float_type(format);
+  const embq_dtype dtype = oracle_float_type(format);
   if (oracle_is_trellis(format))
     return oracle_trellis_scale(oracle_bits(format), row, dim);
-  return has_codes(format) ? get(row + oracle_code_bytes(format, dim) + which * width(dtype), dtype)
-                           : 1;
+  return oracle_has_codes(format)
+             ? get(row + oracle_code_bytes(format, dim) + which * width(dtype), dtype)
+             : 1;
 }
 
 float *oracle_decode(embq_format format, const uint8_t *packed, int64_t rows, int64_t dim) {
@@ -222,7 +224,8 @@ float *oracle_decode(embq_format format, const uint8_t *packed, int64_t rows, in
     const float bias = parameter(format, row, dim, 1);
     for (int64_t column = 0; column < dim; column++) {
       const float stored = element(format, row, column);
-      values[index * dim + column] = has_codes(format) ? fmaf(scale, stored, bias) : scale * stored;
+      values[index * dim + column] =
+          oracle_has_codes(format) ? fmaf(scale, stored, bias) : scale * stored;
     }
   }
   return values;
@@ -234,7 +237,8 @@ void oracle_add_row(embq_format format, const uint8_t *row, int64_t dim, float w
   const float bias = parameter(format, row, dim, 1);
   for (int64_t column = 0; column < dim; column++) {
     const float stored = element(format, row, column);
-    sums[column] = has_codes(format) ? fmaf(weight * scale, stored, sums[column] + weight * bias)
-                                     : fmaf(weight * scale, stored, sums[column]);
+    sums[column] = oracle_has_codes(format)
+                       ? fmaf(weight * scale, stored, sums[column] + weight * bias)
+                       : fmaf(weight * scale, stored, sums[column]);
   }
 }

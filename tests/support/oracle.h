@@ -6,6 +6,8 @@
 #include "embq/embq.h"
 
 bool oracle_is_trellis(embq_format format);
+bool oracle_has_codes(embq_format format);        /* with a scale and a bias */
+embq_dtype oracle_float_type(embq_format format); /* of those two, or of a float format's values */
 int oracle_bits(embq_format format);
 int64_t oracle_code_bytes(embq_format format, int64_t dim);
 int64_t oracle_row_bytes(embq_format format, int64_t dim);

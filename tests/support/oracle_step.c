@@ -20,10 +20,6 @@ static float rounded(float steps, unsigned random) {
   return floorf(steps) + (float)((steps - floorf(steps)) * 65536.0 > random + 0.5);
 }
 
-bool oracle_has_codes(embq_format format) {
-  return oracle_bits(format) <= 8;
-}
-
 oracle_trained oracle_begin_training(const test_table *table, int64_t remainder_rows,
                                      uint64_t seed) {
   const int64_t bytes = table->rows * oracle_row_bytes(table->format, table->dim);
@@ -44,16 +40,12 @@ static uint8_t *row_of(const oracle_trained *table, int64_t row) {
   return table->packed + row * oracle_row_bytes(table->format, table->dim);
 }
 
-static embq_dtype param_dtype(embq_format format) {
-  return format == EMBQ_FORMAT_INT8 ? EMBQ_DTYPE_F32 : EMBQ_DTYPE_F16;
-}
-
 static float scale_of(const oracle_trained *table, int64_t row) {
   uint64_t aligned = 0;
   const int64_t codes = oracle_code_bytes(table->format, table->dim);
   memcpy(&aligned, row_of(table, row) + codes,
          (size_t)(oracle_row_bytes(table->format, table->dim) - codes));
-  return *oracle_widen(&aligned, 1, param_dtype(table->format));
+  return *oracle_widen(&aligned, 1, oracle_float_type(table->format));
 }
 
 float *oracle_trained_values(const oracle_trained *table, int64_t row) {
@@ -107,7 +99,7 @@ static bool store_codes(oracle_trained *table, int64_t row, const float *values,
       return false;
   const float *ends = oracle_ranges(values, 1, table->dim);
   const float top = (float)((1 << oracle_bits(table->format)) - 1);
-  const embq_dtype dtype = param_dtype(table->format);
+  const embq_dtype dtype = oracle_float_type(table->format);
   const float bias = oracle_round(ends[0], dtype);
   float scale = oracle_round((ends[1] - bias) / top, dtype);
   scale = scale == 0 && dtype == EMBQ_DTYPE_F16 ? 1 : scale;

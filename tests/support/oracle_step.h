@@ -22,8 +22,6 @@ typedef struct oracle_use {
   const float *gradient;
 } oracle_use;
 
-bool oracle_has_codes(embq_format format);
-
 /* `remainder_rows` may be EMBQ_ALL_ROWS. */
 oracle_trained oracle_begin_training(const test_table *table, int64_t remainder_rows,
                                      uint64_t seed);
