@@ -49,9 +49,9 @@ embq_status torch_describe(torch_tensor *handle, const char *what, tensor_info *
   TRY(read_device(handle, what, &info->view.device));
   TRY(torch_status(torch.aoti_torch_get_dim(handle, &info->axes) ||
                        torch.aoti_torch_get_dtype(handle, &info->dtype) ||
-                       torch.aoti_torch_is_contiguous(handle, &info->is_contiguous) ||
-                       torch.torch_get_const_data_ptr(handle, &data),
+                       torch.aoti_torch_is_contiguous(handle, &info->is_contiguous),
                    "describe a tensor"));
+  TRY(torch_status(torch.torch_get_const_data_ptr(handle, &data), "describe a tensor"));
   if (info->axes >= TORCH_MOST_AXES)
     return FAIL_ARGUMENT("%s is %" PRId64 "-D, and may be %d-D", what, info->axes,
                          TORCH_MOST_AXES - 1);
