@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import signal
 import socket
 import subprocess
 import time
@@ -90,7 +91,7 @@ class Server:
     def __exit__(self, *_):
         self.process.kill()
         self.process.communicate()
-        if not self.process.returncode < 0:
+        if self.process.returncode != -signal.SIGKILL:
             print(self.log)
 
     @property
@@ -115,8 +116,10 @@ class Server:
             return response.status, response.read().decode()
 
     def is_ready(self):
+        """Triton answers for its models before it listens for metrics, which it does last."""
         assert self.process.poll() is None, self.log
         with contextlib.suppress(ConnectionError):
+            self.fetch("/metrics", service="metrics")
             return self.fetch(f"/v2/models/{self.name}/ready")[0] == 200
 
     def metric(self, name, **labels):
