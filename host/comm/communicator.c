@@ -48,7 +48,7 @@ embq_status embq_break_if_failed(embq_communicator *communicator, embq_status st
     *communicator->broken_flag = 1;
   communicator->failure = embq_save_error();
   if (communicator->neighbours)
-    embq_give_up_among(communicator->neighbours);
+    embq_give_up_among(communicator->neighbours, communicator->failure.text);
   communicator->may_touch_memory = !transport->abort || !transport->abort(transport->context);
   embq_restore_error(&communicator->failure);
   return status;
@@ -77,8 +77,8 @@ static embq_status time_out(embq_communicator *communicator) {
 /* Pauses between two polls, and breaks the communicator if the wait must end. */
 static embq_status wait_more(embq_communicator *communicator, embq_deadline *deadline) {
   const embq_transport *transport = &communicator->transport;
-  if (communicator->neighbours && embq_one_has_given_up(communicator->neighbours))
-    return check_transport(communicator, "another rank has given up");
+  if (communicator->neighbours)
+    EMBQ_TRY(check_transport(communicator, embq_why_one_gave_up(communicator->neighbours)));
   EMBQ_TRY(embq_break_if_failed(
       communicator, embq_mind_wait(deadline, "another rank, on rank %d of %d, for up to %g s",
                                    transport->rank, transport->ranks, deadline->seconds)));

@@ -1,10 +1,12 @@
 #include "host/comm/neighbours.h"
 
+#include "host/base/error.h"
 #include "host/base/memory.h"
 #include "host/base/sizes.h"
 #include "host/threads/lock.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +17,7 @@ struct embq_neighbours {
   _Atomic int64_t members; /* those that have left too */
   _Atomic int64_t arrivals;
   atomic_bool has_quitter;
+  char reason[EMBQ_MESSAGE_BYTES]; /* fixed once has_quitter is set */
 };
 
 static embq_lock lock;
@@ -55,10 +58,15 @@ bool embq_all_have_arrived(const embq_neighbours *neighbours, int64_t ticket) {
   return neighbours->arrivals >= ticket;
 }
 
-void embq_give_up_among(embq_neighbours *neighbours) {
+void embq_give_up_among(embq_neighbours *neighbours, const char *reason) {
+  embq_lock_briefly(&lock, EMBQ_TO_WRITE);
+  if (!neighbours->has_quitter)
+    (void)snprintf(neighbours->reason, sizeof neighbours->reason, "another rank has given up: %s",
+                   reason);
   neighbours->has_quitter = true;
+  embq_lock_release(&lock);
 }
 
-bool embq_one_has_given_up(const embq_neighbours *neighbours) {
-  return neighbours->has_quitter;
+const char *embq_why_one_gave_up(const embq_neighbours *neighbours) {
+  return neighbours->has_quitter ? neighbours->reason : NULL;
 }

@@ -22,8 +22,10 @@ void embq_leave_neighbours(embq_neighbours *neighbours);
 int64_t embq_arrive(embq_neighbours *neighbours);
 bool embq_all_have_arrived(const embq_neighbours *neighbours, int64_t ticket);
 
-/* NCCL does not tell a rank that another has aborted, so these two do within a process. */
-void embq_give_up_among(embq_neighbours *neighbours);
-bool embq_one_has_given_up(const embq_neighbours *neighbours);
+/* NCCL does not tell a rank that another has aborted, so these two do within a process. They pass
+ * on the first rank's reason, since the news may reach a rank before the fault that caused it. */
+void embq_give_up_among(embq_neighbours *neighbours, const char *reason);
+/* NULL while no rank has given up. */
+const char *embq_why_one_gave_up(const embq_neighbours *neighbours);
 
 #endif

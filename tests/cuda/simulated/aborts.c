@@ -114,3 +114,20 @@ Test(nccl_aborts, a_late_rank_stores_nothing_from_one_that_has_given_up) {
   run_on_ranks(2, step_late, "'kind': 'row', 'hot_share': 1");
   run_on_ranks(2, step_late, "'kind': 'column', 'hot_share': 1");
 }
+
+static void agree_late(test_rank *self) {
+  meet();
+  if (self->rank == 0) {
+    OK(embq_communicator_set_timeout(self->communicator, 50));
+    FAILS(embq_communicator_agree(self->communicator, EMBQ_OK), EMBQ_ERROR_PEER, "timed out");
+  }
+  meet();
+  if (self->rank == 1)
+    FAILS(embq_communicator_agree(self->communicator, EMBQ_OK), EMBQ_ERROR_PEER,
+          "rank 1: another rank has given up: rank 0 of 2 timed out after 0.05 s");
+  meet();
+}
+
+Test(nccl_aborts, a_late_rank_of_the_same_process_hears_why_the_other_gave_up) {
+  run_on_ranks(2, agree_late, NULL);
+}
